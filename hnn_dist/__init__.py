@@ -1,0 +1,22 @@
+"""Hubless nearest neighbor retrieval and translation-invariant LSA on Dask.
+
+The names in ``__all__`` are the public API. Submodules are internal and may change.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from hnn_dist.errors import ClusterError, ConvergenceWarning, InputError
+
+__version__ = "1.0.0"
+
+# Imported on first use, so that a look-up or ``--help`` does not pay for Dask and Numba.
+_HOMES: dict[str, str] = {}
+
+__all__ = ["ClusterError", "ConvergenceWarning", "InputError"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hnn_dist' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""Benchmarks, each measured beside its peers in one run."""

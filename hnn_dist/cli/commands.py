@@ -1,0 +1,17 @@
+"""The table of commands.
+
+A command is a module with an ``Options`` dataclass, whose docstring is its help, and a function
+``run(options)`` that prints its results. Modules are imported on use, to keep start-up short.
+"""
+
+# name: (module, summary). Two words make a subcommand.
+COMMANDS: dict[str, tuple[str, str]] = {
+    "demo": ("pipelines.demo", "Translate English to German on bundled data, offline."),
+    "translate": ("pipelines.translate", "Induce a ranked dictionary from two sets of vectors."),
+}
+
+GROUPS = {
+    "bench": "Measure speed, scaling and accuracy beside the peers.",
+    "evaluate": "Score a lexicon or a set of vectors.",
+    "paper": "Rerun an experiment of the two papers.",
+}

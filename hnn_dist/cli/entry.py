@@ -1,0 +1,52 @@
+"""Start a command, and turn its failures into messages and exit codes."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from hnn_dist import __version__
+from hnn_dist.cli.console import reporting
+from hnn_dist.cli.parser import LazyGroup
+from hnn_dist.errors import ClusterError, InputError
+
+HELP = """Match two sets of vectors without hubs, or embed many languages in one space.
+
+\b
+Example:
+  hnn-dist demo
+"""
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Exit 0 on success, 2 on bad input, 1 on another failure and 128 + n on signal n."""
+    # Unwinding, where the default is to die at once, closes the cluster and releases the folder.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    sys.exit(run(arguments))
+
+
+def run(arguments: Sequence[str] | None) -> int:
+    """Run a command line and return its exit code."""
+    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    group = click.version_option(__version__)(LazyGroup(help=HELP, context_settings=settings))
+    try:
+        with reporting():
+            return group.main(arguments, prog_name="hnn-dist", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        return _fail("interrupted", 128 + signal.SIGINT)
+    except InputError as error:
+        return _fail(error, 2)
+    except (ClusterError, OSError) as error:
+        return _fail(error, 1)
+    except MemoryError as error:
+        return _fail(f"out of memory ({error}); lower --memory or --max-words", 1)
+
+
+def _fail(message: object, code: int) -> int:
+    click.echo(f"error: {message}", err=True)
+    return code

@@ -1,0 +1,88 @@
+"""Click commands derived from the declared options."""
+
+import inspect
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType, NoneType
+from typing import Any, Literal, get_args, get_origin
+
+import click
+from click.core import ParameterSource
+
+from hnn_dist.cli.commands import COMMANDS, GROUPS
+from hnn_dist.options import Option, build, declared
+
+
+def command_module(name: str) -> ModuleType:
+    """Import the module that implements a command."""
+    return import_module(f"hnn_dist.{COMMANDS[name][0]}")
+
+
+class LazyGroup(click.Group):
+    """The commands whose names start with ``prefix``."""
+
+    def __init__(self, prefix: str = "", **settings: Any) -> None:
+        super().__init__(**settings)
+        self.prefix = prefix
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        inside = (name for name in COMMANDS if name.startswith(self.prefix))
+        return list(dict.fromkeys(name.removeprefix(self.prefix).split()[0] for name in inside))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = self.prefix + cmd_name
+        if name in GROUPS:
+            return LazyGroup(f"{name} ", name=cmd_name, help=GROUPS[name])
+        return _command(name) if name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        summaries = {name: summary for name, (_, summary) in COMMANDS.items()} | GROUPS
+        with formatter.section("Commands"):
+            formatter.write_dl([(n, summaries[self.prefix + n]) for n in self.list_commands(ctx)])
+
+
+def _command(name: str) -> click.Command:
+    module = command_module(name)
+
+    def invoke(**values: Any) -> None:
+        source = click.get_current_context().get_parameter_source
+        given = {k: v for k, v in values.items() if source(k) is ParameterSource.COMMANDLINE}
+        module.run(build(module.Options, given))
+
+    # Click rewraps every paragraph that does not start with a backspace.
+    text = inspect.cleandoc(module.Options.__doc__).replace("\n\nExample", "\n\n\b\nExample")
+    parameters = [_parameter(option) for option in declared(module.Options)]
+    return click.Command(name.split()[-1], params=parameters, callback=invoke, help=text)
+
+
+def _parameter(option: Option) -> click.Parameter:
+    if option.positional:
+        count = -1 if option.repeated else 1
+        return click.Argument([option.name], nargs=count, required=option.required)
+    if bool in option.kinds:
+        switchable = option.default is not False
+        flag = f"{option.flag}/--no-{option.flag[2:]}" if switchable else option.flag
+        return click.Option([flag, option.name], is_flag=True, help=option.help)
+    return click.Option(
+        [option.flag, option.name],
+        multiple=option.repeated,
+        metavar=option.metavar or _metavar(option),
+        help=option.help + _default_note(option),
+    )
+
+
+def _metavar(option: Option) -> str:
+    names = {int: "N", float: "X", Path: "PATH"}
+    return "|".join(
+        "|".join(get_args(kind)) if get_origin(kind) is Literal else names.get(kind, "TEXT")
+        for kind in option.kinds
+        if kind is not NoneType
+    )
+
+
+def _default_note(option: Option) -> str:
+    if option.required:
+        return "  [required]"
+    defaults = option.default if option.repeated else (option.default,)
+    shown = [f"{d:.4g}" if isinstance(d, float) else str(d) for d in defaults if d is not None]
+    return f"  [default: {', '.join(shown)}]" if shown else ""

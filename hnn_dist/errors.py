@@ -1,0 +1,13 @@
+"""The failures that a user can act on. The command line shows them without a traceback."""
+
+
+class InputError(ValueError):
+    """A file, array or option cannot be used. The message names the cause and the remedy."""
+
+
+class ClusterError(RuntimeError):
+    """The cluster is unreachable, empty or unfit for the work."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver stopped before it reached its tolerance."""

@@ -1,0 +1,1 @@
+"""Arithmetic on one block or shard. Nothing here knows of Dask."""

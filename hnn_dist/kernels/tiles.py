@@ -1,0 +1,209 @@
+"""Reductions over the inner products of two sets of vectors: the contract and its reference.
+
+With ``rows`` of shape (m, d) and ``columns`` of shape (n, d), every reduction is over
+
+    L[i, j] = scale * rows[i] . columns[j] + offset[j]
+
+and none holds ``L`` whole. An offset of ``-inf`` masks its column. :class:`TileKernels` runs on
+NumPy and CuPy; the tuned CPU and GPU versions subclass it and pass the same tests.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from hnn_dist.kernels.arrays import Array, module_for, module_of
+
+Precision = Literal["half", "single", "double"]
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Vectors on the device, with the copy that a tuned kernel reads, if it needs one."""
+
+    vectors: Array
+    panels: Array | None = None
+    scales: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def __sizeof__(self) -> int:
+        return sum(a.nbytes for a in (self.vectors, self.panels, self.scales) if a is not None)
+
+
+class Draw(NamedTuple):
+    """Asks for a sparse, unbiased sample of a row-stochastic matrix ``P``.
+
+    Entry (i, j) is kept when ``P[i, j] > threshold * u[i, j]``, with the value
+    ``max(P[i, j], threshold)``. The uniform number ``u[i, j]`` is the 31 low bits of
+    ``row_keys[i] + column_keys[j]`` over 2**31, so the sample does not depend on the tiling.
+    """
+
+    threshold: float
+    row_keys: Array
+    column_keys: Array
+
+
+class SparseRows(NamedTuple):
+    """Compressed sparse rows: int64 starts, int32 columns and float32 values."""
+
+    starts: Array
+    columns: Array
+    values: Array
+
+
+@dataclass(frozen=True)
+class TileKernels:
+    """The plain kernels. Arguments and results are arrays on the device.
+
+    ``workspace`` bounds the bytes of temporary tiles in one call.
+    """
+
+    device: str = "cpu"
+    precision: Precision = "single"
+    workspace: int = 64 << 20
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float64 if self.precision == "double" else np.float32)
+
+    def packed_bytes(self, count: int, dimension: int) -> int:
+        """Return the size of what :meth:`pack` gives for ``count`` vectors."""
+        return count * dimension * self.dtype.itemsize
+
+    def kept_bytes(self, rows: int, columns: int) -> int | None:
+        """Return the size of what :meth:`products` gives, or None if keeping it gains nothing."""
+        return rows * columns * self.dtype.itemsize
+
+    def least_workspace(self, columns: int) -> int:
+        """Return the smallest workspace that serves a call with so many columns."""
+        return _LIVE_TILES * columns * self.dtype.itemsize
+
+    def pack(self, vectors: Array) -> Packed:
+        """Move vectors to the device, in the form that the other methods take."""
+        xp = module_for(self.device)
+        return Packed(xp.ascontiguousarray(xp.asarray(vectors, dtype=self.dtype)))
+
+    def products(self, rows: Packed, columns: Packed) -> Array:
+        """Return all inner products, in a layout that only ``kept=`` needs to understand."""
+        return rows.vectors @ columns.vectors.T
+
+    def log_sum_exp(self, rows: Packed, columns: Packed, offset: Array, scale: float) -> Array:
+        """Return ``log sum_j exp(L[i, j])`` for each row, in float64."""
+        xp = module_of(offset)
+        result = xp.empty(len(rows), dtype=np.float64)
+        for band, tile in self._bands(rows, columns, offset, scale):
+            peak, total = _exponentiate(tile)
+            with np.errstate(divide="ignore"):  # a row of masked columns gives -inf
+                result[band] = peak + xp.log(total)
+        return result
+
+    def column_mass(
+        self,
+        rows: Packed,
+        columns: Packed,
+        offset: Array,
+        scale: float,
+        weights: Array,
+        *,
+        kept: Array | None = None,
+        draw: Draw | None = None,
+    ) -> tuple[Array, SparseRows | None]:
+        """Return ``sum_i weights[i] * P[i, j]`` in float64, with ``P = softmax_j(L)``.
+
+        This is one HNN pass. ``kept`` is the result of :meth:`products`, to use in place of
+        computing them. With ``draw``, a sample of ``P`` is returned as well.
+        """
+        xp = module_of(offset)
+        mass = xp.zeros(len(columns), dtype=np.float64)
+        entries = []
+        for band, tile in self._bands(rows, columns, offset, scale, kept):
+            _, total = _exponentiate(tile)
+            tile /= total.astype(tile.dtype)[:, None]
+            mass += weights[band].astype(tile.dtype) @ tile
+            if draw is not None:
+                entries.append(_sample(tile, draw, band))
+        if draw is None:
+            return mass, None
+        counts, indices, values = (xp.concatenate(parts) for parts in zip(*entries, strict=True))
+        starts = xp.concatenate([xp.zeros(1, dtype=np.int64), xp.cumsum(counts)])
+        return mass, SparseRows(starts, indices, values)
+
+    def top_k(self, rows: Packed, columns: Packed, offset: Array, k: int) -> tuple[Array, Array]:
+        """Return the int64 columns and the values of each row's ``k <= n`` largest ``L``.
+
+        The scale is 1. Both results are (m, k), best first; ties go to the lower column. Masked
+        columns come last, with the value ``-inf`` and any valid index.
+        """
+        xp = module_of(offset)
+        indices = xp.empty((len(rows), k), dtype=np.int64)
+        values = xp.empty((len(rows), k), dtype=self.dtype)
+        for band, tile in self._bands(rows, columns, offset, 1.0):
+            each = xp.arange(len(tile))
+            for rank in range(k):  # k sweeps beat a partition on a GPU, and settle ties
+                best = tile.argmax(axis=1)
+                indices[band, rank], values[band, rank] = best, tile[each, best]
+                tile[each, best] = -np.inf
+        return indices, values
+
+    def top_k_and_log_sum_exp(
+        self, rows: Packed, columns: Packed, offset: Array, k: int, scale: float
+    ) -> tuple[Array, Array, Array]:
+        """Return :meth:`top_k`, and the log-sum-exp of ``scale`` times the same values."""
+        total = self.log_sum_exp(rows, columns, offset * scale, scale)
+        return *self.top_k(rows, columns, offset, k), total
+
+    def pair_products(self, rows: Packed, columns: Packed, indices: Array) -> Array:
+        """Return ``rows[i] . columns[indices[i, r]]``, never in half precision."""
+        xp = module_of(indices)
+        result = xp.empty(indices.shape, dtype=self.dtype)
+        row_bytes = indices.shape[1] * columns.vectors[0].nbytes
+        for band in slices(len(rows), self.workspace // (2 * row_bytes)):
+            chosen = columns.vectors[indices[band]]
+            chosen *= rows.vectors[band, None, :]
+            result[band] = chosen.sum(axis=2)
+        return result
+
+    def _bands(
+        self, rows: Packed, columns: Packed, offset: Array, scale: float, kept: Array | None = None
+    ) -> Iterator[tuple[slice, Array]]:
+        """Yield ``L`` in bands of whole rows, each free to be overwritten."""
+        offset = offset.astype(self.dtype)
+        for band in slices(len(rows), self.workspace // self.least_workspace(len(columns))):
+            tile = rows.vectors[band] @ columns.vectors.T if kept is None else kept[band].copy()
+            tile *= float(scale)
+            tile += offset
+            yield band, tile
+
+
+_LIVE_TILES = 5  # the tile, the one before it, and a sample's keys, levels and mask
+
+
+def slices(count: int, size: int) -> list[slice]:
+    """Cut ``range(count)`` into pieces of ``size`` (at least 1); the last may be shorter."""
+    size = max(size, 1)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def _exponentiate(tile: Array) -> tuple[Array, Array]:
+    """Replace ``tile`` with ``exp(tile - peak)``; return each row's peak and sum."""
+    xp = module_of(tile)
+    peak = xp.maximum(tile.max(axis=1), np.finfo(tile.dtype).min)
+    tile -= peak[:, None]
+    xp.exp(tile, out=tile)
+    return peak, tile.sum(axis=1, dtype=np.float64)
+
+
+def _sample(plan: Array, draw: Draw, band: slice) -> tuple[Array, Array, Array]:
+    xp = module_of(plan)
+    keys = draw.row_keys[band, None] + draw.column_keys
+    keys &= 0x7FFFFFFF
+    level = keys.astype(np.float32)
+    level *= draw.threshold / 2**31
+    chosen = plan > level
+    i, j = xp.nonzero(chosen)
+    values = xp.maximum(plan[i, j], draw.threshold).astype(np.float32)
+    return chosen.sum(axis=1), j.astype(np.int32), values

@@ -1,0 +1,1 @@
+"""Matrices that live on the workers and answer with reductions and products."""

@@ -1,0 +1,1 @@
+"""Commands: options and files in, files and figures out."""

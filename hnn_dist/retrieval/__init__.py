@@ -1,0 +1,1 @@
+"""The mathematics of retrieval. It asks a distance matrix for reductions, never for entries."""

@@ -1,0 +1,1 @@
+"""Clusters, placement and map-reduce. The only package that imports ``distributed``."""

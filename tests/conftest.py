@@ -1,0 +1,46 @@
+from dataclasses import dataclass
+
+import pytest
+
+from hnn_dist.cli.entry import run
+from hnn_dist.runtime.cluster import connect
+from hnn_dist.runtime.settings import ClusterOptions
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HNN_DIST_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def runtime():
+    """One worker with two threads, in this process."""
+    with connect(ClusterOptions(threads=2, device="cpu")) as runtime:
+        yield runtime
+
+
+@pytest.fixture(scope="session")
+def three_workers():
+    """Three worker processes."""
+    with connect(ClusterOptions(workers=3, threads=1, device="cpu")) as runtime:
+        yield runtime
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command line in this process."""
+
+    def invoke(*arguments):
+        code = run([str(argument) for argument in arguments])
+        return Outcome(code, *capsys.readouterr())
+
+    return invoke
