@@ -57,6 +57,7 @@ def _start(options: ClusterOptions) -> LocalCluster:
         n_workers=workers,
         threads_per_worker=options.threads or max(1, CPU_COUNT // workers),
         processes=options.workers is not None,
+        protocol="tcp://",  # the in-process transport would put its HTTP port on an outer interface
         host=LOOPBACK,
         dashboard_address=f"{LOOPBACK}:0",
         scheduler_kwargs={"dashboard": False},
