@@ -1,0 +1,1 @@
+"""The mathematics of bringing two sets of vectors into one space."""
