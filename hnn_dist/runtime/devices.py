@@ -1,0 +1,208 @@
+"""Find the GPUs: on this machine before a cluster starts, and on the workers of any cluster."""
+
+import ctypes
+import logging
+import os
+import socket
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from distributed import Client, LocalCluster, Worker
+
+from hnn_dist.errors import InputError
+from hnn_dist.runtime.settings import ClusterOptions
+
+log = logging.getLogger("hnn_dist")
+
+# The rest is for cuBLAS, compiled kernels and the holes in CuPy's memory pool.
+USABLE_SHARE = 0.75
+WARNING_TOPIC = "hnn_dist.kernels.gpu"
+
+NO_DRIVER = "no NVIDIA driver was found (libcuda.so.1)"
+NO_GPU = "the NVIDIA driver shows no GPU (see nvidia-smi and CUDA_VISIBLE_DEVICES)"
+NO_CUPY = "CuPy is not installed (pip install 'hnn_dist[cuda]')"
+
+
+@dataclass(frozen=True)
+class Card:
+    """The GPU of one worker. Workers that share it report the same ``place``."""
+
+    name: str
+    place: str
+    free_memory: int
+
+
+@dataclass(frozen=True)
+class Missing:
+    """Why a process cannot use a GPU, and whether one is there all the same."""
+
+    reason: str
+    has_gpu: bool = False
+
+
+@dataclass(frozen=True)
+class Devices:
+    """What the workers compute on.
+
+    Attributes
+    ----------
+    kind : "cpu" or "cuda"
+    memory : int or None
+        Bytes of GPU memory that every worker can hold.
+    names : tuple of str
+        The model of each GPU.
+    """
+
+    kind: str = "cpu"
+    memory: int | None = None
+    names: tuple[str, ...] = ()
+
+
+def survey(client: Client, requested: str) -> Devices:
+    """Choose the device from the workers' hardware; this machine's does not count."""
+    if requested == "cpu":
+        return Devices()
+    devices = decide(client.run(probe), requested)
+    if devices.kind == "cuda":
+        _relay_warnings(client)
+    return devices
+
+
+def probe() -> Card | Missing:
+    """Describe the GPU that this process would use."""
+    found = count_gpus()
+    if isinstance(found, Missing):
+        return found
+    cupy = import_module("cupy")
+    try:
+        device = cupy.cuda.Device()
+        name = cupy.cuda.runtime.getDeviceProperties(device.id)["name"].decode()
+        # CuPy loads its compiler and cuBLAS on first use, so only use shows that they are there.
+        square = cupy.ones((2, 2), dtype="float32")
+        (square @ square + 1).get()
+        free = device.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+        # The slices of one partitioned card share a bus address, but not their memory.
+        slice_ = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0]
+        place = slice_ if slice_.startswith("MIG-") else device.pci_bus_id
+    except Exception as error:
+        return Missing(f"CuPy cannot use the GPU ({error})", has_gpu=True)
+    return Card(name, f"{socket.gethostname()} {place}", free)
+
+
+def decide(reports: Mapping[str, Card | Missing], requested: str) -> Devices:
+    """Use GPUs when every worker, by address, reports one."""
+    cards = [report for report in reports.values() if isinstance(report, Card)]
+    unfit = {address: r for address, r in sorted(reports.items()) if isinstance(r, Missing)}
+    if not unfit:
+        sharers = Counter(card.place for card in cards)
+        memory = min(card.free_memory // sharers[card.place] for card in cards)
+        names = {card.place: card.name for card in cards}
+        return Devices("cuda", int(USABLE_SHARE * memory), tuple(names.values()))
+    address, first = next(iter(unfit.items()))
+    problem = f"{len(unfit)} of {len(reports)} workers cannot use one; on {address}, {first.reason}"
+    if requested == "cuda":
+        raise InputError(f"--device cuda needs a GPU on every worker, but {problem}")
+    if cards or any(report.has_gpu for report in unfit.values()):
+        log.warning("running on the CPU: there are GPUs, but %s", problem)
+    return Devices()
+
+
+def count_gpus() -> int | Missing:
+    """Count the GPUs that CuPy could use here, taking no memory on any of them."""
+    count = _driver_count()
+    if isinstance(count, Missing):
+        return count
+    try:
+        cupy = import_module("cupy")
+    except ImportError as error:
+        reason = NO_CUPY if error.name == "cupy" else f"CuPy fails to load ({str(error).strip()})"
+        return Missing(reason, has_gpu=True)
+    try:
+        return int(cupy.cuda.runtime.getDeviceCount())
+    except RuntimeError as error:  # most often a driver older than CuPy's CUDA
+        return Missing(f"CuPy cannot use the GPU ({error})", has_gpu=True)
+
+
+def _driver_count() -> int | Missing:
+    """Ask the driver itself, which spares a machine without one a second of importing CuPy."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return Missing(NO_DRIVER)
+    count = ctypes.c_int()
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return Missing(NO_GPU) if failed or not count.value else count.value
+
+
+def start_gpu_cluster(options: ClusterOptions, **listening: Any) -> LocalCluster | None:
+    """Start a worker on each GPU of this machine, or return None if the work is for the CPU.
+
+    ``listening`` holds the arguments of ``LocalCluster`` that concern addresses and logs.
+    """
+    if options.device == "cpu":
+        return None
+    gpus = count_gpus()
+    if isinstance(gpus, Missing):
+        if options.device == "cuda":
+            raise InputError(
+                f"--device cuda: {gpus.reason}. Use --device cpu, or join GPU workers with "
+                "--scheduler"
+            )
+        return None
+    workers = options.workers or gpus
+    shape = {"n_workers": workers, "threads_per_worker": options.threads or 1}
+    if workers <= gpus:
+        try:
+            # The operators plan their own memory, so dask-cuda's spilling would only stall.
+            return import_module("dask_cuda").LocalCUDACluster(
+                memory_limit=None, device_memory_limit=None, **shape, **listening
+            )
+        except Exception as error:  # it is not installed, or NVML is not, as in some containers
+            log.warning("dask-cuda did not start (%s); using plain Dask workers on the GPUs", error)
+    return _PinnedCluster(gpus, processes=True, **shape, **listening)
+
+
+class _PinnedCluster(LocalCluster):
+    """Deals workers out to the GPUs in turn. Unlike dask-cuda, it lets several share one."""
+
+    def __init__(self, gpus: int, **arguments: Any) -> None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._gpus = visible.split(",")[:gpus] if visible else [str(i) for i in range(gpus)]
+        super().__init__(**arguments)
+
+    def new_worker_spec(self) -> dict[int, Any]:
+        ((number, spec),) = super().new_worker_spec().items()
+        environment = {"CUDA_VISIBLE_DEVICES": self._gpus[number % len(self._gpus)]}
+        return {number: {**spec, "options": {**spec["options"], "env": environment}}}
+
+
+def _relay_warnings(client: Client) -> None:
+    """Show here, once each, what the GPU kernels warn of on the workers."""
+    seen = set()
+
+    def show(event: tuple[float, str]) -> None:
+        if event[1] not in seen:
+            seen.add(event[1])
+            log.warning("%s", event[1])
+
+    client.subscribe_topic(WARNING_TOPIC, show)
+    client.run(_install_relay, (socket.gethostname(), os.getpid()))
+
+
+def _install_relay(driver: tuple[str, int], dask_worker: Worker) -> None:
+    if (socket.gethostname(), os.getpid()) != driver:  # else the log is the driver's already
+        logger = logging.getLogger(WARNING_TOPIC)
+        logger.handlers = [_Relay(dask_worker)]
+        logger.propagate = False
+
+
+class _Relay(logging.Handler):
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(logging.WARNING)
+        self._worker = worker
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._worker.log_event(WARNING_TOPIC, record.getMessage())
