@@ -4,17 +4,20 @@ Everything that a worker holds is the result of a task, never scattered, so Dask
 when the worker dies. Tasks must therefore be pure, and must not modify their arguments.
 """
 
+import os
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from distributed import Client, Future, as_completed
 from threadpoolctl import ThreadpoolController
 
 from hnn_dist import progress
+from hnn_dist.errors import ClusterError
 from hnn_dist.runtime.settings import ClusterOptions
 
 T = TypeVar("T")
@@ -53,6 +56,16 @@ class Runtime:
     def slots(self) -> int:
         """Tasks that the cluster runs at once."""
         return self.workers * self.threads
+
+    def describe(self) -> dict[str, Any]:
+        """Summarise the cluster for a report."""
+        return {name: getattr(self, name) for name in ("device", "workers", "threads", "memory")}
+
+    def require_readable(self, path: Path) -> None:
+        """Raise ``ClusterError``, naming the worker, unless every worker can read ``path``."""
+        for address, readable in self.client.run(os.access, str(path), os.R_OK).items():
+            if not readable:
+                raise ClusterError(f"the worker at {address} cannot read {path}")
 
     def submit(self, function: Callable[..., Any], *args: Any, home: int | None = None) -> Remote:
         """Start ``function(*args)``. Tasks with the same ``home`` prefer the same worker."""

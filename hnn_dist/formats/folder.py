@@ -1,0 +1,177 @@
+"""An output folder that one run owns, and whose results change only when that run finishes.
+
+    DIR/.lock            held while a run is alive
+    DIR/.work/           checkpoints and whatever else an unfinished run keeps
+    DIR/.work/staged/    results being written
+    DIR/.work/finished/  complete results on their way into DIR
+
+Renaming ``staged`` to ``finished`` is the moment at which a run has finished. If it is killed
+after that, the next run to open the folder completes the move.
+"""
+
+import errno
+import fcntl
+import json
+import logging
+import os
+import shutil
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from hnn_dist.errors import InputError
+
+log = logging.getLogger("hnn_dist")
+
+REPORT = "report.json"
+
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+
+
+class OutputFolder:
+    """The folder of one run. Get one from :func:`open_folder`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.work = path / ".work"
+        self.staged = self.work / "staged"
+        self._finished = self.work / "finished"
+
+    def publish(self) -> None:
+        """Make the staged files the folder's results, and remove the unfinished state."""
+        for path in self.staged.rglob("*"):
+            sync(path)
+        self.staged.rename(self._finished)
+        self._move_in()
+        shutil.rmtree(self.work, ignore_errors=True)
+
+    def _prepare(self) -> None:
+        if self._finished.is_dir():
+            self._move_in()
+        shutil.rmtree(self.staged, ignore_errors=True)
+        self.staged.mkdir(parents=True)
+
+    def _move_in(self) -> None:
+        """The report leaves first and arrives last, so it never stands beside a mixed result."""
+        report = self._finished / REPORT
+        if report.exists():
+            for name in _superseded(_read_report(self.path / REPORT), _read_report(report)):
+                _remove(self.path / name)
+            _remove(self.path / REPORT)
+        for path in sorted(self._finished.iterdir(), key=lambda path: path.name == REPORT):
+            if path.is_dir():
+                _remove(self.path / path.name)
+            path.replace(self.path / path.name)
+        self._finished.rmdir()
+        sync(self.path)
+
+    def _tidy(self) -> None:
+        """Drop half-written results, and keep anything that a rerun can use."""
+        shutil.rmtree(self.staged, ignore_errors=True)
+        for folder, _, _ in os.walk(self.work, topdown=False):
+            with suppress(OSError):
+                Path(folder).rmdir()
+
+
+@contextmanager
+def open_folder(path: Path) -> Iterator[OutputFolder]:
+    """Create and lock an output folder. One that is new and stays empty is removed again."""
+    path = path.absolute()
+    new = not path.exists()
+    try:
+        with _locked(path):
+            folder = OutputFolder(path)
+            folder._prepare()
+            try:
+                yield folder
+            finally:
+                folder._tidy()
+    finally:
+        if new:
+            with suppress(OSError):
+                path.rmdir()
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The kernel releases the lock when its holder dies, so there is never a stale one."""
+    path = folder / ".lock"
+    descriptor = _acquire(path)
+    try:
+        with suppress(OSError):
+            os.ftruncate(descriptor, 0)
+            os.write(descriptor, f"process {os.getpid()} on {socket.gethostname()}".encode())
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+        os.close(descriptor)
+
+
+def _acquire(path: Path) -> int:
+    while True:
+        descriptor = _create(path)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno in _NO_LOCKS:
+                log.warning("%s cannot be locked: let no other run write there", path.parent)
+                return descriptor
+            holder = os.read(descriptor, 200).decode(errors="replace") or "just starting"
+            os.close(descriptor)
+            raise InputError(
+                f"{path.parent} is in use by another run ({holder}); "
+                "wait for it, or choose another --out"
+            ) from None
+        # The last holder may have removed the file between our opening and our locking it.
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(descriptor), path.stat()):
+                return descriptor
+        os.close(descriptor)
+
+
+def _create(path: Path) -> int:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError as error:
+        reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(
+            f"cannot write results into {path.parent}: {reason}; choose another --out"
+        ) from None
+
+
+def _read_report(path: Path) -> dict[str, Any]:
+    try:
+        report = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return report if isinstance(report, dict) else {}
+
+
+def _superseded(old: dict[str, Any], new: dict[str, Any]) -> set[str]:
+    """Name the files of an earlier run of the same command that the new run does not write."""
+    if old.get("command") != new.get("command"):
+        return set()
+    names = set(old.get("files", ())) - set(new.get("files", ()))
+    return {name for name in names if name == Path(name).name and name.strip(".")}
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
