@@ -1,0 +1,1 @@
+"""Tuned CPU kernels, compiled by Numba. A call uses one core and releases the GIL."""

@@ -1,0 +1,182 @@
+"""The tile contract on the fused CPU sweeps."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hnn_dist.kernels.cpu import products, sweeps
+from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE
+from hnn_dist.kernels.cpu.simd import aligned_empty
+from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels, slices
+
+BAND = 128
+"""Rows that share one reading of the columns. With a tile they fill half a second-level cache."""
+
+_LN2 = math.log(2)
+
+
+@dataclass(frozen=True)
+class FusedKernels(TileKernels):
+    """Half and single precision on the CPU."""
+
+    def packed_bytes(self, count: int, dimension: int) -> int:
+        return 4 * (count * dimension + _padded(count) * (self._depth(dimension) + 1))
+
+    def kept_bytes(self, rows: int, columns: int) -> int:
+        return 4 * _chunks(columns) * _padded(rows) * STRIDE
+
+    def least_workspace(self, columns: int) -> int:
+        return _band_bytes(PANEL, columns)
+
+    def pack(self, vectors: np.ndarray) -> Packed:
+        vectors = np.require(vectors, np.float32, ["C", "W"])  # one compiled signature serves
+        shape = (_padded(len(vectors)) // PANEL, self._depth(vectors.shape[1]), PANEL)
+        panels = aligned_empty(shape, np.int32 if self.precision == "half" else np.float32)
+        panels.fill(0)
+        scales = np.zeros(_padded(len(vectors)), dtype=np.float32)
+        if self.precision == "half":
+            products.pack_half(vectors, panels.view(np.int16).reshape(*shape, 2), scales)
+        else:
+            products.pack_single(vectors, panels, scales)
+        return Packed(vectors, panels, scales)
+
+    def products(self, rows: Packed, columns: Packed) -> np.ndarray:
+        kept = aligned_empty((_chunks(len(columns)), _padded(len(rows)), STRIDE), np.float32)
+        sweeps.keep(*_operand(rows), *_operand(columns), BAND, kept)
+        return kept
+
+    def log_sum_exp(
+        self, rows: Packed, columns: Packed, offset: np.ndarray, scale: float
+    ) -> np.ndarray:
+        return self._scan(rows, columns, offset / _LN2, scale / _LN2, k=0, sharpness=1.0)[2]
+
+    def top_k(
+        self, rows: Packed, columns: Packed, offset: np.ndarray, k: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self._scan(rows, columns, offset, 1.0, k=k, sharpness=0.0)[:2]
+
+    def top_k_and_log_sum_exp(
+        self, rows: Packed, columns: Packed, offset: np.ndarray, k: int, scale: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self._scan(rows, columns, offset, 1.0, k=k, sharpness=scale / _LN2)
+
+    def pair_products(self, rows: Packed, columns: Packed, indices: np.ndarray) -> np.ndarray:
+        result = np.empty(indices.shape, dtype=np.float32)
+        sweeps.pair_products(rows.vectors, columns.vectors, np.ascontiguousarray(indices), result)
+        return result
+
+    def column_mass(
+        self,
+        rows: Packed,
+        columns: Packed,
+        offset: np.ndarray,
+        scale: float,
+        weights: np.ndarray,
+        *,
+        kept: np.ndarray | None = None,
+        draw: Draw | None = None,
+    ) -> tuple[np.ndarray, SparseRows | None]:
+        n = len(columns)
+        # Kept products are not shared between rows, so a low band, which stays in cache, is best.
+        band = PANEL if kept is not None else self._band(len(rows), n)
+        kept = np.empty((0, 0, 0), dtype=np.float32) if kept is None else kept
+        offset = _pad(offset / _LN2, np.float32, -np.inf)
+        tile, line = _scratch(band)
+        powers = aligned_empty((_chunks(n), band, CHUNK), np.float32)
+        factors = np.empty((_chunks(n), band))
+        mass = np.zeros(len(offset))
+        sampler = _Sampler(draw, band)
+        for part in slices(len(rows), band):
+            sweeps.softmax_band(
+                *_operand(rows), part.start, part.stop - part.start, *_operand(columns),
+                kept, offset, scale / _LN2, tile, line, powers, factors,
+            )  # fmt: skip
+            share = weights[part].astype(np.float64)
+            sweeps.add_columns(powers, factors, share, line, mass, *sampler.arguments(part))
+            sampler.collect(part)
+        return mass[:n], sampler.result()
+
+    def _scan(
+        self,
+        rows: Packed,
+        columns: Packed,
+        offset: np.ndarray,
+        scale: float,
+        *,
+        k: int,
+        sharpness: float,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        indices = np.zeros((len(rows), k), dtype=np.int64)
+        values = np.full((len(rows), k), -np.inf, dtype=np.float32)
+        log_sums = np.empty(len(rows) if sharpness else 0)
+        sweeps.scan(
+            *_operand(rows), *_operand(columns), _pad(offset, np.float32, -np.inf),
+            float(scale), sharpness, *_scratch(self._band(len(rows), 0)), indices, values, log_sums,
+        )  # fmt: skip
+        return indices, values, log_sums * _LN2
+
+    def _depth(self, dimension: int) -> int:
+        return (dimension + 1) // 2 if self.precision == "half" else dimension
+
+    def _band(self, rows: int, columns: int) -> int:
+        affordable = self.workspace // _band_bytes(PANEL, columns) * PANEL
+        return max(PANEL, min(BAND, _padded(rows), affordable))
+
+
+class _Sampler:
+    """Buffers for the sample of a band, and the samples of the bands before it."""
+
+    def __init__(self, draw: Draw | None, band: int) -> None:
+        self.threshold = float(draw.threshold) if draw else 0.0
+        self.row_keys = draw.row_keys.astype(np.int32) if draw else np.empty(0, np.int32)
+        self.column_keys = _pad(draw.column_keys, np.int32, 0) if draw else self.row_keys
+        # A row expects at most 1 / threshold independent entries, and will not reach this.
+        room = int(2 / self.threshold) + 64 if draw else 0
+        self.counts = np.zeros(band, dtype=np.int64)
+        self.columns = np.empty((band, room), dtype=np.int32)
+        self.values = np.empty((band, room), dtype=np.float32)
+        self.bands: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+
+    def arguments(self, part: slice) -> tuple[float | np.ndarray, ...]:
+        keys = self.row_keys[part], self.column_keys
+        return self.threshold, *keys, self.counts, self.columns, self.values
+
+    def collect(self, part: slice) -> None:
+        if self.threshold:
+            used = np.arange(self.columns.shape[1]) < self.counts[:, None]
+            counts = self.counts[: part.stop - part.start].copy()
+            self.bands.append((counts, self.columns[used], self.values[used]))
+            self.counts[:] = 0
+
+    def result(self) -> SparseRows | None:
+        if not self.threshold:
+            return None
+        counts, columns, values = map(np.concatenate, zip(*self.bands, strict=True))
+        return SparseRows(np.concatenate([[0], counts.cumsum()]), columns, values)
+
+
+def _operand(packed: Packed) -> tuple[np.ndarray | None, np.ndarray | None]:
+    return packed.panels, packed.scales
+
+
+def _padded(count: int) -> int:
+    return -(-count // PANEL) * PANEL
+
+
+def _chunks(count: int) -> int:
+    return -(-count // CHUNK)
+
+
+def _band_bytes(band: int, columns: int) -> int:
+    return band * (_chunks(columns) * (4 * CHUNK + 16) + 4 * STRIDE)
+
+
+def _pad(values: np.ndarray, dtype: type, filler: float) -> np.ndarray:
+    padded = aligned_empty((_padded(len(values)),), dtype)
+    padded[: len(values)], padded[len(values) :] = values, filler
+    return padded
+
+
+def _scratch(band: int) -> tuple[np.ndarray, np.ndarray]:
+    return aligned_empty((band, STRIDE), np.float32), aligned_empty((CHUNK,), np.float32)

@@ -1,0 +1,228 @@
+"""Vectors of 16 float32 lanes for Numba code.
+
+LLVM maps one vector to one AVX-512 register, two AVX2 registers or four NEON registers, so a
+kernel written with these runs everywhere. ``+``, ``-`` and ``*`` work on vectors. ``at`` counts
+elements from the start of a C-contiguous array of any shape, and is not checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import binding, ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 16
+
+INT = ir.IntType(32)
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+INTS = ir.VectorType(INT, LANES)
+
+EXP2_FLOOR = -60.0
+"""``exp2`` gives 0 below this, which keeps products of two results clear of slow subnormals."""
+
+_EXP2_SERIES = (
+    np.polynomial.Chebyshev.interpolate(np.exp2, 5, domain=[-0.5, 0.5])
+    .convert(kind=np.polynomial.Polynomial)
+    .coef
+)
+
+kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
+"""The decorator for a compiled function."""
+
+
+def has_feature(name: str) -> bool:
+    """Say whether the processor that Numba compiles for has an LLVM feature, such as ``avx2``."""
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        features = binding.get_host_cpu_features().flatten()
+    return f"+{name}" in features.split(",")
+
+
+class _Vector(types.Type):
+    def __init__(self) -> None:
+        super().__init__(f"float32x{LANES}")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, FLOATS)
+
+
+vector = _Vector()
+
+
+# Helpers that emit LLVM instructions.
+
+
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    """Emit a call of an LLVM intrinsic."""
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def broadcast(builder: Any, scalar: Any) -> Any:
+    """Emit a vector with ``scalar`` in every lane."""
+    empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+    return builder.shuffle_vector(builder.insert_element(empty, scalar, INT(0)), empty, INTS(None))
+
+
+def lanes_at(builder: Any, pointer: Any, at: Any, kind: Any = FLOATS) -> Any:
+    """Emit the address of the vector that starts at ``pointer[at]``."""
+    return builder.bitcast(builder.gep(pointer, [at]), kind.as_pointer())
+
+
+def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """Emit ``a * b + c``, fused where the processor can."""
+    return call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, a, b, c)
+
+
+def emits(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> tuple[Any, Any]:
+    """Describe an intrinsic. ``emit`` gets the builder and the arguments, arrays as pointers."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = [
+            context.make_array(kind)(context, builder, value).data
+            if isinstance(kind, types.Array)
+            else value
+            for kind, value in zip(signature.args, args, strict=True)
+        ]
+        value = emit(builder, *values)
+        return context.get_dummy_value() if result is types.void else value
+
+    return result(*arguments), generate
+
+
+def _filled(value: float) -> Any:
+    return FLOATS([float(np.float32(value))] * LANES)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    for step in (8, 4, 2, 1):
+        partners = INTS([lane ^ step for lane in range(LANES)])
+        value = combine(value, builder.shuffle_vector(value, value, partners))
+    return builder.extract_element(value, INT(0))
+
+
+def _define_operator(function: Any, instruction: str) -> None:
+    type_callable(function)(lambda context: lambda a, b: vector if a == b == vector else None)
+    lower_builtin(function, _Vector, _Vector)(
+        lambda context, builder, signature, args: getattr(builder, instruction)(*args)
+    )
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+
+
+# What kernels call.
+
+
+@intrinsic
+def splat(typing: Any, value: Any) -> Any:
+    """Return a vector with ``value`` in every lane."""
+    return emits(vector, (types.float32,), broadcast)
+
+
+@intrinsic
+def load(typing: Any, array: Any, at: Any) -> Any:
+    """Return 16 elements of a float32 array."""
+    return emits(vector, (array, types.intp), lambda b, p, i: b.load(lanes_at(b, p, i), align=4))
+
+
+@intrinsic
+def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
+    """Write 16 elements of a float32 array."""
+
+    def emit(builder: Any, pointer: Any, at: Any, value: Any) -> None:
+        builder.store(value, lanes_at(builder, pointer, at), align=4)
+
+    return emits(types.void, (array, types.intp, vector), emit)
+
+
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return ``a * b + c``."""
+    return emits(vector, (vector, vector, vector), multiply_add)
+
+
+@intrinsic
+def maximum(typing: Any, a: Any, b: Any) -> Any:
+    """Return the larger value in each lane."""
+    return emits(vector, (vector, vector), _larger)
+
+
+@intrinsic
+def largest(typing: Any, value: Any) -> Any:
+    """Return the largest lane."""
+    return emits(types.float32, (vector,), lambda b, v: _fold(b, v, lambda x, y: _larger(b, x, y)))
+
+
+@intrinsic
+def total(typing: Any, value: Any) -> Any:
+    """Return the sum of the lanes."""
+    return emits(types.float32, (vector,), lambda builder, v: _fold(builder, v, builder.fadd))
+
+
+@intrinsic
+def greater(typing: Any, a: Any, b: Any) -> Any:
+    """Return an integer with one bit set for each lane where ``a > b``."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(LANES))
+        return builder.zext(bits, ir.IntType(64))
+
+    return emits(types.int64, (vector, vector), emit)
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """Return the position of the lowest set bit."""
+    return emits(types.int64, (types.int64,), lambda b, value: b.cttz(value, ir.IntType(1)(1)))
+
+
+@intrinsic
+def wrapped_sum(typing: Any, keys: Any, at: Any, key: Any) -> Any:
+    """Return the 31 low bits of ``keys[at : at + 16] + key``, for int32 keys, as floats."""
+
+    def emit(builder: Any, keys: Any, at: Any, key: Any) -> Any:
+        some = builder.load(lanes_at(builder, keys, at, INTS), align=4)
+        sums = builder.add(some, broadcast(builder, key))
+        return builder.sitofp(builder.and_(sums, INTS([0x7FFFFFFF] * LANES)), FLOATS)
+
+    return emits(vector, (keys, types.intp, types.int32), emit)
+
+
+@intrinsic
+def exp2(typing: Any, value: Any) -> Any:
+    """Return ``2 ** value`` for ``value <= 0``, within 3e-7 of it."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        # Adding 1.5 * 2**23 rounds to a whole number, which is left in the low bits.
+        shifted = builder.fadd(x, _filled(1.5 * 2**23))
+        fraction = builder.fsub(x, builder.fsub(shifted, _filled(1.5 * 2**23)))
+        series = _filled(_EXP2_SERIES[-1])
+        for coefficient in _EXP2_SERIES[-2::-1]:
+            series = multiply_add(builder, series, fraction, _filled(coefficient))
+        exponent = builder.shl(builder.bitcast(shifted, INTS), INTS([23] * LANES))
+        power = builder.bitcast(builder.add(builder.bitcast(series, INTS), exponent), FLOATS)
+        return builder.select(builder.fcmp_ordered(">", x, _filled(EXP2_FLOOR)), power, _filled(0))
+
+    return emits(vector, (vector,), emit)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Return an array that starts on a cache line, so that no vector straddles two."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, dtype=np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)

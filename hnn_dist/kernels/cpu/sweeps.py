@@ -1,0 +1,237 @@
+"""Reductions fused with the products: a tile is used up while it is still in the cache.
+
+Logits are in base 2 here. Offsets are padded to whole panels with ``-inf``.
+"""
+
+import numpy as np
+
+from hnn_dist.kernels.cpu import simd
+from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE, multiply
+from hnn_dist.kernels.cpu.simd import LANES, kernel, load, splat, store
+
+_LOWEST = float(np.finfo(np.float32).min)
+
+
+@kernel
+def _logits(
+    tile: np.ndarray,
+    at: int,
+    width: int,
+    scale: float,
+    offset: np.ndarray,
+    left: int,
+    out: np.ndarray,
+) -> float:
+    """Write one row's ``scale * product + offset`` to ``out`` and return their largest."""
+    factor = splat(scale)
+    first = second = splat(_LOWEST)
+    for j in range(0, width, 2 * LANES):
+        a = simd.fma(load(tile, at + j), factor, load(offset, left + j))
+        b = simd.fma(load(tile, at + j + LANES), factor, load(offset, left + j + LANES))
+        store(out, j, a)
+        store(out, j + LANES, b)
+        first, second = simd.maximum(a, first), simd.maximum(b, second)
+    return simd.largest(simd.maximum(first, second))
+
+
+@kernel
+def _powers(
+    line: np.ndarray, width: int, peak: float, scale: float, out: np.ndarray, at: int
+) -> float:
+    """Write ``2 ** (scale * (line - peak))`` to ``out`` and return their sum."""
+    shift, factor, total = splat(peak), splat(scale), splat(0.0)
+    for j in range(0, width, LANES):
+        power = simd.exp2((load(line, j) - shift) * factor)
+        store(out, at + j, power)
+        total = total + power
+    return simd.total(total)
+
+
+@kernel
+def _insert(
+    line: np.ndarray, width: int, left: int, indices: np.ndarray, values: np.ndarray, i: int
+) -> None:
+    """Merge a line into row ``i`` of the sorted lists of best columns."""
+    last = values.shape[1] - 1
+    for j in range(0, width, LANES):
+        lanes = simd.greater(load(line, j), splat(values[i, last]))
+        while lanes:
+            column = j + simd.lowest_bit(lanes)
+            lanes &= lanes - 1
+            value, rank = line[column], last
+            if value > values[i, last]:
+                while rank > 0 and values[i, rank - 1] < value:
+                    values[i, rank], indices[i, rank] = values[i, rank - 1], indices[i, rank - 1]
+                    rank -= 1
+                values[i, rank], indices[i, rank] = value, left + column
+
+
+@kernel
+def scan(
+    rows: np.ndarray,
+    row_scales: np.ndarray,
+    columns: np.ndarray,
+    column_scales: np.ndarray,
+    offset: np.ndarray,
+    scale: float,
+    sharpness: float,
+    tile: np.ndarray,
+    line: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+    log_sums: np.ndarray,
+) -> None:
+    """Find each row's best columns, and ``log2 sum 2 ** (sharpness * L)``.
+
+    Either is skipped when its output is empty. ``values`` must start at ``-inf``.
+    """
+    count, band = len(values), len(tile)
+    peaks, sums = np.empty(band), np.empty(band)
+    for top in range(0, count, band):
+        height = min(band, count - top)
+        peaks[:], sums[:] = _LOWEST, 0.0
+        for left in range(0, len(offset), CHUNK):
+            width = min(CHUNK, len(offset) - left)
+            multiply(rows, row_scales, top, height, columns, column_scales, left, width, tile)
+            for r in range(height):
+                peak = _logits(tile, r * STRIDE, width, scale, offset, left, line)
+                if values.size and peak > values[top + r, -1]:
+                    _insert(line, width, left, indices, values, top + r)
+                if log_sums.size:
+                    if peak > peaks[r]:
+                        sums[r] *= np.exp2(sharpness * (peaks[r] - peak))
+                        peaks[r] = peak
+                    sums[r] += _powers(line, width, peaks[r], sharpness, line, 0)
+        if log_sums.size:
+            for r in range(height):
+                log_sums[top + r] = sharpness * peaks[r] + np.log2(sums[r])
+
+
+@kernel
+def keep(
+    rows: np.ndarray,
+    row_scales: np.ndarray,
+    columns: np.ndarray,
+    column_scales: np.ndarray,
+    band: int,
+    kept: np.ndarray,
+) -> None:
+    """Write every product to ``kept``, of shape (chunks, padded rows, ``STRIDE``)."""
+    for top in range(0, len(row_scales), band):
+        height = min(band, len(row_scales) - top)
+        for chunk in range(len(kept)):
+            left = chunk * CHUNK
+            width = min(CHUNK, len(column_scales) - left)
+            tile = kept[chunk, top:]
+            multiply(rows, row_scales, top, height, columns, column_scales, left, width, tile)
+
+
+@kernel
+def softmax_band(
+    rows: np.ndarray,
+    row_scales: np.ndarray,
+    top: int,
+    height: int,
+    columns: np.ndarray,
+    column_scales: np.ndarray,
+    kept: np.ndarray,
+    offset: np.ndarray,
+    scale: float,
+    tile: np.ndarray,
+    line: np.ndarray,
+    powers: np.ndarray,
+    factors: np.ndarray,
+) -> None:
+    """Compute some rows of the plan as ``powers[chunk, r, :] * factors[chunk, r]``.
+
+    Each tile is exponentiated against its own peak, before the row's sum is known, so that the
+    products are needed only once.
+    """
+    chunks, band = factors.shape
+    peaks, sums = np.full(height, _LOWEST), np.empty((chunks, height))
+    for chunk in range(chunks):
+        left = chunk * CHUNK
+        width = min(CHUNK, len(offset) - left)
+        if kept.size:
+            tile = kept[chunk, top:]
+        else:
+            multiply(rows, row_scales, top, height, columns, column_scales, left, width, tile)
+        for r in range(height):
+            peak = _logits(tile, r * STRIDE, width, scale, offset, left, line)
+            sums[chunk, r] = _powers(line, width, peak, 1.0, powers, (chunk * band + r) * CHUNK)
+            factors[chunk, r] = peak
+            peaks[r] = max(peaks[r], peak)
+    totals = np.zeros(height)
+    for chunk in range(chunks):
+        for r in range(height):
+            below = factors[chunk, r] - peaks[r]
+            factors[chunk, r] = np.exp2(below) if below > simd.EXP2_FLOOR else 0.0
+            totals[r] += factors[chunk, r] * sums[chunk, r]
+    for chunk in range(chunks):
+        for r in range(height):
+            factors[chunk, r] /= totals[r]
+
+
+@kernel
+def add_columns(
+    powers: np.ndarray,
+    factors: np.ndarray,
+    weights: np.ndarray,
+    line: np.ndarray,
+    mass: np.ndarray,
+    threshold: float,
+    row_keys: np.ndarray,
+    column_keys: np.ndarray,
+    counts: np.ndarray,
+    drawn_columns: np.ndarray,
+    drawn_values: np.ndarray,
+) -> None:
+    """Add the weighted rows of a band of the plan to ``mass``; sample them if ``threshold > 0``."""
+    chunks, band = factors.shape
+    for chunk in range(chunks):
+        left = chunk * CHUNK
+        width = min(CHUNK, len(mass) - left)
+        # Float32 sums run over one panel whatever the band, so the band cannot change the result.
+        for top in range(0, len(weights), PANEL):
+            line[:] = 0.0
+            for r in range(top, min(top + PANEL, len(weights))):
+                at, factor = (chunk * band + r) * CHUNK, factors[chunk, r]
+                if factor == 0.0:
+                    continue
+                weight = splat(factor * weights[r])
+                for j in range(0, width, LANES):
+                    store(line, j, simd.fma(load(powers, at + j), weight, load(line, j)))
+                if threshold == 0.0:
+                    continue
+                level = splat(threshold / factor / 2.0**31)
+                for j in range(0, width, LANES):
+                    uniform = simd.wrapped_sum(column_keys, left + j, row_keys[r])
+                    lanes = simd.greater(load(powers, at + j), uniform * level)
+                    while lanes and counts[r] < drawn_columns.shape[1]:
+                        column = j + simd.lowest_bit(lanes)
+                        lanes &= lanes - 1
+                        drawn_columns[r, counts[r]] = left + column
+                        drawn_values[r, counts[r]] = max(
+                            powers[chunk, r, column] * factor, threshold
+                        )
+                        counts[r] += 1
+            for j in range(width):
+                mass[left + j] += line[j]
+
+
+@kernel
+def pair_products(
+    rows: np.ndarray, columns: np.ndarray, indices: np.ndarray, out: np.ndarray
+) -> None:
+    """Write ``rows[i] . columns[indices[i, r]]`` for float32 vectors."""
+    depth = rows.shape[1]
+    whole = depth - depth % LANES
+    for i in range(len(indices)):
+        for r in range(indices.shape[1]):
+            j, sums = indices[i, r], splat(0.0)
+            for k in range(0, whole, LANES):
+                sums = simd.fma(load(rows, i * depth + k), load(columns, j * depth + k), sums)
+            product = simd.total(sums)
+            for k in range(whole, depth):
+                product += rows[i, k] * columns[j, k]
+            out[i, r] = product

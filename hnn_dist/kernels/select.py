@@ -1,0 +1,16 @@
+"""Which kernels run."""
+
+from hnn_dist.kernels.tiles import Precision, TileKernels
+
+
+def choose_kernels(device: str, precision: Precision, workspace: int) -> TileKernels:
+    """Return the fastest kernels for a device and a precision."""
+    if precision == "double":
+        return TileKernels(device, precision, workspace)
+    if device == "cuda":
+        from hnn_dist.kernels.gpu import gpu_kernels
+
+        return gpu_kernels(precision, workspace)
+    from hnn_dist.kernels.cpu.fused import FusedKernels
+
+    return FusedKernels(device, precision, workspace)

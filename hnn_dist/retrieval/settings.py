@@ -1,0 +1,90 @@
+"""What a user may say about retrieval, and the settings that then run."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from hnn_dist.errors import InputError
+from hnn_dist.options import FRACTION, POSITIVE, option
+
+Method = Literal["nn", "isf", "csls", "hnn"]
+Metric = Literal["cosine", "sqeuclidean"]
+Solver = Literal["auto", "sketch", "anderson", "sinkhorn", "gradient", "primal"]
+
+METHODS: tuple[Method, ...] = ("nn", "isf", "csls", "hnn")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Retrieval with every number decided. The defaults are the paper's."""
+
+    method: Method = "hnn"
+    metric: Metric = "cosine"
+    epsilon: float = 1 / 30
+    balance: float = 1.0
+    csls_k: int = 10
+    tol: float = 1e-3
+    solver: Solver = "auto"
+    max_passes: int = 500
+    precision: Literal["auto", "half", "single", "double"] = "auto"
+    keep_tiles: Literal["auto", "never"] = "auto"
+    approximate: bool = False
+    effort: float = 1.0
+
+    @property
+    def has_plan(self) -> bool:
+        """Whether the method gives probabilities, at the temperature ``epsilon``."""
+        return self.method in ("isf", "hnn")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetrievalOptions:
+    """How targets are ranked for a source."""
+
+    method: Method = option(Settings.method, help="The retrieval criterion.")
+    metric: Metric = option(Settings.metric, help="The distance: 1 - cosine, or squared Euclidean.")
+    epsilon: float | Literal["auto"] = option(
+        "auto", within=POSITIVE, help="Temperature of ISF and HNN, in units of distance."
+    )
+    balance: float | Literal["auto"] = option(
+        "auto", within=FRACTION, help="How strictly HNN enforces equal preference; 1 is the paper."
+    )
+    csls_k: int | Literal["auto"] = option(
+        "auto", within=POSITIVE, help="Sources that CSLS averages over for each target."
+    )
+    tol: float = option(Settings.tol, within=POSITIVE, help="Marginal error at which HNN stops.")
+    solver: Solver = option(
+        Settings.solver,
+        help="HNN's solver. auto is the faster of sketch and anderson; primal and gradient are "
+        "the paper's Algorithms 1 and 2.",
+    )
+    max_passes: int = option(
+        Settings.max_passes, within=POSITIVE, help="Passes after which HNN stops unconverged."
+    )
+    precision: Literal["auto", "half", "single", "double"] = option(
+        Settings.precision,
+        help="Width of the inner products' inputs. auto is the narrowest that resolves --epsilon "
+        "and --tol.",
+    )
+    keep_tiles: Literal["auto", "never"] = option(
+        Settings.keep_tiles, help="auto keeps the distance matrix between passes when it fits."
+    )
+    approximate: bool = option(False, help="Skip most pairs, for very large vocabularies.")
+    effort: float = option(
+        Settings.effort, within=POSITIVE, help="With --approximate: 2 visits twice as many pairs."
+    )
+
+    def __post_init__(self) -> None:
+        if self.approximate and self.solver == "primal":
+            raise InputError("--solver primal needs every pair; leave it or --approximate out")
+
+    def resolve(
+        self,
+        *,
+        epsilon: float = Settings.epsilon,
+        balance: float = Settings.balance,
+        csls_k: int = Settings.csls_k,
+    ) -> Settings:
+        """Return the settings, with the given values wherever the user said ``auto``."""
+        values: dict[str, Any] = {f.name: getattr(self, f.name) for f in fields(Settings)}
+        chosen = {"epsilon": epsilon, "balance": balance, "csls_k": csls_k}
+        return Settings(**values | {k: v for k, v in chosen.items() if values[k] == "auto"})
