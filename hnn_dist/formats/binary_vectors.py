@@ -1,0 +1,56 @@
+"""Vectors in word2vec's binary format: a text header, then each word, a space and its floats."""
+
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from hnn_dist.errors import InputError
+from hnn_dist.formats import limits
+from hnn_dist.formats.batches import BATCH_BYTES, Batch, note_count
+from hnn_dist.formats.notes import Notes, excerpt
+from hnn_dist.formats.text import Decoder
+
+_HEADER = re.compile(rb"(\d{1,30}) (\d{1,30}) ?\r?\n")
+_TEXT_ROW = re.compile(rb"[ \t][-+.,\deE]{1,40}[ \t]+[-+.,\deE]{1,40}[ \t]*[\r\n]|\d\.\d\d")
+_NOT_ASCII_TEXT = re.compile(rb"[^\t\n\r -~]")
+
+
+def is_binary(head: bytes) -> bool:
+    """Say whether a file that starts with ``head`` is word2vec binary, as opposed to text."""
+    header = _HEADER.match(head)
+    if not header:
+        return False
+    values = head[header.end() :].partition(b" ")[2][: 4 * int(header[2])]
+    # A short text row is followed within that span by the next word, which may be any bytes.
+    return bool(_NOT_ASCII_TEXT.search(values)) and not _TEXT_ROW.search(b" " + values[:64])
+
+
+def read_binary_vectors(path: Path, stream: io.BufferedReader, notes: Notes) -> Iterator[Batch]:
+    """Yield the rows of a file that :func:`is_binary` accepted."""
+    promised, dimension = map(int, stream.readline().split())
+    limits.check_shape(path, promised, dimension)
+    # The second branch takes the unfinished row at the end of a chunk.
+    record = re.compile(
+        rb"\n?([^ \n]{0,%d}+) (.{%d})|(.+)" % (limits.MAX_WORD_BYTES, 4 * dimension), re.DOTALL
+    )
+    decoder, found, rest = Decoder(path, notes), 0, b""
+    while chunk := stream.read(BATCH_BYTES):
+        words, values, rests = map(list, zip(*record.findall(rest + chunk), strict=True))
+        if rest := rests[-1]:
+            del words[-1], values[-1]
+        rows = np.frombuffer(b"".join(values), "<f4").reshape(-1, dimension)
+        names = decoder.decode(b"\n".join([*words, b""])).split("\n")[:-1]
+        yield Batch(names, rows, found + 1 + np.arange(len(rows)))
+        found += len(rows)
+        if len(rest) > limits.MAX_WORD_BYTES + 4 * dimension + 2:
+            raise InputError(
+                f"{path}, row {found + 1}: no word and {dimension} binary floats start here. "
+                "The file is damaged, or its header is wrong: download it again"
+            )
+    if rest.strip():
+        fault = (found + 1, f"{excerpt(rest.split()[0])} is cut short")
+        yield Batch([], np.empty((0, dimension), np.float32), np.arange(0), faults=[fault])
+    note_count(path, notes, promised, found)

@@ -1,0 +1,183 @@
+"""Compiled loops between text and numbers. They release the GIL, so threads run them at once.
+
+Importing Numba takes a third of a second, so this module is imported only where it is used.
+Positions are unsigned because Numba tests every signed index for being negative.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numpy import uint64
+
+TAB, NEWLINE, SPACE, PLUS, MINUS, POINT, ZERO, LETTER_E = b"\t\n +-.0e"
+ONE, TEN = uint64(1), uint64(10)
+
+MAX_POWER = 80
+POWERS = np.array([float(10**power) for power in range(MAX_POWER + 1)])
+# As many digits as fit 64 bits.
+MAX_DIGITS = 19
+
+SIGNIFICANT = 7
+# The longest number is like -0.0001234567, and a separator comes with it.
+NUMBER_BYTES = SIGNIFICANT + 7
+
+
+def _compile(function: Callable[..., Any]) -> Any:
+    try:
+        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
+    except RuntimeError:  # There is no writable folder for compiled code.
+        return numba.njit(function, nogil=True, error_model="numpy")
+
+
+_inline: Any = numba.njit(inline="always")
+
+
+@_inline
+def _digits(text: np.ndarray, at: Any, value: Any) -> tuple[Any, Any]:
+    while uint64(text[at] - ZERO) < TEN:
+        value = value * TEN + uint64(text[at] - ZERO)
+        at += ONE
+    return at, value
+
+
+@_inline
+def _blanks(text: np.ndarray, at: Any) -> Any:
+    while text[at] == SPACE or text[at] == TAB:
+        at += ONE
+    return at
+
+
+@_compile
+def _scan_values(text: np.ndarray, at: Any, row: np.ndarray) -> Any:
+    """Fill ``row`` from the rest of a line. Return where the next line starts, or 0 on failure."""
+    for column in range(len(row)):
+        if text[at] != SPACE and text[at] != TAB:
+            return uint64(0)
+        at = _blanks(text, at + ONE)
+        # Signs are random, so a branch on one would be mispredicted half the time.
+        negative = text[at] == MINUS
+        start = at + uint64(negative)
+        at, mantissa = _digits(text, start, uint64(0))
+        digits, power = np.int64(at - start), 0
+        if text[at] == POINT:
+            first = at + ONE
+            at, mantissa = _digits(text, first, mantissa)
+            power = -np.int64(at - first)
+            digits -= power
+        if digits > MAX_DIGITS:
+            while text[start] == ZERO or text[start] == POINT:
+                digits -= text[start] == ZERO
+                start += ONE
+        if not 0 < digits <= MAX_DIGITS:
+            return uint64(0)
+        if text[at] | 32 == LETTER_E:
+            sign = text[at + ONE]
+            start = at + ONE + uint64(sign == MINUS or sign == PLUS)  # noqa: SIM109
+            at, exponent = _digits(text, start, uint64(0))
+            if not 0 < at - start < 4:
+                return uint64(0)
+            power += -np.int64(exponent) if sign == MINUS else np.int64(exponent)
+        if abs(power) > MAX_POWER:
+            return uint64(0)
+        size = mantissa / POWERS[uint64(-power)] if power <= 0 else mantissa * POWERS[power]
+        row[column] = size * (1.0 - 2.0 * negative)
+    at = _blanks(text, at)
+    return at + ONE if text[at] == NEWLINE else uint64(0)
+
+
+@_compile
+def scan_rows(
+    text: np.ndarray, start: int, rows: np.ndarray, words: np.ndarray
+) -> tuple[int, int, int]:
+    """Read plain lines, each a word and a row of decimal numbers, up to the first that is not.
+
+    ``text`` ends with a line feed, which stops every loop. ``rows`` receives the numbers, and
+    ``words`` each word and a line feed. Returns where reading stopped, the rows read and the bytes
+    of ``words`` used.
+    """
+    at, count, used = uint64(start), 0, uint64(0)
+    while at < len(text) and count < len(rows):
+        end = at
+        while text[end] != SPACE and text[end] != TAB and text[end] != NEWLINE:
+            words[used + end - at] = text[end]
+            end += ONE
+        following = _scan_values(text, end, rows[count])
+        if end == at or following == 0:
+            break
+        words[used + end - at] = NEWLINE
+        used += end - at + ONE
+        at = following
+        count += 1
+    return int(at), count, int(used)
+
+
+@_compile
+def _put_integer(out: np.ndarray, at: int, value: int, width: int) -> int:
+    rest = uint64(value)
+    for place in range(width):
+        out[uint64(at + width - 1 - place)] = ZERO + rest % TEN
+        rest //= TEN
+    return at + width
+
+
+@_compile
+def _put_number(out: np.ndarray, at: int, value: float) -> int:
+    """Write a finite float32 as ``%.7g`` does, and return the position after it."""
+    out[at] = MINUS
+    at += value < 0
+    size = abs(np.float64(value))
+    if size == 0:
+        out[at] = ZERO
+        return at + 1
+    exponent = math.floor(math.log10(size))
+    shift = SIGNIFICANT - 1 - exponent
+    mantissa = round(size * POWERS[shift] if shift >= 0 else size / POWERS[-shift])
+    if mantissa >= POWERS[SIGNIFICANT]:
+        mantissa, exponent = mantissa // 10, exponent + 1
+    plain = -4 <= exponent < SIGNIFICANT
+    decimals = SIGNIFICANT - 1 - (exponent if plain else 0)
+    whole = int(mantissa / POWERS[decimals])
+    at = _put_integer(out, at, whole, max(SIGNIFICANT - decimals, 1))
+    out[at] = POINT
+    at = _put_integer(out, at + 1, mantissa, decimals)
+    while out[at - 1] == ZERO:
+        at -= 1
+    at -= out[at - 1] == POINT
+    if plain:
+        return at
+    out[at], out[at + 1] = LETTER_E, MINUS if exponent < 0 else PLUS
+    return _put_integer(out, at + 2, abs(exponent), 2)
+
+
+@_compile
+def render_lines(
+    pool: np.ndarray,
+    bounds: np.ndarray,
+    cells: np.ndarray,
+    values: np.ndarray,
+    separator: int,
+    out: np.ndarray,
+) -> int:
+    """Write lines of texts and then numbers into ``out``, and return the bytes used.
+
+    Text ``t`` is ``pool[bounds[t]:bounds[t + 1]]``. Line ``i`` has the texts ``cells[i]`` and the
+    numbers ``values[i]``.
+    """
+    at = 0
+    for line in range(len(cells)):
+        for column in range(cells.shape[1]):
+            cell = cells[line, column]
+            for source in range(bounds[cell], bounds[cell + 1]):
+                out[uint64(at)] = pool[uint64(source)]
+                at += 1
+            out[at] = separator
+            at += 1
+        for column in range(values.shape[1]):
+            at = _put_number(out, at, values[line, column])
+            out[at] = separator
+            at += 1
+        out[at - 1] = NEWLINE
+    return at

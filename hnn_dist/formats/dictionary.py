@@ -1,0 +1,194 @@
+"""Dictionaries, word lists and similarity sets."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from hnn_dist.errors import InputError
+from hnn_dist.formats.notes import Notes, excerpt
+from hnn_dist.formats.tables import Row, Table, read_table, to_number
+from hnn_dist.formats.text import read_text
+from hnn_dist.formats.vocabulary import Vocabulary
+
+# A file looks swapped if this many times more of its pairs match the other way round.
+SWAP_RATIO = 1.5
+_WEIGHT_HEADINGS = ("probability", "weight", "count")
+
+
+class Pair(NamedTuple):
+    """An entry of a dictionary. ``weight`` is its count or probability, and 1 if it has none."""
+
+    source: str
+    target: str
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class MatchedPairs:
+    """The entries of a dictionary whose words both have vectors.
+
+    ``pairs`` has shape (p, 2) and holds distinct pairs of positions, in the order of the file.
+    ``weights`` has the weight of each one's first entry. ``source_count`` is the number of distinct
+    source words in the file, found or not.
+    """
+
+    pairs: np.ndarray
+    source_count: int
+    weights: np.ndarray
+
+
+def read_pairs(path: Path, notes: Notes) -> list[Pair]:
+    """Read a dictionary: a word and its translation on each line, and perhaps a weight."""
+    with notes.gathered() as held:
+        table = read_table(path, held, words=2)
+        source, target, weight = _columns(table)
+        pairs = []
+        for row in table.rows:
+            cells = row.cells
+            value = to_number(cells[weight]) if weight and weight < len(cells) else None
+            extra = table.spaced and len(cells) > (
+                2 if value is None else max(len(table.header), 3)
+            )
+            if extra or len(cells) <= max(source, target) or not (cells[source] and cells[target]):
+                held.add("lines that are not a pair of words were skipped", table.where(row))
+            else:
+                pairs.append(Pair(cells[source], cells[target], 1.0 if value is None else value))
+        if not pairs:
+            found = (
+                f"{table.where(table.rows[0])} is not a pair" if table.rows else f"{path} is empty"
+            )
+            raise InputError(
+                f"{found}: a dictionary needs a word and its translation on each line, separated "
+                "by a space, a tab, a comma or a semicolon"
+            )
+    return pairs
+
+
+def _columns(table: Table) -> tuple[int, int, int | None]:
+    """Return the columns of the source, the target and the weight."""
+    header = table.header
+    if "source" in header and "target" in header:
+        weight = next((header.index(name) for name in _WEIGHT_HEADINGS if name in header), None)
+        return header.index("source"), header.index("target"), weight
+    weighted = sum(len(row.cells) > 2 and to_number(row.cells[2]) is not None for row in table.rows)
+    return 0, 1, 2 if 2 * weighted > len(table.rows) else None
+
+
+def match_dictionary(
+    path: Path,
+    source_words: Sequence[str] | Vocabulary,
+    target_words: Sequence[str] | Vocabulary,
+    notes: Notes,
+) -> MatchedPairs:
+    """Read a dictionary and find its words. Refuse one that is empty, useless or swapped.
+
+    Pass a :class:`Vocabulary` to index the same words only once for several dictionaries.
+    """
+    sources, targets = (
+        words if isinstance(words, Vocabulary) else Vocabulary(words)
+        for words in (source_words, target_words)
+    )
+    entries = read_pairs(path, notes)
+    matched: dict[tuple[int, int], float] = {}
+    distinct: set[int | str] = set()
+    unknown = []
+    for entry in entries:
+        source, target = sources.find(entry.source), targets.find(entry.target)
+        distinct.add(entry.source if source is None else source)
+        if source is None or target is None:
+            unknown.append(entry)
+        else:
+            matched.setdefault((source, target), entry.weight)
+    if unknown:
+        _refuse_swapped(path, entries, len(entries) - len(unknown), sources, targets)
+        example = excerpt(f"{unknown[0].source} {unknown[0].target}")
+        if not matched:
+            raise InputError(
+                f"{path} has no pair whose words both have vectors (its first is {example}): "
+                "check the languages, and --max-words"
+            )
+        kind = "dictionary pairs with a word that has no vector were left out"
+        notes.add(kind, f"{path}: {example}", len(unknown))
+    weights = np.array(list(matched.values()))
+    return MatchedPairs(np.array(list(matched), np.int64), len(distinct), weights)
+
+
+def _refuse_swapped(
+    path: Path, entries: list[Pair], forward: int, sources: Vocabulary, targets: Vocabulary
+) -> None:
+    if SWAP_RATIO * forward >= len(entries):
+        return
+    backward = sum(
+        sources.find(entry.target) is not None and targets.find(entry.source) is not None
+        for entry in entries
+    )
+    if backward > SWAP_RATIO * forward + min(forward, 2):
+        raise InputError(
+            f"the columns of {path} look swapped: {forward:,} of its {len(entries):,} pairs have "
+            f"vectors as they stand, and {backward:,} the other way round. Put the source "
+            "language first, or swap the two files of vectors"
+        )
+
+
+def read_word_list(path: Path, notes: Notes) -> list[str]:
+    """Read a word or phrase from each line, or from the first column of a table."""
+    table = read_table(path, notes, words=1)
+    counted = all(len(row.cells) > 1 and to_number(row.cells[-1]) is not None for row in table.rows)
+    if table.spaced:
+        words = [" ".join(row.cells[:-1] if counted else row.cells) for row in table.rows]
+    else:
+        words = [row.cells[0] for row in table.rows if row.cells[0]]
+    if not words:
+        raise InputError(f"{path} is empty: a word list needs a word on each line")
+    return words
+
+
+def read_row_names(path: Path, count: int, notes: Notes) -> list[str]:
+    """Read names for the ``count`` rows of an array.
+
+    A file with just that many lines is taken as it stands, but for a column of counts, so a name
+    may be a sentence. Any other is read as a word list.
+    """
+    with notes.gathered() as held:
+        lines = read_text(path, held).split("\n")[:-1]
+    while len(lines) > count and not lines[-1].strip(" \t"):
+        lines.pop()
+    if len(lines) == count:
+        counted = [re.fullmatch(r"([^ \t]+)[ \t,;]\d+ *", line) for line in lines]
+        if all(counted) and len({match[1] for match in counted if match}) == count > 1:
+            return [match[1] for match in counted if match]
+        return [line.strip(" \t") or line for line in lines]
+    words = read_word_list(path, notes)
+    if len(words) != count:
+        raise InputError(
+            f"{path} has {len(words):,} words for {count:,} vectors: it needs one line a vector"
+        )
+    return words
+
+
+def read_similarities(path: Path, notes: Notes) -> list[tuple[str, str, float]]:
+    """Read two words and a score from each line. The score is the first column of numbers."""
+    with notes.gathered() as held:
+        table = read_table(path, held, words=2, numbers=1)
+        column = next((c for row in table.rows[:1] for c in _score_columns(row)), None)
+        if column is None:
+            raise InputError(f"{path} is not a similarity set: a line needs two words and a score")
+        entries = []
+        for row in table.rows:
+            found = _score_columns(row)
+            if column in found and all(row.cells[:2]):
+                entries.append((row.cells[0], row.cells[1], found[column]))
+            elif found or len(row.cells) <= column:
+                held.add("lines that are not two words and a score were skipped", table.where(row))
+            else:
+                raise InputError(f"{table.where(row)}: the score must be a number")
+    return entries
+
+
+def _score_columns(row: Row) -> dict[int, float]:
+    numbers = {column: to_number(cell) for column, cell in enumerate(row.cells[2:], 2)}
+    return {column: number for column, number in numbers.items() if number is not None}
