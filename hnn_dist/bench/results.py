@@ -10,6 +10,8 @@ from typing import Any, Self, TypeVar
 
 import psutil
 
+from hnn_dist.runtime.machine import hardware, versions
+
 T = TypeVar("T")
 
 FORMAT_VERSION = 1
@@ -66,8 +68,6 @@ def publish(
     out: Path, name: str, tables: Mapping[str, Sequence[Mapping[str, Any]]], **facts: Any
 ) -> None:
     """Print the tables, and write them with ``facts`` and the hardware to ``out/name.json``."""
-    from hnn_dist.pipelines.provenance import hardware, versions
-
     for title, rows in tables.items():
         print(f"\n{title}\n\n{table(rows)}")
     record = {"format_version": FORMAT_VERSION, "hardware": hardware(), "versions": versions()}

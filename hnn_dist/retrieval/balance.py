@@ -1,0 +1,47 @@
+"""The condition that HNN's bias satisfies, and the step towards it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Imbalance(NamedTuple):
+    """How far one bias is from the solution.
+
+    Attributes
+    ----------
+    error : float
+        The marginal error, ``sum_j |pf[j] - q[j]|``.
+    step : (n,) array
+        Sinkhorn's change of bias, which would make ``pf = q`` if the rows' sums stood still.
+    wanted : (n,) array
+        ``q``.
+    """
+
+    error: float
+    step: np.ndarray
+    wanted: np.ndarray
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The preference ``pf`` must equal ``q = softmax(log_weights - bias * (1 - t) / (t * eps))``.
+
+    With balance ``t = 1`` and uniform weights this is the paper's equal preference, ``q = 1 / n``.
+    A lower balance lets a target keep part of its natural popularity.
+    """
+
+    epsilon: float
+    balance: float
+    log_weights: np.ndarray | float = 0.0
+
+    def imbalance(self, bias: np.ndarray, log_preference: np.ndarray) -> Imbalance:
+        t, eps = self.balance, self.epsilon
+        log_q = self.log_weights - bias * ((1 - t) / (t * eps))
+        log_q -= log_q.max()
+        q = np.exp(log_q)
+        total = q.sum()
+        q /= total
+        error = float(np.abs(np.exp(log_preference) - q).sum())
+        return Imbalance(error, t * eps * (log_q - np.log(total) - log_preference), q)

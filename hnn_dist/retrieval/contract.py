@@ -1,0 +1,51 @@
+"""What retrieval asks of a distance matrix ``D`` with m sources and n targets.
+
+Every method ranks target ``j`` for source ``i`` by ``bias[j] - D[i, j]``. The plan is
+``P = softmax_j((bias - D) / epsilon)``, and the preference ``pf`` is its weighted column mean.
+"""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+
+from hnn_dist.operators.matches import Matches
+
+
+class Plan(Protocol):
+    """Anything that can evaluate, or estimate, the preference."""
+
+    def log_preference(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
+        """Return ``log pf``."""
+
+
+class Distances(Plan, Protocol):
+    """Reductions over all pairs. Each call is one pass."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def spread(self) -> float:
+        """The order of magnitude of the differences between distances; 1 for the cosine."""
+
+    @property
+    def favours_sketch(self) -> bool:
+        """Whether a pass costs so much more than a round on a sketch that sketches pay."""
+
+    def column_log_sums(self, epsilon: float) -> np.ndarray:
+        """Return ``log sum_i exp(-D[i, j] / epsilon)``, with source weights of mean 1."""
+
+    def column_nearest(self, k: int) -> np.ndarray:
+        """Return each target's mean distance to its ``k`` nearest sources."""
+
+    def sketch(self, bias: np.ndarray, epsilon: float, seed: int) -> tuple[np.ndarray, Plan]:
+        """Return ``log pf``, and a cheap model of it that is exact at this bias."""
+
+    def dense_plan(self) -> Plan:
+        """Return an evaluator that holds every entry of the plan."""
+
+    def search(
+        self, bias: np.ndarray, k: int, *, rows: np.ndarray | None = None
+    ) -> Iterator[Matches]:
+        """Yield the best ``k`` targets of every source, or of ``rows``, in order."""

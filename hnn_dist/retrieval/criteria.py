@@ -1,0 +1,76 @@
+"""The four criteria. Each ranks by ``bias[j] - D[i, j]``; they differ only in the bias."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from hnn_dist.errors import ConvergenceWarning
+from hnn_dist.retrieval import hnn
+from hnn_dist.retrieval.contract import Distances
+from hnn_dist.retrieval.settings import Settings
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A bias and how it was found.
+
+    Attributes
+    ----------
+    bias : (n,) float64
+        In units of distance.
+    passes : int
+        Evaluations over all pairs, the start and the final check included.
+    converged : bool
+        False when HNN stopped at ``max_passes``.
+    errors : tuple of float
+        HNN's marginal error after each pass but the start. Empty for the other methods.
+    solver : str or None
+        HNN's solver.
+    """
+
+    bias: np.ndarray
+    passes: int
+    converged: bool = True
+    errors: tuple[float, ...] = ()
+    solver: str | None = None
+
+    @property
+    def marginal_error(self) -> float | None:
+        return self.errors[-1] if self.errors else None
+
+
+def find_bias(
+    distances: Distances,
+    settings: Settings,
+    *,
+    target_weights: np.ndarray | None = None,
+    start: hnn.State | None = None,
+    on_step: Callable[[hnn.State], None] = lambda state: None,
+) -> Solution:
+    """Return the bias of ``settings.method``, warning if HNN does not converge.
+
+    ``target_weights`` is HNN's marginal, positive and of any scale. ``on_step`` receives HNN's
+    state after every pass, and ``start`` continues from such a state.
+    """
+    if settings.method == "nn":
+        return Solution(np.zeros(distances.shape[1]), passes=0)
+    if settings.method == "isf":
+        return Solution(-settings.epsilon * distances.column_log_sums(settings.epsilon), passes=1)
+    if settings.method == "csls":
+        return Solution(distances.column_nearest(settings.csls_k) / 2, passes=1)
+
+    log_weights = 0.0 if target_weights is None else np.log(target_weights / target_weights.mean())
+    state = hnn.solve(distances, settings, log_weights, start=start, on_step=on_step)
+    converged = state.errors[-1] <= settings.tol
+    if not converged:
+        warnings.warn(
+            f"HNN has not converged: the marginal error is {state.errors[-1]:.2g} after "
+            f"{state.passes} passes, and --tol is {settings.tol:g}. Raise --max-passes or "
+            "--epsilon, or lower --balance",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    solver = hnn.solver_for(distances, settings)
+    return Solution(state.bias, state.passes, converged, state.errors, solver)
