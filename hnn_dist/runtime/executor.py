@@ -1,24 +1,36 @@
-"""Run tasks on the workers: placement, sharing and map-reduce.
+"""Run tasks on the workers: sharing and map-reduce.
 
 Everything that a worker holds is the result of a task, never scattered, so Dask can rebuild it
-when the worker dies. Tasks must therefore be pure, and must not modify their arguments.
+when the worker dies. Tasks must therefore be pure, and must not modify their arguments. A worker
+inside this process copies nothing, so the driver must not modify what it has sent either.
 """
 
-import os
+import logging
+import sys
+import time
+import uuid
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from distributed import Client, Future, as_completed
+import dask
+from dask.utils import funcname
+from distributed import Client, Future
 from threadpoolctl import ThreadpoolController
 
 from hnn_dist import progress
-from hnn_dist.errors import ClusterError
+from hnn_dist.runtime import waiting
+from hnn_dist.runtime.placement import Placement
+from hnn_dist.runtime.roster import Roster
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.runtime.timings import Ledger, task_records
+
+log = logging.getLogger("hnn_dist")
 
 T = TypeVar("T")
 
@@ -26,10 +38,14 @@ Remote: TypeAlias = Future
 """A value on the workers. A task that is given one receives the value."""
 
 FAN_IN = 8
+SECONDS_BETWEEN_REVIEWS = 0.5
 
 
 class Runtime:
     """The workers of one job.
+
+    The attributes describe the cluster as it was at the start, and do not follow it, so that the
+    data is cut in one way for the whole job.
 
     Attributes
     ----------
@@ -43,14 +59,18 @@ class Runtime:
 
     def __init__(self, client: Client, options: ClusterOptions) -> None:
         self.client = client
-        client.wait_for_workers(1, timeout=options.timeout)
-        found = client.scheduler_info(n_workers=-1)["workers"]
-        self._addresses = sorted(found)
-        self._blas = ThreadpoolController()
-        self.device = "cpu"
-        self.workers = len(found)
-        self.threads: int = min(worker["nthreads"] for worker in found.values())
-        self.memory: int = options.memory or min(w["memory_limit"] for w in found.values()) // 2
+        self._roster = roster = Roster(client, options)
+        self.device = roster.devices.kind
+        self.workers = len(roster.fit)
+        self.threads = min(process.threads for process in roster.fit.values())
+        self.memory: int = options.memory or roster.devices.memory or roster.main_memory() // 2
+        self._placement = Placement(roster.fit)
+        self._homes: dict[str, int] = {}  # of the tasks since the last review
+        self._reviewed = time.monotonic()
+        self._ledger: Ledger | None = None
+        self._blas = _SharedBlas() if any(p.is_here for p in roster.fit.values()) else None
+        if self.workers > 1:
+            task_records(client, (), 0)
 
     @property
     def slots(self) -> int:
@@ -59,22 +79,20 @@ class Runtime:
 
     def describe(self) -> dict[str, Any]:
         """Summarise the cluster for a report."""
-        return {name: getattr(self, name) for name in ("device", "workers", "threads", "memory")}
+        shape = {name: getattr(self, name) for name in ("device", "workers", "threads", "memory")}
+        return shape | {"gpus": list(self._roster.devices.names)}
 
     def require_readable(self, path: Path) -> None:
         """Raise ``ClusterError``, naming the worker, unless every worker can read ``path``."""
-        for address, readable in self.client.run(os.access, str(path), os.R_OK).items():
-            if not readable:
-                raise ClusterError(f"the worker at {address} cannot read {path}")
+        self._roster.require_readable(Path(path))
+
+    def close(self) -> None:
+        """Undo what the job did to the workers' settings."""
+        self._roster.close()
 
     def submit(self, function: Callable[..., Any], *args: Any, home: int | None = None) -> Remote:
         """Start ``function(*args)``. Tasks with the same ``home`` prefer the same worker."""
-        where: dict[str, Any] = {}
-        if home is not None and self.workers > 1:
-            where = {"workers": [self._addresses[home % self.workers]], "allow_other_workers": True}
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")  # scattered data can be lost
-            return self.client.submit(function, *args, pure=False, **where)
+        return self._start(function, [args], [home])[0]
 
     def share(self, value: Any) -> Remote:
         """Send a value to the cluster once, for many tasks to use."""
@@ -82,22 +100,16 @@ class Runtime:
 
     def map(self, function: Callable[..., Any], parts: Iterable[Any], *args: Any) -> list[Remote]:
         """Start ``function(part, *args)`` for each part, at the home of its position."""
-        return [self.submit(function, part, *args, home=i) for i, part in enumerate(parts)]
+        calls = [(part, *args) for part in parts]
+        return self._start(function, calls, range(len(calls)))
 
     def gather(self, remotes: Sequence[Remote], label: str = "") -> list[Any]:
         """Return the values of some tasks."""
-        with self._one_blas_thread():
-            if label:
-                self.wait(remotes, label)
-            return self.client.gather(list(remotes))
+        return self._fetch(remotes, remotes, label)
 
     def wait(self, remotes: Sequence[Remote], label: str = "") -> None:
         """Block until the tasks are done, leaving their values on the workers."""
-        with self._one_blas_thread(), progress.track(label, len(remotes)) as advance:
-            for remote in as_completed(remotes, loop=self.client.loop):
-                if remote.status != "finished":
-                    remote.result()
-                advance(1)
+        self._await(waiting.completion(self.client, remotes), remotes, label)
 
     def reduce(self, merge: Callable[[T, T], T], remotes: Sequence[Remote], label: str = "") -> T:
         """Merge the values of tasks as a tree, in an order that timing does not affect.
@@ -106,26 +118,133 @@ class Runtime:
         """
         level = list(remotes)
         while len(level) > FAN_IN:
-            groups = (level[i : i + FAN_IN] for i in range(0, len(level), FAN_IN))
-            level = [self.submit(reduce, merge, group) for group in groups]
-        return reduce(merge, self.gather(level, label))
+            groups = [(merge, level[i : i + FAN_IN]) for i in range(0, len(level), FAN_IN)]
+            level = self._start(reduce, groups, [None] * len(groups))
+        return reduce(merge, self._fetch(level, remotes, label))
 
     def stream(
         self, function: Callable[..., T], parts: Sequence[Any], *args: Any, label: str = ""
     ) -> Iterator[T]:
         """Yield ``function(part, *args)`` in order, with few results in memory at a time."""
         tasks = (self.submit(function, part, *args, home=i) for i, part in enumerate(parts))
-        running = deque(islice(tasks, 2 * self.slots))
-        with progress.track(label, len(parts)) as advance:
+        with self._one_blas_thread(), progress.track(label, len(parts)) as advance:
+            running = deque(islice(tasks, 2 * self.slots))
             while running:
                 (result,) = self.gather([running.popleft()])
                 running.extend(islice(tasks, 1))
                 advance(1)
                 yield result
 
-    def _one_blas_thread(self) -> Any:
-        """A worker inside this process shares its BLAS, and runs a task on every core already."""
-        return self._blas.limit(limits=1)
+    @contextmanager
+    def timed(self) -> Iterator[Ledger]:
+        """Time the work inside. Afterwards the ledger's ``split`` says where the time went."""
+        task_records(self.client, (), 0)
+        self._ledger = ledger = Ledger()
+        started = time.perf_counter()
+        try:
+            yield ledger
+        finally:
+            self._ledger = None
+        wall = time.perf_counter() - started
+        ledger.settle(task_records(self.client, ledger.keys, wall), wall, self.workers, self.slots)
+
+    def _start(
+        self, function: Callable[..., Any], calls: Sequence[tuple], homes: Iterable[int | None]
+    ) -> list[Remote]:
+        """Send tasks in one message, which the scheduler takes in far faster than several."""
+        if not calls:
+            return []
+        batch = f"{funcname(function)}-{uuid.uuid4().hex}"
+        keys = [f"{batch}-{i}" for i in range(len(calls))]
+        where = {key: self._place(key, home) for key, home in zip(keys, homes, strict=True)}
+        placed = any(where.values())
+        with (
+            self._booked(keys),
+            dask.annotate(workers=where.get, allow_other_workers=True) if placed else nullcontext(),
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", "Sending large graph")  # scattered data can be lost
+            if len(calls) == 1:
+                return [self.client.submit(function, *calls[0], key=keys[0], pure=False)]
+            return self.client.map(function, *zip(*calls, strict=True), key=keys, pure=False)
+
+    def _place(self, key: str, home: int | None) -> list[str]:
+        """Give the workers that a task should run on. None named means any."""
+        if home is not None:
+            self._homes[key] = home
+            address = self._placement.address(home)
+            if address in self._roster.fit and len(self._roster.fit) > 1:
+                return [address]
+        return list(self._roster.fit) if self._roster.unfit else []
+
+    def _fetch(self, remotes: Sequence[Remote], shown: Sequence[Remote], label: str) -> list[Any]:
+        if ledger := self._ledger:
+            self._await(waiting.completion(self.client, remotes), shown, label)
+            before = ledger.in_runtime
+            values = self._await(waiting.values(self.client, remotes), (), "")
+            ledger.fetching += ledger.in_runtime - before
+            ledger.rounds += 1
+            return values
+        return self._await(waiting.values(self.client, remotes), shown, label)
+
+    def _await(self, work: Coroutine[Any, Any, T], shown: Sequence[Remote], label: str) -> T:
+        """Wait for ``work``, showing the progress of the tasks in ``shown``."""
+        with (
+            self._booked(()),
+            self._one_blas_thread(),
+            progress.track(label, len(shown)) as advance,
+        ):
+            done = 0
+
+            def glance() -> None:
+                nonlocal done
+                now = max(done, sum(remote.status == "finished" for remote in shown))
+                advance(now - done)
+                done = now
+
+            result = waiting.watch(self.client, work, glance, self._roster.refresh)
+            advance(len(shown) - done)
+            if time.monotonic() - self._reviewed > SECONDS_BETWEEN_REVIEWS:
+                self._review()
+        return result
+
+    def _review(self) -> None:
+        """Between rounds, move work away from workers that left or lag, and to those that joined."""
+        self._roster.refresh()
+        workers = list(self._roster.fit)
+        elapsed = time.monotonic() - self._reviewed
+        records = task_records(self.client, self._homes, elapsed) if len(workers) > 1 else []
+        slow = {address for address in workers if self._placement.pace(address) > 1}
+        self._placement.review(workers, max(self._homes.values(), default=-1) + 1, records)
+        for address in workers:
+            if address not in slow and (pace := self._placement.pace(address)) > 1:
+                log.info("the worker at %s is %.1f times slower than usual", address, pace)
+        self._homes.clear()
+        self._reviewed = time.monotonic()
+
+    @contextmanager
+    def _booked(self, keys: Iterable[str]) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        if self._ledger:
+            self._ledger.keys.update(keys)
+            self._ledger.in_runtime += time.perf_counter() - started
+
+    def _one_blas_thread(self) -> AbstractContextManager:
+        return self._blas.limited() if self._blas else nullcontext()
+
+
+class _SharedBlas:
+    """A worker inside this process shares its BLAS, and runs a task on every core already."""
+
+    def __init__(self) -> None:
+        self._modules = 0
+
+    def limited(self) -> AbstractContextManager:
+        # Finding the libraries takes milliseconds, and only an import can add one.
+        if self._modules != len(sys.modules):
+            self._modules, self._libraries = len(sys.modules), ThreadpoolController()
+        return self._libraries.limit(limits=1)
 
 
 class _Sealed:

@@ -40,10 +40,29 @@ class ClusterOptions:
         metavar="SIZE",
         help="Array memory that a worker may hold, such as 2GB. Default: half of what it has.",
     )
-    timeout: float = option(
-        60.0, within=POSITIVE, help="Seconds to wait for the scheduler and for a first worker."
+    min_workers: int = option(
+        1, within=POSITIVE, help="On a joined cluster, wait for this many workers before starting."
     )
+    timeout: float = option(
+        60.0,
+        within=POSITIVE,
+        help="Seconds to wait for the scheduler and the workers, at the start and if all are lost.",
+    )
+    tls_ca_file: Path | None = option(
+        None, help="Certificate of the authority that a joined cluster trusts (PEM)."
+    )
+    tls_cert: Path | None = option(None, help="Certificate to show to a joined cluster (PEM).")
+    tls_key: Path | None = option(None, help="Its private key, unless --tls-cert holds that too.")
 
     def __post_init__(self) -> None:
         if sum(way is not None for way in (self.workers, self.scheduler, self.scheduler_file)) > 1:
             raise InputError("give only one of --workers, --scheduler and --scheduler-file")
+        if (self.tls_ca_file or self.tls_cert or self.tls_key) and not self.joins:
+            raise InputError("the --tls options need --scheduler or --scheduler-file")
+        if bool(self.tls_ca_file) != bool(self.tls_cert) or (self.tls_key and not self.tls_cert):
+            raise InputError("TLS needs both --tls-ca-file and --tls-cert")
+
+    @property
+    def joins(self) -> bool:
+        """Whether the options name a running cluster."""
+        return bool(self.scheduler or self.scheduler_file)

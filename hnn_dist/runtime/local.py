@@ -1,0 +1,154 @@
+"""The cluster that a command starts for itself. Nothing in it listens beyond loopback."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster, Nanny, Scheduler, SpecCluster, Worker
+from distributed.comm import inproc
+from distributed.core import Status
+
+from hnn_dist.errors import ClusterError
+from hnn_dist.runtime.devices import start_gpu_cluster
+from hnn_dist.runtime.settings import ClusterOptions
+
+LOOPBACK = "127.0.0.1"
+ANY_LOOPBACK_PORT = f"{LOOPBACK}:0"
+QUIET = logging.CRITICAL  # the runtime reports failures itself, in the user's terms
+
+ONE_THREAD = {"OMP_NUM_THREADS": 1, "MKL_NUM_THREADS": 1, "OPENBLAS_NUM_THREADS": 1}
+
+SETTINGS = {
+    # The operators plan their own memory and the runtime places their blocks. Spilling, dropping
+    # replicas and stealing tasks would only move gigabytes about.
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.scheduler.work-stealing": False,
+    "distributed.worker.memory.target": False,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
+    "distributed.worker.memory.terminate": False,
+    # Every task queued on a worker is blamed for its death.
+    "distributed.scheduler.allowed-failures": 5,
+    # Monitoring that nobody reads takes the interpreter lock from the tasks.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.scheduler.dashboard.tasks.task-stream-length": 20_000,
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    # Dask's own list also makes malloc return every tile buffer to the kernel.
+    "distributed.nanny.pre-spawn-environ": ONE_THREAD,
+}
+
+
+@contextmanager
+def local_cluster(options: ClusterOptions) -> Iterator[Client]:
+    """Start workers on this machine, and give a client of theirs."""
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(SETTINGS))
+        stack.enter_context(_environment_kept())  # a nanny sets it again to restart its worker
+        with _environment_kept(), _interrupts_held():
+            cluster = stack.enter_context(_start(options))
+            stack.callback(cluster.sync, _stop_workers, cluster)
+        client = stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
+        _send_without_delay(client, cluster.scheduler)
+        yield client
+
+
+def _start(options: ClusterOptions) -> SpecCluster:
+    listening: dict[str, Any] = {
+        "protocol": "tcp://",
+        "host": LOOPBACK,
+        "dashboard_address": ANY_LOOPBACK_PORT,
+        "scheduler_kwargs": {"dashboard": False, "worker_ttl": max(options.timeout, 30)},
+        "silence_logs": QUIET,
+    }
+    threads = options.threads or max(1, CPU_COUNT // (options.workers or 1))
+    try:
+        if cluster := start_gpu_cluster(options, **listening):
+            return cluster
+        if options.workers is None:
+            return _inside_this_process(threads)
+        return LocalCluster(n_workers=options.workers, threads_per_worker=threads, **listening)
+    except RuntimeError as error:
+        raise ClusterError(
+            f"the workers did not start ({error}). A script that starts worker processes "
+            "must do so under `if __name__ == '__main__':`"
+        ) from error
+
+
+def _inside_this_process(threads: int) -> SpecCluster:
+    """Values pass by reference, and no port accepts work."""
+    # Dask names in-process addresses after an outer interface, and warns on a host with none.
+    if not getattr(inproc.global_manager, "_ip", None):
+        inproc.global_manager._ip = LOOPBACK
+    both = {"protocol": "inproc://", "dashboard": False, "dashboard_address": ANY_LOOPBACK_PORT}
+    return SpecCluster(
+        scheduler={"cls": Scheduler, "options": both | {"port": 0}},
+        workers={0: {"cls": Worker, "options": both | {"nthreads": threads}}},
+        silence_logs=QUIET,
+    )
+
+
+async def _stop_workers(cluster: SpecCluster) -> None:
+    """Dask would wait for running tasks and move results to safety. Nobody wants either now."""
+
+    async def stop(worker: Nanny | Worker) -> None:
+        if isinstance(worker, Worker):
+            await worker.close(executor_wait=False)
+            return
+        if worker.status == Status.running and worker.process and worker.process.is_alive():
+            worker.close_gracefully()  # which means: do not restart it
+            await worker.process.process.kill()
+            await worker.finished()
+        await worker.close()
+
+    await asyncio.gather(*map(stop, cluster.workers.values()))
+
+
+def _send_without_delay(client: Client, scheduler: Scheduler) -> None:
+    """Dask holds messages back to batch them, which adds some 20 ms to each round of a solver."""
+    streams = (*scheduler.stream_comms.values(), *scheduler.client_comms.values())
+    for stream in (client.scheduler_comm, *streams):
+        stream.interval = 0
+    client.run(_report_without_delay)
+
+
+def _report_without_delay(dask_worker: Worker) -> None:
+    dask_worker.batched_stream.interval = 0
+
+
+@contextmanager
+def _environment_kept() -> Iterator[None]:
+    """A nanny gives its worker variables by setting them in this process."""
+    before = {name: os.environ.get(name) for name in (*ONE_THREAD, "PYTHONHASHSEED")}
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Keep Ctrl-C, which a terminal sends to every process of a command, from the workers.
+
+    Threads and processes inherit the mask. The driver gets the signal, and stops them in order.
+    """
+    resource_tracker.ensure_running()  # starting it later would clear the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

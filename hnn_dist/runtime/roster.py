@@ -1,0 +1,148 @@
+"""Which workers are present and fit for the job, as they come and go."""
+
+import logging
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from distributed import Client
+
+from hnn_dist.errors import ClusterError
+from hnn_dist.runtime import checks
+from hnn_dist.runtime.checks import Problems, Process
+from hnn_dist.runtime.devices import Missing, probe, survey
+from hnn_dist.runtime.settings import ClusterOptions
+
+log = logging.getLogger("hnn_dist")
+
+SAME_SOFTWARE = "Install the same versions everywhere"
+SHARED_PATHS = "Keep the inputs, the output folder and HNN_DIST_CACHE on a shared file system"
+SECONDS_TO_DISCHARGE = 2
+
+
+class Roster:
+    """The workers of a cluster. Making one waits for them, and refuses any that is unfit.
+
+    Attributes
+    ----------
+    fit : dict of str to Process
+        The workers that may be given tasks, by address.
+    unfit : set of str
+        Workers that joined later and failed a check. They do not end a run that is under way.
+    devices : Devices
+    """
+
+    def __init__(self, client: Client, options: ClusterOptions) -> None:
+        self._client = client
+        self._timeout = options.timeout
+        self._address = client.scheduler.address
+        self._paths: list[Path] = []
+        self._empty_since: float | None = None
+        self.unfit: set[str] = set()
+        addresses = self._await_workers(options.min_workers)
+        try:
+            if problem := checks.scheduler_problem(client, self._timeout):
+                raise ClusterError(f"the scheduler {problem}. {SAME_SOFTWARE}")
+            _refuse(checks.version_problems(client, addresses, self._timeout), SAME_SOFTWARE)
+            self.devices = survey(client, options.device)
+            self.fit = self._enlist(addresses)
+        except TimeoutError:
+            raise ClusterError(self._silence("a worker")) from None
+        if not self.fit:
+            raise ClusterError(f"the workers of {self._address} left before the work began")
+
+    def main_memory(self) -> int:
+        """Give the bytes that the smallest worker has. Without a limit, a host's are shared."""
+        sharers = Counter(process.host for process in self.fit.values())
+        return min(p.memory_limit or p.host_memory // sharers[p.host] for p in self.fit.values())
+
+    def require_readable(self, path: Path) -> None:
+        """Refuse the workers that cannot read ``path``, now and when they join."""
+        self._paths.append(path)
+        self.refresh()
+        others = [address for address, process in self.fit.items() if not process.is_here]
+        try:
+            _refuse(checks.path_problems(self._client, others, self._timeout, path), SHARED_PATHS)
+        except TimeoutError:
+            raise ClusterError(self._silence(f"a worker that was asked to read {path}")) from None
+
+    def refresh(self) -> None:
+        """Notice who has left, check who has joined, and give up on a cluster that stays empty."""
+        present = self._present()
+        for address in self.fit.keys() - present:
+            host = self.fit.pop(address).host
+            log.warning("the worker at %s on %s has left; its work will be redone", address, host)
+        self.unfit &= present
+        if newcomers := sorted(present - self.fit.keys() - self.unfit):
+            with suppress(TimeoutError):  # they are asked again next time
+                self._admit(newcomers)
+        self._empty_since = None if self.fit else self._empty_since or time.monotonic()
+        if self._empty_since and time.monotonic() - self._empty_since > self._timeout:
+            raise ClusterError(
+                f"every worker has left, and none has joined {self._address} in "
+                f"{self._timeout:g} s. Start workers and run the same command again to resume"
+            )
+
+    def close(self) -> None:
+        """Give the workers back as they were."""
+        if self._client.status == "running":
+            with suppress(OSError):
+                owner = checks.process_name()
+                checks.ask(self._client, [*self.fit], SECONDS_TO_DISCHARGE, checks.discharge, owner)
+
+    def _present(self) -> set[str]:
+        try:
+            if self._client.status == "running":
+                return set(self._client.nthreads(callback_timeout=self._timeout))
+        except OSError as error:
+            raise scheduler_lost(self._address) from error
+        raise scheduler_lost(self._address)
+
+    def _await_workers(self, wanted: int) -> list[str]:
+        deadline = time.monotonic() + self._timeout
+        while len(present := self._present()) < wanted:
+            if time.monotonic() > deadline:
+                count = f"only {len(present)} of {wanted} workers" if present else "no workers"
+                raise ClusterError(
+                    f"the scheduler at {self._address} has {count} after {self._timeout:g} s. "
+                    "Start them with `dask worker`, or raise --timeout"
+                )
+            time.sleep(0.05)
+        return sorted(present)
+
+    def _admit(self, addresses: list[str]) -> None:
+        problems = checks.version_problems(self._client, addresses, self._timeout)
+        # The other questions are functions of this package.
+        able = [address for address in addresses if address not in problems]
+        for path in filter(Path.exists, self._paths):
+            problems |= checks.path_problems(self._client, able, self._timeout, path)
+        if self.devices.kind == "cuda":
+            cards = checks.ask(self._client, able, self._timeout, probe).items()
+            problems |= {a: f"has no GPU: {c.reason}" for a, c in cards if isinstance(c, Missing)}
+        for address, problem in problems.items():
+            log.warning("not using the worker at %s, which %s", address, problem)
+        self.unfit |= problems.keys()
+        for address, process in self._enlist([a for a in able if a not in problems]).items():
+            log.info("a worker has joined at %s on %s", address, process.host)
+            self.fit[address] = process
+
+    def _enlist(self, addresses: list[str]) -> dict[str, Process]:
+        owner = checks.process_name()
+        return checks.ask(self._client, addresses, self._timeout, checks.enlist, owner)
+
+    def _silence(self, who: str) -> str:
+        return f"{who} did not answer in {self._timeout:g} s. Restart it, or raise --timeout"
+
+
+def scheduler_lost(address: str) -> ClusterError:
+    return ClusterError(
+        f"lost the scheduler at {address}. Start it and run the same command again to resume"
+    )
+
+
+def _refuse(problems: Problems, remedy: str) -> None:
+    if problems:
+        address, problem = next(iter(problems.items()))
+        others = f" ({len(problems) - 1} more workers fail too)" if len(problems) > 1 else ""
+        raise ClusterError(f"the worker at {address} {problem}{others}. {remedy}")

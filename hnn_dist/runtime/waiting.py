@@ -1,0 +1,62 @@
+"""Wait for tasks without ever waiting for good: Dask would, on a cluster with no workers."""
+
+import asyncio
+import concurrent.futures
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, TypeVar
+
+from distributed import Client, Future, KilledWorker, as_completed
+
+from hnn_dist.errors import ClusterError
+
+T = TypeVar("T")
+
+SECONDS_BETWEEN_GLANCES = 0.1
+SECONDS_BETWEEN_ROLL_CALLS = 1.0
+
+
+def watch(
+    client: Client,
+    work: Coroutine[Any, Any, T],
+    glance: Callable[[], None],
+    roll_call: Callable[[], None],
+) -> T:
+    """Run ``work`` on the client's event loop, calling back from this thread until it is done.
+
+    ``glance`` is called often, to show progress. ``roll_call`` raises if the wait is hopeless.
+    """
+    running = asyncio.run_coroutine_threadsafe(work, client.loop.asyncio_loop)
+    called = time.monotonic()
+    try:
+        while not concurrent.futures.wait([running], SECONDS_BETWEEN_GLANCES).done:
+            glance()
+            if time.monotonic() - called > SECONDS_BETWEEN_ROLL_CALLS:
+                roll_call()
+                called = time.monotonic()
+        return running.result()
+    except KilledWorker as error:
+        raise ClusterError(
+            f"the task {error.task} was running on {error.allowed_failures + 1} workers when they "
+            f"died, last on {error.last_worker.address}. They probably ran out of memory: lower "
+            "--memory and run the same command again to resume"
+        ) from error
+    except concurrent.futures.CancelledError as error:
+        roll_call()
+        raise ClusterError(
+            f"the scheduler cancelled the work ({error}). Run the same command again to resume"
+        ) from error
+    finally:
+        running.cancel()
+
+
+async def values(client: Client, futures: Sequence[Future]) -> list[Any]:
+    """Fetch the values of tasks."""
+    return await client.gather(list(futures), asynchronous=True)
+
+
+async def completion(client: Client, futures: Sequence[Future]) -> None:
+    """Return when the tasks are done, or raise the first error among them."""
+    async for future in as_completed(futures, loop=client.loop):
+        if future.status in ("error", "cancelled"):
+            await values(client, [future])
