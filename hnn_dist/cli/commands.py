@@ -8,6 +8,7 @@ A command is a module with an ``Options`` dataclass, whose docstring is its help
 COMMANDS: dict[str, tuple[str, str]] = {
     "demo": ("pipelines.demo", "Translate English to German on bundled data, offline."),
     "translate": ("pipelines.translate", "Induce a ranked dictionary from two sets of vectors."),
+    "embed": ("pipelines.embed", "Embed the text of several languages in one space (TI-LSA)."),
     "fetch": ("pipelines.fetch", "Download the fastText vectors and MUSE dictionaries."),
     "bench read": ("bench.read", "Time reading text vectors, beside gensim."),
 }
