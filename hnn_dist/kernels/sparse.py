@@ -1,0 +1,89 @@
+"""The arithmetic of Lanczos on one shard: sparse and dense products with a tall, narrow panel.
+
+The formulas here run on NumPy and CuPy. Float32 panels on the CPU whose width is a multiple of 16
+go to the compiled versions in :mod:`hnn_dist.kernels.sparse_cpu`.
+"""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from hnn_dist.kernels import sparse_cpu
+from hnn_dist.kernels.arrays import Array, module_of, to_host
+from hnn_dist.kernels.cpu.simd import LANES, aligned_empty, has_feature
+
+Matrix: TypeAlias = Any
+"""Compressed sparse rows, of SciPy or CuPy."""
+
+# With fewer than 32 vector registers the dense kernel spills, and BLAS is faster.
+_OWN_DENSE_KERNEL = has_feature("avx512f")
+
+
+def to_device(matrix: sparse.csr_array, device: str) -> Matrix:
+    """Return a float32 or float64 matrix in the form that :func:`add_product` takes."""
+    index = sparse.get_index_dtype(maxval=max(matrix.nnz, *matrix.shape))
+    parts = (
+        matrix.data,
+        matrix.indices.astype(index, copy=False),
+        matrix.indptr.astype(index, copy=False),
+    )
+    if device == "cpu":
+        return sparse.csr_array(parts, shape=matrix.shape)
+    canonical = sparse.csr_matrix(parts, shape=matrix.shape, copy=True)
+    canonical.sum_duplicates()
+    return import_module("cupyx.scipy.sparse").csr_matrix(canonical)
+
+
+def zeros(shape: tuple[int, int], *, like: Array) -> Array:
+    """Return a panel of zeros with the type and device of ``like``."""
+    xp = module_of(like)
+    if xp is not np:
+        return xp.zeros(shape, dtype=like.dtype)
+    panel = aligned_empty(shape, like.dtype)
+    panel.fill(0)
+    return panel
+
+
+def add_product(out: Array, matrix: Matrix, panel: Array) -> None:
+    """Add ``matrix @ panel`` to ``out``."""
+    if matrix.nnz == 0:
+        return
+    if _in_lanes(out, panel):
+        sparse_cpu.add_sparse_product(out, matrix.indptr, matrix.indices, matrix.data, panel)
+    else:
+        out += (matrix if matrix.dtype == panel.dtype else matrix.astype(panel.dtype)) @ panel
+
+
+def add_combination(out: Array, panels: Sequence[Array], coefficients: np.ndarray) -> None:
+    """Add ``hstack(panels) @ coefficients`` to ``out``. The coefficients are in main memory."""
+    factors = module_of(out).asarray(np.ascontiguousarray(coefficients, dtype=out.dtype))
+    first = 0
+    for panel in panels:
+        factor = factors[first : first + panel.shape[1]]
+        first += panel.shape[1]
+        if _OWN_DENSE_KERNEL and _in_lanes(out, panel):
+            sparse_cpu.add_dense_product(out, panel, factor)
+        else:
+            out += panel @ factor
+
+
+def inner_products(panels: Sequence[Array], other: Array) -> np.ndarray:
+    """Return ``hstack(panels).T @ other`` in float64, in main memory."""
+    if _OWN_DENSE_KERNEL and _in_lanes(other, *panels):
+        return np.concatenate([sparse_cpu.inner_products(panel, other) for panel in panels])
+    with np.errstate(over="ignore", invalid="ignore"):  # the solver tests what it receives
+        products = module_of(other).concatenate([panel.T @ other for panel in panels])
+    return to_host(products).astype(np.float64)
+
+
+def _in_lanes(*panels: Array) -> bool:
+    return all(
+        isinstance(panel, np.ndarray)
+        and panel.dtype == np.float32
+        and panel.shape[1] % LANES == 0
+        and panel.flags.c_contiguous
+        for panel in panels
+    )

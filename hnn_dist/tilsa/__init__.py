@@ -1,0 +1,1 @@
+"""Translation-invariant LSA: weightings, dictionary matrices and the Lanczos solver."""

@@ -1,0 +1,284 @@
+"""The leading singular triplets of an operator, by restarted block Lanczos."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hnn_dist.errors import InputError
+from hnn_dist.operators.blocks import Block, LocalOperator, Operator, Space
+from hnn_dist.tilsa.bidiagonal import Bidiagonalization, LanczosState
+from hnn_dist.tilsa.orthogonal import orthonormalize
+
+log = logging.getLogger("hnn_dist")
+
+SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+BLOCK_WIDTH = 32
+KEEP, CAPACITY = 1.25, 2.5
+_LIVE_BLOCKS = 4  # the front, and a product's input, bands and result
+
+OnRestart = Callable[[Callable[[], LanczosState]], None]
+
+
+@dataclass(frozen=True)
+class Decomposition:
+    """``A ~ U diag(S) V^T``. The entry of largest size in each column of ``U`` is positive.
+
+    Attributes
+    ----------
+    U, S, V : arrays of shapes (m, k), (k,) and (n, k)
+        ``S`` descends. ``U`` and ``V`` are float32 where that met the tolerance, else float64.
+    residuals : array of shape (k,)
+        The larger of ``|A v - s u|`` and ``|A^T u - s v|``, over ``max(s, S[0] / 1000)``. They are
+        measured by products at the end, not estimated.
+    converged : bool
+        Whether every residual is within the tolerance.
+    products : int
+        Vectors that ``A`` or its transpose multiplied.
+    restarts : int
+    """
+
+    U: np.ndarray
+    S: np.ndarray
+    V: np.ndarray
+    residuals: np.ndarray
+    converged: bool
+    products: int
+    restarts: int
+
+    @property
+    def max_residual(self) -> float:
+        return float(self.residuals.max())
+
+
+class Sizes(NamedTuple):
+    """Columns in a block, in each basis after a restart, and in each basis at most."""
+
+    width: int
+    keep: int
+    capacity: int
+
+    def bytes(self, shape: tuple[int, int], dtype: np.dtype) -> int:
+        """Return the peak size of the blocks, at a restart, when old and new bases both exist."""
+        return sum(shape) * (self.capacity + self.keep + _LIVE_BLOCKS * self.width) * dtype.itemsize
+
+
+def lanczos_svd(
+    operator: Any,
+    rank: int,
+    *,
+    tol: float = 1e-3,
+    seed: int = 0,
+    max_restarts: int = 100,
+    guess: Decomposition | None = None,
+    start: LanczosState | None = None,
+    on_restart: OnRestart | None = None,
+) -> Decomposition:
+    """Find the ``rank`` largest singular values of a matrix and their vectors.
+
+    The solver works in float32 where that can meet ``tol``, and turns to float64 if the spectrum
+    shows that it cannot. A block finds at most as many copies of a repeated value as it has
+    columns, so a result with that many is computed again with a wider block.
+
+    Parameters
+    ----------
+    operator : Operator, array, SciPy matrix or LinearOperator
+    guess : Decomposition, optional
+        That of a similar matrix, to start from.
+    start : LanczosState, optional
+        Go on from a state that ``on_restart`` received in a call with the same arguments.
+    on_restart : callable, optional
+        Called after each restart with a function that fetches the state, which is large.
+    """
+    if not hasattr(operator, "multiply_transposed"):
+        operator = LocalOperator(operator)
+    check_rank(rank, (operator.left.size, operator.right.size))
+    wide = operator.left.size < operator.right.size
+    tall = _Transposed(operator) if wide else operator
+    hint = None if guess is None else guess.U if wide else guess.V
+    result = _Solver(tall, rank, tol, seed, max_restarts, on_restart).solve(start, hint)
+    return _with_fixed_signs(replace(result, U=result.V, V=result.U) if wide else result)
+
+
+def check_rank(rank: int, shape: tuple[int, int], name: object = "the matrix") -> None:
+    """Refuse a rank that a matrix of this shape cannot have."""
+    if rank > min(shape):
+        raise InputError(
+            f"--rank {rank} is above the size of {name}, which is {shape[0]:,} x {shape[1]:,}: "
+            f"use --rank {min(shape)} or less"
+        )
+
+
+def first_dtype(tol: float) -> np.dtype:
+    """Return the precision that the solver tries first."""
+    return SINGLE if tol >= 1e-4 else DOUBLE
+
+
+def choose_sizes(
+    shape: tuple[int, int], rank: int, dtype: np.dtype, memory: float, width: int = 0
+) -> Sizes:
+    """Return the fastest sizes that fit in ``memory`` bytes."""
+    width = width or BLOCK_WIDTH
+    keep = width * math.ceil(max(KEEP * rank, rank + width / 2) / width)
+    capacity = max(width * math.ceil(CAPACITY * rank / width), keep + 6 * width)
+    if capacity + width > min(shape):  # one block can span the whole space
+        choices = [Sizes(min(shape), min(shape), min(shape))]
+    else:
+        choices = [Sizes(width, keep, each) for each in range(capacity, keep + width, -width)]
+    for sizes in choices:
+        if sizes.bytes(shape, dtype) <= memory:
+            return sizes
+    lacking = (choices[-1].bytes(shape, dtype) - memory) / 1e6
+    raise InputError(
+        f"the matrix and its Lanczos bases need {math.ceil(lacking):,} MB more than the workers may "
+        "hold together; raise --memory, add workers, or lower --rank"
+    )
+
+
+def relative(errors: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the residuals of triplets with these errors. Those of the zero matrix are zero."""
+    scales = np.maximum(values, 1e-3 * values.max())
+    return np.divide(errors, scales, out=np.zeros(len(values)), where=scales > 0)
+
+
+@dataclass(frozen=True)
+class _Solver:
+    operator: Operator
+    rank: int
+    tol: float
+    seed: int
+    max_restarts: int
+    on_restart: OnRestart | None
+
+    def solve(self, start: LanczosState | None, hint: np.ndarray | None) -> Decomposition:
+        """Iterate, and begin again in float64 or with a wider block if the result calls for it."""
+        if start:
+            bases = Bidiagonalization.resume(self.operator, start, self.seed)
+        else:
+            bases = self._begin(first_dtype(self.tol), 0, hint, products=0)
+        while True:
+            result = self._attempt(bases)
+            if result is None:
+                log.info("float32 cannot reach the tolerance on this matrix; turning to float64")
+                bases = self._begin(DOUBLE, bases.width, hint, bases.products)
+            elif result.converged and _fills_block(result.S, bases.width, self.tol):
+                log.info("a singular value repeats %d times; widening the block", bases.width)
+                bases = self._begin(bases.dtype, 2 * bases.width, hint, bases.products)
+            else:
+                return result
+
+    def _sizes(self, dtype: np.dtype, width: int) -> Sizes:
+        shape = (self.operator.left.size, self.operator.right.size)
+        return choose_sizes(shape, self.rank, dtype, self.operator.memory, width)
+
+    def _begin(
+        self, dtype: np.dtype, width: int, hint: np.ndarray | None, products: int
+    ) -> Bidiagonalization:
+        space, width = self.operator.right, self._sizes(dtype, width).width
+        block = space.random(width, dtype, self.seed)
+        if hint is not None:
+            # The noise keeps within reach what the earlier vectors lack.
+            blend = np.random.default_rng(self.seed).standard_normal((hint.shape[1], width))
+            earlier = space.place((hint @ blend.astype(hint.dtype)).astype(dtype))
+            block = space.combine([earlier, block], np.vstack([np.eye(width)] * 2))
+        front = orthonormalize(space, block, [], dtype=dtype, seed=self.seed + 1).orthonormal
+        bases = Bidiagonalization(self.operator, front, dtype, self.seed)
+        bases.products = products
+        return bases
+
+    def _attempt(self, bases: Bidiagonalization) -> Decomposition | None:
+        """Return the result, or None if float32 falls short."""
+        try:
+            values = self._iterate(bases)
+        except FloatingPointError as error:
+            if bases.dtype == SINGLE:
+                return None
+            raise InputError(f"{error}; scale the matrix, and remove NaN and infinity") from None
+        if not self._resolves(values, bases.dtype):
+            return None
+        residuals = relative(_measure_errors(bases, values)[: self.rank], values[: self.rank])
+        converged = bool(residuals.max() <= self.tol)
+        if not converged and bases.dtype == SINGLE and bases.restarts < self.max_restarts:
+            return None
+        return Decomposition(
+            U=self.operator.left.collect(bases.left, bases.dtype, self.rank),
+            S=values[: self.rank],
+            V=self.operator.right.collect(bases.right, bases.dtype, self.rank),
+            residuals=residuals,
+            converged=converged,
+            products=bases.products,
+            restarts=bases.restarts,
+        )
+
+    def _iterate(self, bases: Bidiagonalization) -> np.ndarray:
+        """Leave the Ritz vectors in ``bases``, and return their values."""
+        _, keep, capacity = self._sizes(bases.dtype, bases.width)
+        target = max(0.9 * self.tol, 1e-15)  # a margin for the rounding that estimates do not see
+        while True:
+            bases.extend()
+            full = bases.size >= capacity
+            if bases.size < keep or not (full or DEBUG):
+                continue
+            ritz = bases.ritz(keep)
+            estimates = relative(ritz.errors[: self.rank], ritz.values[: self.rank])
+            if DEBUG:
+                print(bases.size, bases.products, estimates.max(), (estimates < target).sum())
+            spent = bases.restarts >= self.max_restarts or not self._resolves(
+                ritz.values, bases.dtype
+            )
+            if estimates.max() <= target or (full and spent):
+                count = bases.width * math.ceil(self.rank / bases.width)
+                bases.restart(ritz, count)
+                return ritz.values[:count]
+            if full:
+                bases.restart(ritz, keep)
+                bases.restarts += 1
+                if self.on_restart:
+                    self.on_restart(bases.state)
+
+    def _resolves(self, values: np.ndarray, dtype: np.dtype) -> bool:
+        """Say whether float32, if in use, has the range and the digits for these values."""
+        largest, smallest = values[0], values[self.rank - 1]
+        enough = max(10 * np.finfo(SINGLE).eps / self.tol, 1e-3)
+        return dtype == DOUBLE or (1e-9 < largest < 1e15 and smallest >= enough * largest)
+
+
+DEBUG = False
+
+
+class _Transposed:
+    def __init__(self, operator: Operator) -> None:
+        self.left, self.right, self.memory = operator.right, operator.left, operator.memory
+        self.multiply, self.multiply_transposed = operator.multiply_transposed, operator.multiply
+
+
+def _measure_errors(bases: Bidiagonalization, values: np.ndarray) -> np.ndarray:
+    """Return the larger of ``|A v - s u|`` and ``|A^T u - s v|`` for each triplet."""
+    operator, errors = bases.operator, []
+    for u, s, v in zip(bases.left, values.reshape(-1, bases.width), bases.right, strict=True):
+        left = operator.left.subtract(operator.multiply(v), [u], np.diag(s))
+        right = operator.right.subtract(operator.multiply_transposed(u), [v], np.diag(s))
+        errors.append(np.maximum(_lengths(operator.left, left), _lengths(operator.right, right)))
+        bases.products += 2 * bases.width
+    return np.concatenate(errors)
+
+
+def _lengths(space: Space, block: Block) -> np.ndarray:
+    return np.sqrt(np.diag(space.inner([block], block)))
+
+
+def _fills_block(values: np.ndarray, width: int, tol: float) -> bool:
+    """Say whether a value above the last one has ``width`` copies, so that more may be missing."""
+    first, last = values[: max(len(values) - width + 1, 0)], values[width - 1 :]
+    slack = min(max(tol, 1e-10), 1e-3) * np.maximum(first, 1e-3 * values[0])
+    return bool(((first - last <= slack) & (last - values[-1] > slack)).any())
+
+
+def _with_fixed_signs(result: Decomposition) -> Decomposition:
+    signs = np.where(result.U.max(axis=0) >= -result.U.min(axis=0), 1, -1).astype(result.U.dtype)
+    for vectors in (result.U, result.V):
+        vectors *= signs
+    return result

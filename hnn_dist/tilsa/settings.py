@@ -1,0 +1,60 @@
+"""The options of TI-LSA."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hnn_dist.options import FRACTION, NON_NEGATIVE, POSITIVE, Range, option
+
+_WINDOW = Range("from 1 to 1,000,000", lambda value: 1 <= value <= 1_000_000)
+_POWER = Range("from 0 to 2", lambda value: 0 <= value <= 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountingOptions:
+    """How text becomes the matrix X."""
+
+    window: int = option(
+        5, within=_WINDOW, help="Count contexts this many tokens to each side, within a line."
+    )
+    min_count: int = option(5, within=POSITIVE, help="Leave out words that occur fewer times.")
+    max_words: int | None = option(
+        None, within=POSITIVE, help="Keep only this many of each language's most frequent words."
+    )
+    weighting: Literal["counts", "log", "pmi", "ppmi"] = option(
+        "ppmi", help="Counts, log(1 + count), pointwise mutual information, or its positive part."
+    )
+    smoothing: float = option(
+        0.75, within=FRACTION, help="The power of the context counts in pmi and ppmi; 1 is none."
+    )
+    pretokenized: bool = option(False, help="The text is tokenised: split it only at spaces.")
+    keep_case: bool = option(False, help="Do not lower-case the text.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SvdOptions:
+    """What is asked of the decomposition."""
+
+    rank: int = option(300, within=POSITIVE, help="Dimensions of the embedding.")
+    tol: float = option(
+        1e-3, within=FRACTION, help="Stop when every triplet's relative residual is this small."
+    )
+    max_restarts: int = option(
+        100, within=NON_NEGATIVE, help="Stop after this many restarts of Lanczos, with a warning."
+    )
+    seed: int = option(0, within=NON_NEGATIVE, help="Seed of the random start.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbeddingOptions:
+    """All that decides an embedding of text."""
+
+    counting: CountingOptions
+    svd: SvdOptions
+    power: float = option(
+        0.0, within=_POWER, help="Scale dimensions by this power of the singular values."
+    )
+    grow: int = option(
+        0,
+        within=NON_NEGATIVE,
+        help="Extend the dictionaries with induced pairs and embed again, this many times.",
+    )
