@@ -100,27 +100,39 @@ class Runtime:
 
     def map(self, function: Callable[..., Any], parts: Iterable[Any], *args: Any) -> list[Remote]:
         """Start ``function(part, *args)`` for each part, at the home of its position."""
-        calls = [(part, *args) for part in parts]
+        return self.starmap(function, zip(parts), *args)
+
+    def starmap(
+        self, function: Callable[..., Any], parts: Iterable[Sequence[Any]], *args: Any
+    ) -> list[Remote]:
+        """Start ``function(*part, *args)`` for each part, at the home of its position."""
+        calls = [(*part, *args) for part in parts]
         return self._start(function, calls, range(len(calls)))
 
     def gather(self, remotes: Sequence[Remote], label: str = "") -> list[Any]:
         """Return the values of some tasks."""
-        return self._fetch(remotes, remotes, label)
+        with waiting.tally(label, remotes) as glance:
+            return self._fetch(remotes, glance)
 
     def wait(self, remotes: Sequence[Remote], label: str = "") -> None:
         """Block until the tasks are done, leaving their values on the workers."""
-        self._await(waiting.completion(self.client, remotes), remotes, label)
+        with waiting.tally(label, remotes) as glance:
+            self._await(waiting.completion(self.client, remotes), glance)
 
     def reduce(self, merge: Callable[[T, T], T], remotes: Sequence[Remote], label: str = "") -> T:
         """Merge the values of tasks as a tree, in an order that timing does not affect.
 
-        The driver receives at most ``FAN_IN`` values, however many workers there are.
+        The driver receives at most ``FAN_IN`` values, however many workers there are. The
+        remotes are used up: each value is freed once merged, so few exist at a time.
         """
         level = list(remotes)
         while len(level) > FAN_IN:
             groups = [(merge, level[i : i + FAN_IN]) for i in range(0, len(level), FAN_IN)]
-            level = self._start(reduce, groups, [None] * len(groups))
-        return reduce(merge, self._fetch(level, remotes, label))
+            level = self._start(reduce, groups, [None] * len(groups), priority=1)
+            del groups  # its references would keep a level of the tree on the workers
+        with waiting.tally(label, remotes, release=len(remotes) > FAN_IN) as glance:
+            values = self._fetch(level, glance)
+        return reduce(merge, values)
 
     def stream(
         self, function: Callable[..., T], parts: Sequence[Any], *args: Any, label: str = ""
@@ -149,7 +161,11 @@ class Runtime:
         ledger.settle(task_records(self.client, ledger.keys, wall), wall, self.workers, self.slots)
 
     def _start(
-        self, function: Callable[..., Any], calls: Sequence[tuple], homes: Iterable[int | None]
+        self,
+        function: Callable[..., Any],
+        calls: Sequence[tuple],
+        homes: Iterable[int | None],
+        priority: int = 0,
     ) -> list[Remote]:
         """Send tasks in one message, which the scheduler takes in far faster than several."""
         if not calls:
@@ -165,8 +181,8 @@ class Runtime:
         ):
             warnings.filterwarnings("ignore", "Sending large graph")  # scattered data can be lost
             if len(calls) == 1:
-                return [self.client.submit(function, *calls[0], key=keys[0], pure=False)]
-            return self.client.map(function, *zip(*calls, strict=True), key=keys, pure=False)
+                return [self.client.submit(function, *calls[0], key=keys[0], priority=priority)]
+            return self.client.map(function, *zip(*calls, strict=True), key=keys, priority=priority)
 
     def _place(self, key: str, home: int | None) -> list[str]:
         """Give the workers that a task should run on. None named means any."""
@@ -177,39 +193,25 @@ class Runtime:
                 return [address]
         return list(self._roster.fit) if self._roster.unfit else []
 
-    def _fetch(self, remotes: Sequence[Remote], shown: Sequence[Remote], label: str) -> list[Any]:
-        if ledger := self._ledger:
-            self._await(waiting.completion(self.client, remotes), shown, label)
-            before = ledger.in_runtime
-            values = self._await(waiting.values(self.client, remotes), (), "")
-            ledger.fetching += ledger.in_runtime - before
-            ledger.rounds += 1
-            return values
-        return self._await(waiting.values(self.client, remotes), shown, label)
+    def _fetch(self, remotes: Sequence[Remote], glance: Callable[[], None]) -> list[Any]:
+        if not (ledger := self._ledger):
+            return self._await(waiting.values(self.client, remotes), glance)
+        self._await(waiting.completion(self.client, remotes), glance)
+        before = ledger.in_runtime
+        values = self._await(waiting.values(self.client, remotes), glance)
+        ledger.fetching += ledger.in_runtime - before
+        ledger.rounds += 1
+        return values
 
-    def _await(self, work: Coroutine[Any, Any, T], shown: Sequence[Remote], label: str) -> T:
-        """Wait for ``work``, showing the progress of the tasks in ``shown``."""
-        with (
-            self._booked(()),
-            self._one_blas_thread(),
-            progress.track(label, len(shown)) as advance,
-        ):
-            done = 0
-
-            def glance() -> None:
-                nonlocal done
-                now = max(done, sum(remote.status == "finished" for remote in shown))
-                advance(now - done)
-                done = now
-
+    def _await(self, work: Coroutine[Any, Any, T], glance: Callable[[], None]) -> T:
+        with self._booked(()), self._one_blas_thread():
             result = waiting.watch(self.client, work, glance, self._roster.refresh)
-            advance(len(shown) - done)
             if time.monotonic() - self._reviewed > SECONDS_BETWEEN_REVIEWS:
                 self._review()
         return result
 
     def _review(self) -> None:
-        """Between rounds, move work away from workers that left or lag, and to those that joined."""
+        """Move work away from the workers that left or lag, and to those that joined."""
         self._roster.refresh()
         workers = list(self._roster.fit)
         elapsed = time.monotonic() - self._reviewed

@@ -44,7 +44,7 @@ class Placement:
         return pace if pace >= SLOW else 1.0
 
     def review(self, addresses: Sequence[str], homes: int, records: Iterable[TaskRecord]) -> None:
-        """Deal the first ``homes`` homes out again, given who is present and how long tasks took."""
+        """Deal out the first ``homes`` homes, given who is present and how long tasks took."""
         self._workers = list(addresses)
         self._observe(_paces(records))
         if not self._workers:

@@ -68,7 +68,7 @@ class Ledger:
         self.fetching = 0.0
 
     def settle(self, records: Sequence[TaskRecord], wall: float, workers: int, slots: int) -> None:
-        """Set ``split``. A transfer that overlaps with computing delays nothing, and is left out."""
+        """Set ``split``. Transfers count only as far as computing leaves time for them."""
         compute = min(wall, sum(record.compute for record in records) / slots)
         driver = min(wall - compute, max(0.0, wall - self.in_runtime))
         fetches = defaultdict(list)

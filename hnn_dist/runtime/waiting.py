@@ -3,11 +3,13 @@
 import asyncio
 import concurrent.futures
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from distributed import Client, Future, KilledWorker, as_completed
 
+from hnn_dist import progress
 from hnn_dist.errors import ClusterError
 
 T = TypeVar("T")
@@ -60,3 +62,26 @@ async def completion(client: Client, futures: Sequence[Future]) -> None:
     async for future in as_completed(futures, loop=client.loop):
         if future.status in ("error", "cancelled"):
             await values(client, [future])
+
+
+@contextmanager
+def tally(
+    label: str, futures: Sequence[Future], *, release: bool = False
+) -> Iterator[Callable[[], None]]:
+    """Give a function that reports the tasks that are newly done, and may let go of them."""
+    pending = list(futures)
+
+    def glance() -> None:
+        nonlocal pending
+        waiting = []
+        for future in pending:
+            if future.status != "finished":
+                waiting.append(future)
+            elif release:
+                future.release()
+        advance(len(pending) - len(waiting))
+        pending = waiting
+
+    with progress.track(label, len(pending)) as advance:
+        yield glance
+        advance(len(pending))
