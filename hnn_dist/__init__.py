@@ -11,9 +11,14 @@ from hnn_dist.errors import ClusterError, ConvergenceWarning, InputError
 __version__ = "1.0.0"
 
 # Imported on first use, so that a look-up or ``--help`` does not pay for Dask and Numba.
-_HOMES: dict[str, str] = {}
+_HOMES: dict[str, str] = {
+    "fit": "hnn_dist.api.retrieval",
+    "load": "hnn_dist.api.model",
+    "Model": "hnn_dist.api.model",
+    "Matches": "hnn_dist.operators.matches",
+}
 
-__all__ = ["ClusterError", "ConvergenceWarning", "InputError"]
+__all__ = ["ClusterError", "ConvergenceWarning", "InputError", "Matches", "Model", "fit", "load"]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,6 +4,7 @@ import logging
 import math
 import operator
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from dask.utils import format_bytes
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.select import choose_kernels
 from hnn_dist.kernels.tiles import Draw, Precision, slices
-from hnn_dist.operators import blocks, passes, plans
+from hnn_dist.operators import passes, placed, plans
 from hnn_dist.operators.geometry import Geometry, Rows, narrowest_precision
 from hnn_dist.operators.layout import SKETCH_ENTRIES, Demand, Layout, plan_layout
 from hnn_dist.operators.matches import Matches
@@ -64,9 +65,32 @@ class DistanceMatrix:
         self.spread = self.geometry.spread
         self._weights = None if source_weights is None else source_weights / source_weights.sum()
         self.precision = self._choose_precision()
+        self._k = k
         self.layout = self._plan(k)
         kernels = choose_kernels(runtime.device, self.precision, self.layout.workspace)
         self.arithmetic = Arithmetic(kernels, self.geometry.gain, self._noise(self.precision))
+        self._column_sums: dict[float, np.ndarray] = {}
+        if settings.method == "hnn":
+            self._require_room_for_solver()
+
+    def under(self, settings: Settings) -> "DistanceMatrix":
+        """Return the same matrix for another method, sharing what is placed and computed."""
+        other = type(self)(
+            self.runtime,
+            self.sources,
+            self.targets,
+            settings,
+            source_weights=self._weights,
+            k=self._k,
+        )
+        if (other.arithmetic, other.layout.cut) == (self.arithmetic, self.layout.cut):
+            other._blocks, other._targets = self._blocks, self._targets
+            other._column_sums = self._column_sums
+        return other
+
+    def describe(self) -> dict[str, Any]:
+        """Summarise the arithmetic and the layout for a report."""
+        return {"precision": self.precision, "blocks": len(self._spans), **asdict(self.layout)}
 
     @property
     def favours_sketch(self) -> bool:
@@ -89,8 +113,10 @@ class DistanceMatrix:
         self.runtime.wait(held, "loading vectors")
 
     def column_log_sums(self, epsilon: float) -> np.ndarray:
-        parts = self._map(passes.column_log_sums, epsilon)
-        return self.runtime.reduce(np.logaddexp, parts, "column sums") + math.log(self.shape[0])
+        if epsilon not in self._column_sums:  # ISF's bias is also HNN's start
+            parts = self._map(passes.column_log_sums, epsilon)
+            self._column_sums[epsilon] = self.runtime.reduce(np.logaddexp, parts, "column sums")
+        return self._column_sums[epsilon] + math.log(self.shape[0])
 
     def column_nearest(self, k: int) -> np.ndarray:
         parts = self._map(passes.column_nearest, k)
@@ -104,8 +130,6 @@ class DistanceMatrix:
     def sketch(
         self, bias: np.ndarray, epsilon: float, seed: int
     ) -> tuple[np.ndarray, plans.Sketch]:
-        if not self.layout.fits_sketch:
-            raise InputError("--solver sketch needs more --memory; --solver anderson does not")
         rng = np.random.default_rng(seed)
         keys = [rng.integers(2**31, size=count, dtype=np.int32) for count in self.shape]
         draw = self.runtime.share(Draw(1 / SKETCH_ENTRIES, *keys))
@@ -114,16 +138,9 @@ class DistanceMatrix:
         return sketch.anchor, sketch
 
     def dense_plan(self) -> plans.DensePlan:
-        layout, (m, n) = self.layout, self.shape
-        held = math.ceil(len(self._spans) / self.runtime.workers)
-        entries = (held + min(held, self.runtime.threads)) * min(layout.block_rows, m) * n
-        needed = layout.peak_bytes + 8 * entries
-        if needed > self.runtime.memory or not layout.holds_sources:
-            raise InputError(
-                f"--solver primal holds the whole {m:,} x {n:,} plan, about {format_bytes(needed)} "
-                "a worker: raise --memory, lower --max-words or use --solver auto"
-            )
-        return plans.DensePlan(self.runtime, self._blocks, self._targets, self.arithmetic, m)
+        return plans.DensePlan(
+            self.runtime, self._blocks, self._targets, self.arithmetic, self.shape[0]
+        )
 
     def search(
         self, bias: np.ndarray, k: int, *, rows: np.ndarray | None = None
@@ -159,16 +176,16 @@ class DistanceMatrix:
             self._order(self.sources, span, uniform if weights is None else weights[span])
             for span in self._spans
         ]
-        return self.runtime.map(blocks.load, orders) if self.layout.holds_sources else orders
+        return self.runtime.map(placed.load, orders) if self.layout.holds_sources else orders
 
     @cached_property
     def _targets(self) -> Remote:
         if self.layout.holds_targets:
             whole = self._order(self.targets, slice(0, self.shape[1]), 0.0)
-            return self.runtime.submit(blocks.load, whole)
+            return self.runtime.submit(placed.load, whole)
         kernels = self.arithmetic.kernels
         return self.runtime.share(
-            blocks.Streamed(self.targets, self.layout.chunk_rows, self.geometry, kernels)
+            placed.Streamed(self.targets, self.layout.chunk_rows, self.geometry, kernels)
         )
 
     @cached_property
@@ -177,8 +194,8 @@ class DistanceMatrix:
             [*self._map(passes.products)] if self.layout.keeps_tiles else [None] * len(self._spans)
         )
 
-    def _order(self, rows: Rows, span: Any, weights: np.ndarray | float) -> blocks.Order:
-        return blocks.order(rows, span, weights, self.geometry, self.arithmetic.kernels)
+    def _order(self, rows: Rows, span: Any, weights: np.ndarray | float) -> placed.Order:
+        return placed.order(rows, span, weights, self.geometry, self.arithmetic.kernels)
 
     def _plan(self, k: int) -> Layout:
         runtime, settings = self.runtime, self.settings
@@ -197,6 +214,19 @@ class DistanceMatrix:
         return plan_layout(
             demand, runtime.memory, keep_tiles=reused and settings.keep_tiles == "auto"
         )
+
+    def _require_room_for_solver(self) -> None:
+        layout, (m, n) = self.layout, self.shape
+        if self.settings.solver == "sketch" and not layout.fits_sketch:
+            raise InputError("--solver sketch needs more --memory; --solver anderson does not")
+        held = math.ceil(len(self._spans) / self.runtime.workers)
+        needed = layout.peak_bytes + 2 * 8 * min(held * layout.block_rows, m) * n
+        fits = needed <= self.runtime.memory and layout.holds_sources
+        if self.settings.solver == "primal" and not fits:
+            raise InputError(
+                f"--solver primal holds the whole {m:,} x {n:,} plan, about {format_bytes(needed)} "
+                "a worker: raise --memory, lower --max-words or use --solver auto"
+            )
 
     def _noise(self, precision: Precision) -> float:
         return self.geometry.noise(precision, self.runtime.device, self.sources.shape[1])
@@ -223,7 +253,7 @@ def _mass(*arguments: Any) -> np.ndarray:
     return passes.column_mass(*arguments)[0]
 
 
-def _exercise(order: blocks.Order, how: Arithmetic, settings: Settings) -> None:
+def _exercise(order: placed.Order, how: Arithmetic, settings: Settings) -> None:
     block, bias = order.load(), np.zeros(1)
     passes.search(block, block, how, bias, 1, 1.0)
     if settings.method == "hnn":

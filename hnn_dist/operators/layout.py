@@ -46,6 +46,11 @@ class Layout:
     workspace: int
     peak_bytes: int
 
+    @property
+    def cut(self) -> tuple[int, int, bool, bool]:
+        """What decides which blocks the workers hold."""
+        return self.block_rows, self.chunk_rows, self.holds_sources, self.holds_targets
+
 
 @dataclass(frozen=True)
 class Demand:

@@ -27,6 +27,12 @@ class Matches:
     scores: np.ndarray
     probabilities: np.ndarray | None
 
+    def head(self, count: int, k: int) -> "Matches":
+        """Return the best ``k`` targets of the first ``count`` sources."""
+        part = np.s_[:count, :k]
+        probabilities = None if self.probabilities is None else self.probabilities[part]
+        return Matches(self.rows[:count], self.indices[part], self.scores[part], probabilities)
+
 
 def joined(blocks: Iterable[Matches]) -> Matches:
     """Return the blocks of one search as one result."""

@@ -10,8 +10,8 @@ import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
 from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels
-from hnn_dist.operators.blocks import Block, Order, Streamed, row_numbers
 from hnn_dist.operators.matches import Matches
+from hnn_dist.operators.placed import Block, Order, Streamed, row_numbers
 
 Sources = Block | Order
 Targets = Block | Streamed

@@ -10,8 +10,8 @@ from hnn_dist.kernels import sampled
 from hnn_dist.kernels.arrays import Array, module_of, to_host
 from hnn_dist.kernels.tiles import Draw, SparseRows
 from hnn_dist.operators import passes
-from hnn_dist.operators.blocks import Block
 from hnn_dist.operators.passes import Arithmetic, Sources
+from hnn_dist.operators.placed import Block
 from hnn_dist.runtime.executor import Remote, Runtime
 
 SMALLEST_MASS = 1e-15

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,11 @@ class Solution:
     @property
     def marginal_error(self) -> float | None:
         return self.errors[-1] if self.errors else None
+
+    def facts(self) -> dict[str, Any]:
+        """Return all but the bias, for a report or a model file."""
+        names = ("passes", "marginal_error", "converged", "solver", "errors")
+        return {name: getattr(self, name) for name in names}
 
 
 def find_bias(

@@ -1,6 +1,6 @@
 """What a user may say about retrieval, and the settings that then run."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from hnn_dist.errors import InputError
@@ -34,6 +34,10 @@ class Settings:
     def has_plan(self) -> bool:
         """Whether the method gives probabilities, at the temperature ``epsilon``."""
         return self.method in ("isf", "hnn")
+
+    def for_search(self) -> "Settings":
+        """Return the settings without those that ask for a solver's memory or precision."""
+        return replace(self, solver="auto", keep_tiles="never", tol=max(self.tol, Settings.tol))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,1 @@
+"""Metrics. They take arrays, and know nothing of files or clusters."""

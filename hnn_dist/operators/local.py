@@ -1,0 +1,30 @@
+"""Search in this process, for a few queries that do not repay a cluster."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hnn_dist.kernels.tiles import TileKernels
+from hnn_dist.operators import passes
+from hnn_dist.operators.geometry import Geometry, Rows
+from hnn_dist.operators.matches import Matches
+from hnn_dist.operators.passes import Arithmetic
+from hnn_dist.operators.placed import Order
+
+
+class LocalIndex:
+    """The targets, prepared once. The plain kernels serve, so nothing is imported or compiled."""
+
+    def __init__(self, targets: Rows, geometry: Geometry) -> None:
+        kernels = TileKernels()
+        span = slice(0, targets.shape[0])
+        self._order = Order(np.empty((0, 0)), slice(None), span, 1.0, geometry, kernels)
+        self._targets = replace(self._order, rows=targets).load()
+        self._how = Arithmetic(kernels, geometry.gain, noise=0.0)
+
+    def search(
+        self, queries: np.ndarray, rows: np.ndarray, bias: np.ndarray, k: int, epsilon: float | None
+    ) -> Matches:
+        """Return the best targets of ``queries``, which are reported as the sources ``rows``."""
+        order = replace(self._order, rows=queries, span=rows)
+        return passes.search(order, self._targets, self._how, bias, k, epsilon)
