@@ -26,16 +26,15 @@ NUMBER_BYTES = SIGNIFICANT + 7
 
 
 def _compile(function: Callable[..., Any]) -> Any:
+    # Nothing here allocates, and counting references to the arrays would cost more than parsing.
+    settings: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
     try:
-        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
+        return numba.njit(function, cache=True, **settings)
     except RuntimeError:  # There is no writable folder for compiled code.
-        return numba.njit(function, nogil=True, error_model="numpy")
+        return numba.njit(function, **settings)
 
 
-_inline: Any = numba.njit(inline="always")
-
-
-@_inline
+@_compile
 def _digits(text: np.ndarray, at: Any, value: Any) -> tuple[Any, Any]:
     while uint64(text[at] - ZERO) < TEN:
         value = value * TEN + uint64(text[at] - ZERO)
@@ -43,7 +42,7 @@ def _digits(text: np.ndarray, at: Any, value: Any) -> tuple[Any, Any]:
     return at, value
 
 
-@_inline
+@_compile
 def _blanks(text: np.ndarray, at: Any) -> Any:
     while text[at] == SPACE or text[at] == TAB:
         at += ONE

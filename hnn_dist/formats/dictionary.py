@@ -1,9 +1,11 @@
 """Dictionaries, word lists and similarity sets."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
@@ -46,26 +48,41 @@ def read_pairs(path: Path, notes: Notes) -> list[Pair]:
     with notes.gathered() as held:
         table = read_table(path, held, words=2)
         source, target, weight = _columns(table)
-        pairs = []
+        widest = max(len(table.header), 3 if weight else 2) if table.spaced else math.inf
+        rows = []
         for row in table.rows:
             cells = row.cells
-            value = to_number(cells[weight]) if weight and weight < len(cells) else None
-            extra = table.spaced and len(cells) > (
-                2 if value is None else max(len(table.header), 3)
-            )
-            if extra or len(cells) <= max(source, target) or not (cells[source] and cells[target]):
-                held.add("lines that are not a pair of words were skipped", table.where(row))
+            if max(source, target) < len(cells) <= widest and cells[source] and cells[target]:
+                rows.append(row)
             else:
-                pairs.append(Pair(cells[source], cells[target], 1.0 if value is None else value))
-        if not pairs:
-            found = (
-                f"{table.where(table.rows[0])} is not a pair" if table.rows else f"{path} is empty"
-            )
+                held.add("lines that are not a pair of words were skipped", table.where(row))
+        if not rows:
+            found = f"{table.where(table.rows[0])} is no pair" if table.rows else f"{path} is empty"
             raise InputError(
                 f"{found}: a dictionary needs a word and its translation on each line, separated "
                 "by a space, a tab, a comma or a semicolon"
             )
-    return pairs
+    weights = _weights(table, rows, weight) if weight else [1.0] * len(rows)
+    return [
+        Pair(row.cells[source], row.cells[target], value)
+        for row, value in zip(rows, weights, strict=True)
+    ]
+
+
+def _weights(table: Table, rows: list[Row], column: int) -> list[float]:
+    texts = [row.cells[column] if column < len(row.cells) else "1" for row in rows]
+    # 1,200 is a decimal only in the company of others that cannot be thousands.
+    unclear = all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) for text in texts if "," in text)
+    weights = []
+    for row, text in zip(rows, texts, strict=True):
+        weight = to_number(text)
+        if weight is None or (unclear and "," in text):
+            raise InputError(
+                f"{table.where(row)}: the weight {excerpt(text)} must be a number, written with "
+                "no thousands separator"
+            )
+        weights.append(weight)
+    return weights
 
 
 def _columns(table: Table) -> tuple[int, int, int | None]:
@@ -137,8 +154,8 @@ def _refuse_swapped(
 def read_word_list(path: Path, notes: Notes) -> list[str]:
     """Read a word or phrase from each line, or from the first column of a table."""
     table = read_table(path, notes, words=1)
-    counted = all(len(row.cells) > 1 and to_number(row.cells[-1]) is not None for row in table.rows)
     if table.spaced:
+        counted = all(len(row.cells) > 1 and row.cells[-1].isdigit() for row in table.rows)
         words = [" ".join(row.cells[:-1] if counted else row.cells) for row in table.rows]
     else:
         words = [row.cells[0] for row in table.rows if row.cells[0]]
@@ -153,8 +170,7 @@ def read_row_names(path: Path, count: int, notes: Notes) -> list[str]:
     A file with just that many lines is taken as it stands, but for a column of counts, so a name
     may be a sentence. Any other is read as a word list.
     """
-    with notes.gathered() as held:
-        lines = read_text(path, held).split("\n")[:-1]
+    lines = read_text(path, notes).split("\n")[:-1]
     while len(lines) > count and not lines[-1].strip(" \t"):
         lines.pop()
     if len(lines) == count:
@@ -174,21 +190,21 @@ def read_similarities(path: Path, notes: Notes) -> list[tuple[str, str, float]]:
     """Read two words and a score from each line. The score is the first column of numbers."""
     with notes.gathered() as held:
         table = read_table(path, held, words=2, numbers=1)
-        column = next((c for row in table.rows[:1] for c in _score_columns(row)), None)
-        if column is None:
-            raise InputError(f"{path} is not a similarity set: a line needs two words and a score")
+        numeric = [_number_columns(row) for row in table.rows]
+        column = mode([min(columns) for columns in numeric if columns] or [2])
         entries = []
-        for row in table.rows:
-            found = _score_columns(row)
-            if column in found and all(row.cells[:2]):
-                entries.append((row.cells[0], row.cells[1], found[column]))
-            elif found or len(row.cells) <= column:
+        for row, columns in zip(table.rows, numeric, strict=True):
+            if column in columns and all(row.cells[:2]):
+                entries.append((row.cells[0], row.cells[1], columns[column]))
+            elif columns or len(row.cells) <= column:
                 held.add("lines that are not two words and a score were skipped", table.where(row))
             else:
                 raise InputError(f"{table.where(row)}: the score must be a number")
+        if not entries:
+            raise InputError(f"{path} is not a similarity set: a line needs two words and a score")
     return entries
 
 
-def _score_columns(row: Row) -> dict[int, float]:
-    numbers = {column: to_number(cell) for column, cell in enumerate(row.cells[2:], 2)}
-    return {column: number for column, number in numbers.items() if number is not None}
+def _number_columns(row: Row) -> dict[int, float]:
+    numbers = enumerate(map(to_number, row.cells[2:]), 2)
+    return {column: number for column, number in numbers if number is not None}

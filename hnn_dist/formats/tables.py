@@ -3,11 +3,12 @@
 import csv
 import math
 import re
-from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from hnn_dist.formats.notes import Notes, excerpt
 from hnn_dist.formats.text import read_text
@@ -18,7 +19,7 @@ HEADER_ROWS = 10
 
 _COLUMN_NAMES = """
     source target src tgt trg from to word words term terms token tokens translation translations
-    vocab vocabulary query first second left right w1 w2 l1 l2 lang language a b
+    vocab vocabulary query first second left right lang language col column w l
 """
 _LANGUAGES = """
     en eng english de deu ger german deutsch es spa spanish español fr fra french français
@@ -53,21 +54,19 @@ class Table:
 
 def read_table(path: Path, notes: Notes, *, words: int, numbers: int = 0) -> Table:
     """Read a table whose rows have at least so many ``words`` and then so many ``numbers``."""
-    texts = read_text(path, notes).split("\n")
-    lines = [(number, text) for number, text in enumerate(texts, 1) if text.strip(" \t")]
-    columns = words + numbers
-    delimiter = _find_delimiter([text for _, text in lines[:SAMPLE_LINES]], columns)
-    rows = [Row(number, _split(text, delimiter, columns)) for number, text in lines]
+    text, columns = read_text(path, notes), words + numbers
+    sample = [line for line in text.split("\n", SAMPLE_LINES)[:SAMPLE_LINES] if line.strip()]
+    delimiter = _find_delimiter(sample, columns)
+    rows = [Row(n, _split(line, delimiter, columns)) for n, line in _records(text, delimiter)]
     rows = _without_margin([row for row in rows if row.cells], columns)
 
-    start, header = _find_start(rows, words, numbers)
-    if delimiter != " " and columns > 1 and not header:
-        # A line above the first delimiter is a title, however many words it has.
-        first = next(number for number, text in lines if delimiter in text)
-        titles = sum(row.line < first for row in rows[:HEADER_ROWS])
-        start = max(
-            start, titles if delimiter != "\t" or titles == 1 < len(rows[0].cells) - 1 else 0
-        )
+    top = rows[:HEADER_ROWS]
+    start = next((index for index in range(len(top)) if not _is_title(rows, index, columns)), 0)
+    header = [cell.lower() for cell in rows[start].cells] if rows else []
+    if header and _is_header(header, words, numbers):
+        start += 1
+    else:
+        header = []
     table = Table(path, rows[start:], header, delimiter == " ")
     if start:
         notes.add("a title or header was skipped", table.where(rows[0]), start)
@@ -77,7 +76,7 @@ def read_table(path: Path, notes: Notes, *, words: int, numbers: int = 0) -> Tab
 def to_number(text: str) -> float | None:
     """Return the finite number that a cell holds, with a decimal point or comma, or None."""
     with suppress(ValueError):
-        number = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+        number = float(normalize("NFKC", text).replace(",", ".").replace("\N{MINUS SIGN}", "-"))
         return number if math.isfinite(number) and "_" not in text else None
     return None
 
@@ -96,23 +95,30 @@ def _find_delimiter(lines: list[str], columns: int) -> str:
     return best if votes[best] and 2 * votes[best] >= len(lines) else " "
 
 
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, str]]:
+    """Yield numbered lines, keeping together the few that a quoted cell spreads over."""
+    mark = re.escape(delimiter)
+    broken = rf'(?:[^"\n]*{mark})?"\w[^"\n{mark}]*+(?:\n[^"\n{mark}]*+){{1,5}}"(?={mark}|\n)'
+    number = 1
+    for record in re.findall(rf"((?:{broken})?.*)\n", text):
+        yield number, record
+        number += 1 + record.count("\n")
+
+
 def _split(line: str, delimiter: str, columns: int) -> list[str]:
-    if delimiter in " \t":
-        # Files that were joined or edited by hand mix the two.
-        spaces = " " if columns > 1 or delimiter == " " else "\t"
-        delimiter = "\t" if "\t" in line.strip(" \t") or line.startswith("\t") else spaces
-        if line.endswith("\t") and spaces == " " and line.count("\t") >= columns - 1:
-            delimiter = "\t" if len(line.split()) != columns else delimiter
+    if delimiter in " \t" and columns > 1:
+        # Files that were joined or edited by hand mix the two. A tab binds less than a space.
+        tabbed = "\t" in (line if delimiter == "\t" else line.strip(" \t"))
+        delimiter = "\t" if tabbed else " "
     cells = line.split(delimiter)
     if '"' in line:
         # A quotation mark is also a word. It is one here if it does not pair up as in CSV.
         with suppress(csv.Error):
-            parsed = next(
-                csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True)
-            )
+            reader = csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True)
+            parsed = next(reader)
             cells = parsed if len(parsed) >= columns else cells
-    cells = [cell.strip(" \t") for cell in cells]
-    cells = [cell.strip() or cell for cell in cells]
+    # A cell that is only a no-break space is a word; around other text such a space is padding.
+    cells = [cell.strip() or cell.strip(" \t") for cell in cells]
     if delimiter == " ":
         return [cell for cell in cells if cell]
     while cells and not cells[-1]:
@@ -123,46 +129,42 @@ def _split(line: str, delimiter: str, columns: int) -> list[str]:
 def _without_margin(rows: list[Row], columns: int) -> list[Row]:
     """Drop columns on the left that are empty, or that number the rows."""
     while True:
-        width = Counter(len(row.cells) for row in rows[:SAMPLE_LINES]).most_common(1)
-        if not width or width[0][0] <= columns:
-            return rows
-        margin = [row.cells[0] for row in rows[:SAMPLE_LINES] if len(row.cells) > columns]
-        counts = ([str(start + n) for n in range(len(margin))] for start in (0, 1))
-        if any(margin) and not any(
-            margin == count or margin[1:] == count[:-1] != [] for count in counts
-        ):
+        sample = rows[:SAMPLE_LINES]
+        margin = [row.cells[0] for row in sample if len(row.cells) > columns]
+        counting = any(
+            tail == [str(first + n) for n in range(len(tail))]
+            for tail in (margin, margin[1:])
+            for first in (0, 1)
+            if len(tail) > 1
+        )
+        if 2 * len(margin) <= len(sample) or (any(margin) and not counting):
             return rows
         rows = [
-            Row(row.line, row.cells[1:]) if len(row.cells) > columns or not row.cells[0] else row
-            for row in rows
+            Row(line, cells[1:] if len(cells) > columns or not cells[0] else cells)
+            for line, cells in rows
         ]
 
 
-def _find_start(rows: list[Row], words: int, numbers: int) -> tuple[int, list[str]]:
-    """Return the index of the first row of data, and the header above it."""
-    top = [[cell.lower() for cell in row.cells] for row in rows[:HEADER_ROWS]]
+def _is_title(rows: list[Row], index: int, columns: int) -> bool:
+    """Say whether a row at the top is too short to be data, or is a comment."""
+    cells = rows[index].cells
+    text = " ".join(cells)
+    comment = re.match(r"#+ (\S+:|\S+ [^\s\d])|```\w*$|sep=.?$", text)
+    above_header = any(
+        _is_header([cell.lower() for cell in row.cells], columns, 0)
+        and row.line > rows[index].line + 1
+        for row in rows[index + 1 : index + 2]
+    )
+    return len(cells) < columns or bool(comment) or above_header
+
+
+def _is_header(cells: list[str], words: int, numbers: int) -> bool:
     if numbers:
-        scored = (any(to_number(cell) is not None for cell in cells[words:]) for cells in top)
-        start = next((index for index, found in enumerate(scored) if found), 0)
-        return start, top[start - 1] if start else []
-    for index, cells in enumerate(top[: len(rows) - 1]):
-        if _is_header(cells, words):
-            return index + 1, cells
-        if len(cells) == words and not cells[0].startswith("#") and not _has_gap(rows, index):
-            break
-    return 0, []
-
-
-def _has_gap(rows: list[Row], index: int) -> bool:
-    return rows[index + 1].line > rows[index].line + 1
-
-
-def _is_header(cells: list[str], words: int) -> bool:
+        return all(to_number(cell) is None for cell in cells[words:])
     if {"source", "target"} <= set(cells):
         return True
-    names = cells[:words]
-    parts = [part for name in names for part in re.findall(r"[^\W\d_]+\d?", name) or [name]]
-    known = all(part in _HEADINGS or part.rstrip("12") in _HEADINGS for part in parts)
     if words == 1:  # Any of the other headings is as likely to be the first word of a list.
-        return names[0] in ("word", "words", "token", "tokens", "term", "vocab", "vocabulary")
-    return known and len(set(names)) == words
+        return cells[0] in ("word", "words", "token", "tokens", "vocab", "vocabulary")
+    names = cells[:words]
+    parts = [part for name in names for part in re.findall(r"[^\W\d_]+", name) or [name]]
+    return len(set(names)) == words and _HEADINGS.issuperset(parts)

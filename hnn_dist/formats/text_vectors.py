@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, takewhile
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,7 @@ from hnn_dist.formats.notes import Notes, excerpt
 from hnn_dist.formats.text import Decoder, line_blocks
 
 # Python reads this many blocks in less time than Numba takes to start.
-BLOCKS_BEFORE_COMPILING = 4
+BLOCKS_BEFORE_COMPILING = 12
 # One thread reads and stores for all the others, and cannot feed more than this.
 MAX_THREADS = 8
 SAMPLE_LINES = 25
@@ -140,7 +140,7 @@ def _parse_blocks(
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     threads = min(cores or 1, MAX_THREADS)
     blocks = iter(blocks)
-    head = [block for _, block in zip(range(BLOCKS_BEFORE_COMPILING + 1), blocks, strict=False)]
+    head = list(islice(blocks, BLOCKS_BEFORE_COMPILING + 1))
     if len(head) <= BLOCKS_BEFORE_COMPILING:
         yield from (parse(block, False) for block in head)
         return
