@@ -1,0 +1,125 @@
+"""Size the grids and the arguments of the Triton programs."""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from hnn_dist.kernels.arrays import Array, module_of
+from hnn_dist.kernels.gpu.panels import Paneled, round_up
+from hnn_dist.kernels.gpu.shapes import TileShape, pieces
+from hnn_dist.kernels.tiles import Packed
+
+_CHUNK_BYTES = 10 << 20  # the programs of a chunk share its columns through the L2 cache
+_ENOUGH_PROGRAMS = 2048  # a dozen for each multiprocessor, so that none idles for long
+_LEAST_SPAN = 8  # tiles that repay loading a program's rows
+_MAX_GRID = 65535  # CUDA's limit on the second and third axes
+_STREAMED_GANG = 32  # row blocks running side by side: streamed rows must stay in the cache too
+_OPTIONAL = ("lift", "peaks", "totals", "maxima", "marks", "row_keys", "column_keys")
+_PAIRS = 32
+
+
+class LaunchError(RuntimeError):
+    """Triton is missing, or could not compile or start a program."""
+
+
+class Sweep:
+    """Runs ``programs.sweep`` over ``scale * rows @ columns.T + offset``, a band at a time.
+
+    Attributes
+    ----------
+    width : int
+        The number of columns, padded to whole tiles.
+    chunks : int
+        The partial results that each row gets.
+    """
+
+    def __init__(
+        self, rows: Paneled, columns: Paneled, shape: TileShape, offset: Array, scale: float
+    ) -> None:
+        self._xp = module_of(rows.panels)
+        self._rows, self._shape = rows, shape
+        self.width = round_up(len(columns), shape.columns)
+        layout = rows.layout
+        tiles = self.width // shape.columns
+        cached = _CHUNK_BYTES // (2 * layout.stride * shape.columns)
+        spread = tiles * _ceil_div(len(rows), shape.rows) // _ENOUGH_PROGRAMS
+        span = max(min(cached, spread), _LEAST_SPAN, _ceil_div(tiles, _MAX_GRID))
+        self.chunks = _ceil_div(tiles, span)
+        starts, widths = (None, None) if shape.step else pieces(layout.dimension)
+        self._arguments = {
+            **dict.fromkeys(_OPTIONAL),
+            "columns": columns.panels,
+            "offset": self.padded(offset),
+            "scale": float(scale) / (rows.gain * columns.gain),
+            "tiles": tiles,
+            "span": span,
+            "ROWS": shape.rows,
+            "COLUMNS": shape.columns,
+            "DEPTH": layout.depth,
+            "SPLIT": layout.split,
+            "STEP": shape.step,
+            "STARTS": starts,
+            "WIDTHS": widths,
+            "num_warps": shape.warps,
+            "num_stages": shape.stages,
+        }
+
+    def padded(self, offset: Array) -> Array:
+        """Return an offset in float32, with the padding masked."""
+        padded = self._xp.full(self.width, -np.inf, dtype=np.float32)
+        padded[: len(offset)] = offset
+        return padded
+
+    def partials(self, band: slice) -> Array:
+        """Return room for ``peaks`` or ``totals``."""
+        return self._xp.empty((self.chunks, band.stop - band.start), dtype=np.float32)
+
+    def run(self, band: slice, **arrays: Array) -> None:
+        """Fill the outputs among ``arrays``, whose rows count from the start of the band."""
+        m = band.stop - band.start
+        blocks = _ceil_div(m, self._shape.rows)
+        gang = min(blocks, _STREAMED_GANG) if self._shape.step else blocks
+        arguments = {**self._arguments, "rows": self._rows.panels[band], "m": m, **arrays}
+        _launch("sweep", (gang, self.chunks, _ceil_div(blocks, gang)), **arguments)
+
+
+def largest(values: Array, k: int) -> Array:
+    """Return the int32 positions of each row's k largest values, best and lowest first."""
+    count, width = values.shape
+    chosen = module_of(values).empty((count, k), dtype=np.int32)
+    _launch("select", (count,), values=values, chosen=chosen, width=width, k=int(k), BLOCK=1024)
+    return chosen
+
+
+def pair_products(rows: Packed, columns: Packed, left: Array, right: Array) -> Array:
+    """Return ``rows[left] . columns[right]`` in float32; ``left`` broadcasts to ``right``."""
+    xp = module_of(right)
+    out = xp.empty(right.shape, dtype=np.float32)
+    if out.size:
+        _launch(
+            "pair_products",
+            (_ceil_div(out.size, _PAIRS),),
+            rows=rows.vectors,
+            columns=columns.vectors,
+            left=xp.ascontiguousarray(xp.broadcast_to(left, right.shape), dtype=np.int32),
+            right=xp.ascontiguousarray(right, dtype=np.int32),
+            out=out,
+            count=out.size,
+            DIMENSION=rows.vectors.shape[1],
+            PAIRS=_PAIRS,
+            STEP=64,
+        )
+    return out
+
+
+def _launch(program: str, grid: tuple[int, ...], **arguments: Any) -> None:
+    try:
+        import_module("hnn_dist.kernels.gpu.driver").launch(program, grid, arguments)
+    except Exception as error:  # Triton's failures, from its import on, share no base class
+        last_line = (str(error).strip().splitlines() or [""])[-1]
+        raise LaunchError(f"{type(error).__name__}: {last_line}") from error
+
+
+def _ceil_div(count: int, size: int) -> int:
+    return -(-count // size)

@@ -1,0 +1,76 @@
+"""Tile shapes, and which to try on which GPU.
+
+The order rests on the compiler's output and on the cards' published rates, not on timings:
+``hnn-dist bench gpu`` measures it.
+"""
+
+from dataclasses import dataclass, replace
+
+from hnn_dist.kernels.gpu.panels import Layout, round_up
+
+GROUP = 64  # columns that share one entry of a sweep's ``maxima``
+WORD = 32  # columns that share one entry of its ``marks``
+
+HOPPER = 9
+MAX_HELD_DIMENSION = 320  # beyond it, held rows overflow the registers and shared memory
+_LEAST_DOT = 16
+
+
+@dataclass(frozen=True)
+class TileShape:
+    """The tile of one GPU program.
+
+    Attributes
+    ----------
+    rows, columns : int
+    step : int or None
+        Both operands stream through shared memory in steps of this depth. With None the
+        program's rows are held on the chip for its whole sweep, and only the columns stream.
+    warps : int
+    stages : int
+        Buffers for the streamed operands, so that loads run ahead of the products.
+    """
+
+    rows: int
+    columns: int
+    step: int | None
+    warps: int
+    stages: int = 3
+
+    def for_marks(self) -> "TileShape":
+        """Return a shape that leaves registers free for the keys of a sample."""
+        return replace(self, rows=min(self.rows, 128), columns=min(self.columns, 128))
+
+    def __str__(self) -> str:
+        depth = f"step {self.step}" if self.step else "held"
+        return f"{self.rows} x {self.columns}, {depth}, {self.warps} warps, {self.stages} stages"
+
+
+# Every column read from the L2 cache meets 256 rows. With 128, that cache would set the pace.
+HELD = TileShape(256, 64, None, 8)
+WIDE = TileShape(128, 256, 64, 8)
+SQUARE = TileShape(128, 128, 64, 8)
+SMALL = TileShape(64, 64, 32, 4, 2)
+
+
+def shapes_for(layout: Layout, generation: int) -> tuple[TileShape, ...]:
+    """Return the shapes to try on a card of this major compute capability, best first."""
+    if generation != HOPPER:
+        return SQUARE, SMALL
+    return HELD if can_hold(layout) else WIDE, SQUARE, SMALL
+
+
+def can_hold(layout: Layout) -> bool:
+    return not layout.split and layout.dimension <= MAX_HELD_DIMENSION
+
+
+def pieces(dimension: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Cover a dimension with powers of two, Triton's only sizes; return the starts and widths.
+
+    300 becomes 16 + 32 + 256, a twentieth less work than 320. The widest piece comes last.
+    """
+    covered = round_up(dimension, _LEAST_DOT)
+    if covered.bit_count() > 3:  # each piece drains the tensor cores' pipeline
+        covered = round_up(dimension, 2 * _LEAST_DOT)
+    widths = tuple(1 << bit for bit in range(covered.bit_length()) if covered >> bit & 1)
+    return tuple(sum(widths[i + 1 :]) for i in range(len(widths))), widths

@@ -1,0 +1,80 @@
+"""Compile and launch the programs through Triton's real path, against the stub in libcuda.c.
+
+Usage: python -m tests.gpu.compile_programs CAPABILITY DIMENSION,PRECISION,MODE[,RANK]...
+RANK picks among the card's tile shapes. One line of JSON describes each program.
+"""
+
+import ctypes
+import json
+import re
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+import triton
+
+from hnn_dist.kernels.gpu import gpu_kernels, launch, programs
+from hnn_dist.kernels.gpu.shapes import shapes_for
+from tests.gpu import standin
+
+OUTPUTS = {
+    "sum": ["peaks", "totals"],
+    "mass": ["lift", "totals"],
+    "search": ["maxima"],
+    "both": ["maxima", "peaks", "totals"],
+    "sample": ["lift", "marks", "row_keys", "column_keys"],
+}
+INTEGERS = {"marks", "row_keys", "column_keys"}
+
+
+class Config(ctypes.Structure):
+    _fields_ = [("sizes", ctypes.c_uint * 7), ("stream", ctypes.c_void_p)]
+
+
+def start(cupy, dimension, precision, mode, rank=0):
+    """Launch one program; return it and the array that is its first argument."""
+    rows = gpu_kernels(precision, 1 << 20).pack(np.ones((300, int(dimension))))
+    if mode == "select":
+        launch.largest(rows.vectors, 3)
+        return programs.select, rows.vectors
+    if mode == "pairs":
+        launch.pair_products(rows, rows, cupy.arange(5), cupy.arange(5))
+        return programs.pair_products, rows.vectors
+    shape = shapes_for(rows.layout, int(standin.card.capability) // 10)[int(rank)]
+    shape = shape.for_marks() if mode == "sample" else shape
+    arrays = {name: cupy.zeros(1, "i4" if name in INTEGERS else "f4") for name in OUTPUTS[mode]}
+    launch.Sweep(rows, rows, shape, cupy.zeros(300), 2.0).run(slice(0, 300), **arrays)
+    return programs.sweep, rows.panels
+
+
+def describe(program, first):
+    kernel = list(program.device_caches[0][0].values())[-1]
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(kernel.asm["cubin"])
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
+        usage = subprocess.check_output(command, text=True)
+    driver = ctypes.CDLL("libcuda.so.1")
+    return {
+        "registers": int(re.search(r"REG:(\d+)", usage)[1]),
+        "stack": int(re.search(r"STACK:(\d+)", usage)[1]),
+        "shared": kernel.metadata.shared,
+        "products": sorted(
+            set(re.findall(r"(?:wgmma\.mma_async|mma\.sync)\S+", kernel.asm["ptx"]))
+        ),
+        "prefetches": "cp.async" in kernel.asm["ptx"],
+        "stream": Config.in_dll(driver, "last_config").stream,
+        "pointer_passed": ctypes.c_uint64.in_dll(driver, "last_pointers").value == first.data.ptr,
+        "torch": "torch" in sys.modules,
+        "hash": kernel.hash,
+    }
+
+
+if __name__ == "__main__":
+    standin.card.capability, standin.card.stream = sys.argv[1], 0x77
+    with standin.installed() as cupy:
+        for case in sys.argv[2:]:
+            print(
+                json.dumps({"case": case, **describe(*start(cupy, *case.split(",")))}), flush=True
+            )

@@ -1,0 +1,230 @@
+"""The GPU kernels' own source, on the strict stand-in, against dense float64."""
+
+import pickle
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy.special import logsumexp, softmax
+
+from hnn_dist.kernels.gpu import fused, gpu_kernels, launch, shapes
+from hnn_dist.kernels.gpu.panels import Layout
+from hnn_dist.kernels.tiles import Draw, TileKernels
+
+pytestmark = pytest.mark.usefixtures("fused_only")
+
+WORKSPACE = 1 << 26
+SCALE = 30.0
+ERROR = {"half": 2e-2, "single": 2e-5, "double": 1e-11, "plain": 2e-5}
+
+
+def kernels_for(kind, workspace=WORKSPACE):
+    plain = TileKernels("cuda", "single", workspace)
+    return plain if kind == "plain" else gpu_kernels(kind, workspace)
+
+
+def problem(m, n, d):
+    random = np.random.default_rng([m, n, d])
+    x, y = (random.standard_normal((count, d)).astype(np.float32) for count in (m, n))
+    x /= np.linalg.norm(x, axis=1, keepdims=True)
+    y /= np.linalg.norm(y, axis=1, keepdims=True)
+    return x, y, random.standard_normal(n), x.astype(float) @ y.astype(float).T
+
+
+def check_pass(cupy, kernels, x, y, offset, scale, error):
+    logits = scale * x.astype(float) @ y.astype(float).T + offset
+    weights = np.linspace(0, 1, len(x) + 1)[::-1][: len(x)]
+    sides = kernels.pack(x), kernels.pack(y), cupy.asarray(offset), scale
+    total = kernels.log_sum_exp(*sides).get()
+    mass, sample = kernels.column_mass(*sides, cupy.asarray(weights))
+    assert total.dtype == mass.dtype == np.float64 and sample is None
+    np.testing.assert_allclose(total, logsumexp(logits, axis=1), atol=error, rtol=0)
+    np.testing.assert_allclose(mass.get(), weights @ softmax(logits, axis=1), rtol=error)
+
+
+@pytest.mark.parametrize("kind", ERROR)
+@pytest.mark.parametrize("size", [(1, 1, 1), (3, 65, 17), (259, 131, 300)], ids=str)
+def test_a_pass_matches_float64(cupy, kind, size):
+    x, y, offset, _ = problem(*size)
+    check_pass(cupy, kernels_for(kind), x, y, offset, SCALE, ERROR[kind])
+
+
+@pytest.mark.parametrize("dimension", [64, 233, 320, 321])
+def test_every_dimension_is_covered(cupy, dimension):
+    x, y, offset, _ = problem(5, 70, dimension)
+    x, y = (side.astype(np.float16).astype(np.float32) for side in (x, y))  # so half is exact
+    check_pass(cupy, kernels_for("half"), x, y, offset, SCALE, 2e-5)
+
+
+def test_pieces_tile_the_dimension_within_the_padding():
+    for dimension in range(1, shapes.MAX_HELD_DIMENSION + 1):
+        starts, widths = shapes.pieces(dimension)
+        covered = sorted(k for s, w in zip(starts, widths, strict=True) for k in range(s, s + w))
+        assert covered == list(range(len(covered)))
+        assert dimension <= len(covered) <= Layout(dimension, False).depth
+        assert len(widths) <= 3 and min(widths) >= 16 and widths[-1] == max(widths)
+
+
+@pytest.mark.parametrize("shape", [shapes.HELD, shapes.WIDE, shapes.SQUARE, shapes.SMALL], ids=str)
+def test_every_shape_in_many_bands_and_chunks(cupy, monkeypatch, shape):
+    monkeypatch.setattr(fused, "working_shape", lambda layout: shape)
+    monkeypatch.setattr(launch, "_LEAST_SPAN", 2)
+    monkeypatch.setattr(launch, "_STREAMED_GANG", 2)
+    x, y, offset, products = problem(330, 530, 20)
+    kernels = kernels_for("half", 48_000)
+    check_pass(cupy, kernels, x, y, offset, SCALE, ERROR["half"])
+    found, _ = kernels.top_k(kernels.pack(x[:9]), kernels.pack(y), cupy.asarray(offset), 3)
+    np.testing.assert_array_equal(found.get(), np.argsort(-products[:9] - offset)[:, :3])
+
+
+@pytest.mark.parametrize("kind", ["half", "single"])
+@pytest.mark.parametrize(("left", "right"), [(1e7, 1e7), (1e-9, 1e-9), (1e12, 1e-12)])
+def test_norms_beyond_the_range_of_float16(cupy, kind, left, right):
+    x, y, offset, _ = problem(9, 70, 40)
+    x, y = x * np.float32(left), y * np.float32(right)
+    check_pass(cupy, kernels_for(kind), x, y, offset, SCALE / (left * right), ERROR[kind])
+
+
+@pytest.mark.parametrize("kind", ["half", "single", "plain"])
+def test_masked_tiles_and_chunks(cupy, monkeypatch, kind):
+    monkeypatch.setattr(launch, "_LEAST_SPAN", 1)
+    x, y, offset, products = problem(7, 600, 24)
+    offset[:300] = offset[310:597] = -np.inf
+    kernels = kernels_for(kind)
+    check_pass(cupy, kernels, x, y, offset, SCALE, ERROR[kind])
+
+    rows, columns = kernels.pack(x), kernels.pack(y)
+    indices, values = (a.get() for a in kernels.top_k(rows, columns, cupy.asarray(offset), 15))
+    np.testing.assert_array_equal(indices[:, :13], np.argsort(-products - offset)[:, :13])
+    assert np.isneginf(values[:, 13:]).all() and indices.min() >= 0 and indices.max() < len(y)
+    assert np.isneginf(kernels.log_sum_exp(rows, columns, cupy.full(600, -np.inf), 1.0).get()).all()
+
+
+@pytest.mark.parametrize("kind", ["half", "single", "plain"])
+@pytest.mark.parametrize(("n", "k"), [(1, 1), (21, 21), (700, 4), (1100, 18)])
+def test_top_k_gives_ties_to_the_lower_column(cupy, kind, n, k):
+    random = np.random.default_rng(n)
+    x, y = random.integers(-1, 2, (4, 3)), random.integers(-1, 2, (n, 3))
+    x[0] = 0
+    offset = -random.integers(0, 2, n).astype(float)  # zeros of both signs are equal
+    offset[1::2] += 0.0
+    kernels = kernels_for(kind)
+    indices, values = kernels.top_k(kernels.pack(x), kernels.pack(y), cupy.asarray(offset), k)
+    scores = x @ y.T + offset
+    assert indices.dtype == np.int64 and values.dtype == np.float32
+    np.testing.assert_array_equal(indices.get(), np.argsort(-scores, kind="stable")[:, :k])
+    np.testing.assert_array_equal(values.get(), -np.sort(-scores)[:, :k])
+
+
+@pytest.mark.parametrize("kind", ["half", "single", "plain"])
+def test_search_scores_are_float32_and_come_with_the_normaliser(cupy, kind):
+    x, y, offset, products = problem(6, 333, 300)
+    offset /= 30
+    kernels = kernels_for(kind)
+    sides = kernels.pack(x), kernels.pack(y)
+    found = kernels.top_k_and_log_sum_exp(*sides, cupy.asarray(offset), 3, SCALE)
+    indices, values, total = (a.get() for a in found)
+    np.testing.assert_array_equal(indices, np.argsort(-products - offset)[:, :3])
+    np.testing.assert_allclose(values, -np.sort(-products - offset)[:, :3], atol=2e-7)
+    np.testing.assert_allclose(total, logsumexp(SCALE * (products + offset), 1), atol=ERROR[kind])
+    pairs = kernels.pair_products(*sides, cupy.asarray(np.tile([332, 0, -1], (6, 1))))
+    np.testing.assert_allclose(pairs.get(), products[:, [332, 0, -1]], atol=2e-7)
+
+
+def test_selection_spans_blocks_and_survives_nan(cupy):
+    values = np.random.default_rng(0).standard_normal((2, 2500)).astype(np.float32)
+    values[1, 5::2] = np.nan
+    found = launch.largest(cupy.asarray(values), 4).get()
+    np.testing.assert_array_equal(found[0], np.argsort(-values[0])[:4])
+    assert found[1].min() >= 0 and found[1].max() < 2500
+
+
+@pytest.mark.parametrize("kind", ["half", "single", "plain"])
+@pytest.mark.parametrize("threshold", [0.05, 1e9])
+def test_the_sample_is_the_one_that_the_keys_define(cupy, kind, threshold):
+    x, y, offset, products = problem(140, 150, 32)
+    offset[40:50] = -np.inf
+    random = np.random.default_rng(1)
+    keys = [random.integers(0, 2**32, len(side), dtype=np.uint32) for side in (x, y)]
+    kernels = kernels_for(kind, 400_000)
+    _, sample = kernels.column_mass(
+        *(kernels.pack(x), kernels.pack(y), cupy.asarray(offset), 10.0, cupy.ones(len(x))),
+        draw=Draw(threshold, *map(cupy.asarray, keys)),
+    )
+    starts, columns, values = (a.get() for a in sample)
+    assert [a.dtype for a in sample] == [np.int64, np.int32, np.float32]
+    found = np.zeros(products.shape)
+    found[np.repeat(np.arange(len(x)), np.diff(starts)), columns] = values
+    plan = softmax(10 * products + offset, axis=1)
+    level = threshold * ((keys[0][:, None] + keys[1]) & 0x7FFFFFFF) / 2**31
+    expected = np.where(plan > level, np.maximum(plan, threshold), 0)
+    clear = abs(plan - level) > ERROR[kind] * plan
+    np.testing.assert_allclose(found[clear], expected[clear], rtol=ERROR[kind])
+
+
+def test_sizes_are_as_declared(cupy):
+    for kind in ("half", "single"):
+        kernels = kernels_for(kind)
+        packed = kernels.pack(np.ones((300, 70)))
+        assert packed.__sizeof__() == kernels.packed_bytes(300, 70)
+        assert kernels.kept_bytes(300, 300) is None
+
+
+def test_temporary_arrays_fit_the_workspace(cupy, monkeypatch):
+    def no_program(program, grid, **arguments):  # the interpreter's own arrays would be counted
+        for name in ("peaks", "totals", "chosen", "out"):
+            if arguments.get(name) is not None:
+                arguments[name].fill(1)
+
+    kernels = kernels_for("half", 4 << 20)
+    side, offset = kernels.pack(np.ones((20_000, 8))), cupy.zeros(20_000)
+    fused.working_shape(side.layout)
+    monkeypatch.setattr(launch, "_launch", no_program)
+    tracemalloc.start()
+    try:
+        indices, values = kernels.top_k(side, side, offset, 10)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak - indices.nbytes - values.nbytes < kernels.workspace
+
+
+class TestFallback:
+    def run(self, cupy):
+        x, y, offset, _ = problem(9, 70, 11)
+        fused.working_shape.cache_clear()
+        check_pass(cupy, pickle.loads(pickle.dumps(kernels_for("half"))), x, y, offset, 3.0, 1e-2)
+        fused.working_shape.cache_clear()
+
+    def test_without_triton_plain_cupy_answers_and_warns_once(self, cupy, monkeypatch, caplog):
+        monkeypatch.delitem(sys.modules, "hnn_dist.kernels.gpu.driver")
+        monkeypatch.setitem(sys.modules, "triton", None)
+        self.run(cupy)
+        (warning,) = (record for record in caplog.records if record.levelname == "WARNING")
+        assert "plain CuPy" in warning.message and "triton" in warning.message
+        fused.failures.clear()
+
+    def test_a_shape_that_does_not_fit_gives_way_to_the_next(self, cupy, monkeypatch):
+        driver, tried = sys.modules["hnn_dist.kernels.gpu.driver"], []
+
+        def small_card(program, grid, arguments, launch=driver.launch):
+            tried.append(arguments["ROWS"])
+            if arguments["ROWS"] > 64:
+                raise RuntimeError("out of resource: shared memory")
+            launch(program, grid, arguments)
+
+        monkeypatch.setattr(driver, "launch", small_card)
+        self.run(cupy)
+        assert tried == [256, 128, 64, 64, 64, 64]
+
+    def test_a_miscompiled_program_is_not_used(self, cupy, monkeypatch, caplog):
+        driver = sys.modules["hnn_dist.kernels.gpu.driver"]
+
+        def wrong(program, grid, arguments, launch=driver.launch):
+            launch(program, grid, {**arguments, "scale": 0.9 * arguments["scale"]})
+
+        monkeypatch.setattr(driver, "launch", wrong)
+        self.run(cupy)
+        assert "the compiled program is wrong" in caplog.text
+        fused.failures.clear()
