@@ -9,6 +9,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "demo": ("pipelines.demo", "Translate English to German on bundled data, offline."),
     "translate": ("pipelines.translate", "Induce a ranked dictionary from two sets of vectors."),
     "embed": ("pipelines.embed", "Embed the text of several languages in one space (TI-LSA)."),
+    "run": ("pipelines.run", "Run any command from a YAML config."),
     "fetch": ("pipelines.fetch", "Download the fastText vectors and MUSE dictionaries."),
     "bench read": ("bench.read", "Time reading text vectors, beside gensim."),
 }

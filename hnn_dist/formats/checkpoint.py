@@ -7,7 +7,6 @@ import dataclasses
 import hashlib
 import json
 import logging
-import os
 import time
 import zipfile
 from collections.abc import Mapping
@@ -61,7 +60,7 @@ class Checkpoint:
     def save(self, state: Any) -> None:
         """Replace the saved state, all at once or not at all.
 
-        ``state`` is a dataclass of arrays, scalars, tuples, lists and further dataclasses.
+        ``state`` is a dataclass of arrays, scalars, paths, containers and further dataclasses.
         """
         started = time.monotonic()
         arrays: dict[str, Any] = {}
@@ -117,7 +116,7 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
         key = f"array{len(arrays)}"
         arrays[key] = value.get() if hasattr(value, "get") else value  # CuPy copies on request
         return {"scalar" if isinstance(value, np.generic) else "array": key}
-    return os.fspath(value) if isinstance(value, Path) else value
+    return {"path": str(value)} if isinstance(value, Path) else value
 
 
 def _decode(data: Any, hint: Any, arrays: Mapping[str, np.ndarray]) -> Any:
@@ -133,6 +132,8 @@ def _decode(data: Any, hint: Any, arrays: Mapping[str, np.ndarray]) -> Any:
             return tuple(_decode(item, hint, arrays) for item in items)
         case {"list": items}:
             return [_decode(item, hint, arrays) for item in items]
+        case {"path": text}:
+            return Path(text)
         case {"array": key}:
             return arrays[key]
         case {"scalar": key}:
