@@ -114,6 +114,10 @@ class Bidiagonalization:
         self._projected = np.diag(ritz.values[:count])
         self._coupling = ritz.left[-len(self._coupling) :, :count].T @ self._coupling
 
+    def kept(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values and errors of the Ritz triplets. Valid straight after a restart."""
+        return np.diag(self._projected), np.linalg.norm(self._coupling, axis=1)
+
     def state(self) -> LanczosState:
         """Bring the factorisation to the driver. Valid straight after a restart."""
         left, right = self.operator.left, self.operator.right

@@ -133,8 +133,8 @@ def choose_sizes(
             return sizes
     lacking = (choices[-1].bytes(shape, dtype) - memory) / 1e6
     raise InputError(
-        f"the matrix and its Lanczos bases need {math.ceil(lacking):,} MB more than the workers may "
-        "hold together; raise --memory, add workers, or lower --rank"
+        f"the matrix and its Lanczos bases need {math.ceil(lacking):,} MB more than the workers "
+        "may hold together; raise --memory, add workers, or lower --rank"
     )
 
 
@@ -215,38 +215,49 @@ class _Solver:
 
     def _iterate(self, bases: Bidiagonalization) -> np.ndarray:
         """Leave the Ritz vectors in ``bases``, and return their values."""
-        _, keep, capacity = self._sizes(bases.dtype, bases.width)
+        width, keep, capacity = self._sizes(bases.dtype, bases.width)
+        found = self._count_converged(*bases.kept()) if bases.size else 0
+        shown = 0
+        with progress.track("Lanczos", self.rank) as advance:
+            while True:
+                goal = min(max(bases.size + width * self._steps(bases, found), keep), capacity)
+                while bases.size < goal:
+                    bases.extend()
+                ritz = bases.ritz(keep)
+                found = self._count_converged(ritz.values, ritz.errors)
+                advance(max(found - shown, 0))
+                shown = max(found, shown)
+
+                full = bases.size == capacity
+                hopeless = not self._resolves(ritz.values, bases.dtype)
+                if found == self.rank or (
+                    full and (hopeless or bases.restarts >= self.max_restarts)
+                ):
+                    bases.restart(ritz, width * math.ceil(self.rank / width))
+                    return ritz.values[: bases.size]
+                if full:
+                    bases.restart(ritz, keep)
+                    bases.restarts += 1
+                    if self.on_restart:
+                        self.on_restart(bases.state)
+
+    def _count_converged(self, values: np.ndarray, errors: np.ndarray) -> int:
         target = max(0.9 * self.tol, 1e-15)  # a margin for the rounding that estimates do not see
-        while True:
-            bases.extend()
-            full = bases.size >= capacity
-            if bases.size < keep or not (full or DEBUG):
-                continue
-            ritz = bases.ritz(keep)
-            estimates = relative(ritz.errors[: self.rank], ritz.values[: self.rank])
-            if DEBUG:
-                print(bases.size, bases.products, estimates.max(), (estimates < target).sum())
-            spent = bases.restarts >= self.max_restarts or not self._resolves(
-                ritz.values, bases.dtype
-            )
-            if estimates.max() <= target or (full and spent):
-                count = bases.width * math.ceil(self.rank / bases.width)
-                bases.restart(ritz, count)
-                return ritz.values[:count]
-            if full:
-                bases.restart(ritz, keep)
-                bases.restarts += 1
-                if self.on_restart:
-                    self.on_restart(bases.state)
+        return int((relative(errors[: self.rank], values[: self.rank]) <= target).sum())
+
+    def _steps(self, bases: Bidiagonalization, found: int) -> int:
+        """Return how many steps to take before the next test, which costs as much as a step.
+
+        Triplets converge at a steady rate, so this is most of the way to the expected end.
+        """
+        taken = bases.products / (2 * bases.width)
+        return max(1, int(0.7 * taken * min((self.rank - found) / max(found, 1), 2)))
 
     def _resolves(self, values: np.ndarray, dtype: np.dtype) -> bool:
         """Say whether float32, if in use, has the range and the digits for these values."""
         largest, smallest = values[0], values[self.rank - 1]
         enough = max(10 * np.finfo(SINGLE).eps / self.tol, 1e-3)
         return dtype == DOUBLE or (1e-9 < largest < 1e15 and smallest >= enough * largest)
-
-
-DEBUG = False
 
 
 class _Transposed:
