@@ -102,9 +102,10 @@ def check_map(
     """Refuse a dictionary matrix that does not fit the rows (side 0) or the columns (side 1)."""
     size = matrix_shape[side]
     if tuple(shape) != (size, size):
+        lines, kind = [("rows", "word"), ("columns", "context")][side]
         raise InputError(
             f"{name} has the shape {' x '.join(map(str, shape))}, and {matrix} has {size} "
-            f"{('rows', 'columns')[side]}: the {('word', 'context')[side]} map must be {size} x {size}"
+            f"{lines}: the {kind} map must be {size} x {size}"
         )
 
 

@@ -63,7 +63,7 @@ def count_cooccurrences(
     scheme: Scheme,
     smoothing: float,
 ) -> tuple[StoredMatrix, StoredMatrix]:
-    """Write ``X``, one diagonal block a corpus, after :func:`count_words`. Return it and ``X.T``."""
+    """After :func:`count_words`, store ``X`` and ``X.T``, with one diagonal block a corpus."""
     folder.mkdir(parents=True, exist_ok=True)
     tasks, offset = [], 0
     for corpus in corpora:

@@ -243,8 +243,8 @@ def _count_pharaoh(path: Path, links: Text, source: Text, target: Text) -> spars
         if (beyond := position >= lengths).any():
             raise refuse(
                 beyond,
-                f"is out of range: the {side} sentence has {lengths[beyond.argmax()]} tokens. Links "
-                "count from 0, over the tokens between spaces, source first",
+                f"is out of range: the {side} sentence has {lengths[beyond.argmax()]} tokens. "
+                "Links count from 0, over the tokens between spaces, source first",
             )
         words.append(text.lines.words[text.lines.starts[lines] + position])
     shape = (len(source.spellings), len(target.spellings))

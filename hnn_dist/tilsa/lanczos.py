@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hnn_dist import progress
 from hnn_dist.errors import InputError
 from hnn_dist.operators.blocks import Block, LocalOperator, Operator, Space
 from hnn_dist.tilsa.bidiagonal import Bidiagonalization, LanczosState
