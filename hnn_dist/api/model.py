@@ -2,19 +2,31 @@
 
 import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hnn_dist.alignment.projection import Projection
 from hnn_dist.api.arrays import as_vectors
 from hnn_dist.errors import InputError
-from hnn_dist.formats.model_file import SavedModel, read_model, write_sides, write_solution
+from hnn_dist.formats.model_file import (
+    FILE_NAME,
+    SavedModel,
+    read_model,
+    write_sides,
+    write_solution,
+)
+from hnn_dist.formats.notes import excerpt
 from hnn_dist.formats.streams import replacing
+from hnn_dist.formats.vocabulary import Vocabulary
+from hnn_dist.operators.folding import Folding
 from hnn_dist.operators.geometry import Geometry, Rows
 from hnn_dist.operators.local import LocalIndex
 from hnn_dist.operators.matches import Matches, joined
@@ -24,6 +36,16 @@ from hnn_dist.runtime.settings import ClusterOptions
 
 # Up to here a search takes less time than starting a cluster and loading its kernels.
 _LOCAL_PAIRS = 5 * 10**7
+
+_Search = Callable[["Model", Rows, int], Matches]
+
+
+class Translation(NamedTuple):
+    """A target word, its ``bias - D``, and its entry in the plan if the method has one."""
+
+    word: str
+    score: float
+    probability: float | None
 
 
 class Model:
@@ -46,7 +68,8 @@ class Model:
     def __init__(self, saved: SavedModel) -> None:
         self._saved = saved
         self._settings = Settings(**saved.settings)
-        self.bias: np.ndarray = saved.bias
+        self.bias: np.ndarray = saved.bias.view()
+        self.bias.flags.writeable = False
         self.source_words: Sequence[str] = saved.source.words
         self.target_words: Sequence[str] = saved.target.words
         self.passes: int = saved.solution["passes"]
@@ -77,24 +100,74 @@ class Model:
         **options
             Cluster options, such as ``workers``, ``device`` and ``memory``.
         """
-        if not isinstance(k, numbers.Integral) or k < 1:
-            raise InputError(f"k must be a whole number greater than 0, not {k!r}")
-        cluster = build(ClusterOptions, options)
+        _check_k(k)
         rows = self._queries(queries, client)
-        count = rows.shape[0]
-        if client is None and not options and count * len(self.bias) <= _LOCAL_PAIRS:
-            return self._index.search(rows[:], np.arange(count), self.bias, k, self._epsilon)
+        with self._searcher(rows.shape[0], client, options) as search:
+            return search(self, rows, k)
 
-        from hnn_dist.operators.distance import DistanceMatrix
-        from hnn_dist.runtime.cluster import connect
+    def lookup(self, word: str, *, k: int = 10) -> list[Translation]:
+        """Return the ``k`` best translations of a source word, searching in this process.
 
-        with connect(cluster, client) as runtime:
-            targets = self._saved.target.rows
-            distances = DistanceMatrix(runtime, rows, targets, self._settings.for_search(), k=k)
-            return joined(distances.search(self.bias, k))
+        The word is taken as written, else in another Unicode form, else in another case.
+
+        Raises
+        ------
+        InputError
+            If the word has no vector. The message suggests near spellings.
+        """
+        _check_k(k)
+        row = self._vocabulary.find(word)
+        if row is None:
+            near = " or ".join(map(excerpt, self._vocabulary.suggest(word)))
+            hint = f": did you mean {near}?" if near else ""
+            raise InputError(f"{excerpt(word)} is not among the source words{hint}")
+        found = self._search_here(self._queries(None, None)[np.array([row])], k)
+        chances = repeat(None) if found.probabilities is None else found.probabilities[0].tolist()
+        words = [self.target_words[index] for index in found.indices[0]]
+        return list(map(Translation, words, found.scores[0].tolist(), chances))
+
+    def mutual_pairs(self, *, client: Any = None, **options: Any) -> np.ndarray:
+        """Return the (source row, target row) pairs that are each other's best match, as (p, 2).
+
+        A target's best source is found by the same method: the least distance for NN, the
+        symmetric score for CSLS, and the largest entry in its column of the plan for ISF and HNN.
+        This takes two full searches, or three for CSLS. The arguments are those of :meth:`search`.
+        """
+        saved, settings = self._saved, self._settings
+        sources = self._queries(None, None)
+        with self._searcher(sources.shape[0], client, options) as search:
+            forward = search(self, sources, 1)
+            source_bias = np.zeros(sources.shape[0])
+            if forward.probabilities is not None:  # Minus epsilon times the log of each row's sum.
+                source_bias += settings.epsilon * np.log(forward.probabilities[:, 0])
+                source_bias -= forward.scores[:, 0]
+            elif settings.method == "csls":
+                plain = Model(replace(saved, bias=np.zeros_like(self.bias)))
+                source_bias -= search(plain, sources, settings.csls_k).scores.mean(axis=1) / 2
+            swapped = replace(saved, source=saved.target, target=saved.source, bias=source_bias)
+            backward = search(Model(swapped), saved.target.rows, 1)
+        best = forward.indices[:, 0]
+        (rows,) = np.nonzero(backward.indices[best, 0] == forward.rows)
+        return np.column_stack([rows, best[rows]])
+
+    def index_vectors(self) -> np.ndarray:
+        """Return the targets with the bias as one more dimension, (n, d + 1) float32.
+
+        Their plain inner product with :meth:`query_vectors` ranks as :meth:`search` does, so any
+        inner-product index can serve the model. Do not normalise either.
+        """
+        self._saved.require_current()
+        return self._folding.index(slice(None))
+
+    def query_vectors(self, queries: Any = None) -> np.ndarray:
+        """Return queries for :meth:`index_vectors`, (q, d + 1) float32.
+
+        ``queries`` are raw vectors of the source side; by default, the sources of the model.
+        """
+        return self._folding.queries(self._queries(queries, None)[:])
 
     def distances(self, queries: Any = None, *, chunks: int = 4096) -> Any:
-        """Return ``D``, queries by targets, as a lazy Dask array with tiles of ``chunks`` a side."""
+        """Return ``D``, queries by targets, as a lazy Dask array of square ``chunks``."""
         from hnn_dist.operators import lazy
 
         rows = self._queries(queries, None)
@@ -107,9 +180,17 @@ class Model:
         return lazy.plan(self.distances(queries, chunks=chunks), self.bias, self._settings.epsilon)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as one HDF5 file, which appears whole or not at all."""
-        saved = self._saved
-        with replacing(Path(path)) as draft:
+        """Write the model as one HDF5 file, which appears whole or not at all.
+
+        In a folder that exists, the file is called ``model.h5``.
+        """
+        saved, file = self._saved, Path(path).expanduser()
+        file = file / FILE_NAME if file.is_dir() else file
+        saved.require_current()
+        if saved.origin and saved.origin[0] == file.resolve():
+            return  # It is there already, and is still being read.
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(file) as draft:
             write_sides(draft, saved.source, saved.target)
             write_solution(draft, self.bias, saved.settings, saved.solution)
 
@@ -125,7 +206,42 @@ class Model:
     def _index(self) -> LocalIndex:
         return LocalIndex(self._saved.target.rows, self._geometry)
 
+    @cached_property
+    def _folding(self) -> Folding:
+        return Folding(self._saved.target.rows, self.bias, self._geometry)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.source_words)
+
+    @contextmanager
+    def _searcher(self, count: int, client: Any, options: Mapping[str, Any]) -> Iterator[_Search]:
+        """Give a function that searches here, or on one cluster for as long as the context."""
+        cluster = build(ClusterOptions, options)
+        usual = client is None and cluster == ClusterOptions()
+        if usual and count * len(self.bias) <= _LOCAL_PAIRS:
+            yield Model._search_here
+            return
+
+        from hnn_dist.runtime.cluster import connect
+
+        with connect(cluster, client) as runtime:
+            if self._saved.origin:
+                runtime.require_readable(self._saved.origin[0])
+            yield lambda model, rows, k: model._search_on(runtime, rows, k)
+
+    def _search_here(self, rows: Rows, k: int) -> Matches:
+        return self._index.search(rows[:], np.arange(rows.shape[0]), self.bias, k, self._epsilon)
+
+    def _search_on(self, runtime: Any, rows: Rows, k: int) -> Matches:
+        from hnn_dist.operators.distance import DistanceMatrix
+
+        settings = self._settings.for_search()
+        distances = DistanceMatrix(runtime, rows, self._saved.target.rows, settings, k=k)
+        return joined(distances.search(self.bias, k))
+
     def _queries(self, queries: Any, client: Any) -> Rows:
+        self._saved.require_current()
         source = self._saved.source
         if queries is None:
             return source.rows
@@ -140,4 +256,9 @@ class Model:
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a model: a file from :meth:`Model.save`, or an output folder of ``translate``."""
-    return Model(read_model(Path(path)))
+    return Model(read_model(Path(path).expanduser()))
+
+
+def _check_k(k: Any) -> None:
+    if not isinstance(k, numbers.Integral) or k < 1:
+        raise InputError(f"k must be a whole number greater than 0, not {k!r}")

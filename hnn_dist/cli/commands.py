@@ -10,6 +10,8 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "translate": ("pipelines.translate", "Induce a ranked dictionary from two sets of vectors."),
     "embed": ("pipelines.embed", "Embed the text of several languages in one space (TI-LSA)."),
     "run": ("pipelines.run", "Run any command from a YAML config."),
+    "lookup": ("pipelines.lookup", "Print the translations of words from a saved model."),
+    "export": ("pipelines.export", "Write a model for FAISS, MUSE or a spreadsheet."),
     "fetch": ("pipelines.fetch", "Download the fastText vectors and MUSE dictionaries."),
     "bench read": ("bench.read", "Time reading text vectors, beside gensim."),
 }

@@ -69,7 +69,7 @@ def read_hdf5(path: Path, notes: Notes, words_file: Path | None) -> Iterator[Bat
         if "vectors" not in file or "format_version" not in file.attrs:
             raise InputError(
                 f"{path} is HDF5 but not a store of vectors: save the matrix as .npy, or for a "
-                "model run `hnn-dist export --vectors`"
+                "model run `hnn-dist export --format vec`"
             )
         store.check_version(path, file, store.FORMAT_VERSION)
         data = file["vectors"]

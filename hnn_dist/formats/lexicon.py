@@ -35,6 +35,11 @@ class Entry(NamedTuple):
     probability: float | None
 
 
+def cell(word: str) -> str:
+    """Return a word as a lexicon has it."""
+    return quote(word) if _NEEDS_QUOTES.search(word) else word
+
+
 class LexiconWriter:
     """Streams search results to a lexicon. Use it as a context manager."""
 
@@ -48,7 +53,7 @@ class LexiconWriter:
         self._path, self._with_probability = path, with_probability
         self._words = [*source_words, *target_words]
         for row in [row for row, hit in enumerate(map(_NEEDS_QUOTES.search, self._words)) if hit]:
-            self._words[row] = quote(self._words[row])
+            self._words[row] = cell(self._words[row])
         self._first_target = len(source_words)
         self._ranks = 0
 

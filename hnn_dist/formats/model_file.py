@@ -42,13 +42,24 @@ class Side:
 
 @dataclass(frozen=True)
 class SavedModel:
-    """The content of a model file. The vectors stay on disk until they are read."""
+    """The content of a model file. The vectors stay on disk until they are read.
+
+    ``origin`` is that file and its :func:`_stamp`, or None for a model that is in memory.
+    """
 
     source: Side
     target: Side
     bias: np.ndarray
     settings: dict[str, Any]
     solution: dict[str, Any]
+    origin: tuple[Path, object] | None = None
+
+    def require_current(self) -> None:
+        """Refuse to mix this bias with the vectors of a file that has since been written again."""
+        if self.origin and _stamp(self.origin[0]) != self.origin[1]:
+            raise InputError(
+                f"{self.origin[0]} has changed or gone since it was loaded: load it again"
+            )
 
 
 def write_sides(path: Path, source: Side, target: Side) -> tuple[StoredRows, StoredRows]:
@@ -76,7 +87,10 @@ def write_solution(
 
 def read_model(path: Path) -> SavedModel:
     """Open a model file, or the one in an output folder."""
+    if path.is_dir() and not (path / FILE_NAME).exists():
+        raise InputError(f"{path} holds no {FILE_NAME}: name the --out of a finished `translate`")
     path = path / FILE_NAME if path.is_dir() else path
+    origin = path.resolve(), _stamp(path)
     with open_hdf5(path) as file:
         if file.attrs.get("format") != FORMAT:
             raise InputError(f"{path} is not a retrieval model: use the output of `translate`")
@@ -90,4 +104,12 @@ def read_model(path: Path) -> SavedModel:
             for name in ("source", "target")
         )
         settings, solution = (json.loads(file.attrs[name]) for name in ("settings", "solution"))
-        return SavedModel(source, target, file["bias"][:], settings, solution)
+        return SavedModel(source, target, file["bias"][:], settings, solution, origin)
+
+
+def _stamp(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -57,7 +57,9 @@ def read_table(path: Path, notes: Notes, *, words: int, numbers: int = 0) -> Tab
     text, columns = read_text(path, notes), words + numbers
     sample = [line for line in text.split("\n", SAMPLE_LINES)[:SAMPLE_LINES] if line.strip()]
     delimiter = _find_delimiter(sample, columns)
-    rows = [Row(n, _split(line, delimiter, columns)) for n, line in _records(text, delimiter)]
+    as_csv = delimiter not in " \t" or all(line.count('"') > 1 for line in sample[1:] or sample)
+    records = _records(text, delimiter)
+    rows = [Row(number, _split(line, delimiter, columns, as_csv)) for number, line in records]
     rows = _without_margin([row for row in rows if row.cells], columns)
 
     top = rows[:HEADER_ROWS]
@@ -105,7 +107,8 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, str]]:
         number += 1 + record.count("\n")
 
 
-def _split(line: str, delimiter: str, columns: int) -> list[str]:
+def _split(line: str, delimiter: str, columns: int, as_csv: bool) -> list[str]:
+    """Return the cells of a line. Unless ``as_csv``, needless quotes are part of a word."""
     if delimiter in " \t" and columns > 1:
         # Files that were joined or edited by hand mix the two. A tab binds less than a space.
         tabbed = "\t" in (line if delimiter == "\t" else line.strip(" \t"))
@@ -116,7 +119,8 @@ def _split(line: str, delimiter: str, columns: int) -> list[str]:
         with suppress(csv.Error):
             reader = csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True)
             parsed = next(reader)
-            cells = parsed if len(parsed) >= columns else cells
+            if len(parsed) >= columns and (as_csv or re.search(r'[\s",;]', "".join(parsed))):
+                cells = parsed
     # A cell that is only a no-break space is a word; around other text such a space is padding.
     cells = [cell.strip() or cell.strip(" \t") for cell in cells]
     if delimiter == " ":
@@ -137,6 +141,8 @@ def _without_margin(rows: list[Row], columns: int) -> list[Row]:
             for first in (0, 1)
             if len(tail) > 1
         )
+        # The rows of a bare array are named by number, and then so are their translations.
+        counting &= not all(row.cells[1].isdigit() for row in sample[1:] if len(row.cells) > 1)
         if 2 * len(margin) <= len(sample) or (any(margin) and not counting):
             return rows
         rows = [
