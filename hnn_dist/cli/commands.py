@@ -12,6 +12,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "run": ("pipelines.run", "Run any command from a YAML config."),
     "lookup": ("pipelines.lookup", "Print the translations of words from a saved model."),
     "export": ("pipelines.export", "Write a model for FAISS, MUSE or a spreadsheet."),
+    "keygen": ("pipelines.keygen", "Write TLS keys and Dask settings for a cluster of your own."),
     "fetch": ("pipelines.fetch", "Download the fastText vectors and MUSE dictionaries."),
     "bench read": ("bench.read", "Time reading text vectors, beside gensim."),
 }

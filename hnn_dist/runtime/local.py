@@ -16,36 +16,20 @@ from distributed.comm import inproc
 from distributed.core import Status
 
 from hnn_dist.errors import ClusterError
+from hnn_dist.runtime.dedicated import DEDICATED, ONE_THREAD
 from hnn_dist.runtime.devices import start_gpu_cluster
 from hnn_dist.runtime.settings import ClusterOptions
 
 LOOPBACK = "127.0.0.1"
 ANY_LOOPBACK_PORT = f"{LOOPBACK}:0"
 QUIET = logging.CRITICAL  # the runtime reports failures itself, in the user's terms
+NEVER = "1000 days"  # nobody could restart a worker inside this process
 
-ONE_THREAD = {"OMP_NUM_THREADS": 1, "MKL_NUM_THREADS": 1, "OPENBLAS_NUM_THREADS": 1}
-
-SETTINGS = {
-    # The operators plan their own memory and the runtime places their blocks. Spilling, dropping
-    # replicas and stealing tasks would only move gigabytes about.
-    "distributed.scheduler.active-memory-manager.start": False,
-    "distributed.scheduler.work-stealing": False,
-    "distributed.worker.memory.target": False,
-    "distributed.worker.memory.spill": False,
-    "distributed.worker.memory.pause": False,
-    "distributed.worker.memory.terminate": False,
-    # Every task queued on a worker is blamed for its death.
-    "distributed.scheduler.allowed-failures": 5,
+LOCAL_SETTINGS = {
     # Monitoring that nobody reads takes the interpreter lock from the tasks.
-    "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.interval": "5s",
     "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.scheduler.dashboard.tasks.task-stream-length": 20_000,
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-    # Dask's own list also makes malloc return every tile buffer to the kernel.
-    "distributed.nanny.pre-spawn-environ": ONE_THREAD,
 }
 
 
@@ -53,7 +37,7 @@ SETTINGS = {
 def local_cluster(options: ClusterOptions) -> Iterator[Client]:
     """Start workers on this machine, and give a client of theirs."""
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(SETTINGS))
+        stack.enter_context(dask.config.set(DEDICATED | LOCAL_SETTINGS))
         stack.enter_context(_environment_kept())  # a nanny sets it again to restart its worker
         with _environment_kept(), _interrupts_held():
             cluster = stack.enter_context(_start(options))
@@ -65,10 +49,9 @@ def local_cluster(options: ClusterOptions) -> Iterator[Client]:
 
 def _start(options: ClusterOptions) -> SpecCluster:
     listening: dict[str, Any] = {
-        "protocol": "tcp://",
         "host": LOOPBACK,
         "dashboard_address": ANY_LOOPBACK_PORT,
-        "scheduler_kwargs": {"dashboard": False, "worker_ttl": max(options.timeout, 30)},
+        "scheduler_kwargs": {"dashboard": False},
         "silence_logs": QUIET,
     }
     threads = options.threads or max(1, CPU_COUNT // (options.workers or 1))
@@ -92,7 +75,7 @@ def _inside_this_process(threads: int) -> SpecCluster:
         inproc.global_manager._ip = LOOPBACK
     both = {"protocol": "inproc://", "dashboard": False, "dashboard_address": ANY_LOOPBACK_PORT}
     return SpecCluster(
-        scheduler={"cls": Scheduler, "options": both | {"port": 0}},
+        scheduler={"cls": Scheduler, "options": both | {"port": 0, "worker_ttl": NEVER}},
         workers={0: {"cls": Worker, "options": both | {"nthreads": threads}}},
         silence_logs=QUIET,
     )

@@ -1,0 +1,77 @@
+#!/usr/bin/env bash
+# Run one config on hosts that you reach by ssh. The scheduler and the driver run here.
+#
+#   jobs/hosts.sh HOST[,HOST...] CONFIG.yaml [OVERRIDE...]
+#
+# Every host must see the current folder, and the environment that holds hnn-dist, at the same
+# paths as this one. A host gets a worker for each GPU, or else one worker with all its cores.
+# The script ends with the driver's exit code, and the workers end with the script.
+#
+#   HNN_DEVICE   cpu leaves GPUs unused.
+#   HNN_ADDRESS  The name or address by which the hosts reach this one. Default: its host name.
+#   HNN_SSH      The command that runs a shell line on a host. Default: ssh -o BatchMode=yes
+set -euo pipefail
+
+if (($# < 2)); then
+    echo "usage: $0 HOST[,HOST...] CONFIG.yaml [OVERRIDE...]" >&2
+    exit 2
+fi
+IFS=, read -ra hosts <<<"$1"
+read -ra ssh <<<"${HNN_SSH:-ssh -o BatchMode=yes}"
+dask=$(command -v dask) || { echo "error: activate the environment of hnn-dist" >&2; exit 2; }
+
+private=$(mktemp -d "$PWD/.hnn-dist-job.XXXXXX")
+scheduler='' driver=''
+
+# The workers' shells read this pipe, which closes however this script ends, and then stop.
+mkfifo "$private/alive"
+exec 3<>"$private/alive"
+
+# shellcheck disable=SC2317,SC2329  # the traps call it
+shut_down() {
+    trap '' INT TERM HUP
+    for process in $driver $scheduler; do
+        kill -TERM "$process" 2>/dev/null || true
+        wait "$process" 2>/dev/null || true
+    done
+    exec 3>&-
+    wait
+    rm -rf "$private"
+}
+trap shut_down EXIT
+trap 'exit 129' HUP
+trap 'exit 130' INT
+trap 'exit 143' TERM
+
+hnn-dist keygen "$private/dask.yaml" >/dev/null
+export DASK_CONFIG=$private/dask.yaml
+
+listen=(--protocol tls --scheduler-file "$private/scheduler.json")
+listen+=(--no-dashboard --dashboard-address 127.0.0.1:0)
+"$dask" scheduler --host "${HNN_ADDRESS:-$(hostname)}" --port 0 "${listen[@]}" 3>&- &
+scheduler=$!
+
+count=0
+for host in "${hosts[@]}"; do
+    gpus=$("${ssh[@]}" "$host" 'nvidia-smi -L 2>/dev/null | grep -c ^GPU || true' </dev/null) ||
+        { echo "error: cannot run a command on $host" >&2; exit 1; }
+    if ((gpus > 0)) && [[ ${HNN_DEVICE:-} != cpu ]]; then
+        worker=("$dask" cuda worker --memory-limit 0 --device-memory-limit 0)
+        count=$((count + gpus))
+    else
+        worker=("$dask" worker)
+        count=$((count + 1))
+    fi
+    line=$(printf '%q ' env "DASK_CONFIG=$DASK_CONFIG" "${worker[@]}" "${listen[@]}")
+    "${ssh[@]}" "$host" "$line --death-timeout 300 & read -r _; kill \$! 2>/dev/null; wait" \
+        <"$private/alive" 3>&- &
+done
+
+# The user's overrides come last, and so win.
+hnn-dist run "$2" --scheduler-file "$private/scheduler.json" --device "${HNN_DEVICE:-auto}" \
+    --min-workers "$count" --timeout 300 "${@:3}" 3>&- &
+driver=$!
+status=0
+wait "$driver" || status=$?
+driver=''
+exit "$status"
