@@ -14,6 +14,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "export": ("pipelines.export", "Write a model for FAISS, MUSE or a spreadsheet."),
     "keygen": ("pipelines.keygen", "Write TLS keys and Dask settings for a cluster of your own."),
     "fetch": ("pipelines.fetch", "Download the fastText vectors and MUSE dictionaries."),
+    "bench gpu": ("bench.gpu.command", "Check and time every GPU path, on random data."),
     "bench read": ("bench.read", "Time reading text vectors, beside gensim."),
 }
 
