@@ -27,7 +27,7 @@ log = logging.getLogger("hnn_dist")
 # Below this many pairs a pass takes milliseconds, and half precision would save none of them.
 _PAIRS_FOR_HALF = 10**7
 # A pass over this many pairs a core costs as much as a sketch's rounds.
-_PAIRS_FOR_SKETCH = 5 * 10**17
+_PAIRS_FOR_SKETCH = 2 * 10**7
 
 
 class DistanceMatrix:

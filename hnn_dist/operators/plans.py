@@ -17,6 +17,9 @@ from hnn_dist.runtime.executor import Remote, Runtime
 SMALLEST_MASS = 1e-15
 """Column sums below this share of a row are not resolved, and are raised to it."""
 
+UNSEEN = 0.003
+"""The share of each column that a sketch treats as spread evenly over all rows."""
+
 _LARGEST_EXPONENT = 300.0
 
 
@@ -87,9 +90,6 @@ class Sketch:
         mass = self._runtime.reduce(operator.add, parts)
         unseen = self._unseen * factors * (self._unseen.sum() / (self._unseen @ factors))
         return self.anchor + np.log((mass + unseen) / (self._sampled + self._unseen))
-
-
-UNSEEN = 1e-3
 
 
 class DensePlan:

@@ -7,6 +7,7 @@ import numpy as np
 from hnn_dist.retrieval.balance import Imbalance
 
 MEMORY = 10
+RIDGE = 1e-6
 SETBACK = 2.0
 """A point whose error is this many times the best so far is given up."""
 
@@ -45,6 +46,3 @@ def _shortest_mix(steps: np.ndarray) -> np.ndarray:
     ridge = np.diag(RIDGE * (np.diag(gram) + steps[-1] @ steps[-1]) + np.finfo(float).tiny)
     earlier = np.linalg.solve(gram + ridge, -changes @ steps[-1])
     return np.append(earlier, 1 - earlier.sum())
-
-
-RIDGE = 1e-6

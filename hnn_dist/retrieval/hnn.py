@@ -16,6 +16,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from hnn_dist.retrieval import sketched
 from hnn_dist.retrieval.anderson import History, accelerate
 from hnn_dist.retrieval.balance import Goal, Imbalance
 from hnn_dist.retrieval.contract import Distances, Plan
@@ -27,11 +28,7 @@ GRADIENT_RATE = 0.6
 # A plan much colder than this, relative to the spread of the distances, is nearly a hard
 # assignment, and steps crawl. It is approached by halving the temperature.
 COLD = 1 / 100
-WARM_ERROR = 0.02
-
-SKETCH_ROUNDS = 40
-SKETCH_GAIN = 0.05
-"""Rounds on a sketch stop at this share of the pass's error: the sample is no better than that."""
+WARM_ERROR = 0.005
 
 
 @dataclass(frozen=True)
@@ -47,6 +44,7 @@ class State:
     passes: int
     errors: tuple[float, ...] = ()
     history: History = field(default_factory=History)
+    radius: float = sketched.RADIUS
     finished: bool = False
 
 
@@ -113,8 +111,9 @@ def _step(solver: str, state: State, found: Imbalance, goal: Goal, plan: Plan, t
         bias, history = accelerate(state.history, state.bias, found)
         return replace(state, bias=bias, history=history)
     if solver == "sketch":
-        enough = max(SKETCH_GAIN * found.error, tol / 4)
-        return replace(state, bias=_solve_sketch(plan, goal, state.bias, found, enough))
+        radius = sketched.adjust(state.radius, state.errors)
+        bias = sketched.solve(plan, goal, state.bias, found, radius=radius, tol=tol)
+        return replace(state, bias=bias, radius=radius)
     if solver == "gradient":
         return replace(state, bias=state.bias + _gradient_step(found, goal))
     return replace(state, bias=state.bias + found.step)
@@ -126,21 +125,6 @@ def _gradient_step(found: Imbalance, goal: Goal) -> np.ndarray:
     excess = np.exp(-found.step / unit) - 1
     # A hub's gradient is so steep that it would land far past its own balance: stop it there.
     return np.maximum(-GRADIENT_RATE * unit * excess, np.minimum(found.step, 0))
-
-
-def _solve_sketch(
-    sketch: Plan, goal: Goal, bias: np.ndarray, found: Imbalance, enough: float
-) -> np.ndarray:
-    history = History()
-    best_error, best = found.error, bias + found.step
-    for _ in range(SKETCH_ROUNDS):
-        bias, history = accelerate(history, bias, found)
-        found = goal.imbalance(bias, sketch.log_preference(bias, goal.epsilon))
-        if found.error < best_error:
-            best_error, best = found.error, bias + found.step
-        if found.error <= enough:
-            break
-    return best
 
 
 def _cool(state: State, epsilon: float) -> State:
