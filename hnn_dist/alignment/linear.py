@@ -1,14 +1,92 @@
-"""Linear mappings with a closed form, fitted to paired rows ``x`` and ``y`` of shape (p, d)."""
+"""Mappings with a closed form. Each needs only the second moments of the paired vectors."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from hnn_dist.alignment.projection import Projection, Rows
+from hnn_dist.kernels.tiles import slices
 
-def procrustes(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Return the orthogonal ``W`` that minimises ``|x W - y|``."""
-    u, _, vt = np.linalg.svd(x.T.astype(np.float64) @ y, full_matrices=False)
-    return u @ vt
+_BAND = 4096
+_CCA_KEPT = 0.8
 
 
-def least_squares(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Return the ``W`` that minimises ``|x W - y|``; the smallest, if several do."""
-    return np.linalg.lstsq(x.astype(np.float64), y, rcond=1e-6)[0]
+class Mapping(NamedTuple):
+    """What takes each side's normalised vectors to the shared space."""
+
+    source: Projection = Projection()
+    target: Projection = Projection()
+
+    def followed_by(self, later: "Mapping") -> "Mapping":
+        return Mapping(self.source + later.source, self.target + later.target)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """``x'x``, ``y'y`` and ``x'y`` in float64, for ``count`` paired rows ``x`` and ``y``."""
+
+    count: int
+    xx: np.ndarray
+    yy: np.ndarray
+    xy: np.ndarray
+
+    @classmethod
+    def of(cls, source: Rows, target: Rows, pairs: np.ndarray) -> "Moments":
+        """Sum over ``pairs`` (p, 2) of row numbers, a band at a time."""
+        total = cls(0, *np.zeros((3, source.shape[1], source.shape[1])))
+        for band in slices(len(pairs), _BAND):
+            x = source[pairs[band, 0]].astype(np.float64)
+            y = target[pairs[band, 1]].astype(np.float64)
+            total += cls(len(x), x.T @ x, y.T @ y, x.T @ y)
+        return total
+
+    def __add__(self, other: "Moments") -> "Moments":
+        count = self.count + other.count
+        return Moments(count, self.xx + other.xx, self.yy + other.yy, self.xy + other.xy)
+
+
+def procrustes(moments: Moments) -> Mapping:
+    """Map the sources by the orthogonal ``W`` that minimises ``|x W - y|``."""
+    u, _, vt = np.linalg.svd(moments.xy)
+    return Mapping(Projection().then("linear", u @ vt))
+
+
+def least_squares(moments: Moments) -> Mapping:
+    """Map the sources by the ``W`` that minimises ``|x W - y|``; the smallest, if several do."""
+    inverse = np.linalg.pinv(moments.xx, rcond=1e-12, hermitian=True)
+    return Mapping(Projection().then("linear", inverse @ moments.xy))
+
+
+def cca(moments: Moments) -> Mapping:
+    """Project both sides on their best-correlated 80% of canonical directions."""
+    left, _, right = _canonical(moments)
+    kept = math.ceil(_CCA_KEPT * left.shape[1])
+    return onto_sphere(left[:, :kept], right[:, :kept])
+
+
+def reweighted(moments: Moments) -> Mapping:
+    """Whiten both sides, rotate them together, and weigh each direction by its correlation."""
+    left, correlations, right = _canonical(moments)
+    weights = correlations / correlations[0] if correlations[0] > 0 else 1.0
+    return onto_sphere(left * weights, right * weights)
+
+
+def onto_sphere(left: np.ndarray, right: np.ndarray) -> Mapping:
+    """Multiply each side by its matrix and scale to length 1, so that both metrics rank alike."""
+    return Mapping(*(Projection().then("linear", matrix).then("unit") for matrix in (left, right)))
+
+
+def _canonical(moments: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each side's canonical directions, and their correlations up to a factor."""
+    # d imaginary isotropic pairs keep the whitening sane when the real ones are few.
+    ridge = len(moments.xx) / moments.count
+    left, right = _whitening(moments.xx, ridge), _whitening(moments.yy, ridge)
+    u, correlations, vt = np.linalg.svd(left.T @ moments.xy @ right)
+    return left @ u, correlations, right @ vt.T
+
+
+def _whitening(scatter: np.ndarray, ridge: float) -> np.ndarray:
+    variances, axes = np.linalg.eigh(scatter)
+    return axes / np.sqrt(variances / (variances.mean() or 1.0) + ridge)

@@ -1,12 +1,13 @@
 """Normalisation of one side's vectors, before any mapping."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from hnn_dist.alignment.projection import Projection
+from hnn_dist.alignment.projection import Projection, Rows
+from hnn_dist.kernels.tiles import slices
 
 STEPS = ("unit", "center")
+
+_BAND = 2048
 
 
 def parse_steps(text: str) -> str:
@@ -19,12 +20,18 @@ def parse_steps(text: str) -> str:
     return ",".join(steps)
 
 
-def fit_normalization(steps: str, mean_of: Callable[[Projection], np.ndarray]) -> Projection:
+def fit_normalization(steps: str, rows: Rows) -> Projection:
     """Return the projection for steps such as ``"unit,center,unit"``.
 
-    ``mean_of(projection)`` is the mean of all of the side's vectors after that projection.
+    A centre is the mean of all rows after the steps before it. They are read a band at a time.
     """
     projection = Projection()
     for step in [] if steps == "none" else steps.split(","):
-        projection = projection.then(step, mean_of(projection) if step == "center" else None)
+        projection = projection.then(step, _mean(rows, projection) if step == "center" else None)
     return projection
+
+
+def _mean(rows: Rows, projection: Projection) -> np.ndarray:
+    bands = slices(rows.shape[0], _BAND)
+    sums = [projection.apply(rows[band]).sum(axis=0, dtype=np.float64) for band in bands]
+    return np.sum(sums, axis=0) / rows.shape[0]

@@ -44,6 +44,7 @@ class Projection:
         return Projection((*self.steps, (kind, stored)))
 
     def __add__(self, later: "Projection") -> "Projection":
+        """Return both projections in turn."""
         return Projection(self.steps + later.steps)
 
     def apply(self, rows: np.ndarray) -> np.ndarray:
@@ -67,3 +68,18 @@ class Projection:
                 raise InputError(f"the model has an unknown step {name!r}: upgrade hnn_dist")
             projection = projection.then(kind, np.asarray(arrays[name]))
         return projection
+
+
+@dataclass(frozen=True)
+class Projected:
+    """Vectors that pass through a projection as they are read."""
+
+    rows: Rows
+    projection: Projection
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows.shape[0], self[:1].shape[1]
+
+    def __getitem__(self, rows: slice | np.ndarray, /) -> np.ndarray:
+        return self.projection.apply(self.rows[rows])

@@ -1,0 +1,81 @@
+"""The part of two vocabularies that learning and tuning work on, whatever their size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hnn_dist.alignment.projection import Rows
+
+HEAD = 20_000
+
+_PAIRS_BEYOND_HEAD = 6000
+_HELD_OUT_SHARE, _LEAST_HELD_OUT, _MOST_HELD_OUT = 0.25, 20, 1500
+
+NO_PAIRS = np.empty((0, 2), dtype=np.int64)
+
+Words = tuple[Sequence[str], Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The first rows of each side and the seed's words, in memory and in their order.
+
+    Attributes
+    ----------
+    rows : two int64 arrays
+        Where each side's vectors came from.
+    seed, alike : (p, 2) int64
+        The seed pairs and the identically spelt words, by position in the sample.
+    left_out : (p, 2) int64
+        Pairs of a very large seed that are not in the sample, by original row.
+    """
+
+    sources: np.ndarray
+    targets: np.ndarray
+    rows: tuple[np.ndarray, np.ndarray]
+    seed: np.ndarray
+    alike: np.ndarray
+    left_out: np.ndarray
+
+    @classmethod
+    def of(
+        cls, source: Rows, target: Rows, seed: np.ndarray, alike: np.ndarray, head: int = HEAD
+    ) -> "Sample":
+        """Take ``head`` rows a side, and the words of ``seed`` beyond them."""
+        beyond = np.random.default_rng(0).permutation(np.flatnonzero(seed.max(axis=1) >= head))
+        excess = np.sort(beyond[_PAIRS_BEYOND_HEAD:])
+        kept = np.delete(seed, excess, axis=0)
+        left, right = (
+            np.union1d(np.arange(min(head, side.shape[0])), kept[:, column])
+            for column, side in enumerate((source, target))
+        )
+        inside = np.column_stack([left.searchsorted(kept[:, 0]), right.searchsorted(kept[:, 1])])
+        alike = alike[alike.max(axis=1) < head]
+        return cls(source[left], target[right], (left, right), inside, alike, seed[excess])
+
+
+def spelt_alike(words: Words | None) -> np.ndarray:
+    """Return the pairs (p, 2) of identically spelt words in the heads of two vocabularies.
+
+    Whole numbers do not count, because they are also the names of a bare array's rows.
+    """
+    if words is None:
+        return NO_PAIRS
+    targets = {word: j for j, word in enumerate(words[1][:HEAD]) if not word.isdigit()}
+    pairs = [(i, targets[word]) for i, word in enumerate(words[0][:HEAD]) if word in targets]
+    return np.array(pairs, dtype=np.int64).reshape(-1, 2)
+
+
+def hold_out(seed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Split pairs by source word into those to fit and those to judge on; a small seed is whole.
+
+    The last words are held out: in a list sorted by frequency they are most like the words that
+    the seed lacks.
+    """
+    words = np.unique(seed[:, 0])
+    count = min(int(_HELD_OUT_SHARE * len(words)), _MOST_HELD_OUT)
+    if count < _LEAST_HELD_OUT:
+        return seed, NO_PAIRS
+    held = seed[:, 0] >= words[-count]
+    return seed[~held], seed[held]
