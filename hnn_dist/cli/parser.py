@@ -52,7 +52,8 @@ def _command(name: str) -> click.Command:
     # Click rewraps every paragraph that does not start with a backspace.
     text = inspect.cleandoc(module.Options.__doc__).replace("\n\nExample", "\n\n\b\nExample")
     parameters = [_parameter(option) for option in declared(module.Options)]
-    return click.Command(name.split()[-1], params=parameters, callback=invoke, help=text)
+    settings = {"ignore_unknown_options": getattr(module, "PASSES_FLAGS_ON", False)}
+    return click.Command(name.split()[-1], settings, invoke, parameters, help=text)
 
 
 def _parameter(option: Option) -> click.Parameter:

@@ -160,10 +160,8 @@ class DistanceMatrix:
 
     def _map_tiles(self, task: Callable[..., Any], *args: Any) -> list[Remote]:
         """Like :meth:`_map`, for a task that takes its block's kept tiles as well."""
-        return [
-            self.runtime.submit(task, block, kept, self._targets, self.arithmetic, *args, home=i)
-            for i, (block, kept) in enumerate(zip(self._blocks, self._kept, strict=True))
-        ]
+        parts = list(zip(self._blocks, self._kept, strict=True))
+        return self.runtime.starmap(task, parts, self._targets, self.arithmetic, *args)
 
     @cached_property
     def _spans(self) -> list[slice]:
