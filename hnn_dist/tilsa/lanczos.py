@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from hnn_dist import progress
 from hnn_dist.errors import InputError
@@ -100,7 +101,9 @@ def lanczos_svd(
     wide = operator.left.size < operator.right.size
     tall = _Transposed(operator) if wide else operator
     hint = None if guess is None else guess.U if wide else guess.V
-    result = _Solver(tall, rank, tol, seed, max_restarts, on_restart).solve(start, hint)
+    # The driver's matrices are small, and idle BLAS threads spin on the cores that workers need.
+    with threadpool_limits(1, "blas"):
+        result = _Solver(tall, rank, tol, seed, max_restarts, on_restart).solve(start, hint)
     return _with_fixed_signs(replace(result, U=result.V, V=result.U) if wide else result)
 
 
