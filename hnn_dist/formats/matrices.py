@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
+from operator import add
 from pathlib import Path
 from typing import Any
 
@@ -39,13 +41,12 @@ class Part:
                 np.save(file, getattr(matrix, name))
         return cls(str(stem), row, matrix.shape[0], column)
 
-    def read(self, start: int, stop: int, width: int) -> sparse.csr_array:
-        """Return this term's share of rows ``start`` to ``stop`` of the whole matrix."""
+    def open(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Map this term's values, own columns and row pointers for some rows of the matrix."""
         data, indices, indptr = (np.load(f"{self.stem}.{name}", mmap_mode="r") for name in _ARRAYS)
         starts = indptr[np.clip(np.arange(start, stop + 1) - self.row, 0, self.rows)]
         entries = slice(starts[0], starts[-1])
-        parts = (np.array(data[entries]), indices[entries] + self.column, starts - starts[0])
-        return sparse.csr_array(parts, shape=(stop - start, width))
+        return data[entries], indices[entries], (starts - starts[0]).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class StoredMatrix:
         """Say whether every part is still on disk, at its full length."""
         try:
             for part in self.parts:
-                part.read(part.row, part.row + 1, self.width)
+                part.open(part.row, part.row + 1)
         except (OSError, ValueError, EOFError):
             return False
         return True
@@ -74,12 +75,17 @@ class StoredMatrix:
 def _read_band(parts: Sequence[Part], start: int, stop: int, width: int) -> sparse.csr_array:
     if not parts:
         return sparse.csr_array((stop - start, width), dtype=np.float32)
-    if len(parts) == 1:
-        return parts[0].read(start, stop, width)
-    half = len(parts) // 2
-    return _read_band(parts[:half], start, stop, width) + _read_band(
-        parts[half:], start, stop, width
-    )
+    if any(first.row + first.rows > second.row for first, second in pairwise(parts)):
+        halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+        return add(*(_read_band(half, start, stop, width) for half in halves))
+    data, columns, starts = zip(*(part.open(start, stop) for part in parts), strict=True)
+    indices, indptr = np.concatenate(columns), np.sum(starts, axis=0)
+    for part, own in zip(
+        parts, np.split(indices, np.cumsum([len(c) for c in columns])), strict=False
+    ):
+        own += part.column
+    indptr = indptr.astype(sparse.get_index_dtype(maxval=len(indices)))
+    return sparse.csr_array((np.concatenate(data), indices, indptr), shape=(stop - start, width))
 
 
 def checked(matrix: Any, name: object) -> sparse.csr_array:

@@ -78,9 +78,9 @@ class Space:
         return Block(pieces, coefficients.shape[1])
 
     def subtract(
-        self, product: Product, blocks: Sequence[Block], coefficients: np.ndarray
+        self, product: Product, blocks: Sequence[Block] = (), coefficients: Any = None
     ) -> Block:
-        """Return ``product - hstack(blocks) @ coefficients``."""
+        """Return ``product - hstack(blocks) @ coefficients``; with no blocks, the product."""
         parts = [list(pair) for pair in zip(product.arguments, self._by_piece(blocks), strict=True)]
         pieces = self.executor.map(_subtract, parts, product.finish, coefficients)
         return Block(pieces, product.width)

@@ -46,7 +46,7 @@ def count_words(
     counts: dict[str, Counter[str]] = {language: Counter() for language in pieces}
     owners = [language for language, paths in pieces.items() for _ in paths]
     paths = [path for language in pieces for path in pieces[language]]
-    found = runtime.stream(_tokenize, paths, pretokenized, keep_case, label="Tokenising")
+    found = runtime.stream(_tokenize, paths, pretokenized, keep_case, label="tokenising")
     for language, (words, frequencies) in zip(owners, found, strict=True):
         tally = counts[language]
         for word, frequency in zip(words.split("\n"), frequencies.tolist(), strict=False):
@@ -73,7 +73,7 @@ def count_cooccurrences(
         bands = _bands(corpus.frequencies, window, runtime)
         tasks += runtime.map(_count_band, bands, corpus.pieces, weighting, window, folder, offset)
         offset += len(corpus.words)
-    rows, columns = zip(*runtime.gather(tasks, "Counting"), strict=True)
+    rows, columns = zip(*runtime.gather(tasks, "counting"), strict=True)
     return _stored(rows), _stored(columns)
 
 

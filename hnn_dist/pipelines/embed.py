@@ -1,6 +1,6 @@
 """The ``embed`` command."""
 
-from collections.abc import Sequence
+import logging
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -8,21 +8,22 @@ from typing import Any
 from hnn_dist.errors import InputError
 from hnn_dist.formats import corpus as corpora
 from hnn_dist.formats import matrices
-from hnn_dist.formats.corpus import Labelled, parse_file, parse_files
-from hnn_dist.formats.dictionary import read_pairs
 from hnn_dist.formats.embedding_file import write_embedding
 from hnn_dist.formats.notes import Notes
-from hnn_dist.formats.text import read_blocks
 from hnn_dist.formats.vectors import write_vec
 from hnn_dist.operators.sparse import ShardedMatrix
 from hnn_dist.options import declared, flatten, option
-from hnn_dist.pipelines.embed_counts import Counted, Source, count_corpora
-from hnn_dist.pipelines.embed_links import Bitext, Table, read_parallel, table_of_pairs
-from hnn_dist.pipelines.embed_space import Decomposer, embed_counted
+from hnn_dist.pipelines import embed_plan
+from hnn_dist.pipelines.embed_counts import Counted, count_corpora
+from hnn_dist.pipelines.embed_inputs import TextInputs, corpus_sources, read_matrix_shape
+from hnn_dist.pipelines.embed_space import Decomposer, Embedding, embed_counted
 from hnn_dist.pipelines.job import Job
+from hnn_dist.report import html
+from hnn_dist.report.embedding import embedding_page
 from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.tilsa.lanczos import Decomposition, check_rank
 from hnn_dist.tilsa.settings import CountingOptions, EmbeddingOptions
+
+log = logging.getLogger("hnn_dist")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,25 +38,7 @@ class Options:
       hnn-dist embed --matrix X.npz --word-map D1.npz --context-map D2.npz --rank 100 --out run
     """
 
-    corpus: tuple[Labelled, ...] = option(
-        (),
-        parse=parse_file,
-        metavar="LANG=FILE",
-        help="Plain or compressed text, a sentence on each line. Repeat for each file.",
-    )
-    dictionary: tuple[Labelled, ...] = option(
-        (),
-        parse=parse_file,
-        metavar="LANG-LANG=FILE",
-        help="A word, its translation and perhaps a weight on each line. en-en gives paraphrases.",
-    )
-    parallel: tuple[Labelled, ...] = option(
-        (),
-        parse=parse_files,
-        metavar="LANG-LANG=FILE,FILE[,LINKS]",
-        help="Line-aligned text, in two files or one of 'source ||| target', and its Pharaoh "
-        "alignments. Without them it is aligned here.",
-    )
+    text: TextInputs
     matrix: Path | None = option(None, help="X as a SciPy .npz file, in place of corpora.")
     word_map: Path | None = option(None, help="D1, over the rows of --matrix, used as it is.")
     context_map: Path | None = option(None, help="D2, over its columns, used as it is.")
@@ -64,7 +47,7 @@ class Options:
     cluster: ClusterOptions
 
     def __post_init__(self) -> None:
-        if bool(self.corpus) == bool(self.matrix):
+        if bool(self.text.corpus) == bool(self.matrix):
             raise InputError("give either --corpus LANG=FILE for each language, or --matrix")
         text = {"dictionary", "parallel", "power", "grow"} | {
             f.name for f in fields(CountingOptions)
@@ -80,80 +63,61 @@ class Options:
 def run(options: Options) -> None:
     """Embed, write the folder, and print a summary."""
     with Job("embed", options, options.out) as job:
-        report = _embed_matrix(job, options) if options.matrix else _embed_text(job, options)
-        if not report["converged"]:
+        embedding = _embed_matrix(job, options) if options.matrix else _embed_text(job, options)
+        if not embedding.decomposition.converged:
             job.notes.add(
                 "Lanczos stopped above --tol: raise --max-restarts or --tol",
-                f"largest residual {report['max_residual']:.2g}",
+                f"largest residual {embedding.decomposition.max_residual:.2g}",
             )
-        report = job.finish(report)
+        with job.stage("write"):
+            _write(job, embedding)
+        report = job.finish(embedding.report)
     print(_summary(report, options.out))
 
 
-def read_translations(options: Options, notes: Notes) -> list[Table | Bitext]:
-    """Check the names of the languages, and read the dictionaries and the parallel text."""
-    languages = list(dict.fromkeys(each.label for each in options.corpus))
-    corpora.check_languages(languages)
-    pairs = {
-        each: corpora.split_pair(each.label, languages, each)
-        for each in options.dictionary + options.parallel
-    }
-    found: list[Table | Bitext] = [
-        table_of_pairs(str(each.paths[0]), pairs[each], read_pairs(each.paths[0], notes))
-        for each in options.dictionary
-    ]
-    counting = options.embedding.counting
-    return found + [read_parallel(p.paths, pairs[p], counting, notes) for p in options.parallel]
+def plan(options: Options) -> dict[str, Any]:
+    """Describe the run, with no cluster. The inputs that exist are checked, corpora aside."""
+    text, counting, svd = options.text, options.embedding.counting, options.embedding.svd
+    maps = (options.word_map, options.context_map)
+    files = [path for each in text.corpus + text.dictionary + text.parallel for path in each.paths]
+    missing = [str(path) for path in (*files, options.matrix, *maps) if path and not path.exists()]
+    if missing:
+        log.warning("%s does not exist, so there is nothing to plan from", missing[0])
+        return {"missing": missing}
+    if options.matrix:
+        shape = read_matrix_shape(options.matrix, maps, svd.rank)
+        problem = embed_plan.Problem(shape, matrices.count_entries(options.matrix), exact=True)
+    else:
+        text.translations(counting, Notes())
+        problem = embed_plan.estimate(text.corpus, counting)
+    return embed_plan.describe(problem, options.embedding, options.cluster)
 
 
-def read_matrix_shape(options: Options) -> tuple[int, int]:
-    """Return the shape of ``--matrix``, having checked the maps and the rank against it."""
-    assert options.matrix
-    shape = matrices.read_shape(options.matrix)
-    for side, path in enumerate((options.word_map, options.context_map)):
-        if path:
-            matrices.check_map(path, matrices.read_shape(path), options.matrix, shape, side)
-    check_rank(options.embedding.svd.rank, shape, options.matrix)
-    return shape
-
-
-def corpus_sources(files: Sequence[Labelled], notes: Notes) -> list[Source]:
-    """Return the text of ``LANG=FILE`` options, unread."""
-    return [
-        Source(
-            each.label, str(path), read_blocks(path, notes, wrap=True, label=f"Reading {path.name}")
-        )
-        for each in files
-        for path in each.paths
-    ]
-
-
-def _embed_text(job: Job, options: Options) -> dict[str, Any]:
+def _embed_text(job: Job, options: Options) -> Embedding:
     counting = options.embedding.counting
     with job.stage("load"):
-        translations = read_translations(options, job.notes)
-        contents = [(each.label, corpora.fingerprint(each.paths[0])) for each in options.corpus]
+        translations = options.text.translations(counting, job.notes)
+        contents = [
+            (each.label, corpora.fingerprint(each.paths[0])) for each in options.text.corpus
+        ]
     runtime = job.connect(options.cluster)
     with job.stage("count"):
         checkpoint = job.checkpoint("counts", contents, counting, job.work.absolute())
         counted = checkpoint.load(Counted)
         if counted is None or not (counted.rows.is_intact() and counted.columns.is_intact()):
-            sources = corpus_sources(options.corpus, job.notes)
+            sources = corpus_sources(options.text.corpus, job.notes)
             counted = count_corpora(runtime, sources, counting, job.work / checkpoint.path.stem)
             checkpoint.save(counted)
     identity = (contents, counting)
-    embedding = embed_counted(job, runtime, counted, translations, options.embedding, identity)
-    with job.stage("write"):
-        _write_model(job, embedding.decomposition, embedding.words)
-        for language, words in embedding.words.items():
-            write_vec(job.output(f"{language}.vec"), words, embedding.vectors(language))
-    return embedding.report
+    return embed_counted(job, runtime, counted, translations, options.embedding, identity)
 
 
-def _embed_matrix(job: Job, options: Options) -> dict[str, Any]:
+def _embed_matrix(job: Job, options: Options) -> Embedding:
     assert options.matrix
     with job.stage("load"):
-        read_matrix_shape(options)
+        read_matrix_shape(
+            options.matrix, (options.word_map, options.context_map), options.embedding.svd.rank
+        )
         maps = [
             path and matrices.read_matrix(path) for path in (options.word_map, options.context_map)
         ]
@@ -165,14 +129,18 @@ def _embed_matrix(job: Job, options: Options) -> dict[str, Any]:
         matrix = ShardedMatrix(runtime, rows, columns)
     decompose = Decomposer(job, matrix, options.embedding.svd, identity)
     result = decompose(*maps)
-    with job.stage("write"):
-        _write_model(job, result, {})
-    return decompose.report(result)
+    return Embedding({}, result, 0.0, decompose.report(result))
 
 
-def _write_model(job: Job, result: Decomposition, words: Any) -> None:
+def _write(job: Job, embedding: Embedding) -> None:
+    result = embedding.decomposition
     arrays = {"U": result.U, "S": result.S, "V": result.V, "residuals": result.residuals}
-    write_embedding(job.output("model.h5"), arrays, words)
+    write_embedding(job.output("model.h5"), arrays, embedding.words)
+    for language, words in embedding.words.items():
+        write_vec(job.output(f"{language}.vec"), words, embedding.vectors(language))
+    report = job.report(embedding.report)
+    page = embedding_page(report, result, embedding.words)
+    html.write_page(job.output(html.FILE_NAME), page, report)
 
 
 def _summary(report: dict[str, Any], out: Path) -> str:

@@ -51,6 +51,10 @@ class Counted:
     rows: StoredMatrix
     columns: StoredMatrix
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {language.name: len(language.frequencies) for language in self.languages}
+
 
 def count_corpora(
     runtime: Runtime, sources: Sequence[Source], options: CountingOptions, folder: Path

@@ -114,11 +114,10 @@ def embed_counted(
 ) -> Embedding:
     """Build the dictionary matrix and decompose. ``identity`` is as for :class:`Decomposer`."""
     languages = counted.languages
-    sizes = {each.name: len(each.frequencies) for each in languages}
     check_rank(options.svd.rank, (counted.rows.width, counted.rows.width))
     with job.stage("count"):
         links = find_links(runtime, languages, translations, job.notes)
-        dictionary = dictionary_matrix(sizes, links) if links else None
+        dictionary = dictionary_matrix(counted.sizes, links) if links else None
         facts = _describe(languages, dictionary)
         _warn_of_coverage(facts, job.notes, growing=options.grow > 0)
     with job.stage("load"):

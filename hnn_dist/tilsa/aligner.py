@@ -51,7 +51,7 @@ def count_links(
 
     nulls = [_unigram(text, size) for text, size in zip((source, target), shape, strict=True)]
     translation = np.full((pattern.nnz, 2), 1 / np.array(shape[::-1]), np.float32)
-    with progress.track("Aligning", ITERATIONS + 1) as advance:
+    with progress.track("aligning", ITERATIONS + 1) as advance:
         for iteration in range(ITERATIONS + 1):
             model = runtime.share((translation, *nulls, iteration == ITERATIONS))
             counts = runtime.reduce(np.add, runtime.map(_expect, pieces, model))

@@ -1,0 +1,97 @@
+"""``hnn-dist bench svd``: our Lanczos beside ARPACK, PROPACK and randomized SVD."""
+
+import importlib.util
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+from scipy import sparse
+
+from hnn_dist.bench.results import publish, timed
+from hnn_dist.bench.svd_peers import PEERS, SciPyOperator, Trial
+from hnn_dist.formats.notes import Notes
+from hnn_dist.operators.sparse import InvariantOperator, ShardedMatrix
+from hnn_dist.options import POSITIVE, option
+from hnn_dist.pipelines.embed_counts import count_corpora
+from hnn_dist.pipelines.embed_inputs import TextInputs, corpus_sources
+from hnn_dist.pipelines.embed_space import find_links
+from hnn_dist.runtime.cluster import connect
+from hnn_dist.runtime.executor import Runtime
+from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.tilsa.dictionaries import dictionary_matrix
+from hnn_dist.tilsa.lanczos import Decomposition, lanczos_svd
+from hnn_dist.tilsa.settings import CountingOptions, SvdOptions
+
+log = logging.getLogger("hnn_dist")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Time the decomposition of TI-LSA beside SciPy's and scikit-learn's solvers.
+
+    All start from the same float32 matrices in memory, so our time includes placing the shards.
+    Each peer is run several times, to find its loosest setting that reaches --tol. SciPy's
+    products measure every residual.
+
+    Example:
+      hnn-dist bench svd --corpus en=en.txt --corpus es=es.txt --dictionary en-es=d.txt --out run
+    """
+
+    text: TextInputs
+    out: Path = option(help="Where svd.json is written.", metavar="DIR")
+    peers: tuple[Literal["arpack", "propack", "randomized", "none"], ...] = option(
+        ("arpack", "propack", "randomized"), help="The peers to run. Repeat for each."
+    )
+    repeats: int = option(2, within=POSITIVE, help="Runs of our solver; the fastest counts.")
+    counting: CountingOptions
+    svd: SvdOptions
+    cluster: ClusterOptions
+
+
+def run(options: Options) -> None:
+    options.out.mkdir(parents=True, exist_ok=True)
+    svd = options.svd
+    with connect(options.cluster) as runtime:
+        matrix, dictionary = _matrices(runtime, options)
+        operator = SciPyOperator(matrix, dictionary)
+
+        def solve() -> Decomposition:
+            sharded = ShardedMatrix.from_scipy(runtime, matrix)
+            return lanczos_svd(InvariantOperator(sharded, dictionary, dictionary), **vars(svd))
+
+        seconds, result = timed(solve, options.repeats)
+    residual = operator.residual(result.U, result.S, result.V)
+    ours = Trial(f"tol={svd.tol:g}", seconds, result.products, residual)
+
+    trials = {"hnn_dist": [ours]}
+    for name in filter(PEERS.__contains__, options.peers):
+        if name == "randomized" and not importlib.util.find_spec("sklearn"):
+            log.warning("scikit-learn is not installed, so its randomized SVD is left out")
+        else:
+            trials[name] = PEERS[name](operator, svd.rank, svd.tol)
+    title = f"Rank {svd.rank} of {matrix.shape[0]:,} words with {matrix.nnz:,} non-zeros"
+    tables = {
+        title: [_row(name, each, ours, svd.tol) for name, each in trials.items()],
+        "Every run": [{"solver": name, **t._asdict()} for name in trials for t in trials[name]],
+    }
+    publish(options.out, "svd", tables, cluster=runtime.describe())
+
+
+def _matrices(runtime: Runtime, options: Options) -> tuple[sparse.csr_array, sparse.csr_array]:
+    notes = Notes(quiet=True)
+    translations = options.text.translations(options.counting, notes)
+    with TemporaryDirectory(dir=options.out) as folder:
+        sources = corpus_sources(options.text.corpus, notes)
+        counted = count_corpora(runtime, sources, options.counting, Path(folder))
+        matrix = counted.rows.band(0, counted.rows.width)()
+    links = find_links(runtime, counted.languages, translations, notes)
+    return matrix, dictionary_matrix(counted.sizes, links)
+
+
+def _row(name: str, trials: list[Trial], ours: Trial, tol: float) -> dict[str, Any]:
+    """Describe the fastest run that met the tolerance, or else the closest."""
+    best = min(trials, key=lambda trial: (max(trial.residual, tol), trial.seconds))
+    verdict = {"reached": best.residual <= tol, "time / ours": best.seconds / ours.seconds}
+    return {"solver": name, **best._asdict(), **verdict}

@@ -1,0 +1,124 @@
+"""Other solvers on the TI-LSA operator, each at the loosest setting that meets a residual."""
+
+import logging
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, svds
+
+from hnn_dist.bench.results import timed
+from hnn_dist.tilsa.lanczos import relative
+
+log = logging.getLogger("hnn_dist")
+
+_STEP = 4.0
+_MOST_TRIALS = 6
+
+
+class Trial(NamedTuple):
+    """One run of a solver."""
+
+    setting: str
+    seconds: float
+    products: int
+    residual: float
+
+
+class SciPyOperator(LinearOperator):
+    """``(I + D) X (I + D)^T / 4`` in float32 from SciPy's products, which it counts."""
+
+    def __init__(self, matrix: sparse.csr_array, dictionary: sparse.csr_array) -> None:
+        super().__init__(np.dtype(np.float32), matrix.shape)
+        mix = (sparse.eye_array(matrix.shape[0], dtype=np.float32, format="csr") + dictionary) / 2
+        self._matrix, self._transpose_rows = matrix, matrix.T.tocsr()
+        self._mix, self._mix_transposed = mix, mix.T.tocsr()
+        self.products = 0
+
+    def _matmat(self, x: np.ndarray) -> np.ndarray:
+        return self._apply(self._matrix, x)
+
+    def _rmatmat(self, x: np.ndarray) -> np.ndarray:
+        return self._apply(self._transpose_rows, x)
+
+    _matvec, _rmatvec = _matmat, _rmatmat
+
+    def _apply(self, matrix: sparse.csr_array, x: np.ndarray) -> np.ndarray:
+        self.products += x.size // len(x)
+        x = x.astype(np.float32, copy=False)
+        if x.size == len(x):
+            x = x.ravel()
+        return self._mix @ (matrix @ (self._mix_transposed @ x))
+
+    def residual(self, U: np.ndarray, S: np.ndarray, V: np.ndarray) -> float:
+        """Return the largest residual of some triplets."""
+        sides = (self.matmat(V) - U * S, self.rmatmat(U) - V * S)
+        return float(relative(np.linalg.norm(sides, axis=1).max(axis=0), S).max())
+
+    def trial(self, setting: str, solve: Callable[[], Any]) -> Trial:
+        """Time a solver that returns ``U, S, V^T``."""
+        self.products = 0
+        seconds, (U, S, Vt) = timed(solve)
+        trial = Trial(setting, seconds, self.products, self.residual(U, S, Vt.T))
+        log.info("%s: %.1f s, %d products, residual %.1e", *trial)
+        return trial
+
+
+def arpack(operator: SciPyOperator, rank: int, tol: float) -> list[Trial]:
+    """SciPy squares ``tol`` before it gives it to ARPACK, whose test is then our residual."""
+    return _walk(lambda bound: _svds(operator, rank, "arpack", math.sqrt(bound)), tol)
+
+
+def propack(operator: SciPyOperator, rank: int, tol: float) -> list[Trial]:
+    """PROPACK bounds the error of the values, which is about the square of the residual."""
+    return _walk(lambda bound: _svds(operator, rank, "propack", bound), tol, first=tol / _STEP**2)
+
+
+def randomized(operator: SciPyOperator, rank: int, tol: float) -> list[Trial]:
+    """Raise the power iterations to where the residuals so far point, until they suffice.
+
+    The subspace is twice the rank. With the default ten extra columns the last triplets need
+    hundreds of iterations on a spectrum as flat as that of text.
+    """
+    # The public function refuses an operator, and the formed matrix would be slower.
+    from sklearn.utils.extmath import _randomized_svd
+
+    def run(iterations: int) -> Trial:
+        settings = {"n_iter": iterations, "n_oversamples": rank, "random_state": 0}
+        return operator.trial(
+            f"n_iter={iterations}, n_oversamples={rank}",
+            lambda: _randomized_svd(operator, rank, transpose=False, **settings),
+        )
+
+    iterations, trials = [2], [run(2)]
+    while trials[-1].residual > tol and len(trials) < _MOST_TRIALS:
+        more = 2
+        if len(trials) > 1:
+            rate = math.log(trials[-2].residual / trials[-1].residual) / np.diff(iterations)[-1]
+            more = math.ceil(math.log(trials[-1].residual / tol) / max(rate, 0.1))
+        iterations.append(iterations[-1] + more)
+        trials.append(run(iterations[-1]))
+    return trials
+
+
+PEERS = {"arpack": arpack, "propack": propack, "randomized": randomized}
+
+
+def _svds(operator: SciPyOperator, rank: int, solver: str, tol: float) -> Trial:
+    start = np.random.default_rng(0).standard_normal(operator.shape[0]).astype(np.float32)
+    return operator.trial(
+        f"tol={tol:.2g}", lambda: svds(operator, rank, tol=tol, v0=start, solver=solver)
+    )
+
+
+def _walk(run: Callable[[float], Trial], tol: float, first: float | None = None) -> list[Trial]:
+    """Loosen a bound until the residual is missed, or tighten it until the residual is met."""
+    bound = first or tol
+    trials = [run(bound)]
+    met = trials[0].residual <= tol
+    while (trials[-1].residual <= tol) == met and len(trials) < _MOST_TRIALS and bound < 1:
+        bound *= _STEP if met else 1 / _STEP
+        trials.append(run(bound))
+    return trials
