@@ -16,9 +16,25 @@ _HOMES: dict[str, str] = {
     "load": "hnn_dist.api.model",
     "Model": "hnn_dist.api.model",
     "Matches": "hnn_dist.operators.matches",
+    "embed": "hnn_dist.api.embedding",
+    "decompose": "hnn_dist.api.embedding",
+    "Embedding": "hnn_dist.pipelines.embed_space",
+    "Decomposition": "hnn_dist.tilsa.lanczos",
 }
 
-__all__ = ["ClusterError", "ConvergenceWarning", "InputError", "Matches", "Model", "fit", "load"]
+__all__ = [
+    "ClusterError",
+    "ConvergenceWarning",
+    "Decomposition",
+    "Embedding",
+    "InputError",
+    "Matches",
+    "Model",
+    "decompose",
+    "embed",
+    "fit",
+    "load",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -15,6 +15,9 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "keygen": ("pipelines.keygen", "Write TLS keys and Dask settings for a cluster of your own."),
     "fetch": ("pipelines.fetch", "Download the fastText vectors and MUSE dictionaries."),
     "bench gpu": ("bench.gpu.command", "Check and time every GPU path, on random data."),
+    "bench svd": ("bench.svd", "Time TI-LSA's Lanczos, beside SciPy and scikit-learn."),
+    "bench products": ("bench.products", "Time counting, and TI-LSA's product by non-zeros."),
+    "bench embed": ("bench.svd_large", "Embed a million words of generated text."),
     "bench read": ("bench.read", "Time reading text vectors, beside gensim."),
 }
 
