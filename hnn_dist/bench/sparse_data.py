@@ -46,11 +46,16 @@ class Topics:
         yield _lines(spelled[np.resize(order, (-(-self.words // SENTENCE), SENTENCE))])
 
     @cached_property
-    def _layout(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Concepts by topic, and where on [0, 1] each concept and each topic starts."""
+    def topic_of(self) -> np.ndarray:
+        """Each concept's topic."""
         sizes = np.arange(1, self.topics + 1) ** -0.5
         rng = np.random.default_rng([self.seed, 0])
-        topic = rng.choice(self.topics, self.words, p=sizes / sizes.sum())
+        return rng.choice(self.topics, self.words, p=sizes / sizes.sum())
+
+    @cached_property
+    def _layout(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Concepts by topic, and where on [0, 1] each concept and each topic starts."""
+        topic = self.topic_of
         order = np.argsort(topic, kind="stable")
         edges = np.concatenate([[0], np.cumsum(1 / (order + 10.0))])
         edges /= edges[-1]

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from hnn_dist.tilsa.lanczos import relative
 
 log = logging.getLogger("hnn_dist")
 
-_STEP = 4.0
+_STEP = 2.0
 _MOST_TRIALS = 6
 
 
@@ -66,14 +67,21 @@ class SciPyOperator(LinearOperator):
         return trial
 
 
-def arpack(operator: SciPyOperator, rank: int, tol: float) -> list[Trial]:
-    """SciPy squares ``tol`` before it gives it to ARPACK, whose test is then our residual."""
-    return _walk(lambda bound: _svds(operator, rank, "arpack", math.sqrt(bound)), tol)
+def scipy_svds(solver: str, operator: SciPyOperator, rank: int, tol: float) -> list[Trial]:
+    """Loosen SciPy's tolerance until the residual is missed, or tighten it until it is met."""
+    start = np.random.default_rng(0).standard_normal(operator.shape[0]).astype(np.float32)
 
+    def run(setting: float) -> Trial:
+        solve = partial(svds, operator, rank, tol=setting, v0=start, solver=solver)
+        return operator.trial(f"tol={setting:.2g}", solve)
 
-def propack(operator: SciPyOperator, rank: int, tol: float) -> list[Trial]:
-    """PROPACK bounds the error of the values, which is about the square of the residual."""
-    return _walk(lambda bound: _svds(operator, rank, "propack", bound), tol, first=tol / _STEP**2)
+    setting = math.sqrt(tol)  # svds squares it for both solvers
+    trials = [run(setting)]
+    met = trials[0].residual <= tol
+    while (trials[-1].residual <= tol) == met and len(trials) < _MOST_TRIALS:
+        setting *= _STEP if met else 1 / _STEP
+        trials.append(run(setting))
+    return trials
 
 
 def randomized(operator: SciPyOperator, rank: int, tol: float) -> list[Trial]:
@@ -103,22 +111,8 @@ def randomized(operator: SciPyOperator, rank: int, tol: float) -> list[Trial]:
     return trials
 
 
-PEERS = {"arpack": arpack, "propack": propack, "randomized": randomized}
-
-
-def _svds(operator: SciPyOperator, rank: int, solver: str, tol: float) -> Trial:
-    start = np.random.default_rng(0).standard_normal(operator.shape[0]).astype(np.float32)
-    return operator.trial(
-        f"tol={tol:.2g}", lambda: svds(operator, rank, tol=tol, v0=start, solver=solver)
-    )
-
-
-def _walk(run: Callable[[float], Trial], tol: float, first: float | None = None) -> list[Trial]:
-    """Loosen a bound until the residual is missed, or tighten it until the residual is met."""
-    bound = first or tol
-    trials = [run(bound)]
-    met = trials[0].residual <= tol
-    while (trials[-1].residual <= tol) == met and len(trials) < _MOST_TRIALS and bound < 1:
-        bound *= _STEP if met else 1 / _STEP
-        trials.append(run(bound))
-    return trials
+PEERS: dict[str, Callable[[SciPyOperator, int, float], list[Trial]]] = {
+    "arpack": partial(scipy_svds, "arpack"),
+    "propack": partial(scipy_svds, "propack"),
+    "randomized": randomized,
+}
