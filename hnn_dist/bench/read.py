@@ -73,9 +73,12 @@ def _load(path: Path, reading: ReadOptions) -> VectorStore:
 def _ours(path: Path, reading: ReadOptions) -> dict[str, Any]:
     with PeakMemory() as peak:
         started = time.perf_counter()
-        rows = _load(path, reading).rows[:]
+        store = _load(path, reading)
+        opened = time.perf_counter() - started
+        rows = store.rows[:]
         seconds = time.perf_counter() - started
-    return {"seconds": seconds, "peak MB": peak.bytes // 10**6, "words": len(rows)}
+    facts = {"peak MB": peak.bytes // 10**6, "words": len(rows)}
+    return {"seconds": seconds, "to the open store": opened, **facts}
 
 
 def _gensim(path: Path, reading: ReadOptions) -> dict[str, Any]:

@@ -90,7 +90,7 @@ def quote(word: str) -> str:
 
 def _find_delimiter(lines: list[str], columns: int) -> str:
     """Return the delimiter that splits most lines, or a space if none splits half of them."""
-    unquoted = [re.sub(r'"[^"\t]+"', "x", line) for line in lines]
+    unquoted = [re.sub(r'"[^"\t]+"', "x", line.strip(" \t")) for line in lines]
     needed = max(columns - 1, 1)
     votes = {mark: sum(line.count(mark) >= needed for line in unquoted) for mark in "\t;,|"}
     best = max(votes, key=lambda mark: votes[mark])

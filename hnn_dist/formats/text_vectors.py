@@ -92,7 +92,8 @@ def parse_row(line: bytes, dimension: int) -> tuple[bytes, list[float]]:
         word, fields = line[: line.index(word) - 1] or b" ", [word, *fields]
     else:
         word = word.lstrip()
-    if len(fields) == dimension and not _DECIMAL.fullmatch(b"".join(word.rsplit(None, 1)[1:])):
+    # A decimal inside the word means a row that is too long, or two rows that have run together.
+    if len(fields) == dimension and not any(map(_DECIMAL.fullmatch, word.split(None, 64)[1:])):
         with suppress(ValueError):
             return word, list(map(float, fields))
     raise ValueError(_diagnose(line, dimension))
