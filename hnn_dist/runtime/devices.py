@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+import numpy as np
 from distributed import Client, LocalCluster, Worker
+from distributed.protocol import dask_deserialize
 
 from hnn_dist.errors import InputError
 from hnn_dist.runtime.settings import ClusterOptions
@@ -72,7 +74,7 @@ def survey(client: Client, requested: str) -> Devices:
 
 
 def probe() -> Card | Missing:
-    """Describe the GPU that this process would use."""
+    """Describe the GPU that this process would use, and make it ready for work."""
     found = count_gpus()
     if isinstance(found, Missing):
         return found
@@ -87,9 +89,21 @@ def probe() -> Card | Missing:
         # The slices of one partitioned card share a bus address, but not their memory.
         slice_ = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0]
         place = slice_ if slice_.startswith("MIG-") else device.pci_bus_id
+        _receive_arrays_with(cupy)
     except Exception as error:
         return Missing(f"CuPy cannot use the GPU ({error})", has_gpu=True)
     return Card(name, f"{socket.gethostname()} {place}", free)
+
+
+def _receive_arrays_with(cupy: Any) -> None:
+    """Dask takes in another worker's array through RMM or Numba's CUDA target; we need neither."""
+    import_module("distributed.protocol.cupy")  # now, or it would later register over ours
+
+    @dask_deserialize.register(cupy.ndarray)
+    def receive(header: dict[str, Any], frames: list[Any]) -> Any:
+        (frame,) = frames
+        shape, dtype, strides = (header[key] for key in ("shape", "typestr", "strides"))
+        return cupy.asarray(np.ndarray(shape, dtype, frame, strides=strides))
 
 
 def decide(reports: Mapping[str, Card | Missing], requested: str) -> Devices:

@@ -1,3 +1,8 @@
+import os
+import subprocess
+from pathlib import Path
+from shutil import which
+
 import pytest
 
 
@@ -23,3 +28,21 @@ def fused_only(cupy):
 
     yield
     assert not fused.failures
+
+
+@pytest.fixture(scope="session")
+def stub_driver(tmp_path_factory):
+    """The environment of a process that takes libcuda.c for NVIDIA's driver."""
+    pytest.importorskip("cupy", reason="the stand-in checks names against CuPy (the dev extra)")
+    if not which("cc"):
+        pytest.skip("building the stub driver needs a C compiler")
+    folder = tmp_path_factory.mktemp("driver")
+    source = Path(__file__).with_name("libcuda.c")
+    flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
+    subprocess.run(["cc", *flags, "-o", folder / "libcuda.so.1", source], check=True)
+    paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {
+        "LD_LIBRARY_PATH": f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":"),
+        "TRITON_LIBCUDA_PATH": str(folder),
+        "PYTHONPATH": os.pathsep.join(paths),
+    }

@@ -12,6 +12,8 @@ from functools import cache
 
 import numpy as np
 
+from hnn_dist.kernels.gpu import launch
+
 launches = Counter()
 
 
@@ -22,11 +24,12 @@ def prepare():
     interpreter = importlib.import_module("triton.runtime.interpreter")
     executor, builder = interpreter.GridExecutor, interpreter.InterpreterBuilder
     lock = threading.Lock()  # the interpreter keeps its state in globals
-    extents = []
+    extents, patched = [], set()
 
     def run(self, *args, _run=executor.__call__, **kwargs):
         with lock, np.errstate(all="ignore"):
             launches[self.fn.__name__] += 1
+            patched.clear()
             assert min(self.grid) > 0 and max(self.grid[1:], default=0) < 2**16
             pointers = [value for value in kwargs.values() if hasattr(value, "data_ptr")]
             extents[:] = [(p.data_ptr(), p.data_ptr() + p.array.nbytes) for p in pointers]
@@ -50,9 +53,18 @@ def prepare():
         _patch(tensor, scope)  # Triton 3.6 calls int() on an array, which NumPy 2.4 refuses
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
+    def patch_language(function, _patch=interpreter._patch_lang):
+        if function.__module__ in patched:  # Triton would do it all again on every inner call
+            return None
+        patched.add(function.__module__)
+        return _patch(function)
+
     executor.__call__ = run
+    interpreter._patch_lang = patch_language
     executor._init_args_hst = lambda self, args, kwargs: (args, kwargs)  # no copies to the host
     executor._restore_args_dev = lambda *args: None
     builder.create_masked_load, builder.create_masked_store = load, store
     interpreter._patch_lang_tensor = patch_tensor
     importlib.import_module("hnn_dist.kernels.gpu.driver")
+    # The interpreter pays for each program, not for each number, so give it few and large ones.
+    launch._PAIRS, launch._SELECTED_ROWS = 2048, 128

@@ -3,7 +3,7 @@
 It computes with NumPy and SciPy and refuses what CuPy refuses: implicit conversion to NumPy,
 host arrays among the operands, and any name or keyword that the installed CuPy lacks. It is
 stricter where CuPy would hide a fault: ``empty`` is full of rubbish, an index out of range raises
-where CuPy wraps it, and an array cannot be pickled, so it cannot leave its worker unnoticed.
+where CuPy wraps it, and an array cannot be sent to a process that has no GPU.
 """
 
 import importlib
@@ -16,7 +16,7 @@ from functools import cache
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
-import scipy.sparse
+import scipy.sparse.linalg
 
 HOST_MODULES = {"cupy": np, "cupyx.scipy.sparse": scipy.sparse}
 REAL = {name: importlib.import_module(name) for name in HOST_MODULES}
@@ -32,7 +32,9 @@ class DeviceArray:
     __array_priority__ = 100
     __hash__ = None
 
-    def __init__(self, host):
+    def __init__(self, host=None, *, shape=None, dtype=None, memptr=None, strides=None):
+        if memptr is not None:  # as Dask views an array's bytes
+            host = np.ndarray(shape, dtype, memptr.owner.ravel(order="K"), strides=strides)
         self._host = np.asarray(host)
         if self._host.dtype.kind not in "biufc":
             raise TypeError(f"CuPy has no arrays of {self._host.dtype}")
@@ -41,7 +43,11 @@ class DeviceArray:
         raise TypeError("implicit conversion of a device array to NumPy; use to_host")
 
     def __reduce__(self):
-        raise TypeError("a device array was pickled; use to_host before it leaves the worker")
+        return _arrive, (self.get(),)
+
+    @property
+    def __cuda_array_interface__(self):
+        return {"shape": self.shape, "typestr": self.dtype.str, "version": 3}
 
     def __array_ufunc__(self, ufunc, method, *args, **kwargs):
         function = getattr(modules["cupy"], ufunc.__name__)
@@ -66,7 +72,7 @@ class DeviceArray:
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self._host.ctypes.data)
+        return SimpleNamespace(ptr=self._host.ctypes.data, owner=self._host)
 
     def get(self):
         traffic.update(down=self._host.nbytes, waits=1)
@@ -97,6 +103,15 @@ class DeviceArray:
         return format(self.get(), spec)
 
 
+DeviceArray.__module__, DeviceArray.__qualname__ = "cupy", "ndarray"
+
+
+def _arrive(host):
+    if sys.modules["cupy"] is cupy:
+        raise TypeError("a device array was sent to a process with no GPU; use to_host")
+    return _wrap(host)
+
+
 def _add_operators():
     def binary(name):
         def method(self, other):
@@ -122,7 +137,7 @@ def _add_operators():
 
 
 class DeviceSparse:
-    """A matrix of ``cupyx.scipy.sparse``, which has float values and 32-bit indices."""
+    """A matrix of ``cupyx.scipy.sparse``."""
 
     def __init__(self, host):
         if host.dtype.char not in "?fdFD":
@@ -135,8 +150,8 @@ class DeviceSparse:
     def __getattr__(self, name):
         if name.startswith("_"):
             raise AttributeError(name)
-        if name not in ("data", "indices", "indptr"):
-            getattr(getattr(REAL["cupyx.scipy.sparse"], f"{self._host.format}_matrix"), name, None)
+        if name not in ("data", "indices", "indptr"):  # those belong to instances
+            getattr(getattr(REAL["cupyx.scipy.sparse"], f"{self._host.format}_matrix"), name)
         host = getattr(self._host, name)
         return Function(host) if callable(host) else _wrap(host)
 
@@ -252,6 +267,9 @@ def _device(number=0):
 
 _add_operators()
 modules = {name: Namespace(REAL[name], host) for name, host in HOST_MODULES.items()}
+# These two load CUDA's libraries when imported. Dask does without the first.
+modules["cupyx.cusparse"] = None
+modules["cupyx.scipy.sparse.linalg"] = SimpleNamespace(svds=Function(scipy.sparse.linalg.svds))
 vars(modules["cupy"]).update(
     vars(
         _like(
@@ -284,4 +302,6 @@ def installed():
     try:
         yield modules["cupy"]
     finally:
+        for name in modules:
+            del sys.modules[name]
         sys.modules.update(REAL)

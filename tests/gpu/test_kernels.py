@@ -3,6 +3,7 @@
 import pickle
 import sys
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -130,6 +131,40 @@ def test_search_scores_are_float32_and_come_with_the_normaliser(cupy, kind):
     np.testing.assert_allclose(total, logsumexp(SCALE * (products + offset), 1), atol=ERROR[kind])
     pairs = kernels.pair_products(*sides, cupy.asarray(np.tile([332, 0, -1], (6, 1))))
     np.testing.assert_allclose(pairs.get(), products[:, [332, 0, -1]], atol=2e-7)
+
+
+def test_half_precision_leaves_no_trace_in_a_dominant_probability(cupy):
+    x, y, _, _ = problem(20, 200, 50)
+    y[:20] = x
+    kernels = kernels_for("half")
+    sides = kernels.pack(x), kernels.pack(y), cupy.zeros(200)
+    expected = logsumexp(SCALE * x.astype(float) @ y.astype(float).T, axis=1)
+    assert abs(kernels.log_sum_exp(*sides, SCALE).get() - expected).max() > 1e-3
+    total = kernels.top_k_and_log_sum_exp(*sides, 2, SCALE)[2]
+    np.testing.assert_allclose(total.get(), expected, atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [shapes.HELD, shapes.SQUARE], ids=str)
+def test_addresses_beyond_32_bits(cupy, monkeypatch, shape):
+    x, y, offset, products = problem(3, 64, 300)
+    n = 2**23  # pages of zeros that nothing touches take no memory
+    rows, tail = (kernels_for("half").pack(side) for side in (x, y))
+    vectors, panels = cupy.zeros((n, 300), np.float32), cupy.zeros((n, 320), np.float16)
+    vectors[-64:], panels[-64:] = tail.vectors, tail.panels[:64]
+    columns = replace(tail, vectors=vectors, panels=panels)
+    pairs = launch.pair_products(rows, columns, cupy.arange(3), cupy.full(3, n - 1))
+    np.testing.assert_allclose(pairs.get(), products[:, -1], atol=1e-6)
+
+    far = cupy.full(n, -np.inf, np.float32)
+    far[-64:] = cupy.asarray(offset)
+    monkeypatch.setattr(launch, "_CHUNK_BYTES", 0)
+    sweep = launch.Sweep(rows, columns, shape, far, 1.0)
+    peaks, totals, chunks = sweep.partials(slice(0, 3)), sweep.partials(slice(0, 3)), sweep.chunks
+    builder = sys.modules["triton.runtime.interpreter"].interpreter_builder
+    monkeypatch.setattr(builder, "set_grid_idx", lambda *_: None)
+    builder.grid_idx, sweep.chunks = (0, chunks - 1, 0), 1  # run the last program alone
+    sweep.run(slice(0, 3), peaks=peaks, totals=totals)
+    np.testing.assert_allclose(peaks.get()[-1], (products + offset).max(axis=1), atol=1e-3)
 
 
 def test_selection_spans_blocks_and_survives_nan(cupy):

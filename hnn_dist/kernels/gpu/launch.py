@@ -16,7 +16,8 @@ _LEAST_SPAN = 8  # tiles that repay loading a program's rows
 _MAX_GRID = 65535  # CUDA's limit on the second and third axes
 _STREAMED_GANG = 32  # row blocks running side by side: streamed rows must stay in the cache too
 _OPTIONAL = ("lift", "peaks", "totals", "maxima", "marks", "row_keys", "column_keys")
-_PAIRS = 32
+_PAIRS = 32  # of one program
+_SELECTED_ROWS = 4
 
 
 class LaunchError(RuntimeError):
@@ -88,7 +89,8 @@ def largest(values: Array, k: int) -> Array:
     """Return the int32 positions of each row's k largest values, best and lowest first."""
     count, width = values.shape
     chosen = module_of(values).empty((count, k), dtype=np.int32)
-    _launch("select", (count,), values=values, chosen=chosen, width=width, k=int(k), BLOCK=1024)
+    sizes = {"count": count, "width": width, "k": int(k), "ROWS": _SELECTED_ROWS, "STEP": 256}
+    _launch("select", (_ceil_div(count, _SELECTED_ROWS),), values=values, chosen=chosen, **sizes)
     return chosen
 
 

@@ -188,27 +188,28 @@ def _store_tile(out, values, i, inside, t, tiles):
     tl.store(out + place, values, mask=inside[:, None])
 
 
-@triton.jit(do_not_specialize=["width", "k"])
-def select(values, chosen, width, k, BLOCK: tl.constexpr):
-    """Write the positions of the ``k <= width`` largest values in a row, best and lowest first.
+@triton.jit(do_not_specialize=["count", "width", "k"])
+def select(values, chosen, count, width, k, ROWS: tl.constexpr, STEP: tl.constexpr):
+    """Write the positions of each row's ``k <= width`` largest values, best and lowest first.
 
     A value and its position form one 64-bit key. Keys are distinct, so the next best is the
     largest key below the last, and any input, even NaN, gives valid positions.
     """
-    row = tl.program_id(0).to(tl.int64)
-    least = tl.full((BLOCK,), -(2**63), tl.int64)
-    previous = tl.full((), 2**63 - 1, tl.int64)
+    i = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    values += tl.minimum(i, count - 1)[:, None] * width
+    least = tl.full((ROWS, STEP), -(2**63), tl.int64)
+    previous = tl.full((ROWS,), 2**63 - 1, tl.int64)
     for rank in range(k):
         best = least
-        for start in range(0, width, BLOCK):
-            position = start + tl.arange(0, BLOCK)
-            value = tl.load(values + row * width + position, mask=position < width, other=0.0)
-            bits = value.to(tl.int32, bitcast=True)
+        for start in range(0, width, STEP):
+            position = start + tl.arange(0, STEP)[None, :]
+            inside = position < width
+            bits = tl.load(values + position, mask=inside, other=0.0).to(tl.int32, bitcast=True)
             ordered = tl.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
             key = (ordered.to(tl.int64) << 32) | (width - position).to(tl.uint32).to(tl.int64)
-            best = tl.maximum(best, tl.where((position < width) & (key < previous), key, least))
-        previous = tl.max(best, 0)
-        tl.store(chosen + row * k + rank, width - previous.to(tl.int32))
+            best = tl.maximum(best, tl.where(inside & (key < previous[:, None]), key, least))
+        previous = tl.max(best, 1)
+        tl.store(chosen + i * k + rank, width - previous.to(tl.int32), mask=i < count)
 
 
 @triton.jit(do_not_specialize=["left", "right", "count"])

@@ -119,23 +119,28 @@ class Reductions:
                 peaks, totals = sweep.partials(band), sweep.partials(band)
                 sweep.run(band, maxima=maxima, peaks=peaks, totals=totals)
                 total[band] = _merge(peaks, totals)
-            chosen = largest(maxima, kept)
+            each = xp.arange(len(maxima))[:, None]
+            chosen = xp.sort(largest(maxima, kept), axis=1)  # so that ties go to the lower column
+            rough = maxima[each, chosen].astype(np.float64)
             del maxima
-            indices[band], values[band] = self._best_within(chosen, band, exact_offset, k)
+            candidates, scores = self._score_groups(chosen, band, exact_offset)
+            best = each, largest(scores, k)
+            indices[band], values[band] = candidates[best], scores[best]
+            if scale is not None and not self.rows.layout.split:
+                exact = scores.reshape(*chosen.shape, GROUP).max(axis=2).astype(np.float64)
+                total[band] = _exchange(total[band], rough / LOG2_E, exact * scale)
         return (indices, values) if scale is None else (indices, values, total)
 
-    def _best_within(self, groups: Array, band: slice, offset: Array, k: int) -> tuple[Array, ...]:
+    def _score_groups(self, groups: Array, band: slice, offset: Array) -> tuple[Array, Array]:
+        """Return the columns of each row's groups, and their values in float32."""
         xp = self.xp
-        starts = xp.sort(groups, axis=1) * GROUP  # in order, so that ties go to the lower column
-        candidates = (starts[:, :, None] + xp.arange(GROUP, dtype=np.int32)).reshape(
-            len(groups), -1
-        )
+        candidates = groups[:, :, None] * GROUP + xp.arange(GROUP, dtype=np.int32)
+        candidates = candidates.reshape(len(groups), -1)
         scores = offset[candidates]
         candidates = xp.minimum(candidates, len(self.columns) - 1)  # the padding's offset is -inf
         owners = xp.arange(band.start, band.stop)[:, None]
         scores += pair_products(self.rows, self.columns, owners, candidates)
-        best = xp.arange(len(groups))[:, None], largest(scores, k)
-        return candidates[best], scores[best]
+        return candidates, scores
 
     def _bands(self, count: int, row_bytes: int) -> list[slice]:
         size = self.workspace // row_bytes
@@ -148,6 +153,18 @@ def _merge(peaks: Array, totals: Array) -> Array:
     top = peaks.max(axis=0)
     totals *= xp.exp2(peaks - top)
     return (xp.log2(totals.sum(axis=0, dtype=np.float64)) + top) / LOG2_E
+
+
+def _exchange(total: Array, old: Array, new: Array) -> Array:
+    """Replace some terms of each row's log-sum-exp.
+
+    The best columns dominate the sum. With their float32 values in it, half precision leaves
+    almost no trace in the probabilities.
+    """
+    xp = module_of(total)
+    base = xp.maximum(total, np.finfo(np.float32).min)[:, None]
+    rest = xp.maximum(1 - xp.exp(old - base).sum(axis=1), 0.0)
+    return total + xp.log(rest + xp.exp(new - base).sum(axis=1))
 
 
 def _marked(marks: Array) -> tuple[Array, Array]:

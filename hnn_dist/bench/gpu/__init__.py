@@ -1,0 +1,1 @@
+"""``hnn-dist bench gpu``: the checks and timings of the GPU path."""
