@@ -8,7 +8,17 @@ A command is a module with an ``Options`` dataclass, whose docstring is its help
 COMMANDS: dict[str, tuple[str, str]] = {
     "demo": ("pipelines.demo", "Translate English to German on bundled data, offline."),
     "translate": ("pipelines.translate", "Induce a ranked dictionary from two sets of vectors."),
+    "compare": ("pipelines.compare", "Run all four methods, and report precision and hubs."),
     "embed": ("pipelines.embed", "Embed the text of several languages in one space (TI-LSA)."),
+    "baseline": ("pipelines.baseline", "Join ready vectors of two languages by CCA or projection."),
+    "evaluate lexicon": ("pipelines.evaluate.lexicon", "Precision against a dictionary."),
+    "evaluate hubness": ("pipelines.evaluate.hubness", "The hubs in lists of neighbours."),
+    "evaluate preference": ("pipelines.evaluate.preference", "Whether equal preference holds."),
+    "evaluate similarity": ("pipelines.evaluate.similarity", "Correlation with people's ratings."),
+    "evaluate parsing": ("pipelines.evaluate.parsing", "Cross-lingual dependency parsing."),
+    "paper mixture": ("pipelines.paper.mixture", "HNN's Table 1 and Figures 1 to 3."),
+    "paper grid": ("pipelines.paper.grid", "HNN's Tables 2 to 4 and Figure 4."),
+    "paper triples": ("pipelines.paper.triples", "TI-LSA on subject-verb-object triples."),
     "run": ("pipelines.run", "Run any command from a YAML config."),
     "lookup": ("pipelines.lookup", "Print the translations of words from a saved model."),
     "export": ("pipelines.export", "Write a model for FAISS, MUSE or a spreadsheet."),
@@ -19,6 +29,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "bench products": ("bench.products", "Time counting, and TI-LSA's product by non-zeros."),
     "bench embed": ("bench.svd_large", "Embed a million words of generated text."),
     "bench read": ("bench.read", "Time reading text vectors, beside gensim."),
+    "bench accuracy": ("bench.accuracy", "Measure the precision of the defaults, part by part."),
 }
 
 GROUPS = {
