@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hnn_dist.evaluation.precision import CUTOFFS
+from hnn_dist.evaluation.tally import Tally
 from hnn_dist.formats import model_file
 from hnn_dist.formats.lexicon import LexiconWriter
 from hnn_dist.operators.distance import DistanceMatrix
@@ -14,13 +15,16 @@ from hnn_dist.options import POSITIVE, option
 from hnn_dist.pipelines.induce import open_distances, open_space, solve
 from hnn_dist.pipelines.inputs import InductionOptions, Inputs, load_inputs, load_wanted
 from hnn_dist.pipelines.job import Job
+from hnn_dist.pipelines.pages import finish_with_page
+from hnn_dist.report.retrieval import translation_page
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(InductionOptions):
     """Induce a dictionary from the vectors in SOURCE to those in TARGET.
 
-    Writes lexicon.tsv, model.h5 and report.json. Running an interrupted command again resumes it.
+    Writes lexicon.tsv, model.h5, report.json and report.html. Running an interrupted command again
+    resumes it.
 
     Example:
       hnn-dist translate en.vec de.vec --train train.txt --test test.txt --out en-de
@@ -50,12 +54,12 @@ def translate(options: Options) -> dict[str, Any]:
         distances = open_distances(job, space, settings, max(options.top_k, *CUTOFFS))
         solution = solve(job, space, distances)
         with job.stage("search"):
-            tested = _write_lexicon(job, inputs, distances, solution.bias, options.top_k, wanted)
+            tally = _write_lexicon(job, inputs, distances, solution.bias, options.top_k, wanted)
         with job.stage("write"):
             model_file.write_solution(model, solution.bias, asdict(settings), solution.facts())
         gold = inputs.gold
         report = {
-            "precision": gold.precision(tested) if gold else None,
+            "precision": gold.precision(tally.lists(gold.rows)) if gold else None,
             "coverage": gold.coverage if gold else None,
             "words_scored": len(gold.rows) if gold else None,
             **solution.facts(),
@@ -63,9 +67,10 @@ def translate(options: Options) -> dict[str, Any]:
             "targets": distances.shape[1],
             "alignment": space.prepared.report,
             "matrix": distances.describe(),
+            **tally.describe(settings.method, inputs.source.words, inputs.target.words),
             "settings": asdict(settings),
         }
-        return job.finish(report)
+        return finish_with_page(job, report, translation_page)
 
 
 def _write_lexicon(
@@ -75,23 +80,22 @@ def _write_lexicon(
     bias: np.ndarray,
     k: int,
     wanted: np.ndarray | None,
-) -> np.ndarray:
-    """Stream the search to the lexicon. Return what it retrieved for the test words."""
+) -> Tally:
+    """Stream the search to the lexicon. Return what the report needs of it."""
     test_rows = inputs.gold.rows if inputs.gold else np.empty(0, np.int64)
     depth = min(max(k, *CUTOFFS) if inputs.gold else k, distances.shape[1])
     rows = None if wanted is None else np.concatenate([wanted, np.setdiff1d(test_rows, wanted)])
     left = distances.shape[0] if wanted is None else len(wanted)
-    tested = np.empty((len(test_rows), depth), np.int64)
+    tally = Tally(distances.shape, inputs.gold, wanted)
     words = inputs.source.words, inputs.target.words
     with LexiconWriter(job.output("lexicon.tsv"), *words, distances.settings.has_plan) as lexicon:
         for block in distances.search(bias, depth, rows=rows):
-            scored = np.isin(block.rows, test_rows)
-            tested[np.searchsorted(test_rows, block.rows[scored])] = block.indices[scored]
+            tally.add(block.rows, block.indices)
             listed = block.head(left, k)
             left -= len(listed.rows)
             with job.stage("write"):
                 lexicon.write(listed.rows, listed.indices, listed.scores, listed.probabilities)
-    return tested
+    return tally
 
 
 def summary(report: dict[str, Any]) -> str:

@@ -1,0 +1,1 @@
+"""``hnn-dist evaluate``: measure results that exist already."""

@@ -1,0 +1,1 @@
+"""``hnn-dist paper``: the papers' experiments that no ordinary command covers."""

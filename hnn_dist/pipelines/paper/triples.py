@@ -1,0 +1,181 @@
+"""``hnn-dist paper triples``: the extension to tensors in section 5 of the TI-LSA paper."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hnn_dist.alignment.projection import unit
+from hnn_dist.errors import InputError
+from hnn_dist.evaluation.comparison import precision_with_intervals
+from hnn_dist.evaluation.precision import CUTOFFS, Gold
+from hnn_dist.formats.corpus import Labelled, check_languages, parse_file, split_pair
+from hnn_dist.formats.dictionary import read_pairs
+from hnn_dist.formats.notes import Notes
+from hnn_dist.formats.triples import Triple, read_triples
+from hnn_dist.formats.vectors import write_vec
+from hnn_dist.formats.vocabulary import Vocabulary
+from hnn_dist.options import NON_NEGATIVE, POSITIVE, option
+from hnn_dist.pipelines.embed_links import Table, table_of_pairs
+from hnn_dist.pipelines.job import Job
+from hnn_dist.pipelines.pages import finish_with_page, print_page
+from hnn_dist.report.triples import triples_page
+from hnn_dist.tilsa.dictionaries import dictionary_matrix, language_rows
+from hnn_dist.tilsa.tensor import Tucker, decompose_tensor
+
+ROLES = ("subject", "verb", "object")
+VERB = ROLES.index("verb")
+HELD_OUT_EVERY, HELD_OUT_TRIPLES = 3, 4
+"""Every third verb that has a translation and four triples is hidden from the dictionary."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Embed the subjects, verbs and objects of several languages, by one tensor decomposition.
+
+    Writes ROLE.LANG.vec and core.npy. A second decomposition hides some verbs of the last language
+    from the dictionary, and the report says how well they are then translated into the first.
+
+    Example:
+      hnn-dist paper triples --triples en=en.conllu --triples es=es.conllu \\
+        --dictionary en-es=pairs.txt --out svo
+    """
+
+    triples: tuple[Labelled, ...] = option(
+        parse=parse_file,
+        metavar="LANG=FILE",
+        help="A CoNLL-U treebank, or three words and perhaps a count on each line. Repeat.",
+    )
+    dictionary: tuple[Labelled, ...] = option(
+        parse=parse_file, metavar="LANG-LANG=FILE", help="Translations of nouns and verbs."
+    )
+    rank: int = option(30, within=POSITIVE, help="Dimensions of each of the three embeddings.")
+    seed: int = option(0, within=NON_NEGATIVE, help="Seed of Lanczos's random start.")
+    out: Path = option(metavar="DIR", help="The folder for the results.")
+
+
+@dataclass(frozen=True)
+class _Mode:
+    """The words of one role in each language, most frequent first, and their dictionary."""
+
+    words: Mapping[str, list[str]]
+    triples: np.ndarray
+    dictionary: sparse.csr_array
+    indices: np.ndarray
+
+    @property
+    def rows(self) -> dict[str, slice]:
+        return language_rows({name: len(words) for name, words in self.words.items()})
+
+
+def run(options: Options) -> None:
+    with Job("paper triples", options, options.out) as job:
+        with job.stage("load"):
+            counts, tables = _read(options, job.notes)
+            modes = [_mode(role, counts, tables) for role in range(3)]
+        values = np.log1p([count for each in counts.values() for count in each.values()])
+        with job.stage("svd"):
+            model = _decompose(options, modes, values, modes[VERB].dictionary)
+            held_out = _held_out(options, modes, values)
+        if not model.converged:
+            job.notes.add("the decomposition has not converged", f"{len(model.norms)} sweeps")
+        with job.stage("write"):
+            np.save(job.output("core.npy"), model.core)
+            for role, mode, factor in zip(ROLES, modes, model.factors, strict=True):
+                for name, rows in mode.rows.items():
+                    vectors = factor[rows].astype(np.float32)
+                    write_vec(job.output(f"{role}.{name}.vec"), mode.words[name], vectors)
+        report = {
+            "triples": {name: len(each) for name, each in counts.items()},
+            "shape": [len(factor) for factor in model.factors],
+            "norms": model.norms,
+            "converged": model.converged,
+            "held_out": held_out,
+        }
+        report = finish_with_page(job, report, triples_page)
+    print_page(report, triples_page)
+
+
+def _read(options: Options, notes: Notes) -> tuple[dict[str, Counter[Triple]], list[Table]]:
+    counts: dict[str, Counter[Triple]] = {each.label: Counter() for each in options.triples}
+    check_languages(list(counts))
+    for each in options.triples:
+        counts[each.label].update(read_triples(each.paths[0], notes))
+    tables = [
+        table_of_pairs(
+            str(each.paths[0]),
+            split_pair(each.label, list(counts), each),
+            read_pairs(each.paths[0], notes),
+        )
+        for each in options.dictionary
+    ]
+    return counts, tables
+
+
+def _mode(role: int, counts: Mapping[str, Counter[Triple]], tables: Sequence[Table]) -> _Mode:
+    words: dict[str, list[str]] = {}
+    triples: list[int] = []
+    indices: list[int] = []
+    for name, each in counts.items():
+        ranked = Counter(triple[role] for triple in each).most_common()
+        rows = {word: row for row, (word, _) in enumerate(ranked, len(triples))}
+        words[name] = list(rows)
+        triples += [count for _, count in ranked]
+        indices += [rows[triple[role]] for triple in each]
+    vocabularies = {name: Vocabulary(each) for name, each in words.items()}
+    # Most of a general dictionary has no part in any one role, which is not worth a warning.
+    links = [table.links(vocabularies, Notes(quiet=True)) for table in tables]
+    dictionary = dictionary_matrix({name: len(each) for name, each in words.items()}, links)
+    return _Mode(words, np.array(triples), dictionary, np.array(indices))
+
+
+def _decompose(options: Options, modes: Sequence[_Mode], values: np.ndarray, verbs: Any) -> Tucker:
+    shape = [len(mode.triples) for mode in modes]
+    if options.rank > min(shape):
+        raise InputError(f"--rank must be at most {min(shape)}, the words of the smallest role")
+    indices = np.column_stack([mode.indices for mode in modes])
+    maps = [verbs if role == VERB else mode.dictionary for role, mode in enumerate(modes)]
+    return decompose_tensor(indices, values, shape, maps, rank=options.rank, seed=options.seed)
+
+
+def _held_out(
+    options: Options, modes: Sequence[_Mode], values: np.ndarray
+) -> dict[str, Any] | None:
+    """Translate verbs that the dictionary was not given, beside guessing the commonest verbs."""
+    verbs = modes[VERB]
+    names = list(verbs.words)
+    sources, targets = verbs.rows[names[-1]], verbs.rows[names[0]]
+    right = verbs.dictionary[sources, targets]
+    eligible = (right.sum(axis=1) > 0) & (verbs.triples[sources] >= HELD_OUT_TRIPLES)
+    hidden = np.flatnonzero(eligible)[1::HELD_OUT_EVERY]
+    if len(names) == 1 or not len(hidden):
+        return None
+    shown = np.ones(len(verbs.triples))
+    shown[sources.start + hidden] = 0
+    mask = sparse.diags_array(shown)
+    vectors = unit(_decompose(options, modes, values, mask @ verbs.dictionary @ mask).factors[VERB])
+    found = np.argsort(-vectors[sources][hidden] @ vectors[targets].T)[:, : max(CUTOFFS)]
+    gold = Gold(np.column_stack(right[hidden].nonzero()), len(hidden))
+    commonest = np.broadcast_to(np.arange(found.shape[1]), found.shape)
+    spelt = np.array(verbs.words[names[0]], object)
+    return {
+        "pair": f"{names[-1]}-{names[0]}",
+        "candidates": len(spelt),
+        "words_scored": len(hidden),
+        "methods": {
+            name: precision_with_intervals(gold.first_hits(lists))
+            for name, lists in (("tensor", found), ("commonest", commonest))
+        },
+        "samples": [
+            {
+                "source": verbs.words[names[-1]][row],
+                "found": {"tensor": spelt[found[i, :5]]},
+                "gold": spelt[gold.pairs[gold.pairs[:, 0] == i, 1]],
+            }
+            for i, row in enumerate(hidden[:12])
+        ],
+    }

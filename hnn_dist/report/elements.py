@@ -1,0 +1,118 @@
+"""What a page is made of. All text is plain: escaping is left to whatever draws it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from hnn_dist.bench.results import table
+
+LONGEST_CELL = 160
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Text to set off: ``strong`` for the best or the right answer, ``shade`` from 0 to 1."""
+
+    text: str
+    strong: bool = False
+    shade: float = 0.0
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows that map a column's heading to text, a :class:`Cell` or None.
+
+    A ``detail`` is left off the terminal.
+    """
+
+    title: str
+    rows: Sequence[Mapping[str, Any]]
+    note: str = ""
+    detail: bool = False
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.rows for name in row))
+
+    def __str__(self) -> str:
+        rows = [{shown(name): shown(cell) for name, cell in row.items()} for row in self.rows]
+        return "\n\n".join(filter(None, [self.title, table(rows), self.note]))
+
+
+@dataclass(frozen=True)
+class Series:
+    """Points of a chart. ``intervals`` has the lower and upper end of each one's error bar."""
+
+    name: str
+    x: Sequence[float]
+    y: Sequence[float]
+    style: Literal["line", "dashed", "points"] = "line"
+    intervals: Sequence[Sequence[float]] = ()
+
+
+@dataclass(frozen=True)
+class Axis:
+    """With ``categories``, the positions 0, 1, ... carry those names."""
+
+    label: str
+    log: bool = False
+    categories: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x: Axis
+    y: Axis
+    series: Sequence[Series]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Table | Chart]
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Page:
+    """``headlines`` maps a label to a figure, for the top of the page."""
+
+    title: str
+    subtitle: str
+    sections: Sequence[Section]
+    headlines: Mapping[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        """Return the tables, for a terminal."""
+        blocks = (block for section in self.sections for block in section.blocks)
+        return "\n\n".join(
+            str(b) for b in blocks if isinstance(b, Table) and b.rows and not b.detail
+        )
+
+
+def shown(value: Any) -> str:
+    """Return text of bounded length, with what a screen would hide or obey spelled out."""
+    text = "" if value is None else str(value)
+    if len(text) > LONGEST_CELL:
+        text = text[:LONGEST_CELL] + "…"
+    joiners = "\u200c\u200d"  # part of the spelling in Persian and in Indic scripts
+    return "".join(c if c.isprintable() or c in joiners else ascii(c)[1:-1] for c in text)
+
+
+def best_marked(values: Mapping[str, float | None], form: str = ".2f") -> dict[str, Cell | None]:
+    """Format numbers, setting off the largest if there are several."""
+    known = [value for value in values.values() if value is not None]
+    best = max(known) if len(known) > 1 else None
+    return {
+        name: None if value is None else Cell(format(value, form), strong=value == best)
+        for name, value in values.items()
+    }
+
+
+def p_value(p: float) -> Cell:
+    return Cell("<0.001" if p < 0.001 else f"{p:.3f}", strong=p < 0.05)
