@@ -7,10 +7,10 @@ import dataclasses
 import hashlib
 import json
 import logging
-import time
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from time import monotonic
 from typing import Any, TypeVar, get_args, get_type_hints
 
 import numpy as np
@@ -55,14 +55,14 @@ class Checkpoint:
     @property
     def due(self) -> bool:
         """Whether saving now keeps saving to 5% of the time. For states that are large."""
-        return time.monotonic() >= self._next_save
+        return monotonic() >= self._next_save
 
     def save(self, state: Any) -> None:
         """Replace the saved state, all at once or not at all.
 
         ``state`` is a dataclass of arrays, scalars, paths, containers and further dataclasses.
         """
-        started = time.monotonic()
+        started = monotonic()
         arrays: dict[str, Any] = {}
         header = {"format_version": FORMAT_VERSION, "identity": self._digest}
         text = json.dumps(header | {"state": _encode(state, arrays)})
@@ -77,7 +77,7 @@ class Checkpoint:
             raise OSError(error.errno, error.strerror, str(self.path)) from error
         finally:
             partial.unlink(missing_ok=True)
-        self._next_save = time.monotonic() + WORK_PER_SAVE * (time.monotonic() - started)
+        self._next_save = monotonic() + WORK_PER_SAVE * (monotonic() - started)
 
     def load(self, cls: type[T]) -> T | None:
         """Return the saved state, its arrays in main memory, or None if there is no usable one."""

@@ -16,7 +16,7 @@ MAX_CHARACTERS = 1_000_000
 RECORD_HEADER = "# Recorded by hnn-dist. To repeat the run: hnn-dist run THIS_FILE\n"
 
 _SHAPE = "write one `name: value` on each line"
-_NULL = "tag:yaml.org,2002:null"
+_STANDARD = "tag:yaml.org,2002:"
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,13 @@ def _parse(path: Path, text: str) -> yaml.Node | None:
 
 
 def _value(path: Path, node: yaml.Node) -> str | list[str] | None:
+    if not node.tag.startswith(_STANDARD) or "python/" in node.tag:
+        raise _not_plain(path, node)
     if isinstance(node, yaml.SequenceNode):
         return [text for item in node.value for text in _texts(path, item)]
     if isinstance(node, yaml.MappingNode):
         return _texts(path, node)
-    return None if node.tag == _NULL else _text(path, node)
+    return None if node.tag == f"{_STANDARD}null" else _text(path, node)
 
 
 def _texts(path: Path, node: yaml.Node) -> list[str]:
@@ -92,7 +94,11 @@ def _texts(path: Path, node: yaml.Node) -> list[str]:
 
 
 def _text(path: Path, node: yaml.Node) -> str:
-    if not isinstance(node, yaml.ScalarNode) or "python/" in node.tag or node.tag[0] == "!":
-        line = node.start_mark.line + 1
-        raise InputError(f"{path}, line {line}: expected a plain value here; {_SHAPE}")
+    if not isinstance(node, yaml.ScalarNode):
+        raise _not_plain(path, node)
     return node.value
+
+
+def _not_plain(path: Path, node: yaml.Node) -> InputError:
+    line = node.start_mark.line + 1
+    return InputError(f"{path}, line {line}: expected a plain value here; {_SHAPE}")

@@ -170,6 +170,7 @@ class Runtime:
         """Send tasks in one message, which the scheduler takes in far faster than several."""
         if not calls:
             return []
+        self._roster.require_scheduler()
         batch = f"{funcname(function)}-{uuid.uuid4().hex}"
         keys = [f"{batch}-{i}" for i in range(len(calls))]
         where = {key: self._place(key, home) for key, home in zip(keys, homes, strict=True)}

@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from distributed import Client, Security
-from distributed.comm import parse_address
+from distributed.comm import connect, parse_address
 from distributed.comm.addressing import get_address_host_port
-from distributed.utils import silence_logging_cmgr
+from distributed.utils import LoopRunner, silence_logging_cmgr
 
 from hnn_dist.errors import ClusterError, InputError
 from hnn_dist.runtime.settings import ClusterOptions
@@ -90,6 +90,7 @@ def _with_scheme(address: str, security: Security) -> str:
 
 def _dial(address: str, security: Security, timeout: float) -> Client:
     try:
+        _knock(address, security, timeout)
         return Client(address, security=security, timeout=timeout, set_as_default=False)
     except OSError as error:
         advice = (
@@ -99,5 +100,21 @@ def _dial(address: str, security: Security, timeout: float) -> Client:
         )
         raise ClusterError(
             f"cannot reach the scheduler at {address} within {timeout:g} s "
-            f"({error.__cause__ or error or 'no answer'}). Check that it is running and {advice}"
+            f"({str(error.__cause__ or error) or 'no answer'}). Check that it is running and {advice}"
         ) from error
+
+
+def _knock(address: str, security: Security, timeout: float) -> None:
+    """A client would wait for good on a port that accepts a connection and then says nothing."""
+
+    async def greet() -> None:
+        comm = await connect(address, timeout, **security.get_connection_args("client"))
+        await comm.close()
+
+    loop = LoopRunner()
+    loop.start()
+    try:
+        # A little longer, so that an error of the connection, which says more, comes first.
+        loop.run_sync(greet, callback_timeout=timeout + 0.5)
+    finally:
+        loop.stop()

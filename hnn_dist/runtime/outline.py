@@ -24,6 +24,9 @@ class Outline:
     def slots(self) -> int:
         return self.workers * self.threads
 
+    def describe(self) -> str:
+        return f"{self.workers} x {self.threads} (workers x threads) on {self.device}"
+
 
 def outline(options: ClusterOptions) -> Outline:
     """Start nothing and contact nothing. What the options leave open is as on this machine.

@@ -91,13 +91,17 @@ class Roster:
                 owner = checks.process_name()
                 checks.ask(self._client, [*self.fit], SECONDS_TO_DISCHARGE, checks.discharge, owner)
 
+    def require_scheduler(self) -> None:
+        """Raise if the connection has broken: the scheduler has then forgotten our blocks."""
+        if self._client.status != "running":
+            raise self._lost()
+
     def _present(self) -> set[str]:
+        self.require_scheduler()
         try:
-            if self._client.status == "running":
-                return set(self._client.nthreads(callback_timeout=self._timeout))
+            return set(self._client.nthreads(callback_timeout=self._timeout))
         except OSError as error:
-            raise scheduler_lost(self._address) from error
-        raise scheduler_lost(self._address)
+            raise self._lost() from error
 
     def _await_workers(self, wanted: int) -> list[str]:
         deadline = time.monotonic() + self._timeout
@@ -134,11 +138,10 @@ class Roster:
     def _silence(self, who: str) -> str:
         return f"{who} did not answer in {self._timeout:g} s. Restart it, or raise --timeout"
 
-
-def scheduler_lost(address: str) -> ClusterError:
-    return ClusterError(
-        f"lost the scheduler at {address}. Start it and run the same command again to resume"
-    )
+    def _lost(self) -> ClusterError:
+        return ClusterError(
+            f"lost the scheduler at {self._address}. Start it and run the same command to resume"
+        )
 
 
 def _refuse(problems: Problems, remedy: str) -> None:

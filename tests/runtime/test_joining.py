@@ -1,0 +1,228 @@
+"""Clusters that are someone else's. Their workers are threads here, unless a test needs more."""
+
+import logging
+import operator
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+
+import pytest
+import yaml
+from distributed import Client, LocalCluster, Security, Worker, get_worker
+from distributed.utils import LoopRunner
+from threadpoolctl import threadpool_info
+
+from hnn_dist.errors import ClusterError, InputError
+from hnn_dist.runtime import executor
+from hnn_dist.runtime.cluster import connect
+from hnn_dist.runtime.settings import ClusterOptions
+
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+LOOPBACK_FLAGS = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]
+
+
+def start(workers, protocol="tcp", **more):
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        processes=False,
+        protocol=protocol,
+        silence_logs=logging.CRITICAL,
+        scheduler_kwargs={"dashboard": False},
+        **LOOPBACK,
+        **more,
+    )
+
+
+def join(address, **options):
+    return connect(ClusterOptions(scheduler=address, device="cpu", **options))
+
+
+def worker_name(part):
+    return get_worker().name
+
+
+def resize(cluster, workers):
+    cluster.scale(workers)
+    cluster.sync(cluster._correct_state)
+
+
+@contextmanager
+def worker_process(cluster, folder, **environment):
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+    command += ["--no-nanny", "--nthreads=1", "--name=process", *LOOPBACK_FLAGS]
+    before = len(cluster.scheduler.workers)
+    with subprocess.Popen(command, cwd=folder, env=os.environ | environment) as process:
+        try:
+            while len(cluster.scheduler.workers) == before and process.poll() is None:
+                time.sleep(0.05)
+            yield
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def reviews_every_round(monkeypatch):
+    monkeypatch.setattr(executor, "SECONDS_BETWEEN_REVIEWS", 0)
+
+
+@pytest.mark.parametrize("listens", [False, True])
+def test_an_unreachable_scheduler_times_out(listens):
+    with socket.create_server(("127.0.0.1", 0)) if listens else socket.socket() as port:
+        if not listens:
+            port.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{port.getsockname()[1]}"
+        message = f"cannot reach the scheduler at tcp://{address} within 0.3 s"
+        with pytest.raises(ClusterError, match=message), join(address, timeout=0.3):
+            pass
+
+
+@pytest.mark.parametrize(("text", "message"), [(None, "not appeared"), ("[]", "holds no")])
+def test_a_useless_scheduler_file_times_out(tmp_path, text, message):
+    path = tmp_path / "scheduler.json"
+    if text:
+        path.write_text(text)
+    options = ClusterOptions(scheduler_file=path, timeout=0.1)
+    with pytest.raises(ClusterError, match=message), connect(options):
+        pass
+
+
+@pytest.mark.parametrize("address", ["nowhere", "http://127.0.0.1:1", "tls://127.0.0.1:1"])
+def test_an_unusable_address_is_refused_at_once(address):
+    with pytest.raises(InputError, match=address), join(address):
+        pass
+
+
+@pytest.mark.parametrize(("workers", "message"), [(0, "no workers"), (1, "only 1 of 2 workers")])
+def test_too_few_workers_time_out(workers, message):
+    with (
+        start(workers) as cluster,
+        pytest.raises(ClusterError, match=f"has {message} after 1 s"),
+        join(cluster.scheduler_address, timeout=1, min_workers=2),
+    ):
+        pass
+
+
+def test_losing_every_worker_times_out():
+    with start(1) as cluster, join(cluster.scheduler_address, timeout=1) as runtime:
+        resize(cluster, 0)
+        with pytest.raises(ClusterError, match="every worker has left"):
+            runtime.gather([runtime.submit(int)])
+
+
+def test_losing_the_scheduler_is_a_clear_error(tmp_path):
+    file = tmp_path / "scheduler.json"
+    command = [sys.executable, "-m", "distributed.cli.dask_scheduler", *LOOPBACK_FLAGS, "--port=0"]
+    with (
+        subprocess.Popen([*command, f"--scheduler-file={file}"]) as scheduler,
+        ExitStack() as stack,
+    ):
+        stack.callback(scheduler.kill)
+        loop = LoopRunner()
+        loop.start()
+        stack.callback(loop.stop)
+
+        async def start_worker():
+            return await Worker(scheduler_file=file, dashboard=False, **LOOPBACK)
+
+        worker = loop.run_sync(start_worker)
+        stack.callback(loop.run_sync, worker.close)
+        with connect(ClusterOptions(scheduler_file=file, device="cpu")) as runtime:
+            threading.Timer(0.1, scheduler.kill).start()
+            for _ in ("while waiting", "afterwards"):
+                with pytest.raises(ClusterError, match="lost the scheduler"):
+                    runtime.gather([runtime.submit(time.sleep, 0.5)])
+
+
+@pytest.mark.usefixtures("reviews_every_round")
+def test_workers_join_and_leave_between_rounds():
+    with start(1) as cluster, join(cluster.scheduler_address) as runtime:
+        blocks = runtime.map(int, range(6))
+        runtime.wait(blocks)
+        for workers in (3, 2):
+            resize(cluster, workers)
+            assert runtime.reduce(operator.add, runtime.map(operator.neg, blocks)) == -15
+            names = runtime.gather(runtime.map(worker_name, blocks))
+            assert sorted(names) == sorted([*range(workers)] * (6 // workers))
+
+
+@pytest.mark.usefixtures("reviews_every_round")
+def test_a_slow_worker_is_relieved():
+    def work(part):
+        time.sleep(0.4 if get_worker().name == 1 else 0.01)
+        return get_worker().name
+
+    with start(2) as cluster, join(cluster.scheduler_address) as runtime:
+        rounds = [runtime.gather(runtime.map(work, range(2))) for _ in range(4)]
+    assert 1 in rounds[0]
+    assert rounds[2:] == [[0, 0], [0, 0]]
+
+
+@pytest.mark.usefixtures("reviews_every_round")
+def test_a_worker_of_another_version_is_refused_at_first_and_avoided_later(tmp_path, caplog):
+    (tmp_path / "hnn_dist.py").write_text("__version__ = '0.9'")
+    with (
+        start(1) as cluster,
+        join(cluster.scheduler_address) as under_way,
+        worker_process(cluster, tmp_path, PYTHONPATH=str(tmp_path)),
+    ):
+        (address,) = (a for a, w in cluster.scheduler.workers.items() if w.name == "process")
+        message = f"worker at {address} on {socket.gethostname()} has hnn_dist 0.9, but"
+        with pytest.raises(ClusterError, match=message), join(cluster.scheduler_address):
+            pass
+        under_way.require_readable(tmp_path)
+        assert f"not using the worker at {address}" in caplog.text
+        assert under_way.gather([under_way.submit(worker_name, i) for i in range(8)]) == [0] * 8
+
+
+def test_a_foreign_worker_is_checked_limited_and_given_back(tmp_path, monkeypatch):
+    def threads():
+        return {library["num_threads"] for library in threadpool_info()}
+
+    # One relative name in two working folders stands for a path that the hosts do not share.
+    for folder, text in (("driver", "vectors"), ("worker", "other vectors")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "both.h5").write_text(text)
+    (tmp_path / "driver" / "local.h5").touch()
+    monkeypatch.chdir(tmp_path / "driver")
+    with (
+        start(0) as cluster,
+        worker_process(cluster, tmp_path / "worker", OPENBLAS_NUM_THREADS="2"),
+        Client(cluster, set_as_default=False) as client,
+    ):
+        with connect(ClusterOptions(), client) as runtime:
+            assert runtime.gather([runtime.submit(threads)]) == [{1}]
+            runtime.require_readable(tmp_path / "driver" / "local.h5")
+            with pytest.raises(ClusterError, match=r"worker at tcp.* cannot read local.h5 \(No"):
+                runtime.require_readable("local.h5")
+            with pytest.raises(ClusterError, match="another file of that name"):
+                runtime.require_readable("both.h5")
+        assert client.submit(threads).result() == {min(2, len(os.sched_getaffinity(0)))}
+
+
+def test_tls_admits_only_the_holder_of_the_key(cli, tmp_path):
+    for name in ("ours", "theirs"):
+        assert cli("keygen", tmp_path / name).code == 0
+        assert (tmp_path / name).stat().st_mode & 0o777 == 0o600
+        tls = yaml.safe_load((tmp_path / name).read_text())["distributed"]["comm"]["tls"]
+        (tmp_path / f"{name}.pem").write_text(tls["client"]["cert"] + tls["client"]["key"])
+    assert cli("keygen", tmp_path / "ours").code == 2
+    ours, theirs = tmp_path / "ours.pem", tmp_path / "theirs.pem"
+    roles = {f"tls_{role}_cert": str(ours) for role in ("scheduler", "worker", "client")}
+    with start(1, "tls", security=Security(tls_ca_file=str(ours), **roles)) as cluster:
+        address = cluster.scheduler_address
+        with join(address, tls_ca_file=ours, tls_cert=ours) as runtime:
+            assert runtime.gather([runtime.submit(int, "7")]) == [7]
+        refused = pytest.raises(ClusterError, match="accepts this certificate")
+        with refused, join(address, tls_ca_file=ours, tls_cert=theirs, timeout=0.5):
+            pass
+        refused = pytest.raises(ClusterError, match="does not require TLS")
+        with refused, join(address.removeprefix("tls://"), timeout=0.5):
+            pass
+        refused = pytest.raises(InputError, match="must be PEM files")
+        with refused, join(address, tls_ca_file=ours, tls_cert=tmp_path / "ours"):
+            pass
