@@ -20,7 +20,7 @@ from hnn_dist.kernels.tiles import slices
 _RIVALS = 8
 _TEMPERATURE = 0.06
 _STEPS = 8
-_RATE = 15.0
+_RATE = 0.05  # for each dimension: the gradient of a unit vector's entries shrinks as 1 / d
 _MOMENTUM = 0.8
 
 
@@ -67,9 +67,9 @@ def train(x: np.ndarray, y: np.ndarray, forward: Contest, backward: Contest) -> 
     the mapping from learning the pairs by heart.
     """
     matrices = np.stack([np.eye(x.shape[1], dtype=np.float32)] * 2)
-    velocity = np.zeros_like(matrices)
+    velocity, rate = np.zeros_like(matrices), _RATE * x.shape[1]
     for _ in range(_STEPS):
-        velocity = _MOMENTUM * velocity + _RATE * descent(x, y, matrices, forward, backward)
+        velocity = _MOMENTUM * velocity + rate * descent(x, y, matrices, forward, backward)
         matrices += velocity
     return onto_sphere(*matrices)
 

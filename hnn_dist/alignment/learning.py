@@ -13,6 +13,7 @@ from hnn_dist.alignment.sample import Sample
 from hnn_dist.retrieval import marginals
 from hnn_dist.retrieval.graph import NeighborGraph, Search
 from hnn_dist.retrieval.settings import Metric
+from hnn_dist.retrieval.tuning import fixed_choice
 
 _CLOSED_FORMS: dict[str, Callable[[Moments], Mapping]] = {
     "procrustes": linear.procrustes,
@@ -22,7 +23,6 @@ _CLOSED_FORMS: dict[str, Callable[[Moments], Mapping]] = {
     "contrastive": linear.reweighted,
 }
 
-_TEMPERATURE, _BALANCE = 0.8, 0.9
 _DOUBTFUL_SHARE = 0.25
 _WARM_UP_HEAD, _WARM_UP_ROUNDS, _WARM_UP_GROWTH = 4000, 12, 1.03
 _PAIRS_A_DIMENSION = 4  # a seed with fewer is small
@@ -61,7 +61,8 @@ class Space:
         graph = self.graph
         ranked = marginals.sorted_by_frequency(graph)
         weights = marginals.by_rank(*graph.shape) if ranked else marginals.UNIFORM
-        return graph.kernel(_TEMPERATURE * graph.spread).hnn_biases(_BALANCE, weights)
+        usual = fixed_choice(graph.shape)
+        return graph.kernel(usual.temperature * graph.contrast).hnn_biases(usual.balance, weights)
 
     def confident_matches(self) -> np.ndarray:
         """Return the pairs that choose each other under HNN, less those with a close second."""

@@ -43,7 +43,7 @@ def recipes_for(
 def select(
     space: Space, recipes: list[Recipe], seed: np.ndarray, held_out: np.ndarray
 ) -> Selection:
-    """Rehearse each recipe on ``seed``. The first wins unless ``held_out`` clearly prefers another."""
+    """Rehearse each recipe on ``seed``. The first wins unless ``held_out`` prefers another."""
     if not len(held_out):
         return Selection(recipes[0], rehearse(space, recipes[0], seed), {})
     words = np.unique(held_out[:, 0])

@@ -12,8 +12,6 @@ from hnn_dist.formats.notes import Notes, excerpt
 from hnn_dist.formats.text import read_lines
 from hnn_dist.formats.vocabulary import Vocabulary
 
-_ENTRY = re.compile(r'[ \t]*(?P<word>[^ \t].*?)(?:[ \t]+|[,;] ?)"?(?P<weight>[^ \t,;"]+)"?[ \t]*')
-
 
 def read_weights(path: Path, words: Sequence[str], notes: Notes) -> np.ndarray:
     """Return the weight of each of ``words``. One that the file lacks gets the smallest."""
@@ -35,22 +33,36 @@ def read_weights(path: Path, words: Sequence[str], notes: Notes) -> np.ndarray:
 
 
 def _entries(path: Path, notes: Notes) -> Iterator[tuple[str, float]]:
+    """Yield the word and the weight of each line. The first weight shows what separates them."""
+    separator, first = "", True
     for number, line in enumerate(read_lines(path, notes), 1):
-        if not line.strip():
+        text = line.replace("\t", " ").strip(" ")
+        if not text:
             continue
-        entry = _ENTRY.fullmatch(line)
-        try:
-            weight = float(entry["weight"]) if entry else math.nan
-        except ValueError:
-            if number == 1:  # a header
-                continue
-            weight = math.nan
-        if not entry or not 0 < weight < math.inf:
+        separator = separator or _separator(text)
+        word, _, value = text.rpartition(separator or " ")
+        weight = _number(value.replace(",", ".") if separator == ";" else value)
+        if word and 0 < weight < math.inf:
+            yield _unquoted(word.rstrip(" ")), weight
+        elif not first or separator:  # a first line with no number is a header
             raise InputError(
                 f"{path}, line {number}: expected a word and a positive number, not "
                 f"{excerpt(line)}: correct or remove the line"
             )
-        yield _unquoted(entry["word"]), weight
+        first = False
+
+
+def _separator(text: str) -> str:
+    """Return the character before the number that ends a line, or nothing if none does."""
+    found = re.search(r'.([;, ]) *"?[-+.]*\d[-+.,\deE]*"?$', text)
+    return found[1] if found else ""
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text.strip(' "'))
+    except ValueError:
+        return math.nan
 
 
 def _unquoted(word: str) -> str:

@@ -22,7 +22,7 @@ from hnn_dist.formats.weights import read_weights
 from hnn_dist.operators.distance import DistanceMatrix
 from hnn_dist.operators.matches import joined
 from hnn_dist.retrieval import marginals, tuning
-from hnn_dist.retrieval.graph import Nearest, Weights, distance_spread
+from hnn_dist.retrieval.graph import Nearest, Weights, distance_contrast
 from hnn_dist.retrieval.settings import Method, Metric, RetrievalOptions, Settings
 from hnn_dist.runtime.executor import Runtime
 
@@ -112,8 +112,11 @@ def prepare(
 
     judged = held_out if tunes else NO_PAIRS
     verdicts = [_settle(rehearsal, judged, each, stated, shape) for each in methods]
-    spread = distance_spread(*space.vectors, retrieval.metric)
-    settings = [v.choice.settings(each, spread) for v, each in zip(verdicts, methods, strict=True)]
+    scales = any("epsilon" in verdict.facts["open"] for verdict in verdicts)
+    contrast = distance_contrast(*space.vectors, retrieval.metric) if scales else 1.0
+    settings = [
+        v.choice.settings(each, contrast) for v, each in zip(verdicts, methods, strict=True)
+    ]
     ranked = any(verdict.choice.by_rank for verdict in verdicts)
     chosen = marginals.by_rank(*shape) if ranked else stated or marginals.UNIFORM
     report["marginals"] = "rank" if ranked else _name_of(alignment.weighting.marginals, chosen)

@@ -69,8 +69,8 @@ class NeighborGraph:
         return len(self.sources), len(self.targets)
 
     @cached_property
-    def spread(self) -> float:
-        return distance_spread(self.sources, self.targets, self.metric)
+    def contrast(self) -> float:
+        return distance_contrast(self.sources, self.targets, self.metric)
 
     def holds(self, pairs: np.ndarray) -> np.ndarray:
         """Return, for each pair, whether either word is among the other's nearest."""
@@ -147,19 +147,16 @@ class SparseKernel:
         return self.entries.T @ u + self.column_tail * (self.row_tail @ u)
 
 
-def distance_spread(sources: np.ndarray, targets: np.ndarray, metric: Metric) -> float:
-    """Return the standard deviation of distances, once row and column means are taken out.
+def distance_contrast(sources: np.ndarray, targets: np.ndarray, metric: Metric) -> float:
+    """Return how much nearer a typical source's nearest target is than its median one.
 
-    It is the unit of an automatic ``epsilon``: it follows the scale and the dimension of the
-    vectors, and not their number.
+    It is the unit of an automatic ``epsilon``: it follows the scale of the distances, and how
+    well the two sides are aligned.
     """
-    x, y = (side[_evenly(len(side), 4 * _PROBES)] for side in (sources, targets))
-    block = _distances(x, y, metric).astype(np.float64)
-    typical = float(np.abs(block).mean()) or 1.0
-    block -= block.mean(axis=0)
-    block -= block.mean(axis=1, keepdims=True)
-    spread = float(block.std())
-    return spread if spread > 1e-6 * typical else typical
+    block = _distances(sources[_evenly(len(sources), 2 * _PROBES)], targets, metric)
+    middle = np.median(block[:, _evenly(len(targets), 8 * _PROBES)], axis=1)
+    contrast, typical = float(np.median(middle - block.min(axis=1))), float(np.abs(middle).mean())
+    return contrast if contrast > 1e-4 * typical else typical or 1.0
 
 
 def _evenly(count: int, most: int) -> np.ndarray:

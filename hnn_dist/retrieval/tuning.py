@@ -13,23 +13,23 @@ from hnn_dist.retrieval.settings import RetrievalOptions, Settings
 LEAST_WORDS = 50
 """Fewer held-out words than this cannot tell settings apart."""
 
-_TEMPERATURES = (0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.1)
-_BALANCES = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 1.0)
+_TEMPERATURES = (0.025, 0.04, 0.06, 0.09, 0.13)
+_BALANCES = (0.1, 0.4, 0.65, 0.8, 0.9, 1.0)
 _CSLS_KS = (1, 2, 3, 5, 10, 15, 20)
 
 
 @dataclass(frozen=True)
 class Choice:
-    """Values for the autos. ``temperature`` is epsilon in units of the distances' spread."""
+    """Values for the autos. ``temperature`` is epsilon in units of the distances' contrast."""
 
-    temperature: float = 0.6
+    temperature: float = 0.06
     balance: float = 0.8
     csls_k: int = 10
     by_rank: bool = False
 
-    def settings(self, options: RetrievalOptions, spread: float) -> Settings:
-        """Return what runs in a space of this spread. Stated values stay as they are."""
-        epsilon = float(f"{self.temperature * spread:.3g}")
+    def settings(self, options: RetrievalOptions, contrast: float) -> Settings:
+        """Return what runs in a space of this contrast. Stated values stay as they are."""
+        epsilon = float(f"{self.temperature * contrast:.3g}")
         return options.resolve(epsilon=epsilon, balance=self.balance, csls_k=self.csls_k)
 
 
@@ -43,8 +43,7 @@ class Verdict(NamedTuple):
 def fixed_choice(shape: tuple[int, int], *, by_rank: bool = False) -> Choice:
     """Return the values that run unless held-out pairs speak for others."""
     # Few sources cannot prefer many targets equally: insisting promotes the wrong ones.
-    balance = round(Choice.balance * min(1.0, shape[0] / shape[1]) ** 0.5, 2)
-    return Choice(balance=max(balance, 0.05), by_rank=by_rank)
+    return Choice(balance=0.65 if 2 * shape[0] < shape[1] else Choice.balance, by_rank=by_rank)
 
 
 def open_options(options: RetrievalOptions, weights: Weights | None) -> list[str]:
@@ -111,7 +110,7 @@ def _biases(
         return
     for temperature in _grid(_TEMPERATURES, start.temperature, options.epsilon):
         warm = replace(start, temperature=temperature)
-        kernel = graph.kernel(warm.settings(options, graph.spread).epsilon)
+        kernel = graph.kernel(warm.settings(options, graph.contrast).epsilon)
         if options.method == "isf":
             yield warm, kernel.isf_bias()
             continue
@@ -119,7 +118,7 @@ def _biases(
             for by_rank in sorted({False, start.by_rank}):
                 choice = replace(warm, balance=balance, by_rank=by_rank)
                 sides = marginals.by_rank(*graph.shape) if by_rank else weights
-                strength = choice.settings(options, graph.spread).balance
+                strength = choice.settings(options, graph.contrast).balance
                 yield choice, kernel.hnn_biases(strength, sides or marginals.UNIFORM)[1]
 
 

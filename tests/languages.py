@@ -1,0 +1,56 @@
+"""Two made-up languages whose right dictionary is known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from hnn_dist.retrieval.graph import Nearest
+
+
+@dataclass
+class Languages:
+    """Source ``i`` means target ``truth[i]``."""
+
+    x: np.ndarray
+    y: np.ndarray
+    truth: np.ndarray
+
+    def pairs(self, rows):
+        rows = np.arange(len(self.x))[rows]
+        return np.column_stack([rows, self.truth[rows]])
+
+    def precision(self, source, target, rows=slice(None)):
+        """Return nearest-neighbour P@1 after two projections."""
+        nearest = cdist(source.apply(self.x[rows]), target.apply(self.y), "cosine").argmin(axis=1)
+        return 100 * np.mean(nearest == self.truth[rows])
+
+
+def languages(count=800, d=24, *, noise=0.3, stretch=0.0, rotate=True, shuffle=0.5, seed=0):
+    """Each side is the meanings plus noise, stretched along its own axes and rotated.
+
+    ``shuffle`` is how far a word's rank moves between the sides, as a share of the vocabulary.
+    """
+    rng = np.random.default_rng(seed)
+    meanings = rng.standard_normal((count, d))
+
+    def side():
+        rows = meanings + noise * rng.standard_normal((count, d))
+        rows = rows * np.exp(stretch * rng.standard_normal(d))
+        return (rows @ rotation(d, rng) if rotate else rows).astype(np.float32)
+
+    order = np.argsort(np.arange(count) + shuffle * count * rng.uniform(-1, 1, count))
+    return Languages(side(), side()[order], np.argsort(order))
+
+
+def rotation(d, rng):
+    return np.linalg.qr(rng.standard_normal((d, d)))[0]
+
+
+def dense_search(metric="cosine"):
+    def search(queries, vectors, k):
+        distances = cdist(queries, vectors, metric)
+        indices = np.argsort(distances, axis=1)[:, :k]
+        return Nearest(indices, np.take_along_axis(distances, indices, axis=1))
+
+    return search
