@@ -42,7 +42,7 @@ def start(cupy, dimension, precision, mode, rank=0):
         launch.pair_products(rows, rows, cupy.arange(5), cupy.arange(5))
         return programs.pair_products, rows.vectors
     shape = shapes_for(rows.layout, int(standin.card.capability) // 10)[int(rank)]
-    shape = shape.for_marks() if mode == "sample" else shape
+    shape = shape.roomier() if mode in ("sample", "both") else shape
     arrays = {name: cupy.zeros(1, "i4" if name in INTEGERS else "f4") for name in OUTPUTS[mode]}
     launch.Sweep(rows, rows, shape, cupy.zeros(300), 2.0).run(slice(0, 300), **arrays)
     return programs.sweep, rows.panels
@@ -64,10 +64,10 @@ def describe(program, first):
             set(re.findall(r"(?:wgmma\.mma_async|mma\.sync)\S+", kernel.asm["ptx"]))
         ),
         "prefetches": "cp.async" in kernel.asm["ptx"],
+        "narrow_loads": bool(re.search(r"ld\.global\.b16", kernel.asm["ptx"])),
         "stream": Config.in_dll(driver, "last_config").stream,
         "pointer_passed": ctypes.c_uint64.in_dll(driver, "last_pointers").value == first.data.ptr,
         "torch": "torch" in sys.modules,
-        "hash": kernel.hash,
     }
 
 

@@ -39,4 +39,4 @@ def test_programs_use_tensor_cores_within_the_cards_limits(request, stub_driver,
         if not program["case"].endswith(("pairs", "select")):
             (product,) = program["products"]
             assert product.startswith(instruction) and "f32.f16.f16" in product
-            assert program["prefetches"]
+            assert program["prefetches"] and not program["narrow_loads"], program

@@ -147,9 +147,10 @@ def _streamed_tile(
     product = tl.zeros((rows.shape[0], COLUMNS), tl.float32)
     for k in range(0, 3 * DEPTH if SPLIT else DEPTH, STEP):
         # Split: low . high, high . low, high . high. Tensor cores truncate, so small terms first.
-        left = tl.where(k < DEPTH, k + DEPTH, k % DEPTH) if SPLIT else k
-        right = k % stride
-        a = tl.load(rows + tl.multiple_of(left, STEP) + tl.arange(0, STEP)[None, :])
+        # Without the hints, Triton 3.6 loads these one number at a time.
+        left = tl.multiple_of(tl.where(k < DEPTH, k + DEPTH, k % DEPTH), STEP) if SPLIT else k
+        right = tl.multiple_of(k % stride, STEP) if SPLIT else k
+        a = tl.load(rows + left + tl.arange(0, STEP)[None, :])
         product = tl.dot(a, tl.load(columns + right + inner), product)
     return product * scale + tl.load(offset + _column_range(t, COLUMNS))[None, :]
 

@@ -68,7 +68,7 @@ class Reductions:
         """Mark the drawn entries with one bit each in a sweep, then compute those alone."""
         xp = self.xp
         sweep = Sweep(
-            self.rows, self.columns, self.shape.for_marks(), offset * LOG2_E, scale * LOG2_E
+            self.rows, self.columns, self.shape.roomier(), offset * LOG2_E, scale * LOG2_E
         )
         lift = (31 - math.log2(draw.threshold) - normaliser * LOG2_E).astype(np.float32)
         row_keys = (draw.row_keys & 0x7FFFFFFF).astype(np.int32)
@@ -103,7 +103,8 @@ class Reductions:
         """
         xp, m = self.xp, len(self.rows)
         factor = 1.0 if scale is None else scale * LOG2_E
-        sweep = Sweep(self.rows, self.columns, self.shape, offset * factor, factor)
+        shape = self.shape if scale is None else self.shape.roomier()
+        sweep = Sweep(self.rows, self.columns, shape, offset * factor, factor)
         groups = sweep.width // GROUP
         kept = min(k, groups)
         exact_offset = sweep.padded(offset)

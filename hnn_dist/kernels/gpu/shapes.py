@@ -37,8 +37,8 @@ class TileShape:
     warps: int
     stages: int = 3
 
-    def for_marks(self) -> "TileShape":
-        """Return a shape that leaves registers free for the keys of a sample."""
+    def roomier(self) -> "TileShape":
+        """Return a shape that leaves registers free, for a sample or for two reductions at once."""
         return replace(self, rows=min(self.rows, 128), columns=min(self.columns, 128))
 
     def __str__(self) -> str:
