@@ -9,7 +9,7 @@ from hnn_dist.api.arrays import as_pairs, as_vectors
 from hnn_dist.api.model import Model
 from hnn_dist.errors import InputError
 from hnn_dist.formats.model_file import SavedModel, Side
-from hnn_dist.operators.distance import DistanceMatrix
+from hnn_dist.operators.approximate import open_matrix
 from hnn_dist.options import build
 from hnn_dist.pipelines.forecast import check_feasible
 from hnn_dist.pipelines.prepare import prepare
@@ -80,7 +80,7 @@ def fit(
             retrieval=chosen.retrieval,
         )
         x, y, settings = prepared.source.apply(x), prepared.target.apply(y), prepared.settings
-        distances = DistanceMatrix(runtime, x, y, settings, source_weights=prepared.source_weights)
+        distances = open_matrix(runtime, x, y, settings, source_weights=prepared.source_weights)
         solution = find_bias(distances, settings, target_weights=prepared.target_weights)
     source = Side(words[0], x, prepared.source.to_arrays())
     target = Side(words[1], y, prepared.target.to_arrays())

@@ -1,5 +1,6 @@
 """Which kernels run."""
 
+from hnn_dist.kernels.cells import CellKernels
 from hnn_dist.kernels.tiles import Precision, TileKernels
 
 
@@ -14,3 +15,12 @@ def choose_kernels(device: str, precision: Precision, workspace: int) -> TileKer
     from hnn_dist.kernels.cpu.fused import FusedKernels
 
     return FusedKernels(device, precision, workspace)
+
+
+def choose_cell_kernels(tiles: TileKernels) -> CellKernels:
+    """Return the fastest kernels for visits to cells that ``tiles`` has packed."""
+    if tiles.device == "cuda" or tiles.precision == "double":
+        return CellKernels(tiles)
+    from hnn_dist.kernels.cpu.cells import FusedCellKernels
+
+    return FusedCellKernels(tiles)

@@ -10,7 +10,7 @@ NumPy and CuPy; the tuned CPU and GPU versions subclass it and pass the same tes
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -125,7 +125,7 @@ class TileKernels:
             tile /= total.astype(tile.dtype)[:, None]
             mass += weights[band].astype(tile.dtype) @ tile
             if draw is not None:
-                entries.append(_sample(tile, draw, band))
+                entries.append(sample_tile(tile, draw, band))
         if draw is None:
             return mass, None
         counts, indices, values = (xp.concatenate(parts) for parts in zip(*entries, strict=True))
@@ -188,6 +188,13 @@ def slices(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
+def ranked(indices: Array, values: Array, k: int) -> tuple[Array, Array]:
+    """Return each row's ``k`` largest values and their indices. Ties keep their order."""
+    xp = module_of(values)
+    order = xp.argsort(-values, axis=1, kind="stable")[:, :k]
+    return xp.take_along_axis(indices, order, axis=1), xp.take_along_axis(values, order, axis=1)
+
+
 def _exponentiate(tile: Array) -> tuple[Array, Array]:
     """Replace ``tile`` with ``exp(tile - peak)``; return each row's peak and sum."""
     xp = module_of(tile)
@@ -197,7 +204,8 @@ def _exponentiate(tile: Array) -> tuple[Array, Array]:
     return peak, tile.sum(axis=1, dtype=np.float64)
 
 
-def _sample(plan: Array, draw: Draw, band: slice) -> tuple[Array, Array, Array]:
+def sample_tile(plan: Array, draw: Draw, band: Any) -> tuple[Array, Array, Array]:
+    """Draw from the rows ``band`` of the plan: each row's count, then columns and values."""
     xp = module_of(plan)
     keys = draw.row_keys[band, None] + draw.column_keys
     keys &= 0x7FFFFFFF

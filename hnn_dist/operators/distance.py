@@ -75,17 +75,19 @@ class DistanceMatrix:
 
     def under(self, settings: Settings) -> "DistanceMatrix":
         """Return the same matrix for another method, sharing what is placed and computed."""
+        weights = self._weights if settings.method == "hnn" else None  # only HNN has marginals
         other = type(self)(
             self.runtime,
             self.sources,
             self.targets,
             settings,
-            source_weights=self._weights,
+            source_weights=weights,
             k=self._k,
         )
-        if (other.arithmetic, other.layout.cut) == (self.arithmetic, self.layout.cut):
-            other._blocks, other._targets = self._blocks, self._targets
-            other._column_sums = self._column_sums
+        if (other.precision, other.layout.cut) == (self.precision, self.layout.cut):
+            other._targets = self._targets
+            if weights is self._weights:
+                other._blocks, other._column_sums = self._blocks, self._column_sums
         return other
 
     def describe(self) -> dict[str, Any]:
@@ -133,7 +135,7 @@ class DistanceMatrix:
         rng = np.random.default_rng(seed)
         keys = [rng.integers(2**31, size=count, dtype=np.int32) for count in self.shape]
         draw = self.runtime.share(Draw(1 / SKETCH_ENTRIES, *keys))
-        samples = self._map_tiles(plans.draw_sample, self.runtime.share(bias), epsilon, draw)
+        samples = self._draw(self.runtime.share(bias), epsilon, draw)
         sketch = plans.Sketch(self.runtime, samples, bias, self.shape[0], "pass")
         return sketch.anchor, sketch
 
@@ -145,9 +147,19 @@ class DistanceMatrix:
     def search(
         self, bias: np.ndarray, k: int, *, rows: np.ndarray | None = None
     ) -> Iterator[Matches]:
-        epsilon = self.settings.epsilon if self.settings.has_plan else None
-        arguments = self._targets, self.arithmetic, self.runtime.share(bias), k, epsilon
+        arguments = self._targets, self.arithmetic, self.runtime.share(bias), k, self._epsilon
         return self.runtime.stream(passes.search, self._queries(rows), *arguments, label="search")
+
+    def check(self, bias: np.ndarray) -> dict[str, Any] | None:
+        """Report how far the search agrees with an exact one, if it is not exact itself."""
+        return None
+
+    @property
+    def _epsilon(self) -> float | None:
+        return self.settings.epsilon if self.settings.has_plan else None
+
+    def _draw(self, bias: Remote, epsilon: float, draw: Remote) -> list[Remote]:
+        return self._map_tiles(plans.draw_sample, bias, epsilon, draw)
 
     def _queries(self, rows: np.ndarray | None) -> list[Any]:
         if rows is None:

@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
-from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels
+from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels, ranked
 from hnn_dist.operators.matches import Matches
 from hnn_dist.operators.placed import Block, Order, Streamed, row_numbers
 
@@ -176,13 +176,6 @@ def best_columns(
             again = best_columns(Packed(rows.vectors[unsure]), columns, offset, k, plain)
             indices[unsure], values[unsure] = again[:2]
     return indices, values, log_sums
-
-
-def ranked(indices: Array, values: Array, k: int) -> tuple[Array, Array]:
-    """Return each row's ``k`` largest values and their indices. Ties keep their order."""
-    xp = module_of(values)
-    order = xp.argsort(-values, axis=1, kind="stable")[:, :k]
-    return xp.take_along_axis(indices, order, axis=1), xp.take_along_axis(values, order, axis=1)
 
 
 def _sum_columns(

@@ -48,12 +48,14 @@ class Order:
     geometry: Geometry
     kernels: TileKernels
 
-    def load(self) -> Block:
+    def prepared(self) -> tuple[Array, Array]:
+        """Read the vectors onto the device; return them prepared, with their costs."""
         xp = module_for(self.kernels.device)
-        vectors, costs = self.geometry.prepare(
-            xp.asarray(self.rows[self.index], dtype=self.kernels.dtype)
-        )
-        weights = xp.asarray(np.full(len(vectors), self.weights))
+        return self.geometry.prepare(xp.asarray(self.rows[self.index], dtype=self.kernels.dtype))
+
+    def load(self) -> Block:
+        vectors, costs = self.prepared()
+        weights = module_for(self.kernels.device).asarray(np.full(len(vectors), self.weights))
         return Block(self.span, self.kernels.pack(vectors), costs, weights)
 
 

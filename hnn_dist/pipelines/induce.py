@@ -1,6 +1,7 @@
 """The steps from checked inputs to a bias, for ``translate`` and ``compare``."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 from hnn_dist.alignment.projection import Projection
 from hnn_dist.formats.model_file import Side, write_sides
 from hnn_dist.formats.store import StoredRows, VectorStore
+from hnn_dist.operators.approximate import open_matrix
 from hnn_dist.operators.distance import DistanceMatrix
 from hnn_dist.pipelines.forecast import check_feasible
 from hnn_dist.pipelines.inputs import InductionOptions, Inputs
@@ -16,7 +18,7 @@ from hnn_dist.pipelines.job import Job
 from hnn_dist.pipelines.prepare import Prepared, prepare
 from hnn_dist.retrieval import hnn
 from hnn_dist.retrieval.criteria import Solution, find_bias
-from hnn_dist.retrieval.settings import Settings
+from hnn_dist.retrieval.settings import Method, Settings
 from hnn_dist.runtime.executor import Runtime
 
 log = logging.getLogger("hnn_dist")
@@ -49,13 +51,18 @@ class _Projected:
         return self.projection.apply(self.rows[index])
 
 
-def open_space(job: Job, options: InductionOptions, inputs: Inputs, path: Path) -> Space:
-    """Connect, fit the mapping, and write the mapped vectors to ``path`` as a model's first part."""
+def open_space(
+    job: Job, options: InductionOptions, inputs: Inputs, path: Path, rivals: Sequence[Method] = ()
+) -> Space:
+    """Connect, fit the mapping, and write the mapped vectors to ``path``, as a model's start.
+
+    ``rivals`` are further methods to tune under the same mapping.
+    """
     runtime = job.connect(options.cluster)
     runtime.require_readable(job.work)
     check_feasible(runtime, inputs.source.rows, inputs.target.rows, options.retrieval.resolve())
     with job.stage("align"):
-        prepared = _prepare(job, runtime, options, inputs)
+        prepared = _prepare(job, runtime, options, inputs, tuple(rivals))
     with job.stage("load"):
         sides = _side(inputs.source, prepared.source), _side(inputs.target, prepared.target)
         sources, targets = write_sides(path, *sides)
@@ -67,7 +74,7 @@ def open_distances(job: Job, space: Space, settings: Settings, k: int) -> Distan
     """Place the vectors on the workers, for searches of up to ``k`` targets."""
     weights = space.prepared.source_weights
     with job.stage("load"):
-        distances = DistanceMatrix(
+        distances = open_matrix(
             space.runtime, space.sources, space.targets, settings, source_weights=weights, k=k
         )
         with job.stage("startup"):
@@ -100,9 +107,15 @@ def solve(job: Job, space: Space, distances: DistanceMatrix) -> Solution:
         )
 
 
-def _prepare(job: Job, runtime: Runtime, options: InductionOptions, inputs: Inputs) -> Prepared:
+def _prepare(
+    job: Job,
+    runtime: Runtime,
+    options: InductionOptions,
+    inputs: Inputs,
+    rivals: tuple[Method, ...],
+) -> Prepared:
     source, target = inputs.source, inputs.target
-    choices = inputs.pairs, options.aligned, options.alignment, options.retrieval
+    choices = inputs.pairs, options.aligned, options.alignment, options.retrieval, rivals
     checkpoint = job.checkpoint("alignment", source.fingerprint, target.fingerprint, *choices)
     prepared = checkpoint.load(Prepared)
     if prepared is None:
@@ -115,6 +128,7 @@ def _prepare(job: Job, runtime: Runtime, options: InductionOptions, inputs: Inpu
             aligned=options.aligned,
             alignment=options.alignment,
             retrieval=options.retrieval,
+            rivals=rivals,
         )
         checkpoint.save(prepared)
     return prepared

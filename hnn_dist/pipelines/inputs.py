@@ -71,13 +71,14 @@ def load_inputs(options: InductionOptions, notes: Notes) -> Inputs:
         )
     sides = Vocabulary(source.words), Vocabulary(target.words)
     pairs = match_dictionary(options.train, *sides, notes).pairs if options.train else None
-    gold = _load_gold(options.test, *sides, pairs, notes) if options.test else None
+    gold = load_gold(options.test, *sides, pairs, notes) if options.test else None
     return Inputs(source, target, sides[0], pairs, gold)
 
 
-def _load_gold(
+def load_gold(
     path: Path, sources: Vocabulary, targets: Vocabulary, seed: np.ndarray | None, notes: Notes
 ) -> Gold:
+    """Read a test dictionary, less the source words of the seed."""
     test = match_dictionary(path, sources, targets, notes)
     seen = np.isin(test.pairs[:, 0], () if seed is None else seed[:, 0])
     if seen.all():

@@ -12,6 +12,7 @@ from hnn_dist.formats import model_file
 from hnn_dist.formats.lexicon import LexiconWriter
 from hnn_dist.operators.distance import DistanceMatrix
 from hnn_dist.options import POSITIVE, option
+from hnn_dist.pipelines.forecast import plan as plan
 from hnn_dist.pipelines.induce import open_distances, open_space, solve
 from hnn_dist.pipelines.inputs import InductionOptions, Inputs, load_inputs, load_wanted
 from hnn_dist.pipelines.job import Job
@@ -55,6 +56,7 @@ def translate(options: Options) -> dict[str, Any]:
         solution = solve(job, space, distances)
         with job.stage("search"):
             tally = _write_lexicon(job, inputs, distances, solution.bias, options.top_k, wanted)
+            approximation = distances.check(solution.bias)
         with job.stage("write"):
             model_file.write_solution(model, solution.bias, asdict(settings), solution.facts())
         gold = inputs.gold
@@ -65,6 +67,7 @@ def translate(options: Options) -> dict[str, Any]:
             **solution.facts(),
             "sources": distances.shape[0],
             "targets": distances.shape[1],
+            "approximation": approximation,
             "alignment": space.prepared.report,
             "matrix": distances.describe(),
             **tally.describe(settings.method, inputs.source.words, inputs.target.words),
@@ -110,6 +113,11 @@ def summary(report: dict[str, Any]) -> str:
         lines.append(
             f"{verdict} after {report['passes']} passes, "
             f"marginal error {report['marginal_error']:.2g}"
+        )
+    if check := report["approximation"]:
+        lines.append(
+            f"approximate: the first choice is that of an exact search for {check['agreement']:.1%} "
+            f"of {check['checked']:,} sampled words"
         )
     if report["precision"]:
         lines.append("  ".join(f"P@{k} {value:.2f}" for k, value in report["precision"].items()))

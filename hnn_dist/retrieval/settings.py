@@ -37,7 +37,13 @@ class Settings:
 
     def for_search(self) -> "Settings":
         """Return the settings without those that ask for a solver's memory or precision."""
-        return replace(self, solver="auto", keep_tiles="never", tol=max(self.tol, Settings.tol))
+        return replace(
+            self,
+            solver="auto",
+            keep_tiles="never",
+            approximate=False,
+            tol=max(self.tol, Settings.tol),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels, slices
 BAND = 128
 """Rows that share one reading of the columns. With a tile they fill half a second-level cache."""
 
-_LN2 = math.log(2)
+LN2 = math.log(2)
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,13 @@ class FusedKernels(TileKernels):
 
     def products(self, rows: Packed, columns: Packed) -> np.ndarray:
         kept = aligned_empty((_chunks(len(columns)), _padded(len(rows)), STRIDE), np.float32)
-        sweeps.keep(*_operand(rows), *_operand(columns), BAND, kept)
+        sweeps.keep(*operand(rows), *operand(columns), BAND, kept)
         return kept
 
     def log_sum_exp(
         self, rows: Packed, columns: Packed, offset: np.ndarray, scale: float
     ) -> np.ndarray:
-        return self._scan(rows, columns, offset / _LN2, scale / _LN2, k=0, sharpness=1.0)[2]
+        return self._scan(rows, columns, offset / LN2, scale / LN2, k=0, sharpness=1.0)[2]
 
     def top_k(
         self, rows: Packed, columns: Packed, offset: np.ndarray, k: int
@@ -59,7 +60,7 @@ class FusedKernels(TileKernels):
     def top_k_and_log_sum_exp(
         self, rows: Packed, columns: Packed, offset: np.ndarray, k: int, scale: float
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self._scan(rows, columns, offset, 1.0, k=k, sharpness=scale / _LN2)
+        return self._scan(rows, columns, offset, 1.0, k=k, sharpness=scale / LN2)
 
     def pair_products(self, rows: Packed, columns: Packed, indices: np.ndarray) -> np.ndarray:
         result = np.empty(indices.shape, dtype=np.float32)
@@ -81,16 +82,16 @@ class FusedKernels(TileKernels):
         # Kept products are not shared between rows, so a low band, which stays in cache, is best.
         band = PANEL if kept is not None else self._band(len(rows), n)
         kept = np.empty((0, 0, 0), dtype=np.float32) if kept is None else kept
-        offset = _pad(offset / _LN2, np.float32, -np.inf)
-        tile, line = _scratch(band)
+        offset = pad(offset / LN2, np.float32, -np.inf)
+        tile, line = scratch(band)
         powers = aligned_empty((_chunks(n), band, CHUNK), np.float32)
         factors = np.empty((_chunks(n), band))
         mass = np.zeros(len(offset))
-        sampler = _Sampler(draw, band)
+        sampler = Sampler(draw, band)
         for part in slices(len(rows), band):
             sweeps.softmax_band(
-                *_operand(rows), part.start, part.stop - part.start, *_operand(columns),
-                kept, offset, scale / _LN2, tile, line, powers, factors,
+                *operand(rows), part.start, part.stop - part.start, *operand(columns),
+                kept, offset, scale / LN2, tile, line, powers, factors,
             )  # fmt: skip
             share = weights[part].astype(np.float64)
             sweeps.add_columns(powers, factors, share, line, mass, *sampler.arguments(part))
@@ -111,10 +112,10 @@ class FusedKernels(TileKernels):
         values = np.full((len(rows), k), -np.inf, dtype=np.float32)
         log_sums = np.empty(len(rows) if sharpness else 0)
         sweeps.scan(
-            *_operand(rows), *_operand(columns), _pad(offset, np.float32, -np.inf),
-            float(scale), sharpness, *_scratch(self._band(len(rows), 0)), indices, values, log_sums,
+            *operand(rows), *operand(columns), pad(offset, np.float32, -np.inf),
+            float(scale), sharpness, *scratch(self._band(len(rows), 0)), indices, values, log_sums,
         )  # fmt: skip
-        return indices, values, log_sums * _LN2
+        return indices, values, log_sums * LN2
 
     def _depth(self, dimension: int) -> int:
         return (dimension + 1) // 2 if self.precision == "half" else dimension
@@ -124,13 +125,13 @@ class FusedKernels(TileKernels):
         return max(PANEL, min(BAND, _padded(rows), affordable))
 
 
-class _Sampler:
+class Sampler:
     """Buffers for the sample of a band, and the samples of the bands before it."""
 
     def __init__(self, draw: Draw | None, band: int) -> None:
         self.threshold = float(draw.threshold) if draw else 0.0
         self.row_keys = draw.row_keys.astype(np.int32) if draw else np.empty(0, np.int32)
-        self.column_keys = _pad(draw.column_keys, np.int32, 0) if draw else self.row_keys
+        self.column_keys = pad(draw.column_keys, np.int32, 0) if draw else self.row_keys
         # A row expects at most 1 / threshold independent entries, and will not reach this.
         room = int(2 / self.threshold) + 64 if draw else 0
         self.counts = np.zeros(band, dtype=np.int64)
@@ -138,7 +139,7 @@ class _Sampler:
         self.values = np.empty((band, room), dtype=np.float32)
         self.bands: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
-    def arguments(self, part: slice) -> tuple[float | np.ndarray, ...]:
+    def arguments(self, part: slice) -> tuple[Any, ...]:
         keys = self.row_keys[part], self.column_keys
         return self.threshold, *keys, self.counts, self.columns, self.values
 
@@ -156,7 +157,8 @@ class _Sampler:
         return SparseRows(np.concatenate([[0], counts.cumsum()]), columns, values)
 
 
-def _operand(packed: Packed) -> tuple[np.ndarray | None, np.ndarray | None]:
+def operand(packed: Packed) -> tuple[Any, Any]:
+    """Return the two arrays that a sweep takes for one side."""
     return packed.panels, packed.scales
 
 
@@ -172,11 +174,13 @@ def _band_bytes(band: int, columns: int) -> int:
     return band * (_chunks(columns) * (4 * CHUNK + 16) + 4 * STRIDE)
 
 
-def _pad(values: np.ndarray, dtype: type, filler: float) -> np.ndarray:
+def pad(values: np.ndarray, dtype: type, filler: float) -> np.ndarray:
+    """Return ``values`` filled up to whole panels."""
     padded = aligned_empty((_padded(len(values)),), dtype)
     padded[: len(values)], padded[len(values) :] = values, filler
     return padded
 
 
-def _scratch(band: int) -> tuple[np.ndarray, np.ndarray]:
+def scratch(band: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return room for a tile and for one of its rows."""
     return aligned_empty((band, STRIDE), np.float32), aligned_empty((CHUNK,), np.float32)

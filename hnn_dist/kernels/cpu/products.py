@@ -26,6 +26,8 @@ _AVX512 = simd.has_feature("avx512bw")
 # The block of sums that stays in registers: 16 of AVX-512's 32, or 8 of AVX2's 16.
 _ROWS, _WIDTH = (8, 2 * LANES) if _AVX512 else (4, LANES)
 
+_AHEAD = 2  # words of the next panel that each step asks the memory for
+
 # The product of two norms stays under 2**31, with room for the rounding of every coordinate.
 _LARGEST_NORM = 46000.0
 _LARGEST_COORDINATE = 32767.0
@@ -59,6 +61,7 @@ def pack_half(vectors: np.ndarray, panels: np.ndarray, scales: np.ndarray) -> No
 def multiply(
     rows: np.ndarray,
     row_scales: np.ndarray,
+    chosen: np.ndarray | None,
     top: int,
     height: int,
     columns: np.ndarray,
@@ -69,33 +72,27 @@ def multiply(
 ) -> None:
     """Write the products of ``height`` rows from ``top`` and ``width`` columns from ``left``.
 
-    The tile has ``STRIDE`` elements a row, and room for whole panels.
+    With ``chosen``, the rows are ``rows[chosen[top:]]`` of a plain (count, depth) array of words,
+    and ``chosen`` must stay valid for a panel beyond the last of them. The tile has ``STRIDE``
+    elements a row, and room for whole panels.
     """
-    depth = rows.shape[1]
+    depth = columns.shape[1]
     for j in range(left, left + width, _WIDTH):  # these columns stay in the first-level cache
-        column = j // PANEL * depth * PANEL + j % PANEL
         ahead = (j // PANEL + 1) * depth * PANEL
         for i in range(top, top + height, _ROWS):
-            row = i // PANEL * depth * PANEL + i % PANEL
             at = (i - top) * STRIDE + j - left
-            _block(
-                rows, row, row_scales, i, columns, column, column_scales, j, depth, ahead, tile, at
-            )
+            _block(rows, row_scales, chosen, i, columns, column_scales, j, depth, ahead, tile, at)
             ahead += depth * _AHEAD
-
-
-_AHEAD = 2  # words of the next panel that each step asks the memory for
 
 
 @intrinsic
 def _block(
     typing: Any,
     rows: Any,
-    row: Any,
     row_scales: Any,
+    chosen: Any,
     i: Any,
     columns: Any,
-    column: Any,
     column_scales: Any,
     j: Any,
     depth: Any,
@@ -104,42 +101,55 @@ def _block(
     at: Any,
 ) -> Any:
     """Multiply ``_ROWS`` rows by ``_WIDTH`` columns, with every sum in a register."""
-    half = rows.dtype == types.int32
+    half, gathered = rows.dtype == types.int32, chosen is not types.none
     kind, accumulate = (INTS, _add_pair_products) if half else (FLOATS, simd.multiply_add)
     cells = [(r, c) for r in range(_ROWS) for c in range(0, _WIDTH, LANES)]
 
     def emit(builder: Any, *args: Any) -> None:
-        rows, row, row_scales, i, columns, column, column_scales, j, depth, ahead, tile, at = args
+        rows, row_scales, chosen, i, columns, column_scales, j, depth, ahead, tile, at = args
+        number = depth.type
 
-        def plus(base: Any, step: int) -> Any:
-            return builder.add(base, base.type(step))
+        def moved(pointer: Any, step: Any, times: int = 1) -> Any:
+            step = number(step) if isinstance(step, int) else step
+            return builder.gep(pointer, [builder.mul(step, number(times))])
 
-        def repeated(pointer: Any, at: Any) -> Any:
-            return simd.broadcast(builder, builder.load(builder.gep(pointer, [at])))
+        def in_panel(panels: Any, index: Any) -> Any:
+            lane = builder.and_(index, number(PANEL - 1))
+            return moved(moved(panels, builder.mul(builder.sub(index, lane), depth)), lane)
 
-        def lanes(pointer: Any, at: Any, kind: Any) -> Any:
-            return builder.load(simd.lanes_at(builder, pointer, at, kind), align=4)
+        def repeated(pointer: Any) -> Any:
+            return simd.broadcast(builder, builder.load(pointer))
 
+        def lanes(pointer: Any, at: int, kind: Any) -> Any:
+            return builder.load(simd.lanes_at(builder, pointer, number(at), kind), align=4)
+
+        which = [builder.add(i, number(r)) for r in range(_ROWS)]
+        if gathered:
+            which = [builder.sext(builder.load(moved(chosen, each)), number) for each in which]
+            starts = [moved(rows, builder.mul(each, depth)) for each in which]
+        else:
+            starts = [moved(in_panel(rows, i), r) for r in range(_ROWS)]
+        first_line = in_panel(columns, j)
         sums = {cell: cgutils.alloca_once_value(builder, kind(None)) for cell in cells}
         with cgutils.for_range(builder, depth) as loop:
-            line = builder.mul(loop.index, depth.type(PANEL))
-            wanted = builder.add(ahead, builder.mul(loop.index, depth.type(_AHEAD)))
-            _prefetch(builder, builder.gep(columns, [wanted]))
+            _prefetch(builder, moved(moved(columns, ahead), loop.index, _AHEAD))
             for (r, c), cell in sums.items():
-                a = repeated(rows, plus(builder.add(row, line), r))
-                b = lanes(columns, plus(builder.add(column, line), c), kind)
+                a = repeated(moved(starts[r], loop.index, 1 if gathered else PANEL))
+                b = lanes(moved(first_line, loop.index, PANEL), c, kind)
                 builder.store(accumulate(builder, a, b, builder.load(cell)), cell)
         for (r, c), cell in sums.items():
             value = builder.load(cell)
             if half:
-                scale = builder.fmul(
-                    repeated(row_scales, plus(i, r)), lanes(column_scales, plus(j, c), FLOATS)
+                scales = (
+                    repeated(moved(row_scales, which[r])),
+                    lanes(moved(column_scales, j), c, FLOATS),
                 )
-                value = builder.fmul(builder.sitofp(value, FLOATS), scale)
-            builder.store(value, simd.lanes_at(builder, tile, plus(at, r * STRIDE + c)), align=4)
+                value = builder.fmul(builder.sitofp(value, FLOATS), builder.fmul(*scales))
+            place = simd.lanes_at(builder, moved(tile, at), number(r * STRIDE + c))
+            builder.store(value, place, align=4)
 
     n = types.intp
-    signature = (rows, n, row_scales, n, columns, n, column_scales, n, n, n, tile, n)
+    signature = (rows, row_scales, chosen, n, columns, column_scales, n, n, n, tile, n)
     return simd.emits(types.void, signature, emit)
 
 

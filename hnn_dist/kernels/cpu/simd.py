@@ -33,6 +33,9 @@ _EXP2_SERIES = (
 kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
 """The decorator for a compiled function."""
 
+inlined = numba.njit(nogil=True, error_model="numpy", forceinline=True)
+"""The decorator for a step of an inner loop, where a call would count references to its arrays."""
+
 
 def has_feature(name: str) -> bool:
     """Say whether the processor that Numba compiles for has an LLVM feature, such as ``avx2``."""

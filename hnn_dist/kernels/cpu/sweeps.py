@@ -7,13 +7,13 @@ import numpy as np
 
 from hnn_dist.kernels.cpu import simd
 from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE, multiply
-from hnn_dist.kernels.cpu.simd import LANES, kernel, load, splat, store
+from hnn_dist.kernels.cpu.simd import LANES, inlined, kernel, load, splat, store
 
-_LOWEST = float(np.finfo(np.float32).min)
+LOWEST = float(np.finfo(np.float32).min)
 
 
-@kernel
-def _logits(
+@inlined
+def write_logits(
     tile: np.ndarray,
     at: int,
     width: int,
@@ -24,7 +24,7 @@ def _logits(
 ) -> float:
     """Write one row's ``scale * product + offset`` to ``out`` and return their largest."""
     factor = splat(scale)
-    first = second = splat(_LOWEST)
+    first = second = splat(LOWEST)
     for j in range(0, width, 2 * LANES):
         a = simd.fma(load(tile, at + j), factor, load(offset, left + j))
         b = simd.fma(load(tile, at + j + LANES), factor, load(offset, left + j + LANES))
@@ -34,8 +34,8 @@ def _logits(
     return simd.largest(simd.maximum(first, second))
 
 
-@kernel
-def _powers(
+@inlined
+def write_powers(
     line: np.ndarray, width: int, peak: float, scale: float, out: np.ndarray, at: int
 ) -> float:
     """Write ``2 ** (scale * (line - peak))`` to ``out`` and return their sum."""
@@ -47,8 +47,8 @@ def _powers(
     return simd.total(total)
 
 
-@kernel
-def _insert(
+@inlined
+def insert_best(
     line: np.ndarray, width: int, left: int, indices: np.ndarray, values: np.ndarray, i: int
 ) -> None:
     """Merge a line into row ``i`` of the sorted lists of best columns."""
@@ -64,6 +64,35 @@ def _insert(
                     values[i, rank], indices[i, rank] = values[i, rank - 1], indices[i, rank - 1]
                     rank -= 1
                 values[i, rank], indices[i, rank] = value, left + column
+
+
+@inlined
+def draw_line(
+    powers: np.ndarray,
+    at: int,
+    width: int,
+    left: int,
+    factor: float,
+    threshold: float,
+    row_key: int,
+    column_keys: np.ndarray,
+    i: int,
+    counts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Append the drawn entries of ``factor * powers`` to row ``i`` of the sample."""
+    level = splat(threshold / factor / 2.0**31)
+    for j in range(0, width, LANES):
+        lanes = simd.greater(
+            load(powers, at + j), simd.wrapped_sum(column_keys, left + j, row_key) * level
+        )
+        while lanes and counts[i] < columns.shape[1]:
+            column = j + simd.lowest_bit(lanes)
+            lanes &= lanes - 1
+            columns[i, counts[i]] = left + column
+            values[i, counts[i]] = max(powers.flat[at + column] * factor, threshold)
+            counts[i] += 1
 
 
 @kernel
@@ -89,19 +118,19 @@ def scan(
     peaks, sums = np.empty(band), np.empty(band)
     for top in range(0, count, band):
         height = min(band, count - top)
-        peaks[:], sums[:] = _LOWEST, 0.0
+        peaks[:], sums[:] = LOWEST, 0.0
         for left in range(0, len(offset), CHUNK):
             width = min(CHUNK, len(offset) - left)
-            multiply(rows, row_scales, top, height, columns, column_scales, left, width, tile)
+            multiply(rows, row_scales, None, top, height, columns, column_scales, left, width, tile)
             for r in range(height):
-                peak = _logits(tile, r * STRIDE, width, scale, offset, left, line)
+                peak = write_logits(tile, r * STRIDE, width, scale, offset, left, line)
                 if values.size and peak > values[top + r, -1]:
-                    _insert(line, width, left, indices, values, top + r)
+                    insert_best(line, width, left, indices, values, top + r)
                 if log_sums.size:
                     if peak > peaks[r]:
                         sums[r] *= np.exp2(sharpness * (peaks[r] - peak))
                         peaks[r] = peak
-                    sums[r] += _powers(line, width, peaks[r], sharpness, line, 0)
+                    sums[r] += write_powers(line, width, peaks[r], sharpness, line, 0)
         if log_sums.size:
             for r in range(height):
                 log_sums[top + r] = sharpness * peaks[r] + np.log2(sums[r])
@@ -123,7 +152,7 @@ def keep(
             left = chunk * CHUNK
             width = min(CHUNK, len(column_scales) - left)
             tile = kept[chunk, top:]
-            multiply(rows, row_scales, top, height, columns, column_scales, left, width, tile)
+            multiply(rows, row_scales, None, top, height, columns, column_scales, left, width, tile)
 
 
 @kernel
@@ -148,17 +177,19 @@ def softmax_band(
     products are needed only once.
     """
     chunks, band = factors.shape
-    peaks, sums = np.full(height, _LOWEST), np.empty((chunks, height))
+    peaks, sums = np.full(height, LOWEST), np.empty((chunks, height))
     for chunk in range(chunks):
         left = chunk * CHUNK
         width = min(CHUNK, len(offset) - left)
         if kept.size:
             tile = kept[chunk, top:]
         else:
-            multiply(rows, row_scales, top, height, columns, column_scales, left, width, tile)
+            multiply(rows, row_scales, None, top, height, columns, column_scales, left, width, tile)
         for r in range(height):
-            peak = _logits(tile, r * STRIDE, width, scale, offset, left, line)
-            sums[chunk, r] = _powers(line, width, peak, 1.0, powers, (chunk * band + r) * CHUNK)
+            peak = write_logits(tile, r * STRIDE, width, scale, offset, left, line)
+            sums[chunk, r] = write_powers(
+                line, width, peak, 1.0, powers, (chunk * band + r) * CHUNK
+            )
             factors[chunk, r] = peak
             peaks[r] = max(peaks[r], peak)
     totals = np.zeros(height)
@@ -201,20 +232,11 @@ def add_columns(
                 weight = splat(factor * weights[r])
                 for j in range(0, width, LANES):
                     store(line, j, simd.fma(load(powers, at + j), weight, load(line, j)))
-                if threshold == 0.0:
-                    continue
-                level = splat(threshold / factor / 2.0**31)
-                for j in range(0, width, LANES):
-                    uniform = simd.wrapped_sum(column_keys, left + j, row_keys[r])
-                    lanes = simd.greater(load(powers, at + j), uniform * level)
-                    while lanes and counts[r] < drawn_columns.shape[1]:
-                        column = j + simd.lowest_bit(lanes)
-                        lanes &= lanes - 1
-                        drawn_columns[r, counts[r]] = left + column
-                        drawn_values[r, counts[r]] = max(
-                            powers[chunk, r, column] * factor, threshold
-                        )
-                        counts[r] += 1
+                if threshold:
+                    draw_line(
+                        powers, at, width, left, factor, threshold, row_keys[r], column_keys,
+                        r, counts, drawn_columns, drawn_values,
+                    )  # fmt: skip
             for j in range(width):
                 mass[left + j] += line[j]
 

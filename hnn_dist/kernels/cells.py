@@ -1,0 +1,107 @@
+"""The reductions of :mod:`hnn_dist.kernels.tiles`, over only some blocks of the matrix.
+
+The columns are sorted into cells, and each row visits a few of them. A visit has a weight: the
+number of cells that it stands for in a sum. The visitors of one cell and its columns form a dense
+block, so the reference here runs the tile kernels of either device, a cell at a time.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hnn_dist.kernels.arrays import Array, module_of
+from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels, ranked, sample_tile
+
+CELL_STEP = 32
+"""Cells are padded with masked columns to a multiple of this."""
+
+
+class Visits(NamedTuple):
+    """Cell ``c`` holds the columns ``bounds[c]:bounds[c + 1]``, and is visited by
+    ``rows[starts[c]:starts[c + 1]]``. ``bounds`` and ``starts`` are in main memory."""
+
+    bounds: np.ndarray
+    starts: np.ndarray
+    rows: Array
+    weights: Array
+
+
+@dataclass(frozen=True)
+class CellKernels:
+    """The plain kernels."""
+
+    tiles: TileKernels
+
+    def scan(
+        self, rows: Packed, columns: Packed, visits: Visits, offset: Array, k: int, scale: float
+    ) -> tuple[Array, Array, Array]:
+        """Return each row's top ``k`` of ``product + offset`` among the cells that it visits,
+        and the weighted log-sum-exp of ``scale`` times those values.
+
+        ``k`` or ``scale`` may be 0 to skip that part. Short lists end in ``-inf``.
+        """
+        xp = module_of(offset)
+        indices = xp.zeros((len(rows), k), dtype=np.int64)
+        values = xp.full((len(rows), k), -np.inf, dtype=self.tiles.dtype)
+        log_sums = xp.full(len(rows), -np.inf)
+        for who, weights, span, a, b in self._blocks(rows, columns, visits):
+            if k:
+                found, best = self.tiles.top_k(a, b, offset[span], min(k, len(b)))
+                both = xp.hstack([indices[who], found + span.start]), xp.hstack([values[who], best])
+                indices[who], values[who] = ranked(*both, k)
+            if scale:
+                total = self.tiles.log_sum_exp(a, b, scale * offset[span], scale)
+                log_sums[who] = xp.logaddexp(log_sums[who], total + xp.log(weights))
+        return indices, values, log_sums
+
+    def column_mass(
+        self,
+        rows: Packed,
+        columns: Packed,
+        visits: Visits,
+        offset: Array,
+        scale: float,
+        weights: Array,
+        draw: Draw | None = None,
+    ) -> tuple[Array, SparseRows | None]:
+        """Return ``sum_i weights[i] * P[i, j]`` and, with ``draw``, a sample of ``P``.
+
+        ``P`` is the softmax of ``scale * (product + offset)`` over each row's weighted visits.
+        """
+        xp = module_of(offset)
+        log_sums = self.scan(rows, columns, visits, offset, 0, scale)[2]
+        mass = xp.zeros(len(columns))
+        entries = []
+        for who, counts, span, a, b in self._blocks(rows, columns, visits):
+            shift = xp.log(counts) - log_sums[who]
+            total = self.tiles.log_sum_exp(b, a, shift + xp.log(weights[who]), scale)
+            mass[span] = xp.exp(total + scale * offset[span])
+            if draw is not None:
+                plan = xp.exp(scale * (a.vectors @ b.vectors.T + offset[span]) + shift[:, None])
+                local = draw._replace(column_keys=draw.column_keys[span])
+                lengths, found, values = sample_tile(plan, local, who)
+                owners = xp.searchsorted(lengths.cumsum(), xp.arange(len(found)), side="right")
+                entries.append((who[owners], found + span.start, values))
+        if draw is None:
+            return mass, None
+        owners, found, values = (xp.concatenate(parts) for parts in zip(*entries, strict=True))
+        order = xp.argsort(owners)
+        starts = xp.searchsorted(owners[order], xp.arange(len(rows) + 1))
+        return mass, SparseRows(starts, found[order], values[order])
+
+    def _blocks(
+        self, rows: Packed, columns: Packed, visits: Visits
+    ) -> Iterator[tuple[Array, Array, slice, Packed, Packed]]:
+        bounds, starts, pack = visits.bounds.tolist(), visits.starts.tolist(), self.tiles.pack
+        for cell in np.flatnonzero(np.diff(starts)).tolist():
+            span, some = slice(*bounds[cell : cell + 2]), slice(*starts[cell : cell + 2])
+            who = visits.rows[some]
+            yield (
+                who,
+                visits.weights[some],
+                span,
+                pack(rows.vectors[who]),
+                pack(columns.vectors[span]),
+            )
