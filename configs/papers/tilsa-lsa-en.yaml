@@ -7,4 +7,4 @@ corpus:
   - en=../../data/parallel/news.en.txt.xz
   - en=../../data/parallel/tatoeba.en.txt.xz
 rank: 300
-out: ../../runs/papers/lsa-tatoeba
+out: ../../runs/papers/lsa-en

@@ -7,4 +7,4 @@ corpus:
   - es=../../data/parallel/news.es.txt.xz
   - es=../../data/parallel/tatoeba.es.txt.xz
 rank: 300
-out: ../../runs/papers/lsa-tatoeba
+out: ../../runs/papers/lsa-es

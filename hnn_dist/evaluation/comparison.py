@@ -16,14 +16,14 @@ from hnn_dist.evaluation.significance import mcnemar, wilson_interval
 BAND_WORDS = 50
 """A frequency band with fewer test words says little, and joins a neighbour."""
 
-_BAND_EDGES = [step * 10**power for power in range(2, 9) for step in (1, 2, 5)]
+_ROUND_RANKS = [step * 10**power for power in range(2, 9) for step in (1, 2, 5)]
 
 
 def precision_with_intervals(first_hits: np.ndarray) -> dict[str, Any]:
     """Return ``precision`` at 1, 5 and 10 in percent, and the 95% ``interval`` of each."""
     hits = {str(k): int((first_hits <= k).sum()) for k in CUTOFFS}
     return {
-        "precision": {k: 100 * count / len(first_hits) for k, count in hits.items()},
+        "precision": {k: 100 * (count / len(first_hits)) for k, count in hits.items()},
         "interval": {k: wilson_interval(count, len(first_hits)) for k, count in hits.items()},
     }
 
@@ -39,11 +39,12 @@ def paired_tests(first_hits: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
 def by_frequency(rows: np.ndarray, first_hits: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
     """Repeat the comparison in bands of the test words' rows, which ascend with their rarity."""
     bands = []
-    for start, stop in pairwise(_band_bounds(rows)):
+    for low, high in pairwise(_band_edges(rows)):
+        start, stop = np.searchsorted(rows, [low, high]).tolist()
         inside = {name: hits[start:stop] for name, hits in first_hits.items()}
         bands.append(
             {
-                "ranks": [int(rows[start]) + 1, int(rows[stop - 1]) + 1],
+                "ranks": [low + 1, high],
                 "words": stop - start,
                 "methods": {name: precision_with_intervals(hits) for name, hits in inside.items()},
                 "tests": paired_tests(inside),
@@ -52,9 +53,10 @@ def by_frequency(rows: np.ndarray, first_hits: Mapping[str, np.ndarray]) -> list
     return bands
 
 
-def _band_bounds(rows: np.ndarray) -> list[int]:
-    bounds = [0]
-    for cut in np.searchsorted(rows, _BAND_EDGES).tolist():
-        if min(cut - bounds[-1], len(rows) - cut) >= BAND_WORDS:
-            bounds.append(cut)
-    return [*bounds, len(rows)]
+def _band_edges(rows: np.ndarray) -> list[int]:
+    edges = [0]
+    for edge in _ROUND_RANKS:
+        start, cut = np.searchsorted(rows, [edges[-1], edge])
+        if min(cut - start, len(rows) - cut) >= BAND_WORDS:
+            edges.append(edge)
+    return [*edges, int(rows[-1]) + 1]

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from hnn_dist.errors import InputError
@@ -51,7 +51,7 @@ def compare(options: Options) -> dict[str, Any]:
     with Job("compare", options, options.out) as job:
         with job.stage("load"):
             inputs = load_inputs(options, job.notes)
-        space = open_space(job, options, inputs, job.work / "space.h5")
+        space = open_space(job, options, inputs, job.work / "space.h5", rivals=METHODS[:-1])
         gold, words = inputs.gold, (inputs.source.words, inputs.target.words)
         shape = len(words[0]), len(words[1])
         tallies: dict[str, Tally] = {name: Tally(shape, gold, k=options.hub_k) for name in METHODS}
@@ -76,16 +76,11 @@ def _run_methods(job: Job, space: Space, tallies: dict[str, Tally], depth: int) 
     """Solve and search with each method. They share the placed vectors and ISF's pass."""
     prepared = space.prepared
     shared = open_distances(job, space, prepared.settings, depth)
-    unweighted = shared
-    if prepared.source_weights is not None:  # only HNN has marginals
-        plain = replace(space, prepared=replace(prepared, source_weights=None))
-        unweighted = open_distances(job, plain, replace(prepared.settings, method="nn"), depth)
-    rivals = prepared.rivals or [replace(prepared.settings, method=m) for m in METHODS[:-1]]
     methods: dict[str, Any] = {}
-    for settings in (*rivals, prepared.settings):
+    for settings in (*prepared.rivals, prepared.settings):
         log.info("running %s", settings.method.upper())
         tally = tallies[settings.method]
-        distances = shared if settings.method == "hnn" else unweighted.under(settings)
+        distances = shared if settings.method == "hnn" else shared.under(settings)
         started = time.perf_counter()
         solution = solve(job, space, distances)
         with job.stage("search"):

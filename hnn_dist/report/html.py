@@ -31,7 +31,7 @@ def write_page(path: Path, page: Page, report: Mapping[str, Any]) -> None:
     page = replace(page, sections=[*page.sections, _run_section(report)])
     template = environment.get_template("page.html")
     text = template.render(page=page, settings=_settings(report), version=__version__)
-    path.write_text(text, encoding="utf-8")
+    path.write_text(text, encoding="utf-8", errors="backslashreplace")  # a file name may be bytes
 
 
 def write_chart(path: Path, chart: Chart) -> None:

@@ -87,7 +87,7 @@ def _agreement_table(report: Report) -> Table:
         ),
         "Largest difference of those two biases": f"{agreement['first_step_bias']:.1e}",
         "Sources whose choice primal and dual share": f"{agreement['solvers_choice']:.2f}%",
-        "Largest difference of their biases": f"{agreement['solvers_bias']:.1e}",
+        "Median difference of their biases": f"{agreement['solvers_bias']:.1e}",
     }
     for name, each in report["solvers"].items():
         facts[f"Marginal error of the {name}, {each['passes']} passes"] = (

@@ -8,6 +8,7 @@ import numpy as np
 from hnn_dist.report.elements import Axis
 
 _TICKS = 6
+_FLOAT_POWERS = 308
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -61,8 +62,12 @@ def _log_ticks(low: float, high: float) -> list[float]:
         return [tick for tick in _linear_ticks(10**low, 10**high) if tick > 0]
     sizes = (1, 2, 5) if high - low < 2.7 else (1,)
     powers = range(math.floor(low), math.ceil(high) + 1, math.ceil((high - low) / (_TICKS + 1)))
-    ticks = [size * 10.0**power for power in powers for size in sizes]
-    return [tick for tick in ticks if low <= math.log10(tick) <= high]
+    return [
+        size * 10.0**power
+        for power in powers
+        for size in sizes
+        if low <= power + math.log10(size) <= high and abs(power) < _FLOAT_POWERS
+    ]
 
 
 def _label(value: float) -> str:

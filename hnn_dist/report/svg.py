@@ -16,7 +16,7 @@ LEFT, RIGHT, TOP, BOTTOM = 76, WIDTH - 18, 68, HEIGHT - 52
 INK, FAINT, GRID = "#1c2430", "#5b6675", "#e4e8ee"
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#777777")
-METHOD_COLOURS = {"NN": "#d55e00", "ISF": "#e69f00", "CSLS": "#009e73", "HNN": "#0072b2"}
+METHOD_COLOURS = {"NN": "#d55e00", "ISF": "#cc79a7", "CSLS": "#009e73", "HNN": "#0072b2"}
 
 _LETTER_WIDTH = 7.4
 

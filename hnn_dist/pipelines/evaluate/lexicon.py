@@ -16,7 +16,7 @@ from hnn_dist.formats.vectors import ReadOptions, load_vectors
 from hnn_dist.formats.vocabulary import Vocabulary
 from hnn_dist.options import option
 from hnn_dist.pipelines.evaluate.models import require_distinct, short_names
-from hnn_dist.pipelines.inputs import _load_gold
+from hnn_dist.pipelines.inputs import load_gold
 from hnn_dist.pipelines.pages import finish_with_page, open_job, print_page
 from hnn_dist.report.evaluation import lexicon_page
 
@@ -55,7 +55,7 @@ def run(options: Options) -> None:
             sources = Vocabulary(_common_sources(lists))
             targets = Vocabulary(_target_words(options, lists, job.notes))
             seed = _seed(options, sources, targets, job.notes) if options.train else None
-            gold = _load_gold(options.test, sources, targets, seed, job.notes)
+            gold = load_gold(options.test, sources, targets, seed, job.notes)
         for path, each in zip(options.lexicons, lists, strict=True):
             if (depth := each.indices.shape[1]) < min(max(CUTOFFS), len(each.targets)):
                 kind = (

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.parsing.parser import Examples, Tokens, attachment_scores, parse, train
@@ -69,7 +70,8 @@ def run(options: Options) -> None:
     names = short_names(paths)
     require_distinct(names, "--test and --dev")
     require_distinct([CONTROL, *(model.name for model in options.vectors)], "--vectors")
-    with Job("evaluate parsing", options, options.out) as job:
+    # The products are too small to gain from threads, which slow them badly on a busy machine.
+    with Job("evaluate parsing", options, options.out) as job, threadpool_limits(1):
         with job.stage("load"):
             treebanks = [read_treebank(path, job.notes) for path in paths]
             examples = _examples(options.train, job)

@@ -28,6 +28,7 @@ DUAL_STEPS = 5
 """Gradient steps that the dual solver may take for each of the primal's iterations."""
 
 _SEED = Range("from 0 to 2^32 - 1", lambda value: 0 <= value < 2**32)
+_SMALLEST_TOL = 1e-5
 _SCORED_ITERATIONS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 200, 500, 1000)
 
 
@@ -51,6 +52,13 @@ class Options:
     cluster: ClusterOptions = field(default_factory=ClusterOptions)
 
 
+@dataclass(frozen=True)
+class _Progress:
+    state: hnn.State
+    steps: tuple[int, ...]
+    biases: np.ndarray
+
+
 def run(options: Options) -> None:
     with open_job("paper mixture", options) as job:
         report = _experiment(job, options)
@@ -72,17 +80,20 @@ def draw_mixture(options: Options) -> tuple[np.ndarray, np.ndarray]:
 
 def _experiment(job: Job, options: Options) -> dict[str, Any]:
     runtime = job.connect(options.cluster)
-    settings = Settings(metric="sqeuclidean", epsilon=options.epsilon, keep_tiles="never")
+    settings = Settings(metric="sqeuclidean", epsilon=options.epsilon)
     with job.stage("load"):
         primal = replace(settings, solver="primal")
         distances = DistanceMatrix(runtime, *draw_mixture(options), primal)
     with job.stage("solve"):
         biases = {m: find_bias(distances, replace(settings, method=m)).bias for m in ("nn", "isf")}
         log.info("running Algorithm 1, the primal solver")
-        path, last = _primal_path(distances, options.iterations)
+        # One more pass measures the error that the last iteration left.
+        exactly = replace(primal, tol=0.0, max_passes=options.iterations + 1)
+        last, path = _solve(job, options, distances, exactly)
         log.info("running Algorithm 2, the dual solver, to the same marginal error")
-        limits = {"tol": last.errors[-1], "max_passes": DUAL_STEPS * options.iterations}
-        dual = hnn.solve(distances, replace(settings, solver="gradient", **limits))
+        tol, passes = max(last.errors[-1], _SMALLEST_TOL), DUAL_STEPS * options.iterations
+        gradient = replace(settings, solver="gradient", tol=tol, max_passes=passes)
+        dual, _ = _solve(job, options, distances.under(gradient), gradient)
     biases |= {"primal": last.bias, "dual": dual.bias}
     with job.stage("search"):
         searcher = distances.under(replace(settings, method="nn"))
@@ -98,30 +109,37 @@ def _experiment(job: Job, options: Options) -> dict[str, Any]:
         },
         "agreement": {
             "first_step_bias": np.abs(_centred(path[1] - biases["isf"])).max(),
-            "solvers_bias": np.abs(_centred(last.bias - dual.bias)).max(),
+            "solvers_bias": np.median(np.abs(_centred(last.bias - dual.bias))),
             "solvers_choice": 100 * np.mean(found["primal"][:, 0] == found["dual"][:, 0]),
         },
         "normalizers": {
             name: {"deviation": values.std(), "first": values[:NORMALIZERS_SHOWN]}
             for name, values in normalizers.items()
         },
-        "as_published": replace(options, out=None, cluster=ClusterOptions()) == Options(),
+        "as_published": _without_places(options) == Options(),
     }
 
 
-def _primal_path(
-    distances: DistanceMatrix, iterations: int
-) -> tuple[dict[int, np.ndarray], hnn.State]:
-    """Run just so many iterations. Return the bias after some of them, and the last state."""
-    path = {}
+def _solve(
+    job: Job, options: Options, distances: DistanceMatrix, settings: Settings
+) -> tuple[hnn.State, dict[int, np.ndarray]]:
+    """Return a solver's last state, and its bias after the iterations that Figure 2 shows."""
+    checkpoint = job.checkpoint(settings.solver, _without_places(options))
+    saved = checkpoint.load(_Progress)
+    path = dict(zip(saved.steps, saved.biases, strict=True)) if saved else {}
 
     def keep(state: hnn.State) -> None:
-        if not state.finished and state.passes in (*_SCORED_ITERATIONS, iterations):
+        if not state.finished and state.passes in (*_SCORED_ITERATIONS, options.iterations):
             path[state.passes] = state.bias
+        if state.finished or checkpoint.due:
+            checkpoint.save(_Progress(state, tuple(path), np.array(list(path.values()))))
 
-    # One more pass measures the error that the last iteration left.
-    settings = replace(distances.settings, tol=0.0, max_passes=iterations + 1)
-    return path, hnn.solve(distances, settings, on_step=keep)
+    return hnn.solve(distances, settings, start=saved.state if saved else None, on_step=keep), path
+
+
+def _without_places(options: Options) -> Options:
+    """Return the options less those that only say where the run happens."""
+    return replace(options, out=None, cluster=ClusterOptions())
 
 
 def _search(distances: DistanceMatrix, bias: np.ndarray) -> np.ndarray:

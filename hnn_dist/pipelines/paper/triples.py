@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from hnn_dist.alignment.projection import unit
 from hnn_dist.errors import InputError
@@ -78,7 +79,7 @@ def run(options: Options) -> None:
             counts, tables = _read(options, job.notes)
             modes = [_mode(role, counts, tables) for role in range(3)]
         values = np.log1p([count for each in counts.values() for count in each.values()])
-        with job.stage("svd"):
+        with job.stage("svd"), threadpool_limits(1):  # small products, which threads only slow
             model = _decompose(options, modes, values, modes[VERB].dictionary)
             held_out = _held_out(options, modes, values)
         if not model.converged:
