@@ -8,10 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.kernels.cpu.simd import kernel, lowest_bit
+from hnn_dist.kernels.pointers import prefetch
 from hnn_dist.kernels.tokens import LINE_END
 
 UNKNOWN = -2
 """A token outside the vocabulary. It takes up its place in the window, and is not counted."""
+
+_AHEAD = 12  # occurrences between asking for a window from memory and reading it
 
 
 def cooccurrences(words: np.ndarray, rows: slice, size: int, window: int) -> sparse.csr_array:
@@ -26,7 +29,7 @@ def cooccurrences(words: np.ndarray, rows: slice, size: int, window: int) -> spa
 
     Returns
     -------
-    int64 matrix of shape (len(rows), size), with sorted columns
+    float32 matrix of shape (len(rows), size), with sorted columns
     """
     starts, places = _occurrences(words, rows.start, rows.stop)
     most = np.minimum(np.diff(starts) * 2 * window, size).sum()
@@ -57,35 +60,53 @@ def _count(
     words: np.ndarray, starts: np.ndarray, places: np.ndarray, size: int, window: int, most: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     indptr = np.zeros(len(starts), np.int64)
-    columns, counts = np.empty(most, np.int32), np.empty(most, np.int64)
-    row = np.zeros(size, np.int64)
-    # One bit for each column that was hit and one for each group of 64: they give the columns in
-    # order, with no sort and no scan of the whole row.
-    hit = np.zeros(size // 64 + 1, np.int64)
-    groups = np.zeros(size // 4096 + 1, np.int64)
-    found = 0
+    columns, counts = np.empty(most, np.int32), np.empty(most, np.float32)
+    row = np.zeros(size - UNKNOWN, np.int64)  # indexed by word - UNKNOWN
+    met = np.empty(len(row) + 1, np.int32)
+    hit, groups = np.zeros(size // 64 + 1, np.int64), np.zeros(size // 4096 + 1, np.int64)
     for word in range(len(starts) - 1):
-        for place in places[starts[word] : starts[word + 1]]:
+        row[0], distinct = 1, 0
+        for occurrence in range(starts[word], starts[word + 1]):
+            coming = places[min(occurrence + _AHEAD, len(places) - 1)]
+            prefetch(words, coming - window)
+            prefetch(words, coming + window)
             for step in (-1, 1):
                 for distance in range(1, window + 1):
-                    other = words[place + step * distance]  # index -1 is the last LINE_END
+                    other = words[places[occurrence] + step * distance]  # -1 is the last LINE_END
                     if other == LINE_END:
                         break
-                    if other != UNKNOWN:
-                        row[other] += 1
-                        hit[other >> 6] |= 1 << (other & 63)
-                        groups[other >> 12] |= 1 << ((other >> 6) & 63)
-        for high in range(len(groups)):
-            while groups[high]:
-                group = 64 * high + lowest_bit(groups[high])
-                groups[high] &= groups[high] - 1
-                while hit[group]:
-                    column = 64 * group + lowest_bit(hit[group])
-                    hit[group] &= hit[group] - 1
-                    columns[found], counts[found], row[column] = column, row[column], 0
-                    found += 1
-        indptr[word + 1] = found
-    return indptr, columns[:found].copy(), counts[:found].copy()
+                    slot = np.uint64(other - UNKNOWN)
+                    met[np.uint64(distinct)] = other
+                    distinct += row[slot] == 0
+                    row[slot] += 1
+        first = indptr[word]
+        indptr[word + 1] = first + distinct
+        _sort_distinct(met[:distinct], columns[first:], hit, groups)
+        for entry in range(first, first + distinct):
+            counts[entry] = row[columns[entry] - UNKNOWN]
+            row[columns[entry] - UNKNOWN] = 0
+    return indptr, columns[: indptr[-1]], counts[: indptr[-1]]
+
+
+@kernel
+def _sort_distinct(
+    values: np.ndarray, out: np.ndarray, hit: np.ndarray, groups: np.ndarray
+) -> None:
+    """Sort through a bit for each value and a bit for each 64 of those, and leave them clear."""
+    for value in values:
+        hit[value >> 6] |= 1 << (value & 63)
+        groups[value >> 12] |= 1 << ((value >> 6) & 63)
+    found = 0
+    for high in range(len(groups)):
+        some, groups[high] = groups[high], 0
+        while some:
+            group = 64 * high + lowest_bit(some)
+            some &= some - 1
+            bits, hit[group] = hit[group], 0
+            while bits:
+                out[found] = 64 * group + lowest_bit(bits)
+                bits &= bits - 1
+                found += 1
 
 
 @kernel

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.kernels import sparse_cpu
-from hnn_dist.kernels.arrays import Array, module_of, to_host
+from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
 from hnn_dist.kernels.cpu.simd import LANES, aligned_empty, has_feature
 
 Matrix: TypeAlias = Any
@@ -51,32 +51,41 @@ def add_product(out: Array, matrix: Matrix, panel: Array) -> None:
     """Add ``matrix @ panel`` to ``out``."""
     if matrix.nnz == 0:
         return
-    if _in_lanes(out, panel):
-        sparse_cpu.add_sparse_product(out, matrix.indptr, matrix.indices, matrix.data, panel)
-    else:
+    arguments = (out, matrix.indptr, matrix.indices, matrix.data, panel)
+    if module_of(panel) is not np:
         out += (matrix if matrix.dtype == panel.dtype else matrix.astype(panel.dtype)) @ panel
+    elif _in_lanes(out, panel):
+        sparse_cpu.add_sparse_product(*arguments)
+    else:
+        sparse_cpu.add_sparse_product_of_any_panel(*arguments)
 
 
 def add_combination(out: Array, panels: Sequence[Array], coefficients: np.ndarray) -> None:
     """Add ``hstack(panels) @ coefficients`` to ``out``. The coefficients are in main memory."""
     factors = module_of(out).asarray(np.ascontiguousarray(coefficients, dtype=out.dtype))
+    if _OWN_DENSE_KERNEL and _in_lanes(out, *panels):
+        sparse_cpu.add_combination(out, panels, factors)
+        return
     first = 0
     for panel in panels:
-        factor = factors[first : first + panel.shape[1]]
+        out += panel @ factors[first : first + panel.shape[1]]
         first += panel.shape[1]
-        if _OWN_DENSE_KERNEL and _in_lanes(out, panel):
-            sparse_cpu.add_dense_product(out, panel, factor)
-        else:
-            out += panel @ factor
 
 
 def inner_products(panels: Sequence[Array], other: Array) -> np.ndarray:
     """Return ``hstack(panels).T @ other`` in float64, in main memory."""
     if _OWN_DENSE_KERNEL and _in_lanes(other, *panels):
-        return np.concatenate([sparse_cpu.inner_products(panel, other) for panel in panels])
+        return sparse_cpu.inner_products(panels, other)
     with np.errstate(over="ignore", invalid="ignore"):  # the solver tests what it receives
         products = module_of(other).concatenate([panel.T @ other for panel in panels])
     return to_host(products).astype(np.float64)
+
+
+def warm_up(device: str) -> None:
+    """Compile the usual kernels, or load them from the cache."""
+    out, panel = module_for(device).ones((2, LANES, LANES), np.float32)
+    add_product(out, to_device(sparse.eye_array(LANES, dtype="f4", format="csr"), device), panel)
+    add_combination(out, [panel], inner_products([panel], panel))
 
 
 def _in_lanes(*panels: Array) -> bool:

@@ -1,17 +1,22 @@
 """Compiled products with C-contiguous float32 panels whose width is a multiple of 16.
 
-Each keeps its sums in eight vector registers, which is enough to hide the latency of a fused
-multiply-add, and writes them once.
+Each keeps its sums in vector registers, and writes them once. The sparse product is bound by
+fetching rows of the panel, which are whole cache lines, and the dense ones by arithmetic.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numba import carray
 
 from hnn_dist.kernels.cpu.simd import LANES, fma, kernel, load, splat, store
+from hnn_dist.kernels.pointers import floats_at, prefetch
 
 _TILE = 8
-_RUN = 128  # rows whose sum is taken in float32, and which stay in the first-level cache
+_RUN = 128  # rows that meet every panel in turn, and so stay in the first-level cache
+_RUNS_IN_SINGLE = 16  # runs whose inner products are summed in float32
+_AHEAD = 4  # floats that a step of a tile uses up, at 32 columns
 
 
 @kernel
@@ -30,6 +35,22 @@ def add_sparse_product(
         if width % (2 * LANES):
             lane = width - LANES
             _add_strip(out, row * width + lane, row_columns, row_values, panel, lane)
+
+
+@kernel
+def add_sparse_product_of_any_panel(
+    out: np.ndarray, starts: np.ndarray, columns: np.ndarray, values: np.ndarray, panel: np.ndarray
+) -> None:
+    """Do the same for a panel of any type and width, with the sums in the first-level cache."""
+    sums = np.empty(panel.shape[1], panel.dtype)
+    for row in range(len(out)):
+        sums[:] = 0
+        for entry in range(starts[row], starts[row + 1]):
+            value, column = values[entry], np.uint64(columns[entry])
+            for lane in range(len(sums)):
+                sums[lane] += value * panel[column, lane]
+        for lane in range(len(sums)):
+            out[row, lane] += sums[lane]
 
 
 @kernel
@@ -64,67 +85,109 @@ def _add_strip(
     _add(out, at, a + b)
 
 
-@kernel
-def add_dense_product(out: np.ndarray, panel: np.ndarray, factor: np.ndarray) -> None:
-    """Add ``panel @ factor`` to ``out``."""
-    depth, width = factor.shape
-    whole = len(out) - len(out) % _TILE
-    left = panel.reshape(-1)
-    for row in range(0, whole, _TILE):
-        for lane in range(0, width, LANES):
-            sums = _tile(left, row * depth, depth, 1, factor, lane, depth)
-            _add_tile(out, row * width + lane, sums)
-    for row in range(whole, len(out)):
-        for k in range(depth):
-            for column in range(width):
-                out[row, column] += panel[row, k] * factor[k, column]
+def add_combination(out: np.ndarray, panels: Sequence[np.ndarray], factors: np.ndarray) -> None:
+    """Add ``hstack(panels) @ factors`` to ``out``."""
+    _add_combination(out, _locate(panels), factors)
+
+
+def inner_products(panels: Sequence[np.ndarray], other: np.ndarray) -> np.ndarray:
+    """Return ``hstack(panels).T @ other``, in float64."""
+    return _inner_products(_locate([*panels, other]), len(other))
+
+
+def _locate(panels: Sequence[np.ndarray]) -> np.ndarray:
+    return np.array([(panel.ctypes.data, panel.shape[1]) for panel in panels], np.intp)
 
 
 @kernel
-def inner_products(panel: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Return ``panel.T @ other``, in float64."""
-    depth, width = panel.shape[1], other.shape[1]
-    total = np.zeros(depth * width, np.float64)
-    part = np.zeros((depth, width), np.float32)
-    left, flat = panel.reshape(-1), part.reshape(-1)
-    for first in range(0, len(panel), _RUN):
-        rows = min(_RUN, len(panel) - first)
-        for column in range(0, depth, _TILE):
-            for lane in range(0, width, LANES):
-                at = first * width + lane
-                sums = _tile(left, first * depth + column, 1, depth, other, at, rows)
-                _add_tile(part, column * width + lane, sums)
-        for index in range(len(flat)):
-            total[index] += flat[index]
-            flat[index] = 0
-    return total.reshape(depth, width)
+def _add_combination(out: np.ndarray, panels: np.ndarray, factors: np.ndarray) -> None:
+    width, whole = out.shape[1], len(out) - len(out) % _TILE
+    for first in range(0, len(out), _RUN):
+        stop, done = min(first + _RUN, len(out)), 0
+        for index in range(len(panels)):
+            left, depth = floats_at(panels[index, 0]), panels[index, 1]
+            ahead = _next_run(panels, index, first)
+            for row in range(first, min(stop, whole), _TILE):
+                for lane in range(0, width, LANES):
+                    sums = _tile(
+                        left, row * depth, depth, 1, factors, done * width + lane, depth, ahead
+                    )
+                    _add_tile(out, row * width + lane, sums)
+                    ahead = _later(ahead, depth)
+            for row in range(max(first, whole), stop):
+                for k in range(depth):
+                    for column in range(width):
+                        out[row, column] += left[row * depth + k] * factors[done + k, column]
+            done += depth
+
+
+@kernel
+def _inner_products(panels: np.ndarray, height: int) -> np.ndarray:
+    """The last panel is the one that all the others multiply."""
+    width = panels[-1, 1]
+    other = carray(floats_at(panels[-1, 0]), (height, width))
+    total = np.zeros((panels[:-1, 1].sum(), width), np.float64)
+    part = np.zeros(total.shape, np.float32)
+    for first in range(0, height, _RUN):
+        rows, done = min(_RUN, height - first), 0
+        for index in range(len(panels) - 1):
+            left, depth = floats_at(panels[index, 0]), panels[index, 1]
+            ahead = _next_run(panels[:-1], index, first)
+            for column in range(0, depth, _TILE):
+                for lane in range(0, width, LANES):
+                    start, at = first * depth + column, first * width + lane
+                    sums = _tile(left, start, 1, depth, other, at, rows, ahead)
+                    _add_tile(part, (done + column) * width + lane, sums)
+                    ahead = _later(ahead, rows)
+            done += depth
+        if first % (_RUNS_IN_SINGLE * _RUN) == 0 or first + rows == height:
+            total += part
+            part[:] = 0
+    return total
+
+
+@kernel
+def _next_run(panels: np.ndarray, index: int, first: int) -> int:
+    """Return the address of the rows that are read after those of panel ``index`` at ``first``."""
+    if index + 1 == len(panels):
+        index, first = -1, first + _RUN
+    return panels[index + 1, 0] + 4 * first * panels[index + 1, 1]
+
+
+@kernel
+def _later(address: int, steps: int) -> int:
+    return address + 4 * _AHEAD * steps
 
 
 @kernel
 def _tile(
-    left: np.ndarray, start: int, across: int, along: int, right: np.ndarray, at: int, count: int
+    left: Any,
+    start: int,
+    across: int,
+    along: int,
+    right: np.ndarray,
+    at: int,
+    count: int,
+    ahead: int,
 ) -> Any:
     """Return ``sum_k left[start + i * across + k * along] * right[k]`` for i = 0 to 7.
 
-    ``right[k]`` is the vector that starts ``k`` rows after element ``at``.
+    ``right[k]`` is the vector that starts ``k`` rows after element ``at``. Meanwhile the memory
+    at the address ``ahead`` is fetched, since the hardware cannot foresee a jump to another panel.
     """
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
     for k in range(count):
+        prefetch(floats_at(ahead), _AHEAD * k)
         x, i = load(right, at + k * right.shape[1]), start + k * along
-        s0 = fma(_lanes(left, i), x, s0)
-        s1 = fma(_lanes(left, i + across), x, s1)
-        s2 = fma(_lanes(left, i + 2 * across), x, s2)
-        s3 = fma(_lanes(left, i + 3 * across), x, s3)
-        s4 = fma(_lanes(left, i + 4 * across), x, s4)
-        s5 = fma(_lanes(left, i + 5 * across), x, s5)
-        s6 = fma(_lanes(left, i + 6 * across), x, s6)
-        s7 = fma(_lanes(left, i + 7 * across), x, s7)
+        s0 = fma(splat(left[i]), x, s0)
+        s1 = fma(splat(left[i + across]), x, s1)
+        s2 = fma(splat(left[i + 2 * across]), x, s2)
+        s3 = fma(splat(left[i + 3 * across]), x, s3)
+        s4 = fma(splat(left[i + 4 * across]), x, s4)
+        s5 = fma(splat(left[i + 5 * across]), x, s5)
+        s6 = fma(splat(left[i + 6 * across]), x, s6)
+        s7 = fma(splat(left[i + 7 * across]), x, s7)
     return s0, s1, s2, s3, s4, s5, s6, s7
-
-
-@kernel
-def _lanes(array: np.ndarray, index: int) -> Any:
-    return splat(array[np.uint64(index)])  # unsigned, so that Numba adds no test for wrapping
 
 
 @kernel

@@ -26,7 +26,7 @@ from hnn_dist.kernels.weighting import Scheme, Weighting
 from hnn_dist.operators.sparse import balanced_bounds
 from hnn_dist.runtime.executor import Runtime
 
-_BYTES_AN_ENTRY = 40
+_BYTES_AN_ENTRY = 32
 """Counts, their sum with the next piece's, and both weighted copies."""
 
 
@@ -37,6 +37,11 @@ class Corpus:
     pieces: Sequence[Path]
     words: Sequence[str]
     frequencies: np.ndarray
+
+
+def warm_up(runtime: Runtime) -> None:
+    """Have every worker compile the kernels of counting, or load them from its cache."""
+    runtime.wait(runtime.map(_exercise, [b"word\n"] * runtime.workers))
 
 
 def count_words(
@@ -91,6 +96,12 @@ def _bands(frequencies: np.ndarray, window: int, runtime: Runtime) -> list[slice
 def _stored(bands: Sequence[tuple[Part, np.ndarray]]) -> StoredMatrix:
     sizes = np.concatenate([sizes for _, sizes in bands]).astype(np.int64)
     return StoredMatrix(tuple(part for part, _ in bands), sizes, len(sizes))
+
+
+def _exercise(line: bytes) -> None:
+    words = tokenize(line).ids
+    counts = cooccurrences(words, slice(0, 1), 1, 1)
+    Weighting("ppmi", 1.0, row_totals(words, 1, 1)).apply(counts, 0, transpose=False)
 
 
 def _tokenize(piece: Path, pretokenized: bool, keep_case: bool) -> tuple[str, np.ndarray]:

@@ -108,6 +108,11 @@ class InvariantOperator:
         return self._backward.apply(block)
 
 
+def warm_up(runtime: Runtime) -> None:
+    """Have every worker compile the kernels of Lanczos, or load them from its cache."""
+    runtime.wait(runtime.map(kernels.warm_up, [runtime.device] * runtime.workers))
+
+
 def balanced_bounds(costs: np.ndarray, parts: int) -> tuple[int, ...]:
     """Cut positions into at most ``parts`` ranges, none empty, of about equal total cost."""
     middles = np.cumsum(costs) - costs / 2

@@ -11,7 +11,7 @@ from hnn_dist.formats import matrices
 from hnn_dist.formats.embedding_file import write_embedding
 from hnn_dist.formats.notes import Notes
 from hnn_dist.formats.vectors import write_vec
-from hnn_dist.operators.sparse import ShardedMatrix
+from hnn_dist.operators import cooccurrence, sparse
 from hnn_dist.options import declared, flatten, option
 from hnn_dist.pipelines import embed_plan
 from hnn_dist.pipelines.embed_counts import Counted, count_corpora
@@ -20,6 +20,7 @@ from hnn_dist.pipelines.embed_space import Decomposer, Embedding, embed_counted
 from hnn_dist.pipelines.job import Job
 from hnn_dist.report import html
 from hnn_dist.report.embedding import embedding_page
+from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.tilsa.settings import CountingOptions, EmbeddingOptions
 
@@ -100,7 +101,7 @@ def _embed_text(job: Job, options: Options) -> Embedding:
         contents = [
             (each.label, corpora.fingerprint(each.paths[0])) for each in options.text.corpus
         ]
-    runtime = job.connect(options.cluster)
+    runtime = _connect(job, options)
     with job.stage("count"):
         checkpoint = job.checkpoint("counts", contents, counting, job.work.absolute())
         counted = checkpoint.load(Counted)
@@ -124,12 +125,21 @@ def _embed_matrix(job: Job, options: Options) -> Embedding:
         folder = job.work.absolute() / matrices.PARTS_FOLDER
         rows, columns = matrices.store_matrix(options.matrix, folder)
         identity = corpora.fingerprint(options.matrix)
-        runtime = job.connect(options.cluster)
+        runtime = _connect(job, options)
         runtime.require_readable(folder)
-        matrix = ShardedMatrix(runtime, rows, columns)
+        matrix = sparse.ShardedMatrix(runtime, rows, columns)
     decompose = Decomposer(job, matrix, options.embedding.svd, identity)
     result = decompose(*maps)
     return Embedding({}, result, 0.0, decompose.report(result))
+
+
+def _connect(job: Job, options: Options) -> Runtime:
+    runtime = job.connect(options.cluster)
+    with job.stage("startup"):
+        sparse.warm_up(runtime)
+        if not options.matrix:
+            cooccurrence.warm_up(runtime)
+    return runtime
 
 
 def _write(job: Job, embedding: Embedding) -> None:

@@ -46,8 +46,8 @@ def test_weightings(scheme, smoothing):
     exact = {"counts": counts, "log": np.log1p(counts), "pmi": pmi, "ppmi": pmi.clip(0)}[scheme]
 
     weighting = Weighting(scheme, smoothing, totals)
-    whole = weighting.apply(sparse.csr_array(counts), 0, transpose=False)
+    whole = weighting.apply(sparse.csr_array(counts, dtype="f4"), 0, transpose=False)
     np.testing.assert_allclose(whole.toarray(), exact, atol=2e-6)
     assert whole.nnz == np.count_nonzero(exact)
-    band = weighting.apply(sparse.csr_array(counts[3:9]), 3, transpose=True)
+    band = weighting.apply(sparse.csr_array(counts[3:9], dtype="f4"), 3, transpose=True)
     np.testing.assert_array_equal(band.toarray(), whole.toarray().T[3:9])
