@@ -20,6 +20,8 @@ _HOMES: dict[str, str] = {
     "decompose": "hnn_dist.api.embedding",
     "Embedding": "hnn_dist.pipelines.embed_space",
     "Decomposition": "hnn_dist.tilsa.lanczos",
+    "decompose_tensor": "hnn_dist.tilsa.tensor",
+    "Tucker": "hnn_dist.tilsa.tensor",
 }
 
 __all__ = [
@@ -30,7 +32,9 @@ __all__ = [
     "InputError",
     "Matches",
     "Model",
+    "Tucker",
     "decompose",
+    "decompose_tensor",
     "embed",
     "fit",
     "load",

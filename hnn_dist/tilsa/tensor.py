@@ -10,6 +10,7 @@ which is never formed. The model is Tucker's, found by higher-order orthogonal i
 factor in turn becomes the leading singular vectors of ``T~`` projected on the other two.
 """
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
-from hnn_dist.errors import InputError
+from hnn_dist.errors import ConvergenceWarning, InputError
 from hnn_dist.tilsa.lanczos import lanczos_svd
 
 MODES = range(3)
@@ -68,6 +69,11 @@ def decompose_tensor(
     maps : three square sparse or dense matrices, or None
         Each mode's dictionary, used as it is. None is the identity.
     rank : int, or one for each mode
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the core's norm still rises by more than ``tol`` after ``max_sweeps``.
     """
     indices, values = np.asarray(indices), np.asarray(values, np.float64)
     ranks = [int(each) for each in np.broadcast_to(rank, np.shape(rank) or 3)]
@@ -89,6 +95,9 @@ def decompose_tensor(
         core = (projected.T @ factors[2]).reshape(ranks)
         norms.append(float(np.linalg.norm(core)))
         converged = len(norms) > 1 and norms[-1] - norms[-2] <= tol * norms[-1]
+    if not converged:
+        message = f"the tensor decomposition has not converged after {len(norms)} sweeps"
+        warnings.warn(f"{message}: raise max_sweeps or tol", ConvergenceWarning, stacklevel=2)
     return Tucker(core, tuple(factors), tuple(norms), converged)
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from hnn_dist.errors import InputError
+from hnn_dist.errors import ConvergenceWarning, InputError
 from hnn_dist.tilsa.tensor import decompose_tensor
 
 
@@ -89,6 +89,11 @@ def test_exact_translations_share_their_vectors():
     swap = np.roll(np.eye(12), 6, axis=0)
     for factor in decompose(tensor, [swap] * 3, rank=3).factors:
         np.testing.assert_allclose(factor[:6], factor[6:], atol=1e-9)
+
+
+def test_stopping_early_is_reported():
+    with pytest.warns(ConvergenceWarning, match="2 sweeps"):
+        assert not decompose(*problem((14, 9, 11), 0.2), rank=3, max_sweeps=2).converged
 
 
 def test_repeated_entries_add_up_and_the_rank_may_exceed_the_tensors():
