@@ -45,6 +45,15 @@ def ask(
     return {address: a for address, a in sorted(answers.items()) if not isinstance(a, OSError)}
 
 
+def ask_scheduler(client: Client, timeout: float, question: Callable) -> Any:
+    """Run ``question`` on the scheduler. Dask's own call has no time limit."""
+
+    async def call() -> Any:
+        return await client.run_on_scheduler(question)
+
+    return client.sync(call, callback_timeout=timeout)
+
+
 def version_problems(client: Client, addresses: Sequence[str], timeout: float) -> Problems:
     """Find the workers whose software is not this process's."""
     answers = ask(client, addresses, timeout, _software_question())
@@ -53,12 +62,7 @@ def version_problems(client: Client, addresses: Sequence[str], timeout: float) -
 
 def scheduler_problem(client: Client, timeout: float) -> str | None:
     """The scheduler unpacks tasks, so it needs the same software too."""
-    question = _software_question()
-    return _difference(client.sync(_on_scheduler, client, question, callback_timeout=timeout))
-
-
-async def _on_scheduler(client: Client, question: Callable) -> Any:
-    return await client.run_on_scheduler(question)
+    return _difference(ask_scheduler(client, timeout, _software_question()))
 
 
 def _software_question() -> Callable[[], dict[str, str | None]]:

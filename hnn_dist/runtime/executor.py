@@ -28,6 +28,7 @@ from hnn_dist.runtime import waiting
 from hnn_dist.runtime.placement import Placement
 from hnn_dist.runtime.roster import Roster
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.runtime.sharing import Relays, Sealed
 from hnn_dist.runtime.timings import Ledger, task_records
 
 log = logging.getLogger("hnn_dist")
@@ -57,14 +58,15 @@ class Runtime:
         Bytes of arrays that one worker may hold, on its device.
     """
 
-    def __init__(self, client: Client, options: ClusterOptions) -> None:
-        self.client = client
-        self._roster = roster = Roster(client, options)
+    def __init__(self, client: Client, options: ClusterOptions, most: int | None = None) -> None:
+        self.client, self._options = client, options
+        self._roster = roster = Roster(client, options, most)
         self.device = roster.devices.kind
         self.workers = len(roster.fit)
         self.threads = min(process.threads for process in roster.fit.values())
         self.memory: int = options.memory or roster.devices.memory or roster.main_memory() // 2
         self._placement = Placement(roster.fit)
+        self._relays = Relays(self.workers, self.submit)
         self._homes: dict[str, int] = {}  # of the tasks since the last review
         self._reviewed = time.monotonic()
         self._ledger: Ledger | None = None
@@ -86,6 +88,10 @@ class Runtime:
         """Raise ``ClusterError``, naming the worker, unless every worker can read ``path``."""
         self._roster.require_readable(Path(path))
 
+    def narrowed(self, workers: int) -> "Runtime":
+        """Return a runtime on only so many of the workers. Closing this one closes it too."""
+        return Runtime(self.client, self._options, workers)
+
     def close(self) -> None:
         """Undo what the job did to the workers' settings."""
         self._roster.close()
@@ -96,7 +102,9 @@ class Runtime:
 
     def share(self, value: Any) -> Remote:
         """Send a value to the cluster once, for many tasks to use."""
-        return self.submit(_Sealed.open, _Sealed(value))
+        shared = self.submit(Sealed.open, Sealed(value))
+        self._relays.add(shared)
+        return shared
 
     def map(self, function: Callable[..., Any], parts: Iterable[Any], *args: Any) -> list[Remote]:
         """Start ``function(part, *args)`` for each part, at the home of its position."""
@@ -106,7 +114,7 @@ class Runtime:
         self, function: Callable[..., Any], parts: Iterable[Sequence[Any]], *args: Any
     ) -> list[Remote]:
         """Start ``function(*part, *args)`` for each part, at the home of its position."""
-        calls = [(*part, *args) for part in parts]
+        calls = [(*part, *self._relays.nearest(args, i)) for i, part in enumerate(parts)]
         return self._start(function, calls, range(len(calls)))
 
     def gather(self, remotes: Sequence[Remote], label: str = "") -> list[Any]:
@@ -192,7 +200,7 @@ class Runtime:
             address = self._placement.address(home)
             if address in self._roster.fit and len(self._roster.fit) > 1:
                 return [address]
-        return list(self._roster.fit) if self._roster.unfit else []
+        return list(self._roster.fit) if self._roster.unused else []
 
     def _fetch(self, remotes: Sequence[Remote], glance: Callable[[], None]) -> list[Any]:
         if not (ledger := self._ledger):
@@ -206,7 +214,7 @@ class Runtime:
 
     def _await(self, work: Coroutine[Any, Any, T], glance: Callable[[], None]) -> T:
         with self._booked(()), self._one_blas_thread():
-            result = waiting.watch(self.client, work, glance, self._roster.refresh)
+            result = waiting.watch(self.client, work, glance, self._roster.roll_call)
             if time.monotonic() - self._reviewed > SECONDS_BETWEEN_REVIEWS:
                 self._review()
         return result
@@ -248,13 +256,3 @@ class _SharedBlas:
         if self._modules != len(sys.modules):
             self._modules, self._libraries = len(sys.modules), ThreadpoolController()
         return self._libraries.limit(limits=1)
-
-
-class _Sealed:
-    """Hides a value from Dask, which would search a container for keys and tasks."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def open(self) -> Any:
-        return self.value

@@ -93,6 +93,7 @@ def _dial(address: str, security: Security, timeout: float) -> Client:
         _knock(address, security, timeout)
         return Client(address, security=security, timeout=timeout, set_as_default=False)
     except OSError as error:
+        cause = str(error.__cause__ or error) or "no answer"
         advice = (
             "that it accepts this certificate"
             if address.startswith("tls")
@@ -100,7 +101,7 @@ def _dial(address: str, security: Security, timeout: float) -> Client:
         )
         raise ClusterError(
             f"cannot reach the scheduler at {address} within {timeout:g} s "
-            f"({str(error.__cause__ or error) or 'no answer'}). Check that it is running and {advice}"
+            f"({cause}). Check that it is running and {advice}"
         ) from error
 
 

@@ -23,13 +23,15 @@ from hnn_dist.runtime.settings import ClusterOptions
 LOOPBACK = "127.0.0.1"
 ANY_LOOPBACK_PORT = f"{LOOPBACK}:0"
 QUIET = logging.CRITICAL  # the runtime reports failures itself, in the user's terms
-NEVER = "1000 days"  # nobody could restart a worker inside this process
+NEVER = "1000 days"
 
 LOCAL_SETTINGS = {
     # Monitoring that nobody reads takes the interpreter lock from the tasks.
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.interval": "5s",
     "distributed.admin.system-monitor.gil.enabled": False,
+    # On a busy machine a worker may need more than Dask's 15 s to start again.
+    "distributed.deploy.lost-worker-timeout": NEVER,
 }
 
 
@@ -69,7 +71,7 @@ def _start(options: ClusterOptions) -> SpecCluster:
 
 
 def _inside_this_process(threads: int) -> SpecCluster:
-    """Values pass by reference, and no port accepts work."""
+    """Values pass by reference, no port accepts work, and the worker cannot be restarted."""
     # Dask names in-process addresses after an outer interface, and warns on a host with none.
     if not getattr(inproc.global_manager, "_ip", None):
         inproc.global_manager._ip = LOOPBACK

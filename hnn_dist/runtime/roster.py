@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from distributed import Client
+from distributed import Client, Scheduler
 
 from hnn_dist.errors import ClusterError
 from hnn_dist.runtime import checks
@@ -28,19 +28,21 @@ class Roster:
     ----------
     fit : dict of str to Process
         The workers that may be given tasks, by address.
-    unfit : set of str
-        Workers that joined later and failed a check. They do not end a run that is under way.
+    unused : set of str
+        Workers beyond the ``most`` that were wanted, and those that joined later and failed a
+        check, which is no reason to end a run that is under way.
     devices : Devices
     """
 
-    def __init__(self, client: Client, options: ClusterOptions) -> None:
+    def __init__(self, client: Client, options: ClusterOptions, most: int | None = None) -> None:
         self._client = client
         self._timeout = options.timeout
         self._address = client.scheduler.address
         self._paths: list[Path] = []
         self._empty_since: float | None = None
-        self.unfit: set[str] = set()
-        addresses = self._await_workers(options.min_workers)
+        present = self._await_workers(options.min_workers)
+        addresses = present[:most]
+        self.unused = set(present) - set(addresses)
         try:
             if problem := checks.scheduler_problem(client, self._timeout):
                 raise ClusterError(f"the scheduler {problem}. {SAME_SOFTWARE}")
@@ -73,8 +75,8 @@ class Roster:
         for address in self.fit.keys() - present:
             host = self.fit.pop(address).host
             log.warning("the worker at %s on %s has left; its work will be redone", address, host)
-        self.unfit &= present
-        if newcomers := sorted(present - self.fit.keys() - self.unfit):
+        self.unused &= present
+        if newcomers := sorted(present - self.fit.keys() - self.unused):
             with suppress(TimeoutError):  # they are asked again next time
                 self._admit(newcomers)
         self._empty_since = None if self.fit else self._empty_since or time.monotonic()
@@ -83,6 +85,14 @@ class Roster:
                 f"every worker has left, and none has joined {self._address} in "
                 f"{self._timeout:g} s. Start workers and run the same command again to resume"
             )
+
+    def roll_call(self) -> None:
+        """During a wait: refresh, and start the tasks that were left without any worker."""
+        self.refresh()
+        try:
+            checks.ask_scheduler(self._client, self._timeout, _reschedule)
+        except OSError as error:
+            raise self._lost() from error
 
     def close(self) -> None:
         """Give the workers back as they were."""
@@ -126,7 +136,7 @@ class Roster:
             problems |= {a: f"has no GPU: {c.reason}" for a, c in cards if isinstance(c, Missing)}
         for address, problem in problems.items():
             log.warning("not using the worker at %s, which %s", address, problem)
-        self.unfit |= problems.keys()
+        self.unused |= problems.keys()
         for address, process in self._enlist([a for a in able if a not in problems]).items():
             log.info("a worker has joined at %s on %s", address, process.host)
             self.fit[address] = process
@@ -142,6 +152,13 @@ class Roster:
         return ClusterError(
             f"lost the scheduler at {self._address}. Start it and run the same command to resume"
         )
+
+
+def _reschedule(dask_scheduler: Scheduler) -> None:
+    """Dask offers such a task only to the worker that it preferred, which may never return."""
+    stranded = [task.key for task in dask_scheduler.unrunnable if task.loose_restrictions]
+    if stranded and dask_scheduler.running:
+        dask_scheduler.transitions(dict.fromkeys(stranded, "processing"), "hnn-dist-reschedule")
 
 
 def _refuse(problems: Problems, remedy: str) -> None:

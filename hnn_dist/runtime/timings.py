@@ -21,14 +21,12 @@ class TaskRecord:
         Seconds on its thread.
     fetches : tuple of (start, stop)
         When its worker was fetching arguments for it from other workers.
-    result_bytes : int
     """
 
     function: str
     worker: str
     compute: float
     fetches: tuple[tuple[float, float], ...] = ()
-    result_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -45,15 +43,20 @@ class TimeSplit:
         The driver's own arithmetic between rounds.
     scheduling : float
         The rest: sending tasks and their arguments, and waiting for the last one of a round.
-    tasks, rounds : int
+    tasks, rounds : float
+        How many there were, or their mean.
     """
 
     compute: float
     transfer: float
     driver: float
     scheduling: float
-    tasks: int
-    rounds: int
+    tasks: float
+    rounds: float
+
+    @property
+    def total(self) -> float:
+        return self.compute + self.transfer + self.driver + self.scheduling
 
 
 class Ledger:
@@ -95,7 +98,6 @@ def _record(entry: dict) -> TaskRecord:
         worker=entry["worker"],
         compute=_covered(spans["compute"]),
         fetches=tuple(spans["transfer"]),
-        result_bytes=entry.get("nbytes") or 0,
     )
 
 

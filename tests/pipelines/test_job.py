@@ -128,6 +128,7 @@ def test_a_file_system_without_locks_works_with_a_warning(tmp_path, monkeypatch,
     def unsupported(*arguments):
         raise OSError(errno.ENOSYS, "no locks")
 
+    caplog.set_level("WARNING")
     monkeypatch.setattr(fcntl, "flock", unsupported)
     assert "lexicon" in finish(tmp_path, lexicon="words")["files"]
     assert "cannot be locked" in caplog.text

@@ -1,6 +1,7 @@
 import operator
 import os
 import time
+from collections import Counter
 from contextlib import contextmanager
 from typing import ClassVar
 
@@ -14,6 +15,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.executor import FAN_IN
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.runtime.sharing import Relays
 
 
 @pytest.fixture(params=["runtime", "three_workers"])
@@ -152,3 +154,25 @@ def test_an_own_cluster_is_on_loopback_and_leaves_no_trace(workers, capfd):
     assert not any(process.is_running() for process in started)
     assert listening([me]) == ports
     assert not capfd.readouterr().err
+
+
+def test_a_shared_value_reaches_many_workers_through_relays(runtime):
+    homes = []
+
+    def submit(function, value, home):
+        homes.append(home)
+        return runtime.submit(function, value)
+
+    relays, shared, other = Relays(64, submit), runtime.share("bias"), runtime.share("other")
+    relays.add(shared)
+    copies, others = zip(*(relays.nearest([shared, other], i) for i in range(128)), strict=True)
+    assert homes == list(range(0, 64, 8))
+    assert set(Counter(copy.key for copy in copies).values()) == {16}
+    assert set(runtime.gather(copies)) == {"bias"}
+    assert set(others) == {other}
+
+
+def test_a_narrowed_runtime_leaves_the_other_workers_idle(three_workers):
+    two = three_workers.narrowed(2)
+    tasks = [*two.map(lambda i: os.getpid(), range(6)), *(two.submit(os.getpid) for _ in range(6))]
+    assert (two.workers, len(set(two.gather(tasks)))) == (2, 2)

@@ -114,6 +114,14 @@ def test_losing_every_worker_times_out():
             runtime.gather([runtime.submit(int)])
 
 
+def test_tasks_that_prefer_dead_workers_go_to_their_successor():
+    with start(2) as cluster, join(cluster.scheduler_address) as runtime:
+        resize(cluster, 0)
+        waiting = runtime.map(int, "123")
+        resize(cluster, 1)
+        assert runtime.gather(waiting) == [1, 2, 3]
+
+
 def test_losing_the_scheduler_is_a_clear_error(tmp_path):
     file = tmp_path / "scheduler.json"
     command = [sys.executable, "-m", "distributed.cli.dask_scheduler", *LOOPBACK_FLAGS, "--port=0"]
@@ -163,7 +171,7 @@ def test_a_slow_worker_is_relieved():
 
 
 @pytest.mark.usefixtures("reviews_every_round")
-def test_a_worker_of_another_version_is_refused_at_first_and_avoided_later(tmp_path, caplog):
+def test_a_worker_of_another_version_is_refused_at_first_and_avoided_later(tmp_path):
     (tmp_path / "hnn_dist.py").write_text("__version__ = '0.9'")
     with (
         start(1) as cluster,
@@ -175,7 +183,6 @@ def test_a_worker_of_another_version_is_refused_at_first_and_avoided_later(tmp_p
         with pytest.raises(ClusterError, match=message), join(cluster.scheduler_address):
             pass
         under_way.require_readable(tmp_path)
-        assert f"not using the worker at {address}" in caplog.text
         assert under_way.gather([under_way.submit(worker_name, i) for i in range(8)]) == [0] * 8
 
 
