@@ -93,7 +93,8 @@ class Model:
         ----------
         queries : (q, d) array, optional
             New vectors of the source side, raw: the model normalises and maps them. By default,
-            the sources that it was fitted on.
+            the sources that it was fitted on; if that was with ``approximate``, then so is a
+            search for them on a cluster. Any other search is exact.
         client : distributed.Client, optional
             The cluster to work on. Without it a small search runs in this process, and a large
             one starts a cluster.
@@ -105,26 +106,34 @@ class Model:
         with self._searcher(rows.shape[0], client, options) as search:
             return search(self, rows, k)
 
-    def lookup(self, word: str, *, k: int = 10) -> list[Translation]:
-        """Return the ``k`` best translations of a source word, searching in this process.
-
-        The word is taken as written, else in another Unicode form, else in another case.
+    def source_row(self, word: str) -> int:
+        """Return the row of a source word: as written, else in another Unicode form or case.
 
         Raises
         ------
         InputError
             If the word has no vector. The message suggests near spellings.
         """
-        _check_k(k)
         row = self._vocabulary.find(word)
         if row is None:
             near = " or ".join(map(excerpt, self._vocabulary.suggest(word)))
             hint = f": did you mean {near}?" if near else ""
             raise InputError(f"{excerpt(word)} is not among the source words{hint}")
-        found = self._search_here(self._queries(None, None)[np.array([row])], k)
-        chances = repeat(None) if found.probabilities is None else found.probabilities[0].tolist()
-        words = [self.target_words[index] for index in found.indices[0]]
-        return list(map(Translation, words, found.scores[0].tolist(), chances))
+        return row
+
+    def lookup(self, *words: str, k: int = 10) -> dict[str, list[Translation]]:
+        """Return the ``k`` best translations of each word, by an exact search in this process.
+
+        Words are found, or refused, as by :meth:`source_row`.
+        """
+        _check_k(k)
+        if not all(isinstance(word, str) for word in words):
+            raise InputError("words must be strings: for a list, write lookup(*words)")
+        if not words:
+            return {}
+        rows = np.array([self.source_row(word) for word in words])
+        found = self._search_here(self._queries(None, None)[rows], k)
+        return {word: self._translations(found, row) for row, word in enumerate(words)}
 
     def mutual_pairs(self, *, client: Any = None, **options: Any) -> np.ndarray:
         """Return the (source row, target row) pairs that are each other's best match, as (p, 2).
@@ -234,11 +243,17 @@ class Model:
         return self._index.search(rows[:], np.arange(rows.shape[0]), self.bias, k, self._epsilon)
 
     def _search_on(self, runtime: Any, rows: Rows, k: int) -> Matches:
-        from hnn_dist.operators.distance import DistanceMatrix
+        from hnn_dist.operators.approximate import open_matrix
 
-        settings = self._settings.for_search()
-        distances = DistanceMatrix(runtime, rows, self._saved.target.rows, settings, k=k)
+        approximate = self._settings.approximate and rows is self._saved.source.rows
+        settings = replace(self._settings.for_search(), approximate=approximate)
+        distances = open_matrix(runtime, rows, self._saved.target.rows, settings, k=k)
         return joined(distances.search(self.bias, k))
+
+    def _translations(self, found: Matches, row: int) -> list[Translation]:
+        words = [self.target_words[index] for index in found.indices[row]]
+        chances = repeat(None) if found.probabilities is None else found.probabilities[row].tolist()
+        return list(map(Translation, words, found.scores[row].tolist(), chances))
 
     def _queries(self, queries: Any, client: Any) -> Rows:
         self._saved.require_current()

@@ -52,6 +52,7 @@ def _blanks(text: np.ndarray, at: Any) -> Any:
 @_compile
 def _scan_values(text: np.ndarray, at: Any, row: np.ndarray) -> Any:
     """Fill ``row`` from the rest of a line. Return where the next line starts, or 0 on failure."""
+    power: Any
     for column in range(len(row)):
         if text[at] != SPACE and text[at] != TAB:
             return uint64(0)

@@ -7,7 +7,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, compress, count
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -52,7 +52,7 @@ class LexiconWriter:
     ) -> None:
         self._path, self._with_probability = path, with_probability
         self._words = [*source_words, *target_words]
-        for row in [row for row, hit in enumerate(map(_NEEDS_QUOTES.search, self._words)) if hit]:
+        for row in compress(count(), map(_NEEDS_QUOTES.search, self._words)):
             self._words[row] = cell(self._words[row])
         self._first_target = len(source_words)
         self._ranks = 0

@@ -89,7 +89,9 @@ def open_bytes(
         file = stack.enter_context(open_file(path))
         source = _unpack(path, file, member, stack)
         advance = stack.enter_context(progress.track(label, path.stat().st_size or None))
-        stream = io.BufferedReader(_Unpacked(path, file, source, advance), HEAD_BYTES)
+        stream: io.BufferedReader = io.BufferedReader(
+            _Unpacked(path, file, source, advance), HEAD_BYTES
+        )
         head = stream.peek(HEAD_BYTES)
         for signature, advice in _UNREADABLE.items():
             if re.match(signature, head):

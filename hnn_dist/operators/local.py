@@ -11,7 +11,7 @@ from hnn_dist.operators.matches import Matches
 from hnn_dist.operators.passes import Arithmetic
 from hnn_dist.operators.placed import Order, Streamed
 
-_CHUNK_BYTES = 2 << 20
+_CHUNK_BYTES = 4 << 20
 
 
 class LocalIndex:

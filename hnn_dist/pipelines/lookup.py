@@ -27,13 +27,14 @@ class Options:
 
 def run(options: Options) -> None:
     model = load(options.model)
-    lines, unknown = [], []
+    known, unknown, lines = [], [], []
     for word in options.words:
         try:
-            translations = model.lookup(word, k=options.top_k)
+            model.source_row(word)
+            known.append(word)
         except InputError as error:
             unknown.append(str(error))
-            continue
+    for word, translations in model.lookup(*known, k=options.top_k).items():
         for rank, (target, *values) in enumerate(translations, 1):
             numbers = [f"{value:.4g}" for value in values if value is not None]
             lines.append([cell(word), str(rank), cell(target), *numbers])

@@ -82,7 +82,8 @@ def test_lookup_gives_the_lexicon_streamed_or_in_memory(translated, kind, monkey
     model = hnn_dist.load(run_.out)
     lexicon = list(read_lexicon(run_.out / "lexicon.tsv", Notes()))
     for row in (3, 0, 59):
-        words, scores, chances = zip(*model.lookup(SOURCES[row].upper()), strict=True)
+        asked = SOURCES[row].upper()
+        words, scores, chances = zip(*model.lookup("source1", asked)[asked], strict=True)
         best = np.argsort(-run_.scores[row])[:10]
         assert list(words) == [TARGETS[j] for j in best]
         assert list(words) == [entry.target for entry in lexicon if entry.source == SOURCES[row]]
@@ -146,6 +147,15 @@ def test_mutual_pairs_are_best_in_both_directions(translated, export, kind):
 def test_mutual_pairs_are_the_same_on_a_cluster(translated):
     model = translated("csls", "cosine").model
     np.testing.assert_array_equal(model.mutual_pairs(device="cpu"), model.mutual_pairs())
+
+
+def test_an_approximate_model_finds_its_mutual_pairs():
+    rng = np.random.default_rng(0)
+    y = rng.standard_normal((300, 16))
+    options = {"method": "isf", "approximate": True, "device": "cpu"}
+    model = hnn_dist.fit(y + rng.standard_normal(y.shape) / 10, y, **options)
+    pairs = model.mutual_pairs(device="cpu")
+    assert len(pairs) > 290 and (pairs[:, 0] == pairs[:, 1]).all()
 
 
 @pytest.mark.parametrize("name", ["", "model.h5"])
