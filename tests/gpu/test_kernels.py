@@ -20,6 +20,12 @@ SCALE = 30.0
 ERROR = {"half": 2e-2, "single": 2e-5, "double": 1e-11, "plain": 2e-5}
 
 
+@pytest.fixture(autouse=True)
+def _no_shortcut(monkeypatch):
+    """At these sizes every search would count as narrow, and skip the sweep."""
+    monkeypatch.setattr(fused, "NARROW", 0)
+
+
 def kernels_for(kind, workspace=WORKSPACE):
     plain = TileKernels("cuda", "single", workspace)
     return plain if kind == "plain" else gpu_kernels(kind, workspace)
@@ -102,17 +108,23 @@ def test_masked_tiles_and_chunks(cupy, monkeypatch, kind):
     assert np.isneginf(kernels.log_sum_exp(rows, columns, cupy.full(600, -np.inf), 1.0).get()).all()
 
 
-@pytest.mark.parametrize("kind", ["half", "single", "plain"])
-@pytest.mark.parametrize(("n", "k"), [(1, 1), (21, 21), (700, 4), (1100, 18)])
-def test_top_k_gives_ties_to_the_lower_column(cupy, kind, n, k):
+@pytest.mark.parametrize(
+    ("kind", "narrow"), [("half", 0), ("single", 0), ("half", 999), ("plain", 0)]
+)
+@pytest.mark.parametrize(("n", "k"), [(1, 1), (21, 21), (700, 4), (1300, 18)])
+def test_top_k_gives_ties_to_the_lower_column(cupy, monkeypatch, kind, narrow, n, k):
+    monkeypatch.setattr(fused, "NARROW", narrow)
     random = np.random.default_rng(n)
     x, y = random.integers(-1, 2, (4, 3)), random.integers(-1, 2, (n, 3))
     x[0] = 0
     offset = -random.integers(0, 2, n).astype(float)  # zeros of both signs are equal
     offset[1::2] += 0.0
     kernels = kernels_for(kind)
-    indices, values = kernels.top_k(kernels.pack(x), kernels.pack(y), cupy.asarray(offset), k)
+    sides = kernels.pack(x), kernels.pack(y), cupy.asarray(offset)
+    indices, values = kernels.top_k(*sides, k)
     scores = x @ y.T + offset
+    both = kernels.top_k_and_log_sum_exp(*sides, k, 0.7)
+    np.testing.assert_array_equal(both[0].get(), indices.get())
     assert indices.dtype == np.int64 and values.dtype == np.float32
     np.testing.assert_array_equal(indices.get(), np.argsort(-scores, kind="stable")[:, :k])
     np.testing.assert_array_equal(values.get(), -np.sort(-scores)[:, :k])

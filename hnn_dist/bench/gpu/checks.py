@@ -13,7 +13,7 @@ from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.gpu import fused
 from hnn_dist.kernels.select import choose_kernels
 from hnn_dist.kernels.tiles import Draw, TileKernels
-from hnn_dist.operators.distance import DistanceMatrix
+from hnn_dist.operators.approximate import open_matrix
 from hnn_dist.operators.matches import joined
 from hnn_dist.operators.sparse import InvariantOperator, ShardedMatrix
 from hnn_dist.retrieval.criteria import find_bias
@@ -38,6 +38,9 @@ CRITERIA: dict[str, dict[str, Any]] = {
     "hnn, float32": {"solver": "anderson", "precision": "single"},
     "hnn, sketch": {"solver": "sketch"},
     "hnn, primal": {"solver": "primal", "precision": "single", "balance": 0.8},
+    # At this effort every cell is visited, so the result must be the exact one.
+    "hnn, approximate": {"approximate": True, "effort": 100.0},
+    "csls, approximate": {"method": "csls", "approximate": True, "effort": 100.0},
 }
 
 
@@ -141,7 +144,7 @@ def check_retrieval(setup: Setup, runtime: Runtime, changes: dict[str, Any]) -> 
     n = min(setup.sizes[0], _LARGEST)
     sources, targets = planted_pair(n - n // 8, n, setup.dimension, setup.seed)
     settings = Settings(**{"precision": "half", "epsilon": 0.1, **changes})
-    distances = DistanceMatrix(runtime, sources, targets, settings, k=K)
+    distances = open_matrix(runtime, sources, targets, settings, k=K)
     solution = find_bias(distances, settings)
     found = joined(distances.search(solution.bias, K))
 

@@ -18,6 +18,7 @@ from hnn_dist.kernels.gpu import shapes
 from hnn_dist.kernels.gpu.panels import Layout, make_panels
 from hnn_dist.kernels.gpu.reductions import Reductions
 from hnn_dist.kernels.gpu.shapes import TileShape
+from hnn_dist.operators.approximate import open_matrix
 from hnn_dist.operators.distance import DistanceMatrix
 from hnn_dist.operators.matches import joined
 from hnn_dist.operators.sparse import InvariantOperator, ShardedMatrix
@@ -125,21 +126,25 @@ def _solve(setup: Setup, runtime: Runtime, size: int) -> Row:
 
 
 def other_solvers(setup: Setup) -> Iterator[Row]:
-    """The alternatives to the default solver, at the middle size."""
+    """Both solvers and the approximate mode, at the middle size."""
     size = setup.sizes[len(setup.sizes) // 2]
     sources, targets = planted_pair(size, size, setup.dimension, setup.seed)
 
     def measure(runtime: Runtime, settings: Settings) -> Row:
-        distances = DistanceMatrix(runtime, sources, targets, settings, k=TOP_K)
+        distances = open_matrix(runtime, sources, targets, settings, k=TOP_K)
         distances.compile()
         distances.place()
         seconds, solution = timed(lambda: find_bias(distances, settings))
-        return {"solve": seconds, "passes": solution.passes, "error": solution.marginal_error}
+        searching, found = timed(lambda: joined(distances.search(solution.bias, TOP_K)))
+        row = {"solve": seconds, "search": searching, "passes": solution.passes}
+        return row | {"P@1, %": 100 * float(np.mean(found.indices[:, 0] == found.rows))}
 
     with connect(cluster_options(setup, 1)) as runtime:
         for solver in ("anderson", "sketch"):
             settings = Settings(epsilon=EPSILON, solver=solver, max_passes=40)
             yield attempt({"words": size, "solver": solver}, measure, runtime, settings)
+        settings = Settings(epsilon=EPSILON, approximate=True, max_passes=40)
+        yield attempt({"words": size, "solver": "approximate"}, measure, runtime, settings)
 
 
 def decomposition(setup: Setup) -> Iterator[Row]:

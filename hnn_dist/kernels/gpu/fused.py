@@ -12,12 +12,15 @@ from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
 from hnn_dist.kernels.gpu.launch import LaunchError, pair_products
 from hnn_dist.kernels.gpu.panels import Layout, Paneled, make_panels
 from hnn_dist.kernels.gpu.reductions import Reductions
-from hnn_dist.kernels.gpu.shapes import TileShape, shapes_for
+from hnn_dist.kernels.gpu.shapes import GROUP, TileShape, shapes_for
 from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels, slices
 
 T = TypeVar("T")
 
 log = logging.getLogger("hnn_dist.kernels.gpu")
+
+# With so few columns for each one wanted, the best groups would be half of the matrix.
+NARROW = 2 * GROUP
 
 # What has failed in this process, and why. It is not tried again.
 failures: dict[tuple[str, Layout], str] = {}
@@ -70,7 +73,12 @@ class FusedKernels(TileKernels):
         )
 
     def top_k(self, rows: Packed, columns: Packed, offset: Array, k: int) -> tuple[Array, Array]:
-        result = self._fused("search", rows, columns, lambda r: r.top_k(offset, k))
+        def fused(reductions: Reductions) -> tuple[Array, ...]:
+            if len(columns) <= NARROW * k:
+                return reductions.narrow_top_k(offset, k)
+            return reductions.top_k(offset, k)
+
+        result = self._fused("search", rows, columns, fused)
         return (result[0], result[1]) if result else super().top_k(rows, columns, offset, k)
 
     def top_k_and_log_sum_exp(
@@ -97,23 +105,32 @@ class FusedKernels(TileKernels):
     def _fused(
         self, name: str, rows: Packed, columns: Packed, work: Callable[[Reductions], T]
     ) -> T | None:
-        """Return the result of ``work``, or None if the plain kernel has to stand in."""
-        if not (isinstance(rows, Paneled) and isinstance(columns, Paneled)):
-            return None
-        if (name, rows.layout) in failures:
-            return None
-        try:
-            return work(Reductions(rows, columns, working_shape(rows.layout), self.workspace))
-        except LaunchError as error:
-            if str(error) not in failures.values():
-                log.warning(
-                    "a fused GPU kernel is unavailable (%s); plain CuPy takes its place and is "
-                    "many times slower. Triton 3.6 or later, a C compiler and Python's headers "
-                    "are needed on every worker",
-                    error,
-                )
-            failures[name, rows.layout] = str(error)
-            return None
+        def fused(a: Paneled, b: Paneled) -> T:
+            return work(Reductions(a, b, working_shape(a.layout), self.workspace))
+
+        return unless_failing(name, rows, columns, fused)
+
+
+def unless_failing(
+    name: str, rows: Packed, columns: Packed, work: Callable[[Paneled, Paneled], T]
+) -> T | None:
+    """Return the result of ``work``, or None if the plain kernel has to stand in."""
+    if not (isinstance(rows, Paneled) and isinstance(columns, Paneled)):
+        return None
+    if (name, rows.layout) in failures:
+        return None
+    try:
+        return work(rows, columns)
+    except LaunchError as error:
+        if str(error) not in failures.values():
+            log.warning(
+                "a fused GPU kernel is unavailable (%s); plain CuPy takes its place and is many "
+                "times slower. Every worker needs Triton 3.6 or later, a C compiler and Python's "
+                "headers",
+                error,
+            )
+        failures[name, rows.layout] = str(error)
+        return None
 
 
 @cache

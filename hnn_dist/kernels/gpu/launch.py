@@ -1,13 +1,13 @@
 """Size the grids and the arguments of the Triton programs."""
 
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_of
 from hnn_dist.kernels.gpu.panels import Paneled, round_up
-from hnn_dist.kernels.gpu.shapes import TileShape, pieces
+from hnn_dist.kernels.gpu.shapes import CELL, LOWEST, TileShape, pieces
 from hnn_dist.kernels.tiles import Packed
 
 _CHUNK_BYTES = 10 << 20  # the programs of a chunk share its columns through the L2 cache
@@ -15,7 +15,7 @@ _ENOUGH_PROGRAMS = 2048  # a dozen for each multiprocessor, so that none idles f
 _LEAST_SPAN = 8  # tiles that repay loading a program's rows
 _MAX_GRID = 65535  # CUDA's limit on the second and third axes
 _STREAMED_GANG = 32  # row blocks running side by side: streamed rows must stay in the cache too
-_OPTIONAL = ("lift", "peaks", "totals", "maxima", "marks", "row_keys", "column_keys")
+_OPTIONAL = ("factor", "lift", "peaks", "totals", "maxima", "marks", "row_keys", "column_keys")
 _PAIRS = 32  # of one program
 _SELECTED_ROWS = 4
 
@@ -76,13 +76,64 @@ class Sweep:
         """Return room for ``peaks`` or ``totals``."""
         return self._xp.empty((self.chunks, band.stop - band.start), dtype=np.float32)
 
-    def run(self, band: slice, **arrays: Array) -> None:
+    def run(self, band: slice, **arrays: Array | float) -> None:
         """Fill the outputs among ``arrays``, whose rows count from the start of the band."""
         m = band.stop - band.start
         blocks = _ceil_div(m, self._shape.rows)
         gang = min(blocks, _STREAMED_GANG) if self._shape.step else blocks
         arguments = {**self._arguments, "rows": self._rows.panels[band], "m": m, **arrays}
         _launch("sweep", (gang, self.chunks, _ceil_div(blocks, gang)), **arguments)
+
+
+class Side(NamedTuple):
+    """Block ``c`` has the vectors ``packed[numbers[bounds[c] : bounds[c + 1]]]`` on this side."""
+
+    packed: Paneled
+    numbers: Array
+    bounds: np.ndarray
+
+
+def visit(
+    left: Side, right: Side, offset: Array, factor: float, maxima: Array | None = None
+) -> tuple[Array, Array]:
+    """Return the peak and total of each of ``left.numbers``, over the columns of its block.
+
+    They are those of ``factor * (product + offset)``. ``offset`` has a value for each of
+    ``right.numbers``. ``maxima`` receives the largest ``product + offset`` of each group.
+    """
+    xp, layout = module_of(offset), left.packed.layout
+    heights = np.diff(left.bounds) * (np.diff(right.bounds) > 0)
+    counts = -(-heights // CELL.rows)
+    block = np.repeat(np.arange(len(counts)), counts)
+    starts = left.bounds[block] + CELL.rows * (
+        np.arange(len(block)) - (counts.cumsum() - counts)[block]
+    )
+    jobs = [starts, left.bounds[block + 1], right.bounds[block], right.bounds[block + 1]]
+    peaks = xp.full(len(left.numbers), LOWEST, dtype=np.float32)
+    totals = xp.zeros_like(peaks)
+    _launch(
+        "visit",
+        (len(block),),
+        rows=left.packed.panels,
+        columns=right.packed.panels,
+        left=left.numbers,
+        right=right.numbers,
+        offset=offset.astype(np.float32),
+        scale=1 / (left.packed.gain * right.packed.gain),
+        factor=float(factor),
+        jobs=xp.asarray(np.stack(jobs, axis=1).astype(np.int64, order="C")),
+        peaks=peaks,
+        totals=totals,
+        maxima=maxima,
+        groups=0 if maxima is None else maxima.shape[1],
+        ROWS=CELL.rows,
+        DEPTH=layout.depth,
+        SPLIT=layout.split,
+        STEP=CELL.step,
+        num_warps=CELL.warps,
+        num_stages=CELL.stages,
+    )
+    return peaks, totals
 
 
 def largest(values: Array, k: int) -> Array:
@@ -98,24 +149,25 @@ def pair_products(rows: Packed, columns: Packed, left: Array, right: Array) -> A
     """Return ``rows[left] . columns[right]`` in float32; ``left`` broadcasts to ``right``."""
     xp = module_of(right)
     out = xp.empty(right.shape, dtype=np.float32)
-    if out.size:
-        _launch(
-            "pair_products",
-            (_ceil_div(out.size, _PAIRS),),
-            rows=rows.vectors,
-            columns=columns.vectors,
-            left=xp.ascontiguousarray(xp.broadcast_to(left, right.shape), dtype=np.int32),
-            right=xp.ascontiguousarray(right, dtype=np.int32),
-            out=out,
-            count=out.size,
-            DIMENSION=rows.vectors.shape[1],
-            PAIRS=_PAIRS,
-            STEP=64,
-        )
+    _launch(
+        "pair_products",
+        (_ceil_div(out.size, _PAIRS),),
+        rows=rows.vectors,
+        columns=columns.vectors,
+        left=xp.ascontiguousarray(xp.broadcast_to(left, right.shape), dtype=np.int32),
+        right=xp.ascontiguousarray(right, dtype=np.int32),
+        out=out,
+        count=out.size,
+        DIMENSION=rows.vectors.shape[1],
+        PAIRS=_PAIRS,
+        STEP=64,
+    )
     return out
 
 
 def _launch(program: str, grid: tuple[int, ...], **arguments: Any) -> None:
+    if not grid[0]:
+        return
     try:
         import_module("hnn_dist.kernels.gpu.driver").launch(program, grid, arguments)
     except Exception as error:  # Triton's failures, from its import on, share no base class

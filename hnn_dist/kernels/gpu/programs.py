@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs
+# mypy: ignore-errors
 """The Triton programs. Triton reads annotations as types, so only constants carry one.
 
 All logarithms here are to base 2, the base of the hardware's exponential. Every address is
@@ -12,7 +12,7 @@ from hnn_dist.kernels.gpu import shapes
 
 GROUP = tl.constexpr(shapes.GROUP)
 WORD = tl.constexpr(shapes.WORD)
-LOWEST = tl.constexpr(-3.0e38)  # finite, so that a wholly masked tile gives 0 and not NaN
+LOWEST = tl.constexpr(shapes.LOWEST)
 
 
 @triton.jit(do_not_specialize=["m", "tiles", "span", "lift", "row_keys"])
@@ -24,6 +24,7 @@ def sweep(
     m,
     tiles,
     span,
+    factor,
     lift,
     peaks,
     totals,
@@ -49,6 +50,8 @@ def sweep(
     - ``maxima[i, g]``, the largest ``L`` in each group of columns;
     - ``marks[i, w]``, one bit a column: whether ``2**(L + lift[i])`` exceeds the 31 low bits
       of ``row_keys[i] + column_keys[j]``.
+
+    A ``factor`` multiplies ``L`` for the sums alone, so that its rounding breaks no tie.
     """
     block = tl.program_id(2) * tl.num_programs(0) + tl.program_id(0)
     if block.to(tl.int64) * ROWS >= m:
@@ -58,7 +61,8 @@ def sweep(
     nearest = tl.minimum(i, m - 1)
     first = tl.program_id(1) * span
     last = tl.minimum(first + span, tiles)
-    rows += nearest[:, None] * (2 * DEPTH if SPLIT else DEPTH)
+    stride: tl.constexpr = 2 * DEPTH if SPLIT else DEPTH
+    rows += nearest[:, None] * stride
     peak = tl.full((ROWS,), LOWEST, tl.float32)
     total = tl.zeros((ROWS,), tl.float32)
     if lift is not None:
@@ -71,15 +75,17 @@ def sweep(
         # Taking the first tile here keeps the held rows in their registers.
         held = _hold(rows, inside, STARTS, WIDTHS)
         tile = _held_tile(held, columns, offset, scale, first, COLUMNS, DEPTH, STARTS, WIDTHS)
-        peak, total = _add(tile, peak, total, lift, totals)
+        peak, total = _add(tile, peak, total, factor, lift, totals)
         _record(tile, i, inside, first, tiles, maxima, marks, lift, row_keys, column_keys)
         first += 1
     for t in range(first, last):
         if STEP is None:
             tile = _held_tile(held, columns, offset, scale, t, COLUMNS, DEPTH, STARTS, WIDTHS)
         else:
-            tile = _streamed_tile(rows, columns, offset, scale, t, COLUMNS, DEPTH, SPLIT, STEP)
-        peak, total = _add(tile, peak, total, lift, totals)
+            start = columns + tl.cast(t, tl.int64) * (COLUMNS * stride)
+            product = _streamed(rows, start, tl.arange(0, COLUMNS) * stride, DEPTH, SPLIT, STEP)
+            tile = product * scale + tl.load(offset + _column_range(t, COLUMNS))[None, :]
+        peak, total = _add(tile, peak, total, factor, lift, totals)
         _record(tile, i, inside, t, tiles, maxima, marks, lift, row_keys, column_keys)
 
     place = tl.program_id(1).to(tl.int64) * m + i
@@ -87,6 +93,49 @@ def sweep(
         tl.store(peaks + place, peak, mask=inside)
     if totals is not None:
         tl.store(totals + place, total, mask=inside)
+
+
+@triton.jit(do_not_specialize=["left", "right", "groups"])
+def visit(
+    rows,
+    columns,
+    left,
+    right,
+    offset,
+    scale,
+    factor,
+    jobs,
+    peaks,
+    totals,
+    maxima,
+    groups,
+    ROWS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    SPLIT: tl.constexpr,
+    STEP: tl.constexpr,
+):
+    """Reduce blocks of ``L[p, q] = scale * rows[left[p]] . columns[right[q]] + offset[q]``.
+
+    A program's job is four numbers: its range of at most ``ROWS`` of ``p``, and its range of ``q``.
+    It writes ``peaks[p]`` and ``totals[p]`` as :func:`sweep` does, and ``maxima[p, :groups]``.
+    """
+    job = jobs + tl.program_id(0).to(tl.int64) * 4
+    stop, first, last = tl.load(job + 1), tl.load(job + 2), tl.load(job + 3)
+    p = tl.load(job) + tl.arange(0, ROWS)
+    stride: tl.constexpr = 2 * DEPTH if SPLIT else DEPTH
+    rows += tl.load(left + tl.minimum(p, stop - 1)).to(tl.int64)[:, None] * stride
+    peak = tl.full((ROWS,), LOWEST, tl.float32)
+    total = tl.zeros((ROWS,), tl.float32)
+    for group in range(tl.cdiv(last - first, GROUP).to(tl.int32)):
+        q = first + _column_range(group, GROUP)
+        j = tl.load(right + tl.minimum(q, last - 1)).to(tl.int64)
+        shift = tl.load(offset + q, mask=q < last, other=float("-inf"))[None, :]
+        tile = _streamed(rows, columns, j * stride, DEPTH, SPLIT, STEP) * scale + shift
+        peak, total = _add(tile, peak, total, factor, None, totals)
+        if maxima is not None:
+            tl.store(maxima + p * groups + group, tl.max(tile, 1), mask=p < stop)
+    tl.store(peaks + p, peak, mask=p < stop)
+    tl.store(totals + p, total, mask=p < stop)
 
 
 @triton.jit
@@ -130,34 +179,24 @@ def _held_tile(
 
 
 @triton.jit
-def _streamed_tile(
-    rows,
-    columns,
-    offset,
-    scale,
-    t,
-    COLUMNS: tl.constexpr,
-    DEPTH: tl.constexpr,
-    SPLIT: tl.constexpr,
-    STEP: tl.constexpr,
-):
-    stride: tl.constexpr = 2 * DEPTH if SPLIT else DEPTH
-    columns += tl.cast(t, tl.int64) * (COLUMNS * stride)
-    inner = tl.arange(0, COLUMNS)[None, :] * stride + tl.arange(0, STEP)[:, None]
-    product = tl.zeros((rows.shape[0], COLUMNS), tl.float32)
+def _streamed(rows, columns, across, DEPTH: tl.constexpr, SPLIT: tl.constexpr, STEP: tl.constexpr):
+    inner = across[None, :] + tl.arange(0, STEP)[:, None]
+    product = tl.zeros((rows.shape[0], across.shape[0]), tl.float32)
     for k in range(0, 3 * DEPTH if SPLIT else DEPTH, STEP):
         # Split: low . high, high . low, high . high. Tensor cores truncate, so small terms first.
         # Without the hints, Triton 3.6 loads these one number at a time.
         left = tl.multiple_of(tl.where(k < DEPTH, k + DEPTH, k % DEPTH), STEP) if SPLIT else k
-        right = tl.multiple_of(k % stride, STEP) if SPLIT else k
+        right = tl.multiple_of(k % (2 * DEPTH), STEP) if SPLIT else k
         a = tl.load(rows + left + tl.arange(0, STEP)[None, :])
         product = tl.dot(a, tl.load(columns + right + inner), product)
-    return product * scale + tl.load(offset + _column_range(t, COLUMNS))[None, :]
+    return product
 
 
 @triton.jit
-def _add(tile, peak, total, lift, totals):
+def _add(tile, peak, total, factor, lift, totals):
     if totals is not None:
+        if factor is not None:
+            tile *= factor
         if lift is None:
             higher = tl.maximum(peak, tl.max(tile, 1))
             total = total * tl.exp2(peak - higher) + tl.sum(tl.exp2(tile - higher[:, None]), 1)

@@ -20,7 +20,7 @@ LOG2_E = math.log2(math.e)
 
 # Bytes of temporary arrays for one item, with the intermediates that CuPy makes.
 _CHUNK_BYTES = 32
-_CANDIDATE_BYTES = 48
+CANDIDATE_BYTES = 48
 _WORD_BYTES = 16
 _MARKED_WORD_BYTES = 16 * WORD
 _ENTRY_BYTES = 80
@@ -45,7 +45,7 @@ class Reductions:
         for band in self._bands(len(self.rows), _CHUNK_BYTES * sweep.chunks):
             peaks, totals = sweep.partials(band), sweep.partials(band)
             sweep.run(band, peaks=peaks, totals=totals)
-            result[band] = _merge(peaks, totals)
+            result[band] = merge(peaks, totals)
         return result
 
     def column_mass(self, offset: Array, scale: float, weights: Array, normaliser: Array) -> Array:
@@ -102,24 +102,24 @@ class Reductions:
         the k best groups are scored again in float32.
         """
         xp, m = self.xp, len(self.rows)
-        factor = 1.0 if scale is None else scale * LOG2_E
         shape = self.shape if scale is None else self.shape.roomier()
-        sweep = Sweep(self.rows, self.columns, shape, offset * factor, factor)
+        sweep = Sweep(self.rows, self.columns, shape, offset, 1.0)
         groups = sweep.width // GROUP
         kept = min(k, groups)
         exact_offset = sweep.padded(offset)
         indices = xp.empty((m, k), dtype=np.int64)
         values = xp.empty((m, k), dtype=np.float32)
         total = xp.empty(m, dtype=np.float64)
-        row_bytes = 4 * groups + _CANDIDATE_BYTES * kept * GROUP + _CHUNK_BYTES * sweep.chunks
+        row_bytes = 4 * groups + CANDIDATE_BYTES * kept * GROUP + _CHUNK_BYTES * sweep.chunks
         for band in self._bands(m, row_bytes):
             maxima = xp.empty((band.stop - band.start, groups), dtype=np.float32)
             if scale is None:
                 sweep.run(band, maxima=maxima)
             else:
+                factor = float(scale) * LOG2_E
                 peaks, totals = sweep.partials(band), sweep.partials(band)
-                sweep.run(band, maxima=maxima, peaks=peaks, totals=totals)
-                total[band] = _merge(peaks, totals)
+                sweep.run(band, maxima=maxima, peaks=peaks, totals=totals, factor=factor)
+                total[band] = merge(peaks, totals)
             each = xp.arange(len(maxima))[:, None]
             chosen = xp.sort(largest(maxima, kept), axis=1)  # so that ties go to the lower column
             rough = maxima[each, chosen].astype(np.float64)
@@ -129,8 +129,20 @@ class Reductions:
             indices[band], values[band] = candidates[best], scores[best]
             if scale is not None and not self.rows.layout.split:
                 exact = scores.reshape(*chosen.shape, GROUP).max(axis=2).astype(np.float64)
-                total[band] = _exchange(total[band], rough / LOG2_E, exact * scale)
+                total[band] = _exchange(total[band], rough * scale, exact * scale)
         return (indices, values) if scale is None else (indices, values, total)
+
+    def narrow_top_k(self, offset: Array, k: int) -> tuple[Array, Array]:
+        """Select from whole rows of float32 products."""
+        xp, offset = self.xp, offset.astype(np.float32)
+        indices = xp.empty((len(self.rows), k), dtype=np.int64)
+        values = xp.empty((len(self.rows), k), dtype=np.float32)
+        for band in self._bands(len(self.rows), 8 * len(self.columns) + CANDIDATE_BYTES * k):
+            scores = xp.ascontiguousarray(self.rows.vectors[band] @ self.columns.vectors.T)
+            scores += offset
+            indices[band] = best = largest(scores, k)
+            values[band] = scores[xp.arange(len(best))[:, None], best]
+        return indices, values
 
     def _score_groups(self, groups: Array, band: slice, offset: Array) -> tuple[Array, Array]:
         """Return the columns of each row's groups, and their values in float32."""
@@ -148,7 +160,7 @@ class Reductions:
         return slices(count, size - size % self.shape.rows or size)
 
 
-def _merge(peaks: Array, totals: Array) -> Array:
+def merge(peaks: Array, totals: Array) -> Array:
     """Return the natural log-sum-exp from each chunk's peak and total."""
     xp = module_of(peaks)
     top = peaks.max(axis=0)

@@ -10,6 +10,7 @@ from hnn_dist.kernels.gpu.panels import Layout, round_up
 
 GROUP = 64  # columns that share one entry of a sweep's ``maxima``
 WORD = 32  # columns that share one entry of its ``marks``
+LOWEST = -3.0e38  # the peak of nothing: finite, so that a masked tile gives 0 and not NaN
 
 HOPPER = 9
 MAX_HELD_DIMENSION = 320  # beyond it, held rows overflow the registers and shared memory
@@ -51,6 +52,7 @@ HELD = TileShape(256, 64, None, 8)
 WIDE = TileShape(128, 256, 64, 8)
 SQUARE = TileShape(128, 128, 64, 8)
 SMALL = TileShape(64, 64, 32, 4, 2)
+CELL = TileShape(128, GROUP, 64, 8)  # narrow, since a cell has only a few hundred columns
 
 
 def shapes_for(layout: Layout, generation: int) -> tuple[TileShape, ...]:
