@@ -20,7 +20,8 @@ from hnn_dist.kernels.tiles import slices
 _RIVALS = 8
 _TEMPERATURE = 0.06
 _STEPS = 8
-_RATE = 0.05  # for each dimension: the gradient of a unit vector's entries shrinks as 1 / d
+# The step is bounded twice: the loss's curvature falls as 1 / d, and few pairs are soon overfitted.
+_RATE_A_DIMENSION, _RATE_A_PAIR = 1 / 20, 1 / 700
 _MOMENTUM = 0.8
 
 
@@ -67,7 +68,8 @@ def train(x: np.ndarray, y: np.ndarray, forward: Contest, backward: Contest) -> 
     the mapping from learning the pairs by heart.
     """
     matrices = np.stack([np.eye(x.shape[1], dtype=np.float32)] * 2)
-    velocity, rate = np.zeros_like(matrices), _RATE * x.shape[1]
+    rate = min(_RATE_A_DIMENSION * x.shape[1], _RATE_A_PAIR * len(forward.queries))
+    velocity = np.zeros_like(matrices)
     for _ in range(_STEPS):
         velocity = _MOMENTUM * velocity + rate * descent(x, y, matrices, forward, backward)
         matrices += velocity
