@@ -46,10 +46,9 @@ def read_neighbours(path: Path, notes: Notes, depth: int) -> NeighbourLists:
         return _read_array(path, depth)
     first = next(read_lines(path, Notes(quiet=True)), "")
     if tuple(re.findall(r"\w+", first.lower())[:4]) == COLUMNS[:4]:
-        ranked = ((e.source, e.rank, e.target) for e in read_lexicon(path, notes))
-    else:
-        ranked = _ranked(_rows(path, notes))
-    return _gathered(path, ranked, depth)
+        entries = read_lexicon(path, notes)
+        return _gathered(path, ((e.source, e.rank, e.target) for e in entries), depth)
+    return _gathered(path, _ranked(_rows(path, notes)), depth)
 
 
 def _read_array(path: Path, depth: int) -> NeighbourLists:

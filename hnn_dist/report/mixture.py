@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from hnn_dist.report.elements import Axis, Chart, Page, Section, Series, Table
 from hnn_dist.report.hubness import hubness_table
 from hnn_dist.report.published import TABLE_1
@@ -31,10 +29,10 @@ def mixture_page(report: Report) -> Page:
 def mixture_figures(report: Report) -> dict[str, Chart]:
     methods, curve = report["methods"], report["iterations"]
     names = {"nn": "NN", "isf": "ISF", "primal": "HNN"}
-    counts = [
-        Series(heading, *np.transpose(methods[name]["hubness"]["distribution"]).tolist(), "points")
-        for name, heading in names.items()
-    ]
+    counts = []
+    for name, heading in names.items():
+        values, targets = zip(*methods[name]["hubness"]["distribution"], strict=True)
+        counts.append(Series(heading, values, targets, "points"))
     steps = list(map(int, curve))
     levels = [
         Series(names[name], [1, steps[-1]], [methods[name]["precision"]["1"]] * 2, "dashed")

@@ -51,7 +51,10 @@ def bands_table(bands: Records, names: Names) -> Table:
     *others, last = names
     for band in bands:
         first = {name: result["precision"]["1"] for name, result in band["methods"].items()}
-        row = {"Frequency rank": "{:,}-{:,}".format(*band["ranks"]), "Words": f"{band['words']:,}"}
+        row: dict[str, Any] = {
+            "Frequency rank": "{:,}-{:,}".format(*band["ranks"]),
+            "Words": f"{band['words']:,}",
+        }
         row |= best_marked({names[name]: value for name, value in first.items()}, ".1f")
         if others:
             pair = last, max(others, key=first.__getitem__)

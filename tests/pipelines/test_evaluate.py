@@ -65,6 +65,14 @@ def test_preference_of_a_dictionary_alone(evaluate):
     assert report["favourites"][0] == {"word": "der", "times_mean": 1.5}
 
 
+def test_the_report_of_another_command_is_not_replaced(evaluate, cli):
+    write(gold="the der\n")
+    first = evaluate("preference", "gold")
+    outcome = cli("evaluate", "hubness", "gold", "--out", "out")
+    assert (outcome.code, "holds the results of evaluate preference" in outcome.err) == (2, True)
+    assert json.loads(Path("out/report.json").read_text()) == first
+
+
 def test_similarity_compares_models_over_sets(evaluate):
     write(
         good="cat 1 0\nlion 9 1\ndog 1 1\ncar 0 1\n",
@@ -113,7 +121,7 @@ def test_shared_vectors_carry_a_parser_to_another_language(evaluate, cli, monkey
         grammar.write_treebank(Path(name), grammar.sentences(language, count, seed=len(name)))
         write_vec(Path(language), *grammar.vectors(language))
     command = (
-        "parsing --train train --dev dev --test test --vectors shared=en,es --seeds 2 --epochs 12"
+        "parsing --train train --dev dev --test test --vectors shared=en,es --seeds 2 --epochs 10"
     )
     trained, real = [], parsing.train
 

@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 from hnn_dist.evaluation.parsing.transitions import CHILD_SLOTS, WORD_SLOTS
 
-TAG_WIDTH, WORD_WIDTH, RELATION_WIDTH, HIDDEN = 20, 28, 16, 200
+TAG_WIDTH, WORD_WIDTH, RELATION_WIDTH, HIDDEN = 16, 24, 8, 128
 DROPOUT = 0.2
 
 Weights = dict[str, np.ndarray]

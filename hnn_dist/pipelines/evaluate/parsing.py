@@ -23,7 +23,7 @@ from hnn_dist.pipelines.evaluate.models import (
     short_names,
 )
 from hnn_dist.pipelines.job import Job
-from hnn_dist.pipelines.pages import finish_with_page, print_page
+from hnn_dist.pipelines.pages import finish_with_page, open_job, print_page
 from hnn_dist.report.evaluation import parsing_page
 
 log = logging.getLogger("hnn_dist")
@@ -71,7 +71,7 @@ def run(options: Options) -> None:
     require_distinct(names, "--test and --dev")
     require_distinct([CONTROL, *(model.name for model in options.vectors)], "--vectors")
     # The products are too small to gain from threads, which slow them badly on a busy machine.
-    with Job("evaluate parsing", options, options.out) as job, threadpool_limits(1):
+    with open_job("evaluate parsing", options) as job, threadpool_limits(1):
         with job.stage("load"):
             treebanks = [read_treebank(path, job.notes) for path in paths]
             examples = _examples(options.train, job)
@@ -157,7 +157,7 @@ def _summaries(
         {
             "las": [scores.las[i] for scores in runs],
             "uas": [scores.uas[i] for scores in runs],
-            "coverage": table.any(axis=1)[tokens.words[tokens.words > 0]].mean(),
+            "coverage": np.mean(table[tokens.words[tokens.words > 0]].any(axis=1)),
         }
         for i, (tokens, table) in enumerate(zip(tests, tables, strict=True))
     ]

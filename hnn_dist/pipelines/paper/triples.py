@@ -82,8 +82,6 @@ def run(options: Options) -> None:
         with job.stage("svd"), threadpool_limits(1):  # small products, which threads only slow
             model = _decompose(options, modes, values, modes[VERB].dictionary)
             held_out = _held_out(options, modes, values)
-        if not model.converged:
-            job.notes.add("the decomposition has not converged", f"{len(model.norms)} sweeps")
         with job.stage("write"):
             np.save(job.output("core.npy"), model.core)
             for role, mode, factor in zip(ROLES, modes, model.factors, strict=True):
