@@ -27,7 +27,9 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "bench gpu": ("bench.gpu.command", "Check and time every GPU path, on random data."),
     "bench svd": ("bench.svd", "Time TI-LSA's Lanczos, beside SciPy and scikit-learn."),
     "bench products": ("bench.products", "Time counting, and TI-LSA's product by non-zeros."),
+    "bench grow": ("bench.svd_growth", "Score embed --grow, beside LSA with Procrustes."),
     "bench embed": ("bench.svd_large", "Embed a million words of generated text."),
+    "bench scaling": ("bench.scaling", "Measure how both engines scale, and project to GPUs."),
     "bench read": ("bench.read", "Time reading text vectors, beside gensim."),
     "bench accuracy": ("bench.accuracy", "Measure the precision of the defaults, part by part."),
 }
