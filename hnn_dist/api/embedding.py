@@ -22,7 +22,7 @@ from hnn_dist.operators.sparse import InvariantOperator, ShardedMatrix
 from hnn_dist.options import build
 from hnn_dist.pipelines.embed_counts import Source, count_corpora
 from hnn_dist.pipelines.embed_links import Bitext, Table, read_parallel, table_of_pairs
-from hnn_dist.pipelines.embed_space import Embedding, embed_counted
+from hnn_dist.pipelines.embed_space import Embedding, check_growth, embed_counted
 from hnn_dist.pipelines.job import Job
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
@@ -94,6 +94,7 @@ def embed(
         translations = _translations(
             dictionaries or {}, parallel or {}, languages, counting, job.notes
         )
+        check_growth(settings.embedding, translations)
         sources = [_source(language, text, job.notes) for language, text in corpora.items()]
         with connect(settings.cluster, client) as runtime:
             with job.stage("count"):

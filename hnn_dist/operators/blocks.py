@@ -145,6 +145,16 @@ class LocalOperator:
         return Product(_local_product, [[self._transpose, *block.pieces]], block.width)
 
 
+def times(operator: Operator, array: np.ndarray, width: int) -> np.ndarray:
+    """Return ``A @ array`` in the driver's memory, multiplying ``width`` columns at a time."""
+    blocks = []
+    for first in range(0, array.shape[1], width):
+        columns = array[:, first : first + width]
+        padded = np.pad(columns, ((0, 0), (0, width - columns.shape[1])))
+        blocks.append(operator.left.subtract(operator.multiply(operator.right.place(padded))))
+    return operator.left.collect(blocks, array.dtype, array.shape[1])
+
+
 class _Inline:
     """Runs each task at once, in this thread."""
 

@@ -29,6 +29,9 @@ from hnn_dist.runtime.executor import Runtime
 _BYTES_AN_ENTRY = 32
 """Counts, their sum with the next piece's, and both weighted copies."""
 
+_MOST_BAND_BYTES = 2 << 30
+"""Counting uses main memory, of which the budget of a GPU worker says nothing."""
+
 
 @dataclass(frozen=True)
 class Corpus:
@@ -85,7 +88,7 @@ def count_cooccurrences(
 def _bands(frequencies: np.ndarray, window: int, runtime: Runtime) -> list[slice]:
     """Cut the rows so that every core has a band, and the bands in progress fit in memory."""
     most_entries = np.minimum(2 * window * frequencies, len(frequencies))
-    room = runtime.memory / runtime.threads / _BYTES_AN_ENTRY
+    room = min(runtime.memory / runtime.threads, _MOST_BAND_BYTES) / _BYTES_AN_ENTRY
     bounds = {
         *balanced_bounds(2 * frequencies + most_entries, runtime.slots),
         *balanced_bounds(most_entries, min(math.ceil(most_entries.sum() / room), 4096)),

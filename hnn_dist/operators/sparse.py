@@ -1,10 +1,10 @@
 """The operator ``(I + D1) X (I + D2)^T / 4`` of TI-LSA, sharded over the workers.
 
 ``X`` and its transpose are each cut into bands of rows with equal non-zeros, so both products
-gather and neither scatters: they repeat to the last bit, on a GPU too. A product is two rounds of
-tasks. In the first, each shard applies one dictionary to the columns that it touches, then its
-band of ``X``. In the second, the owner of each piece of the result applies the other dictionary.
-A task waits only for the pieces that it reads.
+gather and no partial sums cross the network. A product is two rounds of tasks. In the first, each
+shard applies one dictionary to the columns that it touches, then its band of ``X``. In the second,
+the owner of each piece of the result applies the other dictionary. A task waits only for the
+pieces that it reads.
 """
 
 from collections.abc import Callable

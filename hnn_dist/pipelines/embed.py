@@ -16,7 +16,8 @@ from hnn_dist.options import declared, flatten, option
 from hnn_dist.pipelines import embed_plan
 from hnn_dist.pipelines.embed_counts import Counted, count_corpora
 from hnn_dist.pipelines.embed_inputs import TextInputs, corpus_sources, read_matrix_shape
-from hnn_dist.pipelines.embed_space import Decomposer, Embedding, embed_counted
+from hnn_dist.pipelines.embed_solver import Decomposer
+from hnn_dist.pipelines.embed_space import Embedding, check_growth, embed_counted
 from hnn_dist.pipelines.job import Job
 from hnn_dist.report import html
 from hnn_dist.report.embedding import embedding_page
@@ -89,7 +90,7 @@ def plan(options: Options) -> dict[str, Any]:
         shape = read_matrix_shape(options.matrix, maps, svd.rank)
         problem = embed_plan.Problem(shape, matrices.count_entries(options.matrix), exact=True)
     else:
-        text.translations(counting, Notes())
+        check_growth(options.embedding, text.translations(counting, Notes()))
         problem = embed_plan.estimate(text.corpus, counting)
     return embed_plan.describe(problem, options.embedding, options.cluster)
 
@@ -98,6 +99,7 @@ def _embed_text(job: Job, options: Options) -> Embedding:
     counting = options.embedding.counting
     with job.stage("load"):
         translations = options.text.translations(counting, job.notes)
+        check_growth(options.embedding, translations)
         contents = [
             (each.label, corpora.fingerprint(each.paths[0])) for each in options.text.corpus
         ]
@@ -148,6 +150,9 @@ def _write(job: Job, embedding: Embedding) -> None:
     write_embedding(job.output("model.h5"), arrays, embedding.words)
     for language, words in embedding.words.items():
         write_vec(job.output(f"{language}.vec"), words, embedding.vectors(language))
+    for label, pairs in embedding.induced.items():
+        with job.output(f"{label}.induced.txt").open("w", encoding="utf-8") as file:
+            file.writelines(f"{source} {target}\n" for source, target in pairs)
     report = job.report(embedding.report)
     page = embedding_page(report, result, embedding.words)
     html.write_page(job.output(html.FILE_NAME), page, report)
@@ -158,6 +163,7 @@ def _summary(report: dict[str, Any], out: Path) -> str:
         f"{name}: {each['words']:,} words; the dictionaries cover {each['coverage']['words']:.1f}% "
         f"of them and {each['coverage']['tokens']:.1f}% of their tokens"
         for name, each in report.get("languages", {}).items()
+        if each["coverage"]["words"]
     ]
     rows, columns = report["shape"]
     lines += [

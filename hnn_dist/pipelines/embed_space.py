@@ -1,8 +1,7 @@
 """From a counted matrix and translation data to one space for all languages."""
 
-import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,17 +10,17 @@ from scipy import sparse
 from hnn_dist.errors import InputError
 from hnn_dist.formats.notes import Notes
 from hnn_dist.formats.vocabulary import Vocabulary
-from hnn_dist.operators.sparse import InvariantOperator, ShardedMatrix
+from hnn_dist.operators.sparse import ShardedMatrix
 from hnn_dist.pipelines.embed_counts import Counted, Language
+from hnn_dist.pipelines.embed_growth import grow
 from hnn_dist.pipelines.embed_links import Bitext, Table
+from hnn_dist.pipelines.embed_solver import Decomposer
 from hnn_dist.pipelines.job import Job
 from hnn_dist.runtime.executor import Runtime
-from hnn_dist.tilsa.bidiagonal import LanczosState
 from hnn_dist.tilsa.dictionaries import Links, coverage, dictionary_matrix, language_rows
-from hnn_dist.tilsa.lanczos import Decomposition, check_rank, lanczos_svd
-from hnn_dist.tilsa.settings import EmbeddingOptions, SvdOptions
-
-log = logging.getLogger("hnn_dist")
+from hnn_dist.tilsa.growth import extended
+from hnn_dist.tilsa.lanczos import Decomposition, check_rank
+from hnn_dist.tilsa.settings import EmbeddingOptions
 
 LOW_COVERAGE = 50.0
 """The percentage of a language's words with a translation below which the user is warned."""
@@ -41,12 +40,15 @@ class Embedding:
         The power of the singular values that :meth:`vectors` applies.
     report : dict
         What ``report.json`` says of the corpora, the dictionaries and the solver.
+    induced : dict of str to list of (str, str)
+        With ``grow``, the last round's mutual matches for each pair of languages, such as "en-es".
     """
 
     words: Mapping[str, list[str]]
     decomposition: Decomposition
     power: float
     report: dict[str, Any]
+    induced: Mapping[str, list[tuple[str, str]]] = field(default_factory=dict)
 
     def vectors(self, language: str) -> np.ndarray:
         """Return a float32 row for each of ``words[language]``."""
@@ -55,53 +57,6 @@ class Embedding:
             raise InputError(f"there is no language {language!r}: use one of {', '.join(rows)}")
         scales = (self.decomposition.S**self.power).astype(np.float32)
         return self.decomposition.U[rows[language]].astype(np.float32, copy=False) * scales
-
-
-@dataclass(frozen=True)
-class Decomposer:
-    """Decomposes one sharded ``X`` under any dictionaries.
-
-    ``identity`` is all that ``X`` depends on. With None, no checkpoint is kept.
-    """
-
-    job: Job
-    matrix: ShardedMatrix
-    options: SvdOptions
-    identity: Any
-
-    def __call__(
-        self, word_map: Any, context_map: Any, guess: Decomposition | None = None
-    ) -> Decomposition:
-        with self.job.stage("svd"):
-            operator = InvariantOperator(self.matrix, word_map, context_map)
-            resuming = {} if self.identity is None else self._resuming(word_map, context_map)
-            return lanczos_svd(operator, **vars(self.options), guess=guess, **resuming)
-
-    def report(self, result: Decomposition) -> dict[str, Any]:
-        """Summarise a result."""
-        return {
-            "shape": self.matrix.shape,
-            "nonzeros": self.matrix.nonzeros,
-            "rank": len(result.S),
-            "max_residual": result.max_residual,
-            "converged": result.converged,
-            "products": result.products,
-            "restarts": result.restarts,
-            "dtype": str(result.U.dtype),
-        }
-
-    def _resuming(self, *maps: sparse.csr_array | None) -> dict[str, Any]:
-        arrays = [None if m is None else (m.indptr, m.indices, m.data) for m in maps]
-        # The limit on restarts is left out, so that an interrupted run can be given more.
-        settings = (self.options.rank, self.options.tol, self.options.seed)
-        checkpoint = self.job.checkpoint("lanczos", self.identity, arrays, settings)
-
-        def save(fetch: Callable[[], LanczosState]) -> None:
-            if checkpoint.due:
-                with self.job.stage("checkpoint"):
-                    checkpoint.save(fetch())
-
-        return {"start": checkpoint.load(LanczosState), "on_restart": save}
 
 
 def embed_counted(
@@ -123,9 +78,33 @@ def embed_counted(
     with job.stage("load"):
         matrix = ShardedMatrix(runtime, counted.rows, counted.columns)
     decompose = Decomposer(job, matrix, options.svd, identity)
-    result = decompose(dictionary, dictionary)
-    report = decompose.report(result) | {"languages": facts}
-    return Embedding({each.name: each.words for each in languages}, result, options.power, report)
+    words = {each.name: each.words for each in languages}
+    if dictionary is None or not options.grow:
+        result = decompose(dictionary, dictionary)
+        return Embedding(
+            words, result, options.power, decompose.report(result) | {"languages": facts}
+        )
+
+    growth = grow(decompose, counted, dictionary, options.grow)
+    dictionary = extended(dictionary, counted.sizes, growth.induced)
+    result = decompose(dictionary, dictionary, growth.guide)
+    report = decompose.report(result) | {"languages": facts, "growth": growth.rounds}
+    report["products"] += sum(each["products"] for each in growth.rounds)
+    for name, grown in _describe(languages, dictionary).items():
+        facts[name]["grown_coverage"] = grown["coverage"]
+    induced = {
+        f"{each.source}-{each.target}": [
+            (words[each.source][i], words[each.target][j]) for i, j in each.pairs.tolist()
+        ]
+        for each in growth.induced
+    }
+    return Embedding(words, result, options.power, report, induced)
+
+
+def check_growth(options: EmbeddingOptions, translations: Sequence[Table | Bitext]) -> None:
+    """Refuse to grow a dictionary from nothing."""
+    if options.grow and all(len(set(each.languages)) == 1 for each in translations):
+        raise InputError("--grow needs a --dictionary or --parallel text between two languages")
 
 
 def find_links(
@@ -167,6 +146,6 @@ def _warn_of_coverage(facts: Mapping[str, Mapping[str, Any]], notes: Notes, grow
     if low and not growing:
         kind = (
             "dictionary coverage is low, so words outside the dictionaries will translate poorly: "
-            "add --grow 3, larger dictionaries or parallel text"
+            "add --grow 2, larger dictionaries or parallel text"
         )
         notes.add(kind, f"words covered: {', '.join(low)}")

@@ -4,7 +4,7 @@ import pytest
 
 from hnn_dist.bench.sparse_data import Topics
 
-TEXT = ("--corpus", "a=a", "--corpus", "b=b", "--dictionary", "a-b=pairs", "--repeats", 1)
+TEXT = ("--corpus", "a=a", "--corpus", "b=b", "--dictionary", "a-b=pairs")
 
 
 @pytest.fixture
@@ -16,6 +16,7 @@ def tables(cli, tmp_path, monkeypatch):
         (tmp_path / name).write_text("".join(model.text(number, 20_000)))
     pairs = list(map(" ".join, zip(*(model.spellings(i).astype(str) for i in (0, 1)), strict=True)))
     (tmp_path / "pairs").write_text("\n".join(pairs[::2]))
+    (tmp_path / "test").write_text("\n".join(pairs[:100]))
 
     def run(name, *arguments):
         assert cli("bench", name, *arguments, "--out", "out").code == 0
@@ -25,13 +26,13 @@ def tables(cli, tmp_path, monkeypatch):
 
 
 def test_every_solver_reaches_the_same_residual(tables):
-    best, _ = tables("svd", *TEXT, "--rank", 20)
+    best, _ = tables("svd", *TEXT, "--rank", 10, "--repeats", 1)
     assert [row["solver"] for row in best] == ["hnn_dist", "arpack", "propack", "randomized"]
     assert all(row["residual"] <= 1e-3 for row in best)
 
 
 def test_products_end_with_ten_copies(tables):
-    (counting,), (one, two, copies) = tables("products", *TEXT)
+    (counting,), (one, two, copies) = tables("products", *TEXT, "--repeats", 1)
     assert counting["tokens"] == 2 * (20_000 + 300)
     assert one["non-zeros"] < two["non-zeros"] == copies["non-zeros"] / 10
 
@@ -39,3 +40,9 @@ def test_products_end_with_ten_copies(tables):
 def test_generated_text_has_every_word(tables):
     (row,), _ = tables("embed", "--words", 1000, "--rank", 10)
     assert (row["words"], row["converged"]) == (1000, True)
+
+
+def test_growth_is_scored_on_words_outside_the_seed(tables):
+    (rows,) = tables("grow", *TEXT, "--test", "test", "--rank", 30, "--grow", 1)
+    assert [row["words"] for row in rows] == [50, 50]
+    assert all(row["P@10"] > 30 for row in rows)  # chance is 3

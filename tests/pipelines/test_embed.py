@@ -12,6 +12,7 @@ from hnn_dist.bench.sparse_data import Topics
 from hnn_dist.formats.checkpoint import Checkpoint
 from hnn_dist.options import build
 from hnn_dist.pipelines import embed
+from hnn_dist.pipelines.embed_growth import Growth
 from hnn_dist.tilsa.bidiagonal import LanczosState
 
 MODEL = Topics(400, 40)
@@ -32,7 +33,7 @@ def _files(tmp_path, monkeypatch, runtime):
     for other in ("es", "fr"):
         pairs = [f"{WORDS['en'][i]} {WORDS[other][i]}\n" for i in range(400) if i % 5]
         (tmp_path / f"en-{other}.txt").write_text("".join(pairs))
-    (tmp_path / "few.txt").write_text("".join(pairs[:50]))
+    (tmp_path / "few.txt").write_text("".join(pairs[:80]))
     (tmp_path / "empty.txt").touch()
     (tmp_path / "marks.txt").write_text("... !\n\n")
     (tmp_path / "column.txt").write_text("word\nother\n" * 9)
@@ -96,6 +97,24 @@ def test_warns_of_languages_with_few_links_or_none(cli):
     assert "plain LSA, and shares no dimension with the others (es)" in outcome.err
 
 
+def test_growth_finds_pairs_and_resumes_after_a_round(cli, interrupt):
+    arguments = ("--corpus", "en=en.txt", "--corpus", "fr=fr.txt", "--rank", 40, "--out", "run")
+    arguments += ("--dictionary", "en-fr=few.txt", "--grow", 2)
+    assert cli("embed", *arguments).code == 0
+    undisturbed, report = read_results()
+    english = report["languages"]["en"]
+    assert english["grown_coverage"]["words"] > 3 * english["coverage"]["words"]
+    pairs = np.loadtxt("run/en-fr.induced.txt", str).T
+    topics = [dict(zip(WORDS[name], MODEL.topic_of, strict=True)) for name in ("en", "fr")]
+    assert np.mean([topics[0][a] == topics[1][b] for a, b in pairs.T]) > 0.5
+
+    interrupt(*arguments, after=Growth)
+    assert "round 1 of 2" not in cli("embed", *arguments).err
+    resumed, again = read_results()
+    np.testing.assert_equal(resumed, undisturbed)
+    assert again["growth"] == report["growth"]
+
+
 def test_ready_matrices(cli):
     outcome = cli(
         "embed", *MATRIX, "--word-map", "D1.npz", "--context-map", "D2.npz", "--tol", 1e-7
@@ -118,15 +137,15 @@ def test_an_unconverged_run_says_so(cli):
 
 @pytest.fixture
 def interrupt(cli, monkeypatch):
-    """Run a command until it has saved the state of Lanczos."""
+    """Run a command until it has saved a state of some kind."""
     save = Checkpoint.save
 
-    def save_and_stop(checkpoint, state):
-        save(checkpoint, state)
-        if isinstance(state, LanczosState):
-            raise KeyboardInterrupt
+    def run(*arguments, after=LanczosState):
+        def save_and_stop(checkpoint, state):
+            save(checkpoint, state)
+            if isinstance(state, after):
+                raise KeyboardInterrupt
 
-    def run(*arguments):
         with monkeypatch.context() as patch:
             patch.setattr(Checkpoint, "save", save_and_stop)
             assert cli("embed", *arguments).code == 130
@@ -168,6 +187,7 @@ def test_a_checkpoint_of_other_inputs_is_not_used(cli, interrupt, tmp_path):
         ((*TWO, "--dictionary", "en-fr=en-fr.txt"), "en-fr.txt: there is no corpus for fr"),
         ((*TWO, "--dictionary", "es-en=en-es.txt"), "en-es.txt look swapped"),
         ((*TWO, "--parallel", "en-es=en.txt,marks.txt"), "marks.txt has 2 lines"),
+        ((*TWO, "--grow", 1), "--grow needs a --dictionary"),
         ((*TWO, "--rank", 801), "--rank 801 is above"),
         ((*TWO, "--word-map", "D1.npz"), "--word-map works only with --matrix"),
         ((*MATRIX, "--window", 2), "--window works only with --corpus"),
