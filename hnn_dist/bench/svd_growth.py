@@ -14,7 +14,7 @@ from hnn_dist.alignment.normalization import fit_normalization
 from hnn_dist.bench.results import publish, timed
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.precision import CUTOFFS, Gold
-from hnn_dist.formats.dictionary import match_dictionary
+from hnn_dist.formats.vocabulary import Vocabulary
 from hnn_dist.operators.distance import DistanceMatrix
 from hnn_dist.operators.matches import joined
 from hnn_dist.operators.sparse import InvariantOperator, ShardedMatrix
@@ -22,6 +22,7 @@ from hnn_dist.options import NON_NEGATIVE, option
 from hnn_dist.pipelines.embed_counts import Counted, count_corpora
 from hnn_dist.pipelines.embed_inputs import TextInputs, corpus_sources
 from hnn_dist.pipelines.embed_space import embed_counted, find_links
+from hnn_dist.pipelines.inputs import load_gold
 from hnn_dist.pipelines.job import Job
 from hnn_dist.retrieval.criteria import find_bias
 from hnn_dist.retrieval.settings import Settings
@@ -73,11 +74,8 @@ def _measure(job: Job, runtime: Runtime, options: Options) -> Iterator[dict[str,
     first, second = language_rows(counted.sizes).values()
     seed = np.column_stack(dictionary_matrix(counted.sizes, links)[first, second].nonzero())
 
-    source, target = counted.languages
-    test = match_dictionary(options.test, source.words, target.words, job.notes)
-    gold = Gold(test.pairs[~np.isin(test.pairs[:, 0], seed[:, 0])], test.source_count)
-    if not len(gold.rows):
-        raise InputError(f"every word of {options.test} is in the dictionaries: give other words")
+    source, target = (Vocabulary(language.words) for language in counted.languages)
+    gold = load_gold(options.test, source, target, seed, job.notes)
 
     seconds, vectors = timed(partial(_mapped_lsa, runtime, counted, seed, options.svd))
     yield {"model": "LSA + Procrustes", **_precision(runtime, gold, *vectors), "seconds": seconds}

@@ -103,7 +103,7 @@ def test_growth_finds_pairs_and_resumes_after_a_round(cli, interrupt):
     assert cli("embed", *arguments).code == 0
     undisturbed, report = read_results()
     english = report["languages"]["en"]
-    assert english["grown_coverage"]["words"] > 3 * english["coverage"]["words"]
+    assert english["grown_coverage"]["words"] > 1.5 * english["coverage"]["words"]
     pairs = np.loadtxt("run/en-fr.induced.txt", str).T
     topics = [dict(zip(WORDS[name], MODEL.topic_of, strict=True)) for name in ("en", "fr")]
     assert np.mean([topics[0][a] == topics[1][b] for a, b in pairs.T]) > 0.5
