@@ -14,6 +14,12 @@ def _private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _audible_log(caplog):
+    """A running cluster silences every handler on its logger, pytest's among them."""
+    caplog.handler.setLevel(0)
+
+
 @pytest.fixture(scope="session")
 def runtime():
     """One worker with two threads, in this process."""

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.api.arrays import as_pairs, as_vectors
 from hnn_dist.api.model import Model
 from hnn_dist.errors import InputError
 from hnn_dist.formats.model_file import SavedModel, Side
+from hnn_dist.kernels.arrays import to_host
 from hnn_dist.operators.approximate import open_matrix
 from hnn_dist.options import build
 from hnn_dist.pipelines.forecast import check_feasible
@@ -33,6 +36,8 @@ def fit(
     pairs: Any = None,
     source_words: Sequence[str] | None = None,
     target_words: Sequence[str] | None = None,
+    source_weights: Any = None,
+    target_weights: Any = None,
     client: Any = None,
     **options: Any,
 ) -> Model:
@@ -47,6 +52,8 @@ def fit(
         aligned, unless ``mapping`` is given, which then starts from identically spelt words.
     source_words, target_words : sequences of str, optional
         Names for the rows. They are ``"0"``, ``"1"``, ... by default.
+    source_weights, target_weights : (m,) and (n,) arrays, optional
+        HNN's marginals, of any scale.
     client : distributed.Client, optional
         The cluster to work on. Without it, one is started for this call.
     **options
@@ -75,9 +82,10 @@ def fit(
             y,
             pairs=seed,
             words=None if source_words is None or target_words is None else words,
-            aligned=seed is None and "mapping" not in options,
+            aligned=seed is None and not {"mapping", "self_learning"} & set(options),
             alignment=chosen.alignment,
             retrieval=chosen.retrieval,
+            weights=(_weights(source_weights), _weights(target_weights)),
         )
         x, y, settings = prepared.source.apply(x), prepared.target.apply(y), prepared.settings
         distances = open_matrix(runtime, x, y, settings, source_weights=prepared.source_weights)
@@ -85,6 +93,10 @@ def fit(
     source = Side(words[0], x, prepared.source.to_arrays())
     target = Side(words[1], y, prepared.target.to_arrays())
     return Model(SavedModel(source, target, solution.bias, asdict(settings), solution.facts()))
+
+
+def _weights(weights: Any) -> np.ndarray | None:
+    return None if weights is None else to_host(weights)
 
 
 def _names(side: str, words: Sequence[str] | None, count: int) -> list[str]:

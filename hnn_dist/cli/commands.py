@@ -32,6 +32,10 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "bench scaling": ("bench.scaling", "Measure how both engines scale, and project to GPUs."),
     "bench read": ("bench.read", "Time reading text vectors, beside gensim."),
     "bench accuracy": ("bench.accuracy", "Measure the precision of the defaults, part by part."),
+    "bench retrieval": ("bench.retrieval", "Time exact retrieval beside NumPy, POT and FAISS."),
+    "bench large": ("bench.large", "Compare exact and approximate retrieval on a large pair."),
+    "bench million": ("bench.million", "Time approximate retrieval up to a million words."),
+    "generate": ("pipelines.generate", "Write two synthetic languages with known translations."),
 }
 
 GROUPS = {

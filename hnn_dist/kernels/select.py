@@ -19,8 +19,12 @@ def choose_kernels(device: str, precision: Precision, workspace: int) -> TileKer
 
 def choose_cell_kernels(tiles: TileKernels) -> CellKernels:
     """Return the fastest kernels for visits to cells that ``tiles`` has packed."""
-    if tiles.device == "cuda" or tiles.precision == "double":
+    if tiles.precision == "double":
         return CellKernels(tiles)
+    if tiles.device == "cuda":
+        from hnn_dist.kernels.gpu import cells
+
+        return cells.FusedCellKernels(tiles)
     from hnn_dist.kernels.cpu.cells import FusedCellKernels
 
     return FusedCellKernels(tiles)

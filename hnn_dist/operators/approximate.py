@@ -1,14 +1,19 @@
 """The distance matrix with most pairs skipped.
 
-The targets are clustered into about ``2.5 * sqrt(n)`` cells, and a source visits a fixed number
-of them, so a pass costs ``m * sqrt(n)``. At large sizes most of a row's mass lies outside its
-best few targets, so sums also visit a weighted sample of the other cells. The visits are chosen
-once: the solvers then see one fixed matrix, and converge on it as they do on the exact one.
+Each side is clustered into about ``2.5 * sqrt(n)`` cells, and a row visits a fixed number of the
+other side's, so the cost grows as ``n ** 1.5``. At large sizes most of a row's mass lies outside
+its best few columns, so sums also visit a weighted sample of the other cells.
+
+HNN is solved on one fixed, light set of visits, which settles how groups of targets share the
+mass. Then both sides survey the other once, more widely. That removes most of the sampling noise
+from each target's own bias, and finds the candidates for the search: a pair is missed only if
+neither word visits the other's cell.
 """
 
 import math
 import operator
 from collections.abc import Iterator
+from dataclasses import astuple
 from functools import cached_property
 from typing import Any
 
@@ -24,21 +29,30 @@ from hnn_dist.operators.cells import Itinerary
 from hnn_dist.operators.distance import DistanceMatrix
 from hnn_dist.operators.geometry import Rows
 from hnn_dist.operators.layout import SKETCH_ENTRIES, Layout
-from hnn_dist.operators.matches import Matches
+from hnn_dist.operators.matches import Matches, joined
+from hnn_dist.operators.placed import row_numbers
+from hnn_dist.operators.visiting import Survey
 from hnn_dist.retrieval.settings import Settings
 from hnn_dist.runtime.executor import Remote, Runtime
 
 # Cells that a row visits at effort 1.
-SUM_VISITS = Itinerary(best=24, near=72, far=6)
-SEARCH_VISITS = Itinerary(best=128, far=6)
+SOLVE = Itinerary(best=6, sampled=18)
+SURVEY = Itinerary(best=52, sampled=52)
 
+SPARE_CANDIDATES = 6
+SUGGESTIONS = 4
+"""Sources that a target proposes itself to, and proposals that a source considers."""
 CHECKED_ROWS = 2000
 _BLOCK_ROWS = {"cpu": 32768, "cuda": 1 << 19}
 _WORKSPACE = {"cpu": 64 << 20, "cuda": 2 << 30}
 
 
 class ApproximateMatrix(DistanceMatrix):
-    """Estimates of the reductions of :class:`DistanceMatrix`, by ``settings.effort``."""
+    """Estimates of the reductions of :class:`DistanceMatrix`, as close as ``settings.effort``."""
+
+    # What the sources met among the targets, and the reverse, kept for the search.
+    _forward: Survey | None = None
+    _reverse: Survey | None = None
 
     @property
     def favours_sketch(self) -> bool:
@@ -54,43 +68,56 @@ class ApproximateMatrix(DistanceMatrix):
         """Nothing is placed before it is clustered, which is part of solving."""
 
     def column_log_sums(self, epsilon: float) -> np.ndarray:
-        if epsilon not in self._column_sums:
-            m = self.shape[0]
-            bias = np.zeros(m) if self._weights is None else epsilon * np.log(m * self._weights)
-            arguments = self.runtime.share(bias), epsilon, self._scaled(SUM_VISITS)
-            self._column_sums[epsilon] = self._over_targets(
-                visiting.log_sums, "column sums", *arguments
-            )
-        return self._column_sums[epsilon]
+        if self.settings.method == "hnn":
+            return self._starting_sums(epsilon)
+        return self._survey_sources(np.zeros(self.shape[0]), SUGGESTIONS, epsilon).log_sums
 
     def column_nearest(self, k: int) -> np.ndarray:
-        itinerary = Itinerary(self._for_search(k).best)
-        return self._over_targets(visiting.mean_nearest, "nearest sources", k, itinerary)
+        nearest = self._survey_sources(np.zeros(self.shape[0]), k, None).scores
+        return -nearest.mean(axis=1, dtype=np.float64)
 
     def log_preference(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
         parts = self._map_visits(visiting.column_mass, self.runtime.share(bias), epsilon)
         return plans.log_of_mass(self.runtime.reduce(operator.add, parts, "pass"), self.shape[0])
 
+    def finer_log_preference(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
+        self.__dict__.pop("_visits", None)
+        self._forward = self._survey_targets(self._blocks, bias, self._k, epsilon)
+        weights = 1 / self.shape[0] if self._weights is None else self._weights
+        rows = epsilon * (np.log(weights) - self._forward.log_sums)
+        log_mass = self._survey_sources(rows, SUGGESTIONS, epsilon).log_sums + bias / epsilon
+        return log_mass - np.logaddexp.reduce(log_mass)
+
     def search(
         self, bias: np.ndarray, k: int, *, rows: np.ndarray | None = None
     ) -> Iterator[Matches]:
-        shared = self.runtime.share(bias)
-        arguments = self._targets, self.arithmetic, shared, k, self._epsilon, self._for_search(k)
-        return self.runtime.stream(visiting.search, self._queries(rows), *arguments, label="search")
+        blocks, spans = self._queries(rows), self._query_spans(rows)
+        seen, places = self._forward, spans
+        if seen is None or k > self._k:
+            seen = self._survey_targets(blocks, bias, k, self._epsilon)
+            places = slices(len(seen.scores), len(row_numbers(spans[0])))
+        suggested = self._suggestions(bias)
+        parts = [
+            (block, Survey(*(column[place] for column in seen)), suggested[span])
+            for block, span, place in zip(blocks, spans, places, strict=True)
+        ]
+        arguments = self._targets, self.arithmetic, self.runtime.share(bias), min(k, self.shape[1])
+        return self.runtime.stream(_rank, parts, *arguments, self._epsilon)
 
     def check(self, bias: np.ndarray) -> dict[str, Any]:
         """Compare the search with an exact one under the same bias, on a sample of the sources."""
         m, count = self.shape[0], cells.cell_count(self.shape[1])
         rows = np.sort(np.random.default_rng(1).choice(m, min(m, CHECKED_ROWS), replace=False))
-        itinerary = self._for_search(self._k)
-        arguments = self._targets, self.arithmetic, self.runtime.share(bias), itinerary
-        parts = self.runtime.map(visiting.agreements, self._queries(rows), *arguments)
+        arguments = self._targets, self.arithmetic, self.runtime.share(bias)
+        parts = self.runtime.map(visiting.exact_best, self._queries(rows), *arguments)
+        exact = np.concatenate(self.runtime.gather(parts, "self-check"))
+        found = joined(self.search(bias, self._k, rows=rows)).scores[:, 0]
         return {
-            "agreement": self.runtime.reduce(operator.add, parts, "self-check") / len(rows),
+            "agreement": float(np.mean(found >= exact - 1e-6 * self.spread)),
             "checked": len(rows),
             "cells": count,
-            "visited_a_pass": min(count, self._scaled(SUM_VISITS).visits),
-            "visited_a_search": min(count, itinerary.visits),
+            "visited_a_pass": min(count, self._scaled(SOLVE).total),
+            "visited_a_survey": min(count, self._scaled(SURVEY).total),
         }
 
     def _draw(self, bias: Remote, epsilon: float, draw: Remote) -> list[Remote]:
@@ -100,22 +127,75 @@ class ApproximateMatrix(DistanceMatrix):
         parts = list(zip(self._blocks, self._visits, strict=True))
         return self.runtime.starmap(task, parts, self._targets, self.arithmetic, *args)
 
-    def _over_targets(self, task: Any, label: str, *args: Any) -> np.ndarray:
-        """Run a pass the other way round: the targets visit cells of sources, held only for now."""
-        orders = self._orders(self.targets)
-        parts = self.runtime.map(task, orders, self._cluster(self.sources), self.arithmetic, *args)
-        return np.concatenate(self.runtime.gather(parts, label))
+    def _survey(
+        self,
+        blocks: list[Any],
+        others: Remote,
+        bias: np.ndarray,
+        k: int,
+        epsilon: float | None,
+        visits: Itinerary,
+    ) -> Survey:
+        # No cell is empty, so k cells hold k columns. Without sums, sampling would waste visits.
+        visits = self._scaled(visits)
+        visits = (
+            Itinerary(max(visits.best, k), visits.sampled)
+            if epsilon
+            else Itinerary(max(visits.total, k))
+        )
+        arguments = self.arithmetic, self.runtime.share(bias), min(k, len(bias)), epsilon, visits
+        parts = self.runtime.gather(
+            self.runtime.map(visiting.survey, blocks, others, *arguments), "survey"
+        )
+        return Survey(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _survey_targets(
+        self, blocks: list[Any], bias: np.ndarray, k: int, epsilon: float | None
+    ) -> Survey:
+        return self._survey(blocks, self._targets, bias, k + SPARE_CANDIDATES, epsilon, SURVEY)
+
+    def _survey_sources(self, bias: np.ndarray, k: int, epsilon: float | None) -> Survey:
+        found = self._survey(self._orders(self.targets), self._sources, bias, k, epsilon, SURVEY)
+        self._reverse = found._replace(scores=found.scores - bias[found.indices])
+        return found
+
+    def _starting_sums(self, epsilon: float) -> np.ndarray:
+        if epsilon not in self._column_sums:
+            m, _ = self.shape[0], self._targets  # both sides are then clustered side by side
+            bias = np.zeros(m) if self._weights is None else epsilon * np.log(m * self._weights)
+            found = self._survey(self._orders(self.targets), self._sources, bias, 0, epsilon, SOLVE)
+            self._column_sums[epsilon] = found.log_sums
+        return self._column_sums[epsilon]
+
+    def _suggestions(self, bias: np.ndarray) -> np.ndarray:
+        """Return, for each source, the best targets that listed it, padded with -1."""
+        suggested = np.full((self.shape[0], SUGGESTIONS), -1, np.int32)
+        if self._reverse is not None:
+            sources = self._reverse.indices[:, :SUGGESTIONS]
+            scores = self._reverse.scores[:, :SUGGESTIONS] + bias[:, None]
+            order = np.lexsort((-scores.ravel(), sources.ravel()))
+            owners = sources.ravel()[order]
+            places = np.arange(len(order)) - np.searchsorted(owners, owners)
+            kept = places < SUGGESTIONS
+            suggested[owners[kept], places[kept]] = order[kept] // sources.shape[1]
+        return suggested
 
     @cached_property
     def _targets(self) -> Remote:
         return self._cluster(self.targets)
 
     @cached_property
+    def _sources(self) -> Remote:
+        return self._cluster(self.sources)
+
+    @cached_property
     def _visits(self) -> list[Remote]:
         # ISF's bias steers the visits away from the hubs' cells, as HNN's own will steer the mass.
-        epsilon = self.settings.epsilon
-        bias = self.runtime.share(-epsilon * self.column_log_sums(epsilon))
-        return self._map(visiting.choose, bias, self._scaled(SUM_VISITS))
+        epsilon, targets = self.settings.epsilon, self._targets
+        bias = self.runtime.share(-epsilon * self._starting_sums(epsilon))
+        return self.runtime.map(
+            visiting.choose, self._blocks, targets, self.arithmetic, bias, self._scaled(SOLVE)
+        )
 
     def _cluster(self, rows: Rows) -> Remote:
         runtime, count = self.runtime, rows.shape[0]
@@ -131,13 +211,7 @@ class ApproximateMatrix(DistanceMatrix):
         return [self._order(rows, span, 0.0) for span in slices(count, size)]
 
     def _scaled(self, visits: Itinerary) -> Itinerary:
-        counts = visits.best, visits.near, visits.far
-        return Itinerary(*(math.ceil(self.settings.effort * count) for count in counts))
-
-    def _for_search(self, k: int) -> Itinerary:
-        """No cell is empty, so ``k`` cells hold ``k`` results. Only probabilities need far ones."""
-        visits = self._scaled(SEARCH_VISITS)
-        return Itinerary(max(visits.best, k), far=visits.far * self.settings.has_plan)
+        return Itinerary(*(math.ceil(self.settings.effort * count) for count in astuple(visits)))
 
     def _plan(self, k: int) -> Layout:
         runtime, (m, n), dimension = self.runtime, self.shape, self.sources.shape[1]
@@ -147,11 +221,11 @@ class ApproximateMatrix(DistanceMatrix):
         )
         longest, share = max(m, n), math.ceil(m / runtime.workers)
         padded = longest + CELL_STEP * cells.cell_count(longest)
-        sums, lists = self._scaled(SUM_VISITS), self._for_search(max(k, self.settings.csls_k))
-        ranked = min(max(sums.best + sums.near, lists.best), cells.cell_count(longest))
-        a_row = 2 * kernels.packed_bytes(1024, dimension) // 1024 + 80 * ranked + 96 * k + 4096
-        held = kernels.packed_bytes(padded, dimension) + 48 * padded + 8 * share * sums.visits
-        held += 2 * kernels.packed_bytes(len(cells.sample_rows(longest)), dimension)
+        light, wide = (self._scaled(visits).total for visits in (SOLVE, SURVEY))
+        a_row = 2 * kernels.packed_bytes(1024, dimension) // 1024 + 64 * wide + 128 * k + 4096
+        held = 2 * (kernels.packed_bytes(padded, dimension) + 48 * padded)
+        held += 8 * share * (light + k + SPARE_CANDIDATES)
+        held += 3 * kernels.packed_bytes(len(cells.sample_rows(longest)), dimension)
         rows = _even_blocks(m, runtime)
         while True:
             vectors = (math.ceil(share / rows) + 8 * runtime.threads) * 8 * n
@@ -162,14 +236,14 @@ class ApproximateMatrix(DistanceMatrix):
         if peak > runtime.memory:
             raise InputError(
                 f"--memory {format_bytes(runtime.memory)} is too small for --approximate, where a "
-                f"worker holds one whole side: it needs {format_bytes(peak)}"
+                f"worker holds both sides whole: it needs {format_bytes(peak)}"
             )
-        sketch = 8 * share * SKETCH_ENTRIES
-        fits_sketch = peak + sketch <= runtime.memory
-        # Source blocks are read again for each pass: that costs a fiftieth of visiting with them.
-        return Layout(
-            rows, n, False, True, False, fits_sketch, workspace, peak + sketch * fits_sketch
-        )
+        extras = [8 * share * SKETCH_ENTRIES, kernels.packed_bytes(share, dimension)]
+        fits_sketch = peak + extras[0] <= runtime.memory
+        # A CPU reads its blocks again in a small part of a pass. A GPU would wait for the upload.
+        holds = runtime.device == "cuda" and peak + sum(extras) <= runtime.memory
+        peak += extras[0] * fits_sketch + extras[1] * holds
+        return Layout(rows, n, holds, True, False, fits_sketch, workspace, peak)
 
 
 def open_matrix(
@@ -187,16 +261,20 @@ def open_matrix(
 
 
 def _even_blocks(count: int, runtime: Runtime) -> int:
-    """Return a block height that fills the slots evenly. Tall blocks give each cell many visitors."""
+    """Return a height that fills the slots evenly. Tall blocks give each cell many visitors."""
     blocks = runtime.slots * math.ceil(count / (runtime.slots * _BLOCK_ROWS[runtime.device]))
     return math.ceil(count / blocks)
+
+
+def _rank(part: tuple[Any, Survey, np.ndarray], *arguments: Any) -> Matches:
+    return visiting.rank(*part, *arguments)
 
 
 def _exercise(order: Any, how: Any) -> None:
     bias, itinerary = np.zeros(1), Itinerary(1)
     centres = cells.fit_centres(order, 1)
     sorted_ = cells.sort_into_cells(order, centres, [cells.assign(order, centres)])
-    visiting.agreements(order, sorted_, how, bias, itinerary)
+    visiting.exact_best(order, sorted_, how, bias)
     visits = visiting.choose(order, sorted_, how, bias, itinerary)
     draw = Draw(0.5, *np.zeros((2, 1), np.int32))
     plans.sampled_mass(visiting.draw_sample(order, visits, sorted_, how, bias, 1.0, draw), bias + 1)

@@ -15,16 +15,18 @@ _SAMPLE_A_CELL = 48
 _LLOYD_ROUNDS = 6
 _BAND = 16384
 
-# The second-best cells of a row are sampled, one in this many.
-_STRIDE = 6
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_CACHED_SCORES = 1 << 17
+_FALL = 4.0
+"""An average cell is this many e-folds less likely to be sampled than the best one left out."""
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Vectors sorted by cell. ``places[j]`` is where row ``j`` went, and ``members`` the inverse."""
+    """Vectors sorted by cell. Row ``j`` went to ``places[j]``; ``members`` is the inverse."""
 
     packed: Packed
-    centres: Packed
+    centres: Array
     bounds: np.ndarray
     labels: Array
     places: Array
@@ -43,19 +45,17 @@ class Cells:
 
 @dataclass(frozen=True)
 class Itinerary:
-    """How many cells a row visits.
+    """A row visits its ``best`` cells, and about ``sampled`` others, the better the likelier.
 
-    It visits its ``best`` cells, one in six of the ``near`` that rank next, and ``far`` cells at
-    even steps among the rest. Each sampled visit counts for those skipped, so sums are unbiased.
+    A sampled visit counts for the inverse of its chance, so sums over a row are unbiased.
     """
 
     best: int
-    near: int = 0
-    far: int = 0
+    sampled: int = 0
 
     @property
-    def visits(self) -> int:
-        return self.best + math.ceil(self.near / _STRIDE) + self.far
+    def total(self) -> int:
+        return self.best + self.sampled
 
 
 def cell_count(vectors: int) -> int:
@@ -104,33 +104,51 @@ def sort_into_cells(whole: Order, centres: np.ndarray, labels: list[np.ndarray])
     for band in slices(len(cells), _BAND):
         vectors[xp.asarray(places[band])], costs[band] = replace(whole, index=band).prepared()
     indexes = map(xp.asarray, (cells, places, members))
-    return Cells(kernels.pack(vectors), kernels.pack(centres[used]), bounds, *indexes, costs)
+    return Cells(kernels.pack(vectors), xp.asarray(centres[used]), bounds, *indexes, costs)
 
 
 def plan_visits(
-    block: Block, cells: Cells, offset: Array, itinerary: Itinerary, kernels: TileKernels
+    block: Block, cells: Cells, offset: Array, itinerary: Itinerary, workspace: int
 ) -> Visits:
     """Choose each row's cells by the product with the centre plus the cell's mean ``offset``."""
     xp, count = module_of(offset), len(cells.centres)
-    lift = xp.bincount(cells.labels, offset) / xp.bincount(cells.labels)
-    best, ranked = min(itinerary.best, count), min(itinerary.best + itinerary.near, count)
-    order, _ = kernels.top_k(block.packed, cells.centres, lift, ranked)
-    # A hash of the row's number starts its samples, so they do not depend on the blocks.
-    luck = xp.asarray(row_numbers(block.span))[:, None] * 2654435761 % 2**32 >> 8
-    ranks = xp.arange(ranked)
-    weights = xp.where((ranks + luck) % _STRIDE == 0, np.float32(_STRIDE), np.float32(0))
-    weights[:, :best] = 1
-    if itinerary.far and ranked < count:
-        step = math.ceil(count / itinerary.far)
-        far = luck // _STRIDE % step + step * xp.arange(itinerary.far)
-        fresh = (far < count) & ~(far[:, :, None] == order[:, None, :]).any(axis=2)
-        order, weights = xp.hstack([order, far]), xp.hstack([weights, fresh * np.float32(step)])
-    rows, slots = xp.nonzero(weights)
-    visited = order[rows, slots].astype(np.uint16 if count < 2**16 else np.int32)  # radix sort
-    by_cell = xp.argsort(visited, kind="stable")
+    lift = (xp.bincount(cells.labels, offset) / xp.bincount(cells.labels)).astype(np.float32)
+    # The dice are hashes of the row's and the cell's numbers, so the blocks do not affect them.
+    row_dice = xp.asarray((row_numbers(block.span) * _GOLDEN % 1).astype(np.float32))
+    cell_dice = xp.asarray(np.random.default_rng(0).random(count, dtype=np.float32))
+    parts = []
+    scores_at_once = _CACHED_SCORES if xp is np else workspace // 32
+    for band in slices(len(block), scores_at_once // count):
+        scores = block.packed.vectors[band] @ cells.centres.T
+        scores += lift
+        chances = _chances(scores, itinerary)
+        dice = row_dice[band, None] + cell_dice
+        dice -= xp.floor(dice)
+        (chosen,) = xp.nonzero((dice < chances).ravel())
+        parts.append((chosen // count + band.start, chosen % count, 1 / chances.ravel()[chosen]))
+    rows, visited, weights = (xp.concatenate(part) for part in zip(*parts, strict=True))
+    by_cell = xp.argsort(visited.astype(np.uint16 if count < 2**16 else np.int32), kind="stable")
     starts = np.concatenate([[0], to_host(xp.bincount(visited, minlength=count)).cumsum()])
-    counts = weights[rows, slots].astype(np.float32)
-    return Visits(cells.bounds, starts, rows[by_cell].astype(np.int32), counts[by_cell])
+    return Visits(
+        cells.bounds, starts, rows[by_cell].astype(np.int32), weights[by_cell].astype(np.float32)
+    )
+
+
+def _chances(scores: Array, itinerary: Itinerary) -> Array:
+    """Return 1 for each row's best cells, and for the others a chance that falls with the score."""
+    xp, count = module_of(scores), scores.shape[1]
+    if itinerary.total >= count:
+        return xp.ones_like(scores)
+    last = count - itinerary.best
+    scores = scores - xp.partition(scores, last, axis=1)[:, last, None]
+    certain = scores >= 0
+    if not itinerary.sampled:
+        return certain.astype(scores.dtype)
+    scores *= _FALL / xp.maximum(-scores.mean(axis=1, keepdims=True), 1e-30)
+    chances = xp.exp(scores.clip(-_FALL, 0))  # the clip bounds the weights
+    chances *= ~certain
+    chances *= itinerary.sampled / xp.maximum(chances.sum(axis=1, keepdims=True), 1e-30)
+    return xp.maximum(xp.minimum(chances, 1), certain)
 
 
 def _nearest(block: Block, centres: np.ndarray, kernels: TileKernels) -> np.ndarray:

@@ -97,7 +97,7 @@ class DistanceMatrix:
     @property
     def favours_sketch(self) -> bool:
         pairs = math.prod(self.shape) / self.runtime.slots
-        # The GPU's fused pass draws no sample, and is fast enough to go without.
+        # On a GPU a pass is so short that the driver's share of a sketch's rounds would rival it.
         on_cpu = self.runtime.device == "cpu"
         return on_cpu and self.layout.fits_sketch and pairs >= _PAIRS_FOR_SKETCH
 
@@ -128,6 +128,9 @@ class DistanceMatrix:
     def log_preference(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
         parts = self._map_tiles(_mass, self.runtime.share(bias), epsilon)
         return plans.log_of_mass(self.runtime.reduce(operator.add, parts, "pass"), self.shape[0])
+
+    def finer_log_preference(self, bias: np.ndarray, epsilon: float) -> np.ndarray | None:
+        return None
 
     def sketch(
         self, bias: np.ndarray, epsilon: float, seed: int
@@ -164,8 +167,13 @@ class DistanceMatrix:
     def _queries(self, rows: np.ndarray | None) -> list[Any]:
         if rows is None:
             return self._blocks
+        return [self._order(self.sources, span, 1.0) for span in self._query_spans(rows)]
+
+    def _query_spans(self, rows: np.ndarray | None) -> list[Any]:
+        if rows is None:
+            return self._spans
         size = min(self.layout.block_rows, max(256, math.ceil(len(rows) / self.runtime.slots)))
-        return [self._order(self.sources, rows[part], 1.0) for part in slices(len(rows), size)]
+        return [rows[part] for part in slices(len(rows), size)]
 
     def _map(self, task: Callable[..., Any], *args: Any) -> list[Remote]:
         return self.runtime.map(task, self._blocks, self._targets, self.arithmetic, *args)

@@ -1,5 +1,7 @@
 """What one task of an approximate pass computes: a block of rows against the cells it visits."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_of, to_host
@@ -12,31 +14,85 @@ from hnn_dist.operators.matches import Matches
 from hnn_dist.operators.passes import Arithmetic, Sources
 from hnn_dist.operators.plans import Sample
 
-_SPARE_CANDIDATES = 2
+
+class Survey(NamedTuple):
+    """What some rows met on their visits: their best columns, those columns' ``bias - D``, and
+    an estimate of ``log sum exp((bias - D) / epsilon)``."""
+
+    indices: np.ndarray
+    scores: np.ndarray
+    log_sums: np.ndarray
 
 
 def choose(
     rows: Sources, cells: Cells, how: Arithmetic, bias: np.ndarray, itinerary: Itinerary
 ) -> Visits:
-    """Return the visits that every later pass of the block repeats."""
-    return plan_visits(rows.load(), cells, _offset(cells, how, bias), itinerary, how.kernels)
+    """Return the visits that every pass of the solver repeats."""
+    offset = _offset(cells, how, bias)
+    return plan_visits(rows.load(), cells, offset, itinerary, how.kernels.workspace)
 
 
-def log_sums(
+def survey(
     rows: Sources,
     cells: Cells,
     how: Arithmetic,
     bias: np.ndarray,
-    epsilon: float,
+    k: int,
+    epsilon: float | None,
     itinerary: Itinerary,
-) -> np.ndarray:
-    """Estimate ``log sum exp((bias - D) / epsilon)`` along each row."""
-    block, offset = rows.load(), _offset(cells, how, bias)
-    visits = plan_visits(block, cells, offset, itinerary, how.kernels)
-    _, _, sums = choose_cell_kernels(how.kernels).scan(
-        block.packed, cells.packed, visits, cells.arrange(offset, -np.inf), 0, how.gain / epsilon
+) -> Survey:
+    """Visit once. Every row must be able to meet ``k`` columns; sums need an ``epsilon``."""
+    block, offset = rows.load(), cells.arrange(_offset(cells, how, bias), -np.inf)
+    visits, scale = (
+        choose(block, cells, how, bias, itinerary),
+        how.gain / epsilon if epsilon else 0.0,
     )
-    return to_host(sums - block.costs / epsilon)
+    found, values, sums = choose_cell_kernels(how.kernels).scan(
+        block.packed, cells.packed, visits, offset, k, scale
+    )
+    scores = (how.gain * values - block.costs[:, None]).astype(np.float32)
+    sums = sums - block.costs / (epsilon or 1.0)
+    return Survey(*map(to_host, (cells.members[found].astype(np.int32), scores, sums)))
+
+
+def rank(
+    rows: Sources,
+    seen: Survey,
+    suggested: np.ndarray,
+    cells: Cells,
+    how: Arithmetic,
+    bias: np.ndarray,
+    k: int,
+    epsilon: float | None,
+) -> Matches:
+    """Rank what the rows met and what was ``suggested`` to them (-1 for none), in float32 or more.
+
+    The survey may have been made under a slightly different bias.
+    """
+    block, xp = rows.load(), module_of(cells.costs)
+    candidates = xp.sort(xp.asarray(np.hstack([seen.indices, suggested]), dtype=np.int64), axis=1)
+    distinct = candidates >= 0
+    distinct[:, 1:] &= candidates[:, 1:] != candidates[:, :-1]
+    candidates = xp.maximum(candidates, 0)
+    values = how.kernels.pair_products(block.packed, cells.packed, cells.places[candidates])
+    values = xp.where(distinct, values + _offset(cells, how, bias)[candidates], -np.inf)
+    indices, best = ranked(candidates, values, k)
+    log_sums = xp.asarray(seen.log_sums)
+    if epsilon:  # the candidates' terms of each sum are now known better
+        logits = (how.gain * values - block.costs[:, None]) / epsilon - log_sums[:, None]
+        listed = xp.exp(xp.asarray(seen.scores / epsilon - seen.log_sums[:, None])).sum(axis=1)
+        peak = logits.max(axis=1)
+        total = xp.log(xp.exp(logits - peak[:, None]).sum(axis=1)) + peak
+        rest = xp.log(xp.maximum(1 - listed, 1e-30))
+        log_sums = log_sums + xp.logaddexp(total, rest) + block.costs / epsilon
+    return passes.matches(block, indices, best, log_sums, how, epsilon)
+
+
+def exact_best(rows: Sources, cells: Cells, how: Arithmetic, bias: np.ndarray) -> np.ndarray:
+    """Return each row's best score over all columns."""
+    block, offset = rows.load(), cells.arrange(_offset(cells, how, bias), -np.inf)
+    _, best, _ = passes.best_columns(block.packed, cells.packed, offset, 1, how)
+    return to_host((how.gain * best[:, 0] - block.costs).astype(how.kernels.dtype))
 
 
 def column_mass(
@@ -63,47 +119,6 @@ def draw_sample(
     assert entries is not None
     columns = cells.members[entries.columns].astype(np.int32)
     return Sample(entries._replace(columns=columns), block.weights, mass)
-
-
-def search(
-    rows: Sources,
-    cells: Cells,
-    how: Arithmetic,
-    bias: np.ndarray,
-    k: int,
-    epsilon: float | None,
-    itinerary: Itinerary,
-) -> Matches:
-    """Return each row's best columns among the cells it visits, ranked in at least float32."""
-    block, offset = rows.load(), _offset(cells, how, bias)
-    visits = plan_visits(block, cells, offset, itinerary, how.kernels)
-    k, arranged = min(k, len(offset)), cells.arrange(offset, -np.inf)
-    wanted, scale = min(k + _SPARE_CANDIDATES, len(offset)), how.gain / epsilon if epsilon else 0.0
-    found, rough, sums = choose_cell_kernels(how.kernels).scan(
-        block.packed, cells.packed, visits, arranged, wanted, scale
-    )
-    exact = how.kernels.pair_products(block.packed, cells.packed, found) + arranged[found]
-    exact = module_of(exact).where(rough > -np.inf, exact, -np.inf)
-    return passes.matches(block, *ranked(cells.members[found], exact, k), sums, how, epsilon)
-
-
-def mean_nearest(
-    rows: Sources, cells: Cells, how: Arithmetic, k: int, itinerary: Itinerary
-) -> np.ndarray:
-    """Return each row's mean distance to the ``k`` nearest columns that it finds."""
-    found = search(rows, cells, how, np.zeros(len(cells.costs)), k, None, itinerary)
-    return -found.scores.mean(axis=1, dtype=np.float64)
-
-
-def agreements(
-    rows: Sources, cells: Cells, how: Arithmetic, bias: np.ndarray, itinerary: Itinerary
-) -> int:
-    """Count the rows whose first choice scores as well as that of an exact search."""
-    block, offset = rows.load(), cells.arrange(_offset(cells, how, bias), -np.inf)
-    found = search(block, cells, how, bias, 1, None, itinerary).scores[:, 0]
-    _, best, _ = passes.best_columns(block.packed, cells.packed, offset, 1, how)
-    exact = to_host((how.gain * best[:, 0] - block.costs).astype(how.kernels.dtype))
-    return int((found >= exact).sum())
 
 
 def _offset(cells: Cells, how: Arithmetic, bias: np.ndarray) -> Array:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hnn_dist.alignment.projection import Projection
+from hnn_dist.alignment.projection import Projected, Projection
 from hnn_dist.formats.model_file import Side, write_sides
 from hnn_dist.formats.store import StoredRows, VectorStore
 from hnn_dist.operators.approximate import open_matrix
@@ -36,19 +36,6 @@ class Space:
     prepared: Prepared
     sources: StoredRows
     targets: StoredRows
-
-
-@dataclass(frozen=True)
-class _Projected:
-    rows: StoredRows
-    projection: Projection
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.rows), self[:1].shape[1]
-
-    def __getitem__(self, index: slice) -> np.ndarray:
-        return self.projection.apply(self.rows[index])
 
 
 def open_space(
@@ -116,7 +103,11 @@ def _prepare(
 ) -> Prepared:
     source, target = inputs.source, inputs.target
     choices = inputs.pairs, options.aligned, options.alignment, options.retrieval, rivals
-    checkpoint = job.checkpoint("alignment", source.fingerprint, target.fingerprint, *choices)
+    weighting = options.alignment.weighting
+    files = [path for path in (weighting.source_weights, weighting.target_weights) if path]
+    contents = [np.fromfile(path, np.uint8) for path in files if path.is_file()]
+    identity = source.fingerprint, target.fingerprint, *choices, contents
+    checkpoint = job.checkpoint("alignment", *identity)
     prepared = checkpoint.load(Prepared)
     if prepared is None:
         prepared = prepare(
@@ -129,10 +120,11 @@ def _prepare(
             alignment=options.alignment,
             retrieval=options.retrieval,
             rivals=rivals,
+            notes=job.notes,
         )
         checkpoint.save(prepared)
     return prepared
 
 
 def _side(store: VectorStore, projection: Projection) -> Side:
-    return Side(store.words, _Projected(store.rows, projection), projection.to_arrays())
+    return Side(store.words, Projected(store.rows, projection), projection.to_arrays())

@@ -116,7 +116,7 @@ def summary(report: dict[str, Any]) -> str:
         )
     if check := report["approximation"]:
         lines.append(
-            f"approximate: the first choice is that of an exact search for {check['agreement']:.1%} "
+            f"approximate: an exact search has the same first choice for {check['agreement']:.1%} "
             f"of {check['checked']:,} sampled words"
         )
     if report["precision"]:

@@ -39,6 +39,9 @@ class Distances(Plan, Protocol):
     def column_nearest(self, k: int) -> np.ndarray:
         """Return each target's mean distance to its ``k`` nearest sources."""
 
+    def finer_log_preference(self, bias: np.ndarray, epsilon: float) -> np.ndarray | None:
+        """Return a better estimate than :meth:`log_preference` gives, or None if that is exact."""
+
     def sketch(self, bias: np.ndarray, epsilon: float, seed: int) -> tuple[np.ndarray, Plan]:
         """Return ``log pf``, and a cheap model of it that is exact at this bias."""
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from hnn_dist.errors import ConvergenceWarning
 from hnn_dist.retrieval import hnn
+from hnn_dist.retrieval.balance import Goal
 from hnn_dist.retrieval.contract import Distances
 from hnn_dist.retrieval.settings import Settings
 
@@ -79,4 +80,8 @@ def find_bias(
             stacklevel=2,
         )
     solver = hnn.solver_for(distances, settings)
-    return Solution(state.bias, state.passes, converged, state.errors, solver)
+    bias, passes = state.bias, state.passes
+    if (finer := distances.finer_log_preference(bias, settings.epsilon)) is not None:
+        goal = Goal(settings.epsilon, settings.balance, log_weights)
+        bias, passes = bias + goal.imbalance(bias, finer).step, passes + 1
+    return Solution(bias, passes, converged, state.errors, solver)

@@ -12,6 +12,9 @@ Solver = Literal["auto", "sketch", "anderson", "sinkhorn", "gradient", "primal"]
 
 METHODS: tuple[Method, ...] = ("nn", "isf", "csls", "hnn")
 
+APPROXIMATE_TOL = 0.05
+"""Sampling the pairs errs by more than this, so going further would not help."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -61,7 +64,12 @@ class RetrievalOptions:
     csls_k: int | Literal["auto"] = option(
         "auto", within=POSITIVE, help="Sources that CSLS averages over for each target."
     )
-    tol: float = option(Settings.tol, within=POSITIVE, help="Marginal error at which HNN stops.")
+    tol: float | Literal["auto"] = option(
+        "auto",
+        within=POSITIVE,
+        help=f"Marginal error at which HNN stops. auto is {Settings.tol}, and {APPROXIMATE_TOL} "
+        "with --approximate.",
+    )
     solver: Solver = option(
         Settings.solver,
         help="HNN's solver. auto is the faster of sketch and anderson; primal and gradient are "
@@ -97,4 +105,5 @@ class RetrievalOptions:
         """Return the settings, with the given values wherever the user said ``auto``."""
         values: dict[str, Any] = {f.name: getattr(self, f.name) for f in fields(Settings)}
         chosen = {"epsilon": epsilon, "balance": balance, "csls_k": csls_k}
+        chosen["tol"] = APPROXIMATE_TOL if self.approximate else Settings.tol
         return Settings(**values | {k: v for k, v in chosen.items() if values[k] == "auto"})
