@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from hnn_dist.bench.results import PeakMemory, publish
 from hnn_dist.formats.notes import Notes
@@ -77,7 +78,9 @@ def _ours(path: Path, reading: ReadOptions) -> dict[str, Any]:
         opened = time.perf_counter() - started
         rows = store.rows[:]
         seconds = time.perf_counter() - started
-    facts = {"peak MB": peak.bytes // 10**6, "words": len(rows)}
+    # A reading from the cache can end between two samples.
+    most = max(peak.bytes, psutil.Process().memory_info().rss)
+    facts = {"peak MB": most // 10**6, "words": len(rows)}
     return {"seconds": seconds, "to the open store": opened, **facts}
 
 

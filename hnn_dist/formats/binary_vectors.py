@@ -14,7 +14,7 @@ from hnn_dist.formats.notes import Notes, excerpt
 from hnn_dist.formats.text import Decoder
 
 _HEADER = re.compile(rb"(\d{1,30}) (\d{1,30}) ?\r?\n")
-_TEXT_ROW = re.compile(rb"[ \t][-+.,\deE]{1,40}[ \t]+[-+.,\deE]{1,40}[ \t]*[\r\n]|\d\.\d\d")
+_NUMBER = rb"[ \t]++(?:[-+.,\deE]++|-?nan|-?inf)"
 _NOT_ASCII_TEXT = re.compile(rb"[^\t\n\r -~]")
 
 
@@ -23,9 +23,14 @@ def is_binary(head: bytes) -> bool:
     header = _HEADER.match(head)
     if not header:
         return False
-    values = head[header.end() :].partition(b" ")[2][: 4 * int(header[2])]
-    # A short text row is followed within that span by the next word, which may be any bytes.
-    return bool(_NOT_ASCII_TEXT.search(values)) and not _TEXT_ROW.search(b" " + values[:64])
+    dimension, body = int(header[2]), head[header.end() :].lstrip()
+    # Words may be any bytes, and a row may be damaged. But floats all but never end a line with
+    # two numbers in text.
+    numbers, lines = (1, 1) if dimension == 1 else (2, 3)
+    ending = re.compile(_NUMBER * numbers + rb"\s*$")
+    if any(ending.search(line[-200:]) for line in body.splitlines()[:lines]):
+        return False
+    return bool(_NOT_ASCII_TEXT.search(body.partition(b" ")[2][: 4 * dimension + 256]))
 
 
 def read_binary_vectors(path: Path, stream: io.BufferedReader, notes: Notes) -> Iterator[Batch]:

@@ -159,6 +159,11 @@ def read_word_list(path: Path, notes: Notes) -> list[str]:
         words = [" ".join(row.cells[:-1] if counted else row.cells) for row in table.rows]
     else:
         words = [row.cells[0] for row in table.rows if row.cells[0]]
+        wide = [row for row in table.rows if None in map(to_number, row.cells[1:])]
+        if wide:
+            notes.add(
+                "only the first column of a word list was read", table.where(wide[0]), len(wide)
+            )
     if not words:
         raise InputError(f"{path} is empty: a word list needs a word on each line")
     return words

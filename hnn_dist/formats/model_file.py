@@ -18,11 +18,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats.store import StoredRows, check_version, open_hdf5, read_words, write_words
+from hnn_dist.formats.store import (
+    StoredRows,
+    check_version,
+    open_hdf5,
+    read_words,
+    write_hdf5,
+    write_words,
+)
 
 FORMAT = "hnn_dist retrieval model"
 FORMAT_VERSION = 1
@@ -64,7 +70,7 @@ class SavedModel:
 
 def write_sides(path: Path, source: Side, target: Side) -> tuple[StoredRows, StoredRows]:
     """Start a model file, a band of rows at a time, and return its two matrices."""
-    with h5py.File(path, "w", locking=False) as file:
+    with write_hdf5(path, "w") as file:
         file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION)
         for name, side in (("source", source), ("target", target)):
             write_words(file, f"{name}_words", side.words)
@@ -80,7 +86,7 @@ def write_solution(
     path: Path, bias: np.ndarray, settings: Mapping[str, Any], solution: Mapping[str, Any]
 ) -> None:
     """Complete the file that :func:`write_sides` started."""
-    with h5py.File(path, "r+", locking=False) as file:
+    with write_hdf5(path, "r+") as file:
         file["bias"] = bias
         file.attrs.update(settings=json.dumps(settings), solution=json.dumps(solution))
 

@@ -160,7 +160,7 @@ class StoreWriter:
 @contextmanager
 def create_store(path: Path, notes: Notes | None = None) -> Iterator[StoreWriter]:
     """Write a store, which appears whole or not at all. ``notes`` are kept with it."""
-    with replacing(path) as draft, h5py.File(draft, "w", locking=False) as file:
+    with replacing(path) as draft, write_hdf5(draft, "w") as file:
         writer = StoreWriter(file)
         yield writer
         writer.finish(notes or Notes())
@@ -188,6 +188,16 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
         raise InputError(
             f"{path} is damaged, or was not written by hnn-dist ({error}): write it again"
         ) from None
+
+
+@contextmanager
+def write_hdf5(path: Path, mode: str) -> Iterator[h5py.File]:
+    """Open an HDF5 file to write it. A full disk is an ``OSError`` with its ``errno``.
+
+    HDF5's own driver would fail again on closing, and hide the cause behind a ``RuntimeError``.
+    """
+    with path.open("w+b" if mode == "w" else "r+b") as raw, h5py.File(raw, mode) as file:
+        yield file
 
 
 def check_version(path: Path, file: h5py.File, newest: int) -> None:

@@ -17,17 +17,21 @@ SAMPLE_LINES = 1000
 # How far down a header may be, below titles and comments.
 HEADER_ROWS = 10
 
-_COLUMN_NAMES = """
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_COLUMN_NAMES = _words("""
     source target src tgt trg from to word words term terms token tokens translation translations
     vocab vocabulary query first second left right lang language col column w l
-"""
-_LANGUAGES = """
+""")
+_LANGUAGES = _words("""
     en eng english de deu ger german deutsch es spa spanish español fr fra french français
     it ita italian italiano pt por portuguese português nl dutch ru rus russian zh chinese
     ja japanese ko korean ar arabic hi hindi tr turkish pl polish sv swedish da danish fi finnish
     cs czech el greek he hebrew hu hungarian ro romanian uk ukrainian vi vietnamese
-"""
-_HEADINGS = frozenset((_COLUMN_NAMES + _LANGUAGES).split())
+""")
 
 
 class Row(NamedTuple):
@@ -172,5 +176,8 @@ def _is_header(cells: list[str], words: int, numbers: int) -> bool:
     if words == 1:  # Any of the other headings is as likely to be the first word of a list.
         return cells[0] in ("word", "words", "token", "tokens", "vocab", "vocabulary")
     names = cells[:words]
-    parts = [part for name in names for part in re.findall(r"[^\W\d_]+", name) or [name]]
-    return len(set(names)) == words and _HEADINGS.issuperset(parts)
+    parts = [set(re.findall(r"[^\W\d_]+", name) or [name]) for name in names]
+    known = all(each <= _COLUMN_NAMES | _LANGUAGES for each in parts)
+    # Headings are of one kind: "from de" is a translation.
+    alike = len({each <= _LANGUAGES for each in parts}) == 1
+    return known and alike and len(set(names)) == words

@@ -152,6 +152,17 @@ def test_word_lists(file, data):
     assert read_word_list(file(data), Notes()) == ["key", "new york", "fuß"]
 
 
+def test_words_beside_the_first_are_not_dropped_in_silence(file):
+    notes = Notes()
+    assert read_word_list(file("key, foot, river"), notes) == ["key"]
+    assert "first column" in next(iter(notes.as_dict()))
+
+
+@pytest.mark.parametrize("first", ["from de", "de de", "word wort", "source source"])
+def test_a_pair_that_resembles_a_header_is_kept(file, first):
+    assert len(read_pairs(file(first + "\n" + CLEAN), Notes())) == 5
+
+
 def test_names_of_rows_may_be_sentences(file):
     sentences = ["Word", '"Well, no," he said.', "Chapter 2", "a\tb; c"]
     assert read_row_names(file("\n".join(sentences) + "\n\n"), 4, Notes()) == sentences

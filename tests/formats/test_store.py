@@ -1,6 +1,7 @@
 import errno
 import os
 import pickle
+import resource
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -60,6 +61,17 @@ def test_a_newer_store_is_refused(tmp_path):
         file.attrs["format_version"] = 99
     with pytest.raises(InputError, match=r"version 99.*upgrade"):
         open_store(tmp_path / "new.h5", Notes())
+
+
+def test_a_store_that_cannot_grow_fails_with_the_cause_and_leaves_nothing(tmp_path):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16, before[1]))
+    try:
+        with pytest.raises(OSError) as failure, create_store(tmp_path / "big.h5") as writer:
+            writer.append(list(map(str, range(999))), np.ones((999, 999), np.float32))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert failure.value.errno == errno.EFBIG and not list(tmp_path.iterdir())
 
 
 class TestCache:

@@ -297,6 +297,7 @@ def test_the_compiled_scanner_agrees_with_python_on_any_line(lines):
 @given(vocabularies(), st.sampled_from([b"", b"\n"]), st.integers(1, 100))
 def test_binary_reads_back(path, vocabulary, end, block):
     words, rows = vocabulary
+    rows[0, 0] = 1  # A file of a few floats whose bytes all happen to be letters is taken for text.
     with as_if_large(block):
         found = load(path, binary(words, rows, end), keep_zero=True)
     assert (found[0], found[1].tobytes(), found[2]) == (words, rows.tobytes(), {})
@@ -359,6 +360,13 @@ def test_gensim_and_we_read_each_other(tmp_path, as_binary):
     again = KeyedVectors.load_word2vec_format(str(tmp_path / "ours"))
     assert again.index_to_key == words
     np.testing.assert_allclose(again.vectors, rows, rtol=6e-7)
+
+
+def test_binary_is_told_from_text_whatever_its_values():
+    values = np.random.default_rng(0).standard_normal((3000, 4, 10))
+    assert all(binary_vectors.is_binary(binary(WORDS, rows)) for rows in values)
+    for body in ("é 1\n日本 1 2 3\n", "é nan nan nan\n", "a\t0,5\t1,5 \n\x1f 1 2"):
+        assert not binary_vectors.is_binary(b"2 3\n" + body.encode())
 
 
 def test_a_line_break_in_a_word_is_not_written(tmp_path):
