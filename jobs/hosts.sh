@@ -23,6 +23,10 @@ dask=$(command -v dask) || { echo "error: activate the environment of hnn-dist" 
 private=$(mktemp -d "$PWD/.hnn-dist-job.XXXXXX")
 scheduler='' driver=''
 
+# Dask's log joins ours until we shut down, after which it is only complaints about that.
+touch "$private/running"
+exec 4> >(while IFS= read -r line; do [[ ! -e $private/running ]] || echo "$line" >&2; done)
+
 # The workers' shells read this pipe, which closes however this script ends, and then stop.
 mkfifo "$private/alive"
 exec 3<>"$private/alive"
@@ -30,11 +34,12 @@ exec 3<>"$private/alive"
 # shellcheck disable=SC2317,SC2329  # the traps call it
 shut_down() {
     trap '' INT TERM HUP
+    rm -f "$private/running"
     for process in $driver $scheduler; do
         kill -TERM "$process" 2>/dev/null || true
         wait "$process" 2>/dev/null || true
     done
-    exec 3>&-
+    exec 3>&- 4>&-
     wait
     rm -rf "$private"
 }
@@ -48,7 +53,7 @@ export DASK_CONFIG=$private/dask.yaml
 
 listen=(--protocol tls --scheduler-file "$private/scheduler.json")
 listen+=(--no-dashboard --dashboard-address 127.0.0.1:0)
-"$dask" scheduler --host "${HNN_ADDRESS:-$(hostname)}" --port 0 "${listen[@]}" 3>&- &
+"$dask" scheduler --host "${HNN_ADDRESS:-$(hostname)}" --port 0 "${listen[@]}" 2>&4 3>&- &
 scheduler=$!
 
 count=0
@@ -64,7 +69,7 @@ for host in "${hosts[@]}"; do
     fi
     line=$(printf '%q ' env "DASK_CONFIG=$DASK_CONFIG" "${worker[@]}" "${listen[@]}")
     "${ssh[@]}" "$host" "$line --death-timeout 300 & read -r _; kill \$! 2>/dev/null; wait" \
-        <"$private/alive" 3>&- &
+        <"$private/alive" 2>&4 3>&- &
 done
 
 # The user's overrides come last, and so win.

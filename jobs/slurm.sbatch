@@ -27,11 +27,15 @@ fi
 private=$(mktemp -d "$PWD/.hnn-dist-job-$SLURM_JOB_ID.XXXXXX")
 scheduler='' workers='' driver='' out_of_time=''
 
+# Dask's log joins ours until we shut down, after which it is only complaints about that.
+touch "$private/running"
+exec 4> >(while IFS= read -r line; do [[ ! -e $private/running ]] || echo "$line" >&2; done)
+
 # shellcheck disable=SC2317,SC2329  # the traps call it
 shut_down() {
     trap '' TERM USR1
-    # A scheduler that closes takes its workers with it; srun then ends whatever is left.
-    for process in $driver $scheduler $workers; do
+    rm -f "$private/running"
+    for process in $driver $workers $scheduler; do
         kill -TERM "$process" 2>/dev/null || true
         wait "$process" 2>/dev/null || true
     done
@@ -55,7 +59,7 @@ else
     host=(--host "$(hostname)")
 fi
 
-dask scheduler --port 0 "${host[@]}" "${listen[@]}" &
+dask scheduler --port 0 "${host[@]}" "${listen[@]}" 2>&4 &
 scheduler=$!
 
 # The loss of one worker or node must not end the others.
@@ -66,7 +70,7 @@ device=${HNN_DEVICE:-$( ((gpus > 0)) && echo cuda || echo cpu)}
 if [[ $device == cuda ]]; then
     count=$((SLURM_JOB_NUM_NODES * gpus))
     "${step[@]}" --ntasks "$SLURM_JOB_NUM_NODES" --ntasks-per-node 1 --whole \
-        dask cuda worker --memory-limit 0 --device-memory-limit 0 "${listen[@]}" &
+        dask cuda worker --memory-limit 0 --device-memory-limit 0 "${listen[@]}" 2>&4 &
 else
     count=${SLURM_NTASKS:-$SLURM_JOB_NUM_NODES}
     cores=${SLURM_CPUS_PER_TASK:-1}
@@ -76,7 +80,7 @@ else
         memory=$((SLURM_MEM_PER_NODE * cores / SLURM_CPUS_ON_NODE))MiB
     fi
     "${step[@]}" --ntasks "$count" --cpus-per-task "$cores" \
-        dask worker --nthreads "$cores" --memory-limit "${memory:-auto}" "${listen[@]}" &
+        dask worker --nthreads "$cores" --memory-limit "${memory:-auto}" "${listen[@]}" 2>&4 &
 fi
 workers=$!
 

@@ -56,7 +56,10 @@ def secured_settings(days: int) -> dict[str, Any]:
 
 def _new_key(days: int) -> tuple[str, str]:
     """OpenSSL's command is on every cluster, which the ``cryptography`` package is not."""
-    command = "openssl req -x509 -newkey rsa:3072 -nodes -subj /CN=hnn-dist -keyout /dev/stdout"
+    command = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes "
+        "-subj /CN=hnn-dist -keyout /dev/stdout"
+    )
     try:
         made = subprocess.run(
             [*command.split(), "-days", str(days)], capture_output=True, text=True, check=True
