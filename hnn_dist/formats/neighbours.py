@@ -13,6 +13,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.formats.lexicon import COLUMNS, read_lexicon
 from hnn_dist.formats.notes import Notes, excerpt
 from hnn_dist.formats.streams import open_bytes
+from hnn_dist.formats.tables import HEADER_ROWS
 from hnn_dist.formats.text import read_lines
 
 _SAMPLE = 200
@@ -76,31 +77,42 @@ def _rows(path: Path, notes: Notes) -> Iterator[list[str]]:
     sample = list(islice(lines, _SAMPLE))
     mark = next((m for m in "\t;," if 2 * sum(m in line for _, line in sample) > len(sample)), " ")
     top = [_cells(line, mark) for _, line in sample]
-    titles = next((i for i, cells in enumerate(top) if len(cells) > 1 and cells[0] != "#"), 0)
-    start = titles + (len(top) > titles + 1 and bool(_HEADING.fullmatch(top[titles][0])))
+    start, header = _header(top)
     if start:
         notes.add("a title or header was skipped", f"{path}: {excerpt(sample[0][1])}", start)
+    named = [header.index(name) for name in ("source", "target") if name in header]
     scores = _score_columns(top[start:])
     for number, line in chain(sample[start:], lines):
-        cells = [cell for i, cell in enumerate(_cells(line, mark)) if i not in scores]
-        if len(cells) > 1:
-            yield cells
+        cells = dict(enumerate(_cells(line, mark)))
+        columns = named if len(named) == 2 else [i for i in cells if i not in scores]
+        source, *neighbours = [cells.get(i, "") for i in columns] or [""]
+        if source and any(neighbours):
+            yield [source, *filter(None, neighbours)]
         else:
-            notes.add("lines with no neighbour were skipped", f"{path}, line {number}")
+            notes.add("lines with no source or no neighbour were skipped", f"{path}, line {number}")
 
 
 def _cells(line: str, mark: str) -> list[str]:
     cells = next(csv.reader([line], delimiter=mark)) if line.count('"') > 1 else line.split(mark)
-    return [cell.strip(" \t") for cell in cells if cell.strip(" \t")]
+    return [cell.strip(" \t") for cell in cells if cell or mark != " "]
+
+
+def _header(rows: list[list[str]]) -> tuple[int, list[str]]:
+    """Return the number of rows above the data, and the last of them if it names the columns."""
+    for number, row in enumerate(rows[:HEADER_ROWS], 1):
+        if {"source", "target"} <= set(names := [cell.lower() for cell in row]):
+            return number, names
+    titles = next((i for i, row in enumerate(rows) if any(row[1:]) and row[0] != "#"), 0)
+    return titles + (len(rows) > titles + 1 and bool(_HEADING.fullmatch(rows[titles][0]))), []
 
 
 def _score_columns(rows: list[list[str]]) -> set[int]:
-    """Whole numbers may be names, so a column of scores is one of numbers with some fractions."""
+    """Whole numbers may be names, so in a column of scores most other cells are fractions."""
     scores = set()
-    for column in range(2, max(map(len, rows), default=0)):
-        cells = [row[column] for row in rows if len(row) > column]
-        fractions = [cell for cell in cells if not _WHOLE.fullmatch(cell)]
-        if fractions and all(map(_SCORE.fullmatch, fractions)):
+    for column in range(1, max(map(len, rows), default=0)):
+        cells = [row[column] for row in rows if len(row) > column and row[column]]
+        fractions = [bool(_SCORE.fullmatch(cell)) for cell in cells if not _WHOLE.fullmatch(cell)]
+        if 2 * sum(fractions) > len(fractions):
             scores.add(column)
     return scores
 

@@ -19,6 +19,8 @@ def read(path, depth=2):
         "\ufeffquery,first,second\r\ncat,katze,kater\r\n\r\ndog,hund,\r\n",
         "cat\tkatze\ndog\thund\ncat\tkater\n",
         "Results\ncat;katze;0,9\ncat;kater;0,8\ndog;hund;1\n",
+        "cat\tkatze\t0.9\ncat\tkater\tNaN\ndog\thund\t0.7\n",
+        "Note,Target,Source\nok,katze,cat\n,kater,cat\nok,hund,dog\nok,eule,\n",
         "cat katze 0.9 kater -1e-05\ndog hund 0.7\n",
         "source\trank\ttarget\tscore\ncat\t2\tkater\t0\ncat\t1\tkatze\t1\ndog\t1\thund\t1\n",
     ],
@@ -47,7 +49,7 @@ def test_an_array_of_anything_else_is_refused(tmp_path, array):
         read(tmp_path / "list.npy")
 
 
-@pytest.mark.parametrize("text", ["", "cat\ndog\n"])
+@pytest.mark.parametrize("text", ["", "cat\ndog\n", "source,target\n", "cat 0.9\ndog 0.7\n"])
 def test_a_file_without_neighbours_is_refused(tmp_path, text):
     (tmp_path / "list").write_text(text)
     with pytest.raises(InputError, match="lists no neighbour"):
