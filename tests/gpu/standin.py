@@ -24,7 +24,7 @@ cupy = REAL["cupy"]
 
 TAKE_HOST_ARRAYS = {"array", "asarray", "asanyarray"}
 
-card = SimpleNamespace(capability="90", free_memory=1 << 30, stream=0)
+card = SimpleNamespace(capability="90", free_memory=16 << 30, stream=0)
 traffic = Counter()  # bytes "up" and "down", "waits" for the device and "operations" queued
 
 

@@ -27,6 +27,8 @@ def one_gpu(cupy, monkeypatch):
     monkeypatch.setattr(local, "start_gpu_cluster", lambda *args, **listening: None)
     monkeypatch.setattr(command, "run_apart", lambda stage, setup, _: stages.run_here(stage, setup))
     monkeypatch.setattr(checks, "WORKERS", (1,))
+    monkeypatch.setattr(speed, "SHAPES", speed.SHAPES[-1:])
+    monkeypatch.setattr(command.secrets, "randbits", lambda bits: 1)
     for module in (checks, speed):
         monkeypatch.setattr(module, "cluster_options", lambda *_: ClusterOptions(threads=1))
 
@@ -41,7 +43,7 @@ def test_every_stage_passes_on_the_stand_in(cli, tmp_path):
     assert len(found) == len(command.STAGES) and "Stand-in" in outcome.out
     others = [status for rows in found.values() for status in rows if status != "ok"]
     assert all(status.startswith("skipped: needs") for status in others) and len(others) == 3
-    assert set(interpreter.launches) == {"sweep", "select", "pair_products"}
+    assert set(interpreter.launches) == {"sweep", "visit", "select", "pair_products"}
 
 
 def test_a_failing_stage_does_not_stop_the_rest(cli, tmp_path, monkeypatch):

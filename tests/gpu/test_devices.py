@@ -102,7 +102,7 @@ def gpu_workers(stub_driver):
 class TestTwoWorkers:
     def test_their_hardware_decides(self, gpu_workers):
         assert gpu_workers.describe()["gpus"] == ["Stand-in"]
-        assert (gpu_workers.device, gpu_workers.memory) == ("cuda", 0.75 * 2**30 / 2)
+        assert (gpu_workers.device, gpu_workers.memory) == ("cuda", 6 << 30)
         visible = gpu_workers.client.run(os.getenv, "CUDA_VISIBLE_DEVICES")
         assert list(visible.values()) == ["5", "5"]
 
