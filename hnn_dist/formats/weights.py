@@ -1,8 +1,10 @@
 """A weight for each word: lines of ``word weight``, or a ``.npy`` with one number a row."""
 
+import csv
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -33,40 +35,29 @@ def read_weights(path: Path, words: Sequence[str], notes: Notes) -> np.ndarray:
 
 
 def _entries(path: Path, notes: Notes) -> Iterator[tuple[str, float]]:
-    """Yield the word and the weight of each line. The first weight shows what separates them."""
-    separator, first = "", True
-    for number, line in enumerate(read_lines(path, notes), 1):
-        text = line.replace("\t", " ").strip(" ")
-        if not text:
+    lines = ((n, line) for n, line in enumerate(read_lines(path, notes), 1) if line.strip(" \t,"))
+    for position, (number, line) in enumerate(lines):
+        entry = _entry(line)
+        if entry is None and position == 0:  # a header
             continue
-        separator = separator or _separator(text)
-        word, _, value = text.rpartition(separator or " ")
-        weight = _number(value.replace(",", ".") if separator == ";" else value)
-        if word and 0 < weight < math.inf:
-            yield _unquoted(word.rstrip(" ")), weight
-        elif not first or separator:  # a first line with no number is a header
+        if entry is None or not 0 < entry[1] < math.inf:
             raise InputError(
-                f"{path}, line {number}: expected a word and a positive number, not "
-                f"{excerpt(line)}: correct or remove the line"
+                f"{path}, line {number}: {excerpt(line)} is not a word, then a space, tab or "
+                "comma, then a positive number such as 1200 or 0.5: correct or remove the line"
             )
-        first = False
+        yield entry
 
 
-def _separator(text: str) -> str:
-    """Return the character before the number that ends a line, or nothing if none does."""
-    found = re.search(r'.([;, ]) *"?[-+.]*\d[-+.,\deE]*"?$', text)
-    return found[1] if found else ""
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text.strip(' "'))
-    except ValueError:
-        return math.nan
-
-
-def _unquoted(word: str) -> str:
-    return word[1:-1].replace('""', '"') if len(word) > 2 and word[0] == word[-1] == '"' else word
+def _entry(line: str) -> tuple[str, float] | None:
+    with suppress(ValueError):
+        word, weight = line.replace("\t", " ").strip(" ").rsplit(" ", 1)
+        return word.rstrip(" "), float(weight)
+    with suppress(ValueError, csv.Error):
+        word, weight = next(csv.reader([line.rstrip(",")]))
+        # "york 1,000" and "york;0,5" would split in the middle of their number.
+        if not re.search(r"[ \t;][\d.]+$", word):
+            return word, float(weight)
+    return None
 
 
 def _read_array(path: Path) -> np.ndarray:

@@ -14,7 +14,7 @@ WORDS = [",", "new york", "straße"]
         ", 9\nnew york 4\nstraße 0.5\n".encode(),
         "\ufeffword\tcount\r\nStraße\t5e-1\r\n\r\nNew York\t3\r\nnew york\t1\r\n,\t9 \r\n".encode(),
         'word,count\n",",9\nnew york,4\nstraße,0.5\nunknown,2'.encode(),
-        '"word";"count"\n",";"9"\n"new york";"4"\n"straße";"0,5"\n'.encode("cp1252"),
+        '"word","count"\n",","9"\n"new york","4",\n,\n"straße","0.5"\n'.encode("cp1252"),
     ],
 )
 def test_weights_are_read_however_they_were_saved(tmp_path, content):
@@ -29,7 +29,9 @@ def test_a_missing_word_gets_the_smallest_weight_with_a_warning(tmp_path):
     assert "straße" in str(notes.as_dict())
 
 
-@pytest.mark.parametrize("line", ["york", "york many", "york 0", "york -1", "york nan", "a 1,000"])
+@pytest.mark.parametrize(
+    "line", ["york", "york many", "york 0", "york -1", "york nan", "a 1,200", "a;0,5", 'a,"1,200"']
+)
 def test_a_bad_line_is_named(tmp_path, line):
     (tmp_path / "w.txt").write_text(f", 9\n{line}\n")
     with pytest.raises(InputError, match=r"w\.txt, line 2"):
