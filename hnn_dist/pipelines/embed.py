@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats import corpus as corpora
 from hnn_dist.formats import matrices
+from hnn_dist.formats.corpus import fingerprint
 from hnn_dist.formats.embedding_file import write_embedding
 from hnn_dist.formats.notes import Notes
 from hnn_dist.formats.vectors import write_vec
@@ -26,6 +26,9 @@ from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.tilsa.settings import CountingOptions, EmbeddingOptions
 
 log = logging.getLogger("hnn_dist")
+
+_FOR_TEXT = {"dictionary", "parallel", "power", "grow", *(f.name for f in fields(CountingOptions))}
+_FOR_MATRIX = {"word_map", "context_map"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,10 +54,7 @@ class Options:
     def __post_init__(self) -> None:
         if bool(self.text.corpus) == bool(self.matrix):
             raise InputError("give either --corpus LANG=FILE for each language, or --matrix")
-        text = {"dictionary", "parallel", "power", "grow"} | {
-            f.name for f in fields(CountingOptions)
-        }
-        foreign = text if self.matrix else {"word_map", "context_map"}
+        foreign = _FOR_TEXT if self.matrix else _FOR_MATRIX
         values = flatten(self)
         for each in declared(Options):
             if each.name in foreign and (values[each.name] or None) != (each.default or None):
@@ -78,7 +78,7 @@ def run(options: Options) -> None:
 
 
 def plan(options: Options) -> dict[str, Any]:
-    """Describe the run, with no cluster. The inputs that exist are checked, corpora aside."""
+    """Describe the run, with no cluster. The inputs are checked, but no corpus is counted."""
     text, counting, svd = options.text, options.embedding.counting, options.embedding.svd
     maps = (options.word_map, options.context_map)
     files = [path for each in text.corpus + text.dictionary + text.parallel for path in each.paths]
@@ -100,9 +100,7 @@ def _embed_text(job: Job, options: Options) -> Embedding:
     with job.stage("load"):
         translations = options.text.translations(counting, job.notes)
         check_growth(options.embedding, translations)
-        contents = [
-            (each.label, corpora.fingerprint(each.paths[0])) for each in options.text.corpus
-        ]
+        contents = [(each.label, fingerprint(each.paths[0])) for each in options.text.corpus]
     runtime = _connect(job, options)
     with job.stage("count"):
         checkpoint = job.checkpoint("counts", contents, counting, job.work.absolute())
@@ -118,20 +116,17 @@ def _embed_text(job: Job, options: Options) -> Embedding:
 def _embed_matrix(job: Job, options: Options) -> Embedding:
     assert options.matrix
     with job.stage("load"):
-        read_matrix_shape(
-            options.matrix, (options.word_map, options.context_map), options.embedding.svd.rank
-        )
-        maps = [
-            path and matrices.read_matrix(path) for path in (options.word_map, options.context_map)
-        ]
+        map_files = (options.word_map, options.context_map)
+        read_matrix_shape(options.matrix, map_files, options.embedding.svd.rank)
+        maps = [matrices.read_matrix(path) if path else None for path in map_files]
         folder = job.work.absolute() / matrices.PARTS_FOLDER
         rows, columns = matrices.store_matrix(options.matrix, folder)
-        identity = corpora.fingerprint(options.matrix)
+        identity = fingerprint(options.matrix)
         runtime = _connect(job, options)
         runtime.require_readable(folder)
         matrix = sparse.ShardedMatrix(runtime, rows, columns)
     decompose = Decomposer(job, matrix, options.embedding.svd, identity)
-    result = decompose(*maps)
+    result = decompose(maps[0], maps[1])
     return Embedding({}, result, 0.0, decompose.report(result))
 
 

@@ -42,11 +42,13 @@ class TextInputs:
     )
 
     def translations(self, counting: CountingOptions, notes: Notes) -> list[Table | Bitext]:
-        """Check the names of the languages, and read the dictionaries and the parallel text."""
+        """Check the corpora and their names, and read the dictionaries and the parallel text."""
         if not self.corpus:
             raise InputError("give --corpus LANG=FILE for each language")
         languages = list(dict.fromkeys(each.label for each in self.corpus))
         check_languages(languages)
+        for each in self.corpus:
+            _require_text(each.paths[0])
         pairs = {
             each: split_pair(each.label, languages, each)
             for each in self.dictionary + self.parallel
@@ -67,6 +69,12 @@ def corpus_sources(files: Sequence[Labelled], notes: Notes) -> list[Source]:
         for each in files
         for path in each.paths
     ]
+
+
+def _require_text(path: Path) -> None:
+    """Refuse a blank corpus before any other is counted. A pipe cannot be read twice."""
+    if path.is_file() and not any(map(str.strip, read_blocks(path, Notes(quiet=True), wrap=True))):
+        raise InputError(f"{path} is empty: a corpus needs text, a sentence on each line")
 
 
 def read_matrix_shape(matrix: Path, maps: Sequence[Path | None], rank: int) -> tuple[int, int]:

@@ -81,9 +81,8 @@ def embed_counted(
     words = {each.name: each.words for each in languages}
     if dictionary is None or not options.grow:
         result = decompose(dictionary, dictionary)
-        return Embedding(
-            words, result, options.power, decompose.report(result) | {"languages": facts}
-        )
+        report = decompose.report(result) | {"languages": facts}
+        return Embedding(words, result, options.power, report)
 
     growth = grow(decompose, counted, dictionary, options.grow)
     dictionary = extended(dictionary, counted.sizes, growth.induced)
@@ -138,9 +137,7 @@ def _warn_of_coverage(facts: Mapping[str, Mapping[str, Any]], notes: Notes, grow
     if len(shares) == 1:
         return
     if alone := [name for name, share in shares.items() if share == 0]:
-        kind = (
-            "a language with no dictionary gets plain LSA, and shares no dimension with the others"
-        )
+        kind = "a language with no dictionary gets plain LSA, and shares no dimension with others"
         notes.add(kind, ", ".join(alone))
     low = [f"{name} {share:.1f}%" for name, share in shares.items() if 0 < share < LOW_COVERAGE]
     if low and not growing:

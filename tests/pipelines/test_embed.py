@@ -94,7 +94,7 @@ def test_power_scales_the_vectors_and_not_the_model(cli):
 def test_warns_of_languages_with_few_links_or_none(cli):
     outcome = cli("embed", *TWO, "--corpus", "fr=fr.txt", "--dictionary", "en-fr=few.txt")
     assert "coverage is low" in outcome.err
-    assert "plain LSA, and shares no dimension with the others (es)" in outcome.err
+    assert "plain LSA, and shares no dimension with others (es)" in outcome.err
 
 
 def test_growth_finds_pairs_and_resumes_after_a_round(cli, interrupt):
