@@ -2,8 +2,8 @@
 
 A concept is the sum of a field, a topic within it and a part of its own. A language shifts each
 topic a little, and adds noise that grows with a word's rank, as it does for rare words. Hubs come
-from an uneven spectrum, from topics of very unequal size and tightness, and from words with no
-translation, which each language crowds into topics of its own choosing.
+from bland words, from an uneven spectrum, from topics of very unequal size and tightness, and
+from words with no translation, which each language crowds into topics of its own choosing.
 """
 
 from collections.abc import Iterator
@@ -20,9 +20,11 @@ _BAND = 8192
 _FIELDS = 40
 _WORDS_A_TOPIC = 60
 _SHUFFLED = 1024
+_BLAND = 0.02
 
-# Lengths of the parts of a vector, and the decay of the spectrum.
-FIELD, TOPIC, OWN, SHIFT, NOISE, DECAY = 0.55, 0.6, 0.6, 0.35, 0.75, 0.3
+# The lengths of a vector's parts and the decay of the spectrum. At 10,000 words they match real
+# English and German in hub skewness, nearest cosines, passes and the recall of a cell search.
+FIELD, TOPIC, OWN, SHIFT, NOISE, DECAY = 0.55, 0.3, 0.7, 0.25, 0.6, 0.45
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Languages:
 
     def bands(self, language: int) -> Iterator[np.ndarray]:
         """Yield the float32 vectors of language 0 or 1, a few thousand at a time."""
-        centres, looseness, popularity = self._topics()
+        fields, centres, looseness, popularity = self._topics()
         rng = self._rng(1, language)
         centres += SHIFT * self._directions(rng, len(centres))
         taste = popularity * rng.lognormal(0, 1.2, len(centres))
@@ -58,14 +60,22 @@ class Languages:
             rarity = 0.6 + 0.6 * np.sqrt(np.arange(band.start, band.stop) / self.words)
             noise = (NOISE * rarity * both.lognormal(0, 0.4, count)).astype(np.float32)
             own = OWN * own + noise[:, None] * self._directions(rng, count)
-            vectors = centres[topics] + looseness[topics, None] * own
+            bland = rng.random(count) < _BLAND  # words with little but their field are the hubs
+            detail = np.where(bland, np.float32(0.45), np.float32(1))[:, None]
+            vectors = fields[topics] + detail * (centres[topics] + looseness[topics, None] * own)
             yield vectors[self._order(band)] @ rotation if language else vectors
 
-    def _topics(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _topics(self) -> tuple[np.ndarray, ...]:
+        """Return each topic's field, its own centre, its looseness and its popularity."""
         rng, count = self._rng(0), max(self.words // _WORDS_A_TOPIC, 1)
         fields = self._directions(rng, _FIELDS)[_pick(rng, 1 / np.arange(3, _FIELDS + 3), count)]
-        centres = FIELD * fields + TOPIC * self._directions(rng, count)
-        return centres, rng.lognormal(0, 0.25, count).astype(np.float32), rng.lognormal(0, 1, count)
+        centres, looseness = self._directions(rng, count), rng.lognormal(0, 0.25, count)
+        return (
+            FIELD * fields,
+            TOPIC * centres,
+            looseness.astype(np.float32),
+            rng.lognormal(0, 1, count),
+        )
 
     def _translated(self) -> np.ndarray:
         return self._rng(4).random(self.words) < TRANSLATED
