@@ -26,7 +26,7 @@ import pytest
 import yaml
 
 import hnn_dist
-from hnn_dist.cli.commands import COMMANDS
+from hnn_dist.cli.commands import COMMANDS, GROUPS
 from hnn_dist.cli.parser import command_module
 
 ROOT = Path(__file__).parents[1]
@@ -157,7 +157,7 @@ def prose(page):
     return FENCE.sub("", page.read_text("utf-8"))
 
 
-@pytest.mark.parametrize("name", ["", *COMMANDS])
+@pytest.mark.parametrize("name", ["", *GROUPS, *COMMANDS])
 def test_help_shows_an_example_that_parses(name, cli, parses):
     outcome = cli(*name.split(), "--help")
     example = re.search(r"Examples?:\n(.*?)\n\n", outcome.out, re.DOTALL)

@@ -32,7 +32,9 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = self.prefix + cmd_name
         if name in GROUPS:
-            return LazyGroup(f"{name} ", name=cmd_name, help=GROUPS[name])
+            first = next(each for each in COMMANDS if each.startswith(f"{name} "))
+            text = f"{GROUPS[name]}\n\n\b\nExample:\n  hnn-dist {first} --help"
+            return LazyGroup(f"{name} ", name=cmd_name, help=text)
         return _command(name) if name in COMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

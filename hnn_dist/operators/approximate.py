@@ -32,8 +32,8 @@ from hnn_dist.operators.layout import SKETCH_ENTRIES, Layout
 from hnn_dist.operators.matches import Matches, joined
 from hnn_dist.operators.placed import row_numbers
 from hnn_dist.operators.visiting import Survey
-from hnn_dist.retrieval.settings import Settings
 from hnn_dist.runtime.executor import Remote, Runtime
+from hnn_dist.settings import Settings
 
 # Cells that a row visits at effort 1.
 SOLVE = Itinerary(best=6, sampled=18)

@@ -19,8 +19,8 @@ from hnn_dist.operators.geometry import Geometry, Rows, narrowest_precision
 from hnn_dist.operators.layout import SKETCH_ENTRIES, Demand, Layout, plan_layout
 from hnn_dist.operators.matches import Matches
 from hnn_dist.operators.passes import Arithmetic
-from hnn_dist.retrieval.settings import Settings
 from hnn_dist.runtime.executor import Remote, Runtime
+from hnn_dist.settings import Settings
 
 log = logging.getLogger("hnn_dist")
 

@@ -1,52 +1,14 @@
-"""What a user may say about retrieval, and the settings that then run."""
+"""What a user may say about retrieval."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from hnn_dist.errors import InputError
 from hnn_dist.options import FRACTION, POSITIVE, option
-
-Method = Literal["nn", "isf", "csls", "hnn"]
-Metric = Literal["cosine", "sqeuclidean"]
-Solver = Literal["auto", "sketch", "anderson", "sinkhorn", "gradient", "primal"]
-
-METHODS: tuple[Method, ...] = ("nn", "isf", "csls", "hnn")
+from hnn_dist.settings import METHODS, Method, Metric, Settings, Solver  # noqa: F401
 
 APPROXIMATE_TOL = 0.05
 """Sampling the pairs errs by more than this, so going further would not help."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """Retrieval with every number decided. The defaults are the paper's."""
-
-    method: Method = "hnn"
-    metric: Metric = "cosine"
-    epsilon: float = 1 / 30
-    balance: float = 1.0
-    csls_k: int = 10
-    tol: float = 1e-3
-    solver: Solver = "auto"
-    max_passes: int = 500
-    precision: Literal["auto", "half", "single", "double"] = "auto"
-    keep_tiles: Literal["auto", "never"] = "auto"
-    approximate: bool = False
-    effort: float = 1.0
-
-    @property
-    def has_plan(self) -> bool:
-        """Whether the method gives probabilities, at the temperature ``epsilon``."""
-        return self.method in ("isf", "hnn")
-
-    def for_search(self) -> "Settings":
-        """Return the settings without those that ask for a solver's memory or precision."""
-        return replace(
-            self,
-            solver="auto",
-            keep_tiles="never",
-            approximate=False,
-            tol=max(self.tol, Settings.tol),
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
