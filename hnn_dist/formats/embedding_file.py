@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import h5py
 import numpy as np
 
-from hnn_dist.formats.store import write_words
+from hnn_dist.formats.store import write_hdf5, write_words
 
 FORMAT_VERSION = 1
 
@@ -15,8 +14,7 @@ def write_embedding(
     path: Path, arrays: Mapping[str, np.ndarray], words: Mapping[str, Sequence[str]]
 ) -> None:
     """Write ``arrays`` as datasets, the languages in row order, and each one's ``words/NAME``."""
-    # Through a Python file, a full disk is an OSError with its errno and not a failure inside HDF5.
-    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
+    with write_hdf5(path, "w") as file:
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["kind"] = "embedding"
         for name, array in arrays.items():

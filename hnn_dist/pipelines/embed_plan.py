@@ -1,7 +1,7 @@
 """What an ``embed`` job will cost, known before it starts."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -31,7 +31,7 @@ class Problem(NamedTuple):
 
 def estimate(corpora: Sequence[Labelled], options: CountingOptions) -> Problem:
     """Guess the size of ``X`` from the sizes of the files."""
-    sizes: Counter[str] = Counter()
+    sizes: dict[str, float] = defaultdict(float)
     for each in corpora:
         sizes[each.label] += sum(p.stat().st_size * _EXPANSION.get(p.suffix, 1) for p in each.paths)
     words = nonzeros = 0

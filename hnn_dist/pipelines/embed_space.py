@@ -81,14 +81,15 @@ def embed_counted(
     words = {each.name: each.words for each in languages}
     if dictionary is None or not options.grow:
         result = decompose(dictionary, dictionary)
-        report = decompose.report(result) | {"languages": facts}
+        report: dict[str, Any] = decompose.report(result) | {"languages": facts}
         return Embedding(words, result, options.power, report)
 
     growth = grow(decompose, counted, dictionary, options.grow)
     dictionary = extended(dictionary, counted.sizes, growth.induced)
     result = decompose(dictionary, dictionary, growth.guide)
-    report = decompose.report(result) | {"languages": facts, "growth": growth.rounds}
-    report["products"] += sum(each["products"] for each in growth.rounds)
+    products = result.products + sum(each["products"] for each in growth.rounds)
+    report = decompose.report(result)
+    report |= {"products": products, "languages": facts, "growth": growth.rounds}
     for name, grown in _describe(languages, dictionary).items():
         facts[name]["grown_coverage"] = grown["coverage"]
     induced = {

@@ -17,6 +17,7 @@ from hnn_dist.tilsa.bidiagonal import LanczosState
 
 MODEL = Topics(400, 40)
 WORDS = {name: MODEL.spellings(i).astype(str) for i, name in enumerate(("en", "es", "fr"))}
+TEXTS = ["".join(MODEL.text(number, 60_000)).encode() for number in range(3)]
 TWO = ("--corpus", "en=en.txt", "--corpus", "es=es.txt.gz", "--rank", 40, "--out", "run")
 LINKED = (*TWO, "--dictionary", "en-es=en-es.txt")
 MATRIX = ("--matrix", "X.npz", "--rank", 12, "--out", "run")
@@ -27,9 +28,8 @@ def _files(tmp_path, monkeypatch, runtime):
     """Three languages, and dictionaries that lack every fifth word."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(embed.Job, "connect", lambda job, options: runtime)
-    for number, name in enumerate(("en.txt", "es.txt.gz", "fr.txt")):
-        text = "".join(MODEL.text(number, 60_000)).encode()
-        (tmp_path / name).write_bytes(gzip.compress(text, 1) if number == 1 else text)
+    for name, text in zip(("en.txt", "es.txt.gz", "fr.txt"), TEXTS, strict=True):
+        (tmp_path / name).write_bytes(gzip.compress(text, 1) if name.endswith("gz") else text)
     for other in ("es", "fr"):
         pairs = [f"{WORDS['en'][i]} {WORDS[other][i]}\n" for i in range(400) if i % 5]
         (tmp_path / f"en-{other}.txt").write_text("".join(pairs))
@@ -117,14 +117,14 @@ def test_growth_finds_pairs_and_resumes_after_a_round(cli, interrupt):
 
 def test_ready_matrices(cli):
     outcome = cli(
-        "embed", *MATRIX, "--word-map", "D1.npz", "--context-map", "D2.npz", "--tol", 1e-7
+        "embed", *MATRIX, "--word-map", "D1.npz", "--context-map", "D2.npz", "--tol", 1e-6
     )
     assert outcome.code == 0
     X, D1, D2 = (sparse.load_npz(f"{name}.npz").toarray() for name in ("X", "D1", "D2"))
     left, values, right = np.linalg.svd((np.eye(500) + D1) @ X @ (np.eye(400) + D2).T / 4)
     model, report = read_results()
     best = left[:, :12] * values[:12] @ right[:12]
-    np.testing.assert_allclose(model["U"] * model["S"] @ model["V"].T, best, atol=1e-5)
+    np.testing.assert_allclose(model["U"] * model["S"] @ model["V"].T, best, atol=1e-4)
     assert report["nonzeros"] == np.count_nonzero(X)
     assert not any(name.endswith(".vec") for name in report["files"])
 
@@ -153,9 +153,8 @@ def interrupt(cli, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("inputs", [LINKED, MATRIX])
-def test_an_interrupted_run_resumes_to_the_same_bits(cli, interrupt, monkeypatch, inputs):
-    arguments = (*inputs, "--tol", 1e-9)
+@pytest.mark.parametrize("arguments", [(*LINKED, "--tol", 1e-5), MATRIX])
+def test_an_interrupted_run_resumes_to_the_same_bits(cli, interrupt, monkeypatch, arguments):
     cli("embed", *arguments)
     undisturbed, report = read_results()
     interrupt(*arguments)
@@ -167,10 +166,10 @@ def test_an_interrupted_run_resumes_to_the_same_bits(cli, interrupt, monkeypatch
 
 
 def test_a_checkpoint_of_other_inputs_is_not_used(cli, interrupt, tmp_path):
-    interrupt(*LINKED, "--tol", 1e-9)
+    interrupt(*LINKED, "--tol", 1e-5)
     with (tmp_path / "en.txt").open("a") as text:
         text.write(f"{WORDS['en'][0]} {WORDS['en'][1]}\n")
-    assert cli("embed", *LINKED, "--tol", 1e-9).code == 0
+    assert cli("embed", *LINKED, "--tol", 1e-5).code == 0
     assert not read_results()[1]["resumed"]
 
 

@@ -87,7 +87,7 @@ def test_spans_the_leading_subspaces(tol):
         assert np.linalg.norm(found @ found.T - exact @ exact.T, 2) < 2 * tol
 
 
-FLAT = sparse.random_array((1500, 1200), density=0.01, rng=1, format="csr")
+FLAT = sparse.random_array((700, 600), density=0.02, rng=1, format="csr")
 
 
 def test_uses_float32_only_where_it_meets_the_tolerance():
@@ -104,7 +104,7 @@ def test_a_seed_repeats_and_signs_do_not_depend_on_it():
     assert (first.U[np.abs(first.U).argmax(axis=0), np.arange(8)] > 0).all()
 
 
-@both_precisions
+@pytest.mark.parametrize("tol", [1e-4, 1e-5])
 def test_resuming_from_any_restart_gives_the_same_bits(tol):
     states = []
     whole = lanczos_svd(FLAT, 40, tol=tol, on_restart=lambda fetch: states.append(fetch()))
@@ -130,7 +130,7 @@ def test_counts_its_products_and_needs_nothing_else():
 
 
 def test_says_when_it_stops_early():
-    result = lanczos_svd(FLAT, 40, max_restarts=0)
+    result = lanczos_svd(FLAT, 40, tol=1e-4, max_restarts=0)
     assert not result.converged
     errors = np.linalg.norm(FLAT.T @ result.U - result.V * result.S, axis=0)
     assert result.max_residual == pytest.approx((errors / result.S).max(), rel=1e-3)
