@@ -23,8 +23,9 @@ def translation_page(report: Report) -> Page:
     headlines |= {f"Largest {n_k}": f"{hubness['largest']:,}", "Passes": str(report["passes"])}
     summaries = {method.upper(): hubness}
     hubs = hubs_table("The targets retrieved most", report["hubs"], {method: n_k})
+    samples = ranked_samples(report["samples"], method, "The best targets")
     sections = [
-        Section("Translations", [ranked_samples(report["samples"], method)], _SAMPLES_TEXT),
+        Section("Translations", [samples], _SAMPLES_TEXT),
         Section("Hubs", [tail_chart(summaries), hubs, hubness_table(summaries)]),
     ]
     if report["bands"]:
@@ -94,14 +95,14 @@ def _cost_table(methods: Report) -> Table:
     return Table("Cost", rows, "Passes find the bias. Seconds include the search.", detail=True)
 
 
-def ranked_samples(samples: Sequence[Report], method: str) -> Table:
+def ranked_samples(samples: Sequence[Report], method: str, title: str) -> Table:
     """List the best targets of some sources, setting off the right ones."""
     rows = []
     for sample in samples:
         found = enumerate(sample["found"][method], 1)
         places = {str(place): Cell(word, strong=word in sample["gold"]) for place, word in found}
         rows.append({"Source": sample["source"], **places, **_gold(sample)})
-    return Table("The best targets", rows, _gold_note(samples), detail=True)
+    return Table(title, rows, _gold_note(samples))
 
 
 def _best_samples(samples: Sequence[Report], names: Mapping[str, str]) -> Table:
@@ -114,8 +115,8 @@ def _best_samples(samples: Sequence[Report], names: Mapping[str, str]) -> Table:
 
 
 def _gold(sample: Report) -> dict[str, str]:
-    return {"Test dictionary": ", ".join(sample["gold"])} if sample["gold"] else {}
+    return {"Dictionary": ", ".join(sample["gold"])} if sample["gold"] else {}
 
 
 def _gold_note(samples: Sequence[Report]) -> str:
-    return "Bold agrees with the test dictionary." if any(s["gold"] for s in samples) else ""
+    return "Bold agrees with the dictionary." if any(s["gold"] for s in samples) else ""

@@ -18,9 +18,12 @@ def triples_page(report: Mapping[str, Any]) -> Page:
     ]
     verdict = "converged" if report["converged"] else "has NOT converged"
     sections = [Section("Decomposition", blocks, f"It {verdict} after {len(norms)} sweeps.")]
+    frequent = ranked_samples(report["samples"], "tensor", "The commonest verbs and their nearest")
+    sections.append(Section("Verbs", [frequent], "The model was given the dictionary."))
     if held := report["held_out"]:
         names = {"tensor": "Nearest verbs", "commonest": "Commonest verbs"}
-        tables = [precision_table(held, names), ranked_samples(held["samples"], "tensor")]
+        hidden = ranked_samples(held["samples"], "tensor", "Hidden verbs and their nearest")
+        tables = [hidden, precision_table(held, names)]
         text = f"Verbs hidden from the dictionary, {held['pair']}, among {held['candidates']:,}."
         sections.append(Section("Held-out verbs", tables, text))
     subtitle = "A {:,} × {:,} × {:,} tensor.".format(*report["shape"])

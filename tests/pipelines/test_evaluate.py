@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from hnn_dist.formats.checkpoint import Checkpoint
 from hnn_dist.formats.vectors import write_vec
-from hnn_dist.pipelines.evaluate import parsing
 from tests import grammar
 
 
@@ -123,18 +123,18 @@ def test_shared_vectors_carry_a_parser_to_another_language(evaluate, cli, monkey
     command = (
         "parsing --train train --dev dev --test test --vectors shared=en,es --seeds 2 --epochs 10"
     )
-    trained, real = [], parsing.train
+    saved, save = [], Checkpoint.save
 
-    def interrupted_once(*arguments, **options):
-        trained.append(options["seed"])
-        if len(trained) == 2:
+    def interrupted_once(checkpoint, scores):
+        save(checkpoint, scores)
+        saved.append(checkpoint.name)
+        if len(saved) == 3:
             raise KeyboardInterrupt
-        return real(*arguments, **options)
 
-    monkeypatch.setattr(parsing, "train", interrupted_once)
+    monkeypatch.setattr(Checkpoint, "save", interrupted_once)
     assert cli("evaluate", *command.split(), "--out", "out").code == 130
     models = evaluate(*command.split())["models"]
-    assert trained == [0, 1, 1, 0, 1]
+    assert len(saved) == len(set(saved)) == 4
     assert models["shared"]["test"] == {"las": [100, 100], "uas": [100, 100], "coverage": 1}
     # Tags alone decide four words of the five, and leave the last to chance.
     assert all(85 < score < 95 for score in models["no vectors"]["test"]["las"])

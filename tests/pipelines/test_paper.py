@@ -58,6 +58,7 @@ def test_hidden_verbs_are_translated_through_their_nouns(cli):
     Path("pairs").write_text("".join(f"en{k}{i} es{k}{i}\n" for k in "_v" for i in range(25)))
     command = "paper triples --triples en=en --triples es=es --dictionary en-es=pairs --out out"
     assert cli(*command.split(), "--rank", 12).code == 0
+    assert all(each["gold"] == each["found"]["tensor"][:1] for each in report()["samples"])
     held_out = report()["held_out"]
     assert (held_out["words_scored"], held_out["methods"]["tensor"]["precision"]["1"]) == (4, 100)
     english, spanish = (

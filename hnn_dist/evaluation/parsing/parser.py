@@ -10,7 +10,6 @@ from hnn_dist.evaluation.parsing import network
 from hnn_dist.evaluation.parsing.network import Batch
 from hnn_dist.evaluation.parsing.transitions import ABSENT, ROOT, WORD_SLOTS, State, oracle
 from hnn_dist.formats.treebank import Sentence
-from hnn_dist.progress import track
 
 BATCH = 512
 LEARNING_RATE = 4e-3
@@ -89,17 +88,13 @@ def train(examples: Examples, vectors: np.ndarray, *, epochs: int, seed: int) ->
     tags, relations = len(inventory.tags) + _UNKNOWN_TAG + 1, len(inventory.relations)
     weights = network.initial_weights(vectors.shape[1], tags, relations + 1, 2 * relations + 1, rng)
     optimiser, batches = network.Adam(weights), math.ceil(len(examples.actions) / BATCH)
-    with track("training the parser", epochs * batches) as advance:
-        for epoch in range(epochs):
-            order = rng.permutation(len(examples.actions))
-            for step, rows in enumerate(np.array_split(order, batches), epoch * batches):
-                batch = examples.tokens.batch(examples.sentences[rows], examples.features[rows])
-                batch.words[rng.random(batch.words.shape) < WORD_DROPOUT] = 0
-                _, gradient = network.gradients(
-                    weights, vectors, batch, examples.actions[rows], rng
-                )
-                optimiser.step(gradient, LEARNING_RATE * (1 - step / (epochs * batches)))
-                advance(1)
+    for epoch in range(epochs):
+        order = rng.permutation(len(examples.actions))
+        for step, rows in enumerate(np.array_split(order, batches), epoch * batches):
+            batch = examples.tokens.batch(examples.sentences[rows], examples.features[rows])
+            batch.words[rng.random(batch.words.shape) < WORD_DROPOUT] = 0
+            _, gradient = network.gradients(weights, vectors, batch, examples.actions[rows], rng)
+            optimiser.step(gradient, LEARNING_RATE * (1 - step / (epochs * batches)))
     return weights
 
 

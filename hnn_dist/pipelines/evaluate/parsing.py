@@ -1,12 +1,11 @@
 """``hnn-dist evaluate parsing``."""
 
 import logging
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.parsing.parser import Examples, Tokens, attachment_scores, parse, train
@@ -25,10 +24,14 @@ from hnn_dist.pipelines.evaluate.models import (
 from hnn_dist.pipelines.job import Job
 from hnn_dist.pipelines.pages import finish_with_page, open_job, print_page
 from hnn_dist.report.evaluation import parsing_page
+from hnn_dist.runtime.settings import ClusterOptions
 
 log = logging.getLogger("hnn_dist")
 
 CONTROL = "no vectors"
+
+Run = tuple[str, int]
+Tables = dict[str, list[np.ndarray]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +58,7 @@ class Options:
     epochs: int = option(4, within=POSITIVE, help="Passes over the training treebank.")
     out: Path = option(metavar="DIR", help="The folder for report.json and report.html.")
     reading: ReadOptions = field(default_factory=ReadOptions)
+    cluster: ClusterOptions = field(default_factory=ClusterOptions)
 
 
 @dataclass(frozen=True)
@@ -70,25 +74,17 @@ def run(options: Options) -> None:
     names = short_names(paths)
     require_distinct(names, "--test and --dev")
     require_distinct([CONTROL, *(model.name for model in options.vectors)], "--vectors")
-    # The products are too small to gain from threads, which slow them badly on a busy machine.
-    with open_job("evaluate parsing", options) as job, threadpool_limits(1):
+    with open_job("evaluate parsing", options) as job:
         with job.stage("load"):
             treebanks = [read_treebank(path, job.notes) for path in paths]
             examples = _examples(options.train, job)
             tests = [Tokens(sentences, examples.inventory) for sentences in treebanks]
             tables = _vector_tables(options, job, [examples.tokens, *tests])
-        files = [options.train, *paths, *(p for model in options.vectors for p in model.paths)]
-        identity = entry_name(files, replace(options, seeds=1, out=Path()))
+        with job.stage("train"):
+            scores = _run_all(job, options, examples, tests, tables)
         models = {}
-        for number, (model, vectors) in enumerate(tables.items()):
-            runs = []
-            for seed in range(options.seeds):
-                checkpoint = job.checkpoint(f"parser-{number}-{seed}", identity)
-                if (scores := checkpoint.load(_Scores)) is None:
-                    log.info("training with %s, seed %d", model, seed)
-                    scores = _train_and_score(job, examples, tests, vectors, options.epochs, seed)
-                    checkpoint.save(scores)
-                runs.append(scores)
+        for model, vectors in tables.items():
+            runs = [scores[model, seed] for seed in range(options.seeds)]
             models[model] = dict(zip(names, _summaries(runs, tests, vectors[1:]), strict=True))
         words = [sum(len(sentence.forms) for sentence in each) for each in treebanks]
         report = {"words": dict(zip(names, words, strict=True)), "models": models}
@@ -108,9 +104,7 @@ def _examples(path: Path, job: Job) -> Examples:
     return examples
 
 
-def _vector_tables(
-    options: Options, job: Job, treebanks: list[Tokens]
-) -> dict[str, list[np.ndarray]]:
+def _vector_tables(options: Options, job: Job, treebanks: list[Tokens]) -> Tables:
     """Return each model's vectors for the training treebank, the tests, then any ``--dev``."""
     tables = {CONTROL: [np.zeros((len(each.spellings) + 1, 0), np.float32) for each in treebanks]}
     paths = [options.train, *options.test, options.dev]
@@ -131,21 +125,39 @@ def _table(vectors: WordVectors, tokens: Tokens, complaint: str) -> np.ndarray:
     return np.pad(rows, ((1, 0), (0, 0)))
 
 
+def _run_all(
+    job: Job, options: Options, examples: Examples, tests: list[Tokens], tables: Tables
+) -> dict[Run, _Scores]:
+    """Score a parser for each model and seed, each as one task, unless an earlier run has."""
+    vectors = (path for model in options.vectors for path in model.paths)
+    files = [options.train, *options.test, *filter(None, [options.dev]), *vectors]
+    identity = entry_name(files, (options.vectors, options.dev, options.epochs, options.reading))
+    checkpoints = {
+        (model, seed): job.checkpoint(f"parser-{number}-{seed}", identity)
+        for seed in range(options.seeds)
+        for number, model in enumerate(tables)
+    }
+    scores = {each: saved for each, kept in checkpoints.items() if (saved := kept.load(_Scores))}
+    runs = [each for each in checkpoints if each not in scores]
+    runtime = job.connect(options.cluster)
+    shared = map(runtime.share, (examples, tests, tables))
+    results = runtime.stream(_train_and_score, runs, *shared, options.epochs, label="parsers")
+    for i, result in enumerate(results):
+        log.info("scored the parser with %s, seed %d", *runs[i])
+        checkpoints[runs[i]].save(result)
+        scores[runs[i]] = result
+    return scores
+
+
 def _train_and_score(
-    job: Job,
-    examples: Examples,
-    tests: list[Tokens],
-    tables: list[np.ndarray],
-    epochs: int,
-    seed: int,
+    run: Run, examples: Examples, tests: list[Tokens], tables: Tables, epochs: int
 ) -> _Scores:
-    with job.stage("train"):
-        weights = train(examples, tables[0], epochs=epochs, seed=seed)
-    with job.stage("parse"):
-        found = [
-            attachment_scores(tokens.sentences, parse(weights, examples.inventory, tokens, table))
-            for tokens, table in zip(tests, tables[1:], strict=True)
-        ]
+    model, seed = run
+    weights = train(examples, tables[model][0], epochs=epochs, seed=seed)
+    found = [
+        attachment_scores(tokens.sentences, parse(weights, examples.inventory, tokens, table))
+        for tokens, table in zip(tests, tables[model][1:], strict=True)
+    ]
     return _Scores(*np.array([[each["las"], each["uas"]] for each in found]).T)
 
 

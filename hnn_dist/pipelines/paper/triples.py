@@ -30,6 +30,7 @@ from hnn_dist.tilsa.tensor import Tucker, decompose_tensor
 
 ROLES = ("subject", "verb", "object")
 VERB = ROLES.index("verb")
+SAMPLES = 12
 HELD_OUT_EVERY, HELD_OUT_TRIPLES = 3, 4
 """Every third verb that has a translation and four triples is hidden from the dictionary."""
 
@@ -72,6 +73,12 @@ class _Mode:
     def rows(self) -> dict[str, slice]:
         return language_rows({name: len(words) for name, words in self.words.items()})
 
+    @property
+    def direction(self) -> tuple[str, str]:
+        """The languages that the report translates from and into: the last, and the first."""
+        names = list(self.words)
+        return names[-1], names[0]
+
 
 def run(options: Options) -> None:
     with Job("paper triples", options, options.out) as job:
@@ -93,6 +100,7 @@ def run(options: Options) -> None:
             "shape": [len(factor) for factor in model.factors],
             "norms": model.norms,
             "converged": model.converged,
+            "samples": _samples(modes[VERB], model, np.arange(SAMPLES)),
             "held_out": held_out,
         }
         report = finish_with_page(job, report, triples_page)
@@ -146,35 +154,47 @@ def _held_out(
 ) -> dict[str, Any] | None:
     """Translate verbs that the dictionary was not given, beside guessing the commonest verbs."""
     verbs = modes[VERB]
-    names = list(verbs.words)
-    sources, targets = verbs.rows[names[-1]], verbs.rows[names[0]]
-    right = verbs.dictionary[sources, targets]
+    source, target = verbs.direction
+    sources = verbs.rows[source]
+    right = verbs.dictionary[sources, verbs.rows[target]]
     eligible = (right.sum(axis=1) > 0) & (verbs.triples[sources] >= HELD_OUT_TRIPLES)
     hidden = np.flatnonzero(eligible)[1::HELD_OUT_EVERY]
-    if len(names) == 1 or not len(hidden):
+    if source == target or not len(hidden):
         return None
     shown = np.ones(len(verbs.triples))
     shown[sources.start + hidden] = 0
     mask = sparse.diags_array(shown)
-    vectors = unit(_decompose(options, modes, values, mask @ verbs.dictionary @ mask).factors[VERB])
-    found = np.argsort(-vectors[sources][hidden] @ vectors[targets].T)[:, : max(CUTOFFS)]
+    model = _decompose(options, modes, values, mask @ verbs.dictionary @ mask)
+    found = _nearest(verbs, model, hidden)
     gold = Gold(np.column_stack(right[hidden].nonzero()), len(hidden))
     commonest = np.broadcast_to(np.arange(found.shape[1]), found.shape)
-    spelt = np.array(verbs.words[names[0]], object)
     return {
-        "pair": f"{names[-1]}-{names[0]}",
-        "candidates": len(spelt),
+        "pair": f"{source}-{target}",
+        "candidates": len(verbs.words[target]),
         "words_scored": len(hidden),
         "methods": {
             name: precision_with_intervals(gold.first_hits(lists))
             for name, lists in (("tensor", found), ("commonest", commonest))
         },
-        "samples": [
-            {
-                "source": verbs.words[names[-1]][row],
-                "found": {"tensor": spelt[found[i, :5]]},
-                "gold": spelt[gold.pairs[gold.pairs[:, 0] == i, 1]],
-            }
-            for i, row in enumerate(hidden[:12])
-        ],
+        "samples": _samples(verbs, model, hidden[:SAMPLES]),
     }
+
+
+def _nearest(verbs: _Mode, model: Tucker, rows: np.ndarray) -> np.ndarray:
+    sources, targets = (unit(model.factors[VERB][verbs.rows[name]]) for name in verbs.direction)
+    return np.argsort(-sources[rows] @ targets.T)[:, : max(CUTOFFS)]
+
+
+def _samples(verbs: _Mode, model: Tucker, rows: np.ndarray) -> list[dict[str, Any]]:
+    """Return some verbs with the nearest in the first language, and those of the dictionary."""
+    source, target = verbs.direction
+    rows, words = rows[rows < len(verbs.words[source])], verbs.words[target]
+    right = verbs.dictionary[verbs.rows[source], verbs.rows[target]][rows].toarray()
+    return [
+        {
+            "source": verbs.words[source][row],
+            "found": {"tensor": [words[j] for j in found[:5]]},
+            "gold": [words[j] for j in np.flatnonzero(links)],
+        }
+        for row, found, links in zip(rows, _nearest(verbs, model, rows), right, strict=True)
+    ]
