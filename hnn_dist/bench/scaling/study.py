@@ -51,7 +51,7 @@ class Options:
     vocabulary: int = option(80_000, within=_WORDS, help="Lanczos's words, at the largest.")
     nonzeros: int = option(20_000_000, within=POSITIVE, help="Non-zeros of its matrix.")
     rank: int = option(100, within=POSITIVE, help="Singular triplets that it seeks.")
-    repeats: int = option(3, within=POSITIVE, help="Runs of each trial. The median counts.")
+    repeats: int = option(3, within=POSITIVE, help="Runs of each pass. The median counts.")
     cluster: ClusterOptions = field(default_factory=ClusterOptions)
 
     def __post_init__(self) -> None:
@@ -99,7 +99,6 @@ def run(options: Options) -> None:
         runtimes = {count: runtime.narrowed(count) for count in counts}
         overheads = Overheads.fit(_empty_rounds(runtime, options))
         for engine in _engines(runtimes, options):
-            log.info("measuring the %s", engine.name)
             fitted, tables = _study(engine, runtimes, overheads, options.repeats)
             measured |= tables
             models[engine.name] = asdict(fitted)
@@ -117,12 +116,12 @@ def run(options: Options) -> None:
 def _engines(runtimes: dict[int, Runtime], options: Options) -> list[_Engine]:
     @cache
     def hnn(workers: int, size: Size) -> Trial:
-        return trials.hnn_pass(runtimes[workers], size, options.repeats)
+        return _told("HNN pass", trials.hnn_pass(runtimes[workers], size, options.repeats))
 
     @cache
     def lanczos(workers: int, size: Size) -> Trial:
         rank = min(options.rank, size.rows)
-        return trials.lanczos_step(runtimes[workers], size, rank, options.repeats)
+        return _told("Lanczos step", trials.lanczos_step(runtimes[workers], size, rank))
 
     words, vocabulary = (count // 2 * 2 for count in (options.words, options.vocabulary))
     nonzeros = options.nonzeros // vocabulary * vocabulary
@@ -130,6 +129,12 @@ def _engines(runtimes: dict[int, Runtime], options: Options) -> list[_Engine]:
         _Engine("HNN pass", Size(words, words), hnn),
         _Engine("Lanczos step", Size(vocabulary, vocabulary, nonzeros), lanczos),
     ]
+
+
+def _told(name: str, trial: Trial) -> Trial:
+    words = f"{trial.size.rows:,}"
+    log.info("%s, %s words, %d workers: %.3g s", name, words, trial.workers, trial.split.total)
+    return trial
 
 
 def _empty_rounds(runtime: Runtime, options: Options) -> list[Trial]:

@@ -3,7 +3,7 @@
 import operator
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import astuple, dataclass
 from functools import lru_cache, partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from hnn_dist.operators.sparse import InvariantOperator, ShardedMatrix, warm_up
 from hnn_dist.retrieval.settings import Settings
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.timings import TimeSplit
-from hnn_dist.tilsa.lanczos import BLOCK_WIDTH, lanczos_svd
+from hnn_dist.tilsa.lanczos import BLOCK_WIDTH, SINGLE, lanczos_svd
 
 DIMENSION = 300
 RESTARTS = 1
@@ -53,11 +53,11 @@ def hnn_pass(runtime: Runtime, size: Size, repeats: int) -> Trial:
     distances.place()
     work = partial(distances.log_preference, np.zeros(size.columns), PASS.epsilon)
     work()
-    split, _ = _typical(runtime, work, repeats)
+    split = _typical(runtime, work, repeats)
     return Trial(size, runtime.workers, runtime.slots, distances.describe()["blocks"], split)
 
 
-def lanczos_step(runtime: Runtime, size: Size, rank: int, repeats: int) -> Trial:
+def lanczos_step(runtime: Runtime, size: Size, rank: int) -> Trial:
     """Time a whole decomposition with one restart, and divide by its steps.
 
     A step multiplies a block by the operator and by its transpose.
@@ -65,11 +65,12 @@ def lanczos_step(runtime: Runtime, size: Size, rank: int, repeats: int) -> Trial
     matrix, dictionary = _two_languages(size)
     warm_up(runtime)
     product = InvariantOperator(ShardedMatrix.from_scipy(runtime, matrix), dictionary, dictionary)
-    split, result = _typical(
-        runtime, lambda: lanczos_svd(product, rank, max_restarts=RESTARTS), repeats
-    )
-    steps = result.products / (2 * BLOCK_WIDTH)
-    split = replace(split, **{f.name: getattr(split, f.name) / steps for f in fields(split)})
+    # One step first, so that placing the operator is not timed.
+    block = product.left.subtract(product.multiply(product.right.random(BLOCK_WIDTH, SINGLE, 0)))
+    runtime.wait(product.right.subtract(product.multiply_transposed(block)).pieces)
+    with runtime.timed() as ledger:
+        steps = lanczos_svd(product, rank, max_restarts=RESTARTS).products / (2 * BLOCK_WIDTH)
+    split = TimeSplit(*(value / steps for value in astuple(ledger.split)))
     return Trial(size, runtime.workers, runtime.slots, runtime.slots, split)
 
 
@@ -80,7 +81,7 @@ def empty_round(runtime: Runtime, parts: int, length: int, repeats: int) -> Tria
     def work() -> None:
         runtime.reduce(operator.add, runtime.map(_echo, range(parts), runtime.share(vector)))
 
-    split, _ = _typical(runtime, work, repeats)
+    split = _typical(runtime, work, repeats)
     return Trial(Size(0, length), runtime.workers, runtime.slots, parts, split)
 
 
@@ -96,14 +97,14 @@ def bare_seconds(runtime: Runtime, size: Size, repeats: int) -> float:
     return max(runtime.gather(runtime.map(_median_seconds, kernels, repeats)))
 
 
-def _typical(runtime: Runtime, work: Callable[[], Any], repeats: int) -> tuple[TimeSplit, Any]:
+def _typical(runtime: Runtime, work: Callable[[], Any], repeats: int) -> TimeSplit:
     """Return the split of the run of median length."""
     splits = []
     for _ in range(repeats):
         with runtime.timed() as ledger:
-            result = work()
+            work()
         splits.append(ledger.split)
-    return sorted(splits, key=lambda split: split.total)[(repeats - 1) // 2], result
+    return sorted(splits, key=lambda split: split.total)[(repeats - 1) // 2]
 
 
 def _echo(part: int, vector: np.ndarray) -> np.ndarray:
