@@ -22,7 +22,8 @@ def draw(path: Path, panels: Mapping[str, Rows], columns: int, *, projected: boo
     figure = Figure(figsize=(4.2 * columns, 3.2 * lines), layout="constrained")
     for number, (title, rows) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(lines, columns, number)
-        labels, bottom = [_label(row, rows) for row in rows], [0.0] * len(rows)
+        names, bottom = _varying(rows), [0.0] * len(rows)
+        labels = ["\n".join(_short(row[name]) for name in names) for row in rows]
         for part, colour in COLOURS.items():
             heights = [row[part] for row in rows]
             style = {"color": colour, "hatch": "//" if projected else None, "edgecolor": "white"}
@@ -31,18 +32,16 @@ def draw(path: Path, panels: Mapping[str, Rows], columns: int, *, projected: boo
         axes.bar_label(bars, [f"{total:.3g}" for total in bottom], fontsize=8)
         axes.set_xticks(range(len(rows)), labels, fontsize=8)
         axes.set_title(title, fontsize=10)
-        axes.set(ylabel="seconds", ylim=(0, 1.12 * max(bottom)))
+        axes.set(xlabel=" / ".join(names), ylabel="seconds", ylim=(0, 1.12 * max(bottom)))
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(COLOURS))
     figure.savefig(path, dpi=110)
 
 
-def _label(row: Mapping[str, Any], rows: Rows) -> str:
-    """Name what tells this row from the others."""
-    varying = [
-        name for name in ("workers", "words", "non-zeros") if len({r.get(name) for r in rows}) > 1
-    ]
-    return "\n".join(f"{_short(row[name])} {name}" for name in varying or ["workers"])
+def _varying(rows: Rows) -> list[str]:
+    """Name what tells the rows apart."""
+    names = ("workers", "words", "non-zeros")
+    return [name for name in names if len({row.get(name) for row in rows}) > 1] or ["workers"]
 
 
 def _short(count: int) -> str:

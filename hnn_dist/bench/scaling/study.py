@@ -132,8 +132,8 @@ def _engines(runtimes: dict[int, Runtime], options: Options) -> list[_Engine]:
 
 
 def _told(name: str, trial: Trial) -> Trial:
-    words = f"{trial.size.rows:,}"
-    log.info("%s, %s words, %d workers: %.3g s", name, words, trial.workers, trial.split.total)
+    size = f"{trial.size.rows:,} x {trial.size.nonzeros // trial.size.rows or trial.size.columns:,}"
+    log.info("%s, %s entries, workers = %d: %.3g s", name, size, trial.workers, trial.split.total)
     return trial
 
 
