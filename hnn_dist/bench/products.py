@@ -41,7 +41,7 @@ class Options:
 
     text: TextInputs
     out: Path = option(help="Where products.json is written.", metavar="DIR")
-    repeats: int = option(10, within=POSITIVE, help="Timings of each product; the fastest counts.")
+    repeats: int = option(10, within=POSITIVE, help="Timings of each product; the median counts.")
     counting: CountingOptions
     cluster: ClusterOptions
 
@@ -111,7 +111,7 @@ def _time_products(cases: Sequence[_Case], repeats: int) -> list[dict[str, Any]]
     ]
     # The cases take turns, so that a change in the machine's load falls on them all.
     turns = [[[_seconds(each) for each in pair] for pair in operators] for _ in range(repeats)]
-    invariant, plain = np.min(turns, axis=0).T
+    invariant, plain = np.median(turns, axis=0).T
     rates = invariant / [case.matrix.nonzeros for case in cases]
     return [
         {

@@ -2,7 +2,10 @@
 
 import importlib.util
 import logging
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
@@ -26,14 +29,17 @@ from hnn_dist.tilsa.settings import CountingOptions, SvdOptions
 
 log = logging.getLogger("hnn_dist")
 
+_MOST_TRIALS = 6
+_LONG_SECONDS = 30
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Time the decomposition of TI-LSA beside SciPy's and scikit-learn's solvers.
 
     All start from the same float32 matrices in memory, so our time includes placing the shards.
-    Each peer is run several times, to find its loosest setting that reaches --tol. SciPy's
-    products measure every residual.
+    Each peer's loosest setting that reaches --tol is searched for, until it is clear that another
+    peer is faster. SciPy's products measure every residual.
 
     Example:
       hnn-dist bench svd --corpus en=en.txt --corpus es=es.txt --dictionary en-es=d.txt --out run
@@ -64,13 +70,16 @@ def run(options: Options) -> None:
         seconds, result = timed(solve, options.repeats)
     residual = operator.residual(result.U, result.S, result.V)
     ours = Trial(f"tol={svd.tol:g}", seconds, result.products, residual)
+    log.info("hnn_dist at %s: %.1f s, %d products, residual %.1e", *ours)
 
     trials = {"hnn_dist": [ours]}
     for name in filter(PEERS.__contains__, options.peers):
         if name == "randomized" and not importlib.util.find_spec("sklearn"):
             log.warning("scikit-learn is not installed, so its randomized SVD is left out")
         else:
-            trials[name] = PEERS[name](operator, svd.rank, svd.tol)
+            rivals = [t for other in trials.keys() - {"hnn_dist"} for t in trials[other]]
+            best = min((t.seconds for t in rivals if t.residual <= svd.tol), default=math.inf)
+            trials[name] = _search(PEERS[name](operator, svd.rank, svd.tol), svd.tol, best)
     title = f"Rank {svd.rank} of {matrix.shape[0]:,} words with {matrix.nnz:,} non-zeros"
     tables = {
         title: [_row(name, each, ours, svd.tol) for name, each in trials.items()],
@@ -88,6 +97,16 @@ def _matrices(runtime: Runtime, options: Options) -> tuple[sparse.csr_array, spa
         matrix = counted.rows.band(0, counted.rows.width)()
     links = find_links(runtime, counted.languages, translations, notes)
     return matrix, dictionary_matrix(counted.sizes, links)
+
+
+def _search(trials: Iterator[Trial], tol: float, best: float) -> list[Trial]:
+    """Run a peer's trials, until a long one that misses ``tol`` is already slower than ``best``."""
+    done = []
+    for trial in islice(trials, _MOST_TRIALS):
+        done.append(trial)
+        if trial.residual > tol and trial.seconds > max(best, _LONG_SECONDS):
+            break
+    return done
 
 
 def _row(name: str, trials: list[Trial], ours: Trial, tol: float) -> dict[str, Any]:

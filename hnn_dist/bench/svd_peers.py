@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +16,6 @@ from hnn_dist.tilsa.lanczos import relative
 log = logging.getLogger("hnn_dist")
 
 _STEP = 2.0
-_MOST_TRIALS = 6
 
 
 class Trial(NamedTuple):
@@ -33,7 +32,8 @@ class SciPyOperator(LinearOperator):
 
     def __init__(self, matrix: sparse.csr_array, dictionary: sparse.csr_array) -> None:
         super().__init__(np.dtype(np.float32), matrix.shape)
-        mix = (sparse.eye_array(matrix.shape[0], dtype=np.float32, format="csr") + dictionary) / 2
+        # Dividing would give float64, and SciPy would then convert X again for every product.
+        mix = 0.5 * (sparse.eye_array(matrix.shape[0], dtype=np.float32, format="csr") + dictionary)
         self._matrix, self._transpose_rows = matrix, matrix.T.tocsr()
         self._mix, self._mix_transposed = mix, mix.T.tocsr()
         self.products = 0
@@ -67,52 +67,48 @@ class SciPyOperator(LinearOperator):
         return trial
 
 
-def scipy_svds(solver: str, operator: SciPyOperator, rank: int, tol: float) -> list[Trial]:
-    """Loosen SciPy's tolerance until the residual is missed, or tighten it until it is met."""
-    start = np.random.default_rng(0).standard_normal(operator.shape[0]).astype(np.float32)
+def arpack(operator: SciPyOperator, rank: int, tol: float) -> Iterator[Trial]:
+    """SciPy squares its tolerance for ARPACK, whose test is then exactly our residual."""
+    yield _svds("arpack", operator, rank, math.sqrt(tol))
 
-    def run(setting: float) -> Trial:
-        solve = partial(svds, operator, rank, tol=setting, v0=start, solver=solver)
-        return operator.trial(f"tol={setting:.2g}", solve)
 
-    setting = math.sqrt(tol)  # svds squares it for both solvers
-    trials = [run(setting)]
-    met = trials[0].residual <= tol
-    while (trials[-1].residual <= tol) == met and len(trials) < _MOST_TRIALS:
+def propack(operator: SciPyOperator, rank: int, tol: float) -> Iterator[Trial]:
+    """Loosen the tolerance until the residual is missed, or tighten it until it is met."""
+    setting = math.sqrt(tol)
+    yield (trial := _svds("propack", operator, rank, setting))
+    met = trial.residual <= tol
+    while (trial.residual <= tol) == met:
         setting *= _STEP if met else 1 / _STEP
-        trials.append(run(setting))
-    return trials
+        yield (trial := _svds("propack", operator, rank, setting))
 
 
-def randomized(operator: SciPyOperator, rank: int, tol: float) -> list[Trial]:
+def randomized(operator: SciPyOperator, rank: int, tol: float) -> Iterator[Trial]:
     """Raise the power iterations to where the residuals so far point, until they suffice.
 
-    The subspace is twice the rank. With the default ten extra columns the last triplets need
-    hundreds of iterations on a spectrum as flat as that of text.
+    The subspace is twice the rank, since the default ten extra columns leave the last triplets
+    almost no gap on a spectrum as flat as that of text.
     """
-    # The public function refuses an operator, and the formed matrix would be slower.
+    # The public function refuses an operator.
     from sklearn.utils.extmath import _randomized_svd
 
     def run(iterations: int) -> Trial:
         settings = {"n_iter": iterations, "n_oversamples": rank, "random_state": 0}
-        return operator.trial(
-            f"n_iter={iterations}, n_oversamples={rank}",
-            lambda: _randomized_svd(operator, rank, transpose=False, **settings),
-        )
+        solve = partial(_randomized_svd, operator, rank, transpose=False, **settings)
+        return operator.trial(f"n_iter={iterations}, n_oversamples={rank}", solve)
 
-    iterations, trials = [2], [run(2)]
-    while trials[-1].residual > tol and len(trials) < _MOST_TRIALS:
-        more = 2
-        if len(trials) > 1:
-            rate = math.log(trials[-2].residual / trials[-1].residual) / np.diff(iterations)[-1]
-            more = math.ceil(math.log(trials[-1].residual / tol) / max(rate, 0.1))
-        iterations.append(iterations[-1] + more)
-        trials.append(run(iterations[-1]))
-    return trials
+    iterations, more = 5, 2
+    yield (trial := run(iterations))
+    while trial.residual > tol:
+        iterations, before = iterations + more, trial.residual
+        yield (trial := run(iterations))
+        rate = max(math.log(before / trial.residual) / more, 0.1)
+        more = math.ceil(math.log(trial.residual / tol) / rate)
 
 
-PEERS: dict[str, Callable[[SciPyOperator, int, float], list[Trial]]] = {
-    "arpack": partial(scipy_svds, "arpack"),
-    "propack": partial(scipy_svds, "propack"),
-    "randomized": randomized,
-}
+PEERS = {"arpack": arpack, "propack": propack, "randomized": randomized}
+
+
+def _svds(solver: str, operator: SciPyOperator, rank: int, tol: float) -> Trial:
+    start = np.random.default_rng(0).standard_normal(operator.shape[0]).astype(np.float32)
+    solve = partial(svds, operator, rank, tol=tol, v0=start, solver=solver)
+    return operator.trial(f"tol={tol:.2g}", solve)

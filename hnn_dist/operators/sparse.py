@@ -180,7 +180,7 @@ class _Chain:
 
 def _average_with_identity(dictionary: Any, size: int) -> sparse.csr_array:
     identity = sparse.eye_array(size, dtype=np.float32, format="csr")
-    return identity if dictionary is None else (identity + sparse.csr_array(dictionary)) / 2
+    return identity if dictionary is None else 0.5 * (identity + sparse.csr_array(dictionary))
 
 
 def _place_mixers(

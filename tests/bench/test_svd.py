@@ -1,8 +1,11 @@
 import json
 
+import numpy as np
 import pytest
+from scipy import sparse
 
 from hnn_dist.bench.sparse_data import Topics
+from hnn_dist.bench.svd_peers import SciPyOperator
 
 TEXT = ("--corpus", "a=a", "--corpus", "b=b", "--dictionary", "a-b=pairs")
 
@@ -46,3 +49,8 @@ def test_growth_is_scored_on_words_outside_the_seed(tables):
     (rows,) = tables("grow", *TEXT, "--test", "test", "--rank", 30, "--grow", 1)
     assert [row["words"] for row in rows] == [50, 50]
     assert all(row["P@10"] > 30 for row in rows)  # chance is 3
+
+
+def test_the_peers_multiply_in_float32():
+    identity = sparse.eye_array(3, dtype="f4", format="csr")
+    assert SciPyOperator(identity, identity).matvec(np.ones(3, "f4")).dtype == "f4"
