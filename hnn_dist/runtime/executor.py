@@ -203,13 +203,10 @@ class Runtime:
         return list(self._roster.fit) if self._roster.unused else []
 
     def _fetch(self, remotes: Sequence[Remote], glance: Callable[[], None]) -> list[Any]:
-        if not (ledger := self._ledger):
-            return self._await(waiting.values(self.client, remotes), glance)
-        self._await(waiting.completion(self.client, remotes), glance)
-        before = ledger.in_runtime
-        values = self._await(waiting.values(self.client, remotes), glance)
-        ledger.fetching += ledger.in_runtime - before
-        ledger.rounds += 1
+        values, seconds = self._await(waiting.values(self.client, remotes), glance)
+        if self._ledger:
+            self._ledger.fetching += seconds
+            self._ledger.rounds += 1
         return values
 
     def _await(self, work: Coroutine[Any, Any, T], glance: Callable[[], None]) -> T:

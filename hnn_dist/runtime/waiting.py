@@ -52,16 +52,18 @@ def watch(
         running.cancel()
 
 
-async def values(client: Client, futures: Sequence[Future]) -> list[Any]:
-    """Fetch the values of tasks."""
-    return await client.gather(list(futures), asynchronous=True)
+async def values(client: Client, futures: Sequence[Future]) -> tuple[list[Any], float]:
+    """Return the values of tasks, and the seconds from their completion to their arrival."""
+    await completion(client, futures)  # Dask's gather logs tracebacks if cancelled while it waits
+    started = time.perf_counter()
+    return await client.gather(list(futures), asynchronous=True), time.perf_counter() - started
 
 
 async def completion(client: Client, futures: Sequence[Future]) -> None:
     """Return when the tasks are done, or raise the first error among them."""
     async for future in as_completed(futures, loop=client.loop):
         if future.status in ("error", "cancelled"):
-            await values(client, [future])
+            await client.gather([future], asynchronous=True)
 
 
 @contextmanager

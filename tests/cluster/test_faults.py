@@ -16,9 +16,10 @@ from hnn_dist.runtime.settings import ClusterOptions
 
 SOLVERS = ("hnn", "lanczos")
 
-# The command line, with `fault()` called straight after the solver's first checkpoint but one.
+# The command line, with a fault straight after the solver's second checkpoint.
 DRIVER = """
-import os, sys
+import os
+from threading import Timer
 from hnn_dist.cli import main
 from hnn_dist.formats.checkpoint import Checkpoint
 
@@ -122,8 +123,11 @@ def test_a_killed_driver_resumes_without_repeating_work(case, family, work, cli,
 @pytest.mark.parametrize(
     ("fault", "number"),
     [
-        ("os.killpg(0, 2)", signal.SIGINT),  # as a terminal sends it: to every process
-        ("os.kill(os.getpid(), 15)", signal.SIGTERM),
+        (
+            "Timer(0.01, os.killpg, [0, 2]).start()",
+            signal.SIGINT,
+        ),  # as a terminal sends it: to every process
+        ("Timer(0.01, os.kill, [os.getpid(), 15]).start()", signal.SIGTERM),
     ],
     ids=["Ctrl-C", "SIGTERM"],
 )
