@@ -30,19 +30,21 @@ from hnn_dist.operators.distance import DistanceMatrix
 from hnn_dist.operators.geometry import Rows
 from hnn_dist.operators.layout import SKETCH_ENTRIES, Layout
 from hnn_dist.operators.matches import Matches, joined
-from hnn_dist.operators.placed import row_numbers
+from hnn_dist.operators.passes import Arithmetic
+from hnn_dist.operators.placed import Order, row_numbers
 from hnn_dist.operators.visiting import Survey
 from hnn_dist.runtime.executor import Remote, Runtime
 from hnn_dist.settings import Settings
 
 # Cells that a row visits at effort 1.
 SOLVE = Itinerary(best=6, sampled=18)
-SURVEY = Itinerary(best=52, sampled=52)
+SURVEY = Itinerary(best=72, sampled=80)
 
 SPARE_CANDIDATES = 6
 SUGGESTIONS = 4
 """Sources that a target proposes itself to, and proposals that a source considers."""
 CHECKED_ROWS = 2000
+_OVERHEAD = 1.5  # of clustering and of choosing the visits
 _BLOCK_ROWS = {"cpu": 32768, "cuda": 1 << 19}
 _WORKSPACE = {"cpu": 64 << 20, "cuda": 2 << 30}
 
@@ -57,6 +59,12 @@ class ApproximateMatrix(DistanceMatrix):
     @property
     def favours_sketch(self) -> bool:
         return self.runtime.device == "cpu" and self.layout.fits_sketch
+
+    def sweeps(self, passes: int) -> float:
+        count = cells.cell_count(self.shape[1])
+        light, wide = (min(self._scaled(visits).total / count, 1) for visits in (SOLVE, SURVEY))
+        solving = 2 * max(passes - 2, 0) * light  # a pass makes its visits twice
+        return _OVERHEAD * (solving + min(passes + 1, 2) * wide)
 
     def compile(self) -> None:
         tiny = self._order(np.ones((1, self.sources.shape[1]), np.float32), slice(0, 1), 1.0)
@@ -161,7 +169,8 @@ class ApproximateMatrix(DistanceMatrix):
 
     def _starting_sums(self, epsilon: float) -> np.ndarray:
         if epsilon not in self._column_sums:
-            m, _ = self.shape[0], self._targets  # both sides are then clustered side by side
+            _ = self._targets  # started now, so that both sides are clustered at once
+            m = self.shape[0]
             bias = np.zeros(m) if self._weights is None else epsilon * np.log(m * self._weights)
             found = self._survey(self._orders(self.targets), self._sources, bias, 0, epsilon, SOLVE)
             self._column_sums[epsilon] = found.log_sums
@@ -215,10 +224,8 @@ class ApproximateMatrix(DistanceMatrix):
 
     def _plan(self, k: int) -> Layout:
         runtime, (m, n), dimension = self.runtime, self.shape, self.sources.shape[1]
-        kernels, workspace = (
-            choose_kernels(runtime.device, self.precision, 0),
-            _WORKSPACE[runtime.device],
-        )
+        kernels = choose_kernels(runtime.device, self.precision, 0)
+        workspace = _WORKSPACE[runtime.device]
         longest, share = max(m, n), math.ceil(m / runtime.workers)
         padded = longest + CELL_STEP * cells.cell_count(longest)
         light, wide = (self._scaled(visits).total for visits in (SOLVE, SURVEY))
@@ -240,8 +247,7 @@ class ApproximateMatrix(DistanceMatrix):
             )
         extras = [8 * share * SKETCH_ENTRIES, kernels.packed_bytes(share, dimension)]
         fits_sketch = peak + extras[0] <= runtime.memory
-        # A CPU reads its blocks again in a small part of a pass. A GPU would wait for the upload.
-        holds = runtime.device == "cuda" and peak + sum(extras) <= runtime.memory
+        holds = peak + sum(extras) <= runtime.memory
         peak += extras[0] * fits_sketch + extras[1] * holds
         return Layout(rows, n, holds, True, False, fits_sketch, workspace, peak)
 
@@ -270,7 +276,8 @@ def _rank(part: tuple[Any, Survey, np.ndarray], *arguments: Any) -> Matches:
     return visiting.rank(*part, *arguments)
 
 
-def _exercise(order: Any, how: Any) -> None:
+def _exercise(order: Order, how: Arithmetic) -> None:
+    """Call every kernel once, on one vector."""
     bias, itinerary = np.zeros(1), Itinerary(1)
     centres = cells.fit_centres(order, 1)
     sorted_ = cells.sort_into_cells(order, centres, [cells.assign(order, centres)])

@@ -101,6 +101,10 @@ class DistanceMatrix:
         on_cpu = self.runtime.device == "cpu"
         return on_cpu and self.layout.fits_sketch and pairs >= _PAIRS_FOR_SKETCH
 
+    def sweeps(self, passes: int) -> float:
+        """Return the cost of so many passes and a search, in sweeps over all pairs."""
+        return passes + 1
+
     def compile(self) -> None:
         """Have every worker compile its kernels, or load them from its cache."""
         tiny = self._order(np.ones((1, self.sources.shape[1]), np.float32), slice(0, 1), 1.0)

@@ -26,7 +26,7 @@ _LONG_SECONDS = 15 * 60
 _USUAL_DIMENSION = 300
 
 # Passes to 1e-3 on real word vectors at the paper's settings.
-_PASSES = {"sketch": 8, "anderson": 15, "sinkhorn": 45, "primal": 45, "gradient": 80}
+_PASSES = {"sketch": 6, "anderson": 15, "sinkhorn": 45, "primal": 45, "gradient": 80}
 
 
 def expected_passes(distances: DistanceMatrix) -> int:
@@ -38,11 +38,11 @@ def expected_passes(distances: DistanceMatrix) -> int:
 
 
 def expected_seconds(distances: DistanceMatrix) -> float:
-    """Return about how long the exact bias and search will take."""
+    """Return about how long the bias and the search will take."""
     runtime = distances.runtime
     rate = _RATE[runtime.device] * (runtime.slots if runtime.device == "cpu" else runtime.workers)
     work = math.prod(distances.shape) * distances.sources.shape[1] * _SLOWDOWN[distances.precision]
-    return (expected_passes(distances) + 1) * work / rate
+    return distances.sweeps(expected_passes(distances)) * work / rate
 
 
 def check_feasible(runtime: Runtime, sources: Rows, targets: Rows, settings: Settings) -> None:
@@ -60,7 +60,7 @@ def check_feasible(runtime: Runtime, sources: Rows, targets: Rows, settings: Set
 
 
 def plan(options: InductionOptions) -> dict[str, Any]:
-    """Describe the exact run, with no cluster. The inputs are read and checked if they exist."""
+    """Describe the run, with no cluster. The inputs are read and checked if they exist."""
     files = (options.source, options.target, options.train, options.test)
     missing = [str(path) for path in files if path and not path.exists()]
     words = options.reading.max_words
