@@ -129,9 +129,10 @@ def run(options: Options) -> None:
 
 
 def _runs(main: Sequence[str], others: Sequence[str]) -> Iterator[tuple[str, str]]:
-    for pair in (*main, *others):
-        yield from ((pair, name) for name in (DEFAULTS, BASELINE, VECMAP))
+    compared = DEFAULTS, BASELINE, VECMAP
+    yield from ((pair, name) for pair in main for name in compared)
     yield from ((main[0], name) for name in SEEDS)
+    yield from ((pair, name) for pair in others for name in compared)
     yield from ((pair, name) for pair in main for name in ABLATION if name != DEFAULTS)
 
 
