@@ -12,10 +12,45 @@ from typing import NamedTuple
 import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_of
-from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels, ranked, sample_tile
+from hnn_dist.kernels.tiles import (
+    Draw,
+    Packed,
+    SparseRows,
+    TileKernels,
+    ranked,
+    sample_tile,
+    slices,
+)
 
 CELL_STEP = 32
 """Cells are padded with masked columns to a multiple of this."""
+FALL = 4.0
+"""An average cell is this many e-folds less likely to be sampled than the best one left out."""
+
+_CACHED_SCORES = 1 << 17
+
+
+@dataclass(frozen=True)
+class Itinerary:
+    """A row visits its ``best`` cells, and about ``sampled`` others, the better the likelier.
+
+    A sampled visit counts for the inverse of its chance, so sums over a row are unbiased.
+    """
+
+    best: int
+    sampled: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.best + self.sampled
+
+
+class Chosen(NamedTuple):
+    """Some visits, in any order."""
+
+    rows: Array
+    cells: Array
+    weights: Array
 
 
 class Visits(NamedTuple):
@@ -33,6 +68,28 @@ class CellKernels:
     """The plain kernels."""
 
     tiles: TileKernels
+
+    def choose(
+        self,
+        rows: Packed,
+        centres: Array,
+        lift: Array,
+        itinerary: Itinerary,
+        row_keys: Array,
+        cell_keys: Array,
+    ) -> Iterator[Chosen]:
+        """Yield the visits of rows that rate a cell by ``product with its centre + lift``.
+
+        The keys are the dice of the sampled visits, as in :class:`Draw`.
+        """
+        xp, count = module_of(lift), len(centres)
+        scores_at_once = _CACHED_SCORES if xp is np else self.tiles.workspace // 32
+        for band in slices(len(rows), max(scores_at_once // count, 1)):
+            chances = _chances(rows.vectors[band] @ centres.T + lift, itinerary).ravel()
+            dice = ((row_keys[band, None] + cell_keys) & 0x7FFFFFFF).astype(np.float32).ravel()
+            (chosen,) = xp.nonzero((dice < chances * 2**31) | (chances == 1))
+            visitors = (chosen // count + band.start).astype(np.int32)
+            yield Chosen(visitors, chosen % count, (1 / chances[chosen]).astype(np.float32))
 
     def scan(
         self, rows: Packed, columns: Packed, visits: Visits, offset: Array, k: int, scale: float
@@ -105,3 +162,20 @@ class CellKernels:
                 pack(rows.vectors[who]),
                 pack(columns.vectors[span]),
             )
+
+
+def _chances(scores: Array, itinerary: Itinerary) -> Array:
+    """Return 1 for each row's best cells, and for the others a chance that falls with the score."""
+    xp, count = module_of(scores), scores.shape[1]
+    if itinerary.total >= count:
+        return xp.ones_like(scores)
+    last = count - itinerary.best
+    scores = scores - xp.partition(scores, last, axis=1)[:, last, None]
+    certain = scores >= 0
+    if not itinerary.sampled:
+        return certain.astype(scores.dtype)
+    scores *= FALL / xp.maximum(-scores.mean(axis=1, keepdims=True), 1e-30)
+    chances = xp.exp(scores.clip(-FALL, 0))  # the clip bounds the weights
+    chances *= ~certain
+    chances *= itinerary.sampled / xp.maximum(chances.sum(axis=1, keepdims=True), 1e-30)
+    return xp.maximum(xp.minimum(chances, 1), certain)

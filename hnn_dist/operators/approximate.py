@@ -21,11 +21,10 @@ import numpy as np
 from dask.utils import format_bytes
 
 from hnn_dist.errors import InputError
-from hnn_dist.kernels.cells import CELL_STEP
-from hnn_dist.kernels.select import choose_kernels
+from hnn_dist.kernels.cells import CELL_STEP, Itinerary
+from hnn_dist.kernels.select import choose_cell_kernels, choose_kernels
 from hnn_dist.kernels.tiles import Draw, slices
 from hnn_dist.operators import cells, plans, visiting
-from hnn_dist.operators.cells import Itinerary
 from hnn_dist.operators.distance import DistanceMatrix
 from hnn_dist.operators.geometry import Rows
 from hnn_dist.operators.layout import SKETCH_ENTRIES, Layout
@@ -283,5 +282,9 @@ def _exercise(order: Order, how: Arithmetic) -> None:
     sorted_ = cells.sort_into_cells(order, centres, [cells.assign(order, centres)])
     visiting.exact_best(order, sorted_, how, bias)
     visits = visiting.choose(order, sorted_, how, bias, itinerary)
+    keys = np.zeros(2, np.int32)
+    if how.kernels.device == "cpu":  # with only one cell there was nothing to choose
+        kernels, two = choose_cell_kernels(how.kernels), np.repeat(centres, 2, axis=0)
+        list(kernels.choose(order.load().packed, two, two[:, 0], itinerary, keys[:1], keys))
     draw = Draw(0.5, *np.zeros((2, 1), np.int32))
     plans.sampled_mass(visiting.draw_sample(order, visits, sorted_, how, bias, 1.0, draw), bias + 1)

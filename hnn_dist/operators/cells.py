@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
-from hnn_dist.kernels.cells import CELL_STEP, Visits
+from hnn_dist.kernels.cells import CELL_STEP, CellKernels, Itinerary, Visits
 from hnn_dist.kernels.tiles import Packed, TileKernels, slices
 from hnn_dist.operators.placed import Block, Order, row_numbers
 
@@ -16,9 +16,6 @@ _LLOYD_ROUNDS = 6
 _BAND = 16384
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
-_CACHED_SCORES = 1 << 17
-_FALL = 4.0
-"""An average cell is this many e-folds less likely to be sampled than the best one left out."""
 
 
 @dataclass(frozen=True)
@@ -41,21 +38,6 @@ class Cells:
         arranged = module_of(values).full(len(self.packed), filler, dtype=values.dtype)
         arranged[self.places] = values
         return arranged
-
-
-@dataclass(frozen=True)
-class Itinerary:
-    """A row visits its ``best`` cells, and about ``sampled`` others, the better the likelier.
-
-    A sampled visit counts for the inverse of its chance, so sums over a row are unbiased.
-    """
-
-    best: int
-    sampled: int = 0
-
-    @property
-    def total(self) -> int:
-        return self.best + self.sampled
 
 
 def cell_count(vectors: int) -> int:
@@ -108,47 +90,19 @@ def sort_into_cells(whole: Order, centres: np.ndarray, labels: list[np.ndarray])
 
 
 def plan_visits(
-    block: Block, cells: Cells, offset: Array, itinerary: Itinerary, workspace: int
+    block: Block, cells: Cells, offset: Array, itinerary: Itinerary, kernels: CellKernels
 ) -> Visits:
     """Choose each row's cells by the product with the centre plus the cell's mean ``offset``."""
     xp, count = module_of(offset), len(cells.centres)
     lift = (xp.bincount(cells.labels, offset) / xp.bincount(cells.labels)).astype(np.float32)
     # The dice are hashes of the row's and the cell's numbers, so the blocks do not affect them.
-    row_dice = xp.asarray((row_numbers(block.span) * _GOLDEN % 1).astype(np.float32))
-    cell_dice = xp.asarray(np.random.default_rng(0).random(count, dtype=np.float32))
-    parts = []
-    scores_at_once = _CACHED_SCORES if xp is np else workspace // 32
-    for band in slices(len(block), scores_at_once // count):
-        scores = block.packed.vectors[band] @ cells.centres.T
-        scores += lift
-        chances = _chances(scores, itinerary)
-        dice = row_dice[band, None] + cell_dice
-        dice -= xp.floor(dice)
-        (chosen,) = xp.nonzero((dice < chances).ravel())
-        parts.append((chosen // count + band.start, chosen % count, 1 / chances.ravel()[chosen]))
+    row_keys = xp.asarray((row_numbers(block.span) * _GOLDEN % 1 * 2**31).astype(np.int32))
+    cell_keys = xp.asarray((np.random.default_rng(0).random(count) * 2**31).astype(np.int32))
+    parts = kernels.choose(block.packed, cells.centres, lift, itinerary, row_keys, cell_keys)
     rows, visited, weights = (xp.concatenate(part) for part in zip(*parts, strict=True))
     by_cell = xp.argsort(visited.astype(np.uint16 if count < 2**16 else np.int32), kind="stable")
     starts = np.concatenate([[0], to_host(xp.bincount(visited, minlength=count)).cumsum()])
-    return Visits(
-        cells.bounds, starts, rows[by_cell].astype(np.int32), weights[by_cell].astype(np.float32)
-    )
-
-
-def _chances(scores: Array, itinerary: Itinerary) -> Array:
-    """Return 1 for each row's best cells, and for the others a chance that falls with the score."""
-    xp, count = module_of(scores), scores.shape[1]
-    if itinerary.total >= count:
-        return xp.ones_like(scores)
-    last = count - itinerary.best
-    scores = scores - xp.partition(scores, last, axis=1)[:, last, None]
-    certain = scores >= 0
-    if not itinerary.sampled:
-        return certain.astype(scores.dtype)
-    scores *= _FALL / xp.maximum(-scores.mean(axis=1, keepdims=True), 1e-30)
-    chances = xp.exp(scores.clip(-_FALL, 0))  # the clip bounds the weights
-    chances *= ~certain
-    chances *= itinerary.sampled / xp.maximum(chances.sum(axis=1, keepdims=True), 1e-30)
-    return xp.maximum(xp.minimum(chances, 1), certain)
+    return Visits(cells.bounds, starts, rows[by_cell], weights[by_cell])
 
 
 def _nearest(block: Block, centres: np.ndarray, kernels: TileKernels) -> np.ndarray:

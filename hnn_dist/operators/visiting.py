@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_of, to_host
-from hnn_dist.kernels.cells import Visits
+from hnn_dist.kernels.cells import Itinerary, Visits
 from hnn_dist.kernels.select import choose_cell_kernels
 from hnn_dist.kernels.tiles import Draw, SparseRows, ranked
 from hnn_dist.operators import passes
-from hnn_dist.operators.cells import Cells, Itinerary, plan_visits
+from hnn_dist.operators.cells import Cells, plan_visits
 from hnn_dist.operators.matches import Matches
 from hnn_dist.operators.passes import Arithmetic, Sources
 from hnn_dist.operators.plans import Sample
@@ -29,7 +29,7 @@ def choose(
 ) -> Visits:
     """Return the visits that every pass of the solver repeats."""
     offset = _offset(cells, how, bias)
-    return plan_visits(rows.load(), cells, offset, itinerary, how.kernels.workspace)
+    return plan_visits(rows.load(), cells, offset, itinerary, choose_cell_kernels(how.kernels))
 
 
 def survey(

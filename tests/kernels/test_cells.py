@@ -3,7 +3,7 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.special import logsumexp, softmax
 
-from hnn_dist.kernels.cells import CellKernels, Visits
+from hnn_dist.kernels.cells import CellKernels, Itinerary, Visits
 from hnn_dist.kernels.cpu.cells import FusedCellKernels
 from hnn_dist.kernels.cpu.fused import FusedKernels
 from hnn_dist.kernels.tiles import Draw, TileKernels
@@ -56,3 +56,36 @@ def test_column_mass_and_its_sample(case):
     np.testing.assert_allclose(
         drawn, np.where(plan > 0.1 * uniform, np.maximum(plan, 0.1), 0), atol=1e-4
     )
+
+
+def _weights(kernels, x, centres, lift, itinerary):
+    """Return the weight of every row's visit to every cell, or 0."""
+    rng = np.random.default_rng(2)
+    keys = (rng.integers(2**31, size=len(side), dtype=np.int32) for side in (x, centres))
+    weights = np.zeros((len(x), len(centres)))
+    for rows, cells, some in kernels.choose(kernels.tiles.pack(x), centres, lift, itinerary, *keys):
+        np.add.at(weights, (rows, cells), some)
+    return weights
+
+
+@pytest.mark.parametrize("itinerary", [Itinerary(5), Itinerary(9, 40), Itinerary(200, 20)], ids=str)
+def test_choosing_cells(itinerary):
+    rng = np.random.default_rng(0)
+    x, centres = (rng.normal(size=(count, 7)).astype(np.float32) for count in (M, 555))
+    lift = rng.normal(size=555).astype(np.float32)
+    plain, fused = (
+        _weights(kernels, x, centres, lift, itinerary)
+        for kernels in (CellKernels(TileKernels()), FusedCellKernels(FusedKernels()))
+    )
+    assert np.isclose(plain, fused, rtol=1e-3).mean() > 0.9999
+    best = np.argsort(-(x @ centres.T + lift))[:, : itinerary.best]
+    assert (np.take_along_axis(fused, best, 1) == 1).all()
+    assert (fused > 0).sum(axis=1).mean() == pytest.approx(itinerary.total, rel=0.05)
+    if itinerary.sampled:
+        assert fused.mean() == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("value", [0.0, 1.0])
+def test_cells_that_tie_are_all_visited(case, value):
+    x, centres = (np.full((count, 3), value, np.float32) for count in (4, 40))
+    assert (_weights(case[0], x, centres, centres[:, 0], Itinerary(2, 3)) == 1).all()

@@ -1,13 +1,15 @@
 """Visits to cells on the fused CPU sweeps. The products read each visitor where it lies."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from hnn_dist.kernels.cells import CellKernels, Visits
+from hnn_dist.kernels.cells import CellKernels, Chosen, Itinerary, Visits
 from hnn_dist.kernels.cpu import simd
 from hnn_dist.kernels.cpu.fused import BAND, LN2, Sampler, operand, pad, scratch
+from hnn_dist.kernels.cpu.itineraries import choose_cells
 from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE, multiply
 from hnn_dist.kernels.cpu.simd import LANES, kernel, load, splat, store
 from hnn_dist.kernels.cpu.sweeps import LOWEST, draw_line, insert_best, write_logits, write_powers
@@ -17,6 +19,19 @@ from hnn_dist.kernels.tiles import Draw, Packed, SparseRows
 @dataclass(frozen=True)
 class FusedCellKernels(CellKernels):
     """Half and single precision on the CPU."""
+
+    def choose(
+        self,
+        rows: Packed,
+        centres: np.ndarray,
+        lift: np.ndarray,
+        itinerary: Itinerary,
+        row_keys: np.ndarray,
+        cell_keys: np.ndarray,
+    ) -> Iterator[Chosen]:
+        if itinerary.total >= len(centres):
+            return super().choose(rows, centres, lift, itinerary, row_keys, cell_keys)
+        return choose_cells(rows, self.tiles.pack(centres), lift, itinerary, row_keys, cell_keys)
 
     def scan(
         self,

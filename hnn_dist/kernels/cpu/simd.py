@@ -194,6 +194,12 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def bit_count(typing: Any, bits: Any) -> Any:
+    """Return the number of set bits."""
+    return emits(types.int64, (types.int64,), lambda builder, value: builder.ctpop(value))
+
+
+@intrinsic
 def wrapped_sum(typing: Any, keys: Any, at: Any, key: Any) -> Any:
     """Return the 31 low bits of ``keys[at : at + 16] + key``, for int32 keys, as floats."""
 
