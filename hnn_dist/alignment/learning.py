@@ -12,8 +12,8 @@ from hnn_dist.alignment.linear import Mapping, Moments
 from hnn_dist.alignment.sample import Sample
 from hnn_dist.retrieval import marginals
 from hnn_dist.retrieval.graph import NeighborGraph, Search
-from hnn_dist.retrieval.settings import Metric
 from hnn_dist.retrieval.tuning import fixed_choice
+from hnn_dist.settings import Metric
 
 _CLOSED_FORMS: dict[str, Callable[[Moments], Mapping]] = {
     "procrustes": linear.procrustes,

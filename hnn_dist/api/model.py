@@ -31,8 +31,8 @@ from hnn_dist.operators.geometry import Geometry, Rows
 from hnn_dist.operators.local import LocalIndex
 from hnn_dist.operators.matches import Matches, joined
 from hnn_dist.options import build
-from hnn_dist.retrieval.settings import Settings
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.settings import Settings
 
 # Up to here a search takes less time than starting a cluster and loading its kernels.
 _LOCAL_PAIRS = 5 * 10**7

@@ -23,8 +23,9 @@ from hnn_dist.pipelines.prepare import prepare
 from hnn_dist.retrieval.criteria import find_bias
 from hnn_dist.retrieval.graph import Weights
 from hnn_dist.retrieval.marginals import UNIFORM
-from hnn_dist.retrieval.settings import Method, RetrievalOptions, Settings
+from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.runtime.executor import Runtime
+from hnn_dist.settings import Method, Settings
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ def run_variant(runtime: Runtime, data: LanguagePair, variant: Variant) -> dict[
     )
     x, y = prepared.source.apply(x), prepared.target.apply(y)
     weights = prepared.source_weights, prepared.target_weights
-    scores = {
+    scores: dict[str, Any] = {
         how.method: data.score(runtime, x, y, how, weights if how.method == "hnn" else UNIFORM)
         for how in (prepared.settings, *prepared.rivals)
     }

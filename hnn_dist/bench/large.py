@@ -11,7 +11,7 @@ from hnn_dist.bench.runs import PAPER_SETTINGS, run_translate
 from hnn_dist.formats.lexicon import read_lexicon
 from hnn_dist.formats.notes import Notes
 from hnn_dist.options import option
-from hnn_dist.retrieval.settings import METHODS, Method
+from hnn_dist.settings import METHODS, Method
 
 
 @dataclass(frozen=True, kw_only=True)

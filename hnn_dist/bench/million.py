@@ -17,9 +17,9 @@ from hnn_dist.operators.distance import DistanceMatrix
 from hnn_dist.operators.matches import joined
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.pipelines import generate
-from hnn_dist.retrieval.settings import Settings
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.settings import Settings
 
 SLICE_ROWS = 4096
 _COMMON = ("--mapping", "procrustes", *PAPER_SETTINGS)

@@ -25,8 +25,9 @@ from hnn_dist.pipelines.induce import Space, open_space
 from hnn_dist.pipelines.inputs import InductionOptions, load_inputs
 from hnn_dist.pipelines.job import Job
 from hnn_dist.retrieval.criteria import Solution, find_bias
-from hnn_dist.retrieval.settings import RetrievalOptions, Settings
+from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.settings import Settings
 
 Row = dict[str, Any]
 

@@ -22,7 +22,7 @@ def run_translate(out: Path, *arguments: object) -> dict[str, Any]:
             return measured
     command = [sys.executable, "-m", "hnn_dist", "translate", *words, "--out", str(out)]
     with PeakMemory() as peak:
-        code = subprocess.run(command, stdout=sys.stderr.fileno(), check=False).returncode
+        code = subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
     if code:
         raise InputError(f"`hnn-dist translate {' '.join(words)}` exited with {code}")
     report = json.loads((out / "report.json").read_text(encoding="utf-8"))

@@ -25,9 +25,9 @@ from hnn_dist.pipelines.embed_space import embed_counted, find_links
 from hnn_dist.pipelines.inputs import load_gold
 from hnn_dist.pipelines.job import Job
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.retrieval.settings import Settings
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.settings import Settings
 from hnn_dist.tilsa.dictionaries import dictionary_matrix, language_rows
 from hnn_dist.tilsa.lanczos import lanczos_svd
 from hnn_dist.tilsa.settings import CountingOptions, EmbeddingOptions, SvdOptions

@@ -15,7 +15,6 @@ from typing import Any, TypeVar, get_args, get_type_hints
 
 import numpy as np
 
-from hnn_dist import __version__
 from hnn_dist.formats.folder import sync
 
 log = logging.getLogger("hnn_dist")
@@ -48,7 +47,7 @@ class Checkpoint:
     def __init__(self, folder: Path, name: str, *identity: Any) -> None:
         self.name = name
         self.resumed = False
-        self._digest = _digest((__version__, name, identity))
+        self._digest = _digest((name, identity))
         self.path = folder / f"{name}.{self._digest[:16]}.npz"
         self._next_save = 0.0
 

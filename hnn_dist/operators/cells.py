@@ -85,8 +85,8 @@ def sort_into_cells(whole: Order, centres: np.ndarray, labels: list[np.ndarray])
     costs = xp.empty(len(cells))
     for band in slices(len(cells), _BAND):
         vectors[xp.asarray(places[band])], costs[band] = replace(whole, index=band).prepared()
-    indexes = map(xp.asarray, (cells, places, members))
-    return Cells(kernels.pack(vectors), xp.asarray(centres[used]), bounds, *indexes, costs)
+    centres, cells, places, members = map(xp.asarray, (centres[used], cells, places, members))
+    return Cells(kernels.pack(vectors), centres, bounds, cells, places, members, costs)
 
 
 def plan_visits(

@@ -162,10 +162,9 @@ def best_columns(
         found, rough = kernels.top_k(rows, columns, offset, wanted)
     # Scoring every precision the same way makes the result independent of the device.
     exact = kernels.pair_products(rows, columns, found) + offset[found]
-    if scale:
-        gained = xp.exp(scale * exact - log_sums[:, None]) - xp.exp(
-            scale * rough - log_sums[:, None]
-        )
+    if log_sums is not None:
+        shift = log_sums[:, None]
+        gained = xp.exp(scale * exact - shift) - xp.exp(scale * rough - shift)
         log_sums = log_sums + xp.log1p(xp.maximum(gained.sum(axis=1), -0.999))
     indices, values = ranked(found, exact, k)
     if k < wanted < len(columns):

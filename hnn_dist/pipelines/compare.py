@@ -18,7 +18,7 @@ from hnn_dist.pipelines.pages import finish_with_page, print_page
 from hnn_dist.report import html
 from hnn_dist.report.hubness import tail_chart
 from hnn_dist.report.retrieval import comparison_page
-from hnn_dist.retrieval.settings import METHODS
+from hnn_dist.settings import METHODS
 
 log = logging.getLogger("hnn_dist")
 

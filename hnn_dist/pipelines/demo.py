@@ -15,8 +15,9 @@ from hnn_dist.operators.matches import joined
 from hnn_dist.pipelines.induce import open_distances, open_space, solve
 from hnn_dist.pipelines.inputs import InductionOptions, Inputs, load_inputs
 from hnn_dist.pipelines.job import Job
-from hnn_dist.retrieval.settings import METHODS, RetrievalOptions
+from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.settings import METHODS
 
 DATA = Path(__file__).parents[1] / "data"
 SHOWN = 8

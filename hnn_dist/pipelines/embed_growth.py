@@ -16,8 +16,8 @@ from hnn_dist.operators.sparse import InvariantOperator
 from hnn_dist.pipelines.embed_counts import Counted
 from hnn_dist.pipelines.embed_solver import Decomposer, arrays_of
 from hnn_dist.retrieval.graph import Nearest
-from hnn_dist.retrieval.settings import Settings
 from hnn_dist.runtime.executor import Runtime
+from hnn_dist.settings import Settings
 from hnn_dist.tilsa import growth
 from hnn_dist.tilsa.dictionaries import language_rows
 from hnn_dist.tilsa.growth import Induced

@@ -15,8 +15,8 @@ from hnn_dist.operators.folding import Folding
 from hnn_dist.operators.geometry import Geometry
 from hnn_dist.options import FRACTION, POSITIVE, option
 from hnn_dist.pipelines.job import Job
-from hnn_dist.retrieval.settings import Settings
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from hnn_dist.operators.distance import DistanceMatrix
 from hnn_dist.operators.geometry import Rows
 from hnn_dist.pipelines.inputs import InductionOptions, load_inputs
 from hnn_dist.retrieval import hnn
-from hnn_dist.retrieval.settings import Settings
 from hnn_dist.runtime.executor import FAN_IN, Runtime
 from hnn_dist.runtime.outline import outline
+from hnn_dist.settings import Settings
 
 log = logging.getLogger("hnn_dist")
 

@@ -18,8 +18,8 @@ from hnn_dist.pipelines.job import Job
 from hnn_dist.pipelines.prepare import Prepared, prepare
 from hnn_dist.retrieval import hnn
 from hnn_dist.retrieval.criteria import Solution, find_bias
-from hnn_dist.retrieval.settings import Method, Settings
 from hnn_dist.runtime.executor import Runtime
+from hnn_dist.settings import Method, Settings
 
 log = logging.getLogger("hnn_dist")
 

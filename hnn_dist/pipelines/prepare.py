@@ -23,8 +23,9 @@ from hnn_dist.operators.distance import DistanceMatrix
 from hnn_dist.operators.matches import joined
 from hnn_dist.retrieval import marginals, tuning
 from hnn_dist.retrieval.graph import Nearest, Weights, distance_contrast
-from hnn_dist.retrieval.settings import Method, Metric, RetrievalOptions, Settings
+from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.runtime.executor import Runtime
+from hnn_dist.settings import Method, Metric, Settings
 
 log = logging.getLogger("hnn_dist")
 

@@ -48,7 +48,9 @@ def translate(options: Options) -> dict[str, Any]:
     with Job("translate", options, options.out) as job:
         with job.stage("load"):
             inputs = load_inputs(options, job.notes)
-            wanted = options.words and load_wanted(options.words, inputs.vocabulary, job.notes)
+            wanted = None
+            if options.words:
+                wanted = load_wanted(options.words, inputs.vocabulary, job.notes)
         model = job.output(model_file.FILE_NAME)
         space = open_space(job, options, inputs, model)
         settings = space.prepared.settings

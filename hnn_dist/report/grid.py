@@ -9,7 +9,7 @@ import numpy as np
 from hnn_dist.report import published
 from hnn_dist.report.elements import Cell, Chart, Page, Section, Table, best_marked, p_value
 from hnn_dist.report.hubness import hubs_table, symbol, tail_chart
-from hnn_dist.retrieval.settings import METHODS
+from hnn_dist.settings import METHODS
 
 Report = Mapping[str, Any]
 

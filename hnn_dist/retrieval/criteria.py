@@ -11,7 +11,7 @@ from hnn_dist.errors import ConvergenceWarning
 from hnn_dist.retrieval import hnn
 from hnn_dist.retrieval.balance import Goal
 from hnn_dist.retrieval.contract import Distances
-from hnn_dist.retrieval.settings import Settings
+from hnn_dist.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from hnn_dist.kernels.tiles import slices
 from hnn_dist.operators.geometry import Geometry
-from hnn_dist.retrieval.settings import Metric
+from hnn_dist.settings import Metric
 
 NEIGHBORS = 20
 

@@ -20,7 +20,7 @@ from hnn_dist.retrieval import sketched
 from hnn_dist.retrieval.anderson import History, accelerate
 from hnn_dist.retrieval.balance import Goal, Imbalance
 from hnn_dist.retrieval.contract import Distances, Plan
-from hnn_dist.retrieval.settings import Settings
+from hnn_dist.settings import Settings
 
 GRADIENT_RATE = 0.6
 """In units of ``n * epsilon``: the authors' learning rate at their 500,000 words."""

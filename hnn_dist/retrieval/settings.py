@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from hnn_dist.errors import InputError
 from hnn_dist.options import FRACTION, POSITIVE, option
-from hnn_dist.settings import METHODS, Method, Metric, Settings, Solver  # noqa: F401
+from hnn_dist.settings import Method, Metric, Settings, Solver
 
 APPROXIMATE_TOL = 0.05
 """Sampling the pairs errs by more than this, so going further would not help."""
@@ -66,6 +66,6 @@ class RetrievalOptions:
     ) -> Settings:
         """Return the settings, with the given values wherever the user said ``auto``."""
         values: dict[str, Any] = {f.name: getattr(self, f.name) for f in fields(Settings)}
-        chosen = {"epsilon": epsilon, "balance": balance, "csls_k": csls_k}
+        chosen: dict[str, Any] = {"epsilon": epsilon, "balance": balance, "csls_k": csls_k}
         chosen["tol"] = APPROXIMATE_TOL if self.approximate else Settings.tol
         return Settings(**values | {k: v for k, v in chosen.items() if values[k] == "auto"})

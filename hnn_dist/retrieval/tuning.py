@@ -8,7 +8,8 @@ import numpy as np
 
 from hnn_dist.retrieval import marginals
 from hnn_dist.retrieval.graph import NeighborGraph, Weights
-from hnn_dist.retrieval.settings import RetrievalOptions, Settings
+from hnn_dist.retrieval.settings import RetrievalOptions
+from hnn_dist.settings import Settings
 
 LEAST_WORDS = 50
 """Fewer held-out words than this cannot tell settings apart."""

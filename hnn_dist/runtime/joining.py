@@ -81,7 +81,7 @@ def _with_scheme(address: str, security: Security) -> str:
     except (ValueError, NotImplementedError):
         raise InputError(f"{address!r} is no scheduler's address, like tcp://HOST:8786") from None
     scheme = parse_address(address)[0]
-    if scheme == "tls" and not security.tls_client_cert:
+    if scheme == "tls" and not security.get_tls_config_for_role("client")["cert"]:
         raise InputError(f"{address} needs a certificate: give --tls-ca-file and --tls-cert")
     if scheme == "tcp" and security.require_encryption:
         raise InputError(f"{address} is not encrypted, but TLS is asked for: use a tls:// address")

@@ -90,9 +90,10 @@ async def _stop_workers(cluster: SpecCluster) -> None:
         if isinstance(worker, Worker):
             await worker.close(executor_wait=False)
             return
-        if worker.status == Status.running and worker.process and worker.process.is_alive():
+        process = worker.process.process if worker.process else None
+        if worker.status == Status.running and process and process.is_alive():
             worker.close_gracefully()  # which means: do not restart it
-            await worker.process.process.kill()
+            await process.kill()
             await worker.finished()
         await worker.close()
 

@@ -74,10 +74,10 @@ class Ledger:
         """Set ``split``. Transfers count only as far as computing leaves time for them."""
         compute = min(wall, sum(record.compute for record in records) / slots)
         driver = min(wall - compute, max(0.0, wall - self.in_runtime))
-        fetches = defaultdict(list)
+        fetches: dict[str, list[tuple[float, float]]] = defaultdict(list)
         for record in records:
             fetches[record.worker].extend(record.fetches)
-        moving = self.fetching + sum(map(_covered, fetches.values())) / workers
+        moving = self.fetching + sum(_covered(spans) for spans in fetches.values()) / workers
         transfer = min(wall - compute - driver, moving)
         scheduling = wall - compute - driver - transfer
         self.split = TimeSplit(compute, transfer, driver, scheduling, len(records), self.rounds)

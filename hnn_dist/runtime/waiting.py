@@ -28,7 +28,8 @@ def watch(
 
     ``glance`` is called often, to show progress. ``roll_call`` raises if the wait is hopeless.
     """
-    running = asyncio.run_coroutine_threadsafe(work, client.loop.asyncio_loop)
+    loop: Any = client.loop
+    running = asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
     called = time.monotonic()
     try:
         while not concurrent.futures.wait([running], SECONDS_BETWEEN_GLANCES).done:

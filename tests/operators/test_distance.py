@@ -15,7 +15,7 @@ from hnn_dist.operators.distance import DistanceMatrix
 from hnn_dist.operators.layout import Layout
 from hnn_dist.operators.matches import joined
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.retrieval.settings import METHODS, Settings
+from hnn_dist.settings import METHODS, Settings
 from tests import oracles
 from tests.oracles import centred, clouds
 

@@ -10,7 +10,7 @@ from scipy.stats import ortho_group
 
 import hnn_dist
 from hnn_dist.pipelines import forecast
-from hnn_dist.retrieval.settings import METHODS
+from hnn_dist.settings import METHODS
 from tests import oracles
 
 PAPER = ("--mapping", "procrustes", "--epsilon", "0.1", "--balance", "1", "--csls-k", "10")

@@ -17,10 +17,10 @@ from hnn_dist.operators.approximate import open_matrix
 from hnn_dist.operators.matches import joined
 from hnn_dist.operators.sparse import InvariantOperator, ShardedMatrix
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.retrieval.settings import Settings
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.settings import Settings
 from hnn_dist.tilsa.lanczos import lanczos_svd
 
 K = 5

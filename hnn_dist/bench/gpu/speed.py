@@ -23,9 +23,9 @@ from hnn_dist.operators.distance import DistanceMatrix
 from hnn_dist.operators.matches import joined
 from hnn_dist.operators.sparse import InvariantOperator, ShardedMatrix
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.retrieval.settings import Settings
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.executor import Runtime
+from hnn_dist.settings import Settings
 from hnn_dist.tilsa.lanczos import lanczos_svd
 
 TOP_K = 10

@@ -26,7 +26,11 @@ def draw(path: Path, panels: Mapping[str, Rows], columns: int, *, projected: boo
         labels = ["\n".join(_short(row[name]) for name in names) for row in rows]
         for part, colour in COLOURS.items():
             heights = [row[part] for row in rows]
-            style = {"color": colour, "hatch": "//" if projected else None, "edgecolor": "white"}
+            style: dict[str, Any] = {
+                "color": colour,
+                "hatch": "//" if projected else None,
+                "edgecolor": "white",
+            }
             bars = axes.bar(range(len(rows)), heights, bottom=bottom, label=part, **style)
             bottom = [below + height for below, height in zip(bottom, heights, strict=True)]
         axes.bar_label(bars, [f"{total:.3g}" for total in bottom], fontsize=8)

@@ -15,9 +15,9 @@ from hnn_dist.kernels.arrays import module_for, to_host
 from hnn_dist.kernels.select import choose_kernels
 from hnn_dist.operators.distance import DistanceMatrix
 from hnn_dist.operators.sparse import InvariantOperator, ShardedMatrix, warm_up
-from hnn_dist.retrieval.settings import Settings
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.timings import TimeSplit
+from hnn_dist.settings import Settings
 from hnn_dist.tilsa.lanczos import BLOCK_WIDTH, SINGLE, lanczos_svd
 
 DIMENSION = 300
@@ -139,9 +139,9 @@ def _two_languages(size: Size) -> tuple[sparse.csr_array, sparse.csr_array]:
 
 def _dense_kernel(size: Size, device: str) -> Callable[[], Any]:
     xp, kernels = module_for(device), choose_kernels(device, "half", 256 << 20)
-    sides = [kernels.pack(xp.asarray(_vectors(count, 0))) for count in (size.rows, size.columns)]
+    x, y = (kernels.pack(xp.asarray(_vectors(count, 0))) for count in (size.rows, size.columns))
     offset, weights = xp.zeros(size.columns), xp.ones(size.rows)
-    return lambda: to_host(kernels.column_mass(*sides, offset, 1 / PASS.epsilon, weights)[0])
+    return lambda: to_host(kernels.column_mass(x, y, offset, 1 / PASS.epsilon, weights)[0])
 
 
 def _sparse_kernel(size: Size, device: str) -> Callable[[], Any]:

@@ -112,13 +112,13 @@ def _choose(
 
 
 @inlined
-def _cut(line: np.ndarray, best: int, mean: float, peak: float) -> float:
+def _cut(line: np.ndarray, best: int, mean: float, peak: float) -> np.float32:
     """Return a value that ``best`` scores exceed, or more where they tie."""
-    low, high = np.float32(mean), np.float32(peak)
+    low, high = np.float32(min(mean, peak)), np.float32(peak)
     while _above(line, low) < best:
         if not np.isfinite(low):
             return low
-        low = np.float32(low - max(high - low, 1e-6 * abs(low), 1e-30))
+        low = np.float32(2 * low - high - 1e-6 * abs(low) - 1e-30)
     for _ in range(_BISECTIONS):
         middle = np.float32(0.5 * (low + high))
         above = _above(line, middle)
@@ -129,7 +129,7 @@ def _cut(line: np.ndarray, best: int, mean: float, peak: float) -> float:
 
 
 @inlined
-def _above(line: np.ndarray, value: float) -> int:
+def _above(line: np.ndarray, value: np.float32) -> int:
     count, level = 0, splat(value)
     for j in range(0, len(line), LANES):
         count += simd.bit_count(simd.greater(load(line, j), level))

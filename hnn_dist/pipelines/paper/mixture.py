@@ -18,8 +18,8 @@ from hnn_dist.report import html
 from hnn_dist.report.mixture import mixture_figures, mixture_page
 from hnn_dist.retrieval import hnn
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.retrieval.settings import Settings
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.settings import Settings
 
 log = logging.getLogger("hnn_dist")
 

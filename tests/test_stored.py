@@ -1,0 +1,51 @@
+"""Files that earlier releases wrote. Add a folder for a new format version; never rewrite one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import hnn_dist
+from hnn_dist.formats.lexicon import read_lexicon
+from hnn_dist.formats.notes import Notes
+
+SETTINGS = ("--aligned", "--epsilon", 0.1, "--balance", 1, "--solver", "anderson", "--top-k", 1)
+
+
+@pytest.fixture(params=sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda p: p.name)
+def stored(request):
+    return request.param
+
+
+def first_choices(path):
+    return {entry.source: entry.target for entry in read_lexicon(path, Notes())}
+
+
+def test_a_retrieval_model_gives_the_lexicon_that_was_written_with_it(stored):
+    model = hnn_dist.load(stored / "model.h5")
+    found = [f"t{row}" for row in model.search(k=1).indices[:, 0]]
+    assert found == list(first_choices(stored / "lexicon.tsv").values())
+
+
+def test_an_interrupted_run_resumes_from_its_stores_and_checkpoints(stored, cli, tmp_path):
+    shutil.copytree(stored / "checkpoints", tmp_path / ".work" / "checkpoints")
+    stores = stored / "source.h5", stored / "target.h5"
+    outcome = cli("translate", *stores, *SETTINGS, "--out", tmp_path)
+    assert outcome.code == 0
+    assert json.loads((tmp_path / "report.json").read_text())["resumed"]
+    assert "not resuming" not in outcome.err
+    assert first_choices(tmp_path / "lexicon.tsv") == first_choices(stored / "lexicon.tsv")
+
+
+def test_embed_writes_the_layout_that_readers_of_its_earlier_models_expect(stored, cli, tmp_path):
+    corpus = f"en={stored / 'corpus.txt'}"
+    options = "--min-count", 1, "--rank", 2, "--out", tmp_path
+    assert cli("embed", "--corpus", corpus, *options).code == 0
+    with h5py.File(stored / "embedding.h5") as old, h5py.File(tmp_path / "model.h5") as new:
+        for name in ("U", "S", "V"):
+            np.testing.assert_allclose(new[name], old[name], atol=1e-2)
+        for name in ("languages", "words/en"):
+            assert json.loads(new[name][:].tobytes()) == json.loads(old[name][:].tobytes())
