@@ -49,7 +49,7 @@ def test_visiting_every_cell_is_exact(runtime, method, metric, epsilon):
 def test_the_self_check_tells_the_truth_and_effort_helps(runtime, clustered, method):
     x, y, d = clustered
     agreements = []
-    for effort in (0.01, 0.2):
+    for effort in (0.01, 0.16):
         matrix, bias = solved(runtime, x, y, method=method, effort=effort, tol=0.05, csls_k=2)
         matrix._k = 1
         found = joined(matrix.search(bias, 1)).indices[:, 0]

@@ -118,7 +118,9 @@ def test_a_home_stays_on_one_worker(three_workers):
 def test_a_task_has_one_blas_thread_and_the_driver_keeps_its_own(either):
     def later():
         time.sleep(0.1)
-        return {library["num_threads"] for library in threadpool_info()}
+        # The peers of other tests load OpenMP, whose limit is a thread's own. No task uses it.
+        pools = (each for each in threadpool_info() if "openmp" not in each.values())
+        return {pool["num_threads"] for pool in pools}
 
     before = blas_threads()
     assert either.gather([either.submit(later)]) == [{1}]
