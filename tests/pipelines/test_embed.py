@@ -20,6 +20,8 @@ WORDS = {name: MODEL.spellings(i).astype(str) for i, name in enumerate(("en", "e
 TEXTS = ["".join(MODEL.text(number, 60_000)).encode() for number in range(3)]
 TWO = ("--corpus", "en=en.txt", "--corpus", "es=es.txt.gz", "--rank", 40, "--out", "run")
 LINKED = (*TWO, "--dictionary", "en-es=en-es.txt")
+# A rank beyond the topics has no gap after it, so Lanczos restarts and saves a checkpoint.
+RESTARTING = (*LINKED, "--rank", 60, "--tol", 1e-8)
 MATRIX = ("--matrix", "X.npz", "--rank", 12, "--out", "run")
 
 
@@ -153,7 +155,7 @@ def interrupt(cli, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("arguments", [(*LINKED, "--tol", 1e-5), MATRIX])
+@pytest.mark.parametrize("arguments", [RESTARTING, MATRIX])
 def test_an_interrupted_run_resumes_to_the_same_bits(cli, interrupt, monkeypatch, arguments):
     cli("embed", *arguments)
     undisturbed, report = read_results()
@@ -166,10 +168,10 @@ def test_an_interrupted_run_resumes_to_the_same_bits(cli, interrupt, monkeypatch
 
 
 def test_a_checkpoint_of_other_inputs_is_not_used(cli, interrupt, tmp_path):
-    interrupt(*LINKED, "--tol", 1e-5)
+    interrupt(*RESTARTING)
     with (tmp_path / "en.txt").open("a") as text:
         text.write(f"{WORDS['en'][0]} {WORDS['en'][1]}\n")
-    assert cli("embed", *LINKED, "--tol", 1e-5).code == 0
+    assert cli("embed", *RESTARTING).code == 0
     assert not read_results()[1]["resumed"]
 
 
