@@ -18,6 +18,7 @@ from hnn_dist.formats.text import read_lines
 
 _SAMPLE = 200
 _HEADING = re.compile(r"(source|src|query|word)([ _]?(id|word))?|q?id", re.IGNORECASE)
+_MEASURES = frozenset({"rank", "score", "distance", "similarity", "probability"})
 _SCORE = re.compile(r"[-+]?(\d*[.,]\d+|\d+(?=e))(e[-+]?\d+)?", re.IGNORECASE)
 _WHOLE = re.compile(r"[-+]?\d+")
 
@@ -72,7 +73,7 @@ def _read_array(path: Path, depth: int) -> NeighbourLists:
 
 
 def _rows(path: Path, notes: Notes) -> Iterator[list[str]]:
-    """Yield a source and its neighbours from each line, without the columns of scores."""
+    """Yield a source and its neighbours from each line, without the ranks and scores."""
     lines = ((n, line) for n, line in enumerate(read_lines(path, notes), 1) if line.strip(" \t,;"))
     sample = list(islice(lines, _SAMPLE))
     mark = next((m for m in "\t;," if 2 * sum(m in line for _, line in sample) > len(sample)), " ")
@@ -81,10 +82,11 @@ def _rows(path: Path, notes: Notes) -> Iterator[list[str]]:
     if start:
         notes.add("a title or header was skipped", f"{path}: {excerpt(sample[0][1])}", start)
     named = [header.index(name) for name in ("source", "target") if name in header]
-    scores = _score_columns(top[start:])
+    measures = {i for i, name in enumerate(header) if name in _MEASURES}
+    measures |= _score_columns(top[start:])
     for number, line in chain(sample[start:], lines):
         cells = dict(enumerate(_cells(line, mark)))
-        columns = named if len(named) == 2 else [i for i in cells if i not in scores]
+        columns = named if len(named) == 2 else [i for i in cells if i not in measures]
         source, *neighbours = [cells.get(i, "") for i in columns] or [""]
         if source and any(neighbours):
             yield [source, *filter(None, neighbours)]
@@ -103,7 +105,9 @@ def _header(rows: list[list[str]]) -> tuple[int, list[str]]:
         if {"source", "target"} <= set(names := [cell.lower() for cell in row]):
             return number, names
     titles = next((i for i, row in enumerate(rows) if any(row[1:]) and row[0] != "#"), 0)
-    return titles + (len(rows) > titles + 1 and bool(_HEADING.fullmatch(rows[titles][0]))), []
+    if len(rows) > titles + 1 and _HEADING.fullmatch(rows[titles][0]):
+        return titles + 1, [cell.lower() for cell in rows[titles]]
+    return titles, []
 
 
 def _score_columns(rows: list[list[str]]) -> set[int]:

@@ -80,7 +80,7 @@ def resolve(path: Path, overrides: Sequence[str] = ()) -> tuple[str, Any]:
 
 def _command(path: Path, entry: Entry | None) -> str:
     names = [name for name in COMMANDS if name != "run"]
-    if entry is None:
+    if entry is None or entry.value is None:
         raise InputError(f"{path} has no line `command: NAME`; NAME is one of {', '.join(names)}")
     name = " ".join(str(entry.value).split())
     if name not in names:

@@ -21,6 +21,7 @@ def read(path, depth=2):
         "Results\ncat;katze;0,9\ncat;kater;0,8\ndog;hund;1\n",
         "cat\tkatze\t0.9\ncat\tkater\tNaN\ndog\thund\t0.7\n",
         "Note,Target,Source\nok,katze,cat\n,kater,cat\nok,hund,dog\nok,eule,\n",
+        "Query,Rank,Hit,Distance\ncat,1,katze,3\ncat,2,kater,5\ndog,1,hund,4\n",
         "cat katze 0.9 kater -1e-05\ndog hund 0.7\n",
         "source\trank\ttarget\tscore\ncat\t2\tkater\t0\ncat\t1\tkatze\t1\ndog\t1\thund\t1\n",
     ],
@@ -49,7 +50,9 @@ def test_an_array_of_anything_else_is_refused(tmp_path, array):
         read(tmp_path / "list.npy")
 
 
-@pytest.mark.parametrize("text", ["", "cat\ndog\n", "source,target\n", "cat 0.9\ndog 0.7\n"])
+@pytest.mark.parametrize(
+    "text", ["", "cat\ndog\n", "source,target\n", "cat 0.9\ndog 0.7\n", "source,rank\ncat,1\n"]
+)
 def test_a_file_without_neighbours_is_refused(tmp_path, text):
     (tmp_path / "list").write_text(text)
     with pytest.raises(InputError, match="lists no neighbour"):
