@@ -16,7 +16,8 @@ from scipy import sparse
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats import limits
-from hnn_dist.formats.streams import open_file, replacing
+from hnn_dist.formats.scratch import map_array, write_array
+from hnn_dist.formats.streams import open_file
 
 PARTS_FOLDER = "matrix.v1"
 """The name of a folder of parts, which carries the version of their layout."""
@@ -37,13 +38,12 @@ class Part:
     @classmethod
     def write(cls, stem: Path, matrix: sparse.csr_array, row: int, column: int) -> "Part":
         for name in _ARRAYS:
-            with replacing(Path(f"{stem}.{name}")) as draft, draft.open("wb") as file:
-                np.save(file, getattr(matrix, name))
+            write_array(Path(f"{stem}.{name}"), getattr(matrix, name))
         return cls(str(stem), row, matrix.shape[0], column)
 
     def open(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Map this term's values, own columns and row pointers for some rows of the matrix."""
-        data, indices, indptr = (np.load(f"{self.stem}.{name}", mmap_mode="r") for name in _ARRAYS)
+        data, indices, indptr = (map_array(Path(f"{self.stem}.{name}")) for name in _ARRAYS)
         starts = indptr[np.clip(np.arange(start, stop + 1) - self.row, 0, self.rows)]
         entries = slice(starts[0], starts[-1])
         return data[entries], indices[entries], (starts - starts[0]).astype(np.int64)
@@ -67,7 +67,7 @@ class StoredMatrix:
         try:
             for part in self.parts:
                 part.open(part.row, part.row + 1)
-        except (OSError, ValueError, EOFError):
+        except (OSError, ValueError):
             return False
         return True
 

@@ -19,6 +19,7 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.formats.matrices import Part, StoredMatrix
+from hnn_dist.formats.scratch import map_array, write_array
 from hnn_dist.formats.streams import replacing
 from hnn_dist.kernels.counting import UNKNOWN, cooccurrences, row_totals
 from hnn_dist.kernels.tokens import LINE_END, fold, tokenize
@@ -111,7 +112,7 @@ def _tokenize(piece: Path, pretokenized: bool, keep_case: bool) -> tuple[str, np
     """Return the piece's words, as one string that is quick to send, and their frequencies."""
     ids, spellings = tokenize(piece.read_bytes(), pretokenized=pretokenized)
     words = [fold(spelling, keep_case=keep_case) for spelling in spellings]
-    _save(piece.with_suffix(".tokens"), ids)
+    write_array(piece.with_suffix(".tokens"), ids)
     with replacing(piece.with_suffix(".words")) as draft:
         draft.write_text(json.dumps(words))
     return "\n".join(words), np.bincount(ids - LINE_END)[1:]
@@ -125,8 +126,8 @@ def _renumber(piece: Path, vocabulary: Mapping[str, int], window: int) -> np.nda
     """Write the piece in the numbers of the vocabulary, and return its share of the row sums."""
     words = json.loads(piece.with_suffix(".words").read_text())
     numbers = np.array([*(vocabulary.get(word, UNKNOWN) for word in words), LINE_END], np.int32)
-    renumbered = numbers[np.load(piece.with_suffix(".tokens"))]
-    _save(piece.with_suffix(".numbers"), renumbered)
+    renumbered = numbers[map_array(piece.with_suffix(".tokens"))]
+    write_array(piece.with_suffix(".numbers"), renumbered)
     return row_totals(renumbered, len(vocabulary), window)
 
 
@@ -134,10 +135,9 @@ def _count_band(
     rows: slice, pieces: list[Path], weighting: Weighting, window: int, folder: Path, offset: int
 ) -> list[tuple[Part, np.ndarray]]:
     """Store the same rows of ``X`` and of its transpose, whose counts are equal."""
-    counts = _sum(
-        cooccurrences(np.load(piece.with_suffix(".numbers")), rows, len(weighting.totals), window)
-        for piece in pieces
-    )
+    # Copied, since Numba would compile the kernel again for a read-only array.
+    texts = (np.array(map_array(piece.with_suffix(".numbers"))) for piece in pieces)
+    counts = _sum(cooccurrences(text, rows, len(weighting.totals), window) for text in texts)
     stored, first = [], offset + rows.start
     for side in (0, 1):
         band = weighting.apply(counts, rows.start, transpose=bool(side))
@@ -154,8 +154,3 @@ def _sum(terms: Iterable[sparse.csr_array]) -> sparse.csr_array:
             term = stack.pop() + term
         stack.append(term)
     return reduce(operator.add, reversed(stack))
-
-
-def _save(path: Path, array: np.ndarray) -> None:
-    with replacing(path) as draft, draft.open("wb") as file:
-        np.save(file, array)

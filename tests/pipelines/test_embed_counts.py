@@ -1,3 +1,4 @@
+import ast
 import re
 from collections import Counter
 
@@ -65,3 +66,17 @@ def test_options_choose_the_vocabulary(runtime, tmp_path, options, words):
     sources = [Source("en", "a", ["The cat, the U.S.\n"]), Source("en", "b", ["the cat\n"])]
     counted = count_corpora(runtime, sources, CountingOptions(min_count=1, **options), tmp_path)
     assert counted.languages[0].words == words
+
+
+def test_tasks_do_not_call_the_parser_that_threads_cannot_share(runtime, monkeypatch, tmp_path):
+    def count(folder):
+        sources = [Source("en", "en", [TEXTS["en"]])]
+        rows = count_corpora(runtime, sources, CountingOptions(), folder).rows
+        return runtime.gather([runtime.submit(rows.band(0, rows.width))])[0]
+
+    def refuse(text):
+        raise SystemError("AST constructor recursion depth mismatch")
+
+    expected = count(tmp_path / "first")
+    monkeypatch.setattr(ast, "literal_eval", refuse)
+    assert (count(tmp_path / "second") != expected).nnz == 0
