@@ -30,7 +30,7 @@ from hnn_dist.cli.commands import COMMANDS, GROUPS
 from hnn_dist.cli.parser import command_module
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("*/README.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "hnn_dist/data/README.md"]
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 WORDS = 300
 
