@@ -1,6 +1,7 @@
 """Files that earlier releases wrote. Add a folder for a new format version; never rewrite one."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -49,3 +50,28 @@ def test_embed_writes_the_layout_that_readers_of_its_earlier_models_expect(store
             np.testing.assert_allclose(new[name], old[name], atol=1e-2)
         for name in ("languages", "words/en"):
             assert json.loads(new[name][:].tobytes()) == json.loads(old[name][:].tobytes())
+
+
+TEXT = "--corpus en=en.txt --corpus es=es.txt --dictionary en-es=en-es.txt --min-count 1"
+INTERRUPTED = {
+    "lanczos": (f"{TEXT} --rank 12 --tol 1e-8", ["counts", "lanczos"]),
+    "growth": (f"{TEXT} --rank 4 --grow 2", ["counts", "growth"]),
+    "matrix": ("--matrix X.npz --rank 12", ["lanczos"]),
+}
+
+
+@pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="needs Linux's /proc")
+@pytest.mark.parametrize("name", INTERRUPTED)
+def test_an_interrupted_embed_resumes_from_its_counts_and_states(
+    stored, cli, tmp_path, monkeypatch, name
+):
+    """Counts belong to one output folder, so the runs use a path that is the same everywhere."""
+    line, kinds = INTERRUPTED[name]
+    monkeypatch.chdir(shutil.copytree(stored / "embed", tmp_path / "embed"))
+    shutil.unpack_archive(f"{name}.zip", "run/.work")
+    resumed = cli("embed", *line.split(), "--out", "/proc/self/cwd/run")
+    assert resumed.code == 0
+    assert re.findall(r"resuming from the checkpoint \S*/(\w+)\.", resumed.err) == kinds
+    assert cli("embed", *line.split(), "--out", "fresh").code == 0
+    with h5py.File("run/model.h5") as old, h5py.File("fresh/model.h5") as new:
+        np.testing.assert_allclose(old["S"], new["S"], rtol=2e-2 if name == "growth" else 1e-4)
