@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 from hnn_dist.cli.entry import run
+from hnn_dist.notes import collecting
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
 
@@ -41,6 +42,13 @@ def three_workers():
     """Three worker processes."""
     with connect(ClusterOptions(workers=3, threads=1, device="cpu")) as runtime:
         yield runtime
+
+
+@pytest.fixture
+def notes():
+    """The warnings about input that the test has given so far."""
+    with collecting() as found:
+        yield found
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hnn_dist.formats.treebank import Sentence
+from hnn_dist.studies.parsing.treebank import Sentence
 
 CLASSES = {
     "who": "NOUN",

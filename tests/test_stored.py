@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import hnn_dist
-from hnn_dist.formats.lexicon import read_lexicon
-from hnn_dist.formats.notes import Notes
+from hnn_dist.formats.tables.lexicon import read_lexicon
 
 SETTINGS = ("--aligned", "--epsilon", 0.1, "--balance", 1, "--solver", "anderson", "--top-k", 1)
 
@@ -22,7 +21,7 @@ def stored(request):
 
 
 def first_choices(path):
-    return {entry.source: entry.target for entry in read_lexicon(path, Notes())}
+    return {entry.source: entry.target for entry in read_lexicon(path)}
 
 
 def test_a_retrieval_model_gives_the_lexicon_that_was_written_with_it(stored):

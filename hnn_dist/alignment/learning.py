@@ -37,7 +37,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Space:
+class MappedSample:
     """A sample under a mapping, which was fitted to ``pairs`` of words."""
 
     sample: Sample
@@ -84,7 +84,9 @@ class Space:
             seed = np.concatenate([seed, more[~np.isin(more[:, 0], seed[:, 0])]])
         return seed
 
-    def refitted(self, recipe: Recipe, seed: np.ndarray, more: Moments | None = None) -> "Space":
+    def refitted(
+        self, recipe: Recipe, seed: np.ndarray, more: Moments | None = None
+    ) -> "MappedSample":
         """Return the space after one more fit: a round of self-learning, if the recipe has any.
 
         ``more`` holds seed pairs that are not in the sample.
@@ -101,15 +103,17 @@ class Space:
         correction = contrastive.train(*fitted.vectors, forward, backward)
         return replace(fitted, mapping=fitted.mapping.followed_by(correction))
 
-    def solved(self, mapping: str, pairs: np.ndarray, more: Moments | None = None) -> "Space":
+    def solved(
+        self, mapping: str, pairs: np.ndarray, more: Moments | None = None
+    ) -> "MappedSample":
         """Return the space of the closed form that a kind of mapping is, or starts from."""
         moments = Moments.of(self.sample.sources, self.sample.targets, pairs)
         moments = moments + more if more else moments
         return replace(self, mapping=_CLOSED_FORMS[mapping](moments), pairs=moments.count)
 
 
-def rehearse(space: Space, recipe: Recipe, seed: np.ndarray) -> Space:
-    """Run all of a recipe but its last fit, which :meth:`Space.refitted` adds.
+def rehearse(space: MappedSample, recipe: Recipe, seed: np.ndarray) -> MappedSample:
+    """Run all of a recipe but its last fit, which :meth:`MappedSample.refitted` adds.
 
     The result is close enough to the final space to judge settings in, so held-out pairs can
     be spent here and still join the last fit.
@@ -125,7 +129,7 @@ def rehearse(space: Space, recipe: Recipe, seed: np.ndarray) -> Space:
     return space
 
 
-def _warmed_up(space: Space, recipe: Recipe, seed: np.ndarray) -> Space:
+def _warmed_up(space: MappedSample, recipe: Recipe, seed: np.ndarray) -> MappedSample:
     """Grow a small seed among the most frequent words, where rounds are cheap and errors few."""
     whole = space.sample
     head = Sample.of(whole.sources, whole.targets, seed, whole.alike, _WARM_UP_HEAD)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hnn_dist.alignment.projection import Projection, Rows
+from hnn_dist.alignment.projection import Projection
+from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.tiles import slices
 
 _BAND = 4096

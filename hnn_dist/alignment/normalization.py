@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from hnn_dist.alignment.projection import Projection, Rows
+from hnn_dist.alignment.projection import Projection
+from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.tiles import slices
 
 STEPS = ("unit", "center")

@@ -2,20 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
 from hnn_dist.errors import InputError
-
-
-class Rows(Protocol):
-    """Vectors that can be read a slice or an index array at a time."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    def __getitem__(self, rows: slice | np.ndarray, /) -> np.ndarray: ...
+from hnn_dist.kernels.arrays import Rows
 
 
 def unit(rows: np.ndarray) -> np.ndarray:

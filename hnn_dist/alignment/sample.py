@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hnn_dist.alignment.projection import Rows
+from hnn_dist.kernels.arrays import Rows
 
 HEAD = 20_000
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hnn_dist.alignment.learning import Recipe, Space, rehearse
+from hnn_dist.alignment.learning import MappedSample, Recipe, rehearse
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.retrieval.tuning import clear_winner, hits
 
@@ -19,7 +19,7 @@ class Selection:
     """A recipe, its rehearsal without the held-out pairs, and the evidence for the report."""
 
     recipe: Recipe
-    rehearsal: Space
+    rehearsal: MappedSample
     facts: dict[str, Any]
 
 
@@ -41,7 +41,7 @@ def recipes_for(
 
 
 def select(
-    space: Space, recipes: list[Recipe], seed: np.ndarray, held_out: np.ndarray
+    space: MappedSample, recipes: list[Recipe], seed: np.ndarray, held_out: np.ndarray
 ) -> Selection:
     """Rehearse each recipe on ``seed``. The first wins unless ``held_out`` prefers another."""
     if not len(held_out):

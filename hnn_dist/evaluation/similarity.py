@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from hnn_dist.alignment.projection import Rows, unit
+from hnn_dist.alignment.projection import unit
 from hnn_dist.evaluation.significance import paired_permutation
+from hnn_dist.kernels.arrays import Rows
 
 _LEAST_PAIRS = 3
 

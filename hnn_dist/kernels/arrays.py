@@ -2,12 +2,21 @@
 
 import sys
 from importlib import import_module
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array."""
+
+
+class Rows(Protocol):
+    """Vectors in memory or in a store, read by a slice or an array of row numbers."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: Any, /) -> Any: ...
 
 
 def module_for(device: str) -> Any:

@@ -1,6 +1,6 @@
 """Which kernels run."""
 
-from hnn_dist.kernels.cells import CellKernels
+from hnn_dist.kernels.inverted_lists import CellKernels
 from hnn_dist.kernels.tiles import Precision, TileKernels
 
 
@@ -22,9 +22,9 @@ def choose_cell_kernels(tiles: TileKernels) -> CellKernels:
     if tiles.precision == "double":
         return CellKernels(tiles)
     if tiles.device == "cuda":
-        from hnn_dist.kernels.gpu import cells
+        from hnn_dist.kernels.gpu import inverted_lists as cells
 
         return cells.FusedCellKernels(tiles)
-    from hnn_dist.kernels.cpu.cells import FusedCellKernels
+    from hnn_dist.kernels.cpu.inverted_lists import FusedCellKernels
 
     return FusedCellKernels(tiles)

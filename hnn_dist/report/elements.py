@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from hnn_dist.bench.results import table
+from hnn_dist.report.terminal import table
 
 LONGEST_CELL = 160
 
@@ -22,7 +22,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Table:
+class Listing:
     """Rows that map a column's heading to text, a :class:`Cell` or None.
 
     A ``detail`` is left off the terminal.
@@ -74,7 +74,7 @@ class Chart:
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[Table | Chart]
+    blocks: Sequence[Listing | Chart]
     text: str = ""
 
 
@@ -91,7 +91,7 @@ class Page:
         """Return the tables, for a terminal."""
         blocks = (block for section in self.sections for block in section.blocks)
         return "\n\n".join(
-            str(b) for b in blocks if isinstance(b, Table) and b.rows and not b.detail
+            str(b) for b in blocks if isinstance(b, Listing) and b.rows and not b.detail
         )
 
 

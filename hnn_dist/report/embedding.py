@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hnn_dist.alignment.projection import unit
-from hnn_dist.report.elements import Axis, Chart, Page, Section, Series, Table
+from hnn_dist.report.elements import Axis, Chart, Listing, Page, Section, Series
 from hnn_dist.tilsa.dictionaries import language_rows
 from hnn_dist.tilsa.lanczos import Decomposition
 
@@ -52,7 +52,7 @@ def embedding_page(
 
 def neighbour_tables(
     words: Mapping[str, Sequence[str]], vectors: Mapping[str, np.ndarray]
-) -> list[Table]:
+) -> list[Listing]:
     """List, for words from frequent to rare in each language, the nearest in every language."""
     units = {name: unit(rows) for name, rows in vectors.items()}
     tables = []
@@ -67,11 +67,11 @@ def neighbour_tables(
             for row, scores in zip(rows, cosines, strict=True):
                 best = np.argsort(-scores)[:_NEIGHBOURS]
                 row[f"In {other}"] = ", ".join(words[other][j] for j in best if scores[j] > 1e-3)
-        tables.append(Table(f"From {language}", rows))
+        tables.append(Listing(f"From {language}", rows))
     return tables
 
 
-def _languages_table(languages: Mapping[str, Any]) -> Table:
+def _languages_table(languages: Mapping[str, Any]) -> Listing:
     rows = [
         {
             "Language": name,
@@ -82,4 +82,4 @@ def _languages_table(languages: Mapping[str, Any]) -> Table:
         }
         for name, each in languages.items()
     ]
-    return Table("Corpora and dictionaries", rows)
+    return Listing("Corpora and dictionaries", rows)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hnn_dist.report.elements import Cell, Page, Section, Table, best_marked, p_value
+from hnn_dist.report.elements import Cell, Listing, Page, Section, best_marked, p_value
 from hnn_dist.report.hubness import hubness_table, hubs_table, symbol, tail_chart
 from hnn_dist.report.precision import bands_chart, bands_table, precision_table, tests_table
 
@@ -50,7 +50,7 @@ def preference_page(report: Report) -> Page:
         {"Target": each["word"], "Times the mean": f"{each['times_mean']:.2f}"}
         for each in report["favourites"]
     ]
-    tables = [Table("Variance of pf", [row], note), Table("The most preferred", favourites)]
+    tables = [Listing("Variance of pf", [row], note), Listing("The most preferred", favourites)]
     subtitle = f"Measured on {_file_name(report, 'dictionary')}."
     return Page("Equal preference", subtitle, [Section("Preference", tables)])
 
@@ -77,8 +77,10 @@ def similarity_page(report: Report) -> Page:
         if report["sets_averaged"] > 1
     ]
     tables = [
-        Table("Spearman's correlation", rows, "Pairs with a word that has no vector are left out."),
-        Table("Paired permutation test", tests, "Two-sided; each set is one observation."),
+        Listing(
+            "Spearman's correlation", rows, "Pairs with a word that has no vector are left out."
+        ),
+        Listing("Paired permutation test", tests, "Two-sided; each set is one observation."),
     ]
     return Page("Word similarity", "Cosines against ratings.", [Section("Correlation", tables)])
 
@@ -96,7 +98,7 @@ def parsing_page(report: Report) -> Page:
             }
             for name, each in results.items()
         ]
-        tables.append(Table(f"{treebank}, {words:,} words", rows))
+        tables.append(Listing(f"{treebank}, {words:,} words", rows))
     seeds = report["settings"]["seeds"]
     text = f"Mean and standard deviation over {seeds} seeds, punctuation included." * (seeds > 1)
     subtitle = f"Trained on {_file_name(report, 'train')}."

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hnn_dist import __version__
-from hnn_dist.report.elements import Cell, Chart, Page, Section, Table, shown
+from hnn_dist.report.elements import Cell, Chart, Listing, Page, Section, shown
 from hnn_dist.report.svg import draw
 
 FILE_NAME = "report.html"
@@ -45,7 +45,7 @@ def _run_section(report: Mapping[str, Any]) -> Section:
         {"Warning": kind, "Times": f"{entry['count']:,}", "First": entry["example"]}
         for kind, entry in report["warnings"].items()
     ]
-    return Section("The run", [Table("Seconds", [seconds]), Table("Warnings", warnings)])
+    return Section("The run", [Listing("Seconds", [seconds]), Listing("Warnings", warnings)])
 
 
 def _settings(report: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,7 +57,7 @@ def _as_cell(value: Any) -> Cell:
     return value if isinstance(value, Cell) else Cell("" if value is None else str(value))
 
 
-def _figures(table: Table) -> set[str]:
+def _figures(table: Listing) -> set[str]:
     """Name the columns that hold only figures, which are aligned on the right."""
     return {
         name

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hnn_dist.report.elements import Axis, Chart, Series, Table
+from hnn_dist.report.elements import Axis, Chart, Listing, Series
 
 Summaries = Mapping[str, Mapping[str, Any]]
 
@@ -30,7 +30,7 @@ def tail_chart(summaries: Summaries, title: str = "A long tail means hubs") -> C
     return Chart(title, x, Axis("Targets retrieved at least that often", log=True), series)
 
 
-def hubness_table(summaries: Summaries, heading: str = "Method") -> Table:
+def hubness_table(summaries: Summaries, heading: str = "Method") -> Listing:
     n_k = symbol(_depth(summaries))
     rows = [
         {
@@ -48,10 +48,10 @@ def hubness_table(summaries: Summaries, heading: str = "Method") -> Table:
         f"{first['k']}. With no hubs each of the {first['targets']:,} targets would have "
         f"{first['mean']:.3g}."
     )
-    return Table(f"Hubness ({n_k})", rows, note)
+    return Listing(f"Hubness ({n_k})", rows, note)
 
 
-def hubs_table(title: str, hubs: Sequence[Mapping[str, Any]], names: Mapping[str, str]) -> Table:
+def hubs_table(title: str, hubs: Sequence[Mapping[str, Any]], names: Mapping[str, str]) -> Listing:
     """List hubs with ``N_k`` under each method. ``names`` gives the methods' headings."""
     rows = [
         {
@@ -61,7 +61,7 @@ def hubs_table(title: str, hubs: Sequence[Mapping[str, Any]], names: Mapping[str
         }
         for hub in hubs
     ]
-    return Table(title, rows)
+    return Listing(title, rows)
 
 
 def _depth(summaries: Summaries) -> int:

@@ -6,13 +6,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hnn_dist.report.elements import Axis, Cell, Chart, Series, Table, best_marked, p_value
+from hnn_dist.report.elements import Axis, Cell, Chart, Listing, Series, best_marked, p_value
 
 Names = Mapping[str, str]
 Records = Sequence[Mapping[str, Any]]
 
 
-def precision_table(report: Mapping[str, Any], names: Names, heading: str = "Method") -> Table:
+def precision_table(report: Mapping[str, Any], names: Names, heading: str = "Method") -> Listing:
     methods = report["methods"]
     rows = []
     for name, result in methods.items():
@@ -24,10 +24,10 @@ def precision_table(report: Mapping[str, Any], names: Names, heading: str = "Met
         rows.append(row)
     coverage = f", coverage {report['coverage']:.1%}" if "coverage" in report else ""
     note = f"{report['words_scored']:,} words scored{coverage}. In brackets, the 95% interval."
-    return Table("Precision, percent", rows, note)
+    return Listing("Precision, percent", rows, note)
 
 
-def tests_table(tests: Records, names: Names) -> Table:
+def tests_table(tests: Records, names: Names) -> Listing:
     rows = [
         {
             "Comparison": f"{names[test['method']]} − {names[test['against']]}",
@@ -42,10 +42,10 @@ def tests_table(tests: Records, names: Names) -> Table:
         "A win is a word that only the first gets right. p is McNemar's exact test, not corrected "
         "for the number of comparisons."
     )
-    return Table("Paired differences in P@1", rows, note)
+    return Listing("Paired differences in P@1", rows, note)
 
 
-def bands_table(bands: Records, names: Names) -> Table:
+def bands_table(bands: Records, names: Names) -> Listing:
     """List P@1 in each band, and test the last method against the best of the others there."""
     rows = []
     *others, last = names
@@ -62,7 +62,7 @@ def bands_table(bands: Records, names: Names) -> Table:
             row["p"] = p_value(test["p"])
         rows.append(row)
     note = f"p compares {names[last]} with the best of the others in the band." if others else ""
-    return Table("P@1 by frequency of the source word", rows, note)
+    return Listing("P@1 by frequency of the source word", rows, note)
 
 
 def bands_chart(bands: Records, names: Names) -> Chart:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hnn_dist.report.elements import Axis, Cell, Chart, Page, Section, Series, Table
+from hnn_dist.report.elements import Axis, Cell, Chart, Listing, Page, Section, Series
 from hnn_dist.report.hubness import hubness_table, hubs_table, symbol, tail_chart
 from hnn_dist.report.precision import bands_chart, bands_table, precision_table, tests_table
 
@@ -75,7 +75,7 @@ def _subtitle(report: Report, methods: Sequence[Report]) -> str:
     return f"{', '.join(described)} on {shape} words, by {report['settings']['metric']} distance."
 
 
-def _convergence(solution: Report, tol: float, *more: Table) -> Section:
+def _convergence(solution: Report, tol: float, *more: Listing) -> Section:
     errors, passes = solution["errors"], solution["passes"]
     at = range(passes - len(errors) + 1, passes + 1)
     series = [
@@ -87,31 +87,31 @@ def _convergence(solution: Report, tol: float, *more: Table) -> Section:
     return Section("Convergence", [chart, *more], f"HNN {verdict} after {passes} passes.")
 
 
-def _cost_table(methods: Report) -> Table:
+def _cost_table(methods: Report) -> Listing:
     rows = [
         {"Method": name.upper(), "Passes": result["passes"], "Seconds": f"{result['seconds']:.2f}"}
         for name, result in methods.items()
     ]
-    return Table("Cost", rows, "Passes find the bias. Seconds include the search.", detail=True)
+    return Listing("Cost", rows, "Passes find the bias. Seconds include the search.", detail=True)
 
 
-def ranked_samples(samples: Sequence[Report], method: str, title: str) -> Table:
+def ranked_samples(samples: Sequence[Report], method: str, title: str) -> Listing:
     """List the best targets of some sources, setting off the right ones."""
     rows = []
     for sample in samples:
         found = enumerate(sample["found"][method], 1)
         places = {str(place): Cell(word, strong=word in sample["gold"]) for place, word in found}
         rows.append({"Source": sample["source"], **places, **_gold(sample)})
-    return Table(title, rows, _gold_note(samples))
+    return Listing(title, rows, _gold_note(samples))
 
 
-def _best_samples(samples: Sequence[Report], names: Mapping[str, str]) -> Table:
+def _best_samples(samples: Sequence[Report], names: Mapping[str, str]) -> Listing:
     rows = []
     for sample in samples:
         best = {names[name]: "".join(words[:1]) for name, words in sample["found"].items()}
         cells = {name: Cell(word, strong=word in sample["gold"]) for name, word in best.items()}
         rows.append({"Source": sample["source"], **cells, **_gold(sample)})
-    return Table("Each method's first choice", rows, _gold_note(samples), detail=True)
+    return Listing("Each method's first choice", rows, _gold_note(samples), detail=True)
 
 
 def _gold(sample: Report) -> dict[str, str]:

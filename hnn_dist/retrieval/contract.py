@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from hnn_dist.operators.matches import Matches
+from hnn_dist.operators.distance.matches import Matches
 
 
 class Plan(Protocol):

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.kernels.tiles import slices
-from hnn_dist.operators.geometry import Geometry
+from hnn_dist.operators.distance.geometry import Geometry
 from hnn_dist.settings import Metric
 
 NEIGHBORS = 20

@@ -26,10 +26,10 @@ from threadpoolctl import ThreadpoolController
 from hnn_dist import progress
 from hnn_dist.runtime import waiting
 from hnn_dist.runtime.placement import Placement
-from hnn_dist.runtime.roster import Roster
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.runtime.sharing import Relays, Sealed
 from hnn_dist.runtime.timings import Ledger, task_records
+from hnn_dist.runtime.workers import Roster
 
 log = logging.getLogger("hnn_dist")
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from hnn_dist.operators.blocks import Block, Operator, Space
+from hnn_dist.operators.sparse.blocks import Block, Operator, Partition
 from hnn_dist.tilsa.orthogonal import orthonormalize
 
 
@@ -132,14 +132,14 @@ class Bidiagonalization:
         )
 
     def _orthonormalize(
-        self, space: Space, product: Block, basis: list[Block]
+        self, space: Partition, product: Block, basis: list[Block]
     ) -> tuple[Block, np.ndarray, np.ndarray]:
         # Seeds follow from the count of products, so a resumed run draws what the first would have.
         self.products += self.width
         seed = (self._seed << 40) + (self.products << 4)
         return orthonormalize(space, product, basis, dtype=self.dtype, seed=seed)
 
-    def _rotate(self, space: Space, basis: list[Block], vectors: np.ndarray) -> list[Block]:
+    def _rotate(self, space: Partition, basis: list[Block], vectors: np.ndarray) -> list[Block]:
         parts = np.hsplit(vectors.astype(self.dtype), vectors.shape[1] // self.width)
         return [space.combine(basis, part) for part in parts]
 

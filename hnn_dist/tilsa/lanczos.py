@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from hnn_dist import progress
 from hnn_dist.errors import InputError
-from hnn_dist.operators.blocks import Block, LocalOperator, Operator, Space
+from hnn_dist.operators.sparse.blocks import Block, LocalOperator, Operator, Partition
 from hnn_dist.tilsa.bidiagonal import Bidiagonalization, LanczosState
 from hnn_dist.tilsa.orthogonal import orthonormalize
 
@@ -281,7 +281,7 @@ def _measure_errors(bases: Bidiagonalization, values: np.ndarray) -> np.ndarray:
     return np.concatenate(errors)
 
 
-def _lengths(space: Space, block: Block) -> np.ndarray:
+def _lengths(space: Partition, block: Block) -> np.ndarray:
     return np.sqrt(np.diag(space.inner([block], block)))
 
 

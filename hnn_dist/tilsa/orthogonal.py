@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hnn_dist.operators.blocks import Block, Space
+from hnn_dist.operators.sparse.blocks import Block, Partition
 
 _WELL_CONDITIONED = 200.0
 """The largest ratio of squared lengths, before and after the projection, that one round serves."""
@@ -27,7 +27,7 @@ class Factors(NamedTuple):
 
 
 def orthonormalize(
-    space: Space, block: Block, basis: Sequence[Block], *, dtype: np.dtype, seed: int
+    space: Partition, block: Block, basis: Sequence[Block], *, dtype: np.dtype, seed: int
 ) -> Factors:
     """Factor a block into its part inside an orthonormal basis and new orthonormal columns.
 

@@ -1,12 +1,12 @@
 import numpy as np
 
-from hnn_dist.alignment.learning import Recipe, Space, rehearse
+from hnn_dist.alignment.learning import MappedSample, Recipe, rehearse
 from hnn_dist.alignment.sample import NO_PAIRS, Sample
 from tests.languages import dense_search, languages
 
 
 def space_of(data, seed, alike=NO_PAIRS):
-    return Space(Sample.of(data.x, data.y, seed, alike), "cosine", dense_search())
+    return MappedSample(Sample.of(data.x, data.y, seed, alike), "cosine", dense_search())
 
 
 def test_confident_matches_are_one_to_one_and_purer_than_nearest_neighbours():

@@ -8,9 +8,9 @@ import sys
 import pytest
 from distributed import WorkerPlugin
 
-from hnn_dist.formats.checkpoint import Checkpoint
-from hnn_dist.operators.distance import DistanceMatrix
-from hnn_dist.operators.sparse import InvariantOperator
+from hnn_dist.formats.stored.checkpoint import Checkpoint
+from hnn_dist.operators.distance.matrix import DistanceMatrix
+from hnn_dist.operators.sparse.sharded import InvariantOperator
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
 
@@ -21,7 +21,7 @@ DRIVER = """
 import os
 from threading import Timer
 from hnn_dist.cli import main
-from hnn_dist.formats.checkpoint import Checkpoint
+from hnn_dist.formats.stored.checkpoint import Checkpoint
 
 save, saves = Checkpoint.save, []
 

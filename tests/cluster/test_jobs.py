@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from hnn_dist.pipelines.run import resolve
+from hnn_dist.cli.run import resolve
 
 ROOT = Path(__file__).parents[2]
 JOBS = ROOT / "jobs"

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hnn_dist.formats.checkpoint import Checkpoint
+from hnn_dist.formats.stored.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def test_an_interrupted_save_keeps_the_last_state(tmp_path, monkeypatch):
 
 def test_a_save_is_due_after_twenty_times_its_cost(tmp_path, monkeypatch):
     moments = iter([0, 0, 1, 1, 20, 22])
-    monkeypatch.setattr("hnn_dist.formats.checkpoint.monotonic", lambda: next(moments))
+    monkeypatch.setattr("hnn_dist.formats.stored.checkpoint.monotonic", lambda: next(moments))
     checkpoint = Checkpoint(tmp_path, "solve")
     assert checkpoint.due
     checkpoint.save(STATE)

@@ -7,15 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hnn_dist import InputError
-from hnn_dist.formats.dictionary import (
+from hnn_dist.formats.tables.dictionary import (
     match_dictionary,
     read_pairs,
     read_row_names,
     read_similarities,
     read_word_list,
 )
-from hnn_dist.formats.notes import Notes
-from hnn_dist.formats.vocabulary import Vocabulary
+from hnn_dist.formats.tables.vocabulary import Vocabulary
 
 ENGLISH = ["key", "foot", "bridge", "river", "size"]
 GERMAN = ["größe", "fluss", "brücke", "fuß", "schlüssel"]
@@ -66,20 +65,18 @@ ORDINARY = {
 
 
 @pytest.mark.parametrize("name", ORDINARY)
-def test_an_ordinary_dictionary_matches_as_a_clean_one(file, name):
+def test_an_ordinary_dictionary_matches_as_a_clean_one(notes, file, name):
     data, warned = ORDINARY[name]
-    notes = Notes()
-    matched = match_dictionary(file(data), ENGLISH, GERMAN, notes)
+    matched = match_dictionary(file(data), ENGLISH, GERMAN)
     assert (matched.pairs.tolist(), matched.source_count) == (MATCHED, 4)
-    assert sum(entry["count"] for entry in notes.as_dict().values()) == warned
+    assert sum(entry["count"] for entry in notes.values()) == warned
 
 
-def test_unknown_words_count_against_coverage(file):
-    notes = Notes()
+def test_unknown_words_count_against_coverage(notes, file):
     data = "key schlüssel\nKey fluss\nfoot pfote\ndragon drache\n"
-    matched = match_dictionary(file(data), ENGLISH, GERMAN, notes)
+    matched = match_dictionary(file(data), ENGLISH, GERMAN)
     assert (matched.pairs.tolist(), matched.source_count) == ([[0, 4], [0, 1]], 3)
-    assert [entry["count"] for entry in notes.as_dict().values()] == [2]
+    assert [entry["count"] for entry in notes.values()] == [2]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +93,7 @@ def test_unknown_words_count_against_coverage(file):
 )
 def test_a_useless_dictionary_is_refused(file, data, message):
     with pytest.raises(InputError, match=message):
-        match_dictionary(file(data), ENGLISH, GERMAN, Notes())
+        match_dictionary(file(data), ENGLISH, GERMAN)
 
 
 @pytest.mark.parametrize("gap", " \t")
@@ -104,11 +101,11 @@ def test_punctuation_is_words(file, gap):
     pairs = [("#", "#"), ('"', '"'), (",", ";"), ('"a"', "b"), ("c", "„"), ("\xa0", "=1")]
     pairs += [("=", "-"), ("<b>", "|"), ("a", "b")]
     data = "".join(gap.join(pair) + "\n" for pair in pairs)
-    assert [pair[:2] for pair in read_pairs(file(data), Notes())] == pairs
+    assert [pair[:2] for pair in read_pairs(file(data))] == pairs
 
 
 def test_row_numbers_are_words_when_they_translate_to_numbers(file):
-    found = read_pairs(file("0 5 0.5\n1 3 0,25\n2 4 2\n"), Notes())
+    found = read_pairs(file("0 5 0.5\n1 3 0,25\n2 4 2\n"))
     assert found == [("0", "5", 0.5), ("1", "3", 0.25), ("2", "4", 2)]
 
 
@@ -128,14 +125,14 @@ def test_what_a_csv_writer_writes_reads_back(file, pairs, delimiter, quoting, en
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter=delimiter, quoting=quoting)
     writer.writerows([("English", "German")] * header + pairs)
-    found = read_pairs(file(buffer.getvalue().encode(encoding)), Notes())
+    found = read_pairs(file(buffer.getvalue().encode(encoding)))
     assert [pair[:2] for pair in found] == pairs
 
 
 def test_a_cell_may_run_over_a_line(file):
     with pytest.raises(InputError, match="line 4"):
-        read_pairs(file('a,"two\nlines",1\nc,d,1\ne,f,?\n'), Notes())
-    assert read_pairs(file('a,"two\nlines"\nc,d\n'), Notes())[0].target == "two\nlines"
+        read_pairs(file('a,"two\nlines",1\nc,d,1\ne,f,?\n'))
+    assert read_pairs(file('a,"two\nlines"\nc,d\n'))[0].target == "two\nlines"
 
 
 @pytest.mark.parametrize(
@@ -149,23 +146,22 @@ def test_a_cell_may_run_over_a_line(file):
     ],
 )
 def test_word_lists(file, data):
-    assert read_word_list(file(data), Notes()) == ["key", "new york", "fuß"]
+    assert read_word_list(file(data)) == ["key", "new york", "fuß"]
 
 
-def test_words_beside_the_first_are_not_dropped_in_silence(file):
-    notes = Notes()
-    assert read_word_list(file("key, foot, river"), notes) == ["key"]
-    assert "first column" in next(iter(notes.as_dict()))
+def test_words_beside_the_first_are_not_dropped_in_silence(notes, file):
+    assert read_word_list(file("key, foot, river")) == ["key"]
+    assert "first column" in next(iter(notes))
 
 
 @pytest.mark.parametrize("first", ["from de", "de de", "word wort", "source source"])
 def test_a_pair_that_resembles_a_header_is_kept(file, first):
-    assert len(read_pairs(file(first + "\n" + CLEAN), Notes())) == 5
+    assert len(read_pairs(file(first + "\n" + CLEAN))) == 5
 
 
 def test_names_of_rows_may_be_sentences(file):
     sentences = ["Word", '"Well, no," he said.', "Chapter 2", "a\tb; c"]
-    assert read_row_names(file("\n".join(sentences) + "\n\n"), 4, Notes()) == sentences
+    assert read_row_names(file("\n".join(sentences) + "\n\n"), 4) == sentences
 
 
 @pytest.mark.parametrize(
@@ -178,7 +174,7 @@ def test_names_of_rows_may_be_sentences(file):
     ],
 )
 def test_similarity_sets(file, data):
-    assert read_similarities(file(data), Notes()) == [("cup", "mug", 9.5), ("fuß", "key", -1)]
+    assert read_similarities(file(data)) == [("cup", "mug", 9.5), ("fuß", "key", -1)]
 
 
 @pytest.mark.parametrize(
@@ -187,7 +183,7 @@ def test_similarity_sets(file, data):
 )
 def test_a_bad_similarity_set_is_refused(file, data, message):
     with pytest.raises(InputError, match=message):
-        read_similarities(file(data), Notes())
+        read_similarities(file(data))
 
 
 def test_a_word_is_found_as_written_then_composed_then_in_any_case():

@@ -6,10 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hnn_dist import InputError
-from hnn_dist.formats import lexicon
-from hnn_dist.formats.lexicon import LexiconWriter, read_lexicon
-from hnn_dist.formats.notes import Notes
-from hnn_dist.formats.rendering import LineRenderer
+from hnn_dist.formats.io.rendering import LineRenderer
+from hnn_dist.formats.tables import lexicon
+from hnn_dist.formats.tables.lexicon import LexiconWriter, read_lexicon
 
 WORDS = st.lists(
     st.text('a日"\t\n ,=<\\\x85\u2028', min_size=1, max_size=5), min_size=3, max_size=6
@@ -41,7 +40,7 @@ def test_any_words_survive_for_us_and_for_a_csv_reader(
         )
         for (i, r), j in np.ndenumerate(indices)
     ]
-    assert list(read_lexicon(path, Notes())) == expected
+    assert list(read_lexicon(path)) == expected
     with path.open(encoding="utf-8", newline="") as file:
         header, *lines = csv.reader(file, delimiter="\t")
     assert header == ["source", "rank", "target", "score"] + ["probability"] * with_probability
@@ -72,4 +71,4 @@ def test_numbers_are_written_as_printf_writes_them():
 def test_another_file_is_refused(tmp_path, data, message):
     (tmp_path / "file").write_text(data)
     with pytest.raises(InputError, match=message):
-        list(read_lexicon(tmp_path / "file", Notes()))
+        list(read_lexicon(tmp_path / "file"))

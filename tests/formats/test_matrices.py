@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from hnn_dist import InputError
-from hnn_dist.formats import matrices
+from hnn_dist.formats.stored import matrices
 
 X = sparse.random_array((23, 17), density=0.3, rng=0, format="csr")
 

@@ -2,12 +2,11 @@ import numpy as np
 import pytest
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats.neighbours import read_neighbours
-from hnn_dist.formats.notes import Notes
+from hnn_dist.formats.tables.neighbours import read_neighbours
 
 
 def read(path, depth=2):
-    lists = read_neighbours(path, Notes(), depth)
+    lists = read_neighbours(path, depth)
     rows = ([lists.targets[j] for j in row if j >= 0] for row in lists.indices)
     return dict(zip(lists.sources, rows, strict=True))
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hnn_dist.formats.scratch import map_array, write_array
+from hnn_dist.formats.io.scratch import map_array, write_array
 
 
 @pytest.mark.parametrize("length", [0, 1, 5000])

@@ -11,10 +11,12 @@ import numpy as np
 import pytest
 
 from hnn_dist import InputError
-from hnn_dist.formats import cache, store, vectors
-from hnn_dist.formats.notes import Notes
-from hnn_dist.formats.store import StoredRows, create_store, open_store
-from hnn_dist.formats.vectors import ReadOptions, load_vectors
+from hnn_dist.formats.io import cache
+from hnn_dist.formats.stored import store
+from hnn_dist.formats.stored.store import StoredRows, create_store, open_store
+from hnn_dist.formats.vectors import load as vectors
+from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
+from hnn_dist.notes import collecting
 
 MATRIX = np.random.default_rng(0).standard_normal((103, 7)).astype(np.float32)
 
@@ -60,7 +62,7 @@ def test_a_newer_store_is_refused(tmp_path):
     with h5py.File(tmp_path / "new.h5", "r+") as file:
         file.attrs["format_version"] = 99
     with pytest.raises(InputError, match=r"version 99.*upgrade"):
-        open_store(tmp_path / "new.h5", Notes())
+        open_store(tmp_path / "new.h5")
 
 
 def test_a_store_that_cannot_grow_fails_with_the_cause_and_leaves_nothing(tmp_path):
@@ -88,15 +90,15 @@ class TestCache:
         monkeypatch.setattr(vectors, "read_text_vectors", counted)
 
     def load(self, **options):
-        self.notes = Notes()
-        return load_vectors(self.path, ReadOptions(cache=self.folder, **options), self.notes)
+        with collecting() as self.notes:
+            return load_vectors(self.path, ReadOptions(cache=self.folder, **options))
 
     def test_a_file_is_parsed_once_and_its_warnings_are_repeated(self):
-        first, warnings = self.load(), self.notes.as_dict()
+        first, warnings = self.load(), self.notes
         second = self.load()
         assert self.parses == 1
         assert (second.words, second.fingerprint) == (first.words, first.fingerprint)
-        assert self.notes.as_dict() == warnings != {}
+        assert self.notes == warnings != {}
 
     @pytest.mark.parametrize("sample_bytes", [1, 1 << 16])
     def test_an_edit_is_seen_though_size_and_time_are_the_same(self, monkeypatch, sample_bytes):
@@ -137,13 +139,13 @@ class TestCache:
     def test_an_unwritable_cache_still_works(self):
         self.folder.write_text("a file is in the way")
         assert self.load().rows[:].tolist() == [[1, 2], [3, 4]]
-        assert any("--cache" in kind for kind in self.notes.as_dict())
+        assert any("--cache" in kind for kind in self.notes)
 
     def test_a_full_cache_still_works(self, monkeypatch):
-        def full(path, notes):
+        def full(path):
             if self.folder in path.parents:
                 raise OSError(errno.ENOSPC, "No space left on device")
-            return create_store(path, notes)
+            return create_store(path)
 
         monkeypatch.setattr(vectors, "create_store", full)
         assert self.load().words == ["a", "b"]

@@ -1,7 +1,6 @@
 import bz2
 import gzip
 import io
-import logging
 import lzma
 import tarfile
 import tracemalloc
@@ -12,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hnn_dist import InputError
-from hnn_dist.formats import limits, text
-from hnn_dist.formats.notes import Notes
-from hnn_dist.formats.streams import replacing
-from hnn_dist.formats.text import read_lines, read_text
+from hnn_dist.formats.io import limits, text
+from hnn_dist.formats.io.streams import replacing
+from hnn_dist.formats.io.text import read_lines, read_text
+from hnn_dist.notes import collecting
 
 
 def zipped(data, **others):
@@ -44,9 +43,9 @@ def path(tmp_path_factory):
     return tmp_path_factory.mktemp("text") / "misleading.bz2"
 
 
-def lines_of(path, data, notes=None, **options):
+def lines_of(path, data, **options):
     path.write_bytes(data)
-    return list(read_lines(path, notes or Notes(), **options))
+    return list(read_lines(path, **options))
 
 
 @settings(derandomize=True, deadline=None, max_examples=100)
@@ -63,11 +62,10 @@ def test_lines_survive_any_encoding_line_end_packing_and_block_size(
 ):
     lines = ["first", *lines, "last"]
     content = "\ufeff" * (encoding == "utf-16-be") + end.join(lines) + end * final
-    notes = Notes()
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, collecting() as notes:
         patch.setattr(text, "BLOCK_BYTES", block)
-        assert lines_of(path, pack(content.encode(encoding)), notes) == lines
-    assert not notes.as_dict()
+        assert lines_of(path, pack(content.encode(encoding))) == lines
+    assert not notes
 
 
 @pytest.mark.parametrize(
@@ -79,10 +77,9 @@ def test_lines_survive_any_encoding_line_end_packing_and_block_size(
         ("日本\n".encode() + "語".encode()[:2], ["日本", "\ufffd"], "U+FFFD"),
     ],
 )
-def test_text_that_is_not_clean_utf8_is_read_with_a_warning(path, data, expected, warning):
-    notes = Notes()
-    assert lines_of(path, data, notes) == expected
-    (kind,) = notes.as_dict()
+def test_text_that_is_not_clean_utf8_is_read_with_a_warning(path, data, expected, warning, notes):
+    assert lines_of(path, data) == expected
+    (kind,) = notes
     assert warning in kind
 
 
@@ -119,28 +116,28 @@ def test_other_files_are_named_for_what_they_are(path, data, message):
 
 def test_a_missing_file_and_a_folder_are_bad_input(tmp_path):
     with pytest.raises(InputError, match="does not exist"):
-        read_text(tmp_path / "absent", Notes())
+        read_text(tmp_path / "absent")
     with pytest.raises(InputError, match="is a folder"):
-        read_text(tmp_path, Notes())
+        read_text(tmp_path)
 
 
 def test_an_endless_line_is_refused_in_little_memory(path):
     path.write_bytes(gzip.compress(b"x" * (1 << 20)) * 4000)
     tracemalloc.start()
     with pytest.raises(InputError, match="line of over 16 MB"):
-        read_text(path, Notes())
+        read_text(path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * limits.MAX_LINE_BYTES
 
 
-def test_a_corpus_on_one_line_is_broken_between_words(path, monkeypatch):
+def test_a_corpus_on_one_line_is_broken_between_words(notes, path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_LINE_BYTES", 100)
     monkeypatch.setattr(text, "BLOCK_BYTES", 16)
-    words, notes = [f"wört{n}" for n in range(200)], Notes()
-    lines = lines_of(path, " ".join(words).encode(), notes, wrap=True)
+    words = [f"wört{n}" for n in range(200)]
+    lines = lines_of(path, " ".join(words).encode(), wrap=True)
     assert " ".join(lines).split() == words
-    assert [entry["count"] for entry in notes.as_dict().values()] == [len(lines) - 1]
+    assert [entry["count"] for entry in notes.values()] == [len(lines) - 1]
 
 
 def test_expansion_is_limited(path, monkeypatch):
@@ -152,7 +149,7 @@ def test_expansion_is_limited(path, monkeypatch):
 def test_whole_text_is_limited(path):
     path.write_bytes(b"abc\n" * 100)
     with pytest.raises(InputError, match="limit of 100 characters"):
-        read_text(path, Notes(), limit=100)
+        read_text(path, limit=100)
 
 
 def test_a_failed_replacement_leaves_the_old_file_alone(tmp_path):
@@ -162,13 +159,3 @@ def test_a_failed_replacement_leaves_the_old_file_alone(tmp_path):
         draft.write_text("half")
         raise KeyboardInterrupt
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("result", "old")]
-
-
-def test_a_warning_is_shown_once_and_counted_in_full(caplog):
-    notes = Notes()
-    with caplog.at_level(logging.WARNING), notes.gathered() as held:
-        held.add("odd rows", "line 3")
-        held.add("odd rows", "line 9", 2)
-    notes.add("odd rows", "another file")
-    assert caplog.messages == ["odd rows (3 times, first in line 3)"]
-    assert notes.as_dict() == {"odd rows": {"count": 4, "example": "line 3"}}

@@ -14,10 +14,13 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from hnn_dist import InputError
-from hnn_dist.formats import array_vectors, binary_vectors, text, text_vectors
-from hnn_dist.formats.notes import Notes
-from hnn_dist.formats.store import create_store
-from hnn_dist.formats.vectors import ReadOptions, load_vectors, write_vec
+from hnn_dist.formats.io import text
+from hnn_dist.formats.stored.store import create_store
+from hnn_dist.formats.vectors import arrays as array_vectors
+from hnn_dist.formats.vectors import binary as binary_vectors
+from hnn_dist.formats.vectors import text as text_vectors
+from hnn_dist.formats.vectors.load import ReadOptions, load_vectors, write_vec
+from hnn_dist.notes import collecting
 
 WORDS = ["sun", "größe", "1990", "#"]
 ROWS = np.array([[0.5, -1.25, 3], [1.5, 2.25, -0.125], [0.25, 0.5, 1], [-4, 0, 0.75]], np.float32)
@@ -65,11 +68,12 @@ def load(path, data=None, *, words_file=None, keep_zero=False, **options):
     """Return the words, the rows and the warnings of a file."""
     if data is not None:
         path.write_bytes(data.encode() if isinstance(data, str) else data)
-    notes = Notes()
-    store = load_vectors(
-        path, ReadOptions(**options), notes, words_file=words_file, keep_zero=keep_zero
-    )
-    return store.words, store.rows[:], notes.as_dict()
+    with collecting() as notes:
+        reading = ReadOptions(**options)
+        store = load_vectors(path, reading, words_file=words_file, keep_zero=keep_zero)
+            path, ReadOptions(**options), words_file=words_file, keep_zero=keep_zero
+        )
+    return store.words, store.rows[:], notes
 
 
 def binary(words, rows, end=b"\n"):

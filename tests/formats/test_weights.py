@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats.notes import Notes
-from hnn_dist.formats.weights import read_weights
+from hnn_dist.formats.tables.weights import read_weights
 
 WORDS = [",", "new york", "straße"]
 
@@ -19,14 +18,13 @@ WORDS = [",", "new york", "straße"]
 )
 def test_weights_are_read_however_they_were_saved(tmp_path, content):
     (tmp_path / "w.txt").write_bytes(content)
-    assert read_weights(tmp_path / "w.txt", WORDS, Notes()).tolist() == [9, 4, 0.5]
+    assert read_weights(tmp_path / "w.txt", WORDS).tolist() == [9, 4, 0.5]
 
 
-def test_a_missing_word_gets_the_smallest_weight_with_a_warning(tmp_path):
+def test_a_missing_word_gets_the_smallest_weight_with_a_warning(notes, tmp_path):
     (tmp_path / "w.txt").write_text(", 9\nnew york 4\n")
-    notes = Notes()
-    assert read_weights(tmp_path / "w.txt", WORDS, notes).tolist() == [9, 4, 4]
-    assert "straße" in str(notes.as_dict())
+    assert read_weights(tmp_path / "w.txt", WORDS).tolist() == [9, 4, 4]
+    assert "straße" in str(notes)
 
 
 @pytest.mark.parametrize(
@@ -35,18 +33,18 @@ def test_a_missing_word_gets_the_smallest_weight_with_a_warning(tmp_path):
 def test_a_bad_line_is_named(tmp_path, line):
     (tmp_path / "w.txt").write_text(f", 9\n{line}\n")
     with pytest.raises(InputError, match=r"w\.txt, line 2"):
-        read_weights(tmp_path / "w.txt", WORDS, Notes())
+        read_weights(tmp_path / "w.txt", WORDS)
 
 
 def test_weights_of_another_language_are_refused(tmp_path):
     (tmp_path / "w.txt").write_text("maison 3\n")
     with pytest.raises(InputError, match="no word of the vectors"):
-        read_weights(tmp_path / "w.txt", WORDS, Notes())
+        read_weights(tmp_path / "w.txt", WORDS)
 
 
 def test_arrays_are_read_but_never_unpickled(tmp_path):
     np.save(tmp_path / "w.npy", [3, 2, 1])
-    assert read_weights(tmp_path / "w.npy", WORDS, Notes()).tolist() == [3, 2, 1]
+    assert read_weights(tmp_path / "w.npy", WORDS).tolist() == [3, 2, 1]
     np.save(tmp_path / "w.npy", np.array([{}], dtype=object))
     with pytest.raises(InputError, match="cannot read"):
-        read_weights(tmp_path / "w.npy", WORDS, Notes())
+        read_weights(tmp_path / "w.npy", WORDS)

@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from hnn_dist.bench.gpu import checks, command, speed, stages
 from hnn_dist.runtime import devices, local
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.studies.bench.gpu import checks, command, speed, stages
 
 TOY = stages.Setup("cpu", (100,), 8, seed=0)
 

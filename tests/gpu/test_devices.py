@@ -10,14 +10,14 @@ import dask
 import numpy as np
 import pytest
 
-from hnn_dist.bench.gpu import checks
-from hnn_dist.bench.gpu.stages import Setup
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import module_for, to_host
 from hnn_dist.runtime import devices
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.devices import Card, Devices, Missing
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.studies.bench.gpu import checks
+from hnn_dist.studies.bench.gpu.stages import Setup
 
 GB = 10**9
 

@@ -5,11 +5,11 @@ import pytest
 from scipy.special import logsumexp
 
 from hnn_dist import InputError
-from hnn_dist.bench.synthetic import Languages
-from hnn_dist.operators.approximate import open_matrix
-from hnn_dist.operators.matches import joined
+from hnn_dist.operators.distance.approximate import open_matrix
+from hnn_dist.operators.distance.matches import joined
 from hnn_dist.retrieval.criteria import find_bias
 from hnn_dist.settings import METHODS, Settings
+from hnn_dist.studies.synthetic.vectors import Languages
 from tests import oracles
 from tests.oracles import centred, clouds
 

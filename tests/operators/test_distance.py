@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 from hnn_dist import InputError
-from hnn_dist.formats.model_file import Side, write_sides
-from hnn_dist.operators import distance
-from hnn_dist.operators.distance import DistanceMatrix
-from hnn_dist.operators.layout import Layout
-from hnn_dist.operators.matches import joined
+from hnn_dist.formats.stored.model_file import Side, write_sides
+from hnn_dist.operators.distance import matrix as distance
+from hnn_dist.operators.distance.layout import Layout
+from hnn_dist.operators.distance.matches import joined
+from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.retrieval.criteria import find_bias
 from hnn_dist.settings import METHODS, Settings
 from tests import oracles

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from hnn_dist.operators.sparse import InvariantOperator, ShardedMatrix, balanced_bounds
+from hnn_dist.operators.sparse.sharded import InvariantOperator, ShardedMatrix, balanced_bounds
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.tilsa.lanczos import lanczos_svd

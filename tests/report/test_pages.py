@@ -6,7 +6,7 @@ import pytest
 
 from hnn_dist.evaluation.hubness import Occurrences
 from hnn_dist.report import svg
-from hnn_dist.report.elements import Axis, Cell, Chart, Page, Section, Series, Table
+from hnn_dist.report.elements import Axis, Cell, Chart, Listing, Page, Section, Series
 from hnn_dist.report.html import write_page
 from hnn_dist.report.hubness import tail_chart
 
@@ -31,7 +31,7 @@ def written(path, word):
     chart = Chart(
         word, Axis(word, categories=[word]), Axis("y"), [Series(word, [0], [1])] * 2, word
     )
-    table = Table(word, [{word: word, "best": Cell(word, strong=True, shade=1)}], word)
+    table = Listing(word, [{word: word, "best": Cell(word, strong=True, shade=1)}], word)
     page = Page(word, word, [Section("Section", [table, chart], word)], {word: "1"})
     warnings = {"a warning": {"count": 1, "example": word}}
     run = {"seconds": {}, "warnings": warnings, "hardware": {}, "versions": {}}
@@ -49,8 +49,8 @@ def test_markup_in_words_stays_text_and_nothing_is_loaded(tmp_path):
 
 def test_control_characters_and_undecodable_names_are_spelled_out(tmp_path):
     assert r"a\x1b[2J\u202e\udcff" in written(tmp_path / "p.html", "a\x1b[2J\u202e\udcff").texts
-    assert "\x1b" not in str(Table("Words", [{"Word": "a\x1b[2J"}]))
-    assert len(str(Table("Words", [{"Word": "a" * 10**5}]))) < 1000
+    assert "\x1b" not in str(Listing("Words", [{"Word": "a\x1b[2J"}]))
+    assert len(str(Listing("Words", [{"Word": "a" * 10**5}]))) < 1000
 
 
 def polylines(chart):

@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
 from hnn_dist import InputError
-from hnn_dist.operators.blocks import LocalOperator
+from hnn_dist.operators.sparse.blocks import LocalOperator
 from hnn_dist.tilsa.lanczos import DOUBLE, SINGLE, choose_sizes, lanczos_svd
 
 # The first runs in float32 and the second in float64.

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hnn_dist.operators.blocks import LocalOperator
+from hnn_dist.operators.sparse.blocks import LocalOperator
 from hnn_dist.tilsa.orthogonal import orthonormalize
 
 RNG = np.random.default_rng(0)

@@ -1,0 +1,1 @@
+"""The TI-LSA job: count, decompose, grow."""

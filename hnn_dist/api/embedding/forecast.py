@@ -1,0 +1,73 @@
+"""What an ``embed`` job will cost, known before it starts."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dask.utils import format_bytes
+
+from hnn_dist.formats.io.corpus import Labelled
+from hnn_dist.runtime.resources import expected_resources
+from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.tilsa.lanczos import choose_sizes, first_dtype
+from hnn_dist.tilsa.settings import CountingOptions, EmbeddingOptions
+
+# Rules of thumb from ten million words each of English and Spanish novels.
+_BYTES_A_TOKEN = 5.5
+_EXPANSION = {".gz": 2.6, ".zip": 2.6, ".bz2": 3.4, ".xz": 3.0}
+_WORDS_A_ROOT_TOKEN = 30.0  # Heaps' law, at a minimum count of 1
+_ENTRIES_A_PAIR = 0.1
+_PRODUCTS_A_TRIPLET, _PRODUCTS_A_COLUMN = 9, 22
+
+
+class Problem(NamedTuple):
+    """The size of ``X``, read from a file or estimated."""
+
+    shape: tuple[int, int]
+    nonzeros: int
+    exact: bool
+
+
+def estimate(corpora: Sequence[Labelled], options: CountingOptions) -> Problem:
+    """Guess the size of ``X`` from the sizes of the files."""
+    sizes: dict[str, float] = defaultdict(float)
+    for each in corpora:
+        sizes[each.label] += sum(p.stat().st_size * _EXPANSION.get(p.suffix, 1) for p in each.paths)
+    words = nonzeros = 0
+    for size in sizes.values():
+        tokens = size / _BYTES_A_TOKEN
+        kept = math.ceil(_WORDS_A_ROOT_TOKEN * math.sqrt(tokens / options.min_count))
+        kept = min(kept, options.max_words or kept)
+        words += kept
+        nonzeros += round(min(kept**2, _ENTRIES_A_PAIR * 2 * options.window * tokens))
+    return Problem((max(words, 1),) * 2, nonzeros, exact=False)
+
+
+def describe(problem: Problem, options: EmbeddingOptions, where: ClusterOptions) -> dict[str, Any]:
+    """Return the plan, or raise ``InputError`` if the job does not fit in the workers' memory."""
+    cluster, (m, n), dtype = expected_resources(where), problem.shape, first_dtype(options.svd.tol)
+    held = 2 * 8 * problem.nonzeros + 4 * (m + n)
+    rank = min(options.svd.rank, m, n)
+    sizes = choose_sizes((m, n), rank, dtype, cluster.memory * cluster.workers - held)
+    peak = (held + sizes.bytes((m, n), dtype)) // cluster.workers
+    products = (_PRODUCTS_A_TRIPLET * rank + _PRODUCTS_A_COLUMN * sizes.width) * (1 + options.grow)
+    column = sizes.width * dtype.itemsize
+    # At worst every worker reads the whole block, and its whole share of the result.
+    exchanged = (cluster.workers - 1) * (m + n) * column
+    small = 2 * min(cluster.slots, 8) * (sizes.capacity + sizes.width) * column
+    basis = "" if problem.exact else " (estimated from the sizes of the corpora)"
+    return {
+        "matrix": f"{m:,} x {n:,} with {problem.nonzeros:,} non-zeros{basis}",
+        "cluster": cluster.describe(),
+        "shards": f"{cluster.slots} of X and {cluster.slots} of its transpose",
+        "blocks": f"{sizes.width} vectors of {dtype}, in bases of up to {sizes.capacity:,}",
+        "passes": f"about {products // sizes.width:,} over X, which is {products:,} products",
+        "memory a worker": f"{format_bytes(peak)} of {format_bytes(cluster.memory)}",
+        "bytes moved": {
+            "from the stored matrix": format_bytes(held),
+            "a pass, between workers": f"at most {format_bytes(exchanged)}",
+            "a pass, to and from the driver": f"at most {format_bytes(small)}",
+            "the result, to the driver": format_bytes((m + n) * rank * dtype.itemsize),
+        },
+    }

@@ -1,0 +1,95 @@
+"""``embed --grow``: decompose, induce pairs, extend the dictionary, and decompose again."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+from scipy import sparse
+
+from hnn_dist.api.embedding.counts import Counted
+from hnn_dist.api.embedding.solver import Decomposer, arrays_of
+from hnn_dist.operators.distance.matches import joined
+from hnn_dist.operators.distance.matrix import DistanceMatrix
+from hnn_dist.operators.sparse.blocks import times
+from hnn_dist.operators.sparse.sharded import InvariantOperator
+from hnn_dist.retrieval.graph import Nearest
+from hnn_dist.runtime.executor import Runtime
+from hnn_dist.settings import Settings
+from hnn_dist.tilsa import growth
+from hnn_dist.tilsa.dictionaries import language_rows
+from hnn_dist.tilsa.growth import Induced
+from hnn_dist.tilsa.lanczos import BLOCK_WIDTH, Decomposition
+
+log = logging.getLogger("hnn_dist")
+
+_ROUGH_TOLERANCE = 0.03
+"""For a decomposition that only guides the search for pairs."""
+
+
+@dataclass(frozen=True)
+class Growth:
+    """The last round's decomposition and the pairs found in it, and the cost of every round."""
+
+    guide: Decomposition
+    induced: tuple[Induced, ...]
+    rounds: tuple[dict[str, int], ...]
+
+
+def grow(
+    decompose: Decomposer, counted: Counted, dictionary: sparse.csr_array, rounds: int
+) -> Growth:
+    """Induce pairs ``rounds`` times. Each round's pairs replace those of the round before."""
+    identity = (decompose.identity, arrays_of(dictionary), decompose.options, rounds)
+    checkpoint = decompose.job.checkpoint("growth", identity)
+    state = checkpoint.load(Growth)
+    tol = max(decompose.options.tol, _ROUGH_TOLERANCE)
+    while state is None or len(state.rounds) < rounds:
+        guess, induced, done = (
+            (state.guide, state.induced, state.rounds) if state else (None, (), ())
+        )
+        grown = growth.extended(dictionary, counted.sizes, induced)
+        guide = decompose(grown, grown, guess, tol=tol, name=f"round{len(done) + 1}")
+        with decompose.job.stage("grow"):
+            induced = _induce(decompose, counted, dictionary, guide, induced)
+        pairs = sum(len(each.pairs) for each in induced)
+        log.info("round %d of %d: %s mutual matches", len(done) + 1, rounds, f"{pairs:,}")
+        state = Growth(guide, induced, (*done, {"pairs": pairs, "products": guide.products}))
+        if decompose.identity is not None:
+            with decompose.job.stage("checkpoint"):
+                checkpoint.save(state)
+    return state
+
+
+def _induce(
+    decompose: Decomposer,
+    counted: Counted,
+    dictionary: sparse.csr_array,
+    guide: Decomposition,
+    earlier: Sequence[Induced],
+) -> tuple[Induced, ...]:
+    """Match every two languages that the dictionary links."""
+    scales = np.maximum(guide.S, 1e-3 * guide.S[0]) ** (growth.VALUE_POWER - 1)
+    contexts = np.multiply(guide.V, scales, dtype=np.float32)
+    unmerged = times(InvariantOperator(decompose.matrix), contexts, BLOCK_WIDTH)
+    rows, search = language_rows(counted.sizes), partial(_nearest, decompose.matrix.runtime)
+    found = []
+    for a, b in combinations(counted.languages, 2):
+        seed = np.column_stack(dictionary[rows[a.name], rows[b.name]].nonzero())
+        if len(seed):
+            more = [
+                each.pairs for each in earlier if (each.source, each.target) == (a.name, b.name)
+            ]
+            vectors = (unmerged[rows[a.name]], unmerged[rows[b.name]])
+            known = np.concatenate([seed, *more])
+            pairs = growth.mutual_matches(vectors, (a.frequencies, b.frequencies), known, search)
+            found.append(Induced(a.name, b.name, pairs))
+    return tuple(found)
+
+
+def _nearest(runtime: Runtime, queries: np.ndarray, vectors: np.ndarray, k: int) -> Nearest:
+    distances = DistanceMatrix(runtime, queries, vectors, Settings(method="nn"), k=k)
+    matches = joined(distances.search(np.zeros(len(vectors)), k))
+    return Nearest(matches.indices, -matches.scores)

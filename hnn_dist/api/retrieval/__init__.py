@@ -1,0 +1,1 @@
+"""The retrieval job: load, align, solve, search."""

@@ -1,0 +1,146 @@
+"""``hnn-dist run``: any command, from a config file."""
+
+import difflib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from hnn_dist.cli.commands import COMMANDS
+from hnn_dist.cli.parser import command_module
+from hnn_dist.commands.job import rebase
+from hnn_dist.errors import InputError
+from hnn_dist.formats.stored.config import Entry, read_config
+from hnn_dist.options import Option, build, declared, flatten, option
+
+PASSES_FLAGS_ON = True
+
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+# Naming a cluster on the command line replaces the config's way of reaching one.
+_CLUSTER_CHOICES = {"workers", "scheduler", "scheduler_file"}
+_CLUSTER_ACCESS = {"tls_ca_file", "tls_cert", "tls_key", "min_workers"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Run the command that a YAML file describes.
+
+    The file holds `command: NAME` and that command's options, without their dashes. Its paths are
+    relative to the file. OVERRIDES are the command's own flags, or NAME=VALUE, and take precedence.
+
+    Example:
+      hnn-dist run configs/laptop.yaml
+      hnn-dist run configs/million-words.yaml --max-words 50000 --workers 4 --dry-run
+    """
+
+    config: Path = option(positional=True, help="The YAML file.")
+    overrides: tuple[str, ...] = option((), positional=True, help="Options that replace its own.")
+    dry_run: bool = option(
+        False, help="Check the config and print the plan: blocks, passes, memory and bytes moved."
+    )
+
+
+def run(options: Options) -> None:
+    command, resolved = resolve(options.config, options.overrides)
+    module = command_module(command)
+    if not options.dry_run:
+        module.run(resolved)
+        return
+    stated = {name: value for name, value in flatten(resolved).items() if value not in (None, [])}
+    _show({"command": command, **stated})
+    if hasattr(module, "plan"):
+        _show({"plan": module.plan(resolved)})
+
+
+def resolve(path: Path, overrides: Sequence[str] = ()) -> tuple[str, Any]:
+    """Return the command that a config names, and its checked options. No input is opened."""
+    entries = read_config(path)
+    command = _command(path, entries.pop("command", None))
+    cls = command_module(command).Options
+    known = {each.name: each for each in declared(cls)}
+    values = {}
+    for name, entry in entries.items():
+        try:
+            if (value := _convert(_find(name, known, command), entry.value)) is not None:
+                values[name] = rebase(value, path.absolute().parent)
+        except InputError as error:
+            raise InputError(f"{path}, line {entry.line}: {error}") from None
+    given = _read_overrides(overrides, known, command)
+    replaced = _CLUSTER_CHOICES | _CLUSTER_ACCESS if given.keys() & _CLUSTER_CHOICES else set()
+    values = {name: value for name, value in values.items() if name not in replaced} | given
+    values = {name: value for name, value in values.items() if value is not None}
+    for each in known.values():
+        if each.required and each.name not in values:
+            raise InputError(f"{path}: {command} needs a line `{each.name}: ...` ({each.help})")
+    return command, build(cls, values)
+
+
+def _command(path: Path, entry: Entry | None) -> str:
+    names = [name for name in COMMANDS if name != "run"]
+    if entry is None or entry.value is None:
+        raise InputError(f"{path} has no line `command: NAME`; NAME is one of {', '.join(names)}")
+    name = " ".join(str(entry.value).split())
+    if name not in names:
+        raise InputError(f"{path}, line {entry.line}: no command {name!r}; {_hint(name, names)}")
+    return name
+
+
+def _find(name: str, known: Mapping[str, Option], command: str) -> Option:
+    if name not in known:
+        raise InputError(f"{command} has no option {name!r}; {_hint(name, known)}")
+    return known[name]
+
+
+def _hint(name: str, names: Collection[str]) -> str:
+    nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.6)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(names)}"
+
+
+def _convert(each: Option, value: Any) -> Any:
+    """Return an option's value from text. None stands for the default."""
+    if value is None:
+        return None
+    if bool in each.kinds and isinstance(value, str):
+        value = _TRUTH.get(value.lower(), value)
+    if isinstance(value, list) and not each.repeated:
+        raise InputError(f"{each.name} takes one value, not a list")
+    return each.convert(value)
+
+
+def _read_overrides(
+    words: Sequence[str], known: Mapping[str, Option], command: str
+) -> dict[str, Any]:
+    texts: dict[str, Any] = {}
+    for each, text in _assignments(iter(words), known, command):
+        if each.repeated and text:
+            texts[each.name] = [*(texts.get(each.name) or []), text]
+        else:
+            texts[each.name] = text or None
+    return {name: _convert(known[name], text) for name, text in texts.items()}
+
+
+def _assignments(
+    words: Iterator[str], known: Mapping[str, Option], command: str
+) -> Iterator[tuple[Option, str]]:
+    """Read ``--name value``, ``--name=value``, ``--switch``, ``--no-switch`` and ``name=value``."""
+    for word in words:
+        name, equals, text = word.removeprefix("--").partition("=")
+        name = name.replace("-", "_")
+        negated = known.get(name.removeprefix("no_")) if name not in known else None
+        if not equals and not word.startswith("--"):
+            raise InputError(f"cannot read {word!r}: write an override as --name VALUE")
+        if negated and bool in negated.kinds and not equals:
+            yield negated, "false"
+            continue
+        each = _find(name, known, command)
+        if not equals:
+            text = "true" if bool in each.kinds else next(words, "--")
+            if text.startswith("--"):
+                raise InputError(f"{word} needs a value")
+        yield each, text
+
+
+def _show(content: Mapping[str, Any]) -> None:
+    print(yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=100), end="")

@@ -1,0 +1,101 @@
+"""``hnn-dist evaluate hubness``."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from hnn_dist.commands.evaluate.models import require_distinct, short_names
+from hnn_dist.commands.pages import finish_with_page, open_job, print_page
+from hnn_dist.errors import InputError
+from hnn_dist.evaluation.hubness import PAPER_K, Occurrences, worst_hubs
+from hnn_dist.formats.tables.neighbours import NeighbourLists, read_neighbours
+from hnn_dist.formats.tables.vocabulary import Vocabulary
+from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
+from hnn_dist.notes import excerpt, note
+from hnn_dist.options import POSITIVE, option
+from hnn_dist.report.evaluation import hubness_page
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Measure the hubs in one or more neighbour LISTS, from any search.
+
+    A list is a lexicon.tsv; an .npy array of row numbers, as FAISS returns; or text whose lines
+    hold a query and then its neighbours, best first. The worst hubs are those of the first list.
+
+    Example:
+      hnn-dist evaluate hubness en-de/lexicon.tsv --target de.vec
+      hnn-dist evaluate hubness neighbours.npy --targets 1000000 --hub-k 10
+    """
+
+    lists: tuple[Path, ...] = option(positional=True, help="The neighbour lists.")
+    hub_k: int = option(
+        PAPER_K, within=POSITIVE, help="Count how often each target is in a top this long."
+    )
+    target: Path | None = option(
+        None, help="The vectors that were searched, which give the targets' number and ranks."
+    )
+    targets: int | None = option(
+        None, within=POSITIVE, help="The number of targets that were searched, without --target."
+    )
+    out: Path | None = option(None, metavar="DIR", help="Also write report.json and report.html.")
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+    def __post_init__(self) -> None:
+        if self.target and self.targets:
+            raise InputError("give --target or --targets, not both")
+
+
+def run(options: Options) -> None:
+    names = short_names(options.lists)
+    require_distinct(names, "LISTS")
+    with open_job("evaluate hubness", options) as job:
+        with job.stage("load"):
+            lists = [read_neighbours(path, options.hub_k) for path in options.lists]
+            words = _target_words(options, lists)
+        k = min(each.indices.shape[1] for each in lists)
+        if k < options.hub_k:
+            note("the lists are shorter than --hub-k, which was lowered", f"to {k}")
+        vocabulary = Vocabulary(words)
+        occurrences = {name: Occurrences(options.targets or len(words), k) for name in names}
+        for path, each, counter in zip(options.lists, lists, occurrences.values(), strict=True):
+            counter.add(_renumbered(path, each, vocabulary, options.target))
+        hubs = worst_hubs(occurrences, names[0], words)
+        report = {
+            "lists": {name: counter.summary() for name, counter in occurrences.items()},
+            "hubs": hubs if options.target else [hub | {"rank": None} for hub in hubs],
+        }
+        report = finish_with_page(job, report, hubness_page)
+    print_page(report, hubness_page)
+
+
+def _target_words(options: Options, lists: list[NeighbourLists]) -> list[str]:
+    if options.target:
+        return load_vectors(options.target, options.reading, keep_zero=True).words
+    words = list(dict.fromkeys(word for each in lists for word in each.targets))
+    if options.targets is None:
+        note(
+            "only targets that occur in a list are known, so the share never retrieved and the "
+            "skewness leave out the others: give --target or --targets",
+            f"{len(words):,} targets",
+        )
+    elif options.targets < len(words):
+        raise InputError(f"--targets is {options.targets:,}, but the lists name {len(words):,}")
+    return words
+
+
+def _renumbered(
+    path: Path, lists: NeighbourLists, vocabulary: Vocabulary, target: Path | None
+) -> np.ndarray:
+    """Return the lists as rows of the vocabulary. Row numbers are taken as rows of ``target``."""
+    size, rows = len(vocabulary.words), []
+    for name in lists.targets:
+        row = int(name) if lists.numbered and target else vocabulary.find(name)
+        if row is None or row >= size:
+            raise InputError(
+                f"{path} names the target {excerpt(name)}, which is not among the {size:,} of "
+                f"{target}: give the vectors that were searched, with the same --max-words"
+            )
+        rows.append(row)
+    return np.array([*rows, -1])[lists.indices]

@@ -1,0 +1,69 @@
+"""``hnn-dist evaluate similarity``."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hnn_dist.commands.evaluate.models import (
+    Named,
+    load_model,
+    parse_named,
+    require_distinct,
+    short_names,
+)
+from hnn_dist.commands.pages import finish_with_page, open_job, print_page
+from hnn_dist.errors import InputError
+from hnn_dist.evaluation.similarity import compare_models, score_set
+from hnn_dist.formats.tables.dictionary import read_similarities
+from hnn_dist.formats.vectors.load import ReadOptions
+from hnn_dist.notes import note
+from hnn_dist.options import option
+from hnn_dist.report.evaluation import similarity_page
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Correlate the cosines of word pairs with the ratings in similarity SETS.
+
+    A set has two words and a score on each line. Several models are compared by a paired
+    permutation test over the sets.
+
+    Example:
+      hnn-dist evaluate similarity simlex.txt men.txt --vectors LSA=a/en.vec --vectors TI=b/en.vec
+      hnn-dist evaluate similarity en-es.txt --vectors run/en.vec,run/es.vec
+    """
+
+    sets: tuple[Path, ...] = option(positional=True, help="The similarity sets.")
+    vectors: tuple[Named, ...] = option(
+        parse=parse_named,
+        metavar="[NAME=]FILE[,FILE]",
+        help="A model; repeat to compare. With two files the sets are cross-lingual, and each "
+        "pair's second word is looked up in the second.",
+    )
+    out: Path | None = option(None, metavar="DIR", help="Also write report.json and report.html.")
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+
+def run(options: Options) -> None:
+    names = short_names(options.sets)
+    require_distinct(names, "SETS")
+    require_distinct([model.name for model in options.vectors], "--vectors")
+    with open_job("evaluate similarity", options) as job:
+        with job.stage("load"):
+            sets = [read_similarities(path) for path in options.sets]
+            models = {m.name: load_model(m, options.reading) for m in options.vectors}
+        results: dict[str, Any] = {}
+        for name, entries in zip(names, sets, strict=True):
+            results[name] = {model: score_set(entries, *sides) for model, sides in models.items()}
+            if unscored := [m for m, each in results[name].items() if each["spearman"] is None]:
+                kind = "sets that a model cannot score, for lack of words, were not averaged"
+                note(kind, f"{name} with {unscored[0]}")
+        if all(each["spearman"] is None for row in results.values() for each in row.values()):
+            raise InputError(
+                f"too few pairs of {options.sets[0]} have vectors to give a correlation: check the "
+                "languages, their order and --max-words"
+            )
+        report = finish_with_page(
+            job, {"sets": results, **compare_models(results)}, similarity_page
+        )
+    print_page(report, similarity_page)

@@ -1,0 +1,1 @@
+"""Bytes and text: opening, decoding, replacing and downloading files."""

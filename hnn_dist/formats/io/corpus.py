@@ -1,0 +1,92 @@
+"""Corpora, and the ``en=FILE`` options that say which language a file is in."""
+
+import hashlib
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from hnn_dist.errors import InputError
+from hnn_dist.formats.io.streams import open_file
+
+PIECE_BYTES = 16 << 20
+
+_LABEL = re.compile(r"\w[\w-]*")
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Files with the name of their language, or of their pair of languages."""
+
+    label: str
+    paths: tuple[Path, ...]
+
+    def __str__(self) -> str:
+        return f"{self.label}={','.join(map(str, self.paths))}"
+
+
+def parse_file(value: Any) -> Labelled:
+    """Read ``LABEL=FILE``."""
+    label, equals, name = str(value).partition("=")
+    if not (equals and name and _LABEL.fullmatch(label)):
+        raise ValueError("put the language or languages first, as in en=FILE or en-es=FILE")
+    return Labelled(label, (Path(name).expanduser(),))
+
+
+def parse_files(value: Any) -> Labelled:
+    """Read ``LABEL=FILE,FILE,...``, with at most three files."""
+    label, names = parse_file(value).label, str(value).partition("=")[2].split(",")
+    if len(names) > 3 or not all(names):
+        raise ValueError("give one to three files, separated by commas")
+    return Labelled(label, tuple(Path(name).expanduser() for name in names))
+
+
+def check_languages(languages: Sequence[str]) -> None:
+    """Refuse names that cannot each become a file name."""
+    seen: dict[str, str] = {}
+    for name in languages:
+        if not (isinstance(name, str) and _LABEL.fullmatch(name)):
+            raise InputError(f"a language cannot be named {name!r}: use letters, digits, _ and -")
+        if seen.setdefault(name.lower(), name) != name:
+            raise InputError(f"{seen[name.lower()]} and {name} differ only in case: rename one")
+
+
+def split_pair(label: str, languages: Sequence[str], where: object) -> tuple[str, str]:
+    """Return the two languages of a label such as ``en-es`` or ``en-pt-BR``."""
+    pairs = [(a, b) for a in languages for b in languages if label == f"{a}-{b}"]
+    if len(pairs) > 1:
+        raise InputError(f"{where}: {label} names several pairs of languages: rename them")
+    if not pairs:
+        unknown = [name for name in label.split("-", 1) if name not in languages]
+        cause = f"there is no corpus for {unknown[0]}" if unknown else f"{label} is not a pair"
+        raise InputError(
+            f"{where}: {cause}. Join two of the corpora's languages ({', '.join(languages)}) with "
+            "a hyphen, or add a --corpus"
+        )
+    return pairs[0]
+
+
+def fingerprint(path: Path) -> str:
+    """Return a digest of a file's bytes. A pipe can be read only once, so it never matches."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        return uuid.uuid4().hex
+    with open_file(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_pieces(blocks: Iterable[str], stem: Path) -> Iterator[Path]:
+    """Write blocks of whole lines as plain UTF-8 files, each small enough for one task."""
+    held: list[bytes] = []
+    size = number = 0
+    for block in chain(blocks, [None]):
+        if block is not None:
+            held.append(block.encode(errors="replace"))
+            size += len(held[-1])
+        if size >= PIECE_BYTES or (size and block is None):
+            path = Path(f"{stem}.{number}.txt")
+            path.write_bytes(b"".join(held))
+            yield path
+            held, size, number = [], 0, number + 1

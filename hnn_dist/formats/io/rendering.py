@@ -1,0 +1,35 @@
+"""Lines of words and numbers, made without a Python loop over either."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+class LineRenderer:
+    """Renders lines whose text cells all come from ``texts``."""
+
+    def __init__(self, texts: Sequence[str], separator: str) -> None:
+        encoded = list(map(str.encode, texts))
+        self._lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+        self._bounds = np.concatenate(([0], np.cumsum(self._lengths)))
+        self._pool = np.frombuffer(b"".join(encoded), np.uint8)
+        self._separator = ord(separator)
+
+    def render(self, cells: np.ndarray, values: np.ndarray) -> memoryview:
+        """Return a UTF-8 line for each row of ``cells``, which index the texts, and ``values``.
+
+        Values are written to seven significant digits.
+        """
+        from hnn_dist.formats.io.compiled import NUMBER_BYTES, render_lines
+
+        # Copies, so that one compiled signature serves read-only and strided arrays too.
+        cells = np.array(cells, np.int64, order="C")
+        values = np.array(values, np.float32, order="C")
+        if not np.isfinite(values).all():
+            raise ValueError("NaN and infinity are never written")
+        if cells.size and cells.min() < 0:
+            raise IndexError("a text's index is negative")
+        size = self._lengths[cells].sum() + cells.size + values.size * NUMBER_BYTES
+        out = np.empty(size, np.uint8)
+        used = render_lines(self._pool, self._bounds, cells, values, self._separator, out)
+        return out[:used].data

@@ -1,0 +1,168 @@
+"""Open a file as plain bytes, whatever it is packed in, and replace a file in one step."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import re
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from hnn_dist import progress
+from hnn_dist.errors import InputError
+from hnn_dist.formats.io import limits
+
+# How much of a file ``peek`` shows to the code that recognises its format.
+HEAD_BYTES = 1 << 18
+
+_ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
+_OPENERS: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+_UNREADABLE = {
+    rb"\x28\xb5\x2f\xfd": "is compressed with Zstandard: unpack it with `zstd -d`",
+    rb"(?s).{257}ustar[\x00 ][0 ][0\x00]": "is a tar archive: unpack it with `tar xf`",
+    rb"\xd0\xcf\x11\xe0\xa1\xb1": "is a spreadsheet: save it as CSV",
+    rb"version https://git-lfs": "is a Git LFS pointer, not the data: run `git lfs pull`",
+    rb"(?i)\s*<(!doctype html|html[ >][^\n]*<)": "is a web page, not data: download it again",
+}
+_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
+
+class _Unpacked(io.RawIOBase):
+    """The content of ``file`` as ``source`` yields it, with its failures and its size checked."""
+
+    def __init__(self, path: Path, file: Any, source: Any, advance: progress.Advance) -> None:
+        self._path, self._file, self._source, self._advance = path, file, source, advance
+        self._produced = self._consumed = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            size = self._source.readinto(buffer)
+        except _DAMAGE as error:
+            raise _damaged(self._path, error) from None
+        self._produced += size
+        if self._file.seekable():
+            position = self._file.tell()
+            self._advance(position - self._consumed)
+            self._consumed = position
+            if self._produced > max(limits.EXPANSION_ALLOWANCE, limits.MAX_EXPANSION * position):
+                raise InputError(
+                    f"{self._path} unpacks to over {limits.MAX_EXPANSION} times its size, which "
+                    "is the limit: if it is what you expect, unpack it first"
+                )
+        return size
+
+
+def open_file(path: Path) -> io.BufferedReader:
+    """Open a user's file as it is on disk."""
+    try:
+        return path.open("rb")
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist: check the path") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder: name a file in it") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from None
+
+
+@contextmanager
+def open_bytes(
+    path: Path, *, member: str | None = None, label: str = ""
+) -> Iterator[io.BufferedReader]:
+    """Open a plain, gzip, bzip2, xz or zip file, recognised by its content.
+
+    A zip archive must hold one file unless ``member`` picks one. ``label`` names a progress bar.
+    """
+    with ExitStack() as stack:
+        file = stack.enter_context(open_file(path))
+        source = _unpack(path, file, member, stack)
+        advance = stack.enter_context(progress.track(label, path.stat().st_size or None))
+        stream: io.BufferedReader = io.BufferedReader(
+            _Unpacked(path, file, source, advance), HEAD_BYTES
+        )
+        head = stream.peek(HEAD_BYTES)
+        for signature, advice in _UNREADABLE.items():
+            if re.match(signature, head):
+                raise InputError(f"{path} {advice}")
+        if _ZIP.match(head) or any(re.match(signature, head) for signature in _OPENERS):
+            raise InputError(f"{path} is compressed twice: unpack it once")
+        yield stream
+
+
+def zip_members(path: Path) -> list[str]:
+    """Return the files in a zip archive, or nothing if ``path`` is something else."""
+    if not path.is_file():
+        return []
+    with open_file(path) as file:
+        return _members(_archive(path, file)) if _ZIP.match(file.peek(4)) else []
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a temporary name that becomes ``path`` if the block succeeds."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        if os.path.lexists(draft):
+            draft.unlink()
+
+
+def _unpack(path: Path, file: io.BufferedReader, member: str | None, stack: ExitStack) -> Any:
+    head = file.peek(16)
+    for signature, opener in _OPENERS.items():
+        if re.match(signature, head):
+            return stack.enter_context(opener(file))
+    if not _ZIP.match(head):
+        return file
+    archive = stack.enter_context(_archive(path, file))
+    try:
+        return stack.enter_context(archive.open(member or _only_member(path, archive)))
+    except RuntimeError as error:  # A password, or a compression method that Python lacks.
+        raise InputError(f"{path} cannot be unpacked ({error}): unpack it first") from None
+    except _DAMAGE as error:
+        raise _damaged(path, error) from None
+
+
+def _archive(path: Path, file: io.BufferedReader) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(file)
+    except (*_DAMAGE, NotImplementedError, UnicodeError) as error:
+        raise _damaged(path, error) from None
+
+
+def _members(archive: zipfile.ZipFile) -> list[str]:
+    # The Finder adds hidden files to every archive that it makes.
+    hidden = re.compile(r"__MACOSX/|(^|/)\.[^/]*$|/$")
+    return [name for name in archive.namelist() if not hidden.search(name)]
+
+
+def _only_member(path: Path, archive: zipfile.ZipFile) -> str:
+    names = _members(archive)
+    if "[Content_Types].xml" in names or "content.xml" in names:
+        raise InputError(f"{path} is a spreadsheet or a document: save it as CSV")
+    if any(name.endswith("/data.pkl") for name in names):
+        raise InputError(f"{path} is a PyTorch pickle, which is never loaded: save it as .npy")
+    # fastText ships a model and its vectors together.
+    wanted = [name for name in names if name.endswith(".vec")] or names
+    if len(wanted) != 1:
+        listing = f" ({', '.join(names[:5])})" if names else ""
+        raise InputError(f"{path} holds {len(names)} files{listing}: unpack the one you want")
+    return wanted[0]
+
+
+def _damaged(path: Path, error: BaseException) -> InputError:
+    return InputError(f"{path} is damaged or cut short ({error}): copy or download it again")

@@ -1,0 +1,254 @@
+"""Sparse matrices: SciPy's ``.npz`` files, and the parts on disk from which workers load shards."""
+
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from operator import add
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hnn_dist.errors import InputError
+from hnn_dist.formats.io import limits
+from hnn_dist.formats.io.scratch import map_array, write_array
+from hnn_dist.formats.io.streams import open_file
+
+PARTS_FOLDER = "matrix.v1"
+"""The name of a folder of parts, which carries the version of their layout."""
+
+CHUNK_ENTRIES = 1 << 24
+_ARRAYS = ("data", "indices", "indptr")
+
+
+@dataclass(frozen=True)
+class Part:
+    """A term of a stored matrix: compressed rows whose corner lies at ``(row, column)``."""
+
+    stem: str
+    row: int
+    rows: int
+    column: int
+
+    @classmethod
+    def write(cls, stem: Path, matrix: sparse.csr_array, row: int, column: int) -> "Part":
+        for name in _ARRAYS:
+            write_array(Path(f"{stem}.{name}"), getattr(matrix, name))
+        return cls(str(stem), row, matrix.shape[0], column)
+
+    def open(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Map this term's values, own columns and row pointers for some rows of the matrix."""
+        data, indices, indptr = (map_array(Path(f"{self.stem}.{name}")) for name in _ARRAYS)
+        starts = indptr[np.clip(np.arange(start, stop + 1) - self.row, 0, self.rows)]
+        entries = slice(starts[0], starts[-1])
+        return data[entries], indices[entries], (starts - starts[0]).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class StoredMatrix:
+    """A sum of parts in a folder that the workers can read."""
+
+    parts: tuple[Part, ...]
+    row_sizes: np.ndarray
+    width: int
+
+    def band(self, start: int, stop: int) -> Callable[[], sparse.csr_array]:
+        """Return a function that reads some rows, and can be sent to a worker."""
+        parts = [part for part in self.parts if part.row < stop and start < part.row + part.rows]
+        return partial(_read_band, parts, start, stop, self.width)
+
+    def is_intact(self) -> bool:
+        """Say whether every part is still on disk, at its full length."""
+        try:
+            for part in self.parts:
+                part.open(part.row, part.row + 1)
+        except (OSError, ValueError):
+            return False
+        return True
+
+
+def _read_band(parts: Sequence[Part], start: int, stop: int, width: int) -> sparse.csr_array:
+    if not parts:
+        return sparse.csr_array((stop - start, width), dtype=np.float32)
+    if any(first.row + first.rows > second.row for first, second in pairwise(parts)):
+        halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+        return add(*(_read_band(half, start, stop, width) for half in halves))
+    data, columns, starts = zip(*(part.open(start, stop) for part in parts), strict=True)
+    indices, indptr = np.concatenate(columns), np.sum(starts, axis=0)
+    for part, own in zip(
+        parts, np.split(indices, np.cumsum([len(c) for c in columns])), strict=False
+    ):
+        own += part.column
+    indptr = indptr.astype(sparse.get_index_dtype(maxval=len(indices)))
+    return sparse.csr_array((np.concatenate(data), indices, indptr), shape=(stop - start, width))
+
+
+def checked(matrix: Any, name: object) -> sparse.csr_array:
+    """Return a dense or sparse matrix as finite, real compressed rows, in float32 if exact."""
+    if len(matrix.shape) != 2 or matrix.dtype.kind not in "biuf":
+        raise InputError(
+            f"{name} holds {matrix.dtype} in the shape {matrix.shape}: it must be a matrix of "
+            "real numbers"
+        )
+    if matrix.dtype not in (np.float32, np.float64):
+        matrix = matrix.astype(np.float64)
+    rows = sparse.csr_array(matrix)
+    _require_finite(rows, name, 0, transposed=False)
+    return _narrowed(rows)
+
+
+def check_map(
+    name: object, shape: Sequence[int], matrix: object, matrix_shape: Sequence[int], side: int
+) -> None:
+    """Refuse a dictionary matrix that does not fit the rows (side 0) or the columns (side 1)."""
+    size = matrix_shape[side]
+    if tuple(shape) != (size, size):
+        lines, kind = [("rows", "word"), ("columns", "context")][side]
+        raise InputError(
+            f"{name} has the shape {' x '.join(map(str, shape))}, and {matrix} has {size} "
+            f"{lines}: the {kind} map must be {size} x {size}"
+        )
+
+
+def read_shape(path: Path) -> tuple[int, int]:
+    """Return the shape of the matrix in a file that ``scipy.sparse.save_npz`` wrote."""
+    with _archive(path) as archive:
+        rows, columns = map(int, archive["shape"])
+    if not (0 < rows <= limits.MAX_ROWS and 0 < columns <= limits.MAX_ROWS):
+        raise InputError(
+            f"{path} is {rows:,} x {columns:,}: each side must be 1 to {limits.MAX_ROWS:,}"
+        )
+    return rows, columns
+
+
+def count_entries(path: Path) -> int:
+    """Return the number of stored entries, from the file's headers alone."""
+    with _archive(path) as archive:
+        return _Stream(archive, "data").size
+
+
+def read_matrix(path: Path) -> sparse.csr_array:
+    """Read a whole ``.npz`` matrix."""
+    shape = read_shape(path)
+    with _archive(path):
+        matrix = sparse.load_npz(path)
+        if hasattr(matrix, "check_format"):
+            matrix.check_format(full_check=True)
+    return checked(matrix.reshape(shape), path)
+
+
+def store_matrix(path: Path, folder: Path) -> tuple[StoredMatrix, StoredMatrix]:
+    """Copy an ``.npz`` matrix into parts, a chunk at a time. Return it and its transpose."""
+    shape = read_shape(path)
+    folder.mkdir(parents=True, exist_ok=True)
+    parts: tuple[list[Part], list[Part]] = ([], [])
+    sizes = [np.zeros(size, np.int64) for size in shape]
+    for number, (chunk, first, transposed) in enumerate(_chunks(path, shape)):
+        _require_finite(chunk, path, first, transposed=transposed)
+        chunk = _narrowed(chunk)
+        terms = [(chunk, first, 0), (chunk.T.tocsr(), 0, first)][:: -1 if transposed else 1]
+        for side, (term, row, column) in enumerate(terms):
+            parts[side].append(Part.write(folder / f"{number}.{side}", term, row, column))
+            sizes[side][row : row + term.shape[0]] += np.diff(term.indptr)
+    return (
+        StoredMatrix(tuple(parts[0]), sizes[0], shape[1]),
+        StoredMatrix(tuple(parts[1]), sizes[1], shape[0]),
+    )
+
+
+def _chunks(path: Path, shape: tuple[int, int]) -> Iterator[tuple[sparse.csr_array, int, bool]]:
+    """Yield terms: some compressed rows, the first one's index, and whether they are columns."""
+    with _archive(path) as archive:
+        layout = archive["format"].astype(str).item()
+        if layout in ("csr", "csc"):
+            for chunk, first in _compressed_chunks(archive, shape[:: 1 if layout == "csr" else -1]):
+                yield chunk, first, layout == "csc"
+        elif layout == "coo" and "row" in archive:
+            data, rows, columns = (_Stream(archive, name) for name in ("data", "row", "col"))
+            for _ in range(0, data.size, CHUNK_ENTRIES):
+                where = (rows.take(CHUNK_ENTRIES), columns.take(CHUNK_ENTRIES))
+                yield sparse.csr_array((_real(data.take(CHUNK_ENTRIES)), where), shape), 0, False
+        else:
+            yield read_matrix(path), 0, False
+
+
+def _compressed_chunks(
+    archive: Any, shape: Sequence[int]
+) -> Iterator[tuple[sparse.csr_array, int]]:
+    indptr = archive["indptr"].astype(np.int64)
+    data, indices = _Stream(archive, "data"), _Stream(archive, "indices")
+    if len(indptr) != shape[0] + 1 or indptr[0] or (np.diff(indptr) < 0).any():
+        raise ValueError("its row pointers do not fit its shape")
+    start = 0
+    while start < shape[0]:
+        stop = int(np.searchsorted(indptr, indptr[start] + CHUNK_ENTRIES, side="right")) - 1
+        stop = max(stop, start + 1)
+        starts = indptr[start : stop + 1] - indptr[start]
+        parts = (_real(data.take(starts[-1])), indices.take(starts[-1]), starts)
+        chunk = sparse.csr_array(parts, shape=(stop - start, shape[1]))
+        chunk.check_format(full_check=True)  # the kernels trust every index
+        yield chunk, start
+        start = stop
+
+
+class _Stream:
+    """An array inside an archive, read from start to end."""
+
+    def __init__(self, archive: Any, name: str) -> None:
+        self._file = archive.zip.open(f"{name}.npy")
+        version = np.lib.format.read_magic(self._file)
+        read = getattr(np.lib.format, f"read_array_header_{min(version[0], 2)}_0")
+        shape, _, self._dtype = read(self._file)
+        self.size = int(np.prod(shape))
+
+    def take(self, count: int) -> np.ndarray:
+        data = self._file.read(int(count) * self._dtype.itemsize)
+        return np.frombuffer(data, self._dtype).astype(self._dtype.newbyteorder("="))
+
+
+@contextmanager
+def _archive(path: Path) -> Iterator[Any]:
+    damage = (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error)
+    try:
+        with open_file(path) as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            yield archive
+    except InputError:
+        raise
+    except (*damage, NotImplementedError) as error:
+        raise InputError(
+            f"{path} is damaged, or is not a sparse matrix of real numbers ({error}): write it "
+            "with scipy.sparse.save_npz"
+        ) from None
+
+
+def _real(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"it holds {values.dtype}")
+    return values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
+
+
+def _narrowed(rows: sparse.csr_array) -> sparse.csr_array:
+    """Use the smallest types that lose nothing, since a product reads every byte."""
+    with np.errstate(over="ignore"):
+        single = rows.data.astype(np.float32, copy=False)
+    data = single if single is rows.data or np.array_equal(single, rows.data) else rows.data
+    index = sparse.get_index_dtype(maxval=max(rows.nnz, *rows.shape))
+    positions = (each.astype(index, copy=False) for each in (rows.indices, rows.indptr))
+    return sparse.csr_array((data, *positions), shape=rows.shape)
+
+
+def _require_finite(rows: sparse.csr_array, name: object, first: int, *, transposed: bool) -> None:
+    finite = np.isfinite(rows.data)
+    if not finite.all():
+        entry = int(finite.argmin())
+        where = (first + np.searchsorted(rows.indptr, entry, side="right") - 1, rows.indices[entry])
+        row, column = where[::-1] if transposed else where
+        raise InputError(
+            f"{name} has {str(rows.data[entry]).replace('nan', 'NaN')} in row {row}, column "
+            f"{column} (from 0): every entry must be finite"
+        )

@@ -1,0 +1,121 @@
+"""``model.h5`` of a retrieval model.
+
+==============================  ==============================================================
+attributes                      ``format``, ``format_version``; ``settings`` and ``solution``
+                                as JSON
+``bias``                        (n,) float64, in units of distance
+``sources``, ``targets``        (m, d) and (n, d) float32, in the shared space
+``source_words``, ``target_words``  JSON arrays, as bytes
+``source_projection``, ``target_projection``  the steps from raw vectors to the shared space
+==============================  ==============================================================
+
+The vectors are written first, because the workers read them from here to find the bias.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hnn_dist.errors import InputError
+from hnn_dist.formats.stored.store import (
+    StoredRows,
+    check_version,
+    open_hdf5,
+    read_words,
+    write_hdf5,
+    write_words,
+)
+
+FORMAT = "hnn_dist retrieval model"
+FORMAT_VERSION = 1
+FILE_NAME = "model.h5"
+
+_BAND_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Side:
+    """One language: its words, their vectors in the shared space, and how raw ones get there."""
+
+    words: Sequence[str]
+    rows: Any
+    projection: Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """The content of a model file. The vectors stay on disk until they are read.
+
+    ``origin`` is that file and its :func:`_stamp`, or None for a model that is in memory.
+    """
+
+    source: Side
+    target: Side
+    bias: np.ndarray
+    settings: dict[str, Any]
+    solution: dict[str, Any]
+    origin: tuple[Path, object] | None = None
+
+    def require_current(self) -> None:
+        """Refuse to mix this bias with the vectors of a file that has since been written again."""
+        if self.origin and _stamp(self.origin[0]) != self.origin[1]:
+            raise InputError(
+                f"{self.origin[0]} has changed or gone since it was loaded: load it again"
+            )
+
+
+def write_sides(path: Path, source: Side, target: Side) -> tuple[StoredRows, StoredRows]:
+    """Start a model file, a band of rows at a time, and return its two matrices."""
+    with write_hdf5(path, "w") as file:
+        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION)
+        for name, side in (("source", source), ("target", target)):
+            write_words(file, f"{name}_words", side.words)
+            file.create_group(f"{name}_projection").update(side.projection)
+            data = file.create_dataset(f"{name}s", side.rows.shape, "<f4")
+            step = max(_BAND_BYTES // (4 * data.shape[1]), 1)
+            for start in range(0, len(data), step):
+                data[start : start + step] = side.rows[start : start + step]
+    return StoredRows(path, "sources"), StoredRows(path, "targets")
+
+
+def write_solution(
+    path: Path, bias: np.ndarray, settings: Mapping[str, Any], solution: Mapping[str, Any]
+) -> None:
+    """Complete the file that :func:`write_sides` started."""
+    with write_hdf5(path, "r+") as file:
+        file["bias"] = bias
+        file.attrs.update(settings=json.dumps(settings), solution=json.dumps(solution))
+
+
+def read_model(path: Path) -> SavedModel:
+    """Open a model file, or the one in an output folder."""
+    if path.is_dir() and not (path / FILE_NAME).exists():
+        raise InputError(f"{path} holds no {FILE_NAME}: name the --out of a finished `translate`")
+    path = path / FILE_NAME if path.is_dir() else path
+    origin = path.resolve(), _stamp(path)
+    with open_hdf5(path) as file:
+        if file.attrs.get("format") != FORMAT:
+            raise InputError(f"{path} is not a retrieval model: use the output of `translate`")
+        check_version(path, file, FORMAT_VERSION)
+        source, target = (
+            Side(
+                read_words(file, f"{name}_words"),
+                StoredRows(path, f"{name}s"),
+                {step: values[()] for step, values in file[f"{name}_projection"].items()},
+            )
+            for name in ("source", "target")
+        )
+        settings, solution = (json.loads(file.attrs[name]) for name in ("settings", "solution"))
+        return SavedModel(source, target, file["bias"][:], settings, solution, origin)
+
+
+def _stamp(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,0 +1,221 @@
+"""The HDF5 store of vectors, and rows of any HDF5 matrix read without the HDF5 library."""
+
+import hashlib
+import json
+import mmap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from hnn_dist.errors import InputError
+from hnn_dist.formats.io.streams import open_file, replacing
+from hnn_dist.notes import Notes, collecting, repeat
+
+FORMAT_VERSION = 1
+CHUNK_BYTES = 2 << 20
+
+
+class StoredRows:
+    """The rows of an uncompressed HDF5 matrix, as float32.
+
+    h5py serves one thread at a time and its objects cannot be pickled. So it is asked once where
+    the rows lie, and every read after that is a plain read of the file, with no state and no lock.
+    """
+
+    ndim = 2
+    dtype = np.dtype(np.float32)
+
+    def __init__(self, path: Path | str, dataset: str) -> None:
+        self.path, self.dataset = Path(path).resolve(), dataset
+        with open_hdf5(self.path) as file:
+            data = file[dataset]
+            self.shape: tuple[int, int] = data.shape
+            self._stored_type = np.dtype(data.dtype.str)
+            self._chunk_rows, self._offsets = _layout(data)
+        self._row_bytes = self.shape[1] * self._stored_type.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"StoredRows({str(self.path)!r}, {self.dataset!r})"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        if isinstance(key, slice):
+            start, stop, step = key.indices(len(self))
+            rows = self._read(start, stop) if step == 1 else self._pick(np.r_[start:stop:step])
+        else:
+            rows = self._pick(np.asarray(key))
+        return rows.astype(np.float32, copy=False)
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        rows = np.empty((max(stop - start, 0), self.shape[1]), self._stored_type)
+        with self.path.open("rb") as file:
+            row = start
+            while row < stop:
+                chunk, inside = divmod(row, self._chunk_rows)
+                piece = rows[row - start :][: self._chunk_rows - inside]
+                file.seek(self._offsets[chunk] + inside * self._row_bytes)
+                if file.readinto(piece.data) != piece.nbytes:
+                    raise OSError(f"{self.path} was cut short while it was in use")
+                row += len(piece)
+        return rows
+
+    def _pick(self, indices: np.ndarray) -> np.ndarray:
+        if not indices.size:
+            return np.empty((*indices.shape, self.shape[1]), self._stored_type)
+        if indices.dtype.kind not in "iu" or not (
+            -len(self) <= indices.min() <= indices.max() < len(self)
+        ):
+            raise IndexError(f"rows must be picked by integers below {len(self)}")
+        chunk, inside = np.divmod(indices.astype(np.int64).ravel() % len(self), self._chunk_rows)
+        with self.path.open("rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        # A row starting at every byte of the file, so that one fancy index gathers from all chunks.
+        starts = len(mapped) - self._row_bytes + 1
+        windows = np.ndarray((starts,), f"V{self._row_bytes}", mapped, strides=(1,))
+        rows = windows[self._offsets[chunk] + inside * self._row_bytes]
+        return rows.view(self._stored_type).reshape(*indices.shape, -1)
+
+
+def _layout(data: h5py.Dataset) -> tuple[int, np.ndarray]:
+    """Return the rows in a chunk, and where in the file each chunk starts."""
+    if data.chunks is None:
+        return max(len(data), 1), np.array([data.id.get_offset() or 0], np.int64)
+    if data.chunks[1] != data.shape[1] or data.id.get_create_plist().get_nfilters():
+        raise ValueError(f"{data.name} must be uncompressed and chunked by whole rows")
+    chunks: list[Any] = []
+    data.id.chunk_iter(chunks.append)
+    chunks.sort(key=lambda chunk: chunk.chunk_offset)
+    return data.chunks[0], np.array([chunk.byte_offset for chunk in chunks], np.int64)
+
+
+@dataclass(frozen=True)
+class VectorStore:
+    """Named vectors. ``fingerprint`` depends on the words and the values, not on the file."""
+
+    words: list[str]
+    rows: StoredRows
+    fingerprint: str
+
+
+class StoreWriter:
+    """Appends named rows to a new store.
+
+    Rows are gathered into whole chunks and written as they are, which spares HDF5 a copy and
+    h5py its selection logic.
+    """
+
+    def __init__(self, file: h5py.File) -> None:
+        self._file = file
+        self._words: list[str] = []
+        self._digest = hashlib.sha256()
+
+    def append(self, words: Sequence[str], rows: np.ndarray) -> None:
+        if not self._words:
+            self._create(*rows.shape)
+        count = len(self._words)
+        self._words += words
+        while len(rows):
+            filled = count % len(self._chunk)
+            piece, rows = np.split(rows, [len(self._chunk) - filled])
+            self._chunk[filled : filled + len(piece)] = piece
+            count += len(piece)
+            if count % len(self._chunk) == 0:
+                self._write_chunk(count, len(self._chunk))
+
+    def _create(self, count: int, width: int) -> None:
+        # A few rows should not take megabytes.
+        shape = min(max(CHUNK_BYTES // (4 * width), 1), max(4 * count, 64)), width
+        self._chunk = np.zeros(shape, "<f4")
+        self._data = self._file.create_dataset(
+            "vectors", (0, width), "<f4", maxshape=(None, width), chunks=shape
+        ).id
+
+    def _write_chunk(self, count: int, filled: int) -> None:
+        self._data.set_extent((count, self._chunk.shape[1]))
+        self._data.write_direct_chunk((count - filled, 0), self._chunk)
+        self._digest.update(self._chunk[:filled].data)
+
+    def finish(self, found: Notes) -> None:
+        if filled := len(self._words) % len(self._chunk):
+            self._write_chunk(len(self._words), filled)
+        self._digest.update(write_words(self._file, "words", self._words)[:].data)
+        self._file.attrs.update(
+            format="hnn_dist vectors",
+            format_version=FORMAT_VERSION,
+            fingerprint=self._digest.hexdigest(),
+            warnings=json.dumps(found),
+        )
+
+
+@contextmanager
+def create_store(path: Path) -> Iterator[StoreWriter]:
+    """Write a store, which appears whole or not at all. It keeps the warnings of the block."""
+    with replacing(path) as draft, write_hdf5(draft, "w") as file, collecting(quiet=True) as found:
+        writer = StoreWriter(file)
+        yield writer
+        writer.finish(found)
+
+
+def open_store(path: Path) -> VectorStore:
+    """Open a store, and repeat the warnings that reading its source gave."""
+    with open_hdf5(path) as file:
+        check_version(path, file, FORMAT_VERSION)
+        words = read_words(file, "words")
+        store = VectorStore(words, StoredRows(path, "vectors"), file.attrs["fingerprint"])
+        repeat(json.loads(file.attrs["warnings"]))
+    return store
+
+
+@contextmanager
+def open_hdf5(path: Path) -> Iterator[h5py.File]:
+    """Open an HDF5 file to read it. Damage found in the block becomes an ``InputError``."""
+    open_file(path).close()
+    try:
+        # Files are renamed into place and never changed, and some file systems refuse locks.
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, KeyError, RuntimeError, json.JSONDecodeError, UnicodeError) as error:
+        raise InputError(
+            f"{path} is damaged, or was not written by hnn-dist ({error}): write it again"
+        ) from None
+
+
+@contextmanager
+def write_hdf5(path: Path, mode: str) -> Iterator[h5py.File]:
+    """Open an HDF5 file to write it. A full disk is an ``OSError`` with its ``errno``.
+
+    HDF5's own driver would fail again on closing, and hide the cause behind a ``RuntimeError``.
+    """
+    with path.open("w+b" if mode == "w" else "r+b") as raw, h5py.File(raw, mode) as file:
+        yield file
+
+
+def check_version(path: Path, file: h5py.File, newest: int) -> None:
+    """Refuse a stored file whose layout this release does not know."""
+    version = file.attrs["format_version"]
+    if not isinstance(version, int | np.integer) or not 1 <= version <= newest:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to {newest}: "
+            "upgrade hnn_dist"
+        )
+
+
+def write_words(group: h5py.Group, name: str, words: Sequence[str]) -> h5py.Dataset:
+    """Store words as the bytes of a JSON array, which holds any text and loads at once."""
+    text = json.dumps(list(words), separators=(",", ":"))
+    return group.create_dataset(name, data=np.frombuffer(text.encode(), np.uint8))
+
+
+def read_words(group: h5py.Group, name: str) -> list[str]:
+    """Return the words that :func:`write_words` stored."""
+    return json.loads(group[name][:].tobytes())

@@ -1,0 +1,1 @@
+"""Dictionaries, weights, word lists, similarity sets and lexicons."""

@@ -1,0 +1,122 @@
+"""``lexicon.tsv``: the ranked translations of every source word.
+
+Cells are quoted as in CSV, but only those that a CSV reader would otherwise misread.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress, count
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from hnn_dist.errors import InputError
+from hnn_dist.formats.io.rendering import LineRenderer
+from hnn_dist.formats.io.text import read_blocks
+from hnn_dist.formats.tables.reader import quote
+
+COLUMNS = ("source", "rank", "target", "score", "probability")
+LINES_AT_ONCE = 1 << 17
+
+_NEEDS_QUOTES = re.compile(r'^"|[\t\r\n]')
+
+
+class Entry(NamedTuple):
+    """One line of a lexicon."""
+
+    source: str
+    rank: int
+    target: str
+    score: float
+    probability: float | None
+
+
+def cell(word: str) -> str:
+    """Return a word as a lexicon has it."""
+    return quote(word) if _NEEDS_QUOTES.search(word) else word
+
+
+class LexiconWriter:
+    """Streams search results to a lexicon. Use it as a context manager."""
+
+    def __init__(
+        self,
+        path: Path,
+        source_words: Sequence[str],
+        target_words: Sequence[str],
+        with_probability: bool,
+    ) -> None:
+        self._path, self._with_probability = path, with_probability
+        self._words = [*source_words, *target_words]
+        for row in compress(count(), map(_NEEDS_QUOTES.search, self._words)):
+            self._words[row] = cell(self._words[row])
+        self._first_target = len(source_words)
+        self._ranks = 0
+
+    def __enter__(self) -> Self:
+        self._file = self._path.open("wb")
+        self._file.write("\t".join(COLUMNS[: 4 + self._with_probability]).encode() + b"\n")
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._file.close()
+
+    def write(
+        self,
+        source_rows: Any,
+        target_indices: np.ndarray,
+        scores: np.ndarray,
+        probabilities: np.ndarray | None = None,
+    ) -> None:
+        """Append the (r, k) results of r sources, best first.
+
+        A place that the search left empty (a negative index or no finite score) is not written.
+        """
+        if isinstance(source_rows, slice):
+            source_rows = range(self._first_target)[source_rows]
+        sources, k = np.asarray(source_rows), target_indices.shape[1]
+        if k > self._ranks:
+            self._ranks = k
+            self._renderer = LineRenderer([*self._words, *map(str, range(1, k + 1))], "\t")
+        numbers: Any = [scores, probabilities] if self._with_probability else [scores]
+        step = max(LINES_AT_ONCE // max(k, 1), 1)
+        for start in range(0, len(sources) if k else 0, step):
+            part = slice(start, start + step)
+            targets = target_indices[part].astype(np.int64)
+            columns = (
+                sources[part, None],
+                len(self._words) + np.arange(k),
+                self._first_target + targets,
+            )
+            cells = np.stack(np.broadcast_arrays(*columns), axis=-1).reshape(-1, 3)
+            values = np.stack([column[part].ravel() for column in numbers], axis=-1)
+            found = ((targets >= 0) & np.isfinite(scores[part])).ravel()
+            if not found.all():
+                cells, values = cells[found], values[found]
+            self._file.write(self._renderer.render(cells, values))
+
+
+def read_lexicon(path: Path) -> Iterator[Entry]:
+    """Yield the entries of a lexicon, in the order of the file."""
+    lines = chain.from_iterable(io.StringIO(block, newline="\n") for block in read_blocks(path))
+    first = next(lines, "")
+    delimiter = next((mark for mark in "\t,;" if mark in first), "\t")
+    rows = csv.reader(chain([first], lines), delimiter=delimiter)
+    try:
+        header = [name.strip().lower() for name in next(rows, [])]
+        if tuple(header[:4]) != COLUMNS[:4]:
+            raise InputError(
+                f"{path} is not a lexicon: its header must be {', '.join(COLUMNS[:4])}"
+            )
+        for source, rank, target, score, *more in filter(any, rows):
+            probability = float(more[0]) if more and more[0] else None
+            yield Entry(source, int(rank), target, float(score), probability)
+    except InputError:
+        raise
+    except (ValueError, csv.Error) as error:
+        raise InputError(
+            f"{path}, line {rows.line_num} is damaged ({error}): write the lexicon again"
+        ) from None

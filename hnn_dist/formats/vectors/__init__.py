@@ -1,0 +1,1 @@
+"""Vectors in any format, read once into the store."""

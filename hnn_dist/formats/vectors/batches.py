@@ -1,0 +1,106 @@
+"""What every reader of vectors yields, and the checks that all formats share."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+
+from hnn_dist.errors import InputError
+from hnn_dist.notes import excerpt, note
+
+BATCH_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of a file.
+
+    ``places`` numbers each row in the file's ``unit``. ``faults`` are the place of each row that
+    could not be read at all, and what is wrong with it.
+    """
+
+    words: list[str]
+    rows: np.ndarray
+    places: np.ndarray
+    unit: str = "row"
+    faults: list[tuple[int, str]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Screen:
+    """Decides which rows of a file become part of the vocabulary."""
+
+    path: Path
+    max_words: int | None
+    skip_bad_rows: bool
+    keep_zero: bool
+
+    def apply(self, batches: Iterable[Batch]) -> Iterator[tuple[list[str], np.ndarray]]:
+        """Yield the words and rows to keep. Nothing past the last word wanted is judged."""
+        seen: set[str] = set()
+        for batch in batches:
+            squares = np.einsum("ij,ij->i", batch.rows, batch.rows)
+            bad = ~np.isfinite(squares)
+            zero = (squares == 0) & (not self.keep_zero)
+            repeated = _repeats(batch.words, ~(bad | zero), seen)
+            keep = ~(bad | zero | repeated)
+
+            end = np.inf
+            if self.max_words and len(seen) >= self.max_words:
+                end = batch.places[keep][self.max_words - len(seen) - 1]
+            wanted = batch.places <= end
+            self._report_faults(batch, bad & wanted, end)
+            self._report(batch, zero & wanted, "zero vectors have no direction and were left out")
+            self._report(batch, repeated & wanted, "repeated words keep their first vector")
+
+            keep &= wanted
+            if keep.any():
+                rows = batch.rows if keep.all() else batch.rows[keep]
+                yield list(compress(batch.words, keep.tolist())), rows
+            if end < np.inf:
+                return
+        if not seen:
+            raise InputError(f"{self.path} holds no usable vectors: check the path and the file")
+
+    def _report_faults(self, batch: Batch, bad: np.ndarray, end: float) -> None:
+        faults = [fault for fault in batch.faults if fault[0] <= end]
+        for row in np.flatnonzero(bad):
+            what = "NaN or infinite" if not np.isfinite(batch.rows[row]).all() else "too large"
+            faults.append((batch.places[row], f"{excerpt(batch.words[row])} has {what} values"))
+        if not faults:
+            return
+        place, problem = min(faults)
+        example = f"{self.path}, {batch.unit} {place}: {problem}"
+        if not self.skip_bad_rows:
+            raise InputError(f"{example}. Mend the file, or leave out such rows: --skip-bad-rows")
+        note("damaged rows were left out", example, len(faults))
+
+    def _report(self, batch: Batch, rows: np.ndarray, kind: str) -> None:
+        if rows.any():
+            first = rows.argmax()
+            where = f"{self.path}, {batch.unit} {batch.places[first]}"
+            note(kind, f"{where}: {excerpt(batch.words[first])}", rows.sum())
+
+
+def _repeats(words: list[str], usable: np.ndarray, seen: set[str]) -> np.ndarray:
+    """Mark the usable words that came before, and add the others to ``seen``."""
+    repeated = np.zeros(len(words), bool)
+    fresh = set(compress(words, usable.tolist()))
+    if len(fresh) == usable.sum() and seen.isdisjoint(fresh):
+        seen |= fresh
+        return repeated
+    for row in np.flatnonzero(usable):
+        repeated[row] = words[row] in seen
+        seen.add(words[row])
+    return repeated
+
+
+def note_count(path: Path, promised: int, found: int) -> None:
+    """Warn if a file that was read to its end does not hold the rows that its header promised."""
+    example = f"{path}: the header says {promised:,} and the file has {found:,}"
+    if found < promised:
+        note("fewer rows than the header promises: the file may be cut short", example)
+    elif found > promised:
+        note("more rows than the header promises: all were read", example)

@@ -1,0 +1,1 @@
+"""The distance matrix, which answers with reductions and is never whole."""

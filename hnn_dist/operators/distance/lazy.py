@@ -1,0 +1,42 @@
+"""The distance matrix and the plan as lazy Dask arrays, for users who want entries."""
+
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from hnn_dist.kernels.arrays import Rows
+from hnn_dist.operators.distance.geometry import Geometry
+
+
+def distance_matrix(sources: Rows, targets: Rows, geometry: Geometry, chunks: int) -> Any:
+    """Return ``D``, in float32 tiles of ``chunks`` rows and columns."""
+    meta = np.empty((0, 0), np.float32)
+    x, y = (
+        da.from_array(rows, chunks=(chunks, -1), name=False, getitem=_read, meta=meta)
+        for rows in (sources, targets)
+    )
+    return da.blockwise(
+        _tile, "ij", x, "id", y, "jd", geometry=geometry, concatenate=True, meta=meta
+    )
+
+
+def plan(distances: Any, bias: np.ndarray, epsilon: float) -> Any:
+    """Return ``softmax_j((bias - D) / epsilon)``, tiled like ``distances``."""
+    centred = da.from_array((bias - bias.mean()).astype(np.float32), chunks=distances.chunks[1:])
+    logits = (centred - distances) / np.float32(epsilon)
+    powers = da.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+def _read(rows: Rows, index: tuple[slice, slice]) -> np.ndarray:
+    return rows[index[0]][:, index[1]]
+
+
+def _tile(x: np.ndarray, y: np.ndarray, *, geometry: Geometry) -> np.ndarray:
+    (x, x_costs), (y, y_costs) = geometry.prepare(x), geometry.prepare(y)
+    tile = x @ y.T
+    tile *= -geometry.gain
+    tile += x_costs[:, None]
+    tile += y_costs
+    return np.maximum(tile, 0, out=tile)

@@ -1,0 +1,1 @@
+"""TI-LSA's sparse operator, sharded over the workers."""

@@ -1,0 +1,1 @@
+"""Counting and aligning text on the workers."""

@@ -1,1 +1,0 @@
-"""Commands: options and files in, files and figures out."""

@@ -1,0 +1,1 @@
+"""Benchmarks and the papers' experiments. The product runs without this package."""

@@ -1,0 +1,174 @@
+"""``hnn-dist bench accuracy``: the defaults beside their rivals, and what each part adds."""
+
+import hashlib
+import json
+import logging
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import permutations
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from hnn_dist import __version__
+from hnn_dist.formats.io.streams import replacing
+from hnn_dist.formats.vectors.load import ReadOptions
+from hnn_dist.options import POSITIVE, option
+from hnn_dist.runtime.cluster import connect
+from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.studies.bench.accuracy_runs import (
+    LanguagePair,
+    Variant,
+    files_of,
+    run_variant,
+    run_vecmap,
+)
+from hnn_dist.studies.bench.results import FORMAT_VERSION, publish
+
+log = logging.getLogger("hnn_dist")
+
+DEVELOPMENT = ("en-es", "es-fr", "pt-en", "en-de", "de-en", "es-de")
+OTHERS = tuple(
+    pair
+    for pair in map("-".join, permutations(("de", "en", "es", "fr", "pt"), 2))
+    if pair not in DEVELOPMENT
+)
+
+_PROCRUSTES = {"mapping": "procrustes"}
+ABLATION = {
+    "The paper's settings": Variant({"preset": "paper"}),
+    "+ unit, center, unit": Variant({"preset": "paper", "normalize": "unit,center,unit"}),
+    "+ auto epsilon and balance": Variant(_PROCRUSTES | {"marginals": "uniform"}),
+    "+ auto marginals": Variant(_PROCRUSTES, rivals=("csls",)),
+    "CCA for Procrustes": Variant({"mapping": "cca"}),
+    "+ re-weighting": Variant({"mapping": "reweighted"}),
+    "+ self-learning": Variant({"mapping": "reweighted", "self_learning": 3}, spellings=False),
+    "+ contrastive training": Variant(spellings=False),
+    "+ identical spellings (the defaults)": Variant(rivals=("nn", "isf", "csls")),
+}
+DEFAULTS, TUNED_PROCRUSTES = "+ identical spellings (the defaults)", "+ auto marginals"
+SEEDS = {"100 words": Variant(seed_words=100), "None": Variant(seed_words=0)}
+BASELINE, VECMAP = "Procrustes + CSLS", "VecMap"
+VARIANTS = ABLATION | SEEDS | {BASELINE: Variant(_PROCRUSTES | {"method": "csls", "csls_k": 10})}
+
+Results = Mapping[tuple[str, str], Any]
+
+
+def _pair(text: Any) -> str:
+    if not re.fullmatch(r"\w+-\w+", text):
+        raise ValueError("give two languages, such as en-es")
+    return text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Measure P@1 of the defaults beside VecMap's recipe and CSLS, and what each part adds.
+
+    A pair S-T needs S.vec and T.vec, the seed S-T.0-5000.txt and the full dictionary S-T.txt,
+    whose other words are the test. Any may end in .gz or .xz. Each finished run is kept in
+    DIR/runs, and the same command carries on from there.
+
+    Example:
+      hnn-dist bench accuracy --vectors data/vectors --dictionaries data/muse --out results
+    """
+
+    vectors: Path = option(metavar="DIR", help="The folder of vectors.")
+    dictionaries: Path = option(metavar="DIR", help="The folder of MUSE dictionaries.")
+    out: Path = option(metavar="DIR", help="Where accuracy.json is written.")
+    pair: tuple[str, ...] = option(
+        DEVELOPMENT,
+        parse=_pair,
+        metavar="S-T",
+        help="A pair for every table. The first is also run from small seeds.",
+    )
+    other_pair: tuple[str, ...] = option(
+        (),
+        parse=_pair,
+        metavar="S-T",
+        help="A pair to run without the ablation. With the default --pair, these are the other "
+        "14 pairs of de, en, es, fr and pt.",
+    )
+    stop_after: float | None = option(
+        None, within=POSITIVE, metavar="SECONDS", help="Start no further run after this long."
+    )
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    cluster: ClusterOptions = field(default_factory=ClusterOptions)
+
+
+def run(options: Options) -> None:
+    main = options.pair
+    others = options.other_pair or (OTHERS if main == DEVELOPMENT else ())
+    files = {p: files_of(p, options.vectors, options.dictionaries) for p in (*main, *others)}
+    runs = list(_runs(main, others))
+    (options.out / "runs").mkdir(parents=True, exist_ok=True)
+    deadline = time.monotonic() + (options.stop_after or float("inf"))
+    results: dict[tuple[str, str], Any] = {}
+    with connect(options.cluster) as runtime:
+        for pair, name in runs:
+            data = LanguagePair.load(files[pair], options.reading)
+            path = options.out / "runs" / f"{pair}-{_identity(data, name)}.json"
+            if not path.exists():
+                if time.monotonic() > deadline:
+                    print(f"stopped at run {len(results) + 1} of {len(runs)}: run this again")
+                    return
+                log.info("%s: %s", pair, name)
+                if name == VECMAP:
+                    result = run_vecmap(runtime, data)
+                else:
+                    result = run_variant(runtime, data, VARIANTS[name])
+                with replacing(path) as draft:
+                    draft.write_text(json.dumps({"format_version": FORMAT_VERSION} | result))
+            results[pair, name] = json.loads(path.read_bytes())
+
+    tables = {"P@1 on the development pairs": _comparison(results, main)}
+    if others:
+        tables["P@1 on the other pairs"] = _comparison(results, others)
+    tables["What each part adds to HNN"] = _ablation(results, main)
+    tables[f"Small seeds, {main[0]}"] = [
+        {"Seed": "Whole" if name == DEFAULTS else name, "P@1": results[main[0], name]["hnn"]["all"]}
+        for name in (DEFAULTS, *SEEDS)
+    ]
+    reports = {pair: results[pair, DEFAULTS]["report"] for pair in files}
+    publish(options.out, "accuracy", tables, default_reports=reports)
+
+
+def _runs(main: Sequence[str], others: Sequence[str]) -> Iterator[tuple[str, str]]:
+    compared = DEFAULTS, BASELINE, VECMAP
+    yield from ((pair, name) for pair in main for name in compared)
+    yield from ((main[0], name) for name in SEEDS)
+    yield from ((pair, name) for pair in others for name in compared)
+    yield from ((pair, name) for pair in main for name in ABLATION if name != DEFAULTS)
+
+
+def _identity(data: LanguagePair, name: str) -> str:
+    """Return a name that changes with anything that a run's result depends on."""
+    recipe = __version__, data.source.fingerprint, data.target.fingerprint, VARIANTS.get(name, name)
+    pairs = data.seed.tobytes() + data.gold.pairs.tobytes()
+    return hashlib.sha256(repr(recipe).encode() + pairs).hexdigest()[:16]
+
+
+def _comparison(results: Results, pairs: Sequence[str]) -> list[dict[str, Any]]:
+    rows = []
+    for pair in pairs:
+        ours = results[pair, DEFAULTS]
+        row = {"Pair": pair, "Words": ours["words"]}
+        row |= {name: results[pair, name]["csls"]["all"] for name in (BASELINE, VECMAP)}
+        row |= {method.upper(): ours[method]["all"] for method in ("nn", "isf", "csls", "hnn")}
+        row["VecMap, unlike"] = results[pair, VECMAP]["csls"]["unlike"]
+        rows.append(row | {"HNN, unlike": ours["hnn"]["unlike"]})
+    means = {name: fmean(row[name] for row in rows) for name in list(rows[0])[2:]}
+    return [*rows, {"Pair": "Mean", **means}]
+
+
+def _ablation(results: Results, pairs: Sequence[str]) -> list[dict[str, Any]]:
+    lines = [(name, name, "hnn") for name in ABLATION]
+    lines.append(("Tuned CSLS under Procrustes", TUNED_PROCRUSTES, "csls"))
+    rows = []
+    for title, name, method in lines:
+        scores = {pair: results[pair, name][method] for pair in pairs}
+        row = {"Step": title} | {pair: score["all"] for pair, score in scores.items()}
+        row["Mean"] = fmean(score["all"] for score in scores.values())
+        rows.append(row | {"Mean, unlike": fmean(score["unlike"] for score in scores.values())})
+    return rows

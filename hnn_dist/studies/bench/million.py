@@ -1,0 +1,111 @@
+"""``hnn-dist bench million``: how approximate retrieval grows, on synthetic languages."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hnn_dist.errors import InputError
+from hnn_dist.formats.stored.model_file import read_model
+from hnn_dist.formats.tables.dictionary import match_dictionary
+from hnn_dist.operators.distance.matches import joined
+from hnn_dist.operators.distance.matrix import DistanceMatrix
+from hnn_dist.options import POSITIVE, option
+from hnn_dist.runtime.cluster import connect
+from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.settings import Settings
+from hnn_dist.studies.bench.results import publish, timed
+from hnn_dist.studies.bench.runs import PAPER_SETTINGS, run_translate
+from hnn_dist.studies.synthetic import generate
+
+SLICE_ROWS = 4096
+_COMMON = ("--mapping", "procrustes", *PAPER_SETTINGS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Run whole approximate jobs on synthetic languages, beside the cost of one exact pass.
+
+    With a real pair, also compare the generator's hubs and convergence with the pair's. Finished
+    runs in --out are kept, so an interrupted benchmark continues.
+
+    Example:
+      hnn-dist bench million --out bench/million
+    """
+
+    out: Path = option(metavar="DIR", help="The folder for the data, the runs and the results.")
+    words: tuple[int, ...] = option(
+        (100_000, 1_000_000), within=POSITIVE, help="Words a side; may be repeated."
+    )
+    source: Path | None = option(None, help="Real source vectors.")
+    target: Path | None = option(None, help="Real target vectors.")
+    train: Path | None = option(None, metavar="DICT", help="Their seed dictionary.")
+
+    def __post_init__(self) -> None:
+        if [self.source, self.target, self.train].count(None) not in (0, 3):
+            raise InputError("give --source, --target and --train together")
+
+
+def run(options: Options) -> None:
+    tables = {}
+    if options.source:
+        real = _hardness(
+            options.out / "real", options.source, options.target, "--train", options.train
+        )
+        files = _files(options.out, real["words"])
+        made = _hardness(options.out / "synthetic", *files)
+        tables["Difficulty"] = [{"data": "real"} | real, {"data": "synthetic"} | made]
+    rows = [_approximate(options.out, words) for words in options.words]
+    tables["Approximate HNN"] = [row | {"growth": row["job s"] / rows[0]["job s"]} for row in rows]
+    publish(options.out, "million", tables)
+
+
+def _files(out: Path, words: int) -> list[Any]:
+    folder = out / f"data-{words}"
+    if not (folder / "report.json").exists():
+        generate.generate(generate.Options(words=words, out=folder))
+    return [folder / "source.h5", folder / "target.h5", "--train", folder / "train.txt"]
+
+
+def _hardness(out: Path, *files: Any) -> dict[str, Any]:
+    nn = run_translate(out / "nn", *files, *_COMMON, "--method", "nn")
+    row = {"words": nn["sources"], "NN's N_10 skewness": nn["hubness"]["skewness"]}
+    for solver in ("sinkhorn", "anderson", "sketch"):
+        row[f"{solver} passes"] = run_translate(out / solver, *files, *_COMMON, "--solver", solver)[
+            "passes"
+        ]
+    return row
+
+
+def _approximate(out: Path, words: int) -> dict[str, Any]:
+    files, folder = _files(out, words), out / f"run-{words}"
+    test = files[0].with_name("test.txt")
+    report = run_translate(folder, *files, "--test", test, *_COMMON, "--approximate")
+    exact_pass, exact_nn = _exact_on_a_slice(folder, test)
+    return {
+        "words": words,
+        "job s": report["seconds"]["total"],
+        "exact pass s": exact_pass,
+        "job / pass": report["seconds"]["total"] / exact_pass,
+        "peak GB": report["peak_bytes"] / 1e9,
+        "P@1": report["precision"]["1"],
+        "exact NN P@1": exact_nn,
+        "agreement %": 100 * report["approximation"]["agreement"],
+    }
+
+
+def _exact_on_a_slice(folder: Path, test: Path) -> tuple[float, float]:
+    """Return the seconds of an exact pass, scaled up from some test words, and NN's P@1 on them."""
+    model = read_model(folder)
+    pairs = match_dictionary(test, model.source.words, model.target.words).pairs
+    pairs = pairs[:: max(len(pairs) // SLICE_ROWS, 1)]
+    sources, targets, settings = model.source.rows, model.target.rows, Settings(keep_tiles="never")
+    with connect(ClusterOptions()) as runtime:
+        exact = DistanceMatrix(runtime, sources[pairs[:, 0]], targets, settings)
+        exact.compile()
+        exact.place()
+        seconds, _ = timed(partial(exact.log_preference, model.bias, settings.epsilon), repeats=2)
+        nearest = joined(exact.search(np.zeros(len(targets)), 1)).indices[:, 0]
+    return seconds * len(sources) / len(pairs), 100 * float(np.mean(nearest == pairs[:, 1]))

@@ -1,0 +1,166 @@
+"""One measurement each: an HNN pass, a Lanczos step, an empty round, and the bare kernels."""
+
+import operator
+import time
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hnn_dist.kernels import sparse as sparse_kernels
+from hnn_dist.kernels.arrays import module_for, to_host
+from hnn_dist.kernels.select import choose_kernels
+from hnn_dist.operators.distance.matrix import DistanceMatrix
+from hnn_dist.operators.sparse.sharded import InvariantOperator, ShardedMatrix, warm_up
+from hnn_dist.runtime.executor import Runtime
+from hnn_dist.runtime.timings import TimeSplit
+from hnn_dist.settings import Settings
+from hnn_dist.tilsa.lanczos import BLOCK_WIDTH, SINGLE, lanczos_svd
+
+DIMENSION = 300
+RESTARTS = 1
+PASS = Settings(precision="half", keep_tiles="never", solver="anderson")
+"""Recomputing the tiles is what a large run does."""
+
+
+@dataclass(frozen=True)
+class Size:
+    """A problem. ``rows`` and ``columns`` are words; only Lanczos has ``nonzeros``."""
+
+    rows: int
+    columns: int
+    nonzeros: int = 0
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The time of one pass, step or round. ``parts`` is how many ways the work was cut."""
+
+    size: Size
+    workers: int
+    slots: int
+    parts: int
+    split: TimeSplit
+
+
+def hnn_pass(runtime: Runtime, size: Size, repeats: int) -> Trial:
+    """Time one evaluation of the preference over all pairs."""
+    distances = DistanceMatrix(runtime, _vectors(size.rows, 0), _vectors(size.columns, 1), PASS)
+    distances.compile()
+    distances.place()
+    work = partial(distances.log_preference, np.zeros(size.columns), PASS.epsilon)
+    work()
+    split = _typical(runtime, work, repeats)
+    return Trial(size, runtime.workers, runtime.slots, distances.describe()["blocks"], split)
+
+
+def lanczos_step(runtime: Runtime, size: Size, rank: int) -> Trial:
+    """Time a whole decomposition with one restart, and divide by its steps.
+
+    A step multiplies a block by the operator and by its transpose.
+    """
+    matrix, dictionary = _two_languages(size)
+    warm_up(runtime)
+    product = InvariantOperator(ShardedMatrix.from_scipy(runtime, matrix), dictionary, dictionary)
+    # One step first, so that placing the operator is not timed.
+    block = product.left.subtract(product.multiply(product.right.random(BLOCK_WIDTH, SINGLE, 0)))
+    runtime.wait(product.right.subtract(product.multiply_transposed(block)).pieces)
+    with runtime.timed() as ledger:
+        steps = lanczos_svd(product, rank, max_restarts=RESTARTS).products / (2 * BLOCK_WIDTH)
+    split = TimeSplit(*(value / steps for value in astuple(ledger.split)))
+    return Trial(size, runtime.workers, runtime.slots, runtime.slots, split)
+
+
+def empty_round(runtime: Runtime, parts: int, length: int, repeats: int) -> Trial:
+    """Time a pass with no arithmetic: a vector goes to each task, and copies are added up."""
+    vector = np.zeros(length)
+
+    def work() -> None:
+        runtime.reduce(operator.add, runtime.map(_echo, range(parts), runtime.share(vector)))
+
+    split = _typical(runtime, work, repeats)
+    return Trial(Size(0, length), runtime.workers, runtime.slots, parts, split)
+
+
+def bare_seconds(runtime: Runtime, size: Size, repeats: int) -> float:
+    """Time an engine's kernel on a private problem of ``size``, on every slot at once.
+
+    No message passes meanwhile. If this grows with the workers, they share a memory bus or a
+    core, and no distribution of the work can scale better.
+    """
+    prepare = _sparse_kernel if size.nonzeros else _dense_kernel
+    kernels = runtime.map(prepare, [size] * runtime.slots, runtime.device)
+    runtime.wait(kernels)
+    return max(runtime.gather(runtime.map(_median_seconds, kernels, repeats)))
+
+
+def _typical(runtime: Runtime, work: Callable[[], Any], repeats: int) -> TimeSplit:
+    """Return the split of the run of median length."""
+    splits = []
+    for _ in range(repeats):
+        with runtime.timed() as ledger:
+            work()
+        splits.append(ledger.split)
+    return sorted(splits, key=lambda split: split.total)[(repeats - 1) // 2]
+
+
+def _echo(part: int, vector: np.ndarray) -> np.ndarray:
+    return vector
+
+
+def _vectors(count: int, seed: int) -> np.ndarray:
+    vectors = np.random.default_rng(seed).standard_normal((count, DIMENSION), np.float32)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def _contexts(size: Size, seed: int) -> sparse.csr_array:
+    """Return a random matrix whose first columns are the fullest, as frequent contexts are."""
+    rng, each = np.random.default_rng(seed), max(size.nonzeros // size.rows, 1)
+    columns = size.columns * rng.random((size.rows, each), np.float32) ** 2
+    columns = np.sort(np.minimum(columns.astype(np.int32), size.columns - 1), axis=1)
+    values = rng.standard_normal(columns.size, np.float32)
+    starts = np.arange(0, columns.size + 1, each)
+    return sparse.csr_array((values, columns.ravel(), starts), (size.rows, size.columns))
+
+
+@lru_cache(maxsize=1)
+def _two_languages(size: Size) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Return a block-diagonal ``X``, and a dictionary that gives every word one translation."""
+    half = Size(size.rows // 2, size.columns // 2, size.nonzeros // 2)
+    empty = sparse.csr_array((half.rows, half.columns), dtype=np.float32)  # faster than None
+    blocks = [[_contexts(half, 0), empty], [empty, _contexts(half, 1)]]
+    order = np.random.default_rng(2).permutation(half.rows)
+    links = sparse.eye_array(half.rows, dtype=np.float32, format="csr")[order]
+    return sparse.block_array(blocks), sparse.block_array([[None, links], [links.T, None]]).tocsr()
+
+
+def _dense_kernel(size: Size, device: str) -> Callable[[], Any]:
+    xp, kernels = module_for(device), choose_kernels(device, "half", 256 << 20)
+    x, y = (kernels.pack(xp.asarray(_vectors(count, 0))) for count in (size.rows, size.columns))
+    offset, weights = xp.zeros(size.columns), xp.ones(size.rows)
+    return lambda: to_host(kernels.column_mass(x, y, offset, 1 / PASS.epsilon, weights)[0])
+
+
+def _sparse_kernel(size: Size, device: str) -> Callable[[], Any]:
+    matrix = sparse_kernels.to_device(_contexts(size, 0), device)
+    panel = sparse_kernels.zeros((size.columns, BLOCK_WIDTH), like=matrix.data)
+    panel += 1
+    result = sparse_kernels.zeros((size.rows, BLOCK_WIDTH), like=panel)
+
+    def multiply() -> None:
+        sparse_kernels.add_product(result, matrix, panel)
+        to_host(result[:1])  # a GPU returns before it has finished
+
+    return multiply
+
+
+def _median_seconds(kernel: Callable[[], Any], repeats: int) -> float:
+    seconds = []
+    for _ in range(repeats + 1):
+        started = time.perf_counter()
+        kernel()
+        seconds.append(time.perf_counter() - started)
+    return float(np.median(seconds[1:]))

@@ -1,0 +1,58 @@
+"""Triples of words, from a table or as the subjects, verbs and objects of a treebank."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from hnn_dist.errors import InputError
+from hnn_dist.formats.io.text import read_lines
+from hnn_dist.formats.tables.reader import read_table, to_number
+from hnn_dist.notes import collecting
+from hnn_dist.studies.parsing.treebank import COLUMNS, Sentence, read_treebank
+
+Triple = tuple[str, str, str]
+
+_HEADERS = (["subject", "verb", "object"], ["head", "relation", "tail"])
+
+
+def read_triples(path: Path) -> Counter[Triple]:
+    """Count the triples of a file. Those of a treebank are lemmas, in lower case."""
+    with collecting(quiet=True):
+        lines = (line for line in read_lines(path) if line.strip())
+        first = next((line for line in lines if not line.startswith("#")), "")
+    if len(first.split("\t")) == COLUMNS:
+        counts = Counter(triple for each in read_treebank(path) for triple in _clauses(each))
+    else:
+        counts = _read_rows(path)
+    if not counts:
+        raise InputError(
+            f"{path} has no triple: give a treebank with nsubj and obj relations, or three words "
+            "on each line"
+        )
+    return counts
+
+
+def _clauses(sentence: Sentence) -> Iterator[Triple]:
+    known = zip(sentence.lemmas, sentence.forms, strict=True)
+    words = ["", *((form if lemma == "_" else lemma).lower() for lemma, form in known)]
+    arcs = list(zip(words[1:], sentence.heads, sentence.relations, strict=True))
+    subjects = {head: word for word, head, relation in arcs if relation == "nsubj" and head}
+    for word, head, relation in arcs:
+        if relation == "obj" and head in subjects and sentence.tags[head - 1] == "VERB":
+            yield subjects[head], words[head], word
+
+
+def _read_rows(path: Path) -> Counter[Triple]:
+    table = read_table(path, words=3)
+    counts: Counter[Triple] = Counter()
+    for row in table.rows:
+        cells = row.cells
+        if row is table.rows[0] and [cell.lower() for cell in cells[:3]] in _HEADERS:
+            continue
+        count = to_number(cells[3]) if len(cells) == 4 else 1 if len(cells) == 3 else None
+        if count is None or count < 1 or count % 1 or not all(cells):
+            raise InputError(
+                f"{table.where(row)} must be three words, and perhaps a whole count from 1"
+            )
+        counts[cells[0], cells[1], cells[2]] += int(count)
+    return counts

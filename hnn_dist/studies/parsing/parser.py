@@ -1,0 +1,138 @@
+"""Train the parser, parse with it, and score the result."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hnn_dist.studies.parsing import network
+from hnn_dist.studies.parsing.network import Batch
+from hnn_dist.studies.parsing.transitions import ABSENT, ROOT, WORD_SLOTS, State, oracle
+from hnn_dist.studies.parsing.treebank import Sentence
+
+BATCH = 512
+LEARNING_RATE = 4e-3
+WORD_DROPOUT = 0.2
+"""The share of words hidden in training, so that the parser copes with those that lack a vector."""
+
+_NO_TAG, _ROOT_TAG, _UNKNOWN_TAG = range(3)
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """The tags and the relations of the training treebank, with their numbers."""
+
+    tags: dict[str, int]
+    relations: dict[str, int]
+
+    @classmethod
+    def of(cls, sentences: Sequence[Sentence]) -> "Inventory":
+        tags = _numbered((tag for s in sentences for tag in s.tags), _UNKNOWN_TAG + 1)
+        return cls(tags, _numbered((name for s in sentences for name in s.relations), 0))
+
+
+class Tokens:
+    """The words of a treebank in one array: place 0 is no word, and a root opens each sentence.
+
+    Attributes
+    ----------
+    spellings : list of str
+        The distinct forms. A table of vectors has a row of zeros, then a row for each of these.
+    """
+
+    def __init__(self, sentences: Sequence[Sentence], inventory: Inventory) -> None:
+        self.sentences = sentences
+        forms = _numbered((form for s in sentences for form in s.forms), 1)
+        self.spellings = list(forms)
+        words, tags, roots = [0], [_NO_TAG], []
+        for sentence in sentences:
+            roots.append(len(words))
+            words += [0, *(forms[form] for form in sentence.forms)]
+            tags += [_ROOT_TAG, *(inventory.tags.get(t, _UNKNOWN_TAG) for t in sentence.tags)]
+        self.words, self.tags, self.roots = np.array(words), np.array(tags), np.array(roots)
+
+    def batch(self, sentences: np.ndarray, features: np.ndarray) -> Batch:
+        """Look up the :meth:`State.features` of states in the given sentences."""
+        slots, relations = features[:, :WORD_SLOTS], features[:, WORD_SLOTS:]
+        places = np.where(slots == ABSENT, 0, slots + self.roots[sentences, None])
+        return Batch(self.words[places], self.tags[places], relations - ABSENT)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The states on the way to each tree that the transitions can build, and the right actions."""
+
+    tokens: Tokens
+    inventory: Inventory
+    sentences: np.ndarray
+    features: np.ndarray
+    actions: np.ndarray
+
+    @classmethod
+    def of(cls, sentences: Sequence[Sentence]) -> "Examples":
+        inventory = Inventory.of(sentences)
+        trees = [np.empty((0, len(State(0).features()) + 2), np.int32)]
+        for number, sentence in enumerate(sentences):
+            path = oracle(sentence.heads, [inventory.relations[r] for r in sentence.relations])
+            steps = [[number, action, *state.features()] for state, action in path]
+            if len(steps) == 2 * len(sentence.heads):
+                trees.append(np.array(steps, np.int32))
+        rows = np.concatenate(trees)
+        return cls(Tokens(sentences, inventory), inventory, rows[:, 0], rows[:, 2:], rows[:, 1])
+
+
+def train(examples: Examples, vectors: np.ndarray, *, epochs: int, seed: int) -> network.Weights:
+    """Fit the network, with a rate that falls to zero. ``vectors`` is left as it is."""
+    rng, inventory = np.random.default_rng(seed), examples.inventory
+    tags, relations = len(inventory.tags) + _UNKNOWN_TAG + 1, len(inventory.relations)
+    weights = network.initial_weights(vectors.shape[1], tags, relations + 1, 2 * relations + 1, rng)
+    optimiser, batches = network.Adam(weights), math.ceil(len(examples.actions) / BATCH)
+    for epoch in range(epochs):
+        order = rng.permutation(len(examples.actions))
+        for step, rows in enumerate(np.array_split(order, batches), epoch * batches):
+            batch = examples.tokens.batch(examples.sentences[rows], examples.features[rows])
+            batch.words[rng.random(batch.words.shape) < WORD_DROPOUT] = 0
+            _, gradient = network.gradients(weights, vectors, batch, examples.actions[rows], rng)
+            optimiser.step(gradient, LEARNING_RATE * (1 - step / (epochs * batches)))
+    return weights
+
+
+def parse(
+    weights: network.Weights, inventory: Inventory, tokens: Tokens, vectors: np.ndarray
+) -> list[Sentence]:
+    """Return the sentences with predicted trees. All of them advance together, a step at a time."""
+    names, projected = list(inventory.relations), vectors @ weights["words"]
+    kinds = [0, *[1, 2] * len(names)]
+    states = [State(len(sentence.forms)) for sentence in tokens.sentences]
+    for first in range(0, len(states), BATCH):
+        active = list(range(len(states))[first : first + BATCH])
+        while active := [i for i in active if not states[i].finished]:
+            features = np.array([states[i].features() for i in active])
+            scores = network.scores(weights, projected, tokens.batch(np.array(active), features))
+            scores[~np.array([states[i].allowed() for i in active])[:, kinds]] = -np.inf
+            for i, action in zip(active, scores.argmax(axis=1).tolist(), strict=True):
+                states[i].apply(action)
+    return [
+        replace(
+            sentence,
+            heads=state.heads[ROOT + 1 : -1],
+            relations=[names[number] for number in state.relations[ROOT + 1 : -1]],
+        )
+        for sentence, state in zip(tokens.sentences, states, strict=True)
+    ]
+
+
+def attachment_scores(gold: Sequence[Sentence], parsed: Sequence[Sentence]) -> dict[str, float]:
+    """Return LAS and UAS in percent, as the CoNLL 2018 shared task counts them on gold words.
+
+    Every syntactic word counts, punctuation included, and relations are compared without subtypes.
+    """
+    pairs = list(zip(gold, parsed, strict=True))
+    heads = np.concatenate([np.equal(a.heads, b.heads) for a, b in pairs])
+    relations = np.concatenate([np.equal(a.relations, b.relations) for a, b in pairs])
+    return {"las": 100 * float((heads & relations).mean()), "uas": 100 * float(heads.mean())}
+
+
+def _numbered(names: Iterable[str], first: int) -> dict[str, int]:
+    return {name: number for number, name in enumerate(dict.fromkeys(names), first)}

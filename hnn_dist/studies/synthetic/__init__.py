@@ -1,0 +1,1 @@
+"""Made-up languages of any size, whose right answers are known."""
