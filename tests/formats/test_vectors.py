@@ -71,8 +71,6 @@ def load(path, data=None, *, words_file=None, keep_zero=False, **options):
     with collecting() as notes:
         reading = ReadOptions(**options)
         store = load_vectors(path, reading, words_file=words_file, keep_zero=keep_zero)
-            path, ReadOptions(**options), words_file=words_file, keep_zero=keep_zero
-        )
     return store.words, store.rows[:], notes
 
 
