@@ -12,13 +12,13 @@ __version__ = "1.0.0"
 
 # Imported on first use, so that a look-up or ``--help`` does not pay for Dask and Numba.
 _HOMES: dict[str, str] = {
-    "fit": "hnn_dist.api.retrieval.fitting",
-    "load": "hnn_dist.api.retrieval.model",
+    "fit": "hnn_dist.api.retrieval.calls",
+    "load": "hnn_dist.api.loading",
     "Model": "hnn_dist.api.retrieval.model",
     "Matches": "hnn_dist.operators.distance.matches",
     "embed": "hnn_dist.api.embedding.calls",
     "decompose": "hnn_dist.api.embedding.calls",
-    "Embedding": "hnn_dist.api.embedding.space",
+    "Embedding": "hnn_dist.api.embedding.result",
     "Decomposition": "hnn_dist.tilsa.lanczos",
     "decompose_tensor": "hnn_dist.tilsa.tensor",
     "Tucker": "hnn_dist.tilsa.tensor",

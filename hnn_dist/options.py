@@ -156,6 +156,18 @@ def flatten(options: Any) -> dict[str, Any]:
     return flat
 
 
+def rebase(value: Any, folder: Path) -> Any:
+    """Return options, or one option's value, with relative paths starting from ``folder``."""
+    if isinstance(value, Path):
+        return folder / value
+    if isinstance(value, tuple):
+        return tuple(rebase(item, folder) for item in value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = (field.name for field in dataclasses.fields(value))
+        return dataclasses.replace(value, **{n: rebase(getattr(value, n), folder) for n in names})
+    return value
+
+
 def _assemble(cls: Any, values: Mapping[str, Any]) -> Any:
     hints = get_type_hints(cls)
     arguments = {}

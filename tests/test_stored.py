@@ -40,6 +40,33 @@ def test_an_interrupted_run_resumes_from_its_stores_and_checkpoints(stored, cli,
     assert first_choices(tmp_path / "lexicon.tsv") == first_choices(stored / "lexicon.tsv")
 
 
+def test_an_embedding_opens_with_the_report_and_the_pairs_beside_it(stored, tmp_path):
+    shutil.unpack_archive(stored / "embed" / "finished.zip", tmp_path)
+    embedding = hnn_dist.load(tmp_path)
+    written = np.loadtxt(tmp_path / "es.vec", str, skiprows=1)
+    assert embedding.words["es"] == written[:, 0].tolist()
+    np.testing.assert_allclose(embedding.vectors("es"), written[:, 1:].astype(float), atol=1e-5)
+    pairs = np.loadtxt(tmp_path / "en-es.induced.txt", str).tolist()
+    assert embedding.induced == {"en-es": list(map(tuple, pairs))}
+    assert (embedding.power, embedding.decomposition.converged) == (0.5, True)
+
+
+def test_an_embedding_with_no_report_opens_with_a_warning(stored, notes):
+    assert hnn_dist.load(stored / "embedding.h5").vectors("en").shape[1] == 2
+    assert "report.json" in next(iter(notes))
+
+
+def test_a_recorded_config_runs_again(stored, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(stored / "embed", tmp_path / "embed"))
+    shutil.unpack_archive("finished.zip", "run")
+    Path("config.yaml").write_text(
+        Path("run/config.yaml").read_text().replace("/proc/self/cwd/", "")
+    )
+    before = hnn_dist.load("run").decomposition.S
+    assert cli("run", "config.yaml").code == 0
+    np.testing.assert_allclose(hnn_dist.load("run").decomposition.S, before, rtol=2e-2)
+
+
 def test_embed_writes_the_layout_that_readers_of_its_earlier_models_expect(stored, cli, tmp_path):
     corpus = f"en={stored / 'corpus.txt'}"
     options = "--min-count", 1, "--rank", 2, "--out", tmp_path

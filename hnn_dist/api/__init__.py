@@ -1,1 +1,1 @@
-"""The functions and classes that :mod:`hnn_dist` exports."""
+"""Each job, once, for the commands and for the functions that :mod:`hnn_dist` exports."""

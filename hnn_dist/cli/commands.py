@@ -1,8 +1,11 @@
 """The table of commands.
 
 A command is a module with an ``Options`` dataclass, whose docstring is its help, and a function
-``run(options)`` that prints its results. Modules are imported on use, to keep start-up short.
+``run(options)`` that prints its results. It may have a ``forecast(options)``, for a dry run.
+Modules are imported on use, to keep start-up short.
 """
+
+from importlib.util import find_spec
 
 # name: (module, summary). Two words make a subcommand.
 COMMANDS: dict[str, tuple[str, str]] = {
@@ -64,3 +67,7 @@ GROUPS = {
     "evaluate": "Score a lexicon or a set of vectors.",
     "paper": "Rerun an experiment of the two papers.",
 }
+
+if not find_spec("hnn_dist.studies"):
+    COMMANDS = {name: each for name, each in COMMANDS.items() if not each[0].startswith("studies")}
+    GROUPS = {"evaluate": GROUPS["evaluate"]}

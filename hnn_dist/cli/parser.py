@@ -47,18 +47,22 @@ def _command(name: str) -> click.Command:
     module = command_module(name)
 
     def invoke(**values: Any) -> None:
-        source = click.get_current_context().get_parameter_source
-        given = {k: v for k, v in values.items() if source(k) is ParameterSource.COMMANDLINE}
-        module.run(build(module.Options, given))
+        module.run(build(module.Options, stated(click.get_current_context())))
 
     # Click rewraps every paragraph that does not start with a backspace.
     text = inspect.cleandoc(module.Options.__doc__).replace("\n\nExample", "\n\n\b\nExample")
-    parameters = [_parameter(option) for option in declared(module.Options)]
+    parameters = [parameter(option) for option in declared(module.Options)]
     settings = {"ignore_unknown_options": getattr(module, "PASSES_FLAGS_ON", False)}
     return click.Command(name.split()[-1], settings, invoke, parameters, help=text)
 
 
-def _parameter(option: Option) -> click.Parameter:
+def stated(context: click.Context) -> dict[str, Any]:
+    """Return the values that the command line itself gave. The dataclasses know the defaults."""
+    source = context.get_parameter_source
+    return {k: v for k, v in context.params.items() if source(k) is ParameterSource.COMMANDLINE}
+
+
+def parameter(option: Option) -> click.Parameter:
     if option.positional:
         count = -1 if option.repeated else 1
         return click.Argument([option.name], nargs=count, required=option.required)

@@ -2,18 +2,19 @@
 
 import difflib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import click
 import yaml
 
 from hnn_dist.cli.commands import COMMANDS
-from hnn_dist.cli.parser import command_module
-from hnn_dist.commands.job import rebase
+from hnn_dist.cli.parser import command_module, parameter, stated
 from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.config import Entry, read_config
-from hnn_dist.options import Option, build, declared, flatten, option
+from hnn_dist.options import Option, build, declared, flatten, option, rebase
 
 PASSES_FLAGS_ON = True
 
@@ -48,10 +49,10 @@ def run(options: Options) -> None:
     if not options.dry_run:
         module.run(resolved)
         return
-    stated = {name: value for name, value in flatten(resolved).items() if value not in (None, [])}
-    _show({"command": command, **stated})
-    if hasattr(module, "plan"):
-        _show({"plan": module.plan(resolved)})
+    shown = {name: value for name, value in flatten(resolved).items() if value not in (None, [])}
+    _show({"command": command, **shown})
+    if hasattr(module, "forecast"):
+        _show({"plan": module.forecast(resolved)})
 
 
 def resolve(path: Path, overrides: Sequence[str] = ()) -> tuple[str, Any]:
@@ -112,34 +113,45 @@ def _convert(each: Option, value: Any) -> Any:
 def _read_overrides(
     words: Sequence[str], known: Mapping[str, Option], command: str
 ) -> dict[str, Any]:
-    texts: dict[str, Any] = {}
-    for each, text in _assignments(iter(words), known, command):
-        if each.repeated and text:
-            texts[each.name] = [*(texts.get(each.name) or []), text]
-        else:
-            texts[each.name] = text or None
-    return {name: _convert(known[name], text) for name, text in texts.items()}
+    """Parse the command's own flags. Here its arguments have flags too, and none is required."""
+    flags = [
+        parameter(replace(each, positional=False, default=() if each.repeated else None))
+        for each in known.values()
+    ]
+    parser = click.Command(command, params=flags, add_help_option=False)
+    try:
+        context = parser.make_context(
+            command, list(_as_flags(words, known)), token_normalize_func=_dashed
+        )
+    except click.UsageError as error:
+        raise InputError(error.format_message()) from None
+    given = stated(context)
+    return {name: _convert(known[name], _unless_empty(value)) for name, value in given.items()}
 
 
-def _assignments(
-    words: Iterator[str], known: Mapping[str, Option], command: str
-) -> Iterator[tuple[Option, str]]:
-    """Read ``--name value``, ``--name=value``, ``--switch``, ``--no-switch`` and ``name=value``."""
-    for word in words:
+def _as_flags(words: Sequence[str], known: Mapping[str, Option]) -> Iterator[str]:
+    """Spell ``NAME=VALUE`` as a flag, unless it is the value of the flag before it."""
+    switches = {_dashed(name) for name, each in known.items() if bool in each.kinds}
+    valued = {f"--{_dashed(name)}" for name in known if _dashed(name) not in switches}
+    for before, word in pairwise(["", *words]):
         name, equals, text = word.removeprefix("--").partition("=")
-        name = name.replace("-", "_")
-        negated = known.get(name.removeprefix("no_")) if name not in known else None
-        if not equals and not word.startswith("--"):
-            raise InputError(f"cannot read {word!r}: write an override as --name VALUE")
-        if negated and bool in negated.kinds and not equals:
-            yield negated, "false"
-            continue
-        each = _find(name, known, command)
-        if not equals:
-            text = "true" if bool in each.kinds else next(words, "--")
-            if text.startswith("--"):
-                raise InputError(f"{word} needs a value")
-        yield each, text
+        if not equals or _dashed(before) in valued:
+            yield word
+        elif _dashed(name) in switches and text.lower() in ("", *_TRUTH):
+            yield f"--{name}" if _TRUTH.get(text.lower()) else f"--no-{name}"
+        else:
+            yield f"--{name}={text}"
+
+
+def _dashed(name: str) -> str:
+    return name.replace("_", "-")
+
+
+def _unless_empty(value: Any) -> Any:
+    """An empty value stands for the default."""
+    if isinstance(value, tuple):
+        return [each for each in value if each] or None
+    return None if value == "" else value
 
 
 def _show(content: Mapping[str, Any]) -> None:

@@ -1,16 +1,15 @@
 """``hnn-dist demo``: the four methods on bundled English and German words."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from hnn_dist.alignment.settings import AlignmentOptions
-from hnn_dist.api.retrieval.induce import open_distances, open_space, solve
-from hnn_dist.api.retrieval.inputs import InductionOptions, Inputs, load_inputs
-from hnn_dist.commands.job import Job
+from hnn_dist.api.context import Context
+from hnn_dist.api.retrieval.inputs import FitOptions, Inputs, load_inputs
+from hnn_dist.api.retrieval.job import fit_methods
 from hnn_dist.evaluation.precision import Gold
 from hnn_dist.formats.vectors.load import ReadOptions
 from hnn_dist.operators.distance.matches import joined
@@ -35,8 +34,7 @@ class Options:
 
 
 def run(options: Options) -> None:
-    with TemporaryDirectory() as scratch:
-        inputs, found = _retrieve(Path(scratch), options.cluster)
+    inputs, found = _retrieve(options.cluster)
     gold, sources, targets = inputs.gold, inputs.source.words, inputs.target.words
     assert gold is not None
     print(f"English to German, {len(sources):,} words a side (vectors: Explosion's spaCy, CC0)")
@@ -49,28 +47,22 @@ def run(options: Options) -> None:
     print(f"\nThe demo's files are in {DATA}; `hnn-dist translate --help` shows how to use yours.")
 
 
-def _retrieve(scratch: Path, cluster: ClusterOptions) -> tuple[Inputs, dict[str, np.ndarray]]:
+def _retrieve(cluster: ClusterOptions) -> tuple[Inputs, dict[str, np.ndarray]]:
     """Return each method's top 10 of every source word, under one mapping."""
-    options = InductionOptions(
-        source=DATA / "en.vec.xz",
-        target=DATA / "de.vec.xz",
-        train=DATA / "en-de.train.txt",
-        test=DATA / "en-de.test.txt",
-        out=scratch / "out",
-        retrieval=RetrievalOptions(epsilon=1 / 20, balance=0.9, csls_k=10),
-        alignment=AlignmentOptions(mapping="procrustes"),
-        reading=ReadOptions(cache=scratch),
-        cluster=cluster,
-    )
-    found: dict[str, np.ndarray] = {}
-    with Job("demo", options, options.out) as job:
-        inputs = load_inputs(options)
-        space = open_space(job, options, inputs, job.output("model.h5"))
-        shared = open_distances(job, space, space.prepared.settings, k=10)
-        for method in METHODS:
-            distances = shared.under(replace(shared.settings, method=method))
-            bias = solve(job, space, distances).bias
-            found[method] = joined(distances.search(bias, 10)).indices
+    with Context("demo", cluster) as context:
+        options = FitOptions(
+            retrieval=RetrievalOptions(epsilon=1 / 20, balance=0.9, csls_k=10),
+            alignment=AlignmentOptions(mapping="procrustes"),
+            reading=ReadOptions(cache=context.work),
+            cluster=cluster,
+        )
+        vectors = DATA / "en.vec.xz", DATA / "de.vec.xz"
+        train, test = DATA / "en-de.train.txt", DATA / "en-de.test.txt"
+        inputs = load_inputs(context, options, *vectors, pairs=train, test=test)
+        found: dict[str, np.ndarray] = {}
+        for each in fit_methods(context, inputs, options, rivals=METHODS[:-1]):
+            matches = joined(each.distances.search(each.solution.bias, 10))
+            found[each.distances.settings.method] = matches.indices
     return inputs, found
 
 

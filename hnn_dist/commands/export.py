@@ -67,7 +67,7 @@ def run(options: Options) -> None:
     if (options.out / FILE_NAME).exists():
         raise InputError(f"{options.out} holds a model, whose report would be lost: change --out")
 
-    with Job("export", options, options.out) as job:
+    with Job("export", options) as job:
         report: dict[str, Any] = {"method": settings.method}
         if options.has_pairs:
             with job.stage("search"):

@@ -75,7 +75,7 @@ class _File:
     max_words: int | None = None
 
 
-def plan(options: Options) -> dict[str, Any]:
+def forecast(options: Options) -> dict[str, Any]:
     return {"downloads": {str(file.path): file.url for file in _files(options)}}
 
 

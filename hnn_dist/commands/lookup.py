@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hnn_dist.api.retrieval.model import load
+from hnn_dist.api.retrieval.model import Model
 from hnn_dist.errors import InputError
+from hnn_dist.formats.stored.model_file import read_model
 from hnn_dist.formats.tables.lexicon import COLUMNS, cell
 from hnn_dist.options import POSITIVE, option
 
@@ -26,7 +27,7 @@ class Options:
 
 
 def run(options: Options) -> None:
-    model = load(options.model)
+    model = Model(read_model(options.model))
     known, unknown, lines = [], [], []
     for word in options.words:
         try:

@@ -44,6 +44,22 @@ def test_lazy_distances_and_plan(tmp_path, metric, epsilon):
     assert np.abs(plan.mean(axis=0) - 1 / 50).sum() < 1.01e-3
 
 
+def test_files_and_arrays_mix(tmp_path):
+    np.save(tmp_path / "y.npy", Y)
+    (tmp_path / "names.txt").write_text("".join(f"w{i}\n" for i in range(50)))
+    files = {"targets": tmp_path / "y.npy", "target_words": str(tmp_path / "names.txt")}
+    model = hnn_dist.fit(X, **files, aligned=True, **FIXED)
+    assert model.target_words[7] == "w7"
+    np.testing.assert_array_equal(model.bias, hnn_dist.fit(X, Y, **FIXED).bias)
+    with pytest.raises(hnn_dist.InputError, match="spelt alike"):
+        hnn_dist.fit(X, **files)
+
+
+def test_repeated_names_get_a_warning(caplog):
+    hnn_dist.fit(X[:3], Y, source_words=["a", "b", "a"], method="nn")
+    assert "repeated names in source_words" in caplog.text
+
+
 def changed(row, value):
     x = X.copy()
     x[row] = value
@@ -62,6 +78,8 @@ def changed(row, value):
         (X, {"pairs": [[0, 50]]}, r"pair \[0, 50\] is outside"),
         (X, {"pairs": [0.5]}, "pairs must be integers"),
         (X, {"source_words": ["a"]}, "1 names for 70 vectors"),
+        (X, {"max_words": 5}, "need files"),
+        ("absent.vec", {}, "absent.vec does not exist"),
         (X, {"epsilno": 1}, "did you mean 'epsilon'"),
     ],
 )

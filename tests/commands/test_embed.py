@@ -1,5 +1,6 @@
 import gzip
 import json
+import shutil
 from operator import itemgetter
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+import hnn_dist
 from hnn_dist.api.embedding.growth import Growth
 from hnn_dist.commands import embed
 from hnn_dist.formats.stored.checkpoint import Checkpoint
@@ -93,6 +95,43 @@ def test_power_scales_the_vectors_and_not_the_model(cli):
     np.testing.assert_allclose(first, model["U"][0] * np.sqrt(model["S"]), atol=1e-5)
 
 
+def test_load_opens_what_embed_wrote_wherever_it_is_moved(cli):
+    assert cli("embed", *LINKED, "--power", 0.5, "--grow", 1).code == 0
+    induced = [
+        tuple(line.split()) for line in Path("run/en-es.induced.txt").read_text().splitlines()
+    ]
+    for path in ("run", shutil.copy("run/model.h5", "alone.h5")):
+        embedding, written = hnn_dist.load(path), read_vec("es")
+        assert embedding.words["es"] == list(written)
+        np.testing.assert_allclose(embedding.vectors("es"), list(written.values()), atol=1e-5)
+        assert embedding.decomposition.products == read_results()[1]["products"]
+        assert embedding.induced == {"en-es": induced}
+
+
+def test_no_kind_of_model_replaces_another(cli):
+    assert cli("embed", *MATRIX).code == 0
+    Path("run/report.json").unlink()
+    np.save("x.npy", np.eye(3))
+    outcome = cli("translate", "x.npy", "x.npy", "--aligned", "--out", "run")
+    assert (outcome.code, "another kind of result (embedding)" in outcome.err) == (2, True)
+    model = hnn_dist.fit(np.eye(3), np.eye(3), method="nn")
+    with pytest.raises(hnn_dist.InputError, match="another kind"):
+        model.save("run")
+    assert hnn_dist.load("run").decomposition.S.shape == (12,)
+    model.save("other/model.h5")
+    assert cli("embed", *MATRIX, "--out", "other").code == 2
+
+
+@pytest.mark.parametrize(
+    ("memory", "step"), [(1000, "count_words"), (10**5, "count_cooccurrences")]
+)
+def test_too_little_memory_is_refused_before_counting(cli, runtime, monkeypatch, memory, step):
+    monkeypatch.setattr(runtime, "memory", memory)
+    monkeypatch.delattr(f"hnn_dist.api.embedding.counts.{step}")
+    outcome = cli("embed", *LINKED)
+    assert (outcome.code, "raise --memory" in outcome.err) == (2, True)
+
+
 def test_warns_of_languages_with_few_links_or_none(cli):
     outcome = cli("embed", *TWO, "--corpus", "fr=fr.txt", "--dictionary", "en-fr=few.txt")
     assert "coverage is low" in outcome.err
@@ -160,7 +199,7 @@ def test_an_interrupted_run_resumes_to_the_same_bits(cli, interrupt, monkeypatch
     cli("embed", *arguments)
     undisturbed, report = read_results()
     interrupt(*arguments)
-    monkeypatch.delattr(embed, "count_corpora")
+    monkeypatch.delattr("hnn_dist.api.embedding.job.count_corpora")
     assert "lanczos" in cli("embed", *arguments).err
     resumed, again = read_results()
     np.testing.assert_equal(resumed, undisturbed)
@@ -207,7 +246,7 @@ def test_bad_input_exits_2_and_leaves_no_result(cli, tmp_path, arguments, messag
 
 def test_the_plan_needs_no_cluster_and_no_data():
     def plan(**values):
-        return embed.plan(build(embed.Options, {"out": "run", "rank": 12} | values))
+        return embed.forecast(build(embed.Options, {"out": "run", "rank": 12} | values))
 
     assert plan(matrix="X.npz")["matrix"] == "500 x 400 with 4,000 non-zeros"
     assert "estimated" in plan(corpus="en=en.txt", workers=4)["matrix"]

@@ -16,6 +16,7 @@ from hnn_dist.options import option
 
 @dataclass(frozen=True)
 class Options:
+    out: Path = option(help="")
     source: Path = option(Path("en.vec"), help="")
 
 
@@ -25,7 +26,7 @@ class State:
 
 
 def finish(out, command="translate", **files):
-    with Job(command, Options(), out) as job:
+    with Job(command, Options(out)) as job:
         for name, text in files.items():
             job.output(name).write_text(text)
         return job.finish({})
@@ -37,7 +38,7 @@ def contents(out):
 
 def test_a_finished_folder_holds_results_and_their_record_only(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with Job("translate", Options(), Path("out")) as job:
+    with Job("translate", Options(Path("out"))) as job:
         job.output("lexicon").write_text("words")
         job.checkpoint("solve").save(State(1))
         assert not Path("out/lexicon").exists()
@@ -53,7 +54,7 @@ def test_a_finished_folder_holds_results_and_their_record_only(tmp_path, monkeyp
 def test_nested_stages_are_counted_once(tmp_path, monkeypatch):
     now = [0.0]
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-    with Job("translate", Options(), tmp_path) as job:
+    with Job("translate", Options(tmp_path)) as job:
         now[0] += 1
         with job.stage("search"):
             now[0] += 10
@@ -66,18 +67,18 @@ def test_nested_stages_are_counted_once(tmp_path, monkeypatch):
 def test_a_failed_run_leaves_the_results_and_its_checkpoint(tmp_path):
     finish(tmp_path, lexicon="old")
     before = contents(tmp_path)
-    with pytest.raises(KeyboardInterrupt), Job("translate", Options(), tmp_path) as job:
+    with pytest.raises(KeyboardInterrupt), Job("translate", Options(tmp_path)) as job:
         job.output("lexicon").write_text("half")
         job.checkpoint("solve").save(State(4))
         raise KeyboardInterrupt
     assert contents(tmp_path) == before
-    with Job("translate", Options(), tmp_path) as job:
+    with Job("translate", Options(tmp_path)) as job:
         assert job.checkpoint("solve").load(State) == State(4)
         assert job.finish({})["resumed"]
 
 
 def test_a_refused_run_leaves_no_folder(tmp_path):
-    with pytest.raises(InputError), Job("translate", Options(), tmp_path / "out"):
+    with pytest.raises(InputError), Job("translate", Options(tmp_path / "out")):
         raise InputError
     assert not list(tmp_path.iterdir())
 
@@ -95,7 +96,7 @@ def test_a_run_killed_while_publishing_is_completed_by_the_next(tmp_path, monkey
         finish(tmp_path, lexicon="new", model="new")
     monkeypatch.undo()
     assert not (tmp_path / "report.json").exists()
-    with Job("translate", Options(), tmp_path):
+    with Job("translate", Options(tmp_path)):
         found = contents(tmp_path)
     assert (found["lexicon"], found["model"], "report.json" in found) == ("new", "new", True)
 
@@ -105,8 +106,15 @@ def test_only_the_same_commands_stale_results_are_removed(tmp_path):
     finish(tmp_path, "embed", en="1", es="1")
     finish(tmp_path, "embed", en="2")
     assert not (tmp_path / "es").exists()
-    finish(tmp_path, "export", index="3")
-    assert {"notes", "en", "index"} <= contents(tmp_path).keys()
+    assert {"notes", "en"} <= contents(tmp_path).keys()
+
+
+def test_no_command_writes_over_the_results_of_another(tmp_path):
+    finish(tmp_path, "embed", model="space")
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match="holds the results of `embed`"):
+        finish(tmp_path, "translate", model="bias")
+    assert contents(tmp_path) == before
 
 
 def test_a_users_config_in_the_folder_is_not_overwritten(tmp_path):
@@ -116,7 +124,7 @@ def test_a_users_config_in_the_folder_is_not_overwritten(tmp_path):
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
-    with Job("translate", Options(), tmp_path) as first:
+    with Job("translate", Options(tmp_path)) as first:
         first.output("lexicon").write_text("first")
         with pytest.raises(InputError, match=r"in use by another run \(process \d+ on "):
             finish(tmp_path, lexicon="second")

@@ -104,6 +104,29 @@ def test_aligned_arrays_are_not_mapped(cli, pair):
     assert [int(entry["target"]) for entry in lexicon()] == nearest.tolist()
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"train": "train.txt"},
+        {"train": "train.txt", "aligned": True, "max_words": 100, "method": "csls"},
+        {"train": "train.txt", "approximate": True, "target_weights": "weights.txt"},
+    ],
+    ids=["defaults", "aligned", "approximate"],
+)
+def test_fit_on_the_commands_files_gives_the_commands_model(cli, pair, options):
+    Path("weights.txt").write_text("".join(f"d{i} {1 + i % 3}\n" for i in range(120)))
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    flags = [flag.removesuffix("=True") for flag in flags]
+    assert cli("translate", "en.vec", "de.vec", "--out", "out", *flags).code == 0
+    options = {name.replace("train", "pairs"): value for name, value in options.items()}
+    model = hnn_dist.fit("en.vec", Path("de.vec"), **options)
+    np.testing.assert_array_equal(model.bias, hnn_dist.load("out").bias)
+    assert model.approximation == report()["approximation"] == hnn_dist.load("out").approximation
+    assert (model.approximation is None) == ("approximate" not in options)
+    found = [model.target_words[j] for j in model.search().indices.ravel()]
+    assert found == [entry["target"] for entry in lexicon()]
+
+
 def test_no_convergence_is_said_plainly(cli, pair):
     outcome = cli(*COMMAND, "--max-passes", 2)
     assert outcome.code == 0
@@ -122,7 +145,7 @@ def test_a_very_long_run_names_the_faster_way(cli, pair, monkeypatch):
     ("files", "arguments", "message"),
     [
         ({}, ("--test", "absent.txt"), "absent.txt does not exist"),
-        ({"de.vec": "2 3\nd0 1 2 3\nd1 3 2 1\n"}, (), "8 dimensions and de.vec has 3"),
+        ({"de.vec": "2 3\nd0 1 2 3\nd1 3 2 1\n"}, (), "8 dimensions and targets have 3"),
         ({"de.vec": "2 2\nd0 1 2\nd1 nan 2\n"}, (), "line 3"),
         ({"de.vec": "3 2\nd0 1 2\nd1 2\nd2 2 1\n"}, (), "line 3"),
         ({"train.txt": ""}, (), "train.txt is empty"),

@@ -2,35 +2,23 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-from scipy import sparse
-
-from hnn_dist.api.embedding.counts import Source, count_corpora
-from hnn_dist.api.embedding.links import Bitext, Translations, read_parallel, translations_of
-from hnn_dist.api.embedding.space import Embedding, check_growth, embed_counted
-from hnn_dist.commands.job import Job
+from hnn_dist.api.context import Context
+from hnn_dist.api.embedding.inputs import InMemory, MatrixInputs, TextInputs, as_matrix
+from hnn_dist.api.embedding.job import embed_matrix, embed_text
+from hnn_dist.api.embedding.result import Embedding
 from hnn_dist.errors import ConvergenceWarning, InputError
-from hnn_dist.formats.io.corpus import check_languages, split_pair
-from hnn_dist.formats.io.text import read_blocks
-from hnn_dist.formats.stored.matrices import check_map, checked
-from hnn_dist.formats.tables.dictionary import read_pairs
-from hnn_dist.operators.sparse.sharded import InvariantOperator, ShardedMatrix
+from hnn_dist.formats.io.corpus import Labelled
 from hnn_dist.options import build
-from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.tilsa.lanczos import Decomposition, check_rank, lanczos_svd
-from hnn_dist.tilsa.settings import CountingOptions, EmbeddingOptions, SvdOptions
+from hnn_dist.tilsa.lanczos import Decomposition
+from hnn_dist.tilsa.settings import EmbeddingOptions, SvdOptions
 
 File = str | os.PathLike[str]
-
-_LINES_A_BLOCK = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,21 +71,14 @@ def embed(
     settings = build(_TextOptions, options)
     if not (isinstance(corpora, Mapping) and corpora):
         raise InputError("corpora must give each language its text, as in {'en': 'en.txt'}")
-    counting = settings.embedding.counting
-    with (
-        TemporaryDirectory(prefix="hnn-dist-", dir=scratch) as folder,
-        Job("embed", settings, Path(folder)) as job,
-    ):
-        languages = list(corpora)
-        check_languages(languages)
-        translations = _translations(dictionaries or {}, parallel or {}, languages, counting)
-        check_growth(settings.embedding, translations)
-        sources = [_source(language, text) for language, text in corpora.items()]
-        with connect(settings.cluster, client) as runtime:
-            with job.stage("count"):
-                counted = count_corpora(runtime, sources, counting, job.work)
-            embedding = embed_counted(job, runtime, counted, translations, settings.embedding)
-        report = job.report(embedding.report)
+    text = TextInputs(
+        corpus=tuple(_given("corpora", *each) for each in corpora.items()),
+        dictionary=tuple(_given("dictionaries", *each) for each in (dictionaries or {}).items()),
+        parallel=tuple(Labelled(label, _paths(files)) for label, files in (parallel or {}).items()),
+    )
+    with Context("embed", settings, client, scratch) as context:
+        embedding = embed_text(context, text, settings.embedding, settings.cluster)
+        report = context.report(embedding.report)
     _warn_unless_converged(embedding.decomposition)
     return replace(embedding, report=report)
 
@@ -130,75 +111,25 @@ def decompose(
         If a residual is above ``tol``.
     """
     settings = build(_MatrixOptions, options)
-    rows = _compressed(matrix, "matrix")
-    maps = []
-    for side, (name, given) in enumerate(
-        {"word_map": word_map, "context_map": context_map}.items()
-    ):
-        maps.append(None if given is None else _compressed(given, name))
-        if given is not None:
-            check_map(name, np.shape(given), "the matrix", rows.shape, side)
-    check_rank(settings.svd.rank, rows.shape)
-    with connect(settings.cluster, client) as runtime:
-        operator = InvariantOperator(ShardedMatrix.from_scipy(runtime, rows), *maps)
-        result = lanczos_svd(operator, **vars(settings.svd))
+    given = MatrixInputs(
+        as_matrix(matrix, "matrix"),
+        None if word_map is None else as_matrix(word_map, "word_map"),
+        None if context_map is None else as_matrix(context_map, "context_map"),
+    )
+    with Context("decompose", settings, client) as context:
+        result = embed_matrix(context, given, settings.svd, settings.cluster).decomposition
     _warn_unless_converged(result)
     return result
 
 
-def _translations(
-    dictionaries: Mapping[str, Any],
-    parallel: Mapping[str, Any],
-    languages: Sequence[str],
-    counting: CountingOptions,
-) -> list[Translations | Bitext]:
-    found: list[Translations | Bitext] = []
-    for label, given in dictionaries.items():
-        name = str(given) if _is_file(given) else f"dictionaries[{label!r}]"
-        pair = split_pair(label, languages, name)
-        entries = read_pairs(Path(given)) if _is_file(given) else given
-        found.append(
-            translations_of(
-                name, pair, entries.items() if isinstance(entries, Mapping) else entries
-            )
-        )
-    for label, files in parallel.items():
-        paths = [Path(file) for file in ([files] if _is_file(files) else files)]
-        pair = split_pair(label, languages, f"parallel[{label!r}]")
-        found.append(read_parallel(paths, pair, counting))
-    return found
+def _given(argument: str, label: str, value: Any) -> Labelled | InMemory:
+    if isinstance(value, str | os.PathLike):
+        return Labelled(label, (Path(value),))
+    return InMemory(label, f"{argument}[{label!r}]", value)
 
 
-def _source(language: str, text: Any) -> Source:
-    if _is_file(text):
-        return Source(language, str(text), read_blocks(Path(text), wrap=True))
-    return Source(language, f"corpora[{language!r}]", _blocks(iter(text)))
-
-
-def _blocks(sentences: Iterator[str | Sequence[str]]) -> Iterator[str]:
-    while some := list(islice(sentences, _LINES_A_BLOCK)):
-        yield "".join((each if isinstance(each, str) else " ".join(each)) + "\n" for each in some)
-
-
-def _is_file(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
-def _compressed(matrix: Any, name: str) -> sparse.csr_array:
-    """Bring any kind of matrix into main memory, a Dask array one block at a time."""
-    if hasattr(matrix, "dask") and matrix.ndim == 2:
-        rows, columns = matrix.numblocks
-        blocks = [
-            [
-                _compressed(matrix.blocks[i, j].compute(), f"block {i, j} of {name}")
-                for j in range(columns)
-            ]
-            for i in range(rows)
-        ]
-        return sparse.block_array(blocks, format="csr")
-    if type(matrix).__module__.startswith("cupy"):
-        matrix = matrix.get()
-    return checked(matrix if sparse.issparse(matrix) else np.asarray(matrix), name)
+def _paths(files: File | Sequence[File]) -> tuple[Path, ...]:
+    return tuple(map(Path, [files] if isinstance(files, str | os.PathLike) else files))
 
 
 def _warn_unless_converged(result: Decomposition) -> None:

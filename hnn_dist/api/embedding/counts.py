@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -57,9 +57,16 @@ class Counted:
 
 
 def count_corpora(
-    runtime: Runtime, sources: Sequence[Source], options: CountingOptions, folder: Path
+    runtime: Runtime,
+    sources: Sequence[Source],
+    options: CountingOptions,
+    folder: Path,
+    on_vocabulary: Callable[[int], None] = lambda size: None,
 ) -> Counted:
-    """Count text into ``folder``, which the workers must be able to read and write."""
+    """Count text into ``folder``, which the workers must be able to read and write.
+
+    ``on_vocabulary`` hears the number of words before any pair is counted, and may refuse it.
+    """
     text = folder.absolute() / "text"
     text.mkdir(parents=True, exist_ok=True)
     try:
@@ -71,6 +78,7 @@ def count_corpora(
         languages = tuple(
             _choose_words(language, counts.pop(language), sources, options) for language in pieces
         )
+        on_vocabulary(sum(len(each.frequencies) for each in languages))
         rows, columns = count_cooccurrences(
             runtime,
             [Corpus(pieces[each.name], each.words, each.frequencies) for each in languages],

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 from dask.utils import format_bytes
 
+from hnn_dist.api.embedding.inputs import InMemory
 from hnn_dist.formats.io.corpus import Labelled
+from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.resources import expected_resources
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.tilsa.lanczos import choose_sizes, first_dtype
-from hnn_dist.tilsa.settings import CountingOptions, EmbeddingOptions
+from hnn_dist.tilsa.settings import CountingOptions, EmbeddingOptions, SvdOptions
 
 # Rules of thumb from ten million words each of English and Spanish novels.
 _BYTES_A_TOKEN = 5.5
@@ -29,7 +31,7 @@ class Problem(NamedTuple):
     exact: bool
 
 
-def estimate(corpora: Sequence[Labelled], options: CountingOptions) -> Problem:
+def estimate(corpora: Sequence[Labelled | InMemory], options: CountingOptions) -> Problem:
     """Guess the size of ``X`` from the sizes of the files."""
     sizes: dict[str, float] = defaultdict(float)
     for each in corpora:
@@ -42,6 +44,11 @@ def estimate(corpora: Sequence[Labelled], options: CountingOptions) -> Problem:
         words += kept
         nonzeros += round(min(kept**2, _ENTRIES_A_PAIR * 2 * options.window * tokens))
     return Problem((max(words, 1),) * 2, nonzeros, exact=False)
+
+
+def require_room(cluster: Runtime, options: SvdOptions, shape: tuple[int, int]) -> None:
+    """Refuse a matrix whose Lanczos bases alone cannot fit, before it is counted or read."""
+    choose_sizes(shape, options.rank, first_dtype(options.tol), cluster.memory * cluster.workers)
 
 
 def describe(problem: Problem, options: EmbeddingOptions, where: ClusterOptions) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def grow(
 ) -> Growth:
     """Induce pairs ``rounds`` times. Each round's pairs replace those of the round before."""
     identity = (decompose.identity, arrays_of(dictionary), decompose.options, rounds)
-    checkpoint = decompose.job.checkpoint("growth", identity)
+    checkpoint = decompose.context.checkpoint("growth", identity)
     state = checkpoint.load(Growth)
     tol = max(decompose.options.tol, _ROUGH_TOLERANCE)
     while state is None or len(state.rounds) < rounds:
@@ -52,14 +52,13 @@ def grow(
         )
         grown = growth.extended(dictionary, counted.sizes, induced)
         guide = decompose(grown, grown, guess, tol=tol, name=f"round{len(done) + 1}")
-        with decompose.job.stage("grow"):
+        with decompose.context.stage("grow"):
             induced = _induce(decompose, counted, dictionary, guide, induced)
         pairs = sum(len(each.pairs) for each in induced)
         log.info("round %d of %d: %s mutual matches", len(done) + 1, rounds, f"{pairs:,}")
         state = Growth(guide, induced, (*done, {"pairs": pairs, "products": guide.products}))
-        if decompose.identity is not None:
-            with decompose.job.stage("checkpoint"):
-                checkpoint.save(state)
+        with decompose.context.stage("checkpoint"):
+            checkpoint.save(state)
     return state
 
 

@@ -1,8 +1,13 @@
-"""The input files of ``embed``, and the checks that need no cluster."""
+"""The inputs of TI-LSA, from files or from memory, and the checks that need no cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
 
 from hnn_dist.api.embedding.counts import Source
 from hnn_dist.api.embedding.links import Bitext, Translations, read_parallel, translations_of
@@ -10,6 +15,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.formats.io.corpus import (
     Labelled,
     check_languages,
+    fingerprint,
     parse_file,
     parse_files,
     split_pair,
@@ -20,20 +26,35 @@ from hnn_dist.formats.tables.dictionary import read_pairs
 from hnn_dist.notes import collecting
 from hnn_dist.options import option
 from hnn_dist.tilsa.lanczos import check_rank
-from hnn_dist.tilsa.settings import CountingOptions
+from hnn_dist.tilsa.settings import CountingOptions, EmbeddingOptions
+
+_LINES_A_BLOCK = 10_000
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """Sentences or pairs of words that a caller passes in place of a :class:`Labelled` file."""
+
+    label: str
+    name: str
+    items: Iterable[Any]
+    paths: tuple[Path, ...] = ()
+
+    def __str__(self) -> str:
+        return self.name
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextInputs:
     """Corpora, and the translation data that links their languages."""
 
-    corpus: tuple[Labelled, ...] = option(
+    corpus: tuple[Labelled | InMemory, ...] = option(
         (),
         parse=parse_file,
         metavar="LANG=FILE",
         help="Plain or compressed text, a sentence on each line. Repeat for each file.",
     )
-    dictionary: tuple[Labelled, ...] = option(
+    dictionary: tuple[Labelled | InMemory, ...] = option(
         (),
         parse=parse_file,
         metavar="LANG-LANG=FILE",
@@ -54,25 +75,46 @@ class TextInputs:
         languages = list(dict.fromkeys(each.label for each in self.corpus))
         check_languages(languages)
         for each in self.corpus:
-            _require_text(each.paths[0])
-        pairs = {
-            each: split_pair(each.label, languages, each)
-            for each in self.dictionary + self.parallel
-        }
-        found: list[Translations | Bitext] = [
-            translations_of(str(each.paths[0]), pairs[each], read_pairs(each.paths[0]))
-            for each in self.dictionary
-        ]
-        return found + [read_parallel(p.paths, pairs[p], counting) for p in self.parallel]
+            for path in each.paths:
+                _require_text(path)
+        linking = [*self.dictionary, *self.parallel]
+        pairs = iter([split_pair(each.label, languages, each) for each in linking])
+        found: list[Translations | Bitext] = []
+        for each in self.dictionary:
+            if isinstance(each, InMemory):
+                entries = each.items.items() if isinstance(each.items, Mapping) else each.items
+                found.append(translations_of(each.name, next(pairs), entries))
+            else:
+                (path,) = each.paths
+                found.append(translations_of(str(path), next(pairs), read_pairs(path)))
+        return found + [read_parallel(each.paths, next(pairs), counting) for each in self.parallel]
+
+    def contents(self) -> list[tuple[str, str]]:
+        """Return what identifies the corpora to a checkpoint."""
+        return [(each.label, fingerprint(path)) for each in self.corpus for path in each.paths]
 
 
-def corpus_sources(files: Sequence[Labelled]) -> list[Source]:
-    """Return the text of ``LANG=FILE`` options, unread."""
-    return [
-        Source(each.label, str(path), read_blocks(path, wrap=True, label=f"reading {path.name}"))
-        for each in files
-        for path in each.paths
-    ]
+def corpus_sources(corpora: Sequence[Labelled | InMemory]) -> list[Source]:
+    """Return the text of the corpora, unread."""
+    sources = []
+    for each in corpora:
+        if isinstance(each, InMemory):
+            sources.append(Source(each.label, each.name, _blocks(iter(each.items))))
+        for path in each.paths:
+            blocks = read_blocks(path, wrap=True, label=f"reading {path.name}")
+            sources.append(Source(each.label, str(path), blocks))
+    return sources
+
+
+def check_growth(options: EmbeddingOptions, translations: Sequence[Translations | Bitext]) -> None:
+    """Refuse to grow a dictionary from nothing."""
+    if options.grow and all(len(set(each.languages)) == 1 for each in translations):
+        raise InputError("--grow needs a --dictionary or --parallel text between two languages")
+
+
+def _blocks(sentences: Iterator[str | Sequence[str]]) -> Iterator[str]:
+    while some := list(islice(sentences, _LINES_A_BLOCK)):
+        yield "".join((each if isinstance(each, str) else " ".join(each)) + "\n" for each in some)
 
 
 def _require_text(path: Path) -> None:
@@ -83,11 +125,42 @@ def _require_text(path: Path) -> None:
         raise InputError(f"{path} is empty: a corpus needs text, a sentence on each line")
 
 
-def read_matrix_shape(matrix: Path, maps: Sequence[Path | None], rank: int) -> tuple[int, int]:
-    """Return the shape of a matrix, having checked its two maps and the rank against it."""
-    shape = matrices.read_shape(matrix)
-    for side, path in enumerate(maps):
-        if path:
-            matrices.check_map(path, matrices.read_shape(path), matrix, shape, side)
-    check_rank(rank, shape, matrix)
-    return shape
+class MatrixInputs(NamedTuple):
+    """``X``, ``D1`` and ``D2``: each a file, or what :func:`as_matrix` gives."""
+
+    matrix: Path | sparse.csr_array
+    word_map: Path | sparse.csr_array | None
+    context_map: Path | sparse.csr_array | None
+
+    def checked_shape(self, rank: int) -> tuple[int, int]:
+        """Return the shape of ``X``, having checked the two maps and the rank against it."""
+        name, shape = _name_and_shape(self.matrix, "the matrix")
+        for side, (field, given) in enumerate(zip(self._fields[1:], self[1:], strict=True)):
+            if given is not None:
+                matrices.check_map(*_name_and_shape(given, field), name, shape, side)
+        check_rank(rank, shape, name)
+        return shape
+
+    def read_maps(self) -> list[sparse.csr_array | None]:
+        return [matrices.read_matrix(each) if isinstance(each, Path) else each for each in self[1:]]
+
+
+def _name_and_shape(given: Path | sparse.csr_array, name: str) -> tuple[object, tuple[int, int]]:
+    return (given, matrices.read_shape(given)) if isinstance(given, Path) else (name, given.shape)
+
+
+def as_matrix(matrix: Any, name: str) -> sparse.csr_array:
+    """Bring any kind of matrix into main memory, a Dask array one block at a time."""
+    if hasattr(matrix, "dask") and matrix.ndim == 2:
+        rows, columns = matrix.numblocks
+        blocks = [
+            [
+                as_matrix(matrix.blocks[i, j].compute(), f"block {i, j} of {name}")
+                for j in range(columns)
+            ]
+            for i in range(rows)
+        ]
+        return sparse.block_array(blocks, format="csr")
+    if type(matrix).__module__.startswith("cupy"):
+        matrix = matrix.get()
+    return matrices.checked(matrix if sparse.issparse(matrix) else np.asarray(matrix), name)

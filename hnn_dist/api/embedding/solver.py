@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hnn_dist.commands.job import Job
+from hnn_dist.api.context import Context
 from hnn_dist.operators.sparse.sharded import InvariantOperator, ShardedMatrix
 from hnn_dist.tilsa.bidiagonal import LanczosState
 from hnn_dist.tilsa.lanczos import Decomposition, lanczos_svd
@@ -18,10 +18,10 @@ from hnn_dist.tilsa.settings import SvdOptions
 class Decomposer:
     """Decomposes one sharded ``X`` under any dictionaries.
 
-    ``identity`` is all that ``X`` depends on. With None, no checkpoint is kept.
+    ``identity`` is all that ``X`` depends on.
     """
 
-    job: Job
+    context: Context
     matrix: ShardedMatrix
     options: SvdOptions
     identity: Any
@@ -36,16 +36,14 @@ class Decomposer:
         name: str = "lanczos",
     ) -> Decomposition:
         options = replace(self.options, tol=tol or self.options.tol)
-        with self.job.stage("svd"):
+        with self.context.stage("svd"):
             operator = InvariantOperator(self.matrix, word_map, context_map)
-            if self.identity is None:
-                return lanczos_svd(operator, **vars(options), guess=guess)
             maps = (arrays_of(word_map), arrays_of(context_map))
-            checkpoint = self.job.checkpoint(name, self.identity, maps, options)
+            checkpoint = self.context.checkpoint(name, self.identity, maps, options)
 
             def save(fetch: Callable[[], LanczosState]) -> None:
                 if checkpoint.due:
-                    with self.job.stage("checkpoint"):
+                    with self.context.stage("checkpoint"):
                         checkpoint.save(fetch())
 
             start = checkpoint.load(LanczosState)

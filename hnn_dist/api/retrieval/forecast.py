@@ -4,16 +4,15 @@ import logging
 import math
 from typing import Any, cast
 
-import numpy as np
 from dask.utils import format_bytes, format_time
 
-from hnn_dist.api.retrieval.inputs import InductionOptions, load_inputs
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.operators.distance.approximate import open_matrix
 from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.retrieval import hnn
 from hnn_dist.runtime.executor import FAN_IN, Runtime
 from hnn_dist.runtime.resources import expected_resources
+from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.settings import Settings
 
 log = logging.getLogger("hnn_dist")
@@ -58,23 +57,11 @@ def check_feasible(runtime: Runtime, sources: Rows, targets: Rows, settings: Set
         )
 
 
-def plan(options: InductionOptions) -> dict[str, Any]:
-    """Describe the run, with no cluster. The inputs are read and checked if they exist."""
-    files = (options.source, options.target, options.train, options.test)
-    missing = [str(path) for path in files if path and not path.exists()]
-    words = options.reading.max_words
-    if missing and words:
-        log.warning("%s does not exist; planning for --max-words vectors", missing[0])
-        rows = np.broadcast_to(np.float32(1), (words, _USUAL_DIMENSION))
-        return {"missing": missing} | _describe(options, rows, rows)
-    inputs = load_inputs(options)
-    return _describe(options, inputs.source.rows, inputs.target.rows)
-
-
-def _describe(options: InductionOptions, sources: Rows, targets: Rows) -> dict[str, Any]:
-    cluster = expected_resources(options.cluster)
-    # A distance matrix submits no task until it is asked for a pass.
-    distances = open_matrix(cast(Runtime, cluster), sources, targets, options.retrieval.resolve())
+def forecast(
+    sources: Rows, targets: Rows, settings: Settings, options: ClusterOptions, k: int
+) -> dict[str, Any]:
+    cluster = expected_resources(options)
+    distances = open_matrix(cast(Runtime, cluster), sources, targets, settings, k=k)
     layout, (m, n), d = distances.layout, distances.shape, sources.shape[1]
     blocks, passes = math.ceil(m / layout.block_rows), expected_passes(distances)
     sweeps = passes + 1

@@ -1,39 +1,37 @@
-"""The inputs of ``translate`` and ``compare``: read and checked before any long work."""
+"""The inputs of a retrieval job, from files or from arrays: checked before any long work."""
 
+import os
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from hnn_dist.alignment.settings import AlignmentOptions
+from hnn_dist.api.arrays import as_pairs, as_vectors
+from hnn_dist.api.context import Context
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.precision import Gold
-from hnn_dist.formats.stored.store import VectorStore
-from hnn_dist.formats.tables.dictionary import match_dictionary, read_word_list
+from hnn_dist.formats.tables.dictionary import match_dictionary, read_row_names, read_word_list
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
+from hnn_dist.kernels.arrays import Rows
 from hnn_dist.notes import excerpt, note
 from hnn_dist.options import option
+from hnn_dist.retrieval.graph import Weights
+from hnn_dist.retrieval.marginals import UNIFORM
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.runtime.settings import ClusterOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class InductionOptions:
-    """Two sets of vectors, their dictionaries, and how to match them."""
+class FitOptions:
+    """How two sets of vectors are read and matched, and where."""
 
-    source: Path = option(positional=True, help="Vectors of the language to translate from.")
-    target: Path = option(positional=True, help="Vectors of the language to translate into.")
-    out: Path = option(metavar="DIR", help="The folder for the results.")
-    train: Path | None = option(
-        None,
-        metavar="DICT",
-        help="The seed dictionary. Without it or --aligned, identically spelt words are the seed.",
-    )
     aligned: bool = option(False, help="The vectors already share one space: fit no mapping.")
-    test: Path | None = option(None, metavar="DICT", help="A dictionary to measure precision on.")
-    source_words: Path | None = option(None, help="Names for the rows of a bare source array.")
-    target_words: Path | None = option(None, help="Names for the rows of a bare target array.")
     retrieval: RetrievalOptions = field(default_factory=RetrievalOptions)
     alignment: AlignmentOptions = field(default_factory=AlignmentOptions)
     reading: ReadOptions = field(default_factory=ReadOptions)
@@ -41,38 +39,88 @@ class InductionOptions:
 
 
 @dataclass(frozen=True)
-class Inputs:
-    """The two stores, with the seed pairs and the test dictionary as row numbers."""
+class Vectors:
+    """One side. Only a file has a ``fingerprint``, and an array's words may not be ``spelt``."""
 
-    source: VectorStore
-    target: VectorStore
-    vocabulary: Vocabulary
+    words: Sequence[str]
+    rows: Rows
+    fingerprint: str | None = None
+    spelt: bool = True
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.words)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Both sides, the seed and the test dictionary as rows, and marginals given as arrays."""
+
+    source: Vectors
+    target: Vectors
     pairs: np.ndarray | None
     gold: Gold | None
+    weights: Weights = UNIFORM
+
+    @property
+    def words(self) -> tuple[Sequence[str], Sequence[str]]:
+        return self.source.words, self.target.words
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.source.words), len(self.target.words)
 
 
-def load_inputs(options: InductionOptions) -> Inputs:
-    """Read every file that the options name."""
-    for path in (options.source, options.target, options.train, options.test):
-        if path and not path.exists():  # said now, not after parsing a million rows
+def load_inputs(
+    context: Context,
+    options: FitOptions,
+    sources: Any,
+    targets: Any,
+    *,
+    pairs: Any = None,
+    test: Path | None = None,
+    words: tuple[Any, Any] = (None, None),
+) -> Inputs:
+    """Read what is a ``Path``, and check what is an array."""
+    for path in (sources, targets, pairs, test):
+        if isinstance(path, Path) and not path.exists():  # said now, not after a million rows
             raise InputError(f"{path} does not exist: check the path")
-    keep_zero = options.retrieval.metric != "cosine"
-    source, target = (
-        load_vectors(path, options.reading, words_file=words, keep_zero=keep_zero)
-        for path, words in (
-            (options.source, options.source_words),
-            (options.target, options.target_words),
+    with context.stage("load"):
+        source = _vectors("source", sources, words[0], options, context.client)
+        target = _vectors("target", targets, words[1], options, context.client)
+        if (d := source.rows.shape[1]) != (e := target.rows.shape[1]):
+            raise InputError(f"sources have {d} dimensions and targets have {e}")
+        if isinstance(pairs, Path):
+            pairs = match_dictionary(pairs, source.vocabulary, target.vocabulary).pairs
+        elif pairs is not None:
+            pairs = as_pairs(pairs, len(source.words), len(target.words))
+        gold = load_gold(test, source.vocabulary, target.vocabulary, pairs) if test else None
+    return Inputs(source, target, pairs, gold)
+
+
+def _vectors(side: str, given: Any, words: Any, options: FitOptions, client: Any) -> Vectors:
+    cosine = options.retrieval.metric == "cosine"
+    if isinstance(given, Path):
+        if not isinstance(words, str | os.PathLike | None):
+            raise InputError(f"{side}_words must be a file of names, since {given} is a file")
+        names = Path(words).expanduser() if words else None
+        store = load_vectors(given, options.reading, words_file=names, keep_zero=not cosine)
+        return Vectors(store.words, store.rows, store.fingerprint)
+    rows = as_vectors(f"{side}s", given, client, directions=cosine)
+    if words is None:
+        return Vectors(list(map(str, range(len(rows)))), rows, spelt=False)
+    # A string is a sequence of names too, each one letter long.
+    if isinstance(words, os.PathLike) or (isinstance(words, str) and len(words) != len(rows)):
+        words = read_row_names(Path(words).expanduser(), len(rows))
+    if len(words) != len(rows):
+        raise InputError(f"{side}_words has {len(words)} names for {len(rows)} vectors")
+    words = list(map(str, words))
+    if repeated := [word for word, count in Counter(words).items() if count > 1]:
+        kind = (
+            f"repeated names in {side}_words stand for their first row in dictionaries and lookups"
         )
-    )
-    if source.rows.shape[1] != target.rows.shape[1]:
-        raise InputError(
-            f"{options.source} has {source.rows.shape[1]} dimensions and {options.target} has "
-            f"{target.rows.shape[1]}: use vectors of the same dimension"
-        )
-    sides = Vocabulary(source.words), Vocabulary(target.words)
-    pairs = match_dictionary(options.train, *sides).pairs if options.train else None
-    gold = load_gold(options.test, *sides, pairs) if options.test else None
-    return Inputs(source, target, sides[0], pairs, gold)
+        note(kind, excerpt(repeated[0]), len(repeated))
+    return Vectors(words, rows)
 
 
 def load_gold(

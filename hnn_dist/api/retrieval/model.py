@@ -19,8 +19,9 @@ from hnn_dist.errors import InputError
 from hnn_dist.formats.io.streams import replacing
 from hnn_dist.formats.stored.model_file import (
     FILE_NAME,
+    FORMAT,
     SavedModel,
-    read_model,
+    require_replaceable,
     write_sides,
     write_solution,
 )
@@ -64,6 +65,9 @@ class Model:
     passes : int
     converged : bool
     marginal_error : float, or None for methods other than HNN
+    approximation : dict, or None for an exact model
+        The self-check of the approximate mode: ``agreement`` is the share of ``checked`` sources
+        whose first choice an exact search confirms.
     """
 
     def __init__(self, saved: SavedModel) -> None:
@@ -76,6 +80,7 @@ class Model:
         self.passes: int = saved.solution["passes"]
         self.converged: bool = saved.solution["converged"]
         self.marginal_error: float | None = saved.solution["marginal_error"]
+        self.approximation: dict[str, Any] | None = saved.solution.get("approximation")
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -199,6 +204,7 @@ class Model:
         saved.require_current()
         if saved.origin and saved.origin[0] == file.resolve():
             return  # It is there already, and is still being read.
+        require_replaceable(file, FORMAT)
         file.parent.mkdir(parents=True, exist_ok=True)
         with replacing(file) as draft:
             write_sides(draft, saved.source, saved.target)
@@ -268,11 +274,6 @@ class Model:
                 f"queries have {raw.shape[1]} dimensions; the model takes {len(first)}"
             )
         return Projection.from_arrays(source.projection).apply(raw)
-
-
-def load(path: str | os.PathLike[str]) -> Model:
-    """Open a model: a file from :meth:`Model.save`, or an output folder of ``translate``."""
-    return Model(read_model(Path(path).expanduser()))
 
 
 def _check_k(k: Any) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from hnn_dist.commands.evaluate.models import require_distinct, short_names
-from hnn_dist.commands.pages import finish_with_page, open_job, print_page
+from hnn_dist.commands.job import Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.hubness import PAPER_K, Occurrences, worst_hubs
 from hnn_dist.formats.tables.neighbours import NeighbourLists, read_neighbours
@@ -50,7 +50,7 @@ class Options:
 def run(options: Options) -> None:
     names = short_names(options.lists)
     require_distinct(names, "LISTS")
-    with open_job("evaluate hubness", options) as job:
+    with Job("evaluate hubness", options) as job:
         with job.stage("load"):
             lists = [read_neighbours(path, options.hub_k) for path in options.lists]
             words = _target_words(options, lists)
@@ -66,8 +66,8 @@ def run(options: Options) -> None:
             "lists": {name: counter.summary() for name, counter in occurrences.items()},
             "hubs": hubs if options.target else [hub | {"rank": None} for hub in hubs],
         }
-        report = finish_with_page(job, report, hubness_page)
-    print_page(report, hubness_page)
+        report = job.finish(report, hubness_page)
+    print_results(report, hubness_page(report))
 
 
 def _target_words(options: Options, lists: list[NeighbourLists]) -> list[str]:

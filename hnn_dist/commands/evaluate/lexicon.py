@@ -8,7 +8,7 @@ import numpy as np
 
 from hnn_dist.api.retrieval.inputs import load_gold
 from hnn_dist.commands.evaluate.models import require_distinct, short_names
-from hnn_dist.commands.pages import finish_with_page, open_job, print_page
+from hnn_dist.commands.job import Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.comparison import by_frequency, paired_tests, precision_with_intervals
 from hnn_dist.evaluation.precision import CUTOFFS, Gold
@@ -49,7 +49,7 @@ class Options:
 def run(options: Options) -> None:
     names = short_names(options.lexicons)
     require_distinct(names, "LEXICONS")
-    with open_job("evaluate lexicon", options) as job:
+    with Job("evaluate lexicon", options) as job:
         with job.stage("load"):
             lists = [read_neighbours(p, max(CUTOFFS)) for p in options.lexicons]
             sources = Vocabulary(_common_sources(lists))
@@ -73,8 +73,8 @@ def run(options: Options) -> None:
             "tests": paired_tests(hits),
             "bands": by_frequency(gold.rows, hits),
         }
-        report = finish_with_page(job, report, lexicon_page)
-    print_page(report, lexicon_page)
+        report = job.finish(report, lexicon_page)
+    print_results(report, lexicon_page(report))
 
 
 def _common_sources(lists: list[NeighbourLists]) -> list[str]:

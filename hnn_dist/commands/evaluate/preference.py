@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hnn_dist.commands.pages import finish_with_page, open_job, print_page
+from hnn_dist.commands.job import Job, print_results
 from hnn_dist.evaluation.preference import gold_preference, preference_summary
 from hnn_dist.formats.tables.dictionary import match_dictionary, read_pairs
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
@@ -35,9 +35,9 @@ class Options:
 
 
 def run(options: Options) -> None:
-    with open_job("evaluate preference", options) as job:
-        report = finish_with_page(job, measure(options), preference_page)
-    print_page(report, preference_page)
+    with Job("evaluate preference", options) as job:
+        report = job.finish(measure(options), preference_page)
+    print_results(report, preference_page(report))
 
 
 def measure(options: Options) -> dict[str, Any]:

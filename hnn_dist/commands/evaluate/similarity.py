@@ -11,7 +11,7 @@ from hnn_dist.commands.evaluate.models import (
     require_distinct,
     short_names,
 )
-from hnn_dist.commands.pages import finish_with_page, open_job, print_page
+from hnn_dist.commands.job import Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.similarity import compare_models, score_set
 from hnn_dist.formats.tables.dictionary import read_similarities
@@ -48,7 +48,7 @@ def run(options: Options) -> None:
     names = short_names(options.sets)
     require_distinct(names, "SETS")
     require_distinct([model.name for model in options.vectors], "--vectors")
-    with open_job("evaluate similarity", options) as job:
+    with Job("evaluate similarity", options) as job:
         with job.stage("load"):
             sets = [read_similarities(path) for path in options.sets]
             models = {m.name: load_model(m, options.reading) for m in options.vectors}
@@ -63,7 +63,5 @@ def run(options: Options) -> None:
                 f"too few pairs of {options.sets[0]} have vectors to give a correlation: check the "
                 "languages, their order and --max-words"
             )
-        report = finish_with_page(
-            job, {"sets": results, **compare_models(results)}, similarity_page
-        )
-    print_page(report, similarity_page)
+        report = job.finish({"sets": results, **compare_models(results)}, similarity_page)
+    print_results(report, similarity_page(report))

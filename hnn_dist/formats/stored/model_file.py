@@ -14,6 +14,7 @@ The vectors are written first, because the workers read them from here to find t
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,10 +77,20 @@ def write_sides(path: Path, source: Side, target: Side) -> tuple[StoredRows, Sto
             write_words(file, f"{name}_words", side.words)
             file.create_group(f"{name}_projection").update(side.projection)
             data = file.create_dataset(f"{name}s", side.rows.shape, "<f4")
-            step = max(_BAND_BYTES // (4 * data.shape[1]), 1)
-            for start in range(0, len(data), step):
-                data[start : start + step] = side.rows[start : start + step]
+            _copy(side.rows, data)
     return StoredRows(path, "sources"), StoredRows(path, "targets")
+
+
+def in_memory(rows: Any) -> np.ndarray:
+    """Return just what :func:`write_sides` would store: rounding depends on the bands."""
+    return _copy(rows, np.empty(rows.shape, np.float32))
+
+
+def _copy(rows: Any, into: Any) -> Any:
+    step = max(_BAND_BYTES // (4 * into.shape[1]), 1)
+    for start in range(0, len(into), step):
+        into[start : start + step] = rows[start : start + step]
+    return into
 
 
 def write_solution(
@@ -111,6 +122,24 @@ def read_model(path: Path) -> SavedModel:
         )
         settings, solution = (json.loads(file.attrs[name]) for name in ("settings", "solution"))
         return SavedModel(source, target, file["bias"][:], settings, solution, origin)
+
+
+def kind_of(path: Path) -> str | None:
+    """Return what a file of ours says that it is, or None for any other path."""
+    with suppress(InputError):
+        if path.is_file():
+            with open_hdf5(path) as file:
+                return file.attrs.get("format", file.attrs.get("kind"))
+    return None
+
+
+def require_replaceable(path: Path, kind: str) -> None:
+    """Refuse to write one kind of model over another."""
+    if (found := kind_of(path)) not in (None, kind):
+        raise InputError(
+            f"{path} holds another kind of result ({found}), which would be lost: choose another "
+            "place to write to"
+        )
 
 
 def _stamp(path: Path) -> object:

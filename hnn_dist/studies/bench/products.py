@@ -11,7 +11,7 @@ from scipy import sparse
 
 from hnn_dist.api.embedding.counts import Counted, count_corpora
 from hnn_dist.api.embedding.inputs import TextInputs, corpus_sources
-from hnn_dist.api.embedding.space import find_links
+from hnn_dist.api.embedding.job import find_links
 from hnn_dist.formats.stored.matrices import StoredMatrix
 from hnn_dist.operators.sparse.blocks import Operator
 from hnn_dist.operators.sparse.sharded import InvariantOperator, ShardedMatrix

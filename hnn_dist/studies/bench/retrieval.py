@@ -7,24 +7,26 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_info
 
 from hnn_dist.alignment.projection import unit
 from hnn_dist.alignment.settings import AlignmentOptions
-from hnn_dist.api.retrieval.induce import Space, open_space
-from hnn_dist.api.retrieval.inputs import InductionOptions, load_inputs
-from hnn_dist.commands.job import Job
+from hnn_dist.api.context import Context
+from hnn_dist.api.retrieval.inputs import FitOptions, load_inputs
+from hnn_dist.api.retrieval.job import fit_methods
 from hnn_dist.errors import ConvergenceWarning, InputError
 from hnn_dist.formats.vectors.load import ReadOptions
+from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.tiles import slices
 from hnn_dist.operators.distance.matches import joined
 from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.retrieval.criteria import Solution, find_bias
 from hnn_dist.retrieval.settings import RetrievalOptions
+from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.settings import Settings
 from hnn_dist.studies.bench.results import publish, timed
@@ -53,21 +55,26 @@ class Options:
     repeats: int = option(3, within=POSITIVE, help="Each time is the best of this many.")
 
 
+class _Mapped(NamedTuple):
+    runtime: Runtime
+    sources: Rows
+    targets: Rows
+
+
 def run(options: Options) -> None:
     if not (find_spec("ot") and find_spec("faiss")):
         raise InputError('this benchmark needs POT and FAISS: pip install ".[bench]"')
-    inputs = InductionOptions(
-        source=options.source,
-        target=options.target,
-        train=options.train,
-        out=options.out,
-        retrieval=RetrievalOptions(epsilon=PAPER.epsilon, balance=1.0, csls_k=PAPER.csls_k),
+    fitting = FitOptions(
+        retrieval=RetrievalOptions(method="nn"),
         alignment=AlignmentOptions(mapping="procrustes"),
         reading=ReadOptions(max_words=options.max_words),
         cluster=ClusterOptions(device="cpu"),
     )
-    with Job("bench retrieval", options, options.out) as job:
-        space = open_space(job, inputs, load_inputs(inputs), job.work / "space.h5")
+    with Context("bench retrieval", options) as context:
+        inputs = load_inputs(context, fitting, options.source, options.target, pairs=options.train)
+        (fitted,) = fit_methods(context, inputs, fitting, file=context.work / "space.h5")
+        space = _Mapped(context.connect(fitting.cluster), fitted.source.rows, fitted.target.rows)
+        del fitted
         best = partial(timed, repeats=options.repeats)
         x, y = unit(space.sources[:]), unit(space.targets[:])
         tables = {
@@ -79,7 +86,7 @@ def run(options: Options) -> None:
         publish(options.out, "retrieval", tables, shape=[len(x), len(y)], blas=threadpool_info())
 
 
-def _placed(space: Space, **changes: Any) -> DistanceMatrix:
+def _placed(space: _Mapped, **changes: Any) -> DistanceMatrix:
     matrix = DistanceMatrix(space.runtime, space.sources, space.targets, replace(PAPER, **changes))
     matrix.compile()
     matrix.place()
@@ -90,7 +97,9 @@ def _against_first(rows: list[Row]) -> list[Row]:
     return [row | {"time / first row's": row["seconds"] / rows[0]["seconds"]} for row in rows]
 
 
-def _passes(space: Space, x: np.ndarray, y: np.ndarray, best: Callable[..., Any]) -> Iterator[Row]:
+def _passes(
+    space: _Mapped, x: np.ndarray, y: np.ndarray, best: Callable[..., Any]
+) -> Iterator[Row]:
     def product(height: int) -> None:
         tile = np.empty((height, len(y)), np.float32)
         for band in slices(len(x), height):
@@ -104,7 +113,9 @@ def _passes(space: Space, x: np.ndarray, y: np.ndarray, best: Callable[..., Any]
         yield {"work": f"HNN pass, {matrix.precision} precision", "seconds": seconds}
 
 
-def _solves(space: Space, x: np.ndarray, y: np.ndarray, best: Callable[..., Any]) -> Iterator[Row]:
+def _solves(
+    space: _Mapped, x: np.ndarray, y: np.ndarray, best: Callable[..., Any]
+) -> Iterator[Row]:
     # POT gets plain Sinkhorn's number of iterations, so that it spends nothing on a stopping test.
     iterations = _solve(space, solver="sinkhorn")[1].passes - 1
     seconds, plan = best(partial(_pot, x, y, iterations))
@@ -129,7 +140,7 @@ def _solves(space: Space, x: np.ndarray, y: np.ndarray, best: Callable[..., Any]
             }
 
 
-def _solve(space: Space, **changes: Any) -> tuple[float, Solution]:
+def _solve(space: _Mapped, **changes: Any) -> tuple[float, Solution]:
     matrix = _placed(space, **changes)
     return timed(partial(find_bias, matrix, matrix.settings))
 
@@ -144,7 +155,7 @@ def _pot(x: np.ndarray, y: np.ndarray, iterations: int) -> np.ndarray:
 
 
 def _searches(
-    space: Space, x: np.ndarray, y: np.ndarray, best: Callable[..., Any]
+    space: _Mapped, x: np.ndarray, y: np.ndarray, best: Callable[..., Any]
 ) -> Iterator[Row]:
     import faiss
 
@@ -159,7 +170,7 @@ def _searches(
         yield {"work": work, "seconds": seconds, "same top 1 %": same}
 
 
-def _memory(space: Space) -> Iterator[Row]:
+def _memory(space: _Mapped) -> Iterator[Row]:
     """The worker is in this process, so the trace sees all of its arrays, and the driver's too."""
     for budget in BUDGETS:
         space.runtime.memory = budget

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from hnn_dist.api.embedding.counts import count_corpora
 from hnn_dist.api.embedding.inputs import TextInputs, corpus_sources
-from hnn_dist.api.embedding.space import find_links
+from hnn_dist.api.embedding.job import find_links
 from hnn_dist.operators.sparse.sharded import InvariantOperator, ShardedMatrix
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.runtime.cluster import connect

@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from hnn_dist.alignment.linear import Moments, procrustes
 from hnn_dist.alignment.normalization import fit_normalization
+from hnn_dist.api.context import Context
 from hnn_dist.api.embedding.counts import Counted, count_corpora
 from hnn_dist.api.embedding.inputs import TextInputs, corpus_sources
-from hnn_dist.api.embedding.space import embed_counted, find_links
+from hnn_dist.api.embedding.job import embed_counted, find_links
 from hnn_dist.api.retrieval.inputs import load_gold
-from hnn_dist.commands.job import Job
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.precision import CUTOFFS, Gold
 from hnn_dist.formats.tables.vocabulary import Vocabulary
@@ -60,13 +59,13 @@ class Options:
 
 def run(options: Options) -> None:
     options.out.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=options.out) as folder, Job("grow", options, Path(folder)) as job:
+    with Context("bench grow", options, scratch=options.out) as job:
         runtime = job.connect(options.cluster)
         rows = list(_measure(job, runtime, options))
     publish(options.out, "grow", {"Precision by CSLS": rows}, cluster=runtime.describe())
 
 
-def _measure(job: Job, runtime: Runtime, options: Options) -> Iterator[dict[str, Any]]:
+def _measure(job: Context, runtime: Runtime, options: Options) -> Iterator[dict[str, Any]]:
     translations = options.text.translations(options.counting)
     sources = corpus_sources(options.text.corpus)
     counted = count_corpora(runtime, sources, options.counting, job.work)

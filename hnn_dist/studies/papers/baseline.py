@@ -61,7 +61,7 @@ class Options:
 
 
 def run(options: Options) -> None:
-    with Job("baseline", options, options.out) as job:
+    with Job("baseline", options) as job:
         with job.stage("load"):
             stores = {
                 each.label: load_vectors(each.paths[0], options.reading) for each in options.vectors

@@ -11,8 +11,7 @@ from typing import Any, Literal
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.commands import compare
 from hnn_dist.commands.evaluate import preference
-from hnn_dist.commands.job import Job
-from hnn_dist.commands.pages import finish_with_page, print_page
+from hnn_dist.commands.job import Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.cache import entry_name
 from hnn_dist.formats.io.corpus import Labelled, check_languages, parse_file
@@ -71,7 +70,7 @@ def run(options: Options) -> None:
     pairs = _comparisons(options)
     if missing := _missing(pairs):
         raise InputError(f"{missing[0]} does not exist: check the path, or choose with --pair")
-    with Job("paper grid", options, options.out) as job:
+    with Job("paper grid", options) as job:
         results = {}
         for number, (name, each) in enumerate(pairs.items(), 1):
             log.info("%s, pair %d of %d", name, number, len(pairs))
@@ -80,11 +79,11 @@ def run(options: Options) -> None:
             results[name] = json.loads(finished.report)
             job.output(f"{name}.html").write_text(finished.page, encoding="utf-8")
         report = {"languages": [each.label for each in options.vectors], "pairs": results}
-        report = finish_with_page(job, report, grid_page)
-    print_page(report, grid_page)
+        report = job.finish(report, grid_page)
+    print_results(report, grid_page(report))
 
 
-def plan(options: Options) -> dict[str, Any]:
+def forecast(options: Options) -> dict[str, Any]:
     pairs = _comparisons(options)
     return {"pairs": list(pairs), "missing": list(map(str, _missing(pairs)))}
 

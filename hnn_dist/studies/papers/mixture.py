@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hnn_dist.commands.job import Job
-from hnn_dist.commands.pages import finish_with_page, open_job, print_page
+from hnn_dist.commands.job import Job, print_results
 from hnn_dist.evaluation.hubness import Occurrences
 from hnn_dist.evaluation.precision import CUTOFFS, Gold
 from hnn_dist.operators.distance.matches import joined
@@ -60,12 +59,12 @@ class _Progress:
 
 
 def run(options: Options) -> None:
-    with open_job("paper mixture", options) as job:
+    with Job("paper mixture", options) as job:
         report = _experiment(job, options)
         for name, chart in mixture_figures(report).items():
             html.write_chart(job.output(f"{name}.svg"), chart)
-        report = finish_with_page(job, report, mixture_page)
-    print_page(report, mixture_page)
+        report = job.finish(report, mixture_page)
+    print_results(report, mixture_page(report))
 
 
 def draw_mixture(options: Options) -> tuple[np.ndarray, np.ndarray]:

@@ -12,8 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from hnn_dist.alignment.projection import unit
 from hnn_dist.api.embedding.links import Translations, translations_of
-from hnn_dist.commands.job import Job
-from hnn_dist.commands.pages import finish_with_page, print_page
+from hnn_dist.commands.job import Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.comparison import precision_with_intervals
 from hnn_dist.evaluation.precision import CUTOFFS, Gold
@@ -81,7 +80,7 @@ class _Mode:
 
 
 def run(options: Options) -> None:
-    with Job("paper triples", options, options.out) as job:
+    with Job("paper triples", options) as job:
         with job.stage("load"):
             counts, tables = _read(options)
             modes = [_mode(role, counts, tables) for role in range(3)]
@@ -103,8 +102,8 @@ def run(options: Options) -> None:
             "samples": _samples(modes[VERB], model, np.arange(SAMPLES)),
             "held_out": held_out,
         }
-        report = finish_with_page(job, report, triples_page)
-    print_page(report, triples_page)
+        report = job.finish(report, triples_page)
+    print_results(report, triples_page(report))
 
 
 def _read(options: Options) -> tuple[dict[str, Counter[Triple]], list[Translations]]:

@@ -14,8 +14,7 @@ from hnn_dist.commands.evaluate.models import (
     require_distinct,
     short_names,
 )
-from hnn_dist.commands.job import Job
-from hnn_dist.commands.pages import finish_with_page, open_job, print_page
+from hnn_dist.commands.job import Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.similarity import WordVectors
 from hnn_dist.formats.io.cache import entry_name
@@ -75,7 +74,7 @@ def run(options: Options) -> None:
     names = short_names(paths)
     require_distinct(names, "--test and --dev")
     require_distinct([CONTROL, *(model.name for model in options.vectors)], "--vectors")
-    with open_job("evaluate parsing", options) as job:
+    with Job("evaluate parsing", options) as job:
         with job.stage("load"):
             treebanks = [read_treebank(path) for path in paths]
             examples = _examples(options.train, job)
@@ -89,8 +88,8 @@ def run(options: Options) -> None:
             models[model] = dict(zip(names, _summaries(runs, tests, vectors[1:]), strict=True))
         words = [sum(len(sentence.forms) for sentence in each) for each in treebanks]
         report = {"words": dict(zip(names, words, strict=True)), "models": models}
-        report = finish_with_page(job, report, parsing_page)
-    print_page(report, parsing_page)
+        report = job.finish(report, parsing_page)
+    print_results(report, parsing_page(report))
 
 
 def _examples(path: Path, job: Job) -> Examples:

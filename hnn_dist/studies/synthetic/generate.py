@@ -35,7 +35,7 @@ def run(options: Options) -> None:
 def generate(options: Options) -> list[str]:
     """Write the files and return their names."""
     languages = Languages(options.words, options.dimension, options.seed)
-    with Job("generate", options, options.out) as job, job.stage("write"):
+    with Job("generate", options) as job, job.stage("write"):
         for language, name in enumerate(("source", "target")):
             with create_store(job.output(f"{name}.h5")) as store:
                 start = 0

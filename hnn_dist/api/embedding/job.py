@@ -1,66 +1,96 @@
-"""From a counted matrix and translation data to one space for all languages."""
+"""From text, or from a ready matrix, to one space for all languages."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 from scipy import sparse
 
-from hnn_dist.api.embedding.counts import Counted, Language
+from hnn_dist.api.context import Context
+from hnn_dist.api.embedding.counts import Counted, Language, count_corpora
+from hnn_dist.api.embedding.forecast import require_room
 from hnn_dist.api.embedding.growth import grow
+from hnn_dist.api.embedding.inputs import MatrixInputs, TextInputs, check_growth, corpus_sources
 from hnn_dist.api.embedding.links import Bitext, Translations
+from hnn_dist.api.embedding.result import Embedding
 from hnn_dist.api.embedding.solver import Decomposer
-from hnn_dist.commands.job import Job
-from hnn_dist.errors import InputError
+from hnn_dist.formats.io.corpus import fingerprint
+from hnn_dist.formats.stored import matrices
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.notes import note
+from hnn_dist.operators.sparse import sharded
 from hnn_dist.operators.sparse.sharded import ShardedMatrix
+from hnn_dist.operators.text import cooccurrence
 from hnn_dist.runtime.executor import Runtime
-from hnn_dist.tilsa.dictionaries import Links, coverage, dictionary_matrix, language_rows
+from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.tilsa.dictionaries import Links, coverage, dictionary_matrix
 from hnn_dist.tilsa.growth import extended
-from hnn_dist.tilsa.lanczos import Decomposition, check_rank
-from hnn_dist.tilsa.settings import EmbeddingOptions
+from hnn_dist.tilsa.lanczos import check_rank
+from hnn_dist.tilsa.settings import EmbeddingOptions, SvdOptions
 
 LOW_COVERAGE = 50.0
 """The percentage of a language's words with a translation below which the user is warned."""
 
 
-@dataclass(frozen=True)
-class Embedding:
-    """Words of several languages in one space.
+def embed_text(
+    context: Context, text: TextInputs, options: EmbeddingOptions, cluster: ClusterOptions
+) -> Embedding:
+    """Count the corpora, link their languages, and decompose."""
+    counting = options.counting
+    with context.stage("load"):
+        translations = text.translations(counting)
+        check_growth(options, translations)
+        identity = (text.contents() if context.resumable else None, counting)
+    runtime = _connect(context, cluster, counts=True)
+    require_room(runtime, options.svd, (options.svd.rank,) * 2)
 
-    Attributes
-    ----------
-    words : dict of str to list of str
-        Each language's vocabulary, most frequent word first. The rows of ``decomposition.U``
-        follow the languages in this order.
-    decomposition : Decomposition
-    power : float
-        The power of the singular values that :meth:`vectors` applies.
-    report : dict
-        What ``report.json`` says of the corpora, the dictionaries and the solver.
-    induced : dict of str to list of (str, str)
-        With ``grow``, the last round's mutual matches for each pair of languages, such as "en-es".
-    """
+    def on_vocabulary(size: int) -> None:
+        check_rank(options.svd.rank, (size, size))
+        require_room(runtime, options.svd, (size, size))
 
-    words: Mapping[str, list[str]]
-    decomposition: Decomposition
-    power: float
-    report: dict[str, Any]
-    induced: Mapping[str, list[tuple[str, str]]] = field(default_factory=dict)
+    with context.stage("count"):
+        checkpoint = context.checkpoint("counts", *identity, context.work)
+        counted = checkpoint.load(Counted)
+        if counted is None or not (counted.rows.is_intact() and counted.columns.is_intact()):
+            folder = context.work / checkpoint.path.stem
+            sources = corpus_sources(text.corpus)
+            counted = count_corpora(runtime, sources, counting, folder, on_vocabulary)
+            checkpoint.save(counted)
+    return embed_counted(context, runtime, counted, translations, options, identity)
 
-    def vectors(self, language: str) -> np.ndarray:
-        """Return a float32 row for each of ``words[language]``."""
-        rows = language_rows({name: len(words) for name, words in self.words.items()})
-        if language not in rows:
-            raise InputError(f"there is no language {language!r}: use one of {', '.join(rows)}")
-        scales = (self.decomposition.S**self.power).astype(np.float32)
-        return self.decomposition.U[rows[language]].astype(np.float32, copy=False) * scales
+
+def embed_matrix(
+    context: Context, given: MatrixInputs, options: SvdOptions, cluster: ClusterOptions
+) -> Embedding:
+    """Decompose a ready matrix. One in a file is streamed to parts that the workers read."""
+    with context.stage("load"):
+        shape = given.checked_shape(options.rank)
+        word_map, context_map = given.read_maps()
+        runtime = _connect(context, cluster, counts=False)
+        require_room(runtime, options, shape)
+        if isinstance(given.matrix, Path):
+            folder, identity = context.work / matrices.PARTS_FOLDER, fingerprint(given.matrix)
+            parts = matrices.store_matrix(given.matrix, folder)
+            runtime.require_readable(folder)
+            matrix = ShardedMatrix(runtime, *parts)
+        else:
+            matrix, identity = ShardedMatrix.from_scipy(runtime, given.matrix), None
+    decompose = Decomposer(context, matrix, options, identity)
+    result = decompose(word_map, context_map)
+    return Embedding({}, result, 0.0, decompose.report(result))
+
+
+def _connect(context: Context, cluster: ClusterOptions, *, counts: bool) -> Runtime:
+    runtime = context.connect(cluster)
+    with context.stage("startup"):
+        sharded.warm_up(runtime)
+        if counts:
+            cooccurrence.warm_up(runtime)
+    return runtime
 
 
 def embed_counted(
-    job: Job,
+    context: Context,
     runtime: Runtime,
     counted: Counted,
     translations: Sequence[Translations | Bitext],
@@ -70,14 +100,14 @@ def embed_counted(
     """Build the dictionary matrix and decompose. ``identity`` is as for :class:`Decomposer`."""
     languages = counted.languages
     check_rank(options.svd.rank, (counted.rows.width, counted.rows.width))
-    with job.stage("count"):
+    with context.stage("count"):
         links = find_links(runtime, languages, translations)
         dictionary = dictionary_matrix(counted.sizes, links) if links else None
         facts = _describe(languages, dictionary)
         _warn_of_coverage(facts, growing=options.grow > 0)
-    with job.stage("load"):
+    with context.stage("load"):
         matrix = ShardedMatrix(runtime, counted.rows, counted.columns)
-    decompose = Decomposer(job, matrix, options.svd, identity)
+    decompose = Decomposer(context, matrix, options.svd, identity)
     words = {each.name: each.words for each in languages}
     if dictionary is None or not options.grow:
         result = decompose(dictionary, dictionary)
@@ -99,12 +129,6 @@ def embed_counted(
         for each in growth.induced
     }
     return Embedding(words, result, options.power, report, induced)
-
-
-def check_growth(options: EmbeddingOptions, translations: Sequence[Translations | Bitext]) -> None:
-    """Refuse to grow a dictionary from nothing."""
-    if options.grow and all(len(set(each.languages)) == 1 for each in translations):
-        raise InputError("--grow needs a --dictionary or --parallel text between two languages")
 
 
 def find_links(

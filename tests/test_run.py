@@ -9,7 +9,7 @@ from hnn_dist.cli.run import resolve
 from hnn_dist.errors import InputError
 from hnn_dist.options import flatten
 
-CONFIGS = Path(__file__).parents[2] / "configs"
+CONFIGS = Path(__file__).parents[1] / "configs"
 BASE = "command: translate\nsource: x.npy\ntarget: y.npy\nout: out\n"
 
 
@@ -51,6 +51,11 @@ def test_paths_are_relative_to_the_config_and_overrides_to_the_shell(config, tmp
         ("--tol 0.5 --top-k=7 epsilon=auto", {"tol": 0.5, "top_k": 7, "epsilon": "auto"}),
         ("--no-aligned --approximate", {"aligned": False, "approximate": True}),
         ("source=z.vec top_k=", {"source": "z.vec", "top_k": 10}),
+        (
+            "--aligned=no approximate=true --top_k 4",
+            {"aligned": False, "approximate": True, "top_k": 4},
+        ),
+        ("tol=0.5 --tol 0.25 --out a=b", {"tol": 0.25, "out": "a=b"}),
         ("--workers 2", {"workers": 2, "scheduler": None, "min_workers": 1}),
     ],
 )
@@ -88,7 +93,7 @@ def test_a_bad_config_is_refused_with_its_line(config, text, message):
 
 @pytest.mark.parametrize(
     ("overrides", "message"),
-    [("--wokers 2", "did you mean 'workers'"), ("--tol", "needs a value"), ("2", "cannot read")],
+    [("--wokers 2", "--workers"), ("--tol", "requires an argument"), ("2", "unexpected extra")],
 )
 def test_a_bad_override_is_refused(config, overrides, message):
     with pytest.raises(InputError, match=message):

@@ -1,0 +1,81 @@
+"""Retrieval from Python."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hnn_dist.api.context import Context
+from hnn_dist.api.retrieval.inputs import FitOptions, load_inputs
+from hnn_dist.api.retrieval.job import fit_methods
+from hnn_dist.api.retrieval.model import Model
+from hnn_dist.errors import InputError
+from hnn_dist.formats.vectors.load import ReadOptions
+from hnn_dist.kernels.arrays import to_host
+from hnn_dist.options import build
+
+
+def fit(
+    sources: Any,
+    targets: Any,
+    *,
+    pairs: Any = None,
+    aligned: bool | None = None,
+    source_words: Sequence[str] | os.PathLike[str] | None = None,
+    target_words: Sequence[str] | os.PathLike[str] | None = None,
+    source_weights: Any = None,
+    target_weights: Any = None,
+    client: Any = None,
+    **options: Any,
+) -> Model:
+    """Map two sets of vectors into one space, and find the bias that ranks their matches.
+
+    Given the files and options of ``hnn-dist translate``, it gives that command's model.
+
+    Parameters
+    ----------
+    sources, targets : paths, or (m, d) and (n, d) arrays
+        Files of vectors, or NumPy, CuPy, Dask or SciPy sparse arrays. The model holds a float32
+        copy in main memory.
+    pairs : path, or (p, 2) integer array, optional
+        The seed dictionary, as a file or as source and target rows. Without one, a mapping starts
+        from identically spelt words.
+    aligned : bool, optional
+        Whether the vectors share a space already, so that no mapping is fitted. By default only two
+        arrays with no ``pairs``, ``mapping`` or ``self_learning`` are taken to.
+    source_words, target_words : sequences of str, or paths, optional
+        Names for the rows of an array. They are ``"0"``, ``"1"``, ... by default.
+    source_weights, target_weights : (m,) and (n,) arrays, or paths, optional
+        HNN's marginals, of any scale.
+    client : distributed.Client, optional
+        The cluster to work on. Without it, one is started for this call.
+    **options
+        The options of ``hnn-dist translate`` for reading, retrieval, alignment and the cluster,
+        with underscores: ``method``, ``epsilon``, ``csls_k``, ``workers`` and so on.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If HNN stops at ``max_passes``.
+    """
+    sources, targets, pairs = map(_path_or_value, (sources, targets, pairs))
+    has_file = isinstance(sources, Path) or isinstance(targets, Path)
+    if aligned is None:
+        aligned = not (has_file or pairs is not None or {"mapping", "self_learning"} & set(options))
+    weights = {"source_weights": source_weights, "target_weights": target_weights}
+    files = {name: w for name, w in weights.items() if isinstance(_path_or_value(w), Path)}
+    p, q = (None if w is None or name in files else to_host(w) for name, w in weights.items())
+    chosen = build(FitOptions, options | files | {"aligned": aligned})
+    if not has_file and chosen.reading != ReadOptions():
+        raise InputError("max_words and the other options for reading need files: leave them out")
+
+    with Context("fit", chosen, client) as context:
+        words = source_words, target_words
+        inputs = load_inputs(context, chosen, sources, targets, pairs=pairs, words=words)
+        (fitted,) = fit_methods(context, replace(inputs, weights=(p, q)), chosen)
+        return Model(fitted.checked(context))
+
+
+def _path_or_value(value: Any) -> Any:
+    return Path(value).expanduser() if isinstance(value, str | os.PathLike) else value

@@ -1,0 +1,110 @@
+"""Search a fitted method as a stream, and report precision and hubs: ``translate``, ``compare``."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hnn_dist.api.context import Context
+from hnn_dist.api.retrieval.inputs import FitOptions, Inputs
+from hnn_dist.api.retrieval.job import fit_methods
+from hnn_dist.evaluation.comparison import by_frequency, paired_tests, precision_with_intervals
+from hnn_dist.evaluation.hubness import worst_hubs
+from hnn_dist.evaluation.precision import CUTOFFS, Gold
+from hnn_dist.evaluation.tally import Tally, sample_translations
+from hnn_dist.formats.stored.model_file import write_solution
+from hnn_dist.operators.distance.matches import Matches
+from hnn_dist.settings import METHODS
+
+
+def translate(
+    context: Context,
+    inputs: Inputs,
+    options: FitOptions,
+    *,
+    k: int,
+    wanted: np.ndarray | None,
+    file: Path,
+    on_block: Callable[[Matches], None],
+) -> dict[str, Any]:
+    """Fit a model into ``file``, pass on the best ``k`` targets of each source, and report.
+
+    With ``wanted``, only those sources are passed on, in that order. Test words are searched too.
+    """
+    gold, (m, n) = inputs.gold, inputs.shape
+    (fitted,) = fit_methods(context, inputs, options, k=max(k, *CUTOFFS), file=file)
+    rows, left = wanted, m if wanted is None else len(wanted)
+    if gold and wanted is not None:
+        rows = np.concatenate([wanted, np.setdiff1d(gold.rows, wanted)])
+    tally, depth = Tally((m, n), gold, wanted), min(max(k, *CUTOFFS) if gold else k, n)
+    with context.stage("search"):
+        for block in fitted.distances.search(fitted.solution.bias, depth, rows=rows):
+            tally.add(block.rows, block.indices)
+            listed = block.head(left, k)
+            left -= len(listed.rows)
+            with context.stage("write"):
+                on_block(listed)
+    model = fitted.checked(context)
+    with context.stage("write"):
+        write_solution(file, model.bias, model.settings, model.solution)
+    return {
+        "precision": gold.precision(tally.lists(gold.rows)) if gold else None,
+        **_sizes(inputs),
+        **model.solution,
+        "alignment": fitted.alignment,
+        "matrix": fitted.distances.describe(),
+        **tally.describe(options.retrieval.method, *inputs.words),
+        "settings": model.settings,
+    }
+
+
+def compare(context: Context, inputs: Inputs, options: FitOptions, hub_k: int) -> dict[str, Any]:
+    """Run all four methods in one shared space, and report how they differ."""
+    depth, file = max(hub_k, *CUTOFFS), context.work / "space.h5"
+    tallies: dict[str, Tally] = {}
+    methods: dict[str, Any] = {}
+    for fitted in fit_methods(context, inputs, options, rivals=METHODS[:-1], k=depth, file=file):
+        distances, started = fitted.distances, time.perf_counter()
+        tally = tallies[distances.settings.method] = Tally(inputs.shape, inputs.gold, k=hub_k)
+        with context.stage("search"):
+            for block in distances.search(fitted.solution.bias, min(depth, inputs.shape[1])):
+                tally.add(block.rows, block.indices)
+        methods[distances.settings.method] = {
+            **fitted.solution.facts(),
+            "seconds": fitted.seconds + time.perf_counter() - started,
+            "hubness": tally.occurrences.summary(),
+            "settings": asdict(distances.settings),
+        }
+    occurrences = {name: tally.occurrences for name, tally in tallies.items()}
+    return {
+        "methods": methods,
+        **_score(inputs.gold, tallies, methods),
+        "hubs": worst_hubs(occurrences, "nn", inputs.target.words),
+        "samples": sample_translations(tallies, *inputs.words, depth=1),
+        **_sizes(inputs),
+        "alignment": fitted.alignment,
+        "settings": methods["hnn"]["settings"],
+    }
+
+
+def _sizes(inputs: Inputs) -> dict[str, Any]:
+    gold = inputs.gold
+    return {
+        "coverage": gold.coverage if gold else None,
+        "words_scored": len(gold.rows) if gold else None,
+        "sources": inputs.shape[0],
+        "targets": inputs.shape[1],
+    }
+
+
+def _score(gold: Gold | None, tallies: dict[str, Tally], methods: dict[str, Any]) -> dict[str, Any]:
+    """Add each method's precision to ``methods``, and return what compares them."""
+    if gold is None:
+        return {"tests": [], "bands": []}
+    hits = {name: gold.first_hits(tally.lists(gold.rows)) for name, tally in tallies.items()}
+    for name, first_hits in hits.items():
+        methods[name] = precision_with_intervals(first_hits) | methods[name]
+    return {"tests": paired_tests(hits), "bands": by_frequency(gold.rows, hits)}

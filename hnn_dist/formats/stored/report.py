@@ -1,0 +1,40 @@
+"""``report.json``, and the JSON of benchmarks."""
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+FORMAT_VERSION = 1
+FILE_NAME = "report.json"
+
+
+def record(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Return facts with their format's version, as strict JSON holds them: NaN becomes None."""
+    return _plain({"format_version": FORMAT_VERSION, **facts})
+
+
+def write_report(path: Path, facts: Mapping[str, Any]) -> None:
+    path.write_text(json.dumps(record(facts), indent=2) + "\n", encoding="utf-8")
+
+
+def read_report(folder: Path) -> dict[str, Any]:
+    """Return the report of the run that finished in ``folder``, or nothing if there is none."""
+    try:
+        report = json.loads((folder / FILE_NAME).read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return report if isinstance(report, dict) else {}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value
