@@ -1,20 +1,24 @@
-"""Questions put to the workers before they are given work. Each answers with the problems found."""
+"""Questions that run on the workers before they are given work.
+
+A problem is worded to complete "the worker at ADDRESS ...".
+"""
 
 import os
 import socket
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-from distributed import Client, Worker
+from distributed import Worker
 from distributed.system import MEMORY_LIMIT
 from threadpoolctl import threadpool_limits
 
-Problems = dict[str, str]
-"""What is wrong, by the address of the worker. It completes "the worker at ADDRESS ..."."""
+from hnn_dist.runtime import internals
+
+_blas_limits: dict[tuple[str, str], threadpool_limits] = {}
+"""What to undo in this process, by the driver and the worker."""
 
 
 @dataclass(frozen=True)
@@ -22,50 +26,20 @@ class Process:
     """Where a worker runs, and the bytes of main memory that it and its host may use."""
 
     host: str
-    pid: int
+    is_driver: bool
     threads: int
     memory_limit: int | None
     host_memory: int
 
-    @property
-    def is_here(self) -> bool:
-        return (self.host, self.pid) == (socket.gethostname(), os.getpid())
+
+def process_name() -> str:
+    """Tell this process from the others of a cluster."""
+    return f"{socket.gethostname()} {os.getpid()}"
 
 
-def ask(
-    client: Client, addresses: Sequence[str], timeout: float, question: Callable, *args: Any
-) -> dict[str, Any]:
-    """Run ``question`` on the workers, outside their queues. One that has left gives no answer."""
-    answers = client.run(
-        question, *args, workers=list(addresses), on_error="return", callback_timeout=timeout
-    )
-    for answer in answers.values():
-        if isinstance(answer, Exception) and not isinstance(answer, OSError):
-            raise answer
-    return {address: a for address, a in sorted(answers.items()) if not isinstance(a, OSError)}
+def software_question() -> Callable[[], dict[str, str | None]]:
+    """Give a function that lists the versions where it runs."""
 
-
-def ask_scheduler(client: Client, timeout: float, question: Callable) -> Any:
-    """Run ``question`` on the scheduler. Dask's own call has no time limit."""
-
-    async def call() -> Any:
-        return await client.run_on_scheduler(question)
-
-    return client.sync(call, callback_timeout=timeout)
-
-
-def version_problems(client: Client, addresses: Sequence[str], timeout: float) -> Problems:
-    """Find the workers whose software is not this process's."""
-    answers = ask(client, addresses, timeout, _software_question())
-    return {a: problem for a, found in answers.items() if (problem := _difference(found))}
-
-
-def scheduler_problem(client: Client, timeout: float) -> str | None:
-    """The scheduler unpacks tasks, so it needs the same software too."""
-    return _difference(ask_scheduler(client, timeout, _software_question()))
-
-
-def _software_question() -> Callable[[], dict[str, str | None]]:
     # A nested function travels as code, so it runs even where this package is missing.
     def software() -> dict[str, str | None]:
         found: dict[str, str | None] = {"host": socket.gethostname()}
@@ -80,22 +54,17 @@ def _software_question() -> Callable[[], dict[str, str | None]]:
     return software
 
 
-def _difference(theirs: Mapping[str, str | None]) -> str | None:
-    for name, ours in _software_question()().items():
+def software_problem(theirs: Mapping[str, str | None]) -> str | None:
+    """Say how an answer to :func:`software_question` differs from this process's."""
+    for name, ours in software_question()().items():
         if name != "host" and theirs[name] != ours:
             has = f"{name} {theirs[name]}" if theirs[name] else f"no {name}"
             return f"on {theirs['host']} has {has}, but this run uses {name} {ours}"
     return None
 
 
-def path_problems(client: Client, addresses: Sequence[str], timeout: float, path: Path) -> Problems:
-    """Find the workers that do not see at ``path`` what this process does."""
-    size = path.stat().st_size if path.is_file() else None
-    answers = ask(client, addresses, timeout, _try_reading, path, size)
-    return {address: problem for address, problem in answers.items() if problem}
-
-
-def _try_reading(path: Path, size: int | None) -> str | None:
+def path_problem(path: Path, size: int | None) -> str | None:
+    """Say why this process does not see at ``path`` a file of ``size`` bytes, or a folder."""
     where = f"on {socket.gethostname()} cannot read {path}"
     try:
         if not path.exists():
@@ -108,23 +77,17 @@ def _try_reading(path: Path, size: int | None) -> str | None:
     return None if size in (None, found) else f"{where} (it has another file of that name)"
 
 
-def enlist(owner: str, dask_worker: Worker) -> Process:
+def enlist(driver: str, dask_worker: Worker) -> Process:
     """Keep a worker's BLAS to one thread, since it runs a task on each core, and describe it."""
-    is_driver = owner == process_name()
+    is_driver = driver == process_name()
     if not is_driver and os.environ.get("OPENBLAS_NUM_THREADS") != "1":
         import_module("scipy.linalg")  # it brings a second BLAS, and only loaded ones are limited
-        vars(dask_worker).setdefault("hnn_dist_limits", {}).setdefault(owner, threadpool_limits(1))
-    limit = dask_worker.memory_manager.memory_limit
-    return Process(
-        socket.gethostname(), os.getpid(), dask_worker.state.nthreads, limit, MEMORY_LIMIT
-    )
+        _blas_limits.setdefault((driver, dask_worker.address), threadpool_limits(1))
+    threads, limit = internals.threads_and_memory(dask_worker)
+    return Process(socket.gethostname(), is_driver, threads, limit, MEMORY_LIMIT)
 
 
-def discharge(owner: str, dask_worker: Worker) -> None:
+def discharge(driver: str, dask_worker: Worker) -> None:
     """Undo :func:`enlist`."""
-    if limits := vars(dask_worker).get("hnn_dist_limits", {}).pop(owner, None):
+    if limits := _blas_limits.pop((driver, dask_worker.address), None):
         limits.restore_original_limits()
-
-
-def process_name() -> str:
-    return f"{socket.gethostname()} {os.getpid()}"

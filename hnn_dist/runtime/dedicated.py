@@ -35,6 +35,8 @@ def secured_settings(days: int) -> dict[str, Any]:
 
     The certificate is its own authority, so only holders of this key can connect.
     """
+    import dask
+
     key, certificate = _new_key(days)
     flat = DEDICATED | {
         "logging.distributed": "warning",
@@ -45,12 +47,7 @@ def secured_settings(days: int) -> dict[str, Any]:
     for role in ("scheduler", "worker", "client"):
         flat[f"distributed.comm.tls.{role}"] = {"cert": certificate, "key": key}
     nested: dict[str, Any] = {}
-    for name, value in flat.items():
-        *sections, last = name.split(".")
-        section = nested
-        for part in sections:
-            section = section.setdefault(part, {})
-        section[last] = value
+    dask.config.set(flat, config=nested)
     return nested
 
 

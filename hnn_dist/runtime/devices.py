@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-import numpy as np
 from distributed import Client, LocalCluster, Worker
-from distributed.protocol import dask_deserialize
 
 from hnn_dist.errors import InputError
+from hnn_dist.runtime import internals
+from hnn_dist.runtime.checks import process_name
 from hnn_dist.runtime.settings import ClusterOptions
 
 log = logging.getLogger("hnn_dist")
@@ -89,21 +89,10 @@ def probe() -> Card | Missing:
         # The slices of one partitioned card share a bus address, but not their memory.
         slice_ = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0]
         place = slice_ if slice_.startswith("MIG-") else device.pci_bus_id
-        _receive_arrays_with(cupy)
+        internals.receive_arrays_with(cupy)
     except Exception as error:
         return Missing(f"CuPy cannot use the GPU ({error})", has_gpu=True)
     return Card(name, f"{socket.gethostname()} {place}", free)
-
-
-def _receive_arrays_with(cupy: Any) -> None:
-    """Dask takes in another worker's array through RMM or Numba's CUDA target; we need neither."""
-    import_module("distributed.protocol.cupy")  # now, or it would later register over ours
-
-    @dask_deserialize.register(cupy.ndarray)
-    def receive(header: dict[str, Any], frames: list[Any]) -> Any:
-        (frame,) = frames
-        shape, dtype, strides = (header[key] for key in ("shape", "typestr", "strides"))
-        return cupy.asarray(np.ndarray(shape, dtype, frame, strides=strides))
 
 
 def decide(reports: Mapping[str, Card | Missing], requested: str) -> Devices:
@@ -166,8 +155,8 @@ def start_gpu_cluster(options: ClusterOptions, **listening: Any) -> LocalCluster
                 "--scheduler"
             )
         return None
-    workers = options.workers or gpus
-    shape = {"n_workers": workers, "threads_per_worker": options.threads or 1}
+    workers, threads = options.workers_and_threads(gpus)
+    shape = {"n_workers": workers, "threads_per_worker": threads}
     if workers <= gpus:
         try:
             # The operators plan their own memory, so dask-cuda's spilling would only stall.
@@ -203,11 +192,11 @@ def _relay_warnings(client: Client) -> None:
             log.warning("%s", event[1])
 
     client.subscribe_topic(WARNING_TOPIC, show)
-    client.run(_install_relay, (socket.gethostname(), os.getpid()))
+    client.run(_install_relay, process_name())
 
 
-def _install_relay(driver: tuple[str, int], dask_worker: Worker) -> None:
-    if (socket.gethostname(), os.getpid()) != driver:  # else the log is the driver's already
+def _install_relay(driver: str, dask_worker: Worker) -> None:
+    if process_name() != driver:  # else the log is the driver's already
         logger = logging.getLogger(WARNING_TOPIC)
         logger.handlers = [_Relay(dask_worker)]
         logger.propagate = False

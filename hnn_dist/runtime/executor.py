@@ -13,6 +13,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import asdict
 from functools import reduce
 from itertools import islice
 from pathlib import Path
@@ -26,10 +27,11 @@ from threadpoolctl import ThreadpoolController
 from hnn_dist import progress
 from hnn_dist.runtime import waiting
 from hnn_dist.runtime.placement import Placement
+from hnn_dist.runtime.resources import Resources
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.runtime.sharing import Relays, Sealed
 from hnn_dist.runtime.timings import Ledger, task_records
-from hnn_dist.runtime.workers import Roster
+from hnn_dist.runtime.workers import Workers
 
 log = logging.getLogger("hnn_dist")
 
@@ -42,51 +44,38 @@ FAN_IN = 8
 SECONDS_BETWEEN_REVIEWS = 0.5
 
 
-class Runtime:
+class Runtime(Resources):
     """The workers of one job.
 
-    The attributes describe the cluster as it was at the start, and do not follow it, so that the
+    Its resources describe the cluster as it was at the start, and do not follow it, so that the
     data is cut in one way for the whole job.
-
-    Attributes
-    ----------
-    device : "cpu" or "cuda"
-    workers : int
-    threads : int
-        Tasks that one worker runs at once. A task uses one core.
-    memory : int
-        Bytes of arrays that one worker may hold, on its device.
     """
 
     def __init__(self, client: Client, options: ClusterOptions, most: int | None = None) -> None:
         self.client, self._options = client, options
-        self._roster = roster = Roster(client, options, most)
-        self.device = roster.devices.kind
-        self.workers = len(roster.fit)
-        self.threads = min(process.threads for process in roster.fit.values())
-        self.memory: int = options.memory or roster.devices.memory or roster.main_memory() // 2
-        self._placement = Placement(roster.fit)
+        self._workers = workers = Workers(client, options, most)
+        super().__init__(
+            device=workers.devices.kind,
+            workers=len(workers.fit),
+            threads=min(process.threads for process in workers.fit.values()),
+            memory=options.budget(workers.devices.memory, workers.main_memory()),
+        )
+        self._placement = Placement(workers.fit)
         self._relays = Relays(self.workers, self.submit)
         self._homes: dict[str, int] = {}  # of the tasks since the last review
         self._reviewed = time.monotonic()
         self._ledger: Ledger | None = None
-        self._blas = _SharedBlas() if any(p.is_here for p in roster.fit.values()) else None
+        self._blas = _SharedBlas() if any(p.is_driver for p in workers.fit.values()) else None
         if self.workers > 1:
             task_records(client, (), 0)
 
-    @property
-    def slots(self) -> int:
-        """Tasks that the cluster runs at once."""
-        return self.workers * self.threads
-
     def describe(self) -> dict[str, Any]:
         """Summarise the cluster for a report."""
-        shape = {name: getattr(self, name) for name in ("device", "workers", "threads", "memory")}
-        return shape | {"gpus": list(self._roster.devices.names)}
+        return asdict(self) | {"gpus": list(self._workers.devices.names)}
 
     def require_readable(self, path: Path) -> None:
         """Raise ``ClusterError``, naming the worker, unless every worker can read ``path``."""
-        self._roster.require_readable(Path(path))
+        self._workers.require_readable(Path(path))
 
     def narrowed(self, workers: int) -> "Runtime":
         """Return a runtime on only so many of the workers. Closing this one closes it too."""
@@ -94,7 +83,7 @@ class Runtime:
 
     def close(self) -> None:
         """Undo what the job did to the workers' settings."""
-        self._roster.close()
+        self._workers.close()
 
     def submit(self, function: Callable[..., Any], *args: Any, home: int | None = None) -> Remote:
         """Start ``function(*args)``. Tasks with the same ``home`` prefer the same worker."""
@@ -178,7 +167,7 @@ class Runtime:
         """Send tasks in one message, which the scheduler takes in far faster than several."""
         if not calls:
             return []
-        self._roster.require_scheduler()
+        self._workers.require_scheduler()
         batch = f"{funcname(function)}-{uuid.uuid4().hex}"
         keys = [f"{batch}-{i}" for i in range(len(calls))]
         where = {key: self._place(key, home) for key, home in zip(keys, homes, strict=True)}
@@ -198,9 +187,9 @@ class Runtime:
         if home is not None:
             self._homes[key] = home
             address = self._placement.address(home)
-            if address in self._roster.fit and len(self._roster.fit) > 1:
+            if address in self._workers.fit and len(self._workers.fit) > 1:
                 return [address]
-        return list(self._roster.fit) if self._roster.unused else []
+        return list(self._workers.fit) if self._workers.unused else []
 
     def _fetch(self, remotes: Sequence[Remote], glance: Callable[[], None]) -> list[Any]:
         values, seconds = self._await(waiting.values(self.client, remotes), glance)
@@ -211,15 +200,15 @@ class Runtime:
 
     def _await(self, work: Coroutine[Any, Any, T], glance: Callable[[], None]) -> T:
         with self._booked(()), self._one_blas_thread():
-            result = waiting.watch(self.client, work, glance, self._roster.roll_call)
+            result = waiting.watch(self.client, work, glance, self._workers.roll_call)
             if time.monotonic() - self._reviewed > SECONDS_BETWEEN_REVIEWS:
                 self._review()
         return result
 
     def _review(self) -> None:
         """Move work away from the workers that left or lag, and to those that joined."""
-        self._roster.refresh()
-        workers = list(self._roster.fit)
+        self._workers.refresh()
+        workers = list(self._workers.fit)
         elapsed = time.monotonic() - self._reviewed
         records = task_records(self.client, self._homes, elapsed) if len(workers) > 1 else []
         slow = {address for address in workers if self._placement.pace(address) > 1}

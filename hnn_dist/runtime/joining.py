@@ -1,7 +1,6 @@
 """Join a cluster that someone else started."""
 
 import json
-import logging
 import ssl
 import time
 from collections.abc import Iterator
@@ -9,11 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from distributed import Client, Security
-from distributed.comm import connect, parse_address
-from distributed.comm.addressing import get_address_host_port
-from distributed.utils import LoopRunner, silence_logging_cmgr
+from distributed.comm import connect, get_address_host_port, parse_address
 
 from hnn_dist.errors import ClusterError, InputError
+from hnn_dist.runtime import internals
 from hnn_dist.runtime.settings import ClusterOptions
 
 SECONDS_TO_CLOSE = 5
@@ -26,7 +24,7 @@ def joined_cluster(options: ClusterOptions) -> Iterator[Client]:
     address = options.scheduler or _read_address(
         Path(options.scheduler_file or ""), options.timeout
     )
-    with silence_logging_cmgr(logging.CRITICAL):
+    with internals.silenced():
         client = _dial(_with_scheme(address, security), security, options.timeout)
         try:
             yield client
@@ -112,10 +110,5 @@ def _knock(address: str, security: Security, timeout: float) -> None:
         comm = await connect(address, timeout, **security.get_connection_args("client"))
         await comm.close()
 
-    loop = LoopRunner()
-    loop.start()
-    try:
-        # A little longer, so that an error of the connection, which says more, comes first.
-        loop.run_sync(greet, callback_timeout=timeout + 0.5)
-    finally:
-        loop.stop()
+    # A little longer, so that an error of the connection, which says more, comes first.
+    internals.run_on_own_loop(greet, timeout + 0.5)

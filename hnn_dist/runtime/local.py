@@ -1,6 +1,5 @@
 """The cluster that a command starts for itself. Nothing in it listens beyond loopback."""
 
-import asyncio
 import logging
 import os
 import signal
@@ -10,12 +9,10 @@ from multiprocessing import resource_tracker
 from typing import Any
 
 import dask
-from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Nanny, Scheduler, SpecCluster, Worker
-from distributed.comm import inproc
-from distributed.core import Status
+from distributed import Client, LocalCluster, Scheduler, SpecCluster, Worker
 
 from hnn_dist.errors import ClusterError
+from hnn_dist.runtime import internals
 from hnn_dist.runtime.dedicated import DEDICATED, ONE_THREAD
 from hnn_dist.runtime.devices import start_gpu_cluster
 from hnn_dist.runtime.settings import ClusterOptions
@@ -43,9 +40,9 @@ def local_cluster(options: ClusterOptions) -> Iterator[Client]:
         stack.enter_context(_environment_kept())  # a nanny sets it again to restart its worker
         with _environment_kept(), _interrupts_held():
             cluster = stack.enter_context(_start(options))
-            stack.callback(cluster.sync, _stop_workers, cluster)
+            stack.callback(cluster.sync, internals.stop_workers, cluster)
         client = stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
-        _send_without_delay(client, cluster.scheduler)
+        internals.send_without_delay(client, cluster.scheduler)
         yield client
 
 
@@ -56,13 +53,13 @@ def _start(options: ClusterOptions) -> SpecCluster:
         "scheduler_kwargs": {"dashboard": False},
         "silence_logs": QUIET,
     }
-    threads = options.threads or max(1, CPU_COUNT // (options.workers or 1))
+    workers, threads = options.workers_and_threads()
     try:
         if cluster := start_gpu_cluster(options, **listening):
             return cluster
         if options.workers is None:
             return _inside_this_process(threads)
-        return LocalCluster(n_workers=options.workers, threads_per_worker=threads, **listening)
+        return LocalCluster(n_workers=workers, threads_per_worker=threads, **listening)
     except RuntimeError as error:
         raise ClusterError(
             f"the workers did not start ({error}). A script that starts worker processes "
@@ -72,44 +69,13 @@ def _start(options: ClusterOptions) -> SpecCluster:
 
 def _inside_this_process(threads: int) -> SpecCluster:
     """Values pass by reference, no port accepts work, and the worker cannot be restarted."""
-    # Dask names in-process addresses after an outer interface, and warns on a host with none.
-    if not getattr(inproc.global_manager, "_ip", None):
-        inproc.global_manager._ip = LOOPBACK
+    internals.name_inproc_addresses(LOOPBACK)
     both = {"protocol": "inproc://", "dashboard": False, "dashboard_address": ANY_LOOPBACK_PORT}
     return SpecCluster(
         scheduler={"cls": Scheduler, "options": both | {"port": 0, "worker_ttl": NEVER}},
         workers={0: {"cls": Worker, "options": both | {"nthreads": threads}}},
         silence_logs=QUIET,
     )
-
-
-async def _stop_workers(cluster: SpecCluster) -> None:
-    """Dask would wait for running tasks and move results to safety. Nobody wants either now."""
-
-    async def stop(worker: Nanny | Worker) -> None:
-        if isinstance(worker, Worker):
-            await worker.close(executor_wait=False)
-            return
-        process = worker.process.process if worker.process else None
-        if worker.status == Status.running and process and process.is_alive():
-            worker.close_gracefully()  # which means: do not restart it
-            await process.kill()
-            await worker.finished()
-        await worker.close()
-
-    await asyncio.gather(*map(stop, cluster.workers.values()))
-
-
-def _send_without_delay(client: Client, scheduler: Scheduler) -> None:
-    """Dask holds messages back to batch them, which adds some 20 ms to each round of a solver."""
-    streams = (*scheduler.stream_comms.values(), *scheduler.client_comms.values())
-    for stream in (client.scheduler_comm, *streams):
-        stream.interval = 0
-    client.run(_report_without_delay)
-
-
-def _report_without_delay(dask_worker: Worker) -> None:
-    dask_worker.batched_stream.interval = 0
 
 
 @contextmanager

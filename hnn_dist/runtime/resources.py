@@ -1,8 +1,7 @@
-"""The cluster that some options would give, for planning where there is none."""
+"""What a cluster offers a job, and what some options would give, for planning without one."""
 
 from dataclasses import dataclass
 
-from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
 from hnn_dist.runtime.devices import USABLE_SHARE, count_gpus
@@ -11,9 +10,19 @@ from hnn_dist.runtime.settings import ClusterOptions
 ASSUMED_GPU_BYTES = 80 * 10**9
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Resources:
-    """The attributes of a :class:`~hnn_dist.runtime.executor.Runtime` that decide a layout."""
+    """All that decides how the data is cut.
+
+    Attributes
+    ----------
+    device : "cpu" or "cuda"
+    workers : int
+    threads : int
+        Tasks that one worker runs at once. A task uses one core.
+    memory : int
+        Bytes of arrays that one worker may hold, on its device.
+    """
 
     device: str
     workers: int
@@ -22,24 +31,30 @@ class Resources:
 
     @property
     def slots(self) -> int:
+        """Tasks that the cluster runs at once."""
         return self.workers * self.threads
+
+
+class ExpectedResources(Resources):
+    """Those of a cluster that has not been started."""
 
     def describe(self) -> str:
         return f"{self.workers} x {self.threads} (workers x threads) on {self.device}"
 
 
-def expected_resources(options: ClusterOptions) -> Resources:
+def expected_resources(options: ClusterOptions) -> ExpectedResources:
     """Start nothing and contact nothing. What the options leave open is as on this machine.
 
     A cluster to be joined has ``min_workers`` workers, and a GPU 80 GB.
     """
     found = 0 if options.device == "cpu" else count_gpus()
     gpus = found if isinstance(found, int) else 0
-    workers = options.workers or (options.min_workers if options.joins else max(gpus, 1))
-    if gpus or options.device == "cuda":
-        memory = options.memory or int(USABLE_SHARE * ASSUMED_GPU_BYTES)
-        return Resources("cuda", workers, options.threads or 1, memory)
-    sharers = 1 if options.joins else workers
-    threads = options.threads or max(1, CPU_COUNT // sharers)
-    memory = options.memory or MEMORY_LIMIT // sharers // 2
-    return Resources("cpu", workers, threads, memory)
+    gpus = max(gpus, int(options.device == "cuda"))
+    here, threads = options.workers_and_threads(gpus)
+    gpu_memory = int(USABLE_SHARE * ASSUMED_GPU_BYTES) if gpus else None
+    return ExpectedResources(
+        device="cuda" if gpus else "cpu",
+        workers=options.min_workers if options.joins else here,
+        threads=threads,
+        memory=options.budget(gpu_memory, MEMORY_LIMIT // here),
+    )

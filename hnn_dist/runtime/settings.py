@@ -66,3 +66,14 @@ class ClusterOptions:
     def joins(self) -> bool:
         """Whether the options name a running cluster."""
         return bool(self.scheduler or self.scheduler_file)
+
+    def workers_and_threads(self, gpus: int = 0) -> tuple[int, int]:
+        """Give the workers to start on this machine, which has ``gpus``, and each one's threads."""
+        from dask.system import CPU_COUNT
+
+        workers = self.workers or max(gpus, 1)
+        return workers, self.threads or (1 if gpus else max(1, CPU_COUNT // workers))
+
+    def budget(self, gpu_memory: int | None, main_memory: int) -> int:
+        """Give the bytes of arrays that a worker may hold, from what it can use of each memory."""
+        return self.memory or gpu_memory or main_memory // 2

@@ -11,6 +11,7 @@ from distributed import Client, Future, KilledWorker, as_completed
 
 from hnn_dist import progress
 from hnn_dist.errors import ClusterError
+from hnn_dist.runtime import internals
 
 T = TypeVar("T")
 
@@ -28,8 +29,7 @@ def watch(
 
     ``glance`` is called often, to show progress. ``roll_call`` raises if the wait is hopeless.
     """
-    loop: Any = client.loop
-    running = asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
+    running = asyncio.run_coroutine_threadsafe(work, internals.event_loop(client))
     called = time.monotonic()
     try:
         while not concurrent.futures.wait([running], SECONDS_BETWEEN_GLANCES).done:

@@ -3,14 +3,16 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from distributed import Client, Scheduler
+from distributed import Client
 
 from hnn_dist.errors import ClusterError
-from hnn_dist.runtime import checks
-from hnn_dist.runtime.checks import Problems, Process
+from hnn_dist.runtime import checks, internals
+from hnn_dist.runtime.checks import Process
 from hnn_dist.runtime.devices import Missing, probe, survey
 from hnn_dist.runtime.settings import ClusterOptions
 
@@ -20,8 +22,11 @@ SAME_SOFTWARE = "Install the same versions everywhere"
 SHARED_PATHS = "Keep the inputs, the output folder and HNN_DIST_CACHE on a shared file system"
 SECONDS_TO_DISCHARGE = 2
 
+Problems = dict[str, str]
+"""What is wrong, by the address of the worker."""
 
-class Roster:
+
+class Workers:
     """The workers of a cluster. Making one waits for them, and refuses any that is unfit.
 
     Attributes
@@ -38,15 +43,17 @@ class Roster:
         self._client = client
         self._timeout = options.timeout
         self._address = client.scheduler.address
+        self._driver = checks.process_name()
         self._paths: list[Path] = []
         self._empty_since: float | None = None
         present = self._await_workers(options.min_workers)
         addresses = present[:most]
         self.unused = set(present) - set(addresses)
         try:
-            if problem := checks.scheduler_problem(client, self._timeout):
+            # The scheduler unpacks tasks, so it needs the same software too.
+            if problem := checks.software_problem(self._ask_scheduler(checks.software_question())):
                 raise ClusterError(f"the scheduler {problem}. {SAME_SOFTWARE}")
-            _refuse(checks.version_problems(client, addresses, self._timeout), SAME_SOFTWARE)
+            _refuse(self._software_problems(addresses), SAME_SOFTWARE)
             self.devices = survey(client, options.device)
             self.fit = self._enlist(addresses)
         except TimeoutError:
@@ -63,9 +70,9 @@ class Roster:
         """Refuse the workers that cannot read ``path``, now and when they join."""
         self._paths.append(path)
         self.refresh()
-        others = [address for address, process in self.fit.items() if not process.is_here]
+        others = [address for address, process in self.fit.items() if not process.is_driver]
         try:
-            _refuse(checks.path_problems(self._client, others, self._timeout, path), SHARED_PATHS)
+            _refuse(self._path_problems(others, path), SHARED_PATHS)
         except TimeoutError:
             raise ClusterError(self._silence(f"a worker that was asked to read {path}")) from None
 
@@ -90,7 +97,7 @@ class Roster:
         """During a wait: refresh, and start the tasks that were left without any worker."""
         self.refresh()
         try:
-            checks.ask_scheduler(self._client, self._timeout, _reschedule)
+            self._ask_scheduler(internals.reschedule)
         except OSError as error:
             raise self._lost() from error
 
@@ -98,8 +105,7 @@ class Roster:
         """Give the workers back as they were."""
         if self._client.status == "running":
             with suppress(OSError):
-                owner = checks.process_name()
-                checks.ask(self._client, [*self.fit], SECONDS_TO_DISCHARGE, checks.discharge, owner)
+                self._ask(self.fit, checks.discharge, self._driver, timeout=SECONDS_TO_DISCHARGE)
 
     def require_scheduler(self) -> None:
         """Raise if the connection has broken: the scheduler has then forgotten our blocks."""
@@ -126,13 +132,13 @@ class Roster:
         return sorted(present)
 
     def _admit(self, addresses: list[str]) -> None:
-        problems = checks.version_problems(self._client, addresses, self._timeout)
+        problems = self._software_problems(addresses)
         # The other questions are functions of this package.
         able = [address for address in addresses if address not in problems]
         for path in filter(Path.exists, self._paths):
-            problems |= checks.path_problems(self._client, able, self._timeout, path)
+            problems |= self._path_problems(able, path)
         if self.devices.kind == "cuda":
-            cards = checks.ask(self._client, able, self._timeout, probe).items()
+            cards = self._ask(able, probe).items()
             problems |= {a: f"has no GPU: {c.reason}" for a, c in cards if isinstance(c, Missing)}
         for address, problem in problems.items():
             log.warning("not using the worker at %s, which %s", address, problem)
@@ -142,8 +148,40 @@ class Roster:
             self.fit[address] = process
 
     def _enlist(self, addresses: list[str]) -> dict[str, Process]:
-        owner = checks.process_name()
-        return checks.ask(self._client, addresses, self._timeout, checks.enlist, owner)
+        return self._ask(addresses, checks.enlist, self._driver)
+
+    def _software_problems(self, addresses: list[str]) -> Problems:
+        answers = self._ask(addresses, checks.software_question()).items()
+        return {a: problem for a, found in answers if (problem := checks.software_problem(found))}
+
+    def _path_problems(self, addresses: list[str], path: Path) -> Problems:
+        size = path.stat().st_size if path.is_file() else None
+        answers = self._ask(addresses, checks.path_problem, path, size)
+        return {address: problem for address, problem in answers.items() if problem}
+
+    def _ask(
+        self, addresses: Iterable[str], question: Callable, *args: Any, timeout: float | None = None
+    ) -> dict[str, Any]:
+        """Run ``question`` on workers, outside their queues. One that has left gives no answer."""
+        answers = self._client.run(
+            question,
+            *args,
+            workers=list(addresses),
+            on_error="return",
+            callback_timeout=timeout or self._timeout,
+        )
+        for answer in answers.values():
+            if isinstance(answer, Exception) and not isinstance(answer, OSError):
+                raise answer
+        return {address: a for address, a in sorted(answers.items()) if not isinstance(a, OSError)}
+
+    def _ask_scheduler(self, question: Callable) -> Any:
+        """Run ``question`` on the scheduler. Dask's own call has no time limit."""
+
+        async def call() -> Any:
+            return await self._client.run_on_scheduler(question)
+
+        return self._client.sync(call, callback_timeout=self._timeout)
 
     def _silence(self, who: str) -> str:
         return f"{who} did not answer in {self._timeout:g} s. Restart it, or raise --timeout"
@@ -152,13 +190,6 @@ class Roster:
         return ClusterError(
             f"lost the scheduler at {self._address}. Start it and run the same command to resume"
         )
-
-
-def _reschedule(dask_scheduler: Scheduler) -> None:
-    """Dask offers such a task only to the worker that it preferred, which may never return."""
-    stranded = [task.key for task in dask_scheduler.unrunnable if task.loose_restrictions]
-    if stranded and dask_scheduler.running:
-        dask_scheduler.transitions(dict.fromkeys(stranded, "processing"), "hnn-dist-reschedule")
 
 
 def _refuse(problems: Problems, remedy: str) -> None:

@@ -1,0 +1,101 @@
+"""Every use of a part of Dask that its manual does not promise. No setting does these jobs.
+
+Each function has a test in tests/runtime/test_internals.py that fails if Dask changes that part.
+"""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractContextManager, suppress
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from distributed import Client, Nanny, Scheduler, SpecCluster, Status, Worker
+from distributed.comm import inproc
+from distributed.protocol import dask_deserialize
+from distributed.utils import LoopRunner, silence_logging_cmgr
+
+
+def name_inproc_addresses(host: str) -> None:
+    """Dask names in-process addresses after an outer interface, and warns on a host with none."""
+    if not getattr(inproc.global_manager, "_ip", None):  # addresses in use keep their name
+        inproc.global_manager._ip = host
+
+
+def send_without_delay(client: Client, scheduler: Scheduler) -> None:
+    """Dask holds messages back to batch them, which adds some 20 ms to each round of a solver."""
+    streams = (*scheduler.stream_comms.values(), *scheduler.client_comms.values())
+    for stream in (client.scheduler_comm, *streams):
+        stream.interval = 0
+    client.run(_report_without_delay)
+
+
+def _report_without_delay(dask_worker: Worker) -> None:
+    dask_worker.batched_stream.interval = 0
+
+
+async def stop_workers(cluster: SpecCluster) -> None:
+    """Dask would wait for running tasks and move results to safety. Nobody wants either now."""
+
+    async def stop(worker: Nanny | Worker) -> None:
+        if isinstance(worker, Worker):
+            await worker.close(executor_wait=False)
+            return
+        if worker.status == Status.running and (pid := worker.pid):
+            worker.close_gracefully()  # which means: do not restart it
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+            await worker.finished()
+        await worker.close()
+
+    await asyncio.gather(*map(stop, cluster.workers.values()))
+
+
+def reschedule(dask_scheduler: Scheduler) -> None:
+    """Start the tasks that were left without any worker.
+
+    Dask offers such a task only to the worker that it preferred, which may never return.
+    """
+    stranded = [task.key for task in dask_scheduler.unrunnable if task.loose_restrictions]
+    if stranded and dask_scheduler.running:
+        dask_scheduler.transitions(dict.fromkeys(stranded, "processing"), "hnn-dist-reschedule")
+
+
+def threads_and_memory(worker: Worker) -> tuple[int, int | None]:
+    """Give a worker's threads, and its limit in bytes if it has one."""
+    return worker.state.nthreads, worker.memory_manager.memory_limit
+
+
+def receive_arrays_with(cupy: Any) -> None:
+    """Dask takes in another worker's array through RMM or Numba's CUDA target; we need neither."""
+    import_module("distributed.protocol.cupy")  # now, or it would later register over ours
+
+    @dask_deserialize.register(cupy.ndarray)
+    def receive(header: dict[str, Any], frames: list[Any]) -> Any:
+        (frame,) = frames
+        shape, dtype, strides = (header[key] for key in ("shape", "typestr", "strides"))
+        return cupy.asarray(np.ndarray(shape, dtype, frame, strides=strides))
+
+
+def event_loop(client: Client) -> asyncio.AbstractEventLoop:
+    """Give the loop, in another thread, on which a client's coroutines must run."""
+    loop: Any = client.loop
+    return loop.asyncio_loop
+
+
+def run_on_own_loop(work: Callable[[], Coroutine[Any, Any, None]], timeout: float) -> None:
+    """Run ``work`` with no client, even where this thread has a loop, as in a notebook."""
+    loop = LoopRunner()
+    loop.start()
+    try:
+        loop.run_sync(work, callback_timeout=timeout)
+    finally:
+        loop.stop()
+
+
+def silenced() -> AbstractContextManager:
+    """Hold back Dask's log: the runtime reports failures itself, in the user's terms."""
+    return silence_logging_cmgr(logging.CRITICAL)
