@@ -5,12 +5,12 @@ Positions are unsigned because Numba tests every signed index for being negative
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 from numpy import uint64
+
+from hnn_dist.formats.io.jit import jit
 
 TAB, NEWLINE, SPACE, PLUS, MINUS, POINT, ZERO, LETTER_E = b"\t\n +-.0e"
 ONE, TEN = uint64(1), uint64(10)
@@ -24,14 +24,8 @@ SIGNIFICANT = 7
 # The longest number is like -0.0001234567, and a separator comes with it.
 NUMBER_BYTES = SIGNIFICANT + 7
 
-
-def _compile(function: Callable[..., Any]) -> Any:
-    # Nothing here allocates, and counting references to the arrays would cost more than parsing.
-    settings: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
-    try:
-        return numba.njit(function, cache=True, **settings)
-    except RuntimeError:  # There is no writable folder for compiled code.
-        return numba.njit(function, **settings)
+# Nothing here allocates, and counting references to the arrays would cost more than parsing.
+_compile = jit(_nrt=False)
 
 
 @_compile

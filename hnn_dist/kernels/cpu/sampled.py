@@ -1,10 +1,11 @@
 """The compiled half-step on a sparse sample."""
 
-import numba
 import numpy as np
 
+from hnn_dist.formats.io.jit import jit
 
-@numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+
+@jit(fastmath={"reassoc", "contract"})
 def column_mass(
     starts: np.ndarray,
     columns: np.ndarray,

@@ -9,11 +9,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from hnn_dist.formats.io.jit import has_feature as has_feature
+from hnn_dist.formats.io.jit import jit
 
 LANES = 16
 
@@ -30,19 +32,11 @@ _EXP2_SERIES = (
     .coef
 )
 
-kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
+kernel = jit()
 """The decorator for a compiled function."""
 
-inlined = numba.njit(nogil=True, error_model="numpy", forceinline=True)
+inlined = jit(cache=False, forceinline=True)
 """The decorator for a step of an inner loop, where a call would count references to its arrays."""
-
-
-def has_feature(name: str) -> bool:
-    """Say whether the processor that Numba compiles for has an LLVM feature, such as ``avx2``."""
-    features = numba.config.CPU_FEATURES
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    return f"+{name}" in features.split(",")
 
 
 class _Vector(types.Type):
