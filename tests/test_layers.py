@@ -1,45 +1,48 @@
-"""The architecture of docs/architecture.md, as far as imports show it."""
+"""The architecture of docs/architecture.md. Its floors are the contracts in pyproject.toml."""
 
-import ast
+import shutil
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
+
+import grimp
 
 import hnn_dist
 
 PACKAGE = Path(hnn_dist.__file__).parent
-LAYERS = [
-    {"cli", "api", "pipelines", "bench", "report"},
-    {"retrieval", "alignment", "tilsa", "evaluation"},
-    {"operators"},
-    {"runtime"},
-    {"kernels"},
-    {"formats"},
-]
-DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
-
-
-def imports():
-    """Yield each subpackage's files with the dotted names that they import."""
-    for path in PACKAGE.glob("*/**/*.py"):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom):
-                yield path.relative_to(PACKAGE), node.module.split(".")
-            elif isinstance(node, ast.Import):
-                yield from ((path.relative_to(PACKAGE), a.name.split(".")) for a in node.names)
 
 
 def test_imports_point_down():
-    upward = [
-        f"{path} imports {'.'.join(name)}"
-        for path, name in imports()
-        if name[0] == "hnn_dist" and name[1:] and DEPTH.get(name[1], 99) < DEPTH[path.parts[0]]
-    ]
-    assert upward == []
+    command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
+    outcome = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert outcome.returncode == 0, outcome.stdout
 
 
-def test_only_the_runtime_imports_distributed():
-    assert {path.parts[0] for path, name in imports() if name[0] == "distributed"} == {"runtime"}
+def test_no_modules_or_packages_import_in_a_cycle():
+    graph = grimp.build_graph("hnn_dist", cache_dir=None)
+    imports = [(a, b) for a in graph.modules for b in graph.find_modules_directly_imported_by(a)]
+    for depth in range(2, max(name.count(".") for name in graph.modules) + 2):
+        order = TopologicalSorter()
+        for pair in imports:
+            importer, imported = (".".join(name.split(".")[:depth]) for name in pair)
+            if importer != imported and "hnn_dist" not in (importer, imported):
+                order.add(importer, imported)
+        assert list(order.static_order())  # a cycle raises, and is named
+
+
+def test_the_product_runs_without_the_studies(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "hnn_dist", ignore=shutil.ignore_patterns("studies"))
+    stored = Path(__file__).with_name("stored") / "1"
+
+    def printed(*arguments):
+        command = [sys.executable, "-m", "hnn_dist", *map(str, arguments)]
+        return subprocess.check_output(command, cwd=tmp_path, text=True)
+
+    listed = printed("--help")
+    assert "translate" in listed and "bench" not in listed
+    stores = stored / "source.h5", stored / "target.h5"
+    assert "lexicon.tsv" in printed("translate", *stores, "--aligned", "--out", "out")
 
 
 def test_importing_the_package_loads_nothing_heavy():

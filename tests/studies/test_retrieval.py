@@ -33,14 +33,21 @@ def test_the_peers_solve_the_same_problem(cli, pair, tmp_path, monkeypatch):
     assert memory["traced MB"] < memory["--memory MB"]
 
 
-def test_approximate_is_set_beside_exact_and_runs_are_kept(cli, data, pair, tmp_path, monkeypatch):
+def test_approximate_is_set_beside_exact(cli, data, pair, tmp_path):
     options = "--test", data / "test.txt", "--method", "nn", "--out", tmp_path
-    assert cli("bench", "large", *pair, *options).code == 0
-    monkeypatch.delattr(runs, "subprocess")
     assert cli("bench", "large", *pair, *options).code == 0
     ((exact, approximate),) = tables(tmp_path / "large.json")
     assert approximate["P@1"] == exact["P@1"] > 0
     assert approximate["same as exact run %"] == 100
+
+
+def test_a_timed_job_never_reports_an_earlier_run(pair, tmp_path):
+    arguments = *pair, "--method", "nn", "--mapping", "procrustes"
+    first = runs.run_translate(tmp_path, *arguments)
+    (tmp_path / "lexicon.tsv").unlink()
+    again = runs.run_translate(tmp_path, *arguments)
+    assert again["seconds"] != first["seconds"]
+    assert (tmp_path / "lexicon.tsv").exists()
 
 
 def test_synthetic_jobs_are_set_beside_an_exact_pass(cli, tmp_path):

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hnn_dist.formats.io.streams import replacing
+
 FORMAT_VERSION = 1
 FILE_NAME = "report.json"
 
@@ -16,7 +18,8 @@ def record(facts: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def write_report(path: Path, facts: Mapping[str, Any]) -> None:
-    path.write_text(json.dumps(record(facts), indent=2) + "\n", encoding="utf-8")
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(record(facts), indent=2) + "\n", encoding="utf-8")
 
 
 def read_report(folder: Path) -> dict[str, Any]:
@@ -37,4 +40,4 @@ def _plain(value: Any) -> Any:
         return _plain(value.tolist())
     if isinstance(value, float) and not math.isfinite(value):
         return None
-    return str(value) if isinstance(value, Path) else value
+    return value if isinstance(value, str | int | float | None) else str(value)

@@ -13,19 +13,19 @@ from statistics import fmean
 from typing import Any
 
 from hnn_dist import __version__
-from hnn_dist.formats.io.streams import replacing
+from hnn_dist.api.context import Context
+from hnn_dist.api.retrieval.inputs import FitOptions, Inputs, load_inputs
+from hnn_dist.formats.stored.report import write_report
 from hnn_dist.formats.vectors.load import ReadOptions
 from hnn_dist.options import POSITIVE, option
-from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.studies.bench.accuracy_runs import (
-    LanguagePair,
     Variant,
     files_of,
     run_variant,
     run_vecmap,
 )
-from hnn_dist.studies.bench.results import FORMAT_VERSION, publish
+from hnn_dist.studies.bench.results import publish
 
 log = logging.getLogger("hnn_dist")
 
@@ -105,9 +105,12 @@ def run(options: Options) -> None:
     (options.out / "runs").mkdir(parents=True, exist_ok=True)
     deadline = time.monotonic() + (options.stop_after or float("inf"))
     results: dict[tuple[str, str], Any] = {}
-    with connect(options.cluster) as runtime:
+    with Context("bench accuracy", options) as context:
+        context.connect(options.cluster)
         for pair, name in runs:
-            data = LanguagePair.load(files[pair], options.reading)
+            source, target, seed, test = files[pair]
+            reading = FitOptions(reading=options.reading)
+            data = load_inputs(context, reading, source, target, pairs=seed, test=test)
             path = options.out / "runs" / f"{pair}-{_identity(data, name)}.json"
             if not path.exists():
                 if time.monotonic() > deadline:
@@ -115,11 +118,9 @@ def run(options: Options) -> None:
                     return
                 log.info("%s: %s", pair, name)
                 if name == VECMAP:
-                    result = run_vecmap(runtime, data)
+                    write_report(path, run_vecmap(context, data))
                 else:
-                    result = run_variant(runtime, data, VARIANTS[name])
-                with replacing(path) as draft:
-                    draft.write_text(json.dumps({"format_version": FORMAT_VERSION} | result))
+                    write_report(path, run_variant(context, data, VARIANTS[name]))
             results[pair, name] = json.loads(path.read_bytes())
 
     tables = {"P@1 on the development pairs": _comparison(results, main)}
@@ -142,10 +143,11 @@ def _runs(main: Sequence[str], others: Sequence[str]) -> Iterator[tuple[str, str
     yield from ((pair, name) for pair in main for name in ABLATION if name != DEFAULTS)
 
 
-def _identity(data: LanguagePair, name: str) -> str:
+def _identity(data: Inputs, name: str) -> str:
     """Return a name that changes with anything that a run's result depends on."""
     recipe = __version__, data.source.fingerprint, data.target.fingerprint, VARIANTS.get(name, name)
-    pairs = data.seed.tobytes() + data.gold.pairs.tobytes()
+    assert data.gold and data.pairs is not None
+    pairs = data.pairs.tobytes() + data.gold.pairs.tobytes()
     return hashlib.sha256(repr(recipe).encode() + pairs).hexdigest()[:16]
 
 

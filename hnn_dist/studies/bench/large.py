@@ -17,8 +17,6 @@ from hnn_dist.studies.bench.runs import PAPER_SETTINGS, run_translate
 class Options:
     """Run each method exactly and approximately, at the paper's settings with Procrustes.
 
-    Finished runs in --out are kept, so an interrupted benchmark continues.
-
     Example:
       hnn-dist bench large en.vec de.vec --train train.txt --test test.txt --out bench/large
     """
@@ -34,7 +32,7 @@ class Options:
 def run(options: Options) -> None:
     rows = []
     for method in options.method:
-        exact, rough = (measure(options, method, mode) for mode in ("exact", "approximate"))
+        exact, rough = (_measure(options, method, mode) for mode in ("exact", "approximate"))
         first = [
             _first_choices(options.out / f"{method}-{mode}") for mode in ("exact", "approximate")
         ]
@@ -47,7 +45,7 @@ def run(options: Options) -> None:
     publish(options.out, "large", {"Exact and approximate retrieval": rows})
 
 
-def measure(options: Options, method: str, mode: str) -> dict[str, Any]:
+def _measure(options: Options, method: str, mode: str) -> dict[str, Any]:
     return run_translate(
         options.out / f"{method}-{mode}",
         *(options.source, options.target, "--train", options.train, "--test", options.test),

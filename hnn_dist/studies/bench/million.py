@@ -28,8 +28,7 @@ _COMMON = ("--mapping", "procrustes", *PAPER_SETTINGS)
 class Options:
     """Run whole approximate jobs on synthetic languages, beside the cost of one exact pass.
 
-    With a real pair, also compare the generator's hubs and convergence with the pair's. Finished
-    runs in --out are kept, so an interrupted benchmark continues.
+    With a real pair, also compare the generator's hubs and convergence with the pair's.
 
     Example:
       hnn-dist bench million --out bench/million
@@ -64,8 +63,7 @@ def run(options: Options) -> None:
 
 def _files(out: Path, words: int) -> list[Any]:
     folder = out / f"data-{words}"
-    if not (folder / "report.json").exists():
-        generate.generate(generate.Options(words=words, out=folder))
+    generate.generate(generate.Options(words=words, out=folder))
     return [folder / "source.h5", folder / "target.h5", "--train", folder / "train.txt"]
 
 
@@ -73,9 +71,8 @@ def _hardness(out: Path, *files: Any) -> dict[str, Any]:
     nn = run_translate(out / "nn", *files, *_COMMON, "--method", "nn")
     row = {"words": nn["sources"], "NN's N_10 skewness": nn["hubness"]["skewness"]}
     for solver in ("sinkhorn", "anderson", "sketch"):
-        row[f"{solver} passes"] = run_translate(out / solver, *files, *_COMMON, "--solver", solver)[
-            "passes"
-        ]
+        report = run_translate(out / solver, *files, *_COMMON, "--solver", solver)
+        row[f"{solver} passes"] = report["passes"]
     return row
 
 

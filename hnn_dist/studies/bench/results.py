@@ -1,6 +1,5 @@
 """Timing, and the table and JSON file that every benchmark ends with."""
 
-import json
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,12 +9,11 @@ from typing import Any, Self, TypeVar
 
 import psutil
 
+from hnn_dist.formats.stored.report import write_report
 from hnn_dist.report.terminal import table
 from hnn_dist.runtime.machine import hardware, versions
 
 T = TypeVar("T")
-
-FORMAT_VERSION = 1
 
 
 def timed(work: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
@@ -62,11 +60,6 @@ def publish(
     """Print the tables, and write them with ``facts`` and the hardware to ``out/name.json``."""
     for title, rows in tables.items():
         print(f"\n{title}\n\n{table(rows)}")
-    record = {"format_version": FORMAT_VERSION, "hardware": hardware(), "versions": versions()}
     out.mkdir(parents=True, exist_ok=True)
-    text = json.dumps(record | facts | {"tables": tables}, indent=2, default=_plain)
-    (out / f"{name}.json").write_text(text + "\n", encoding="utf-8")
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    machine = {"hardware": hardware(), "versions": versions()}
+    write_report(out / f"{name}.json", machine | facts | {"tables": tables})
