@@ -1,5 +1,7 @@
 """Start a command, and turn its failures into messages and exit codes."""
 
+import codecs
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -24,6 +26,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Exit 0 on success, 2 on bad input, 1 on another failure and 128 + n on signal n."""
     # Unwinding, where the default is to die at once, closes the cluster and releases the folder.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # Words may be in any script. A locale of ASCII is one that nobody chose.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        ascii_only = codecs.lookup(sys.stdout.encoding).name == "ascii"
+        sys.stdout.reconfigure(encoding="utf-8" if ascii_only else None, errors="backslashreplace")
     sys.exit(run(arguments))
 
 

@@ -4,8 +4,10 @@ Compiled code finds the tokens and numbers them. Python sees only the distinct s
 Unicode's case and composition rules are applied in full, at no cost for each token.
 """
 
+import re
 import sys
 import unicodedata
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ LINE_END = -1
 _SEPARATES, _STARTS, _CONTINUES = 0, 1, 2
 _SOFT_HYPHEN = "\u00ad"
 _JOINERS = "\u200c\u200d" + _SOFT_HYPHEN
+_TURKIC = {"tr", "tur", "turkish", "az", "aze", "azerbaijani"}
 _MARK_SPANS = (range(0x300, 0x20000), range(0xE0100, 0xE01F0))
 
 
@@ -40,10 +43,24 @@ def tokenize(text: bytes, *, pretokenized: bool = False) -> Tokens:
 
 def fold(spelling: str, *, keep_case: bool = False) -> str:
     """Return the word that a spelling stands for: composed, and in lower case unless kept."""
-    word = spelling if keep_case else spelling.lower()
+    # Python lowers a dotted capital I to two characters, which no lower-case text has.
+    word = spelling if keep_case else spelling.lower().replace("i\u0307", "i")
     if word.isascii():
         return word
     return unicodedata.normalize("NFC", word.replace(_SOFT_HYPHEN, "") or word)
+
+
+def with_turkish_case(blocks: Iterable[str], language: str) -> Iterator[str]:
+    """Lower each capital I to a dotless one, if the text is Turkish or spelt like it.
+
+    A label such as ``tr`` may mean something else, so the letters have the last word.
+    """
+    named = re.split("[-_]", language.lower())[0] in _TURKIC
+    turkic = None
+    for block in blocks:
+        if turkic is None:
+            turkic = block.count("ı") + block.count("İ") > (0 if named else len(block) / 100)
+        yield block.replace("I\u0307", "i").replace("I", "ı") if turkic else block
 
 
 @cache

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import linalg
 
-from hnn_dist.api.embedding.counts import Source, count_corpora
+from hnn_dist.api.embedding.counts import Source, as_counted, count_corpora
 from hnn_dist.formats.io import corpus
 from hnn_dist.studies.synthetic.text import Topics
 from hnn_dist.tilsa.settings import CountingOptions
@@ -66,6 +66,35 @@ def test_options_choose_the_vocabulary(runtime, tmp_path, options, words):
     sources = [Source("en", "a", ["The cat, the U.S.\n"]), Source("en", "b", ["the cat\n"])]
     counted = count_corpora(runtime, sources, CountingOptions(min_count=1, **options), tmp_path)
     assert counted.languages[0].words == words
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "words"),
+    [
+        ("tr", "Irmak ırmak İNSAN insan I\u0307nsan", ["insan", "ırmak"]),
+        ("source", "IŞIK ışık", ["ışık"]),
+        ("tr", "I think I", ["i", "think"]),
+        ("en", "I saw İzmir " + "izmir " * 40, ["izmir", "i", "saw"]),
+    ],
+)
+def test_case_folds_as_the_language_does(runtime, tmp_path, language, text, words):
+    sources = [Source(language, "a", [text + "\n"])]
+    options = CountingOptions(min_count=1, weighting="counts")
+    assert count_corpora(runtime, sources, options, tmp_path).languages[0].words == words
+
+
+@pytest.mark.parametrize(
+    ("text", "warned"),
+    [
+        ("我们今天去学校，他们在家里看书。", True),
+        ("ฉันชอบกินข้าวผัดมาก วันนี้อากาศดีมาก", True),
+        ("我们 今天 去 学校 ， 他们 看 书 。", False),
+        ("the word 学校 means school", False),
+    ],
+)
+def test_unsegmented_text_gets_a_warning(notes, text, warned):
+    assert list(as_counted(Source("x", "a", [text]), CountingOptions())) == [text]
+    assert any("segment it" in kind for kind in notes) == warned
 
 
 def test_tasks_do_not_call_the_parser_that_threads_cannot_share(runtime, monkeypatch, tmp_path):

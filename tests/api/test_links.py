@@ -1,7 +1,8 @@
 import pytest
 
 from hnn_dist import InputError
-from hnn_dist.api.embedding.links import read_parallel, translations_of
+from hnn_dist.api.embedding.links import translations_of
+from hnn_dist.api.embedding.parallel import read_parallel
 from hnn_dist.formats.io.corpus import parse_file, parse_files, split_pair
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.tilsa.settings import CountingOptions
@@ -10,6 +11,7 @@ PAIR = ("en", "es")
 VOCABULARIES = {"en": Vocabulary(["the", "house", "red"]), "es": Vocabulary(["la", "casa", "roja"])}
 ENGLISH, SPANISH = "The red house.\n\nthe  house !\n", "La casa roja.\n\n¡ la casa\n"
 JOINT = "The red house. ||| La casa roja.\n\nthe  house ! ||| ¡ la casa\n"
+TABBED = JOINT.replace(" ||| ", "\t")
 LINKS = "0-0 1-2 2-1\n\n0-1 1-2 2-0\n"
 
 
@@ -24,9 +26,36 @@ def read(folder, *texts):
     return read_parallel(paths, PAIR, CountingOptions())
 
 
-@pytest.mark.parametrize("texts", [(ENGLISH, SPANISH), (JOINT,)])
+@pytest.mark.parametrize(
+    "texts", [(ENGLISH, SPANISH), (JOINT,), (TABBED,), (ENGLISH.replace(" ", "\t"), SPANISH)]
+)
 def test_pharaoh_links_are_counted_over_tokens_between_spaces(tmp_path, texts):
     assert weights(read(tmp_path, *texts, LINKS)) == [[2, 0, 0], [0, 2, 0], [0, 0, 1]]
+
+
+@pytest.mark.parametrize("line", ["1.04\t{}\t{}", "7\t{}\t8\t{}\t", "{}\t{}\tCC-BY 2.0 (France)"])
+def test_columns_of_ids_scores_and_credits_are_named_and_ignored(tmp_path, notes, line):
+    text = line.format("the house", "la casa") + "\n"
+    assert weights(read(tmp_path, text, "0-0 1-1\n")) == [[1, 0, 0], [0, 1, 0], [0, 0, 0]]
+    assert "column of parallel text was ignored" in next(iter(notes))
+
+
+@pytest.mark.parametrize(
+    ("english", "links", "expected"),
+    [
+        (
+            "the\u2009red house",
+            "0-0 1-2 2-1",
+            [[2, 0, 0], [0, 1, 0], [0, 0, 1]],
+        ),  # as eflomal counts
+        ("the \u00a0 red house", "0-0 2-2 3-1", [[2, 0, 0], [0, 1, 0], [0, 0, 1]]),  # as fast_align
+        ("the \u00a0 red house", "0-0 2-1", [[1, 0, 0], [0, 0, 0], [0, 0, 0]]),  # as either might
+    ],
+)
+def test_unicode_spaces_never_shift_a_link(tmp_path, notes, english, links, expected):
+    table = read(tmp_path, f"the\n{english}\n", "la\nla casa roja\n", f"0-0\n{links}\n")
+    assert weights(table) == expected
+    assert any("U+00A0" in kind for kind in notes) == (links == "0-0 2-1")
 
 
 def test_text_alone_is_aligned(tmp_path, runtime):
@@ -45,6 +74,10 @@ def test_text_alone_is_aligned(tmp_path, runtime):
         ((ENGLISH, SPANISH, "0-0\n0-0\n\n"), r"/c, line 2: '0-0' is out of range: the first"),
         ((ENGLISH, SPANISH, "0-0 -1-2\n\n\n"), r"/c, line 1: '-1-2' is not a link"),
         ((JOINT + "no separator\n",), r"/a, line 4: a line must be"),
+        ((TABBED + "a\tb\tc\n",), r"/a, line 4: a line must be 2 columns"),
+        (('<?xml version="1.0"?>\n<tmx></tmx>\n',), "/a is XML, such as TMX"),
+        ((ENGLISH, '{"text": "casa"}\n' * 3), "/b is JSON"),
+        (("the\u00a0red house\n", "la casa roja\n", "1-1\n"), "no-break space"),
         ((ENGLISH,), "two files"),
         (("", ""), "/a has no words"),
     ],

@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,10 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.corpus import write_pieces
+from hnn_dist.formats.io.sentences import is_unsegmented
 from hnn_dist.formats.stored.matrices import PARTS_FOLDER, StoredMatrix
+from hnn_dist.kernels.tokens import with_turkish_case
+from hnn_dist.notes import note
 from hnn_dist.operators.text.cooccurrence import Corpus, count_cooccurrences, count_words
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.tilsa.settings import CountingOptions
@@ -71,7 +74,7 @@ def count_corpora(
     text.mkdir(parents=True, exist_ok=True)
     try:
         runtime.require_readable(text)
-        pieces = _spool(sources, text)
+        pieces = _spool(sources, text, options)
         counts = count_words(
             runtime, pieces, pretokenized=options.pretokenized, keep_case=options.keep_case
         )
@@ -93,11 +96,26 @@ def count_corpora(
     return Counted(languages, rows, columns)
 
 
-def _spool(sources: Sequence[Source], folder: Path) -> Mapping[str, list[Path]]:
+def as_counted(source: Source, options: CountingOptions) -> Iterator[str]:
+    """Yield text ready to be cut into words, with a warning if that will not find its words."""
+    blocks = source.blocks
+    if not options.keep_case:
+        blocks = with_turkish_case(blocks, source.language)
+    for number, block in enumerate(blocks):
+        if number == 0 and is_unsegmented(block):
+            kind = "text with no spaces between its words: segment it, and pass --pretokenized"
+            note(kind, source.name)
+        yield block
+
+
+def _spool(
+    sources: Sequence[Source], folder: Path, options: CountingOptions
+) -> Mapping[str, list[Path]]:
     """A compressed stream cannot be read from the middle, so it is cut up for the workers."""
     pieces: dict[str, list[Path]] = {}
     for number, source in enumerate(sources):
-        written = list(write_pieces(source.blocks, folder / str(number)))
+        blocks = as_counted(source, options)
+        written = list(write_pieces(blocks, folder / str(number)))
         if not written:
             raise InputError(
                 f"{source.name} is empty: a corpus needs text, a sentence on each line"

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.api.embedding.counts import Source
-from hnn_dist.api.embedding.links import Bitext, Translations, read_parallel, translations_of
+from hnn_dist.api.embedding.links import Translations, translations_of
+from hnn_dist.api.embedding.parallel import Bitext, read_parallel
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.corpus import (
     Labelled,
@@ -20,7 +21,7 @@ from hnn_dist.formats.io.corpus import (
     parse_files,
     split_pair,
 )
-from hnn_dist.formats.io.text import read_blocks
+from hnn_dist.formats.io.sentences import read_corpus
 from hnn_dist.formats.stored import matrices
 from hnn_dist.formats.tables.dictionary import read_pairs
 from hnn_dist.notes import collecting
@@ -52,7 +53,7 @@ class TextInputs:
         (),
         parse=parse_file,
         metavar="LANG=FILE",
-        help="Plain or compressed text, a sentence on each line. Repeat for each file.",
+        help="Text with a sentence on each line, or JSON Lines. Repeat for each file.",
     )
     dictionary: tuple[Labelled | InMemory, ...] = option(
         (),
@@ -64,8 +65,8 @@ class TextInputs:
         (),
         parse=parse_files,
         metavar="LANG-LANG=FILE,FILE[,LINKS]",
-        help="Line-aligned text, in two files or one of 'source ||| target', and its Pharaoh "
-        "alignments. Without them it is aligned here.",
+        help="Line-aligned text, in two files or one with a tab or ||| between the sides, and its "
+        "Pharaoh alignments. Without them it is aligned here.",
     )
 
     def translations(self, counting: CountingOptions) -> list[Translations | Bitext]:
@@ -101,8 +102,7 @@ def corpus_sources(corpora: Sequence[Labelled | InMemory]) -> list[Source]:
         if isinstance(each, InMemory):
             sources.append(Source(each.label, each.name, _blocks(iter(each.items))))
         for path in each.paths:
-            blocks = read_blocks(path, wrap=True, label=f"reading {path.name}")
-            sources.append(Source(each.label, str(path), blocks))
+            sources.append(Source(each.label, str(path), read_corpus(path, f"reading {path.name}")))
     return sources
 
 
@@ -118,9 +118,9 @@ def _blocks(sentences: Iterator[str | Sequence[str]]) -> Iterator[str]:
 
 
 def _require_text(path: Path) -> None:
-    """Refuse a blank corpus before any other is counted. A pipe cannot be read twice."""
+    """Refuse a blank or unreadable corpus before any is counted. A pipe cannot be read twice."""
     with collecting(quiet=True):
-        blank = path.is_file() and not any(map(str.strip, read_blocks(path, wrap=True)))
+        blank = path.is_file() and not any(map(str.strip, read_corpus(path)))
     if blank:
         raise InputError(f"{path} is empty: a corpus needs text, a sentence on each line")
 

@@ -11,7 +11,8 @@ from hnn_dist.api.embedding.counts import Counted, Language, count_corpora
 from hnn_dist.api.embedding.forecast import require_room
 from hnn_dist.api.embedding.growth import grow
 from hnn_dist.api.embedding.inputs import MatrixInputs, TextInputs, check_growth, corpus_sources
-from hnn_dist.api.embedding.links import Bitext, Translations
+from hnn_dist.api.embedding.links import Translations
+from hnn_dist.api.embedding.parallel import Bitext
 from hnn_dist.api.embedding.result import Embedding
 from hnn_dist.api.embedding.solver import Decomposer
 from hnn_dist.formats.io.corpus import fingerprint

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.api.embedding.inputs import TextInputs
-from hnn_dist.api.embedding.links import Bitext
+from hnn_dist.api.embedding.parallel import Bitext
 from hnn_dist.commands.job import Job
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.corpus import Labelled, parse_file, parse_files

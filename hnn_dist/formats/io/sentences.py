@@ -1,0 +1,131 @@
+"""Running text as it is published: plain or JSON Lines, and parallel text in one file or two."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from hnn_dist.errors import InputError
+from hnn_dist.formats.io.text import read_blocks
+from hnn_dist.notes import excerpt, note
+
+_SAMPLE = 1 << 16
+_TEXT_FIELDS = ("text", "content", "sentence", "body")
+_JSON = re.compile(r'\s*(\[\s*)*(\{\s*"[^"\n]*"\s*:|(?<=[\[\s])"[^"\n]*"\s*(,\s*"|\]))')
+_XML = re.compile(r"\s*(<\?xml|<!DOCTYPE|<\w+( [\w:]+=[\"'].*)?>.*</(?!s>)\w+>)", re.DOTALL)
+_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{4}")
+# Thai and Lao, Tibetan and Burmese, Khmer, kana, and Han.
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+_NUMBER = re.compile(r"[-+\d.,e ]*")
+_LINKS = re.compile(r"(\s*\d+[-?p]\d+)+\s*")
+_BARS = "|||"
+
+
+def read_corpus(path: Path, label: str = "") -> Iterator[str]:
+    """Yield blocks of whole lines: those of plain text, or the texts in JSON Lines."""
+    head, blocks = _peek(read_blocks(path, wrap=True, label=label))
+    if _is_json(head):
+        blocks = _json_texts(path, blocks)
+    elif _XML.match(head):
+        note(
+            "a corpus looks like XML, whose tags were counted as words: take its text out",
+            str(path),
+        )
+    elif len(_ESCAPE.findall(head)) > 2:
+        note("a corpus has JSON's escapes, which were counted as words: decode it", str(path))
+    yield from blocks
+
+
+def is_unsegmented(text: str) -> bool:
+    """Say whether text is mostly in a script that is written with no spaces, and has few."""
+    sample = text[:_SAMPLE]
+    letters = len(_UNSPACED.findall(sample))
+    return 2 * letters > len(sample) and letters > 10 * sample.count(" ")
+
+
+class Parallel(NamedTuple):
+    """The two sides of parallel text and any links, each as its file and its blocks of lines."""
+
+    source: tuple[Path, Iterable[str]]
+    target: tuple[Path, Iterable[str]]
+    links: tuple[Path, Iterable[str]] | None
+
+
+def open_parallel(paths: Iterable[Path]) -> Parallel:
+    """Recognise two files of text, or one with both sides, and then any file of links."""
+    heads = []
+    files: list[tuple[Path, Iterable[str]]] = []
+    for path in paths:
+        head, blocks = _peek(read_blocks(path))
+        if kind := "JSON" if _is_json(head) else _XML.match(head) and "XML, such as TMX":
+            raise InputError(f"{path} is {kind}: write its sentences as lines of plain text")
+        heads.append(head.lstrip("\n").partition("\n")[0])
+        files.append((path, blocks))
+    alone = len(files) == 1 or bool(_LINKS.fullmatch(heads[1]))
+    if separator := _BARS if _BARS in heads[0] else alone and "\t" in heads[0] and "\t":
+        files[:1] = [(files[0][0], side) for side in _sides(*files[0], heads[0], separator)]
+    if len(files) not in (2, 3):
+        raise InputError(
+            f"{files[0][0]}: parallel text is two files, or one whose sides are separated by a tab "
+            "or by |||, and may be followed by one file of alignments"
+        )
+    return Parallel(files[0], files[1], files[2] if files[2:] else None)
+
+
+def _sides(path: Path, blocks: Iterable[str], first: str, separator: str) -> list[list[str]]:
+    """Take the first two columns that are not numbers, such as ids and scores."""
+    cells = first.rstrip("\t").split(separator)
+    texts = [place for place, cell in enumerate(cells) if not _NUMBER.fullmatch(cell)]
+    columns, width = texts[:2] if len(texts) > 1 else [0, 1], max(len(cells), 2)
+    for place in set(range(width)) - set(columns):
+        example = f"{path}, column {place + 1}: {excerpt(cells[place])}"
+        note("a column of parallel text was ignored", example)
+    sides: list[list[str]] = [[], []]
+    number = 0
+    for block in blocks:
+        rows = [line.split(separator) for line in block[:-1].split("\n")]
+        for offset, row in enumerate(rows, number + 1):
+            if (len(row) <= columns[1] or "".join(row[width:]).strip()) and "".join(row).strip():
+                raise InputError(
+                    f"{path}, line {offset}: a line must be {width} columns separated by "
+                    f"{separator!r}, as the first is"
+                )
+        number += len(rows)
+        for side, place in zip(sides, columns, strict=True):
+            side.append("".join("".join(row[place : place + 1]) + "\n" for row in rows))
+    return sides
+
+
+def _peek(blocks: Iterator[str]) -> tuple[str, Iterator[str]]:
+    """Return the start of some text, and all of it, since a pipe cannot be opened twice."""
+    first = next(blocks, "")
+    return first[:_SAMPLE], chain([first] if first else [], blocks)
+
+
+def _is_json(head: str) -> bool:
+    return head.lstrip()[:1] in "[{" and bool(_JSON.match(head))
+
+
+def _json_texts(path: Path, blocks: Iterable[str]) -> Iterator[str]:
+    number = 0
+    for block in blocks:
+        lines = block[:-1].split("\n")
+        texts = (_text(path, n, line) for n, line in enumerate(lines, number + 1) if line.strip())
+        yield "".join(text + "\n" for text in texts)
+        number += len(lines)
+
+
+def _text(path: Path, number: int, line: str) -> str:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        record = None
+    for name in _TEXT_FIELDS if isinstance(record, dict) else ():
+        if isinstance(text := record.get(name, 0), str | None):
+            return text or ""
+    raise InputError(
+        f"{path}, line {number}: JSON is read only as one object a line, with its text under "
+        f'"text": convert it, as with `jq -r`. The line starts {excerpt(line)}'
+    )
