@@ -4,19 +4,31 @@ A ranking is given by ``first_hits``: for each test word the place, from 1, of i
 translation, or infinity.
 """
 
+import math
 from collections.abc import Mapping
 from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
 
-from hnn_dist.evaluation.precision import CUTOFFS
-from hnn_dist.evaluation.significance import mcnemar, wilson_interval
+from hnn_dist.evaluation.precision import CUTOFFS, Gold
 
 BAND_WORDS = 50
 """A frequency band with fewer test words says little, and joins a neighbour."""
 
+_Z_95 = 1.959963984540054
 _ROUND_RANKS = [step * 10**power for power in range(2, 9) for step in (1, 2, 5)]
+
+
+def compare_rankings(gold: Gold, first_hits: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Return the precision of each ranking and their paired tests, overall and by frequency."""
+    return {
+        "methods": {name: precision_with_intervals(hits) for name, hits in first_hits.items()},
+        "coverage": gold.coverage,
+        "words_scored": len(gold.rows),
+        "tests": paired_tests(first_hits),
+        "bands": by_frequency(gold.rows, first_hits),
+    }
 
 
 def precision_with_intervals(first_hits: np.ndarray) -> dict[str, Any]:
@@ -28,12 +40,42 @@ def precision_with_intervals(first_hits: np.ndarray) -> dict[str, Any]:
     }
 
 
+def wilson_interval(hits: int, trials: int) -> tuple[float, float]:
+    """Return the 95% Wilson score interval of a proportion, in percent.
+
+    SciPy has it too, but ``translate`` would wait most of a second to import ``scipy.stats``.
+    """
+    z2 = _Z_95**2
+    centre = (hits + z2 / 2) / (trials + z2)
+    half = _Z_95 * math.sqrt(hits * (trials - hits) / trials + z2 / 4) / (trials + z2)
+    return 100 * max(centre - half, 0.0), 100 * min(centre + half, 1.0)
+
+
 def paired_tests(first_hits: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
     """Test the difference in P@1 between each ranking and each earlier one."""
     return [
         {"method": b, "against": a, **mcnemar(first_hits[b] == 1, first_hits[a] == 1)}
         for a, b in combinations(first_hits, 2)
     ]
+
+
+def mcnemar(first: np.ndarray, second: np.ndarray) -> dict[str, float]:
+    """Compare two systems that each got the same items right or wrong.
+
+    Returns the ``difference`` of their accuracies in points, the ``margin`` of its 95% interval,
+    the items that only the first or only the second got right (``wins``, ``losses``), and the
+    two-sided ``p`` of McNemar's exact test.
+    """
+    from scipy.stats import binomtest  # slow to import, and translate has no use for it
+
+    wins, losses = int((first & ~second).sum()), int((second & ~first).sum())
+    return {
+        "difference": 100 * (wins - losses) / len(first),
+        "margin": 100 * _Z_95 * math.sqrt(np.var(first.astype(int) - second) / len(first)),
+        "wins": wins,
+        "losses": losses,
+        "p": float(binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0,
+    }
 
 
 def by_frequency(rows: np.ndarray, first_hits: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:

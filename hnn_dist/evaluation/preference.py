@@ -1,5 +1,6 @@
 """Whether a pair of languages keeps HNN's assumption of equal preference (Eq. 2 and 3)."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,3 +30,10 @@ def preference_summary(preference: np.ndarray) -> dict[str, Any]:
         "targets": len(preference),
         "targets_listed": len(listed),
     }
+
+
+def favourites(preference: np.ndarray, words: Sequence[str]) -> list[dict[str, Any]]:
+    """Return the ten targets preferred most, with ``pf`` over its mean in the dictionary."""
+    listed = np.count_nonzero(preference)
+    rows = np.argsort(-preference, kind="stable")[: min(listed, 10)]
+    return [{"word": words[row], "times_mean": float(preference[row] * listed)} for row in rows]

@@ -9,8 +9,10 @@ import numpy as np
 from scipy import stats
 
 from hnn_dist.alignment.projection import unit
-from hnn_dist.evaluation.significance import paired_permutation
 from hnn_dist.kernels.arrays import Rows
+
+RESAMPLES = 2**17
+"""A permutation test is exact up to 17 pairs, and draws this many sign patterns beyond."""
 
 _LEAST_PAIRS = 3
 
@@ -80,3 +82,11 @@ def compare_models(results: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> di
     ]
     means = {name: float(values.mean()) for name, values in scores.items()}
     return {"sets_averaged": len(usable), "mean": means, "tests": tests}
+
+
+def paired_permutation(first: np.ndarray, second: np.ndarray) -> float:
+    """Return the two-sided p-value of the difference between the means of paired scores."""
+    if len(first) < 2:
+        return 1.0
+    method = {"permutation_type": "samples", "n_resamples": RESAMPLES, "batch": 4096, "rng": 0}
+    return float(stats.permutation_test((first - second,), np.mean, **method).pvalue)

@@ -1,12 +1,17 @@
 """What a page is made of. All text is plain: escaping is left to whatever draws it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from numpy.typing import ArrayLike
 
 from hnn_dist.report.terminal import table
 
 LONGEST_CELL = 160
+
+Report = Mapping[str, Any]
+"""A ``report.json``, or a part of one."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Listing:
     """
 
     title: str
-    rows: Sequence[Mapping[str, Any]]
+    rows: Sequence[Report]
     note: str = ""
     detail: bool = False
 
@@ -47,28 +52,25 @@ class Series:
     """Points of a chart. ``intervals`` has the lower and upper end of each one's error bar."""
 
     name: str
-    x: Sequence[float]
-    y: Sequence[float]
+    x: ArrayLike
+    y: ArrayLike
     style: Literal["line", "dashed", "points"] = "line"
     intervals: Sequence[Sequence[float]] = ()
 
 
 @dataclass(frozen=True)
-class Axis:
-    """With ``categories``, the positions 0, 1, ... carry those names."""
-
-    label: str
-    log: bool = False
-    categories: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
 class Chart:
+    """``x`` and ``y`` label the axes, and ``log`` names those that are logarithmic.
+
+    With ``categories``, the positions 0, 1, ... along x carry those names.
+    """
+
     title: str
-    x: Axis
-    y: Axis
+    x: str
+    y: str
     series: Sequence[Series]
-    note: str = ""
+    log: Literal["", "x", "y", "xy"] = ""
+    categories: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,11 @@ def shown(value: Any) -> str:
     return "".join(c if c.isprintable() or c in joiners else ascii(c)[1:-1] for c in text)
 
 
+def filled(columns: Mapping[str, str], records: Iterable[Report]) -> list[dict[str, Any]]:
+    """Make a row of each record. ``columns`` maps a heading to a template, as in ``"{n:,}"``."""
+    return [{name: form.format_map(each) for name, form in columns.items()} for each in records]
+
+
 def best_marked(values: Mapping[str, float | None], form: str = ".2f") -> dict[str, Cell | None]:
     """Format numbers, setting off the largest if there are several."""
     known = [value for value in values.values() if value is not None]
@@ -116,3 +123,7 @@ def best_marked(values: Mapping[str, float | None], form: str = ".2f") -> dict[s
 
 def p_value(p: float) -> Cell:
     return Cell("<0.001" if p < 0.001 else f"{p:.3f}", strong=p < 0.05)
+
+
+def verdict(converged: bool) -> str:
+    return "converged" if converged else "has NOT converged"

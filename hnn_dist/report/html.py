@@ -1,24 +1,59 @@
 """Write a page as one HTML file, which runs no script and loads nothing."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+from functools import cache
+from itertools import count
 from pathlib import Path
-from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from hnn_dist import __version__
-from hnn_dist.report.elements import Cell, Chart, Listing, Page, Section, shown
-from hnn_dist.report.svg import draw
+from hnn_dist.report.elements import Cell, Chart, Listing, Page, Report, Section, shown
 
 FILE_NAME = "report.html"
 
 _FIGURE = re.compile(r"[<+−-]?\d[\d.,e+−±%()x /s-]*")
 
 
-def write_page(path: Path, page: Page, report: Mapping[str, Any]) -> None:
+def write_page(path: Path, page: Page, report: Report) -> None:
     """Write ``page``, followed by the warnings, times and settings of a job's ``report``."""
+    seconds = {stage: f"{spent:,.2f}" for stage, spent in report["seconds"].items()}
+    warnings = [
+        {"Warning": kind, "Times": f"{entry['count']:,}", "First": entry["example"]}
+        for kind, entry in report["warnings"].items()
+    ]
+    run = Section("The run", [Listing("Seconds", [seconds]), Listing("Warnings", warnings)])
+    numbers = count()
+    text = _template().render(
+        page=page,
+        sections=[*page.sections, run],
+        settings={**report["settings"], **report["hardware"], **report["versions"]},
+        version=__version__,
+        draw=lambda chart: _draw(chart, next(numbers)),
+    )
+    path.write_text(text, encoding="utf-8", errors="backslashreplace")  # a file name may be bytes
+
+
+def write_chart(path: Path, chart: Chart) -> None:
+    """Write one chart as an SVG file."""
+    path.write_text(_draw(chart, 0), encoding="utf-8")
+
+
+def warm_up() -> None:
+    """Load what a page with charts needs. It may run on a thread, while a job waits."""
+    import hnn_dist.report.charts  # noqa: F401
+
+    _template()
+
+
+def _draw(chart: Chart, number: int) -> str:
+    from hnn_dist.report.charts import draw  # only a page with a chart waits for matplotlib
+
+    return draw(chart, number)
+
+
+@cache
+def _template() -> Template:
     environment = Environment(
         loader=PackageLoader("hnn_dist.report"),
         autoescape=True,
@@ -26,35 +61,10 @@ def write_page(path: Path, page: Page, report: Mapping[str, Any]) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"shown": shown, "draw": draw, "cell": _as_cell, "figures": _figures}
+    environment.filters |= {"shown": shown, "figures": _figures}
     environment.tests["chart"] = lambda block: isinstance(block, Chart)
-    page = replace(page, sections=[*page.sections, _run_section(report)])
-    template = environment.get_template("page.html")
-    text = template.render(page=page, settings=_settings(report), version=__version__)
-    path.write_text(text, encoding="utf-8", errors="backslashreplace")  # a file name may be bytes
-
-
-def write_chart(path: Path, chart: Chart) -> None:
-    """Write one chart as an SVG file."""
-    path.write_text(draw(chart) + "\n", encoding="utf-8")
-
-
-def _run_section(report: Mapping[str, Any]) -> Section:
-    seconds = {stage: f"{spent:,.2f}" for stage, spent in report["seconds"].items()}
-    warnings = [
-        {"Warning": kind, "Times": f"{entry['count']:,}", "First": entry["example"]}
-        for kind, entry in report["warnings"].items()
-    ]
-    return Section("The run", [Listing("Seconds", [seconds]), Listing("Warnings", warnings)])
-
-
-def _settings(report: Mapping[str, Any]) -> dict[str, Any]:
-    facts = {**report["settings"], **report["hardware"], **report["versions"]}
-    return {name: value for name, value in facts.items() if value not in (None, [])}
-
-
-def _as_cell(value: Any) -> Cell:
-    return value if isinstance(value, Cell) else Cell("" if value is None else str(value))
+    environment.tests["cell"] = lambda value: isinstance(value, Cell)
+    return environment.get_template("page.html")
 
 
 def _figures(table: Listing) -> set[str]:

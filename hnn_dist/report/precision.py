@@ -1,22 +1,21 @@
 """Tables and charts of precision, from the results of :mod:`hnn_dist.evaluation.comparison`.
 
-``names`` maps each method's key in those results to its heading.
+``named`` turns a method's key in those results into its heading.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from hnn_dist.report.elements import Axis, Cell, Chart, Listing, Series, best_marked, p_value
+from hnn_dist.report.elements import Cell, Chart, Listing, Report, Series, best_marked, p_value
 
-Names = Mapping[str, str]
-Records = Sequence[Mapping[str, Any]]
+Named = Callable[[str], str]
 
 
-def precision_table(report: Mapping[str, Any], names: Names, heading: str = "Method") -> Listing:
+def precision_table(report: Report, named: Named, heading: str = "Method") -> Listing:
     methods = report["methods"]
     rows = []
     for name, result in methods.items():
-        row: dict[str, Any] = {heading: names[name]}
+        row: dict[str, Any] = {heading: named(name)}
         for k, value in result["precision"].items():
             low, high = result["interval"][k]
             best = len(methods) > 1 and value == max(m["precision"][k] for m in methods.values())
@@ -27,10 +26,10 @@ def precision_table(report: Mapping[str, Any], names: Names, heading: str = "Met
     return Listing("Precision, percent", rows, note)
 
 
-def tests_table(tests: Records, names: Names) -> Listing:
+def tests_table(tests: Sequence[Report], named: Named) -> Listing:
     rows = [
         {
-            "Comparison": f"{names[test['method']]} − {names[test['against']]}",
+            "Comparison": f"{named(test['method'])} − {named(test['against'])}",
             "Difference": f"{test['difference']:+.2f} ± {test['margin']:.2f}",
             "Wins": f"{test['wins']:,}",
             "Losses": f"{test['losses']:,}",
@@ -45,36 +44,35 @@ def tests_table(tests: Records, names: Names) -> Listing:
     return Listing("Paired differences in P@1", rows, note)
 
 
-def bands_table(bands: Records, names: Names) -> Listing:
-    """List P@1 in each band, and test the last method against the best of the others there."""
-    rows = []
-    *others, last = names
-    for band in bands:
-        first = {name: result["precision"]["1"] for name, result in band["methods"].items()}
-        row: dict[str, Any] = {
-            "Frequency rank": "{:,}-{:,}".format(*band["ranks"]),
-            "Words": f"{band['words']:,}",
-        }
-        row |= best_marked({names[name]: value for name, value in first.items()}, ".1f")
-        if others:
-            pair = last, max(others, key=first.__getitem__)
-            test = next(t for t in band["tests"] if (t["method"], t["against"]) == pair)
-            row["p"] = p_value(test["p"])
-        rows.append(row)
-    note = f"p compares {names[last]} with the best of the others in the band." if others else ""
-    return Listing("P@1 by frequency of the source word", rows, note)
+def first_precision(comparison: Report) -> dict[str, float]:
+    return {name: each["precision"]["1"] for name, each in comparison["methods"].items()}
 
 
-def bands_chart(bands: Records, names: Names) -> Chart:
-    series = [
-        Series(
-            heading,
-            range(len(bands)),
-            [band["methods"][name]["precision"]["1"] for band in bands],
-            "points",
-            [band["methods"][name]["interval"]["1"] for band in bands],
-        )
-        for name, heading in names.items()
+def contest(comparison: Report, named: Named, form: str = ".2f") -> dict[str, Cell | None]:
+    """Return each method's P@1, and the ``p`` of the last against the best of the others."""
+    first = first_precision(comparison)
+    cells = best_marked({named(name): value for name, value in first.items()}, form)
+    *others, last = first
+    if others:
+        tests = {(test["method"], test["against"]): test for test in comparison["tests"]}
+        cells["p"] = p_value(tests[last, max(others, key=first.__getitem__)]["p"])
+    return cells
+
+
+def band_blocks(bands: Sequence[Report], named: Named) -> list[Chart | Listing]:
+    """Chart and list P@1 by the frequency of the source word."""
+    series = []
+    for name in bands[0]["methods"]:
+        results = [band["methods"][name] for band in bands]
+        y, intervals = ([each[key]["1"] for each in results] for key in ("precision", "interval"))
+        series.append(Series(named(name), range(len(bands)), y, "points", intervals))
+    ends = [f"{band['ranks'][1]:,}" for band in bands]
+    title = "P@1 by frequency, with 95% intervals"
+    chart = Chart(title, "Frequency rank, up to", "P@1, percent", series, categories=ends)
+    rows = [
+        {"Frequency rank": "{:,}-{:,}".format(*band["ranks"]), "Words": f"{band['words']:,}"}
+        | contest(band, named, ".1f")
+        for band in bands
     ]
-    x = Axis("Frequency rank, up to", categories=[f"{band['ranks'][1]:,}" for band in bands])
-    return Chart("P@1 by frequency, with 95% intervals", x, Axis("P@1, percent"), series)
+    note = f"p compares {series[-1].name} with the best of the others in the band."
+    return [chart, Listing("P@1 by frequency of the source word", rows, note * (len(series) > 1))]

@@ -1,78 +1,84 @@
 """The pages of ``translate`` and ``compare``, each a view of its ``report.json``."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from hnn_dist.report.elements import Axis, Cell, Chart, Listing, Page, Section, Series
-from hnn_dist.report.hubness import hubness_table, hubs_table, symbol, tail_chart
-from hnn_dist.report.precision import bands_chart, bands_table, precision_table, tests_table
-
-Report = Mapping[str, Any]
+from hnn_dist.report.elements import Cell, Chart, Listing, Page, Report, Section, Series, verdict
+from hnn_dist.report.hubness import by_method, hubs_section, hubs_table, symbol
+from hnn_dist.report.precision import band_blocks, precision_table, tests_table
 
 _USES = {"nn": (), "isf": ("epsilon",), "csls": ("csls_k",), "hnn": ("epsilon", "balance")}
 _SAMPLES_TEXT = "Words at even steps through the list, not picked for their results."
 
 
 def translation_page(report: Report) -> Page:
-    method, hubness = report["settings"]["method"], report["hubness"]
-    names, n_k = {method: method.upper()}, symbol(hubness["k"])
+    summaries = {report["settings"]["method"].upper(): report["hubness"]}
+    n_k = symbol(summaries)
+    hubs = hubs_table("The targets retrieved most", report["hubs"], lambda _: n_k)
+    samples = samples_table("The best targets", report["samples"])
+    sections = [Section("Translations", [samples], _SAMPLES_TEXT), hubs_section(summaries, hubs)]
     headlines = {f"P@{k}": f"{value:.2f}" for k, value in (report["precision"] or {}).items()}
     if report["precision"]:
         headlines[f"Coverage ({report['words_scored']:,} words)"] = f"{report['coverage']:.1%}"
-    headlines |= {f"Largest {n_k}": f"{hubness['largest']:,}", "Passes": str(report["passes"])}
-    summaries = {method.upper(): hubness}
-    hubs = hubs_table("The targets retrieved most", report["hubs"], {method: n_k})
-    samples = ranked_samples(report["samples"], method, "The best targets")
-    sections = [
-        Section("Translations", [samples], _SAMPLES_TEXT),
-        Section("Hubs", [tail_chart(summaries), hubs, hubness_table(summaries)]),
-    ]
-    if report["bands"]:
-        bands = report["bands"]
-        sections.append(
-            Section("Precision", [bands_chart(bands, names), bands_table(bands, names)])
-        )
+        sections.append(Section("Precision", band_blocks(report["bands"], str.upper)))
     if report["errors"]:
         sections.append(_convergence(report, report["settings"]["tol"]))
-    return Page(_title(report), _subtitle(report, [report["settings"]]), sections, headlines)
+    headlines[f"Largest {n_k}"] = f"{report['hubness']['largest']:,}"
+    headlines["Passes"] = str(report["passes"])
+    return Page(*_titles(report, [report]), sections, headlines)
 
 
 def comparison_page(report: Report) -> Page:
-    methods = report["methods"]
-    names = {name: name.upper() for name in methods}
-    summaries = {names[name]: result["hubness"] for name, result in methods.items()}
-    n_k = symbol(summaries["NN"]["k"])
-    hubs = hubs_table(f"{n_k} of NN's worst hubs", report["hubs"], names)
+    methods, summaries = report["methods"], by_method(report["methods"])
+    n_k = symbol(summaries)
+    hubs = hubs_table(f"{n_k} of NN's worst hubs", report["hubs"], str.upper)
+    samples = samples_table("Each method's first choice", report["samples"], detail=True)
+    costs = [
+        {"Method": name.upper(), "Passes": result["passes"], "Seconds": f"{result['seconds']:.2f}"}
+        for name, result in methods.items()
+    ]
+    cost = Listing("Cost", costs, "Passes find the bias. Seconds include the search.", detail=True)
     sections = [
-        Section("Hubs", [tail_chart(summaries), hubs, hubness_table(summaries)]),
-        Section("Translations", [_best_samples(report["samples"], names)], _SAMPLES_TEXT),
-        _convergence(methods["hnn"], report["settings"]["tol"], _cost_table(methods)),
+        hubs_section(summaries, hubs),
+        Section("Translations", [samples], _SAMPLES_TEXT),
+        _convergence(methods["hnn"], report["settings"]["tol"], cost),
     ]
     headlines = {}
     if report["words_scored"]:
-        headlines = {f"{names[n]}, P@1": f"{m['precision']['1']:.2f}" for n, m in methods.items()}
-        bands = report["bands"]
-        overall = [precision_table(report, names), tests_table(report["tests"], names)]
-        banded: list[Any] = [bands_chart(bands, names), bands_table(bands, names)]
-        sections.insert(1, Section("Precision", overall + banded))
+        headlines = {f"{n.upper()}, P@1": f"{m['precision']['1']:.2f}" for n, m in methods.items()}
+        tables = precision_table(report, str.upper), tests_table(report["tests"], str.upper)
+        bands = band_blocks(report["bands"], str.upper)
+        sections.insert(1, Section("Precision", [*tables, *bands]))
     largest = (summaries[name]["largest"] for name in ("NN", "HNN"))
     headlines[f"Largest {n_k}, NN → HNN"] = "{:,} → {:,}".format(*largest)
-    subtitle = _subtitle(report, [result["settings"] for result in methods.values()])
-    return Page(_title(report), subtitle, sections, headlines)
+    return Page(*_titles(report, list(methods.values())), sections, headlines)
 
 
-def _title(report: Report) -> str:
-    return " → ".join(Path(report["settings"][side]).name for side in ("source", "target"))
+def samples_table(title: str, samples: Sequence[Report], detail: bool = False) -> Listing:
+    """List the best targets of one method, or the first of several. Right ones are set off."""
+    rows = []
+    for sample in samples:
+        first, *others = sample["found"].values()
+        if others:
+            words = {name.upper(): "".join(best[:1]) for name, best in sample["found"].items()}
+        else:
+            words = {str(place): word for place, word in enumerate(first, 1)}
+        cells = {name: Cell(word, strong=word in sample["gold"]) for name, word in words.items()}
+        gold = {"Dictionary": ", ".join(sample["gold"])} if sample["gold"] else {}
+        rows.append({"Source": sample["source"], **cells, **gold})
+    note = "Bold agrees with the dictionary." if any(each["gold"] for each in samples) else ""
+    return Listing(title, rows, note, detail)
 
 
-def _subtitle(report: Report, methods: Sequence[Report]) -> str:
+def _titles(report: Report, results: Sequence[Report]) -> tuple[str, str]:
+    """Name the files, and the methods with the settings that they use."""
     described = []
-    for settings in methods:
+    for settings in (result["settings"] for result in results):
         values = ", ".join(f"{name} {settings[name]:.3g}" for name in _USES[settings["method"]])
         described.append(settings["method"].upper() + (f" ({values})" if values else ""))
-    shape = f"{report['sources']:,} × {report['targets']:,}"
-    return f"{', '.join(described)} on {shape} words, by {report['settings']['metric']} distance."
+    title = " → ".join(Path(report["settings"][side]).name for side in ("source", "target"))
+    shape = "{sources:,} × {targets:,} words, by {settings[metric]} distance".format_map(report)
+    return title, f"{', '.join(described)} on {shape}."
 
 
 def _convergence(solution: Report, tol: float, *more: Listing) -> Section:
@@ -82,41 +88,6 @@ def _convergence(solution: Report, tol: float, *more: Listing) -> Section:
         Series(f"HNN ({solution['solver']})", at, errors),
         Series("Tolerance", [at[0] - 1, at[-1]], [tol, tol], "dashed"),
     ]
-    chart = Chart("Marginal error", Axis("Pass"), Axis("Marginal error", log=True), series)
-    verdict = "converged" if solution["converged"] else "has NOT converged"
-    return Section("Convergence", [chart, *more], f"HNN {verdict} after {passes} passes.")
-
-
-def _cost_table(methods: Report) -> Listing:
-    rows = [
-        {"Method": name.upper(), "Passes": result["passes"], "Seconds": f"{result['seconds']:.2f}"}
-        for name, result in methods.items()
-    ]
-    return Listing("Cost", rows, "Passes find the bias. Seconds include the search.", detail=True)
-
-
-def ranked_samples(samples: Sequence[Report], method: str, title: str) -> Listing:
-    """List the best targets of some sources, setting off the right ones."""
-    rows = []
-    for sample in samples:
-        found = enumerate(sample["found"][method], 1)
-        places = {str(place): Cell(word, strong=word in sample["gold"]) for place, word in found}
-        rows.append({"Source": sample["source"], **places, **_gold(sample)})
-    return Listing(title, rows, _gold_note(samples))
-
-
-def _best_samples(samples: Sequence[Report], names: Mapping[str, str]) -> Listing:
-    rows = []
-    for sample in samples:
-        best = {names[name]: "".join(words[:1]) for name, words in sample["found"].items()}
-        cells = {name: Cell(word, strong=word in sample["gold"]) for name, word in best.items()}
-        rows.append({"Source": sample["source"], **cells, **_gold(sample)})
-    return Listing("Each method's first choice", rows, _gold_note(samples), detail=True)
-
-
-def _gold(sample: Report) -> dict[str, str]:
-    return {"Dictionary": ", ".join(sample["gold"])} if sample["gold"] else {}
-
-
-def _gold_note(samples: Sequence[Report]) -> str:
-    return "Bold agrees with the dictionary." if any(s["gold"] for s in samples) else ""
+    chart = Chart("Marginal error", "Pass", "Marginal error", series, log="y")
+    text = f"HNN {verdict(solution['converged'])} after {passes} passes."
+    return Section("Convergence", [chart, *more], text)

@@ -1,16 +1,23 @@
 """Tables for a terminal."""
 
+import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 
 def table(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Return rows as a Markdown table. A key that a row lacks is left blank."""
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    cells = [names, *([_cell(row.get(name)) for name in names] for row in rows)]
-    widths = [max(len(line[i]) for line in cells) for i in range(len(names))]
-    cells.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells)
+    """Return rows as a Markdown table, never wrapped. A key that a row lacks is left blank."""
+    import rich.table  # translate and embed print no table
+    from rich import box, console
+
+    names = dict.fromkeys(name for row in rows for name in row)
+    grid = rich.table.Table(*names, box=box.MARKDOWN)
+    for row in rows:
+        grid.add_row(*(_cell(row.get(name)) for name in names))
+    text = io.StringIO()
+    plain: dict[str, Any] = {"color_system": None, "markup": False, "emoji": False}
+    console.Console(file=text, width=10**6, height=1, force_jupyter=False, **plain).print(grid)
+    return text.getvalue().strip()
 
 
 def _cell(value: Any) -> str:

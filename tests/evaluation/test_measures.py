@@ -1,3 +1,4 @@
+import math
 from collections import Counter
 from itertools import product
 
@@ -5,11 +6,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hnn_dist.evaluation.comparison import BAND_WORDS, by_frequency
+from hnn_dist.evaluation.comparison import BAND_WORDS, by_frequency, mcnemar, wilson_interval
 from hnn_dist.evaluation.hubness import Occurrences, worst_hubs
+from hnn_dist.evaluation.neighbours import sample_neighbours
 from hnn_dist.evaluation.preference import gold_preference, preference_summary
-from hnn_dist.evaluation.significance import mcnemar, paired_permutation, wilson_interval
-from hnn_dist.evaluation.similarity import WordVectors, compare_models, score_set
+from hnn_dist.evaluation.similarity import (
+    WordVectors,
+    compare_models,
+    paired_permutation,
+    score_set,
+)
 
 
 @pytest.mark.parametrize(("hits", "trials"), [(0, 7), (7, 7), (1, 1), (31, 50), (4356, 7742)])
@@ -23,7 +29,8 @@ def test_mcnemar_is_a_sign_test_on_the_disagreements(wins, losses):
     first = np.array([True] * wins + [False] * losses + [True, False] * 20)
     second = np.array([False] * wins + [True] * losses + [True, False] * 20)
     result, gaps = mcnemar(first, second), 100 * (first.astype(float) - second)
-    assert result["p"] == pytest.approx(stats.binomtest(wins, wins + losses).pvalue)
+    tail = sum(math.comb(wins + losses, i) for i in range(min(wins, losses) + 1))
+    assert result["p"] == pytest.approx(min(2 * tail / 2 ** (wins + losses), 1))
     assert result["difference"] == pytest.approx(gaps.mean())
     assert result["margin"] == pytest.approx(stats.norm.ppf(0.975) * stats.sem(gaps, ddof=0))
 
@@ -132,3 +139,13 @@ def test_models_are_averaged_over_the_same_sets():
     compared = compare_models(results)
     assert compared["mean"] == pytest.approx({"a": 0.3, "b": 0.6})
     assert compared["tests"][0]["p"] == 0.5
+
+
+def test_neighbours_are_by_scaled_cosine_and_leave_out_the_word_itself():
+    rows = np.array([[1, 0], [1, 1], [-1, 0], [1, 2], [3, 1], [0, 1]], np.float32)
+    words = {"en": ["a", "b", "c"], "de": ["x", "y", "z"]}
+    assert sample_neighbours(rows, np.array([1, 1]), words) == {
+        "en": {"a": {"en": ["b"], "de": ["y", "x"]}},
+        "de": {"x": {"en": ["b", "a"], "de": ["z", "y"]}},
+    }
+    assert sample_neighbours(rows, np.array([9, 1]), words)["de"]["x"]["de"] == ["y", "z"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hnn_dist.commands.evaluate.models import require_distinct, short_names
+from hnn_dist.commands.evaluate.models import by_short_name
 from hnn_dist.commands.pages import finish_with_page, open_job, print_page
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.hubness import PAPER_K, Occurrences, worst_hubs
@@ -48,22 +48,20 @@ class Options:
 
 
 def run(options: Options) -> None:
-    names = short_names(options.lists)
-    require_distinct(names, "LISTS")
+    paths = by_short_name(options.lists, "LISTS")
     with open_job("evaluate hubness", options) as job:
         with job.stage("load"):
             lists = [read_neighbours(path, options.hub_k) for path in options.lists]
-            words = _target_words(options, lists)
+            targets = Vocabulary(_target_words(options, lists))
         k = min(each.indices.shape[1] for each in lists)
         if k < options.hub_k:
             note("the lists are shorter than --hub-k, which was lowered", f"to {k}")
-        vocabulary = Vocabulary(words)
-        occurrences = {name: Occurrences(options.targets or len(words), k) for name in names}
-        for path, each, counter in zip(options.lists, lists, occurrences.values(), strict=True):
-            counter.add(_renumbered(path, each, vocabulary, options.target))
-        hubs = worst_hubs(occurrences, names[0], words)
+        counters = {name: Occurrences(options.targets or len(targets.words), k) for name in paths}
+        for (name, path), each in zip(paths.items(), lists, strict=True):
+            counters[name].add(_renumbered(path, each, targets, options.target))
+        hubs = worst_hubs(counters, next(iter(paths)), targets.words)
         report = {
-            "lists": {name: counter.summary() for name, counter in occurrences.items()},
+            "lists": {name: counter.summary() for name, counter in counters.items()},
             "hubs": hubs if options.target else [hub | {"rank": None} for hub in hubs],
         }
         report = finish_with_page(job, report, hubness_page)

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from hnn_dist.api.retrieval.inputs import load_gold
-from hnn_dist.commands.evaluate.models import require_distinct, short_names
+from hnn_dist.commands.evaluate.models import by_short_name
 from hnn_dist.commands.pages import finish_with_page, open_job, print_page
 from hnn_dist.errors import InputError
-from hnn_dist.evaluation.comparison import by_frequency, paired_tests, precision_with_intervals
+from hnn_dist.evaluation.comparison import compare_rankings
 from hnn_dist.evaluation.precision import CUTOFFS, Gold
 from hnn_dist.formats.tables.dictionary import read_pairs
 from hnn_dist.formats.tables.neighbours import NeighbourLists, read_neighbours
@@ -47,34 +46,25 @@ class Options:
 
 
 def run(options: Options) -> None:
-    names = short_names(options.lexicons)
-    require_distinct(names, "LEXICONS")
+    paths = by_short_name(options.lexicons, "LEXICONS")
     with open_job("evaluate lexicon", options) as job:
         with job.stage("load"):
-            lists = [read_neighbours(p, max(CUTOFFS)) for p in options.lexicons]
+            lists = [_read(path) for path in options.lexicons]
             sources = Vocabulary(_common_sources(lists))
             targets = Vocabulary(_target_words(options, lists))
-            seed = _seed(options, sources, targets) if options.train else None
-            gold = load_gold(options.test, sources, targets, seed)
-        for path, each in zip(options.lexicons, lists, strict=True):
-            if (depth := each.indices.shape[1]) < min(max(CUTOFFS), len(each.targets)):
-                kind = (
-                    "lists are shorter than 10, so precision beyond their length is a lower bound"
-                )
-                note(kind, f"{path}: {depth} a word")
-        hits = {
-            name: _first_hits(each, gold, sources, targets)
-            for name, each in zip(names, lists, strict=True)
-        }
-        report: dict[str, Any] = {
-            "methods": {name: precision_with_intervals(each) for name, each in hits.items()},
-            "coverage": gold.coverage,
-            "words_scored": len(gold.rows),
-            "tests": paired_tests(hits),
-            "bands": by_frequency(gold.rows, hits),
-        }
+            gold = load_gold(options.test, sources, targets, _seed(options, sources, targets))
+        hits = (_first_hits(each, gold, sources, targets) for each in lists)
+        report = compare_rankings(gold, dict(zip(paths, hits, strict=True)))
         report = finish_with_page(job, report, lexicon_page)
     print_page(report, lexicon_page)
+
+
+def _read(path: Path) -> NeighbourLists:
+    lists = read_neighbours(path, max(CUTOFFS))
+    if (depth := lists.indices.shape[1]) < min(max(CUTOFFS), len(lists.targets)):
+        kind = "lists are shorter than 10, so precision beyond their length is a lower bound"
+        note(kind, f"{path}: {depth} a word")
+    return lists
 
 
 def _common_sources(lists: list[NeighbourLists]) -> list[str]:
@@ -100,8 +90,7 @@ def _target_words(options: Options, lists: list[NeighbourLists]) -> list[str]:
 
 def _seed(options: Options, sources: Vocabulary, targets: Vocabulary) -> np.ndarray:
     """Return the seed's source rows as a column. A lexicon need not list any of them."""
-    assert options.train
-    pairs = read_pairs(options.train)
+    pairs = read_pairs(options.train) if options.train else []
     usable = (p for p in pairs if not options.target or targets.find(p.target) is not None)
     rows = [row for pair in usable if (row := sources.find(pair.source)) is not None]
     return np.array(rows, np.int64).reshape(-1, 1)

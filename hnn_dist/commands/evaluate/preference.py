@@ -1,20 +1,17 @@
 """``hnn-dist evaluate preference``."""
 
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hnn_dist.commands.pages import finish_with_page, open_job, print_page
-from hnn_dist.evaluation.preference import gold_preference, preference_summary
+from hnn_dist.evaluation.preference import favourites, gold_preference, preference_summary
 from hnn_dist.formats.tables.dictionary import match_dictionary, read_pairs
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
 from hnn_dist.notes import collecting
 from hnn_dist.options import option
 from hnn_dist.report.evaluation import preference_page
-
-_FAVOURITES = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,27 +33,22 @@ class Options:
 
 def run(options: Options) -> None:
     with open_job("evaluate preference", options) as job:
-        report = finish_with_page(job, measure(options), preference_page)
+        report = measure(options.dictionary, options.source, options.target, options.reading)
+        report = finish_with_page(job, report, preference_page)
     print_page(report, preference_page)
 
 
-def measure(options: Options) -> dict[str, Any]:
+def measure(
+    dictionary: Path, source: Path | None, target: Path | None, reading: ReadOptions
+) -> dict[str, Any]:
     """Return the variances of the preference, and the targets that are preferred most."""
-    sources, targets = (_vocabulary(options, side) for side in (0, 1))
-    pairs = match_dictionary(options.dictionary, sources, targets).pairs
+    with collecting(quiet=True):
+        listed = [] if source and target else read_pairs(dictionary)
+    sources, targets = (
+        load_vectors(path, reading).words if path else list(dict.fromkeys(map(word, listed)))
+        for path, word in ((source, attrgetter("source")), (target, attrgetter("target")))
+    )
+    pairs = match_dictionary(dictionary, sources, targets).pairs
     preference = gold_preference(pairs, len(targets))
     summary = preference_summary(preference)
-    favourites = [
-        {"word": targets[row], "times_mean": float(preference[row] * summary["targets_listed"])}
-        for row in np.argsort(-preference, kind="stable")[:_FAVOURITES]
-        if preference[row] > 0
-    ]
-    return summary | {"pairs": len(pairs), "favourites": favourites}
-
-
-def _vocabulary(options: Options, side: int) -> list[str]:
-    if vectors := (options.source, options.target)[side]:
-        return load_vectors(vectors, options.reading).words
-    with collecting(quiet=True):
-        pairs = read_pairs(options.dictionary)
-    return list(dict.fromkeys((pair.source, pair.target)[side] for pair in pairs))
+    return summary | {"pairs": len(pairs), "favourites": favourites(preference, targets)}

@@ -4,16 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hnn_dist.commands.evaluate.models import (
-    Named,
-    load_model,
-    parse_named,
-    require_distinct,
-    short_names,
-)
+from hnn_dist.commands.evaluate import models
 from hnn_dist.commands.pages import finish_with_page, open_job, print_page
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.similarity import compare_models, score_set
+from hnn_dist.formats.io.corpus import Labelled
 from hnn_dist.formats.tables.dictionary import read_similarities
 from hnn_dist.formats.vectors.load import ReadOptions
 from hnn_dist.notes import note
@@ -34,8 +29,8 @@ class Options:
     """
 
     sets: tuple[Path, ...] = option(positional=True, help="The similarity sets.")
-    vectors: tuple[Named, ...] = option(
-        parse=parse_named,
+    vectors: tuple[Labelled, ...] = option(
+        parse=models.parse_model,
         metavar="[NAME=]FILE[,FILE]",
         help="A model; repeat to compare. With two files the sets are cross-lingual, and each "
         "pair's second word is looked up in the second.",
@@ -45,16 +40,15 @@ class Options:
 
 
 def run(options: Options) -> None:
-    names = short_names(options.sets)
-    require_distinct(names, "SETS")
-    require_distinct([model.name for model in options.vectors], "--vectors")
+    paths = models.by_short_name(options.sets, "SETS")
+    models.require_distinct([model.label for model in options.vectors], "--vectors")
     with open_job("evaluate similarity", options) as job:
         with job.stage("load"):
-            sets = [read_similarities(path) for path in options.sets]
-            models = {m.name: load_model(m, options.reading) for m in options.vectors}
+            sets = {name: read_similarities(path) for name, path in paths.items()}
+            loaded = {m.label: models.load_model(m, options.reading) for m in options.vectors}
         results: dict[str, Any] = {}
-        for name, entries in zip(names, sets, strict=True):
-            results[name] = {model: score_set(entries, *sides) for model, sides in models.items()}
+        for name, entries in sets.items():
+            results[name] = {model: score_set(entries, *sides) for model, sides in loaded.items()}
             if unscored := [m for m, each in results[name].items() if each["spearman"] is None]:
                 kind = "sets that a model cannot score, for lack of words, were not averaged"
                 note(kind, f"{name} with {unscored[0]}")
@@ -63,7 +57,6 @@ def run(options: Options) -> None:
                 f"too few pairs of {options.sets[0]} have vectors to give a correlation: check the "
                 "languages, their order and --max-words"
             )
-        report = finish_with_page(
-            job, {"sets": results, **compare_models(results)}, similarity_page
-        )
+        report = {"sets": results, **compare_models(results)}
+        report = finish_with_page(job, report, similarity_page)
     print_page(report, similarity_page)

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from hnn_dist.api.embedding.inputs import TextInputs
 from hnn_dist.api.embedding.links import Bitext
+from hnn_dist.commands.evaluate.models import require_one_dimension
 from hnn_dist.commands.job import Job
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.corpus import Labelled, parse_file, parse_files
@@ -62,13 +63,12 @@ class Options:
 
 def run(options: Options) -> None:
     with Job("baseline", options, options.out) as job:
+        paths = {each.label: each.paths[0] for each in options.vectors}
         with job.stage("load"):
-            stores = {
-                each.label: load_vectors(each.paths[0], options.reading) for each in options.vectors
-            }
+            stores = {name: load_vectors(path, options.reading) for name, path in paths.items()}
         source, target = stores.values()
         if options.method == "cca":
-            _require_one_dimension(options, [source, target])
+            require_one_dimension(list(paths.values()), [source, target])
         with job.stage("align"):
             counts, kept = _counts(job, options, stores), source.rows[:]
             if options.method == "cca":
@@ -101,12 +101,3 @@ def _counts(job: Job, options: Options, stores: dict[str, VectorStore]) -> spars
         tables += [each.align(runtime) for each in unaligned]
     vocabularies = {name: Vocabulary(store.words) for name, store in stores.items()}
     return summed_counts([table.links(vocabularies) for table in tables], *stores)
-
-
-def _require_one_dimension(options: Options, stores: list[VectorStore]) -> None:
-    first, second = (store.rows.shape[1] for store in stores)
-    if first != second:
-        raise InputError(
-            f"{options.vectors[0].paths[0]} has {first} dimensions and "
-            f"{options.vectors[1].paths[0]} has {second}: use vectors of the same dimension"
-        )

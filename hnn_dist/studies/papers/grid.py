@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 from dataclasses import dataclass, field, replace
 from itertools import permutations
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any, Literal
 
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.commands import compare
-from hnn_dist.commands.evaluate import preference
+from hnn_dist.commands.evaluate.preference import measure
 from hnn_dist.commands.job import Job
 from hnn_dist.commands.pages import finish_with_page, print_page
 from hnn_dist.errors import InputError
@@ -84,7 +83,7 @@ def run(options: Options) -> None:
     print_page(report, grid_page)
 
 
-def plan(options: Options) -> dict[str, Any]:
+def forecast(options: Options) -> dict[str, Any]:
     pairs = _comparisons(options)
     return {"pairs": list(pairs), "missing": list(map(str, _missing(pairs)))}
 
@@ -117,10 +116,9 @@ def _comparisons(options: Options) -> dict[str, compare.Options]:
 
 
 def _files(options: compare.Options) -> list[Path]:
-    weights = options.alignment.weighting.source_weights, options.alignment.weighting.target_weights
-    return list(
-        filter(None, (options.source, options.target, options.train, options.test, *weights))
-    )
+    weighting = options.alignment.weighting
+    paths = options.source, options.target, options.train, options.test
+    return [path for path in (*paths, weighting.source_weights, weighting.target_weights) if path]
 
 
 def _missing(pairs: dict[str, compare.Options]) -> list[Path]:
@@ -135,17 +133,10 @@ def _run_pair(job: Job, name: str, options: compare.Options) -> _Finished:
         return finished
     report = compare.compare(options)
     assert options.test
-    gold = preference.Options(
-        dictionary=options.test,
-        source=options.source,
-        target=options.target,
-        reading=options.reading,
-    )
-    result = {key: report[key] for key in _KEPT}
     with collecting(quiet=True):
-        result["preference"] = preference.measure(gold)
+        preference = measure(options.test, options.source, options.target, options.reading)
+    result = {key: report[key] for key in _KEPT} | {"preference": preference}
     page = (options.out / html.FILE_NAME).read_text(encoding="utf-8")
     finished = _Finished(json.dumps(result), page)
     checkpoint.save(finished)
-    shutil.rmtree(options.out)
     return finished

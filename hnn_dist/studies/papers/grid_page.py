@@ -1,19 +1,17 @@
 """The page of ``paper grid``: the HNN paper's Tables 2 to 4 and Figure 4."""
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from hnn_dist.report.elements import Cell, Chart, Listing, Page, Section, best_marked, p_value
-from hnn_dist.report.hubness import hubs_table, symbol, tail_chart
+from hnn_dist.report.elements import Cell, Chart, Listing, Page, Report, Section, best_marked
+from hnn_dist.report.hubness import by_method, hubs_table, symbol, tail_chart
+from hnn_dist.report.precision import contest, first_precision
 from hnn_dist.settings import METHODS
 from hnn_dist.studies.papers import published
 
-Report = Mapping[str, Any]
-
-_NAMES: dict[str, str] = {name: name.upper() for name in METHODS}
+_HEADINGS = [name.upper() for name in METHODS]
 
 
 def grid_page(report: Report) -> Page:
@@ -30,45 +28,31 @@ def grid_page(report: Report) -> Page:
     shown = [name for name in inward if name in pairs] or list(pairs)[:1]
     hubs: list[Listing | Chart] = []
     for name in shown:
-        summaries = {_NAMES[m]: each["hubness"] for m, each in pairs[name]["methods"].items()}
-        title = f"{name}: {symbol(summaries['NN']['k'])} of NN's worst hubs"
-        hubs += [tail_chart(summaries, name), hubs_table(title, pairs[name]["hubs"][:10], _NAMES)]
+        summaries = by_method(pairs[name]["methods"])
+        title = f"{name}: {symbol(summaries)} of NN's worst hubs"
+        hubs.append(tail_chart(summaries, name))
+        hubs.append(hubs_table(title, pairs[name]["hubs"][:10], str.upper))
     sections = [
         Section("Precision", precision, "Each pair has a page of its own, beside this file."),
         Section("Equal preference", preference, "From each test dictionary; 0 is equal."),
         Section("Hubs", [*hubs, _skewness_table(pairs)]),
     ]
-    best = Counter(max(_NAMES, key=_first_precision(each).__getitem__) for each in pairs.values())
-    headlines = {f"Pairs that {heading} wins": str(best[name]) for name, heading in _NAMES.items()}
+    best = Counter(max(METHODS, key=first_precision(each).__getitem__) for each in pairs.values())
+    headlines = {f"Pairs that {name.upper()} wins": str(best[name]) for name in METHODS}
     title = f"NN, ISF, CSLS and HNN across {', '.join(report['languages'])}"
     return Page(title, f"Pairs of languages: {len(pairs)}.", sections, headlines)
 
 
-def _first_precision(result: Report) -> dict[str, float]:
-    return {name: each["precision"]["1"] for name, each in result["methods"].items()}
-
-
 def _precision_table(pairs: Report) -> Listing:
-    rows: list[dict[str, Any]] = []
-    for name, result in pairs.items():
-        first = _first_precision(result)
-        rival = max(METHODS[:-1], key=first.__getitem__)
-        test = next(t for t in result["tests"] if (t["method"], t["against"]) == ("hnn", rival))
-        scores = best_marked({_NAMES[method]: value for method, value in first.items()})
-        rows.append(
-            {
-                "Pair": name,
-                "Words": f"{result['words_scored']:,}",
-                **scores,
-                "p": p_value(test["p"]),
-            }
-        )
+    rows = [
+        {"Pair": name, "Words": f"{result['words_scored']:,}", **contest(result, str.upper)}
+        for name, result in pairs.items()
+    ]
     if len(pairs) > 1:
-        means = np.mean([list(_first_precision(each).values()) for each in pairs.values()], axis=0)
-        rows.append({"Pair": "Mean", **best_marked(dict(zip(_NAMES.values(), means, strict=True)))})
-    return Listing(
-        "P@1 of this run", rows, "p is McNemar's test of HNN against the best other method."
-    )
+        means = np.mean([list(first_precision(each).values()) for each in pairs.values()], axis=0)
+        rows.append({"Pair": "Mean", **best_marked(dict(zip(_HEADINGS, means, strict=True)))})
+    note = "p is McNemar's test of HNN against the best other method."
+    return Listing("P@1 of this run", rows, note)
 
 
 def _published_table(name: str, pairs: Report) -> Listing:
@@ -76,8 +60,8 @@ def _published_table(name: str, pairs: Report) -> Listing:
     for pair, figures in published.GRIDS[name].items():
         ours = "not rerun"
         if pair in pairs:
-            ours = " / ".join(f"{value:.2f}" for value in _first_precision(pairs[pair]).values())
-        scores = best_marked(dict(zip(_NAMES.values(), figures, strict=True)))
+            ours = " / ".join(f"{value:.2f}" for value in first_precision(pairs[pair]).values())
+        scores = best_marked(dict(zip(_HEADINGS, figures, strict=True)))
         rows.append({"Pair": pair, **scores, "This run": ours})
     note = f"Copied from the paper, which used {published.DATA[name]}. Other data do not compare."
     return Listing(f"P@1 as published in Table {name[-1]}", rows, note)
@@ -97,12 +81,9 @@ def _preference_table(report: Report, title: str, measure: str, form: str) -> Li
 
 
 def _skewness_table(pairs: Report) -> Listing:
+    form = "{skewness:.1f} / {largest:,}"
     rows = [
-        {"Pair": name}
-        | {
-            _NAMES[method]: f"{each['hubness']['skewness']:.1f} / {each['hubness']['largest']:,}"
-            for method, each in result["methods"].items()
-        }
-        for name, result in pairs.items()
+        {"Pair": name} | {m: form.format_map(s) for m, s in by_method(each["methods"]).items()}
+        for name, each in pairs.items()
     ]
     return Listing("Skewness and largest k-occurrence", rows)

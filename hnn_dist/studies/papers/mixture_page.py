@@ -1,13 +1,8 @@
 """The page of ``paper mixture``: the HNN paper's Table 1 and Figures 1 to 3."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from hnn_dist.report.elements import Axis, Chart, Listing, Page, Section, Series
+from hnn_dist.report.elements import Chart, Listing, Page, Report, Section, Series
 from hnn_dist.report.hubness import hubness_table
 from hnn_dist.studies.papers.published import TABLE_1
-
-Report = Mapping[str, Any]
 
 _NAMES = {"nn": "NN", "isf": "ISF", "primal": "HNN, primal", "dual": "HNN, dual"}
 
@@ -43,34 +38,21 @@ def mixture_figures(report: Report) -> dict[str, Chart]:
         Series(names[name], range(1, len(each["first"]) + 1), each["first"])
         for name, each in report["normalizers"].items()
     ]
+    first = "Figure 1: distribution of N₁"
+    second = "Figure 2: P@1 over the iterations of Algorithm 1"
+    third = "Figure 3: the targets' normalisers"
     return {
-        "figure1": Chart(
-            "Figure 1: distribution of N₁",
-            Axis("N₁: sources that choose the target"),
-            Axis("Targets", log=True),
-            counts,
-        ),
-        "figure2": Chart(
-            "Figure 2: P@1 over the iterations of Algorithm 1",
-            Axis("Iteration", log=True),
-            Axis("P@1, percent"),
-            [*levels, path],
-        ),
-        "figure3": Chart(
-            "Figure 3: the targets' normalisers",
-            Axis("Target"),
-            Axis("Logarithm, less its mean"),
-            normalizers,
-        ),
+        "figure1": Chart(first, "N₁: sources that choose the target", "Targets", counts, log="y"),
+        "figure2": Chart(second, "Iteration", "P@1, percent", [*levels, path], log="x"),
+        "figure3": Chart(third, "Target", "Logarithm, less its mean", normalizers),
     }
 
 
 def _precision_table(report: Report) -> Listing:
     rows = []
     for name, each in report["methods"].items():
-        row = {"Method": _NAMES[name]} | {
-            f"P@{k}": f"{p:.2f}" for k, p in each["precision"].items()
-        }
+        row = {"Method": _NAMES[name]}
+        row |= {f"P@{k}": f"{p:.2f}" for k, p in each["precision"].items()}
         if report["as_published"]:
             row["Published"] = " / ".join(f"{p:.2f}" for p in TABLE_1[name])
         rows.append(row)
@@ -79,18 +61,16 @@ def _precision_table(report: Report) -> Listing:
 
 def _agreement_table(report: Report) -> Listing:
     agreement, first_step = report["agreement"], next(iter(report["iterations"].values()))
+    isf = report["methods"]["isf"]["precision"]
     facts = {
-        "P@1 after one iteration, and of ISF": (
-            f"{first_step['1']:.2f}, {report['methods']['isf']['precision']['1']:.2f}"
-        ),
+        "P@1 after one iteration, and of ISF": f"{first_step['1']:.2f}, {isf['1']:.2f}",
         "Largest difference of those two biases": f"{agreement['first_step_bias']:.1e}",
         "Sources whose choice primal and dual share": f"{agreement['solvers_choice']:.2f}%",
         "Median difference of their biases": f"{agreement['solvers_bias']:.1e}",
     }
     for name, each in report["solvers"].items():
-        facts[f"Marginal error of the {name}, {each['passes']} passes"] = (
-            f"{each['marginal_error']:.1e}"
-        )
+        check = f"Marginal error of the {name}, {each['passes']} passes"
+        facts[check] = f"{each['marginal_error']:.1e}"
     deviations = (each["deviation"] for each in report["normalizers"].values())
     facts["Deviation of log normalisers: ISF, HNN"] = "{:.3f}, {:.3f}".format(*deviations)
     return Listing("Checks", [{"Check": name, "Result": value} for name, value in facts.items()])

@@ -112,14 +112,10 @@ def _read(options: Options) -> tuple[dict[str, Counter[Triple]], list[Translatio
     check_languages(list(counts))
     for each in options.triples:
         counts[each.label].update(read_triples(each.paths[0]))
-    tables = [
-        translations_of(
-            str(each.paths[0]),
-            split_pair(each.label, list(counts), each),
-            read_pairs(each.paths[0]),
-        )
-        for each in options.dictionary
-    ]
+    tables = []
+    for each in options.dictionary:
+        languages = split_pair(each.label, list(counts), each)
+        tables.append(translations_of(str(each.paths[0]), languages, read_pairs(each.paths[0])))
     return counts, tables
 
 

@@ -1,29 +1,24 @@
 """``hnn-dist evaluate parsing``."""
 
 import logging
+from collections import namedtuple
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from hnn_dist.commands.evaluate.models import (
-    Named,
-    load_model,
-    parse_named,
-    require_distinct,
-    short_names,
-)
+from hnn_dist.commands.evaluate import models
 from hnn_dist.commands.job import Job
 from hnn_dist.commands.pages import finish_with_page, open_job, print_page
 from hnn_dist.errors import InputError
-from hnn_dist.evaluation.similarity import WordVectors
 from hnn_dist.formats.io.cache import entry_name
+from hnn_dist.formats.io.corpus import Labelled
 from hnn_dist.formats.vectors.load import ReadOptions
 from hnn_dist.notes import note
 from hnn_dist.options import POSITIVE, option
-from hnn_dist.report.evaluation import parsing_page
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.studies.parsing.page import parsing_page
 from hnn_dist.studies.parsing.parser import Examples, Tokens, attachment_scores, parse, train
 from hnn_dist.studies.parsing.treebank import read_treebank
 
@@ -32,7 +27,11 @@ log = logging.getLogger("hnn_dist")
 CONTROL = "no vectors"
 
 Run = tuple[str, int]
-Tables = dict[str, list[np.ndarray]]
+Vectors = dict[str, list[np.ndarray]]
+"""Each model's vectors for the training treebank, the tests, then any ``--dev``."""
+
+# How the identity of a stored checkpoint spells a model.
+Named = namedtuple("Named", "name paths")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +48,9 @@ class Options:
     train: Path = option(help="The treebank to learn from.")
     test: tuple[Path, ...] = option(help="A treebank of the second language; may be repeated.")
     dev: Path | None = option(None, help="A treebank of the first language, scored as well.")
-    vectors: tuple[Named, ...] = option(
+    vectors: tuple[Labelled, ...] = option(
         (),
-        parse=parse_named,
+        parse=models.parse_model,
         metavar="[NAME=]FILE[,FILE]",
         help="A model's vectors for the first and the second language; repeat to compare.",
     )
@@ -71,29 +70,30 @@ class _Scores:
 
 
 def run(options: Options) -> None:
-    paths = [*options.test, *filter(None, [options.dev])]
-    names = short_names(paths)
-    require_distinct(names, "--test and --dev")
-    require_distinct([CONTROL, *(model.name for model in options.vectors)], "--vectors")
+    paths = models.by_short_name([*options.test, *filter(None, [options.dev])], "--test and --dev")
+    models.require_distinct([CONTROL, *(model.label for model in options.vectors)], "--vectors")
     with open_job("evaluate parsing", options) as job:
         with job.stage("load"):
-            treebanks = [read_treebank(path) for path in paths]
-            examples = _examples(options.train, job)
-            tests = [Tokens(sentences, examples.inventory) for sentences in treebanks]
-            tables = _vector_tables(options, job, [examples.tokens, *tests])
+            treebanks = {name: read_treebank(path) for name, path in paths.items()}
+            examples = _examples(options.train)
+            tests = [Tokens(sentences, examples.inventory) for sentences in treebanks.values()]
+            vectors = _vectors(options, [examples.tokens, *tests])
         with job.stage("train"):
-            scores = _run_all(job, options, examples, tests, tables)
-        models = {}
-        for model, vectors in tables.items():
-            runs = [scores[model, seed] for seed in range(options.seeds)]
-            models[model] = dict(zip(names, _summaries(runs, tests, vectors[1:]), strict=True))
-        words = [sum(len(sentence.forms) for sentence in each) for each in treebanks]
-        report = {"words": dict(zip(names, words, strict=True)), "models": models}
+            scores = _run_all(job, options, examples, tests, vectors)
+        words = {name: sum(len(s.forms) for s in each) for name, each in treebanks.items()}
+        report: dict = {"words": words, "models": {model: {} for model in vectors}}
+        for model, (i, name) in product(vectors, enumerate(paths)):
+            runs, rows = [scores[model, seed] for seed in range(options.seeds)], tests[i].words
+            report["models"][model][name] = {
+                "las": [each.las[i] for each in runs],
+                "uas": [each.uas[i] for each in runs],
+                "coverage": np.mean(vectors[model][i + 1][rows[rows > 0]].any(axis=1)),
+            }
         report = finish_with_page(job, report, parsing_page)
     print_page(report, parsing_page)
 
 
-def _examples(path: Path, job: Job) -> Examples:
+def _examples(path: Path) -> Examples:
     sentences = read_treebank(path)
     examples = Examples.of(sentences)
     usable = len(np.unique(examples.sentences))
@@ -105,43 +105,39 @@ def _examples(path: Path, job: Job) -> Examples:
     return examples
 
 
-def _vector_tables(options: Options, job: Job, treebanks: list[Tokens]) -> Tables:
-    """Return each model's vectors for the training treebank, the tests, then any ``--dev``."""
-    tables = {CONTROL: [np.zeros((len(each.spellings) + 1, 0), np.float32) for each in treebanks]}
+def _vectors(options: Options, treebanks: list[Tokens]) -> Vectors:
+    vectors = {CONTROL: [np.zeros((len(each.spellings) + 1, 0), np.float32) for each in treebanks]}
     paths = [options.train, *options.test, options.dev]
     for model in options.vectors:
-        first, second = load_model(model, options.reading)
+        first, second = models.load_model(model, options.reading)
         sides = [first, *[second] * len(options.test), first]
-        tables[model.name] = [
-            _table(side, tokens, f"{model.name} has a vector for no word of {path}")
-            for side, tokens, path in zip(sides, treebanks, paths, strict=False)
-        ]
-    return tables
-
-
-def _table(vectors: WordVectors, tokens: Tokens, complaint: str) -> np.ndarray:
-    rows = vectors.lookup(tokens.spellings)
-    if not rows.any():
-        raise InputError(f"{complaint}: check the languages and their order")
-    return np.pad(rows, ((1, 0), (0, 0)))
+        for side, tokens, path in zip(sides, treebanks, paths, strict=False):
+            if not (rows := side.lookup(tokens.spellings)).any():
+                raise InputError(
+                    f"{model.label} has a vector for no word of {path}: check the languages and "
+                    "their order"
+                )
+            vectors.setdefault(model.label, []).append(np.pad(rows, ((1, 0), (0, 0))))
+    return vectors
 
 
 def _run_all(
-    job: Job, options: Options, examples: Examples, tests: list[Tokens], tables: Tables
+    job: Job, options: Options, examples: Examples, tests: list[Tokens], vectors: Vectors
 ) -> dict[Run, _Scores]:
     """Score a parser for each model and seed, each as one task, unless an earlier run has."""
-    vectors = (path for model in options.vectors for path in model.paths)
-    files = [options.train, *options.test, *filter(None, [options.dev]), *vectors]
-    identity = entry_name(files, (options.vectors, options.dev, options.epochs, options.reading))
+    named = tuple(Named(model.label, model.paths) for model in options.vectors)
+    files = [options.train, *options.test, *filter(None, [options.dev])]
+    files += [path for model in named for path in model.paths]
+    identity = entry_name(files, (named, options.dev, options.epochs, options.reading))
     checkpoints = {
         (model, seed): job.checkpoint(f"parser-{number}-{seed}", identity)
         for seed in range(options.seeds)
-        for number, model in enumerate(tables)
+        for number, model in enumerate(vectors)
     }
     scores = {each: saved for each, kept in checkpoints.items() if (saved := kept.load(_Scores))}
     runs = [each for each in checkpoints if each not in scores]
     runtime = job.connect(options.cluster)
-    shared = map(runtime.share, (examples, tests, tables))
+    shared = map(runtime.share, (examples, tests, vectors))
     results = runtime.stream(_train_and_score, runs, *shared, options.epochs, label="parsers")
     for i, result in enumerate(results):
         log.info("scored the parser with %s, seed %d", *runs[i])
@@ -151,26 +147,12 @@ def _run_all(
 
 
 def _train_and_score(
-    run: Run, examples: Examples, tests: list[Tokens], tables: Tables, epochs: int
+    run: Run, examples: Examples, tests: list[Tokens], vectors: Vectors, epochs: int
 ) -> _Scores:
     model, seed = run
-    weights = train(examples, tables[model][0], epochs=epochs, seed=seed)
+    weights = train(examples, vectors[model][0], epochs=epochs, seed=seed)
     found = [
-        attachment_scores(tokens.sentences, parse(weights, examples.inventory, tokens, table))
-        for tokens, table in zip(tests, tables[model][1:], strict=True)
+        attachment_scores(tokens.sentences, parse(weights, examples.inventory, tokens, rows))
+        for tokens, rows in zip(tests, vectors[model][1:], strict=True)
     ]
     return _Scores(*np.array([[each["las"], each["uas"]] for each in found]).T)
-
-
-def _summaries(
-    runs: list[_Scores], tests: list[Tokens], tables: list[np.ndarray]
-) -> list[dict[str, Any]]:
-    """Return, for each treebank, the scores of every seed and the share of words with a vector."""
-    return [
-        {
-            "las": [scores.las[i] for scores in runs],
-            "uas": [scores.uas[i] for scores in runs],
-            "coverage": np.mean(table[tokens.words[tokens.words > 0]].any(axis=1)),
-        }
-        for i, (tokens, table) in enumerate(zip(tests, tables, strict=True))
-    ]
