@@ -36,27 +36,31 @@ _LINES = {"line": "-", "dashed": "--", "points": "none"}
 
 def draw(chart: Chart, number: int = 0) -> str:
     """Return an ``svg`` element. Charts of one page need different numbers, to differ in ids."""
-    settings = _STYLE | {"svg.hashsalt": str(number)}
+    settings, svg = _STYLE | {"svg.hashsalt": str(number)}, io.StringIO()
     with style.context(settings, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        # Fixed margins: to fit them to the labels, matplotlib would draw the chart twice.
-        figure = Figure(figsize=(6.4, 4))
-        axes = figure.add_axes((0.135, 0.13, 0.84, 0.69))
-        _plot(axes, chart)
-        x, y = np.concatenate([line.get_xydata() for line in axes.lines]).T
-        _scale(axes.xaxis, axes.set_xscale, x, "x" in chart.log)
-        _scale(axes.yaxis, axes.set_yscale, y, "y" in chart.log)
-        axes.set(xlabel=shown(chart.x), ylabel=shown(chart.y))
-        if chart.categories:
-            axes.set_xticks(range(len(chart.categories)), map(shown, chart.categories))
-            axes.set_xlim(-0.5, len(chart.categories) - 0.5)
-            axes.xaxis.grid(False)
-        figure.text(0.01, 0.94, shown(chart.title), size=11, weight="bold")
-        svg = io.StringIO()
         no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        FigureCanvasSVG(figure).print_svg(svg, metadata=no_metadata)
+        FigureCanvasSVG(_figure(chart)).print_svg(svg, metadata=no_metadata)
     # Leave out the XML heading, and the ids of groups, which are the same in every chart.
     return re.sub(r'\A.*?(?=<svg)|(?<=<g) id="[\w.]+"', "", svg.getvalue(), flags=re.DOTALL)
+
+
+def _figure(chart: Chart) -> Figure:
+    """Every part has a fixed place, because measuring the labels for a layout is slow."""
+    figure = Figure(figsize=(6.4, 4))
+    figure.text(0.005, 0.94, shown(chart.title), size=11, weight="bold")
+    axes = figure.add_axes((0.155, 0.13, 0.82, 0.69), xlabel=shown(chart.x), ylabel=shown(chart.y))
+    axes.xaxis.set_label_coords(0.5, -0.11)
+    axes.yaxis.set_label_coords(-0.155, 0.5)
+    _plot(axes, chart)
+    x, y = np.concatenate([line.get_xydata() for line in axes.lines]).T
+    _scale(axes.xaxis, axes.set_xscale, x, "x" in chart.log)
+    _scale(axes.yaxis, axes.set_yscale, y, "y" in chart.log)
+    if chart.categories:
+        axes.set_xticks(range(len(chart.categories)), map(shown, chart.categories))
+        axes.set_xlim(-0.5, len(chart.categories) - 0.5)
+        axes.xaxis.grid(False)
+    return figure
 
 
 def _plot(axes: Axes, chart: Chart) -> None:

@@ -66,7 +66,8 @@ def band_blocks(bands: Sequence[Report], named: Named) -> list[Chart | Listing]:
         results = [band["methods"][name] for band in bands]
         y, intervals = ([each[key]["1"] for each in results] for key in ("precision", "interval"))
         series.append(Series(named(name), range(len(bands)), y, "points", intervals))
-    ends = [f"{band['ranks'][1]:,}" for band in bands]
+    ranks = (band["ranks"][1] for band in bands)
+    ends = [f"{rank:,}" if rank < 10_000 else f"{rank / 1000:,.0f}k" for rank in ranks]
     title = "P@1 by frequency, with 95% intervals"
     chart = Chart(title, "Frequency rank, up to", "P@1, percent", series, categories=ends)
     rows = [
