@@ -35,7 +35,7 @@ class Job(Context):
             self.work = self._folder.work
             if (other := read_report(self.out).get("command", self.command)) != self.command:
                 raise InputError(
-                    f"{self.out} holds the results of `{other}`, which would be lost: choose "
+                    f"{self.out} holds the results of {other}, which would be lost: choose "
                     "another --out"
                 )
             failure.pop_all()

@@ -11,9 +11,9 @@ import numpy as np
 from hnn_dist.api.context import Context
 from hnn_dist.api.retrieval.inputs import FitOptions, Inputs
 from hnn_dist.api.retrieval.job import fit_methods
-from hnn_dist.evaluation.comparison import by_frequency, paired_tests, precision_with_intervals
+from hnn_dist.evaluation.comparison import compare_rankings
 from hnn_dist.evaluation.hubness import worst_hubs
-from hnn_dist.evaluation.precision import CUTOFFS, Gold
+from hnn_dist.evaluation.precision import CUTOFFS
 from hnn_dist.evaluation.tally import Tally, sample_translations
 from hnn_dist.formats.stored.model_file import write_solution
 from hnn_dist.operators.distance.matches import Matches
@@ -78,10 +78,15 @@ def compare(context: Context, inputs: Inputs, options: FitOptions, hub_k: int) -
             "hubness": tally.occurrences.summary(),
             "settings": asdict(distances.settings),
         }
+    scores: dict[str, Any] = {"tests": [], "bands": []}
+    if gold := inputs.gold:
+        hits = {name: gold.first_hits(tally.lists(gold.rows)) for name, tally in tallies.items()}
+        scores = compare_rankings(gold, hits)
+        methods = {name: each | methods[name] for name, each in scores.pop("methods").items()}
     occurrences = {name: tally.occurrences for name, tally in tallies.items()}
     return {
         "methods": methods,
-        **_score(inputs.gold, tallies, methods),
+        **scores,
         "hubs": worst_hubs(occurrences, "nn", inputs.target.words),
         "samples": sample_translations(tallies, *inputs.words, depth=1),
         **_sizes(inputs),
@@ -98,13 +103,3 @@ def _sizes(inputs: Inputs) -> dict[str, Any]:
         "sources": inputs.shape[0],
         "targets": inputs.shape[1],
     }
-
-
-def _score(gold: Gold | None, tallies: dict[str, Tally], methods: dict[str, Any]) -> dict[str, Any]:
-    """Add each method's precision to ``methods``, and return what compares them."""
-    if gold is None:
-        return {"tests": [], "bands": []}
-    hits = {name: gold.first_hits(tally.lists(gold.rows)) for name, tally in tallies.items()}
-    for name, first_hits in hits.items():
-        methods[name] = precision_with_intervals(first_hits) | methods[name]
-    return {"tests": paired_tests(hits), "bands": by_frequency(gold.rows, hits)}
