@@ -47,7 +47,7 @@ ORDINARY = {
     "decomposed": (unicodedata.normalize("NFD", CLEAN), 0),
     "repeated": (CLEAN * 2, 0),
     "weights": (each_line("{} {} 0.5\n"), 0),
-    "remarks": (each_line("{},{},a noun\n"), 0),
+    "remarks": (each_line("{},{},a noun\n"), 1),
     "quoted": (each_line('"{}" "{}"\n'), 0),
     "empty margins": (each_line(";{};{};;\n") + ";;;;\n", 0),
     "phrase": (CLEAN + "size in voller größe\n", 1),
@@ -60,7 +60,7 @@ ORDINARY = {
     "comments": ("# Exported: today\n# by hand\n" + CLEAN, 2),
     "excel": (("sep=;\r\nEnglish;German\r\n" + each_line("{};{}\r\n")).encode("cp1252"), 3),
     "excel unicode": (each_line("{}\t{}\r\n").encode("utf-16"), 0),
-    "lexicon": ("source\trank\ttarget\tscore\n" + each_line("{}\t1\t{}\t-0.3\n"), 1),
+    "lexicon": ("source\trank\ttarget\tscore\n" + each_line("{}\t1\t{}\t-0.3\n"), 0),
 }
 
 
@@ -151,7 +151,7 @@ def test_word_lists(file, data):
 
 def test_words_beside_the_first_are_not_dropped_in_silence(notes, file):
     assert read_word_list(file("key, foot, river")) == ["key"]
-    assert "first column" in next(iter(notes))
+    assert "column 2 ('foot'), 3 ('river')" in str(notes)
 
 
 @pytest.mark.parametrize("first", ["from de", "de de", "word wort", "source source"])

@@ -31,7 +31,7 @@ def test_a_missing_word_gets_the_smallest_weight_with_a_warning(notes, tmp_path)
     "line", ["york", "york many", "york 0", "york -1", "york nan", "a 1,200", "a;0,5", 'a,"1,200"']
 )
 def test_a_bad_line_is_named(tmp_path, line):
-    (tmp_path / "w.txt").write_text(f", 9\n{line}\n")
+    (tmp_path / "w.txt").write_text(f", 9\n{line}\nstraße 2\n")
     with pytest.raises(InputError, match=r"w\.txt, line 2"):
         read_weights(tmp_path / "w.txt", WORDS)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from hnn_dist.formats.tables.cells import quote
 from hnn_dist.formats.tables.lexicon import COLUMNS, Entry
-from hnn_dist.formats.tables.reader import quote
 from hnn_dist.notes import excerpt, note
 
 ROWS_AT_ONCE = 4096

@@ -3,11 +3,9 @@
 Cells are quoted as in CSV, but only those that a CSV reader would otherwise misread.
 """
 
-import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, compress, count
+from itertools import compress, count
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -15,10 +13,11 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.rendering import LineRenderer
-from hnn_dist.formats.io.text import read_blocks
-from hnn_dist.formats.tables.reader import quote
+from hnn_dist.formats.tables.cells import quote, to_number
+from hnn_dist.formats.tables.reader import SOURCE, TARGET, Table
 
 COLUMNS = ("source", "rank", "target", "score", "probability")
+MEASURES = ("rank", "score", "probability")
 LINES_AT_ONCE = 1 << 17
 
 _NEEDS_QUOTES = re.compile(r'^"|[\t\r\n]')
@@ -101,22 +100,17 @@ class LexiconWriter:
 
 def read_lexicon(path: Path) -> Iterator[Entry]:
     """Yield the entries of a lexicon, in the order of the file."""
-    lines = chain.from_iterable(io.StringIO(block, newline="\n") for block in read_blocks(path))
-    first = next(lines, "")
-    delimiter = next((mark for mark in "\t,;" if mark in first), "\t")
-    rows = csv.reader(chain([first], lines), delimiter=delimiter)
-    try:
-        header = [name.strip().lower() for name in next(rows, [])]
-        if tuple(header[:4]) != COLUMNS[:4]:
-            raise InputError(
-                f"{path} is not a lexicon: its header must be {', '.join(COLUMNS[:4])}"
-            )
-        for source, rank, target, score, *more in filter(any, rows):
-            probability = float(more[0]) if more and more[0] else None
-            yield Entry(source, int(rank), target, float(score), probability)
-    except InputError:
-        raise
-    except (ValueError, csv.Error) as error:
-        raise InputError(
-            f"{path}, line {rows.line_num} is damaged ({error}): write the lexicon again"
-        ) from None
+    holds = "a whole line of a lexicon"
+    table = Table(path, holds, (SOURCE, TARGET), MEASURES, required=2, strict=True, ranked=True)
+    if not table.named or None in table.places[:4]:
+        raise InputError(f"{path} is not a lexicon: its header must be {', '.join(COLUMNS[:4])}")
+    for line, (source, target, rank, score, chance) in table.rows():
+        try:
+            entry = source, int(rank), target, float(score), float(chance) if chance else None
+            yield tuple.__new__(Entry, entry)  # much faster than Entry(...)
+        except ValueError:  # perhaps only as a spreadsheet writes numbers
+            place, value, probability = map(to_number, (rank, score, chance))
+            if place is None or value is None or (chance and probability is None):
+                table.reject((line, (source, rank, target, score, chance)))
+            else:
+                yield Entry(source, int(place), target, value, probability)

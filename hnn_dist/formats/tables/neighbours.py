@@ -1,26 +1,18 @@
 """Ranked lists that a search has already produced, here or in another tool."""
 
-import csv
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.streams import open_bytes
-from hnn_dist.formats.io.text import read_lines
-from hnn_dist.formats.tables.lexicon import COLUMNS, read_lexicon
-from hnn_dist.formats.tables.reader import HEADER_ROWS
-from hnn_dist.notes import collecting, excerpt, note
+from hnn_dist.formats.tables.lexicon import MEASURES, read_lexicon
+from hnn_dist.formats.tables.reader import SOURCE, TARGET, Table
 
-_SAMPLE = 200
-_HEADING = re.compile(r"(source|src|query|word)([ _]?(id|word))?|q?id", re.IGNORECASE)
-_MEASURES = frozenset({"rank", "score", "distance", "similarity", "probability"})
-_SCORE = re.compile(r"[-+]?(\d*[.,]\d+|\d+(?=e))(e[-+]?\d+)?", re.IGNORECASE)
-_WHOLE = re.compile(r"[-+]?\d+")
+_QUERY = rf"{SOURCE}|(query|word)([ _]?(id|word))?|q?id"
 
 
 @dataclass(frozen=True)
@@ -46,12 +38,10 @@ def read_neighbours(path: Path, depth: int) -> NeighbourLists:
         head = stream.peek(256)[:256]
     if head.startswith(b"\x93NUMPY"):
         return _read_array(path, depth)
-    with collecting(quiet=True):
-        first = next(read_lines(path), "")
-    if tuple(re.findall(r"\w+", first.lower())[:4]) == COLUMNS[:4]:
-        entries = read_lexicon(path)
-        return _gathered(path, ((e.source, e.rank, e.target) for e in entries), depth)
-    return _gathered(path, _ranked(_rows(path)), depth)
+    table = Table(path, "a source and a neighbour", (_QUERY, TARGET), MEASURES, ranked=True)
+    if table.named and None not in table.places[:4]:
+        return _gathered(path, map(itemgetter(0, 1, 2), read_lexicon(path)), depth)
+    return _gathered(path, _ranked(table), depth)
 
 
 def _read_array(path: Path, depth: int) -> NeighbourLists:
@@ -73,59 +63,12 @@ def _read_array(path: Path, depth: int) -> NeighbourLists:
     return NeighbourLists(names[0], names[1], np.maximum(numbers, -1), numbered=True)
 
 
-def _rows(path: Path) -> Iterator[list[str]]:
-    """Yield a source and its neighbours from each line, without the ranks and scores."""
-    lines = ((n, line) for n, line in enumerate(read_lines(path), 1) if line.strip(" \t,;"))
-    sample = list(islice(lines, _SAMPLE))
-    mark = next((m for m in "\t;," if 2 * sum(m in line for _, line in sample) > len(sample)), " ")
-    top = [_cells(line, mark) for _, line in sample]
-    start, header = _header(top)
-    if start:
-        note("a title or header was skipped", f"{path}: {excerpt(sample[0][1])}", start)
-    named = [header.index(name) for name in ("source", "target") if name in header]
-    measures = {i for i, name in enumerate(header) if name in _MEASURES}
-    measures |= _score_columns(top[start:])
-    for number, line in chain(sample[start:], lines):
-        cells = dict(enumerate(_cells(line, mark)))
-        columns = named if len(named) == 2 else [i for i in cells if i not in measures]
-        source, *neighbours = [cells.get(i, "") for i in columns] or [""]
-        if source and any(neighbours):
-            yield [source, *filter(None, neighbours)]
-        else:
-            note("lines with no source or no neighbour were skipped", f"{path}, line {number}")
-
-
-def _cells(line: str, mark: str) -> list[str]:
-    cells = next(csv.reader([line], delimiter=mark)) if line.count('"') > 1 else line.split(mark)
-    return [cell.strip(" \t") for cell in cells if cell or mark != " "]
-
-
-def _header(rows: list[list[str]]) -> tuple[int, list[str]]:
-    """Return the number of rows above the data, and the last of them if it names the columns."""
-    for number, row in enumerate(rows[:HEADER_ROWS], 1):
-        if {"source", "target"} <= set(names := [cell.lower() for cell in row]):
-            return number, names
-    titles = next((i for i, row in enumerate(rows) if any(row[1:]) and row[0] != "#"), 0)
-    if len(rows) > titles + 1 and _HEADING.fullmatch(rows[titles][0]):
-        return titles + 1, [cell.lower() for cell in rows[titles]]
-    return titles, []
-
-
-def _score_columns(rows: list[list[str]]) -> set[int]:
-    """Whole numbers may be names, so in a column of scores most other cells are fractions."""
-    scores = set()
-    for column in range(1, max(map(len, rows), default=0)):
-        cells = [row[column] for row in rows if len(row) > column and row[column]]
-        fractions = [bool(_SCORE.fullmatch(cell)) for cell in cells if not _WHOLE.fullmatch(cell)]
-        if 2 * sum(fractions) > len(fractions):
-            scores.add(column)
-    return scores
-
-
-def _ranked(rows: Iterable[list[str]]) -> Iterator[tuple[str, int, str]]:
+def _ranked(table: Table) -> Iterator[tuple[str, int, str]]:
     listed: dict[str, int] = {}
-    for source, *neighbours in rows:
-        for neighbour in neighbours:
+    last = table.places[1] or 0
+    more = [c for c in table.spare if c.place > last and not c.measure and not table.named]
+    for _, (source, first, _, _, _, *others) in table.rows(more):
+        for neighbour in filter(None, (first, *others)):
             listed[source] = listed.get(source, 0) + 1
             yield source, listed[source], neighbour
 

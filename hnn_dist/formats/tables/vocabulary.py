@@ -1,15 +1,12 @@
 """Find a word as a person would: as written, then whatever its accents' form, then its case."""
 
-import difflib
 from collections.abc import Sequence
 from functools import cached_property, partial
 from unicodedata import normalize
 
-import numpy as np
+from rapidfuzz import fuzz, process
 
 _composed = partial(normalize, "NFC")
-# How many of the words that share most letters with a misspelling are compared in full.
-SHORTLIST = 400
 
 
 class Vocabulary:
@@ -31,24 +28,8 @@ class Vocabulary:
     def suggest(self, word: str, count: int = 3) -> list[str]:
         """Return the words that are spelled most like ``word``, best first."""
         wanted = _composed(word).lower()
-        lengths = np.fromiter(map(len, self._lower), np.int64, len(self._lower))
-        letters = np.frombuffer("".join(self._lower).encode("utf-32-le"), np.uint32)
-        owners = np.repeat(np.arange(len(lengths)), lengths)
-        codes = list(map(ord, wanted))
-        shared = np.zeros(len(lengths))
-        for code in set(codes):
-            hits = np.flatnonzero(letters == code)
-            shared += np.minimum(
-                np.bincount(owners[hits], minlength=len(lengths)), codes.count(code)
-            )
-        overlap = shared / np.maximum(lengths + len(wanted), 1)
-        shortlist = np.argsort(-overlap, kind="stable")[:SHORTLIST].tolist()
-        likeness = {
-            row: difflib.SequenceMatcher(None, self._lower[row], wanted).ratio()
-            for row in shortlist
-        }
-        best = sorted(shortlist, key=lambda row: (-likeness[row], row))[:count]
-        return [self.words[row] for row in best if likeness[row] >= 0.65]
+        near = process.extract(wanted, self._lower, scorer=fuzz.ratio, limit=count, score_cutoff=65)
+        return [self.words[row] for _, _, row in near]
 
     @cached_property
     def _exact(self) -> dict[str, int]:

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.text import read_lines
-from hnn_dist.formats.tables.reader import read_table, to_number
+from hnn_dist.formats.tables.cells import to_number
+from hnn_dist.formats.tables.reader import WEIGHT, Table
 from hnn_dist.notes import collecting
 from hnn_dist.studies.parsing.treebank import COLUMNS, Sentence, read_treebank
 
 Triple = tuple[str, str, str]
 
-_HEADERS = (["subject", "verb", "object"], ["head", "relation", "tail"])
+_HEADINGS = ("subject|head", "verb|relation", "object|tail")
 
 
 def read_triples(path: Path) -> Counter[Triple]:
@@ -43,16 +44,13 @@ def _clauses(sentence: Sentence) -> Iterator[Triple]:
 
 
 def _read_rows(path: Path) -> Counter[Triple]:
-    table = read_table(path, words=3)
+    holds = "three words, and perhaps a whole count from 1"
+    table = Table(path, holds, _HEADINGS, (WEIGHT,), strict=True)
     counts: Counter[Triple] = Counter()
-    for row in table.rows:
-        cells = row.cells
-        if row is table.rows[0] and [cell.lower() for cell in cells[:3]] in _HEADERS:
-            continue
-        count = to_number(cells[3]) if len(cells) == 4 else 1 if len(cells) == 3 else None
-        if count is None or count < 1 or count % 1 or not all(cells):
-            raise InputError(
-                f"{table.where(row)} must be three words, and perhaps a whole count from 1"
-            )
-        counts[cells[0], cells[1], cells[2]] += int(count)
+    for line, cells in table.rows():
+        count = to_number(cells[3] or "1")
+        if count is None or count < 1 or count % 1:
+            table.reject((line, cells))
+        else:
+            counts[cells[0], cells[1], cells[2]] += int(count)
     return counts
