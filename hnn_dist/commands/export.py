@@ -1,5 +1,7 @@
 """``hnn-dist export``: a model and its lexicon, in the forms that other tools read."""
 
+import json
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import Any, Literal
 from hnn_dist.api.retrieval.model import Model
 from hnn_dist.commands.job import Job
 from hnn_dist.errors import InputError
+from hnn_dist.formats.stored.folder import REPORT
 from hnn_dist.formats.stored.model_file import FILE_NAME, SavedModel, read_model
 from hnn_dist.formats.tables import exports
 from hnn_dist.formats.tables.lexicon import Entry, read_lexicon
@@ -89,8 +92,10 @@ def run(options: Options) -> None:
 def _select(job: Job, options: Options, model: Model) -> list[Entry]:
     cluster = asdict(options.cluster)
     lexicon = options.model / "lexicon.tsv"
-    listed = read_lexicon(lexicon) if lexicon.exists() else _search(model, options.top_k, cluster)
-    entries = [entry for entry in listed if entry.rank <= options.top_k]
+    if lexicon.exists():
+        entries = _read_whole(lexicon, model, options.top_k)
+    else:
+        entries = list(_search(model, options.top_k, cluster))
     depth = max((entry.rank for entry in entries), default=0)
     if depth < min(options.top_k, len(model.target_words)):
         example = f"{lexicon} has {depth}; export {options.model / FILE_NAME} to search again"
@@ -104,6 +109,42 @@ def _select(job: Job, options: Options, model: Model) -> list[Entry]:
     if not entries:
         note("no pair passed the filters", str(options.model))
     return entries
+
+
+def _read_whole(lexicon: Path, model: Model, k: int) -> list[Entry]:
+    """Return the first ``k`` ranks of a lexicon. Refuse one that has lost its end."""
+    with lexicon.open("rb") as file:
+        file.seek(max(lexicon.stat().st_size - 4, 0))
+        ends_a_line = file.read().rstrip(b"\0").endswith((b"\n", b"\r"))
+    entries = [e for e in read_lexicon(lexicon) if e.rank <= k] if ends_a_line else []
+    if not entries or _stops_early(entries, _read_report(lexicon.with_name(REPORT)), model, k):
+        raise InputError(
+            f"{lexicon} was cut short: copy it again, or export {lexicon.with_name(FILE_NAME)} to "
+            "search anew"
+        )
+    return entries
+
+
+def _stops_early(entries: list[Entry], report: dict[str, Any], model: Model, k: int) -> bool:
+    """Say whether the last words or ranks are missing. Lines taken out in between are an edit."""
+    ranks, settings = Counter(entry.source for entry in entries), report.get("settings", {})
+    *others, last = ranks.values()
+    depth = min(k, settings.get("top_k", 1), len(model.target_words))
+    if len(usual := set(others or [depth])) == 1 and last < min(usual):
+        return True
+    words = model.source_words
+    if not settings.get("words"):
+        return len(ranks) < len(words) and list(ranks) == list(words[: len(ranks)])
+    # The report counts the words of --words together with the test words, and names a few.
+    least = report["hubness"]["sources"] - (report["words_scored"] or 0)
+    return len(ranks) < least or any(each["source"] not in ranks for each in report["samples"])
+
+
+def _read_report(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError):  # A model and its lexicon are enough to export.
+        return {}
 
 
 def _search(model: Model, k: int, cluster: dict[str, Any]) -> Iterator[Entry]:

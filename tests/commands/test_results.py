@@ -3,6 +3,7 @@
 import csv
 import functools
 import json
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -197,6 +198,34 @@ def test_a_short_lexicon_is_mentioned(translated, cli, tmp_path):
         "fewer translations"
         in cli("export", translated().out, "--out", tmp_path, "--top-k", 11).err
     )
+
+
+@pytest.mark.parametrize("lost", [0.3, 1, 10, 600], ids=["digits", "a rank", "a word", "all"])
+def test_a_lexicon_that_was_cut_short_is_refused(translated, cli, tmp_path, lost):
+    lexicon = shutil.copytree(translated().out, tmp_path / "copy") / "lexicon.tsv"
+    whole = lexicon.read_bytes()
+    lexicon.write_bytes(whole[:-3] if lost < 1 else b"".join(whole.splitlines(True)[:-lost]))
+    outcome = cli("export", lexicon.parent, "--out", tmp_path / "out", "--top-k", 10)
+    assert outcome.code == 2 and "cut short" in outcome.err
+
+
+def test_an_edited_lexicon_is_exported_even_without_its_report(translated, export, tmp_path):
+    folder = shutil.copytree(translated().out, tmp_path / "copy")
+    (folder / "report.json").unlink()
+    lines = (folder / "lexicon.tsv").read_bytes().splitlines(True)
+    (folder / "lexicon.tsv").write_bytes(b"".join(lines[:1] + lines[11:]))
+    assert [source for source, _ in dictionary(export(folder))] == SOURCES[1:]
+
+
+def test_a_lexicon_of_chosen_words_is_whole_until_it_is_cut(translated, cli, export, tmp_path):
+    inputs, folder = translated().out.parent, tmp_path / "some"
+    (tmp_path / "words").write_text("\n".join(SOURCES[:9:-1]))
+    options = "--aligned", "--method", "nn", "--words", tmp_path / "words", "--out", folder
+    assert cli("translate", inputs / "x.npz", inputs / "y.npz", *options).code == 0
+    assert [source for source, _ in dictionary(export(folder))] == SOURCES[:9:-1]
+    lines = (folder / "lexicon.tsv").read_bytes().splitlines(True)
+    (folder / "lexicon.tsv").write_bytes(b"".join(lines[:-10]))
+    assert "cut short" in cli("export", folder, "--out", tmp_path / "out").err
 
 
 def test_bad_requests_change_nothing(translated, cli, tmp_path):

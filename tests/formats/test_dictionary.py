@@ -61,6 +61,14 @@ ORDINARY = {
     "excel": (("sep=;\r\nEnglish;German\r\n" + each_line("{};{}\r\n")).encode("cp1252"), 3),
     "excel unicode": (each_line("{}\t{}\r\n").encode("utf-16"), 0),
     "lexicon": ("source\trank\ttarget\tscore\n" + each_line("{}\t1\t{}\t-0.3\n"), 0),
+    "triple bars": (each_line("{} ||| {}\n"), 0),
+    "empty column": (each_line("{},,{}\n"), 0),
+    "score first": (each_line("1.1{n}\t{}\t{}\n"), 0),
+    "spaced decimal commas": (each_line("{} {} 0,5\n"), 0),
+    "phrase among tabs": (each_line("{}\t{}\n") + "size größe fluss\n", 1),
+    "R": ("target source\n" + each_line("{n} {1} {0}\n"), 1),
+    "frequency ranks": ("rank,source,target\n" + each_line("{n},{},{}\n"), 0),
+    "weight 0": (each_line("{} {} 3\n") + "size größe 0\n", 1),
 }
 
 
@@ -89,6 +97,9 @@ def test_unknown_words_count_against_coverage(notes, file):
         ("key schlüssel\n" + each_line("{1} {0}\n"), "look swapped"),
         (each_line("{}\t{}\t2\n") + "size\tgröße\tn/a\n", "line 5.*must be a number"),
         (each_line("{}\t{}\t2\n") + "size\tgröße\t1,200\n", "line 5.*thousands"),
+        (each_line("{};{};900\n") + "size;größe;1.200\n", "line 5.*thousands"),
+        (each_line("{} {} 2\n") + "size größe -1\n", "line 5.*negative weight"),
+        (each_line("{} {} 0\n"), "every pair .* has the weight 0"),
     ],
 )
 def test_a_useless_dictionary_is_refused(file, data, message):
@@ -154,7 +165,9 @@ def test_words_beside_the_first_are_not_dropped_in_silence(notes, file):
     assert "column 2 ('foot'), 3 ('river')" in str(notes)
 
 
-@pytest.mark.parametrize("first", ["from de", "de de", "word wort", "source source"])
+@pytest.mark.parametrize(
+    "first", ["it es", "he el", "from de", "de de", "word wort", "source source"]
+)
 def test_a_pair_that_resembles_a_header_is_kept(file, first):
     assert len(read_pairs(file(first + "\n" + CLEAN))) == 5
 
@@ -196,3 +209,86 @@ def test_near_spellings_are_suggested():
     vocabulary = Vocabulary([f"w{n}" for n in range(2000)] + ["", "mouse", "House", "horses"])
     assert vocabulary.suggest("huose")[0] == "House"
     assert vocabulary.suggest("zebra") == []
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "key fluss 0.25\nfoot fuß 3\n",
+        "0.25\tkey\tfluss\n3\tfoot\tfuß\n",
+        "weight,source,target\n0.25,key,fluss\n3,foot,fuß\n",
+        "Target;Prob;Source\nfluss;0,25;key\nfuß;3;foot\n",
+        "id,source,target,score\n17,key,fluss,0.25\n4,foot,fuß,3\n",
+        "source,target,score,count\nkey,fluss,-1,0.25\nfoot,fuß,-2,3\n",
+        "Englisch\tDeutsch\tAnzahl\nkey\tfluss\t0.25\nfoot\tfuß\t3\n",
+        "key ||| fluss ||| 0.25\nfoot ||| fuß ||| 3\n",
+    ],
+)
+def test_weights_are_found_in_any_column(file, data):
+    assert read_pairs(file(data)) == [("key", "fluss", 0.25), ("foot", "fuß", 3)]
+
+
+@pytest.mark.parametrize("header", ["", "source,target\n", "word,translation 1,translation 2\n"])
+def test_further_translations_on_a_line_count(notes, file, header):
+    pairs = read_pairs(file(header + "key,schlüssel,taste,tonart\nfoot,fuß\nriver,fluss,strom\n"))
+    assert [p.target for p in pairs] == ["schlüssel", "taste", "tonart", "fuß", "fluss", "strom"]
+    assert "read as translations" in str(notes)
+
+
+@pytest.mark.parametrize(
+    ("data", "name"),
+    [
+        (each_line("{}\t{}\tnoun\n"), "column 3 ('noun')"),
+        ("source,target,checker\n" + each_line("{0},{1},c{n}\n"), "column 3 ('checker')"),
+        ("source,target,year\n" + each_line("{},{},199{n}\n"), "column 3 ('year')"),
+    ],
+)
+def test_an_ignored_column_is_named(notes, file, data, name):
+    assert read_pairs(file(data)) == [(*line.split(), 1) for line in CLEAN.splitlines()]
+    assert name in notes["columns that are not needed were ignored"]["example"]
+
+
+@pytest.mark.parametrize(("name", "first"), [("it-es.txt", "it es"), ("seed.txt", "IT ES")])
+def test_codes_that_are_words_head_a_file_that_says_so(tmp_path, name, first):
+    (tmp_path / name).write_text(first + "\ncasa casa\n")
+    assert read_pairs(tmp_path / name) == [("casa", "casa", 1)]
+
+
+def test_an_aligners_null_is_no_word_but_the_german_one_is(notes, file):
+    data = "zero null 0.7\nI NULL 0.3\nNULL doch 0.1\n<eps> ja 0.1\n"
+    assert read_pairs(file(data)) == [("zero", "null", 0.7)]
+    assert [entry["count"] for entry in notes.values()] == [3]
+    assert read_pairs(file("ZERO NULL\nzero Null\n")) == [("ZERO", "NULL", 1), ("zero", "Null", 1)]
+
+
+def test_a_seed_keeps_likely_translations_and_a_test_keeps_all(notes, file):
+    data = "key schlüssel 0.5\nkey größe 0.3\nkey fluss 0.2\nsize fuß 0.01\n"
+    path = file(data + "foot pfote 0.8\nfoot brücke 0.2\n")
+    assert match_dictionary(path, ENGLISH, GERMAN).pairs.tolist() == [[0, 4], [0, 0]]
+    assert notes["improbable translations were left out of the seed"]["count"] == 3
+    assert len(match_dictionary(path, ENGLISH, GERMAN, seed=False).pairs) == 5
+    counts = file("key schlüssel 900\nkey fluss 2\nfoot fuß 2\n")
+    assert match_dictionary(counts, ENGLISH, GERMAN).pairs.tolist() == [[0, 4], [1, 3]]
+
+
+@pytest.mark.parametrize("chance", ["", "\t0.05"])
+def test_a_lexicon_gives_its_first_ranks_unless_they_can_be_weighed(notes, file, chance):
+    header = "source\trank\ttarget\tscore" + "\tprobability" * bool(chance)
+    path = file(header + each_line("\n{0}\t2\tgröße\t-2" + chance + "\n{0}\t1\t{1}\t-1" + chance))
+    for seed in (True, False):
+        assert match_dictionary(path, ENGLISH, GERMAN, seed=seed).pairs.tolist() == MATCHED
+    assert "only the first rank" in str(notes)
+    assert [pair.weight for pair in read_pairs(path)] == ([0.05] * 8 if chance else [1] * 4)
+
+
+def test_keys_are_shown_when_nothing_matches(file):
+    with pytest.raises(InputError, match="'/c/en/key' and 'fuß_NOUN'"):
+        match_dictionary(file(CLEAN), ["/c/en/key"], ["fuß_NOUN"])
+
+
+def test_case_folds_as_the_language_does():
+    turkish = Vocabulary(["istanbul", "ışık", "ilik", "ılık", "Irmak", "İzmir", "Internet"])
+    asked = ["İstanbul", "IŞIK", "İLİK", "ILIK", "ırmak", "izmir", "internet", "Istanbul"]
+    assert list(map(turkish.find, asked)) == [0, 1, 2, 3, 4, 5, 6, 0]
+    english = Vocabulary([*(f"w{n}" for n in range(200)), "sır", "sir", "kır"])
+    assert [english.find("SIR"), english.find("KIR")] == [201, None]

@@ -90,7 +90,8 @@ def _split(line: str, delimiter: str, columns: int, as_csv: bool) -> list[str]:
     if delimiter in " \t" and columns > 1:
         # Files that were joined or edited by hand mix the two. A tab binds less than a space.
         tabbed = "\t" in (line if delimiter == "\t" else line.strip(" \t"))
-        delimiter = "\t" if tabbed else " "
+        phrase = delimiter == "\t" and not tabbed and None in map(to_number, line.split()[columns:])
+        delimiter = "\t" if tabbed or phrase else " "
     cells = line.split(delimiter)
     if '"' in line:
         # A quotation mark is also a word. It is one here if it does not pair up as in CSV.

@@ -1,7 +1,7 @@
 """Dictionaries, word lists and similarity sets."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,12 +11,17 @@ import numpy as np
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.text import read_text
 from hnn_dist.formats.tables.cells import to_number
-from hnn_dist.formats.tables.reader import SCORE, SOURCE, TARGET, WEIGHT, WORD, Table
+from hnn_dist.formats.tables.reader import SOURCE, TARGET, WEIGHT, WORD, Column, Picked, Table
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.notes import excerpt, gathered, note
 
 # A file looks swapped if this many times more of its pairs match the other way round.
 SWAP_RATIO = 1.5
+# A pair of a seed weighs at least this share of its source's best, and is at least this probable.
+LEAST_SHARE = 0.5
+LEAST_PROBABILITY = 0.1
+# What Moses and fast_align link a word to when it has no translation.
+_NO_WORD = ("NULL", "<eps>")
 
 
 class Pair(NamedTuple):
@@ -40,34 +45,115 @@ class MatchedPairs:
 
 
 def read_pairs(path: Path) -> list[Pair]:
-    """Read a dictionary: a word and its translation on each line, and perhaps a weight."""
+    """Read a dictionary: a word and its translations on each line, and perhaps a weight.
+
+    Every weight is positive. A lexicon gives its first ranks, or all that have a probability.
+    """
+    return _read_dictionary(path, weigh_ranks=True)
+
+
+def _read_dictionary(path: Path, *, weigh_ranks: bool, seed: bool = False) -> list[Pair]:
     with gathered():
-        table = Table(path, "a pair of words", (SOURCE, TARGET), (WEIGHT, "rank", SCORE))
-        rows = list(table.rows())
+        table = Table(path, "a pair of words", (SOURCE, TARGET), (WEIGHT, "rank"))
+        _, _, weight, rank = table.places
+        if weight is not None and rank is not None and table.header[weight].lower() == "score":
+            weight = None  # A lexicon's scores only rank, and may be negative.
+        rows = list(table.rows(None if table.spaced else _further_translations(table)))
         if not rows:
             top = table.sample[:1]
             found = f"{table.where(top[0])} is no pair" if top else f"{path} is empty"
             raise InputError(
                 f"{found}: a dictionary needs a word and its translation on each line, separated "
-                "by a space, a tab, a comma or a semicolon"
+                "by a space, a tab, a comma, a semicolon or bars"
             )
-    return [Pair(row[1][0], row[1][1], table.weight(row)) for row in rows]
+        if rank is not None and (weight is None or not weigh_ranks):
+            rows = _first_ranks(table, rows)
+        pairs = list(_pairs(table, rows, weighted=weight is not None))
+        if not pairs:
+            raise InputError(f"every pair of {path} has the weight 0 or NULL: check its columns")
+    return _likely(path, pairs, ranked=rank is not None) if seed and weight is not None else pairs
+
+
+def _further_translations(table: Table) -> list[Column]:
+    """Return the columns after the target that are headed like it, or that vary as words do."""
+    target = table.places[1] or 0
+    stem = "".join(table.header[target : target + 1]).rstrip("0123456789 _").lower()
+    found = []
+    for column in table.spare:
+        words = {cell for cell in column.cells if " " not in cell}
+        varied = not column.heading and 4 * len(words) > 3 * len(column.cells)
+        alike = stem and column.heading.lower().startswith(stem)
+        if column.place > target and not column.numeric and (varied or alike):
+            found.append(column)
+    if found:
+        note("further columns of words were read as translations", table.describe(found))
+    return found
+
+
+def _first_ranks(table: Table, rows: list[Picked]) -> list[Picked]:
+    ranks = [to_number(cells[3]) or 0 for _, cells in rows]
+    best: dict[str, float] = {}
+    for (_, cells), rank in zip(rows, ranks, strict=True):
+        best[cells[0]] = min(rank, best.get(cells[0], rank))
+    kept = [row for row, rank in zip(rows, ranks, strict=True) if rank == best[row[1][0]]]
+    if lower := len(rows) - len(kept):
+        note("only the first rank of a lexicon was used", f"{table.path}: {lower:,} lines left out")
+    return kept
+
+
+def _pairs(table: Table, rows: list[Picked], *, weighted: bool) -> Iterator[Pair]:
+    for row in rows:
+        source, first, _, _, *others = row[1]
+        weight = table.weight(row) if weighted else 1.0
+        if weight < 0:
+            raise InputError(
+                f"{table.where(row)} has a negative weight: give counts or probabilities, not "
+                "their logarithms, or remove the column"
+            )
+        for target in filter(None, (first, *others)):
+            # In a list that is all in capitals, NULL is the German word.
+            if (source in _NO_WORD or target in _NO_WORD) and (
+                weighted or not (source + target).isupper()
+            ):
+                note("pairs with an aligner's NULL for a word were left out", table.where(row))
+            elif weight:
+                yield Pair(source, target, weight)
+            else:
+                note("pairs of weight 0 were left out", table.where(row))
+
+
+def _likely(path: Path, pairs: list[Pair], *, ranked: bool) -> list[Pair]:
+    """Keep the pairs that can stand for certain, as a mapping takes every pair of its seed."""
+    best: dict[str, float] = {}
+    for source, _, weight in pairs:
+        best[source] = max(weight, best.get(source, 0))
+    probabilities = not ranked and 0.5 <= max(best.values()) <= 1
+    floor = LEAST_PROBABILITY if probabilities else 0
+    least = {source: max(LEAST_SHARE * weight, floor) for source, weight in best.items()}
+    unlikely = [pair for pair in pairs if pair.weight < least[pair.source]]
+    if unlikely:
+        example = f"{path}: {excerpt('{} {} {:g}'.format(*unlikely[0]))}"
+        note("improbable translations were left out of the seed", example, len(unlikely))
+    return [pair for pair in pairs if pair.weight >= least[pair.source]]
 
 
 def match_dictionary(
     path: Path,
     source_words: Sequence[str] | Vocabulary,
     target_words: Sequence[str] | Vocabulary,
+    *,
+    seed: bool = True,
 ) -> MatchedPairs:
     """Read a dictionary and find its words. Refuse one that is empty, useless or swapped.
 
+    Of a lexicon only the first ranks count. A ``seed`` also loses its improbable translations.
     Pass a :class:`Vocabulary` to index the same words only once for several dictionaries.
     """
     sources, targets = (
         words if isinstance(words, Vocabulary) else Vocabulary(words)
         for words in (source_words, target_words)
     )
-    entries = read_pairs(path)
+    entries = _read_dictionary(path, weigh_ranks=False, seed=seed)
     matched: dict[tuple[int, int], None] = {}
     distinct: set[int | str] = set()
     unknown = []
@@ -84,7 +170,8 @@ def match_dictionary(
         if not matched:
             raise InputError(
                 f"{path} has no pair whose words both have vectors (its first is {example}): "
-                "check the languages, and --max-words"
+                f"the vectors have words like {sources.example()} and {targets.example()}. Check "
+                "their form, the languages, and --max-words"
             )
         kind = "dictionary pairs with a word that has no vector were left out"
         note(kind, f"{path}: {example}", len(unknown))
@@ -142,7 +229,7 @@ def read_similarities(path: Path) -> list[tuple[str, str, float]]:
     """Read two words and a score from each line. The score is the first column of numbers."""
     words = (r"w(ord)?[ _]?1", r"w(ord)?[ _]?2")
     with gathered():
-        table = Table(path, "two words and a score", words, (SCORE,), required=1)
+        table = Table(path, "two words and a score", words, ("scores?|sim(ilarity)?",), required=1)
         entries = []
         for line, (first, second, text) in table.rows():
             if (score := to_number(text)) is None:

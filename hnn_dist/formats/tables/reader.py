@@ -19,8 +19,7 @@ HEADER_ROWS = 10
 SOURCE = r"(source|src)([ _]?(word|term|id))?"
 TARGET = r"(target|tgt|trg)([ _]?(word|term|id))?"
 WORD = "words?|tokens?|vocab(ulary)?"
-WEIGHT = "(weight|count|prob)s?|probability|p|freq(uency)?|conf(idence)?"
-SCORE = "scores?|sim(ilarity)?"
+WEIGHT = "(weight|count|prob|score)s?|probability|p|freq(uency)?|conf(idence)?|sim(ilarity)?"
 
 _ANY_HEADING = re.compile(
     f"{SOURCE}|{TARGET}|{WORD}|from|to|terms?|translations?|query|first|second|left|right|"
@@ -32,6 +31,7 @@ _LANGUAGE = re.compile(
     "ko|korean|ar|arabic|hi|hindi|tr|turkish|pl|polish|sv|swedish|da|danish|fi|finnish|cs|czech|el|"
     "greek|he|hebrew|hu|hungarian|ro|romanian|uk|ukrainian|vi|vietnamese"
 )
+_CODES_THAT_ARE_WORDS = {"ar", "da", "de", "el", "es", "fi", "he", "hi", "it", "ja", "por", "vi"}
 _COMMENT = re.compile(r"#+ (\S+:|\S+ [^\s\d])|```\w*$|sep=.?$")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _MEASURES = ("rank", "distance", "score", "similarity", "probability")
@@ -146,7 +146,7 @@ class Table:
     def _take_header(self) -> list[str]:
         """Remove titles, comments and the header from the sample. Return the header, if any."""
         top = range(len(self.sample[:HEADER_ROWS]))
-        named = (i for i in top if len(set(self._find(self.sample[i][1])) - {None}) > 1)
+        named = (i for i in top if self._names_columns(self.sample[i][1]))
         start = next(chain(named, (i for i in top if not self._is_title(i))), 0)
         header = self.sample[start][1] if top and self._is_header(start) else []
         # A lexicon always has its header, which is no news.
@@ -157,10 +157,18 @@ class Table:
 
     def _find(self, header: list[str]) -> list[int | None]:
         """Return the column that is headed as each wanted one, or None."""
+        # "score" is the vaguest heading, so any other that fits is preferred.
+        names = sorted(enumerate(header), key=lambda each: each[1].lower() == "score")
         return [
-            next((i for i, name in enumerate(header) if re.fullmatch(wanted, name, re.I)), None)
+            next((i for i, name in names if re.fullmatch(wanted, name, re.I)), None)
             for wanted in (*self.words, *self.numbers)
         ]
+
+    def _names_columns(self, cells: list[str]) -> bool:
+        """Say whether a row is surely the header. One heading alone may be a word of the list."""
+        count = len(self.words)
+        sure = count > 1 or any(re.fullmatch(WEIGHT, cell, re.I) for cell in cells)
+        return sure and None not in self._find(cells)[:count]
 
     def _is_title(self, index: int) -> bool:
         """Say whether a row at the top is too short, is a comment, or stands off from a header."""
@@ -179,17 +187,36 @@ class Table:
             return True
         if any(map(_is_number, names)):
             return False
-        if self.required or None not in self._find(cells if count > 1 else names[:1])[:count]:
+        if self.required or self._names_columns(cells):
+            return True
+        if count == 1 and re.fullmatch(self.words[0], names[0]):
             return True
         columns = zip(cells, *below, strict=False)
         over_numbers = (name and all(map(_is_number, rest)) for name, *rest in columns)
         if below and len(names) > count and (self.numbers or not self.spaced) and any(over_numbers):
             return True
-        # Headings differ, and are of one kind: "from de" is a translation.
-        parts = [re.findall(r"[^\W\d_]+", name) or [name] for name in names[:count]]
+        return self._is_in_heading_words(index)
+
+    def _is_in_heading_words(self, index: int) -> bool:
+        """Say whether a row has only words like "translation", or only languages."""
+        count, cells = len(self.words), self.sample[index][1]
+        names, *following = (
+            [cell.lower() for cell in row if cell][:count] for _, row in self.sample[index:][:2]
+        )
+        parts = list(map(_letters, names))
         known = all(_ANY_HEADING.fullmatch(p) or _LANGUAGE.fullmatch(p) for p in chain(*parts))
+        # "from de" is a translation, and so is "word1 term1" above "word2 term2".
         kinds = {all(map(_LANGUAGE.fullmatch, each)) for each in parts}
-        return known and len(kinds) == 1 and len(set(names[:count])) == count > 1
+        series = any(list(map(_letters, row)) == parts for row in following)
+        if series or not (known and len(kinds) == 1 and len(set(names)) == count > 1):
+            return False
+        # "it es" is English and German, unless capitals or the file's name make codes of it.
+        codes, stated = set(names), set(re.findall("[a-z]+", self.path.name.lower()))
+        if codes <= _CODES_THAT_ARE_WORDS and not (codes <= stated or "".join(cells).isupper()):
+            kind = "a first line that may be a header was read as data: if it is one, remove it"
+            note(kind, self.where(self.sample[index]))
+            return False
+        return True
 
     def _join_phrases(self, rows: Iterator[Row]) -> Iterator[Row]:
         """Make one cell of the words between the numbers that start or end every line."""
@@ -249,6 +276,10 @@ class Table:
         numbers = self.places[count : count + 1]
         self._numbers = next((c.cells for c in columns if c.place in numbers), [])
         self.spare = [c for c in columns if c.place not in used and (c.place or not c.counts_rows)]
+
+
+def _letters(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", name) or [name]
 
 
 def _is_number(cell: str) -> bool:

@@ -6,7 +6,13 @@ from unicodedata import normalize
 
 from rapidfuzz import fuzz, process
 
+from hnn_dist.notes import excerpt
+
 _composed = partial(normalize, "NFC")
+# Python lowers İ to an i with a second dot.
+_DOTTED_I = "İ".lower()
+# A vocabulary is Turkish if more than this share of its words have a dotless i or a dotted I.
+TURKISH_SHARE = 0.01
 
 
 class Vocabulary:
@@ -22,8 +28,14 @@ class Vocabulary:
             position = self._by_composed.get(_composed(word))
         if position is None:
             # Not casefold, which would take "Maße" for "Masse".
-            position = self._by_lower.get(_composed(word).lower())
+            lower = _composed(word).lower()
+            own = _turkish_lower(_composed(word)) if self._turkish else lower
+            position = self._by_lower.get(own, self._by_lower.get(lower.replace(_DOTTED_I, "i")))
         return position
+
+    def example(self) -> str:
+        """Quote a typical word for a message. The first few are often punctuation."""
+        return excerpt(self.words[min(len(self.words) // 2, 500)] if self.words else "")
 
     def suggest(self, word: str, count: int = 3) -> list[str]:
         """Return the words that are spelled most like ``word``, best first."""
@@ -49,9 +61,22 @@ class Vocabulary:
         return self._exact if same else _first_positions(self._composed_words)
 
     @cached_property
+    def _turkish(self) -> bool:
+        """Say whether I is the capital of the dotless i, as in Turkish and Azerbaijani."""
+        sample = self._composed_words[:10_000]
+        return sum("ı" in word or "İ" in word for word in sample) > TURKISH_SHARE * len(sample)
+
+    @cached_property
     def _by_lower(self) -> dict[str, int]:
         same = self._lower == self._composed_words
-        return self._by_composed if same else _first_positions(self._lower)
+        plain = self._by_composed if same else _first_positions(self._lower)
+        if self._turkish:
+            return plain | _first_positions(list(map(_turkish_lower, self._composed_words)))
+        return plain
+
+
+def _turkish_lower(word: str) -> str:
+    return word.replace("I", "ı").lower().replace(_DOTTED_I, "i")
 
 
 def _first_positions(words: Sequence[str]) -> dict[str, int]:

@@ -25,7 +25,10 @@ def read_weights(path: Path, words: Sequence[str]) -> np.ndarray:
             weights[row] += weight
     missing = np.flatnonzero(weights == 0)
     if len(missing) == len(words):
-        raise InputError(f"{path} has no word of the vectors: check that it is for this side")
+        raise InputError(
+            f"{path} has no word of the vectors, which have words like {vocabulary.example()}: "
+            "check that it is for this side"
+        )
     if len(missing):
         example = f"{path}: {excerpt(words[missing[0]])}"
         note("a word with no weight gets the smallest one", example, len(missing))
