@@ -81,3 +81,17 @@ def test_the_layout_of_the_first_lines_holds_for_the_rest(notes, tmp_path):
     path.write_text(joined([("a", "b", 1)] * 1500 + [("c", "d", 2, "late"), ("e",)], "\t"))
     assert read_similarities(path)[1500:] == [("c", "d", 2)]
     assert ["line 1501" in str(notes), "line 1502" in str(notes)] == [True, True]
+
+
+def test_names_may_look_like_fractions(tmp_path):
+    path = tmp_path / "papers"
+    path.write_text("2301.00107 12\n2302.00934 70\n")
+    assert read_weights(path, ["2302.00934", "2301.00107"]).tolist() == [70, 12]
+    assert read_pairs(path) == [("2301.00107", "12", 1), ("2302.00934", "70", 1)]
+    assert neighbours(path) == [("2301.00107", "12"), ("2302.00934", "70")]
+
+
+def test_a_missing_weight_is_mentioned(notes, tmp_path):
+    (tmp_path / "table").write_text("key,taste,0.5\nfoot,fuß,\nsize,maß,2\n", "utf-8")
+    assert [pair.weight for pair in read_pairs(tmp_path / "table")] == [0.5, 1, 2]
+    assert "line 2" in notes["a line with no weight was given the weight 1"]["example"]

@@ -111,8 +111,9 @@ class Table:
 
     def weight(self, row: Picked) -> float:
         """Return the first number of a row, or 1 if it has none."""
-        text = row[1][len(self.words)] or "1"
-        weight = to_number(text)
+        if not (text := row[1][len(self.words)]):
+            note("a line with no weight was given the weight 1", self.where(row))
+        weight = to_number(text or "1")
         if weight is None or (_THOUSANDS.fullmatch(text) and text[-4] not in self._decimal_marks):
             raise InputError(
                 f"{self.where(row)}: the weight {excerpt(text)} must be a number, written with "
@@ -122,6 +123,8 @@ class Table:
 
     def reject(self, row: Picked) -> None:
         """Skip or refuse a line that is not as ``holds`` says."""
+        if not "".join(row[1]).strip(" \t"):
+            return
         if self.strict and not _COMMENT.match(" ".join(row[1])):
             raise InputError(f"{self.where(row)} is not {self.holds}: correct or remove the line")
         note(f"lines that are not {self.holds} were skipped", self.where(row))
@@ -193,7 +196,8 @@ class Table:
             return True
         columns = zip(cells, *below, strict=False)
         over_numbers = (name and all(map(_is_number, rest)) for name, *rest in columns)
-        if below and len(names) > count and (self.numbers or not self.spaced) and any(over_numbers):
+        wide = len(names) > count and (self.numbers or not self.spaced)
+        if wide and len(below) > 1 and any(over_numbers):
             return True
         return self._is_in_heading_words(index)
 
@@ -235,15 +239,17 @@ class Table:
         return map(join, rows)
 
     def _place_words(self, columns: list[Column]) -> list[int]:
-        """Whole numbers are names if there is too little text, or if they start a list."""
+        """Numbers are names if there is too little text, or if whole ones start a list."""
         count, first = len(self.words), columns[0]
-        text = [c for c in columns if not c.numeric and not c.measure]
-        names = [c for c in columns if not c.measure]
-        if sum(c.dense for c in text) >= count:
+        names = [c for c in columns if not c.numeric and not c.measure]
+        if sum(c.dense for c in names) < count:
+            unsure = [first] if self.ranked else columns  # Later fractions in a ranking are scores.
+            names = [c for c in columns if not c.measure or (c in unsure and not c.heading)]
+        elif first.numeric and not first.measure:
             listed = not (self.numbers or first.counts_rows or first.descends)
-            listed |= self.ranked and bool(first.heading or not self.header)
-            names = [c for c in names if c in text or (c is first and listed)]
-        return [*(c.place for c in names), self._width, self._width, self._width][:count]
+            if listed or (self.ranked and (first.heading or not self.header)):
+                names.insert(0, first)
+        return [*(c.place for c in names), *[self._width] * count][:count]
 
     def _place_number(self, free: list[Column], end: int, named: bool) -> int | None:
         """Prefer numbers after the words. In a header that names the words, look for its name."""

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.text import read_lines
-from hnn_dist.formats.tables.cells import to_number
 from hnn_dist.formats.tables.reader import WEIGHT, Table
 from hnn_dist.notes import collecting
 from hnn_dist.studies.parsing.treebank import COLUMNS, Sentence, read_treebank
@@ -48,8 +47,8 @@ def _read_rows(path: Path) -> Counter[Triple]:
     table = Table(path, holds, _HEADINGS, (WEIGHT,), strict=True)
     counts: Counter[Triple] = Counter()
     for line, cells in table.rows():
-        count = to_number(cells[3] or "1")
-        if count is None or count < 1 or count % 1:
+        count = table.weight((line, cells)) if cells[3] else 1
+        if count < 1 or count % 1:
             table.reject((line, cells))
         else:
             counts[cells[0], cells[1], cells[2]] += int(count)
