@@ -76,9 +76,10 @@ def _lines(blocks: Iterable[str], delimiter: str) -> Iterator[tuple[int, str]]:
     """Yield numbered lines, keeping together the few that a quoted cell spreads over."""
     mark = re.escape(delimiter)
     broken = rf'(?:[^"\n]*{mark})?"\w[^"\n{mark}]*+(?:\n[^"\n{mark}]*+){{1,5}}"(?={mark}|\n)'
-    number = 1
+    pattern, number = rf"((?:{broken})?.*)\n", 1
     for block in blocks:
-        for line in re.findall(rf"((?:{broken})?.*)\n", block):
+        quoted = '"' in block
+        for line in re.findall(pattern, block) if quoted else block.split("\n")[:-1]:
             yield number, line
             number += 1 + line.count("\n")
 

@@ -111,7 +111,9 @@ class Table:
 
     def weight(self, row: Picked) -> float:
         """Return the first number of a row, or 1 if it has none."""
-        if not (text := row[1][len(self.words)]):
+        if (text := row[1][len(self.words)]).isdecimal():
+            return float(text)
+        if not text:
             note("a line with no weight was given the weight 1", self.where(row))
         weight = to_number(text or "1")
         if weight is None or (_THOUSANDS.fullmatch(text) and text[-4] not in self._decimal_marks):
