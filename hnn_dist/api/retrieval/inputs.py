@@ -127,7 +127,7 @@ def load_gold(
     path: Path, sources: Vocabulary, targets: Vocabulary, seed: np.ndarray | None
 ) -> Gold:
     """Read a test dictionary, less the source words of the seed."""
-    test = match_dictionary(path, sources, targets)
+    test = match_dictionary(path, sources, targets, seed=False)
     seen = np.isin(test.pairs[:, 0], () if seed is None else seed[:, 0])
     if seen.all():
         raise InputError(

@@ -36,7 +36,8 @@ def translate(
     """
     gold, (m, n) = inputs.gold, inputs.shape
     (fitted,) = fit_methods(context, inputs, options, k=max(k, *CUTOFFS), file=file)
-    rows, left = wanted, m if wanted is None else len(wanted)
+    rows = wanted
+    count = left = m if wanted is None else len(wanted)
     if gold and wanted is not None:
         rows = np.concatenate([wanted, np.setdiff1d(gold.rows, wanted)])
     tally, depth = Tally((m, n), gold, wanted), min(max(k, *CUTOFFS) if gold else k, n)
@@ -53,6 +54,7 @@ def translate(
     return {
         "precision": gold.precision(tally.lists(gold.rows)) if gold else None,
         **_sizes(inputs),
+        "listed": count,
         **model.solution,
         "alignment": fitted.alignment,
         "matrix": fitted.distances.describe(),

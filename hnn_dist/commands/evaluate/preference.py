@@ -48,7 +48,7 @@ def measure(
         load_vectors(path, reading).words if path else list(dict.fromkeys(map(word, listed)))
         for path, word in ((source, attrgetter("source")), (target, attrgetter("target")))
     )
-    pairs = match_dictionary(dictionary, sources, targets).pairs
+    pairs = match_dictionary(dictionary, sources, targets, seed=False).pairs
     preference = gold_preference(pairs, len(targets))
     summary = preference_summary(preference)
     return summary | {"pairs": len(pairs), "favourites": favourites(preference, targets)}
