@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from hnn_dist import InputError
-from hnn_dist.formats.io import cache
+from hnn_dist.formats.io import cache, identity
 from hnn_dist.formats.stored import store
 from hnn_dist.formats.stored.store import StoredRows, create_store, open_store
 from hnn_dist.formats.vectors import load as vectors
@@ -102,8 +102,8 @@ class TestCache:
 
     @pytest.mark.parametrize("sample_bytes", [1, 1 << 16])
     def test_an_edit_is_seen_though_size_and_time_are_the_same(self, monkeypatch, sample_bytes):
-        monkeypatch.setattr(cache, "SAMPLES", 1)
-        monkeypatch.setattr(cache, "SAMPLE_BYTES", sample_bytes)
+        monkeypatch.setattr(identity, "SAMPLES", 1)
+        monkeypatch.setattr(identity, "SAMPLE_BYTES", sample_bytes)
         before, status = self.load(), self.path.stat()
         time.sleep(0.02)
         self.path.write_text("a 1 2\nb 3 9\na 5 6\n")

@@ -2,18 +2,21 @@ import bz2
 import gzip
 import io
 import lzma
+import os
 import tarfile
+import threading
 import tracemalloc
 import zipfile
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from xopen import xopen
 
 from hnn_dist import InputError
 from hnn_dist.formats.io import limits, text
 from hnn_dist.formats.io.streams import replacing
-from hnn_dist.formats.io.text import read_lines, read_text
+from hnn_dist.formats.io.text import decoding, read_lines, read_text, stated_encoding
 from hnn_dist.notes import collecting
 
 
@@ -63,24 +66,68 @@ def test_lines_survive_any_encoding_line_end_packing_and_block_size(
     lines = ["first", *lines, "last"]
     content = "\ufeff" * (encoding == "utf-16-be") + end.join(lines) + end * final
     with pytest.MonkeyPatch.context() as patch, collecting() as notes:
-        patch.setattr(text, "BLOCK_BYTES", block)
+        patch.setattr(text, "BLOCK_BYTES", block * (4 if encoding == "utf-32" else 1))
         assert lines_of(path, pack(content.encode(encoding))) == lines
     assert not notes
 
 
 @pytest.mark.parametrize(
-    ("data", "expected", "warning"),
+    ("line", "encoding", "name"),
     [
-        ("straße\ncafé\n€".encode("cp1252"), ["straße", "café", "€"], "Windows-1252"),
-        ("„groß“ für über".encode("cp1252"), ["„groß“ für über"], "Windows-1252"),
-        (b"caf\xc3\nbar", ["caf\ufffd", "bar"], "U+FFFD"),
-        ("日本\n".encode() + "語".encode()[:2], ["日本", "\ufffd"], "U+FFFD"),
+        ("„groß“ für über die Straße", "cp1252", "Windows-1252"),
+        ("вода течёт в большую реку, и дом стоит у дороги", "cp1251", "Windows-1251"),
     ],
 )
-def test_text_that_is_not_clean_utf8_is_read_with_a_warning(path, data, expected, warning, notes):
-    assert lines_of(path, data) == expected
+@pytest.mark.parametrize("before", [0, 300_000])
+def test_another_encoding_is_detected_and_named(path, line, encoding, name, before, notes):
+    lines = ["a b"] * before + [line] * 20
+    assert lines_of(path, "\n".join(lines).encode(encoding)) == lines
     (kind,) = notes
-    assert warning in kind
+    assert name in kind and "--encoding" in kind
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(LINE, st.integers(0, 70), st.sampled_from(["", "+AGE- ", "<meta charset=koi8-r>"]))
+def test_utf8_is_read_however_short_or_late_its_letters(path, line, before, start):
+    line = start + "x" * before + line
+    with pytest.MonkeyPatch.context() as patch, collecting() as notes:
+        patch.setattr(text, "BLOCK_BYTES", 32)
+        assert lines_of(path, f"{line}\n".encode()) == [line]
+    assert not notes
+
+
+def test_a_cut_character_loads_with_a_warning(path, notes):
+    assert lines_of(path, "日本\n語".encode()[:-1]) == ["日本", "\ufffd"]
+    with decoding("UTF8"):
+        assert lines_of(path, b"caf\xc3\nbar") == ["caf\ufffd", "bar"]
+    ((kind, entry),) = notes.items()
+    assert "U+FFFD" in kind and "--encoding" in kind and entry["count"] == 2
+
+
+def test_a_stated_encoding_overrules_detection_inside_its_block(path, notes):
+    with decoding("Windows-1250"), decoding(None):
+        assert stated_encoding() == "cp1250"
+        assert lines_of(path, b"a\xf1o") == ["ańo"]
+        with pytest.raises(InputError, match=r"is not cp1250.*--encoding"):
+            lines_of(path, b"\x81")
+    assert stated_encoding() is None and not notes
+
+
+@pytest.mark.parametrize("name", ["klingon", "hex", "", 8])
+def test_an_unknown_encoding_is_refused(name):
+    with pytest.raises(InputError, match="--encoding cannot be"), decoding(name):
+        pass
+
+
+def test_a_compressed_pipe_is_read(tmp_path):
+    with xopen(tmp_path / "a.zst", "wb", threads=0) as file:
+        file.write("größe\n".encode())
+    os.mkfifo(tmp_path / "pipe")
+    packed = (tmp_path / "a.zst").read_bytes()
+    writer = threading.Thread(target=(tmp_path / "pipe").write_bytes, args=(packed,))
+    writer.start()
+    assert read_text(tmp_path / "pipe") == "größe\n"
+    writer.join()
 
 
 def test_marks_of_joined_files_and_of_dos_are_not_text(path):
@@ -99,11 +146,12 @@ def test_a_cut_archive_is_refused(path, pack):
     [
         ("a b\n".encode("utf-16-le"), "byte-order mark"),
         ("a b\n".encode("utf-16")[:-1], "cut short"),
+        (bytes(range(256)), "is not text"),
         (zipped(b"a", second=b"b"), "holds 2 files"),
         (zipped(b"a", **{"[Content_Types].xml": b""}), "save it as CSV"),
         (gzip.compress(gzip.compress(b"a")), "compressed twice"),
         (tarred(b"a"), "tar archive"),
-        (b"\x28\xb5\x2f\xfd....", "Zstandard"),
+        (b"\x28\xb5\x2f\xfd....", "damaged or cut short"),
         (b"<!DOCTYPE html>\n<p>Not found", "web page"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],

@@ -71,8 +71,6 @@ def load(path, data=None, *, words_file=None, keep_zero=False, **options):
     with collecting() as notes:
         reading = ReadOptions(**options)
         store = load_vectors(path, reading, words_file=words_file, keep_zero=keep_zero)
-            path, ReadOptions(**options), words_file=words_file, keep_zero=keep_zero
-        )
     return store.words, store.rows[:], notes
 
 
@@ -134,7 +132,6 @@ def test_an_ordinary_file_reads_as_a_clean_one(path, either_size, name):
         ("2 3\n" + BODY, "all were read", "says 2 and the file has 4"),
         ("5 3\n" + BODY + "sun 9 9 9\n", "keep their first vector", "line 6: 'sun'"),
         ("5 3\npad 0 -0.0 0e0\n" + BODY, "zero vectors", "line 2: 'pad'"),
-        (CLEAN.encode("cp1252"), "Windows-1252", "größe"),
     ],
 )
 def test_a_flaw_that_can_be_mended_gives_a_warning(path, either_size, data, warning, example):
@@ -155,6 +152,23 @@ def test_words_may_hold_or_be_any_space(path, either_size, header):
 def test_a_word_cut_inside_a_character_loads(path, either_size):
     words, _, warnings = load(path, BODY.encode() + b"caf\xc3 1 2 3\n")
     assert words[-1] == "caf\ufffd" and "U+FFFD" in next(iter(warnings))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-be"])
+def test_vectors_are_utf8_unless_told_otherwise(path, either_size, encoding):
+    path.write_bytes(CLEAN.encode(encoding))
+    if encoding == "cp1252":
+        words, _, warnings = load(path)
+        assert words[1] == "gr\ufffd\ufffde" and "--encoding" in next(iter(warnings))
+    with text.decoding(encoding):
+        words, rows, warnings = load(path)
+    assert (words, rows.tolist(), warnings) == (WORDS, ROWS.tolist(), {})
+
+
+def test_the_words_of_binary_vectors_take_a_stated_encoding(path):
+    data = binary(WORDS, ROWS).replace("größe".encode(), "größe".encode("cp1252"))
+    with text.decoding("cp1252"):
+        assert load(path, data)[0] == WORDS
 
 
 def test_zero_vectors_can_be_kept(path):
@@ -219,7 +233,7 @@ REFUSED = {
     "row 5: no word": binary(WORDS, ROWS) + bytes(1 << 17),
     "row 1: '1' has NaN": saved(np.save, [[1, 2], [np.nan, 1]]),
     "Python objects": saved(np.save, np.array([{}])),
-    "words as Python objects": saved(np.savez, vectors=ROWS, words=np.array(WORDS, object)),
+    "Python objects.*dtype=str": saved(np.savez, vectors=ROWS, words=np.array(WORDS, object)),
     r"shape \(3,\)": saved(np.save, ROWS[0]),
     "complex": saved(np.save, ROWS * 1j),
     "several arrays": saved(np.savez, en=ROWS, de=ROWS),

@@ -4,15 +4,15 @@ import atexit
 import hashlib
 import os
 import shutil
-import sys
 import tempfile
 import time
-import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from hnn_dist.formats.io.streams import open_file
+import platformdirs
+
+from hnn_dist.formats.io.identity import state
 from hnn_dist.notes import note
 
 DAY = 24 * 3600
@@ -20,39 +20,22 @@ KEEP_UNUSED = 30 * DAY
 # A job that started before its input changed may still be reading the old entry.
 KEEP_SUPERSEDED = DAY
 
-SAMPLES = 64
-SAMPLE_BYTES = 1 << 16
-
 
 def cache_folder(chosen: Path | None) -> Path:
     """Return ``chosen``, else ``$HNN_DIST_CACHE``, else a folder in the user's cache."""
     if named := chosen or os.environ.get("HNN_DIST_CACHE"):
         return Path(named).expanduser().absolute()
-    usual = {"darwin": "~/Library/Caches", "win32": "~/AppData/Local"}.get(sys.platform, "~/.cache")
-    # Unlike Path.expanduser, this does not raise for a user with no home.
-    home = os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or usual)  # noqa: PTH111
-    return Path(home if Path(home).is_absolute() else tempfile.gettempdir(), "hnn_dist")
+    with suppress(RuntimeError):  # A job may run as a user with no home.
+        if (usual := platformdirs.user_cache_path("hnn_dist", appauthor=False)).is_absolute():
+            return usual
+    return Path(tempfile.gettempdir(), "hnn_dist")
 
 
 def entry_name(paths: Sequence[Path], settings: object) -> str:
     """Return ``WHAT-STATE.h5``: which files are read and how, then what state they are in."""
     what = repr(([(str(path), str(path.resolve())) for path in paths], settings))
-    state = repr([_state(path) for path in paths])
-    return "-".join(hashlib.sha256(key.encode()).hexdigest()[:20] for key in (what, state)) + ".h5"
-
-
-def _state(path: Path) -> object:
-    if path.exists() and not path.is_file() and not path.is_dir():
-        return uuid.uuid4()  # A pipe can be read only once, and never says the same again.
-    with open_file(path) as file:
-        status = os.fstat(file.fileno())
-        # The samples cover a file of up to 4 MB whole: clocks are too coarse for a quick rewrite.
-        digest = hashlib.sha256()
-        for start in range(0, status.st_size, max(status.st_size // SAMPLES, SAMPLE_BYTES)):
-            file.seek(start)
-            digest.update(file.read(SAMPLE_BYTES))
-    # Unlike the time of modification, the time of change cannot be set back.
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, digest.digest()
+    now = repr([state(path) for path in paths])
+    return "-".join(hashlib.sha256(key.encode()).hexdigest()[:20] for key in (what, now)) + ".h5"
 
 
 def writable(folder: Path) -> Path:

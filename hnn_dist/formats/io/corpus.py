@@ -1,8 +1,6 @@
 """Corpora, and the ``en=FILE`` options that say which language a file is in."""
 
-import hashlib
 import re
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -10,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats.io.streams import open_file
+from hnn_dist.formats.io.identity import fingerprint as fingerprint
 
 PIECE_BYTES = 16 << 20
 
@@ -67,14 +65,6 @@ def split_pair(label: str, languages: Sequence[str], where: object) -> tuple[str
             "a hyphen, or add a --corpus"
         )
     return pairs[0]
-
-
-def fingerprint(path: Path) -> str:
-    """Return a digest of a file's bytes. A pipe can be read only once, so it never matches."""
-    if path.exists() and not (path.is_file() or path.is_dir()):
-        return uuid.uuid4().hex
-    with open_file(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_pieces(blocks: Iterable[str], stem: Path) -> Iterator[Path]:

@@ -1,19 +1,19 @@
 """Downloads that carry on where they stopped, and are given their name only once whole."""
 
-import fcntl
 import hashlib
-import http.client
 import logging
 import re
 import time
-import urllib.error
-import urllib.request
+from http.client import HTTPException, HTTPResponse
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
+from urllib.error import HTTPError, URLError
+from urllib.request import Request, urlopen
 
 from hnn_dist import __version__, progress
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.locks import locked
 from hnn_dist.formats.io.streams import replacing
 
 log = logging.getLogger("hnn_dist")
@@ -33,20 +33,14 @@ def download(url: str, path: Path, *, max_words: int | None = None) -> None:
     if path.exists():
         return
     lock = path.with_name(f".{path.name}.lock")
-    with lock.open("w") as held:
-        try:
-            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another process is downloading {path}: let it finish") from None
-        except OSError:
-            log.debug("%s has no locks", path.parent)
+    with locked(lock, f"another process is downloading {path}", "let it finish"):
         part = _fetch(url, path, max_words and max_words + 1)
-        if max_words:
-            _keep_head(part, path, max_words)
-        else:
-            part.replace(path)
-        for leftover in (*_parts(path), lock):
-            leftover.unlink(missing_ok=True)
+        with replacing(path) as draft:
+            if max_words:
+                _keep_head(part, draft, max_words)
+            else:
+                part.replace(draft)
+        _discard(path)
 
 
 def _fetch(url: str, path: Path, lines: int | None) -> Path:
@@ -55,15 +49,15 @@ def _fetch(url: str, path: Path, lines: int | None) -> Path:
     while True:
         try:
             return _attempt(url, path, lines)
-        except (
-            ConnectionError,
-            TimeoutError,
-            urllib.error.URLError,
-            http.client.HTTPException,
-        ) as e:
-            failure = e
-        if isinstance(failure, urllib.error.HTTPError) and failure.code in (403, 404, 410):
-            raise InputError(f"{url} is not published (HTTP {failure.code}): check the languages")
+        except HTTPError as error:
+            error.close()
+            if error.code in (403, 404, 410):
+                raise InputError(f"{url} is not published ({error}): check the languages") from None
+            if error.code == 416:  # The server's file is now shorter than our part of it.
+                _discard(path)
+            failure = str(error)
+        except (ConnectionError, TimeoutError, URLError, HTTPException) as error:
+            failure = str(error)
         if _bytes_held(path) > most:
             pauses, most = iter(PAUSES), _bytes_held(path)
         elif (pause := next(pauses, None)) is not None:
@@ -75,47 +69,26 @@ def _fetch(url: str, path: Path, lines: int | None) -> Path:
 
 def _attempt(url: str, path: Path, lines: int | None) -> Path:
     headers = {"User-Agent": f"hnn_dist/{__version__}"}
-    held = _bytes_held(path)
-    if held:
+    if held := _bytes_held(path):
         # From the last byte held, so that the range is valid even when nothing is missing.
         headers["Range"] = f"bytes={held - 1}-"
-    try:
-        response = urllib.request.urlopen(
-            urllib.request.Request(url, None, headers), None, TIMEOUT_SECONDS
-        )
-    except urllib.error.HTTPError as error:
-        error.close()
-        if error.code == 416 and held:
-            return _start_again(url, path, lines)
-        raise
-    with response:
+    with urlopen(Request(url, None, headers), None, TIMEOUT_SECONDS) as response:
         start, size = _extent(response)
         version = repr((url, size, response.headers["ETag"], response.headers["Last-Modified"]))
-        part = path.with_name(
-            f"{path.name}.{hashlib.sha256(version.encode()).hexdigest()[:12]}.part"
-        )
-        if start and (not part.exists() or start > part.stat().st_size):
-            return _start_again(url, path, lines)
-        for other in set(_parts(path)) - {part}:
-            other.unlink()
+        tag = hashlib.sha256(version.encode()).hexdigest()[:12]
+        part = path.with_name(f"{path.name}.{tag}.part")
+        if not part.exists() or start > part.stat().st_size:
+            _discard(path)
+            if start:
+                raise HTTPException("the file has changed on the server")
         with part.open("a+b") as file, progress.track(path.name, lines or size) as advance:
             file.truncate(start)
-            wanted = _copy(response, file, lines, advance)
-            if wanted and size is not None and file.tell() < size:
+            if _copy(response, file, lines, advance) and file.tell() < (size or 0):
                 raise ConnectionError(f"cut off after {file.tell():,} of {size:,} bytes")
     return part
 
 
-def _start_again(url: str, path: Path, lines: int | None) -> Path:
-    if not _parts(path):
-        raise http.client.HTTPException("the server sent part of the file, unasked")
-    log.info("%s has changed on the server; starting again", path.name)
-    for part in _parts(path):
-        part.unlink()
-    return _attempt(url, path, lines)
-
-
-def _extent(response: http.client.HTTPResponse) -> tuple[int, int | None]:
+def _extent(response: HTTPResponse) -> tuple[int, int | None]:
     """Return where the body starts in the file, and the size of the file if it is known."""
     if response.headers.get_content_type() == "text/html":
         raise OSError(f"{response.url} gave a web page, not data: does this network need a login?")
@@ -123,21 +96,20 @@ def _extent(response: http.client.HTTPResponse) -> tuple[int, int | None]:
         return 0, response.length
     extent = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
     if not extent:
-        raise http.client.HTTPException("the server did not say which part it sent")
+        raise HTTPException("the server did not say which part it sent")
     return int(extent[1]), int(extent[2])
 
 
 def _copy(
-    response: http.client.HTTPResponse, file: BinaryIO, lines: int | None, advance: progress.Advance
+    response: HTTPResponse, file: BinaryIO, lines: int | None, advance: progress.Advance
 ) -> bool:
     """Append the body to ``file``. Return False if it was left early, with ``lines`` in hand."""
     file.seek(0)
-    count = sum(c.count(b"\n") for c in iter(lambda: file.read(CHUNK_BYTES), b"")) if lines else 0
+    count = sum(line.endswith(b"\n") for line in file) if lines else 0
     size = file.seek(0, 2)
     advance(count if lines else size)
     while not lines or count < lines:
-        chunk = response.read1(CHUNK_BYTES)
-        if not chunk:
+        if not (chunk := response.read1(CHUNK_BYTES)):
             return True
         file.write(chunk)
         count += chunk.count(b"\n")
@@ -146,7 +118,7 @@ def _copy(
 
 
 def _keep_head(part: Path, path: Path, max_words: int) -> None:
-    with part.open("rb") as source, replacing(path) as draft, draft.open("wb") as file:
+    with part.open("rb") as source, path.open("wb") as file:
         header = re.fullmatch(rb"(\d+) (\d+)\s*", source.readline(100))
         if not header:
             raise InputError(f"{part} is not word2vec text: check --mirror")
@@ -157,6 +129,11 @@ def _keep_head(part: Path, path: Path, max_words: int) -> None:
 def _parts(path: Path) -> list[Path]:
     """Return unfinished copies. Each is named after the server's version of the file."""
     return list(path.parent.glob(f"{path.name}.{'[0-9a-f]' * 12}.part"))
+
+
+def _discard(path: Path) -> None:
+    for part in _parts(path):
+        part.unlink()
 
 
 def _bytes_held(path: Path) -> int:

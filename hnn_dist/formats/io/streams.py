@@ -1,18 +1,17 @@
 """Open a file as plain bytes, whatever it is packed in, and replace a file in one step."""
 
-import bz2
-import gzip
+import errno
 import io
-import lzma
 import os
 import re
 import uuid
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+
+from xopen import xopen
 
 from hnn_dist import progress
 from hnn_dist.errors import InputError
@@ -22,19 +21,15 @@ from hnn_dist.formats.io import limits
 HEAD_BYTES = 1 << 18
 
 _ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
-_OPENERS: dict[bytes, Any] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-}
 _UNREADABLE = {
-    rb"\x28\xb5\x2f\xfd": "is compressed with Zstandard: unpack it with `zstd -d`",
+    rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|PK\x03\x04": (
+        "is compressed twice: unpack it once"
+    ),
     rb"(?s).{257}ustar[\x00 ][0 ][0\x00]": "is a tar archive: unpack it with `tar xf`",
     rb"\xd0\xcf\x11\xe0\xa1\xb1": "is a spreadsheet: save it as CSV",
     rb"version https://git-lfs": "is a Git LFS pointer, not the data: run `git lfs pull`",
     rb"(?i)\s*<(!doctype html|html[ >][^\n]*<)": "is a web page, not data: download it again",
 }
-_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 class _Unpacked(io.RawIOBase):
@@ -48,10 +43,8 @@ class _Unpacked(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        try:
+        with _unpacking(self._path):
             size = self._source.readinto(buffer)
-        except _DAMAGE as error:
-            raise _damaged(self._path, error) from None
         self._produced += size
         if self._file.seekable():
             position = self._file.tell()
@@ -81,13 +74,13 @@ def open_file(path: Path) -> io.BufferedReader:
 def open_bytes(
     path: Path, *, member: str | None = None, label: str = ""
 ) -> Iterator[io.BufferedReader]:
-    """Open a plain, gzip, bzip2, xz or zip file, recognised by its content.
+    """Open a plain, gzip, bzip2, xz, Zstandard or zip file, recognised by its content.
 
     A zip archive must hold one file unless ``member`` picks one. ``label`` names a progress bar.
     """
     with ExitStack() as stack:
         file = stack.enter_context(open_file(path))
-        source = _unpack(path, file, member, stack)
+        source = stack.enter_context(_unpack(path, file, member))
         advance = stack.enter_context(progress.track(label, path.stat().st_size or None))
         stream: io.BufferedReader = io.BufferedReader(
             _Unpacked(path, file, source, advance), HEAD_BYTES
@@ -96,8 +89,6 @@ def open_bytes(
         for signature, advice in _UNREADABLE.items():
             if re.match(signature, head):
                 raise InputError(f"{path} {advice}")
-        if _ZIP.match(head) or any(re.match(signature, head) for signature in _OPENERS):
-            raise InputError(f"{path} is compressed twice: unpack it once")
         yield stream
 
 
@@ -105,43 +96,66 @@ def zip_members(path: Path) -> list[str]:
     """Return the files in a zip archive, or nothing if ``path`` is something else."""
     if not path.is_file():
         return []
-    with open_file(path) as file:
-        return _members(_archive(path, file)) if _ZIP.match(file.peek(4)) else []
+    with open_file(path) as file, _unpacking(path):
+        return _members(zipfile.ZipFile(file)) if _ZIP.match(file.peek(4)) else []
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a temporary name that becomes ``path`` if the block succeeds."""
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Give a temporary name that becomes ``path`` if the block succeeds.
+
+    The file is then on the disk, unless it need not be ``durable`` because no later run reads it.
+    """
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
     try:
         yield draft
+        if durable:
+            sync(draft)
         draft.replace(path)
+        if durable:
+            sync(path.parent)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(draft)):
+            error.filename = str(path)
+        raise
     finally:
         if os.path.lexists(draft):
             draft.unlink()
 
 
-def _unpack(path: Path, file: io.BufferedReader, member: str | None, stack: ExitStack) -> Any:
-    head = file.peek(16)
-    for signature, opener in _OPENERS.items():
-        if re.match(signature, head):
-            return stack.enter_context(opener(file))
-    if not _ZIP.match(head):
-        return file
-    archive = stack.enter_context(_archive(path, file))
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        return stack.enter_context(archive.open(member or _only_member(path, archive)))
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some network file systems cannot sync a folder.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _unpack(path: Path, file: Any, member: str | None) -> Any:
+    with _unpacking(path):
+        if _ZIP.match(file.peek(4)):
+            archive = zipfile.ZipFile(file)
+            return archive.open(member or _only_member(path, archive))
+        file.raw.name = ""  # Given a name, xopen trusts its suffix over the content.
+        return xopen(file, "rb", threads=0)
+
+
+@contextmanager
+def _unpacking(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
     except RuntimeError as error:  # A password, or a compression method that Python lacks.
         raise InputError(f"{path} cannot be unpacked ({error}): unpack it first") from None
-    except _DAMAGE as error:
-        raise _damaged(path, error) from None
-
-
-def _archive(path: Path, file: io.BufferedReader) -> zipfile.ZipFile:
-    try:
-        return zipfile.ZipFile(file)
-    except (*_DAMAGE, NotImplementedError, UnicodeError) as error:
-        raise _damaged(path, error) from None
+    except Exception as error:  # Each codec has classes of its own.
+        raise InputError(
+            f"{path} is damaged or cut short ({error}): copy or download it again"
+        ) from None
 
 
 def _members(archive: zipfile.ZipFile) -> list[str]:
@@ -162,7 +176,3 @@ def _only_member(path: Path, archive: zipfile.ZipFile) -> str:
         listing = f" ({', '.join(names[:5])})" if names else ""
         raise InputError(f"{path} holds {len(names)} files{listing}: unpack the one you want")
     return wanted[0]
-
-
-def _damaged(path: Path, error: BaseException) -> InputError:
-    return InputError(f"{path} is damaged or cut short ({error}): copy or download it again")

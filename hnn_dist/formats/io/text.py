@@ -8,55 +8,80 @@ import codecs
 import io
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io import limits
 from hnn_dist.formats.io.streams import open_bytes
 from hnn_dist.notes import excerpt, note
+from hnn_dist.options import build, option
 
 BLOCK_BYTES = 1 << 20
+SAMPLE_BYTES = 1 << 16
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_WIDE = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_ESCAPED = re.compile("[\udc80-\udcff]+")
-# The first half of an accented Latin letter. In Windows-1252 it is a capital that ends no word.
-_CUT_LETTER = re.compile("[\udcc2\udcc3](?!\\S)")
+_REMEDY = "name its encoding with --encoding, or save it as UTF-8"
+_stated: ContextVar[str | None] = ContextVar("encoding", default=None)
 
 
-class Decoder:
-    """Decodes the pieces of one file: UTF-8, or Windows-1252 if most accents are not UTF-8."""
+def _codec(name: Any) -> str:
+    try:
+        "a".encode(name)  # Unlike a look-up, this refuses codecs such as hex.
+    except LookupError:
+        raise ValueError("name an encoding, such as utf-8, utf-16, cp1252 or gbk") from None
+    return codecs.lookup(name).name
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lead_of_utf8 = 0
 
-    def decode(self, data: bytes) -> str:
-        """Return valid text for a piece that holds whole lines."""
-        try:
-            text = data.decode()
-        except UnicodeDecodeError as error:
-            start = data.rfind(b"\n", 0, error.start) + 1
-            return self._mend(data, data[start : error.end + 40].partition(b"\n")[0])
-        self._lead_of_utf8 += len(data) - len(text)
-        return text
+@dataclass(frozen=True)
+class TextOptions:
+    """How text is read."""
 
-    def _mend(self, data: bytes, line: bytes) -> str:
-        escaped = data.decode(errors="surrogateescape")
-        damaged = len(_ESCAPED.findall(escaped))
-        self._lead_of_utf8 += len(data) - len(escaped) + len(_CUT_LETTER.findall(escaped)) - damaged
-        if self._lead_of_utf8 < 0:
-            example = f"{self._path}: {excerpt(line.decode('cp1252', 'replace'))}"
-            note("text that is not UTF-8 was read as Windows-1252", example)
-            return data.decode("cp1252", "replace")
-        example = f"{self._path}: {excerpt(line)}"
-        note("cut or invalid UTF-8 characters became U+FFFD", example, damaged)
-        return data.decode(errors="replace")
+    encoding: str | None = option(
+        None,
+        help="The encoding of every text input, vectors included, such as cp1252. Without it, "
+        "vectors are UTF-8 and the encoding of other text is detected.",
+        parse=_codec,
+        metavar="NAME",
+    )
+
+
+@contextmanager
+def decoding(name: str | None) -> Iterator[None]:
+    """Read all text inside the block in this encoding. None changes nothing."""
+    token = _stated.set(build(TextOptions, {"encoding": name}).encoding or _stated.get())
+    try:
+        yield
+    finally:
+        _stated.reset(token)
+
+
+def stated_encoding() -> str | None:
+    """Return Python's name for the encoding that :func:`decoding` set, if it did."""
+    return _stated.get()
+
+
+def vector_encoding(head: bytes) -> str:
+    """Return the encoding of vectors, which are mostly digits and so give no ground for a guess."""
+    # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+    names = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+    marked = (name for name in names if head.startswith("\ufeff".encode(name)))
+    return stated_encoding() or next(marked, "utf-8")
+
+
+def decode(path: Path, data: bytes, encoding: str = "utf-8") -> str:
+    """Return valid text for whole lines. Tools cut long words at a byte, so that only warns."""
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[data.rfind(b"\n", 0, error.start) + 1 : error.end + 40].partition(b"\n")[0]
+    text = data.decode(encoding, "replace")
+    kind = f"cut or invalid {encoding.upper()} became U+FFFD; for another encoding, set --encoding"
+    note(kind, f"{path}: {excerpt(line)}", text.count("\ufffd") - data.count("\ufffd".encode()))
+    return text
 
 
 def read_blocks(path: Path, *, wrap: bool = False, label: str = "") -> Iterator[str]:
@@ -66,14 +91,11 @@ def read_blocks(path: Path, *, wrap: bool = False, label: str = "") -> Iterator[
     ``label`` names a progress bar.
     """
     with open_bytes(path, label=label) as stream:
-        decoder = Decoder(path)
-        for number, block in enumerate(line_blocks(path, stream, wrap=wrap)):
+        for number, block in enumerate(line_blocks(path, stream, stated_encoding(), wrap=wrap)):
             if number == 0 and b"\0" in block[:1024]:
-                raise InputError(
-                    f"{path} is not text, or is UTF-16 with no byte-order mark: save it as UTF-8"
-                )
+                raise InputError(f"{path} is not text, or lacks a byte-order mark: {_REMEDY}")
             # Files that were joined end to end have a byte-order mark in the middle.
-            yield decoder.decode(block).replace("\n\ufeff", "\n").removeprefix("\ufeff")
+            yield decode(path, block).replace("\n\ufeff", "\n").removeprefix("\ufeff")
 
 
 def read_lines(path: Path, *, wrap: bool = False, label: str = "") -> Iterator[str]:
@@ -93,47 +115,72 @@ def read_text(path: Path, *, limit: int = limits.MAX_TABLE_CHARACTERS) -> str:
     return "".join(blocks)
 
 
-def line_blocks(path: Path, stream: io.BufferedReader, *, wrap: bool = False) -> Iterator[bytes]:
-    """Yield undecoded pieces of whole lines, ended by LF, in an encoding that extends ASCII.
+def line_blocks(
+    path: Path, stream: io.BufferedReader, encoding: str | None, *, wrap: bool = False
+) -> Iterator[bytes]:
+    """Yield pieces of whole lines in unchecked UTF-8, ended by LF. No ``encoding`` means any.
 
     A line over the limit is refused, unless ``wrap`` breaks it.
     """
+    chunks = iter(lambda: stream.read(BLOCK_BYTES), b"")
     rest = b""
-    for chunk in _with_line_feeds(_narrow_chunks(path, stream)):
-        if len(rest) + _first_line_length(chunk) > limits.MAX_LINE_BYTES:
+    for chunk in _with_line_feeds(
+        _transcoded(path, chunks, encoding) if encoding else _detected(path, chunks, stream)
+    ):
+        first_end = chunk.find(b"\n")
+        if len(rest) + (len(chunk) if first_end < 0 else first_end) > limits.MAX_LINE_BYTES:
             head, space, tail = rest.rpartition(b" ")
             if not wrap or not space:
                 raise InputError(
                     f"{path} has a line of over {limits.MAX_LINE_BYTES >> 20} MB, which is the "
-                    f"limit, starting {excerpt(rest, 30)}: check that it is a text file"
+                    "limit: check that it is a text file"
                 )
             note("a very long line was broken at a space", str(path))
             yield head + b"\n"
             rest = tail
-        end = chunk.rfind(b"\n") + 1
-        if end:
-            yield b"".join((rest, memoryview(chunk)[:end]))
+        if end := chunk.rfind(b"\n") + 1:
+            yield b"".join((rest, memoryview(chunk)[:end])).removeprefix(codecs.BOM_UTF8)
             rest = b""
         rest += chunk[end:]
-    if rest := rest.rstrip(b"\x1a"):  # The end-of-file mark of DOS.
+    if rest := rest.rstrip(b"\x1a").removeprefix(codecs.BOM_UTF8):  # DOS's end-of-file mark.
         yield rest + b"\n"
 
 
-def _first_line_length(chunk: bytes) -> int:
-    end = chunk.find(b"\n")
-    return len(chunk) if end < 0 else end
+def _detected(path: Path, chunks: Iterator[bytes], stream: io.BufferedReader) -> Iterator[bytes]:
+    """Yield UTF-8. ASCII says nothing of an encoding, so chardet is shown what follows it."""
+    for chunk in chunks:
+        if chunk.isascii():
+            yield chunk
+            continue
+        import chardet
+
+        chunk += stream.read(4)  # Its only letter may lie across its end.
+        ascii_bytes = len(re.split(rb"[\x80-\xff]", chunk, maxsplit=1)[0])
+        encoding = chardet.detect(
+            chunk[ascii_bytes // 256 * 256 :],
+            max_bytes=SAMPLE_BYTES,
+            encoding_era=chardet.EncodingEra.MODERN_WEB,
+            prefer_superset=True,
+        )["encoding"]
+        if not encoding:
+            raise InputError(f"{path} is not text: check the path, or {_REMEDY}")
+        if not encoding.lower().startswith("utf"):
+            note(
+                f"text was read as {encoding}, which is a guess; --encoding overrules it", str(path)
+            )
+        yield from _transcoded(path, chain([chunk], chunks), encoding)
 
 
-def _narrow_chunks(path: Path, stream: io.BufferedReader) -> Iterator[bytes]:
-    head = stream.peek(4)
-    if head.startswith(codecs.BOM_UTF8):
-        stream.read(len(codecs.BOM_UTF8))
-    chunks = iter(lambda: stream.read(BLOCK_BYTES), b"")
-    wide = next((name for mark, name in _WIDE.items() if head.startswith(mark)), None)
+def _transcoded(path: Path, chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    if codecs.lookup(encoding).name.startswith("utf-8"):
+        yield from chunks
+        return
     try:
-        yield from (text.encode() for text in codecs.iterdecode(chunks, wide)) if wide else chunks
+        yield from map(str.encode, codecs.iterdecode(chunks, encoding))
     except UnicodeError as error:
-        raise InputError(f"{path} is damaged or cut short ({error}): save it again") from None
+        raise InputError(
+            f"{path} is cut short, or is not {encoding} ({error}): {_REMEDY}"
+        ) from None
 
 
 def _with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar, get_args, get_type_hints
 
 import numpy as np
 
-from hnn_dist.formats.stored.folder import sync
+from hnn_dist.formats.io.streams import replacing
 
 log = logging.getLogger("hnn_dist")
 
@@ -65,17 +65,9 @@ class Checkpoint:
         arrays: dict[str, Any] = {}
         header = {"format_version": FORMAT_VERSION, "identity": self._digest}
         text = json.dumps(header | {"state": _encode(state, arrays)})
-        partial = self.path.with_suffix(".partial")
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
-                np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
-            sync(partial)
-            partial.replace(self.path)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(self.path)) from error
-        finally:
-            partial.unlink(missing_ok=True)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(self.path) as draft, draft.open("wb") as file:
+            np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
         self._next_save = monotonic() + WORK_PER_SAVE * (monotonic() - started)
 
     def load(self, cls: type[T]) -> T | None:

@@ -9,25 +9,19 @@ Renaming ``staged`` to ``finished`` is the moment at which a run has finished. I
 after that, the next run to open the folder completes the move.
 """
 
-import errno
-import fcntl
 import json
-import logging
 import os
 import shutil
-import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from hnn_dist.errors import InputError
-
-log = logging.getLogger("hnn_dist")
+from hnn_dist.formats.io.locks import locked
+from hnn_dist.formats.io.streams import sync
 
 REPORT = "report.json"
-
-_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 class OutputFolder:
@@ -71,87 +65,36 @@ class OutputFolder:
         """Drop half-written results, and keep anything that a rerun can use."""
         shutil.rmtree(self.staged, ignore_errors=True)
         for folder, _, _ in os.walk(self.work, topdown=False):
-            with suppress(OSError):
-                Path(folder).rmdir()
+            _remove_if_empty(Path(folder))
 
 
 @contextmanager
 def open_folder(path: Path) -> Iterator[OutputFolder]:
     """Create and lock an output folder. One that is new and stays empty is removed again."""
     path = path.absolute()
-    new = not path.exists()
-    try:
-        with _locked(path):
-            folder = OutputFolder(path)
-            folder._prepare()
-            try:
-                yield folder
-            finally:
-                folder._tidy()
-    finally:
-        if new:
-            with suppress(OSError):
-                path.rmdir()
-
-
-def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno != errno.EINVAL:  # some network file systems cannot sync a folder
-            raise
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """The kernel releases the lock when its holder dies, so there is never a stale one."""
-    path = folder / ".lock"
-    descriptor = _acquire(path)
-    try:
-        with suppress(OSError):
-            os.ftruncate(descriptor, 0)
-            os.write(descriptor, f"process {os.getpid()} on {socket.gethostname()}".encode())
-        yield
-    finally:
-        path.unlink(missing_ok=True)
-        os.close(descriptor)
-
-
-def _acquire(path: Path) -> int:
-    while True:
-        descriptor = _create(path)
+    with ExitStack() as stack:
+        if not path.exists():
+            stack.callback(_remove_if_empty, path)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.mkdir(parents=True, exist_ok=True)
+            refusal = f"{path} is in use by another run"
+            stack.enter_context(
+                locked(path / ".lock", refusal, "wait for it, or choose another --out")
+            )
         except OSError as error:
-            if error.errno in _NO_LOCKS:
-                log.warning("%s cannot be locked: let no other run write there", path.parent)
-                return descriptor
-            holder = os.read(descriptor, 200).decode(errors="replace") or "just starting"
-            os.close(descriptor)
+            reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise InputError(
-                f"{path.parent} is in use by another run ({holder}); "
-                "wait for it, or choose another --out"
+                f"cannot write results into {path}: {reason}; choose another --out"
             ) from None
-        # The last holder may have removed the file between our opening and our locking it.
-        with suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(descriptor), path.stat()):
-                return descriptor
-        os.close(descriptor)
+        folder = OutputFolder(path)
+        folder._prepare()
+        stack.callback(folder._tidy)
+        yield folder
 
 
-def _create(path: Path) -> int:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    except OSError as error:
-        reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise InputError(
-            f"cannot write results into {path.parent}: {reason}; choose another --out"
-        ) from None
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _read_report(path: Path) -> dict[str, Any]:

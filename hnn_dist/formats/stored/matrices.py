@@ -16,7 +16,7 @@ from scipy import sparse
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io import limits
-from hnn_dist.formats.io.scratch import map_array, write_array
+from hnn_dist.formats.io.npy import ArrayReader, map_array, write_array
 from hnn_dist.formats.io.streams import open_file
 
 PARTS_FOLDER = "matrix.v1"
@@ -129,7 +129,7 @@ def read_shape(path: Path) -> tuple[int, int]:
 def count_entries(path: Path) -> int:
     """Return the number of stored entries, from the file's headers alone."""
     with _archive(path) as archive:
-        return _Stream(archive, "data").size
+        return _member(path, archive, "data").size
 
 
 def read_matrix(path: Path) -> sparse.csr_array:
@@ -166,22 +166,24 @@ def _chunks(path: Path, shape: tuple[int, int]) -> Iterator[tuple[sparse.csr_arr
     with _archive(path) as archive:
         layout = archive["format"].astype(str).item()
         if layout in ("csr", "csc"):
-            for chunk, first in _compressed_chunks(archive, shape[:: 1 if layout == "csr" else -1]):
+            stored = shape if layout == "csr" else shape[::-1]
+            for chunk, first in _compressed_chunks(path, archive, stored):
                 yield chunk, first, layout == "csc"
         elif layout == "coo" and "row" in archive:
-            data, rows, columns = (_Stream(archive, name) for name in ("data", "row", "col"))
-            for _ in range(0, data.size, CHUNK_ENTRIES):
-                where = (rows.take(CHUNK_ENTRIES), columns.take(CHUNK_ENTRIES))
-                yield sparse.csr_array((_real(data.take(CHUNK_ENTRIES)), where), shape), 0, False
+            data, rows, columns = (_member(path, archive, name) for name in ("data", "row", "col"))
+            for start in range(0, data.size, CHUNK_ENTRIES):
+                count = min(CHUNK_ENTRIES, data.size - start)
+                where = (rows.take(count), columns.take(count))
+                yield sparse.csr_array((_real(data.take(count)), where), shape), 0, False
         else:
             yield read_matrix(path), 0, False
 
 
 def _compressed_chunks(
-    archive: Any, shape: Sequence[int]
+    path: Path, archive: Any, shape: Sequence[int]
 ) -> Iterator[tuple[sparse.csr_array, int]]:
     indptr = archive["indptr"].astype(np.int64)
-    data, indices = _Stream(archive, "data"), _Stream(archive, "indices")
+    data, indices = _member(path, archive, "data"), _member(path, archive, "indices")
     if len(indptr) != shape[0] + 1 or indptr[0] or (np.diff(indptr) < 0).any():
         raise ValueError("its row pointers do not fit its shape")
     start = 0
@@ -196,19 +198,8 @@ def _compressed_chunks(
         start = stop
 
 
-class _Stream:
-    """An array inside an archive, read from start to end."""
-
-    def __init__(self, archive: Any, name: str) -> None:
-        self._file = archive.zip.open(f"{name}.npy")
-        version = np.lib.format.read_magic(self._file)
-        read = getattr(np.lib.format, f"read_array_header_{min(version[0], 2)}_0")
-        shape, _, self._dtype = read(self._file)
-        self.size = int(np.prod(shape))
-
-    def take(self, count: int) -> np.ndarray:
-        data = self._file.read(int(count) * self._dtype.itemsize)
-        return np.frombuffer(data, self._dtype).astype(self._dtype.newbyteorder("="))
+def _member(path: Path, archive: Any, name: str) -> ArrayReader:
+    return ArrayReader(path, archive.zip.open(f"{name}.npy"))
 
 
 @contextmanager

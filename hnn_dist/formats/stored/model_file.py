@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.identity import stamp
 from hnn_dist.formats.stored.store import (
     StoredRows,
     check_version,
@@ -50,7 +51,7 @@ class Side:
 class SavedModel:
     """The content of a model file. The vectors stay on disk until they are read.
 
-    ``origin`` is that file and its :func:`_stamp`, or None for a model that is in memory.
+    ``origin`` is that file and its stamp, or None for a model that is in memory.
     """
 
     source: Side
@@ -62,7 +63,7 @@ class SavedModel:
 
     def require_current(self) -> None:
         """Refuse to mix this bias with the vectors of a file that has since been written again."""
-        if self.origin and _stamp(self.origin[0]) != self.origin[1]:
+        if self.origin and stamp(self.origin[0]) != self.origin[1]:
             raise InputError(
                 f"{self.origin[0]} has changed or gone since it was loaded: load it again"
             )
@@ -96,7 +97,7 @@ def read_model(path: Path) -> SavedModel:
     if path.is_dir() and not (path / FILE_NAME).exists():
         raise InputError(f"{path} holds no {FILE_NAME}: name the --out of a finished `translate`")
     path = path / FILE_NAME if path.is_dir() else path
-    origin = path.resolve(), _stamp(path)
+    origin = path.resolve(), stamp(path)
     with open_hdf5(path) as file:
         if file.attrs.get("format") != FORMAT:
             raise InputError(f"{path} is not a retrieval model: use the output of `translate`")
@@ -111,11 +112,3 @@ def read_model(path: Path) -> SavedModel:
         )
         settings, solution = (json.loads(file.attrs[name]) for name in ("settings", "solution"))
         return SavedModel(source, target, file["bias"][:], settings, solution, origin)
-
-
-def _stamp(path: Path) -> object:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns

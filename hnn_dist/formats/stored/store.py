@@ -108,11 +108,7 @@ class VectorStore:
 
 
 class StoreWriter:
-    """Appends named rows to a new store.
-
-    Rows are gathered into whole chunks and written as they are, which spares HDF5 a copy and
-    h5py its selection logic.
-    """
+    """Appends named rows to a new store."""
 
     def __init__(self, file: h5py.File) -> None:
         self._file = file
@@ -120,34 +116,20 @@ class StoreWriter:
         self._digest = hashlib.sha256()
 
     def append(self, words: Sequence[str], rows: np.ndarray) -> None:
+        rows = np.ascontiguousarray(rows, "<f4")
+        count, width = rows.shape
         if not self._words:
-            self._create(*rows.shape)
-        count = len(self._words)
+            # A few rows should not take megabytes.
+            chunk = min(max(CHUNK_BYTES // (4 * width), 1), max(4 * count, 64)), width
+            self._data = self._file.create_dataset(
+                "vectors", (0, width), "<f4", maxshape=(None, width), chunks=chunk, rdcc_nbytes=1
+            )
         self._words += words
-        while len(rows):
-            filled = count % len(self._chunk)
-            piece, rows = np.split(rows, [len(self._chunk) - filled])
-            self._chunk[filled : filled + len(piece)] = piece
-            count += len(piece)
-            if count % len(self._chunk) == 0:
-                self._write_chunk(count, len(self._chunk))
-
-    def _create(self, count: int, width: int) -> None:
-        # A few rows should not take megabytes.
-        shape = min(max(CHUNK_BYTES // (4 * width), 1), max(4 * count, 64)), width
-        self._chunk = np.zeros(shape, "<f4")
-        self._data = self._file.create_dataset(
-            "vectors", (0, width), "<f4", maxshape=(None, width), chunks=shape
-        ).id
-
-    def _write_chunk(self, count: int, filled: int) -> None:
-        self._data.set_extent((count, self._chunk.shape[1]))
-        self._data.write_direct_chunk((count - filled, 0), self._chunk)
-        self._digest.update(self._chunk[:filled].data)
+        self._data.resize(len(self._words), axis=0)
+        self._data[len(self._words) - count :] = rows
+        self._digest.update(rows.data)
 
     def finish(self, found: Notes) -> None:
-        if filled := len(self._words) % len(self._chunk):
-            self._write_chunk(len(self._words), filled)
         self._digest.update(write_words(self._file, "words", self._words)[:].data)
         self._file.attrs.update(
             format="hnn_dist vectors",

@@ -9,7 +9,7 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io import limits
-from hnn_dist.formats.io.text import Decoder
+from hnn_dist.formats.io.text import decode, stated_encoding
 from hnn_dist.formats.vectors.batches import BATCH_BYTES, Batch, note_count
 from hnn_dist.notes import excerpt
 
@@ -41,13 +41,13 @@ def read_binary_vectors(path: Path, stream: io.BufferedReader) -> Iterator[Batch
     record = re.compile(
         rb"\n?([^ \n]{0,%d}+) (.{%d})|(.+)" % (limits.MAX_WORD_BYTES, 4 * dimension), re.DOTALL
     )
-    decoder, found, rest = Decoder(path), 0, b""
+    encoding, found, rest = stated_encoding() or "utf-8", 0, b""
     while chunk := stream.read(BATCH_BYTES):
         words, values, rests = map(list, zip(*record.findall(rest + chunk), strict=True))
         if rest := rests[-1]:
             del words[-1], values[-1]
         rows = np.frombuffer(b"".join(values), "<f4").reshape(-1, dimension)
-        names = decoder.decode(b"\n".join([*words, b""])).split("\n")[:-1]
+        names = decode(path, b"\n".join([*words, b""]), encoding).split("\n")[:-1]
         yield Batch(names, rows, found + 1 + np.arange(len(rows)))
         found += len(rows)
         if len(rest) > limits.MAX_WORD_BYTES + 4 * dimension + 2:

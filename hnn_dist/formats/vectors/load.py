@@ -12,9 +12,10 @@ import numpy as np
 
 from hnn_dist import __version__
 from hnn_dist.errors import InputError
-from hnn_dist.formats.io import cache
+from hnn_dist.formats.io import cache, npy
 from hnn_dist.formats.io.rendering import LineRenderer
 from hnn_dist.formats.io.streams import HEAD_BYTES, open_bytes, open_file, zip_members
+from hnn_dist.formats.io.text import stated_encoding
 from hnn_dist.formats.stored.store import VectorStore, create_store, open_store
 from hnn_dist.formats.vectors.arrays import read_hdf5, read_npy, read_npz
 from hnn_dist.formats.vectors.batches import BATCH_BYTES, Batch, Screen
@@ -24,7 +25,6 @@ from hnn_dist.notes import excerpt
 from hnn_dist.options import POSITIVE, option
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
-_NPY = b"\x93NUMPY"
 _OTHER_FORMATS = {
     rb"\xba\x16\x4f\x2f": (
         "is a fastText model, not a list of vectors: use the .vec file that was published or "
@@ -74,7 +74,7 @@ def load_vectors(
         Keep zero vectors, which have a distance to others but no cosine.
     """
     inputs = [path, words_file] if words_file else [path]
-    settings = (__version__, options.max_words, options.skip_bad_rows, keep_zero)
+    settings = (__version__, options.max_words, options.skip_bad_rows, keep_zero, stated_encoding())
     name = cache.entry_name(inputs, settings)
     folder = cache.cache_folder(options.cache) / "vectors"
     with suppress(InputError):  # An entry that is missing or damaged is made again.
@@ -111,7 +111,7 @@ def _read(screen: Screen, words_file: Path | None) -> Generator[Batch, None, Non
         for signature, advice in _OTHER_FORMATS.items():
             if re.match(signature, head):
                 raise InputError(f"{path} {advice}")
-        if head.startswith(_NPY):
+        if head.startswith(npy.MAGIC):
             yield from read_npy(path, stream, words_file)
         elif head.startswith(_HDF5):
             _require_plain(path)

@@ -20,7 +20,7 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io import limits
-from hnn_dist.formats.io.text import Decoder, line_blocks
+from hnn_dist.formats.io.text import decode, line_blocks, vector_encoding
 from hnn_dist.formats.vectors.batches import Batch, note_count
 from hnn_dist.notes import excerpt
 
@@ -57,7 +57,7 @@ def read_text_vectors(
     path: Path, stream: io.BufferedReader, *, past_faults: bool
 ) -> Iterator[Batch]:
     """Yield the rows of a text file. Without ``past_faults`` a batch ends at its first fault."""
-    blocks = line_blocks(path, stream)
+    blocks = line_blocks(path, stream, vector_encoding(stream.peek(4)))
     first = next(blocks, b"")
     line, promised = 1, None
     if header := _HEADER.match(first):
@@ -68,10 +68,10 @@ def read_text_vectors(
         dimension = _infer_dimension(path, first)
     limits.check_shape(path, promised or 0, dimension)
 
-    decoder, found = Decoder(path), 0
+    found = 0
     parse = partial(parse_block, dimension=dimension, past_faults=past_faults)
     for parsed in _parse_blocks(parse, chain([first], blocks)):
-        words = decoder.decode(b"".join(parsed.words)).split("\n")[:-1]
+        words = decode(path, b"".join(parsed.words)).split("\n")[:-1]
         faults = [(line + offset, problem) for offset, problem in parsed.faults]
         places = line + parsed.lines[: parsed.count]
         yield Batch(words, parsed.rows[: parsed.count], places, "line", faults)

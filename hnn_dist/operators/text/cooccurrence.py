@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from hnn_dist.formats.io.scratch import map_array, write_array
+from hnn_dist.formats.io.npy import map_array, write_array
 from hnn_dist.formats.io.streams import replacing
 from hnn_dist.formats.stored.matrices import Part, StoredMatrix
 from hnn_dist.kernels.counting import UNKNOWN, cooccurrences, row_totals
@@ -113,7 +113,7 @@ def _tokenize(piece: Path, pretokenized: bool, keep_case: bool) -> tuple[str, np
     ids, spellings = tokenize(piece.read_bytes(), pretokenized=pretokenized)
     words = [fold(spelling, keep_case=keep_case) for spelling in spellings]
     write_array(piece.with_suffix(".tokens"), ids)
-    with replacing(piece.with_suffix(".words")) as draft:
+    with replacing(piece.with_suffix(".words"), durable=False) as draft:
         draft.write_text(json.dumps(words))
     return "\n".join(words), np.bincount(ids - LINE_END)[1:]
 

@@ -1,0 +1,48 @@
+"""Whether a file is still the one that was seen before: three answers, from cheap to sure."""
+
+import hashlib
+import os
+import uuid
+from pathlib import Path
+
+from hnn_dist.formats.io.streams import open_file
+
+SAMPLES = 64
+SAMPLE_BYTES = 1 << 16
+
+
+def stamp(path: Path) -> object:
+    """Return what changes when a file is replaced, without reading it. None if it is gone."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def state(path: Path) -> object:
+    """Return what changes when a file is edited, reading at most 4 MB of it."""
+    if _is_pipe(path):
+        return uuid.uuid4()
+    with open_file(path) as file:
+        status = os.fstat(file.fileno())
+        # The samples cover a small file whole: clocks are too coarse for a quick rewrite.
+        digest = hashlib.sha256()
+        for start in range(0, status.st_size, max(status.st_size // SAMPLES, SAMPLE_BYTES)):
+            file.seek(start)
+            digest.update(file.read(SAMPLE_BYTES))
+    # Unlike the time of modification, the time of change cannot be set back.
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, digest.digest()
+
+
+def fingerprint(path: Path) -> str:
+    """Return a digest of all of a file's bytes, which a copy shares."""
+    if _is_pipe(path):
+        return uuid.uuid4().hex
+    with open_file(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _is_pipe(path: Path) -> bool:
+    """A pipe can be read only once, so it never matches."""
+    return path.exists() and not (path.is_file() or path.is_dir())
