@@ -95,3 +95,14 @@ def test_notices_a_part_that_is_cut_short(tmp_path):
     data = tmp_path / "parts" / "1.0.data"
     data.write_bytes(data.read_bytes()[:-4])
     assert not rows.is_intact()
+
+
+@pytest.mark.parametrize("name", ["data", "indices", "indptr"])
+def test_notices_a_durable_part_whose_end_never_reached_the_disk(tmp_path, name, caplog):
+    rows = sparse.csr_array(np.arange(1.0, 13).reshape(3, 4))
+    part = matrices.Part.write(tmp_path / "part", rows, 0, 0, durable=True)
+    matrix = matrices.StoredMatrix((part,), np.diff(rows.indptr), 4)
+    assert matrix.is_intact()
+    path = tmp_path / f"part.{name}"
+    path.write_bytes(path.read_bytes()[:-8] + bytes(8))
+    assert not matrix.is_intact() and "damaged counts" in caplog.text

@@ -12,7 +12,8 @@ import pytest
 
 from hnn_dist import InputError
 from hnn_dist.formats.io import cache, identity
-from hnn_dist.formats.stored import store
+from hnn_dist.formats.stored import checksums, store
+from hnn_dist.formats.stored.model_file import Side, read_model, write_sides, write_solution
 from hnn_dist.formats.stored.store import StoredRows, create_store, open_store
 from hnn_dist.formats.vectors import load as vectors
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
@@ -65,6 +66,32 @@ def test_a_newer_store_is_refused(tmp_path):
         open_store(tmp_path / "new.h5")
 
 
+@pytest.mark.parametrize(
+    "damaged", [MATRIX[50], -MATRIX[102], np.float64([0.25]), b"0.125"], ids=len
+)
+def test_a_damaged_model_is_refused(tmp_path, monkeypatch, damaged):
+    monkeypatch.setattr(checksums, "_BAND_BYTES", 100)
+    path, words = tmp_path / "model.h5", list(map(str, range(103)))
+    write_sides(path, Side(words, MATRIX, {}), Side(words, -MATRIX, {"0": np.float64(2)}))
+    write_solution(path, np.full(103, 0.25), {"epsilon": 0.125}, {})
+    with h5py.File(path, "r+") as file:
+        file.attrs["remark"] = "users may add their own"
+    assert read_model(path).settings == {"epsilon": 0.125}
+    found = bytes(damaged)
+    path.write_bytes(path.read_bytes().replace(found, found[:-1] + b"6", 1))
+    with pytest.raises(InputError, match=r"is damaged.*checksum"):
+        read_model(path)
+
+
+def test_a_users_damaged_store_is_refused(tmp_path):
+    path = tmp_path / "mine.h5"
+    with create_store(path) as writer:
+        writer.append(list(map(str, range(103))), MATRIX)
+    path.write_bytes(path.read_bytes().replace(MATRIX[7].tobytes(), MATRIX[8].tobytes()))
+    with pytest.raises(InputError, match="vectors does not match its checksum"):
+        load_vectors(path, ReadOptions())
+
+
 def test_a_store_that_cannot_grow_fails_with_the_cause_and_leaves_nothing(tmp_path):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16, before[1]))
@@ -81,13 +108,13 @@ class TestCache:
     def _set_up(self, tmp_path, monkeypatch):
         self.path, self.folder, self.parses = tmp_path / "a.vec", tmp_path / "cache", 0
         self.path.write_text("a 1 2\nb 3 4\na 5 6\n")
-        original = vectors.read_text_vectors
+        original = vectors.read_batches
 
         def counted(*arguments, **options):
             self.parses += 1
             return original(*arguments, **options)
 
-        monkeypatch.setattr(vectors, "read_text_vectors", counted)
+        monkeypatch.setattr(vectors, "read_batches", counted)
 
     def load(self, **options):
         with collecting() as self.notes:
@@ -122,11 +149,11 @@ class TestCache:
         assert self.parses == 2
 
     def test_a_file_that_is_still_being_written_is_not_kept(self, monkeypatch):
-        def growing(*arguments, original=vectors.read_text_vectors, **options):
+        def growing(*arguments, original=vectors.read_batches, **options):
             yield from original(*arguments, **options)
             self.path.write_text("a 1 2\nb 3 4\na 5 6\nc 7 8\n")
 
-        monkeypatch.setattr(vectors, "read_text_vectors", growing)
+        monkeypatch.setattr(vectors, "read_batches", growing)
         with pytest.raises(InputError, match="changed while it was read"):
             self.load()
         assert not list(self.folder.glob("*/*"))
@@ -135,6 +162,23 @@ class TestCache:
         entry = self.load().rows.path
         entry.write_bytes(entry.read_bytes()[:-10])
         assert self.load().rows[:].tolist() == [[1, 2], [3, 4]]
+
+    def test_no_damage_to_an_entry_changes_the_vectors(self):
+        first = self.load()
+        entry, whole = first.rows.path, first.rows.path.read_bytes()
+        for found in (
+            np.float32([3, 4]).tobytes(),
+            b'"b"',
+            first.fingerprint.encode(),
+            b"repeated",
+        ):
+            at = whole.index(found) + 1
+            entry.write_bytes(whole[:at] + b"q" + whole[at + 1 :])
+            again = self.load()
+            assert (again.words, again.fingerprint) == (first.words, first.fingerprint)
+            assert again.rows[:].tolist() == [[1, 2], [3, 4]]
+            assert any("damaged" in kind for kind in self.notes)
+        assert self.parses == 5
 
     def test_an_unwritable_cache_still_works(self):
         self.folder.write_text("a file is in the way")

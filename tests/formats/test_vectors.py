@@ -5,8 +5,10 @@ import tracemalloc
 import zipfile
 from contextlib import contextmanager
 
+import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
 import scipy.sparse
 from gensim.models import KeyedVectors
 from hypothesis import given, settings
@@ -82,7 +84,7 @@ def binary(words, rows, end=b"\n"):
     return b"%d %d\n" % rows.shape + b"".join(records)
 
 
-def saved(save, *arrays, **named):
+def saved(save, /, *arrays, **named):
     buffer = io.BytesIO()
     save(buffer, *arrays, **named)
     return buffer.getvalue()
@@ -96,7 +98,18 @@ def with_model(vec):
     return buffer.getvalue()
 
 
+def fvecs(rows):
+    return b"".join(np.int32(len(row)).tobytes() + row.tobytes() for row in rows)
+
+
+CSV = BODY.replace(" ", ",")
 ORDINARY = {
+    "csv": CSV,
+    "csv from a spreadsheet": "\ufeff" + CSV.replace("\n", ",,\r\n") + ",,,,,\r\n",
+    "csv with decimal commas": BODY.replace(" ", ";").replace(".", ","),
+    "csv in quotes": "".join('"' + '","'.join(x.split()) + '"\n' for x in BODY.splitlines()),
+    "unicode text from a spreadsheet": BODY.replace(" ", "\t").replace(".", ",").encode("utf-16"),
+    "a tab and then commas": "".join(x.replace(",", "\t", 1) for x in CSV.splitlines(True)),
     "clean": CLEAN,
     "no header": BODY,
     "no final line end": CLEAN.rstrip(),
@@ -181,7 +194,7 @@ def test_zero_vectors_can_be_kept(path):
         ("x -nan -nan -nan", "'x' has NaN"),
         ("x 1 inf 2", "infinite"),
         ("x 1 1e60 2", "infinite"),
-        ("x 1 1e30 2", "too large"),
+        ("x 0 1e-60 0", "beyond the range"),
         ("x 0.1 0.2", "2 values where 3"),
         ("x 0.1 0.2 0.3 0.4", "4 values where 3"),
         ("x 0.1 0.2 0.3y 0.1 0.2 0.3", "6 values where 3"),
@@ -220,6 +233,21 @@ def npy_claiming(shape, by_columns=False):
 
 
 REFUSED = {
+    "is Parquet.*read_parquet": b"PAR1\x15\x04" + bytes(99),
+    "is Arrow": b"ARROW1\0\0\xff",
+    "SQLite": b"SQLite format 3\0" + bytes(99),
+    "JSON Lines": '{"word": "a", "embedding": [0.5, 1.5, 2.5, 1, 2]}\n' * 3,
+    "is JSON": "[[0.5, 1.5],\n [2.5, 3.5]]",
+    "--raw-dimension.*npy$": ROWS.tobytes(),
+    "binary, in no format": fvecs(np.arange(12, dtype="i4").reshape(4, 3)),
+    "whole rows of 3 float32": fvecs(ROWS)[:-4],
+    "safetensors, but is damaged": safetensors.numpy.save({"a": ROWS})[:-4],
+    r"several arrays \(a, b\)": safetensors.numpy.save({"a": ROWS, "b": ROWS}),
+    "does not hold vectors: it starts 'sun": "sun 0.5,1.5,2.5\nmoon 1.5,0.5,2.5\n",
+    "line 3: '1990' has '' where a number": CSV.replace("0.25,0.5", "0.25,"),
+    "line 3: '1' has 5 cells": CSV.replace("1990", "1,990"),
+    "line 4: '#' has 2 values": CSV[:-6],
+    "row 0: '0' has .* beyond the range": saved(np.save, np.float64(ROWS) * 1e-170),
     "is empty": b"\n \n",
     "no usable vectors": b"3 2\n",
     "does not hold vectors": b"house haus\nwater wasser\n",
@@ -271,6 +299,88 @@ def test_a_word_list_names_the_rows_of_an_array(path, tmp_path, listing):
         load(path, saved(np.save, ROWS[:3]), words_file=names)
     with pytest.raises(InputError, match="has its own words"):
         load(path, CLEAN, words_file=names)
+
+
+def lines(pattern):
+    rows = zip(WORDS, ROWS.tolist(), strict=True)
+    return "".join(
+        pattern.format(*row, n=n, w=w, row=row) + "\n" for n, (w, row) in enumerate(rows)
+    )
+
+
+TABLES = {
+    "pandas": ",0,1,2\n" + CSV,
+    "pandas with tabs": (",0,1,2\n" + CSV).replace(",", "\t"),
+    "a named index": "word,0,1,2\n" + CSV,
+    "named columns": "token\tx\ty\tz\n" + CSV.replace(",", "\t"),
+    "titles": "sep=;\nMy vectors;;;\n;;;\nword;d1;d2;d3\n" + CSV.replace(",", ";"),
+    "word2vec's counts": "4,3,,\n" + CSV,
+    "row numbers": ",word,0,1,2\n" + lines("{n},{w},{},{},{}"),
+    "words last": ",0,1,2,word\n" + lines("{n},{},{},{},{w}"),
+    "a column of lists": "text,embedding\n" + lines('{w},"{row}"'),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_is_read_below_its_header(path, name):
+    words, rows, warnings = load(path, TABLES[name] + "\n")
+    assert (words, rows.tolist()) == (WORDS, ROWS.tolist())
+    assert "header" in next(iter(warnings))
+    assert len(warnings) == 1 + (name in ("row numbers", "words last"))
+
+
+def test_a_table_may_quote_any_word_and_have_ids(path):
+    assert load(path, '"a, ""b""",1.5,2\n"two\nlines",3,4\n')[0] == ['a, "b"', "two\nlines"]
+    assert load(path, "17,1.5,2\n5,3,4.5\n")[0] == ["17", "5"]
+    assert load(path, " 0 1 2 3\na 1.5 2 3 4\nb 0.5 2 3 4\n")[0] == ["a", "b"]
+    assert load(path, '"\t1\t2\nb\t0.5\t2\n"x\t1\t1\n')[0] == ['"', "b", '"x']
+
+
+NAMELESS = {
+    "safetensors": safetensors.numpy.save({"embedding.weight": ROWS, "bias": ROWS[0]}),
+    "bfloat16": safetensors.numpy.save({"vectors": ROWS.astype(ml_dtypes.bfloat16), "b": ROWS * 2}),
+    "fvecs": fvecs(ROWS),
+    "raw": ROWS.tobytes(),
+    "csv": saved(np.savetxt, ROWS, delimiter=","),
+    "tsv": saved(np.savetxt, ROWS, delimiter="\t"),
+}
+
+
+@pytest.mark.parametrize("name", NAMELESS)
+def test_a_bare_matrix_is_numbered_or_named_by_a_list(path, tmp_path, either_size, name):
+    words, rows, warnings = load(path, NAMELESS[name], raw_dimension=3)
+    assert (words, rows.tolist(), warnings) == (list("0123"), ROWS.tolist(), {})
+    (tmp_path / "names").write_bytes("\n".join(WORDS).encode())
+    assert load(path, words_file=tmp_path / "names", raw_dimension=3)[0] == WORDS
+
+
+def test_the_raw_dimension_applies_only_to_raw_files(path):
+    assert load(path, CLEAN, raw_dimension=2)[1].shape == (4, 3)
+    assert load(path, ROWS.tobytes(), raw_dimension=2)[1].shape == (6, 2)
+    with pytest.raises(InputError, match="whole rows of 5"):
+        load(path, raw_dimension=5)
+
+
+def test_integer_ids_in_an_archive_are_names(path):
+    ids = np.array([2**62 + 1, 7, -1, 0])
+    assert load(path, saved(np.savez, x=ROWS, doc_ids=ids))[0] == list(map(str, ids))
+    words, _, warnings = load(path, saved(np.savez, x=ROWS, counts=ids))
+    assert words == list("0123") and "call it ids" in next(iter(warnings))
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e20])
+def test_rows_of_any_scale_that_float32_holds_are_kept(path, scale):
+    rows = ROWS * np.float32(scale)
+    _, found, warnings = load(path, saved(np.save, rows))
+    assert (found.tolist(), warnings) == (rows.tolist(), {})
+
+
+def test_gensim_reads_words_that_held_spaces(tmp_path, notes):
+    write_vec(tmp_path / "out.vec", ["new york", "new_york", "new\tyork", " a\xa0b"], ROWS)
+    found = KeyedVectors.load_word2vec_format(str(tmp_path / "out.vec"))
+    assert found.index_to_key == ["new_york_2", "new_york", "new_york_3", "_a\xa0b"]
+    assert found.vectors.tolist() == ROWS.tolist()
+    assert [entry["count"] for entry in notes.values()] == [2, 1]
 
 
 def test_rows_keep_their_numbers_when_one_is_left_out(path):

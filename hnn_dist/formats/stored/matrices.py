@@ -1,5 +1,6 @@
 """Sparse matrices: SciPy's ``.npz`` files, and the parts on disk from which workers load shards."""
 
+import logging
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,9 @@ from hnn_dist.errors import InputError
 from hnn_dist.formats.io import limits
 from hnn_dist.formats.io.npy import ArrayReader, map_array, write_array
 from hnn_dist.formats.io.streams import open_file
+from hnn_dist.formats.stored.checksums import checksum
+
+log = logging.getLogger("hnn_dist")
 
 PARTS_FOLDER = "matrix.v1"
 """The name of a folder of parts, which carries the version of their layout."""
@@ -28,22 +32,38 @@ _ARRAYS = ("data", "indices", "indptr")
 
 @dataclass(frozen=True)
 class Part:
-    """A term of a stored matrix: compressed rows whose corner lies at ``(row, column)``."""
+    """A term of a stored matrix: compressed rows whose corner lies at ``(row, column)``.
+
+    Only a part that a later run may resume from has a ``checksum``, and none that 1.0.0 wrote.
+    """
 
     stem: str
     row: int
     rows: int
     column: int
+    checksum: str | None = None
 
     @classmethod
-    def write(cls, stem: Path, matrix: sparse.csr_array, row: int, column: int) -> "Part":
-        for name in _ARRAYS:
-            write_array(Path(f"{stem}.{name}"), getattr(matrix, name))
-        return cls(str(stem), row, matrix.shape[0], column)
+    def write(
+        cls, stem: Path, matrix: sparse.csr_array, row: int, column: int, *, durable: bool = False
+    ) -> "Part":
+        arrays = [getattr(matrix, name) for name in _ARRAYS]
+        for name, array in zip(_ARRAYS, arrays, strict=True):
+            write_array(Path(f"{stem}.{name}"), array, durable=durable)
+        return cls(str(stem), row, matrix.shape[0], column, checksum(arrays) if durable else None)
+
+    def verify(self) -> None:
+        """Raise ``OSError`` or ``ValueError`` unless the files hold what was written."""
+        arrays = self._arrays()
+        if self.checksum and checksum(arrays) != self.checksum:
+            raise ValueError(f"{self.stem} does not match its checksum")
+
+    def _arrays(self) -> list[np.ndarray]:
+        return [map_array(Path(f"{self.stem}.{name}")) for name in _ARRAYS]
 
     def open(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Map this term's values, own columns and row pointers for some rows of the matrix."""
-        data, indices, indptr = (map_array(Path(f"{self.stem}.{name}")) for name in _ARRAYS)
+        data, indices, indptr = self._arrays()
         starts = indptr[np.clip(np.arange(start, stop + 1) - self.row, 0, self.rows)]
         entries = slice(starts[0], starts[-1])
         return data[entries], indices[entries], (starts - starts[0]).astype(np.int64)
@@ -63,11 +83,12 @@ class StoredMatrix:
         return partial(_read_band, parts, start, stop, self.width)
 
     def is_intact(self) -> bool:
-        """Say whether every part is still on disk, at its full length."""
+        """Say whether every part is still on disk as it was written, and warn if not."""
         try:
             for part in self.parts:
-                part.open(part.row, part.row + 1)
-        except (OSError, ValueError):
+                part.verify()
+        except (OSError, ValueError) as error:
+            log.warning("ignoring the damaged counts (%s)", error)
             return False
         return True
 

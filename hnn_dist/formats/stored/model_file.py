@@ -1,8 +1,8 @@
 """``model.h5`` of a retrieval model.
 
 ==============================  ==============================================================
-attributes                      ``format``, ``format_version``; ``settings`` and ``solution``
-                                as JSON
+attributes                      ``format``, ``format_version``; ``settings``, ``solution``
+                                and ``checksums`` as JSON
 ``bias``                        (n,) float64, in units of distance
 ``sources``, ``targets``        (m, d) and (n, d) float32, in the shared space
 ``source_words``, ``target_words``  JSON arrays, as bytes

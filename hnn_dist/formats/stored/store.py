@@ -14,6 +14,7 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.streams import open_file, replacing
+from hnn_dist.formats.stored import checksums
 from hnn_dist.notes import Notes, collecting, repeat
 
 FORMAT_VERSION = 1
@@ -32,7 +33,7 @@ class StoredRows:
 
     def __init__(self, path: Path | str, dataset: str) -> None:
         self.path, self.dataset = Path(path).resolve(), dataset
-        with open_hdf5(self.path) as file:
+        with open_hdf5(self.path, verify=False) as file:
             data = file[dataset]
             self.shape: tuple[int, int] = data.shape
             self._stored_type = np.dtype(data.dtype.str)
@@ -148,9 +149,9 @@ def create_store(path: Path) -> Iterator[StoreWriter]:
         writer.finish(found)
 
 
-def open_store(path: Path) -> VectorStore:
+def open_store(path: Path, *, verify: bool = True) -> VectorStore:
     """Open a store, and repeat the warnings that reading its source gave."""
-    with open_hdf5(path) as file:
+    with open_hdf5(path, verify=verify) as file:
         check_version(path, file, FORMAT_VERSION)
         words = read_words(file, "words")
         store = VectorStore(words, StoredRows(path, "vectors"), file.attrs["fingerprint"])
@@ -159,14 +160,18 @@ def open_store(path: Path) -> VectorStore:
 
 
 @contextmanager
-def open_hdf5(path: Path) -> Iterator[h5py.File]:
-    """Open an HDF5 file to read it. Damage found in the block becomes an ``InputError``."""
+def open_hdf5(path: Path, *, verify: bool = True) -> Iterator[h5py.File]:
+    """Open an HDF5 file and verify it. Damage found in the block becomes an ``InputError``."""
     open_file(path).close()
     try:
         # Files are renamed into place and never changed, and some file systems refuse locks.
         with h5py.File(path, "r", locking=False) as file:
+            if verify:
+                checksums.verify(file)
             yield file
-    except (OSError, KeyError, RuntimeError, json.JSONDecodeError, UnicodeError) as error:
+    except InputError:
+        raise
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} is damaged, or was not written by hnn-dist ({error}): write it again"
         ) from None
@@ -174,12 +179,14 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
 
 @contextmanager
 def write_hdf5(path: Path, mode: str) -> Iterator[h5py.File]:
-    """Open an HDF5 file to write it. A full disk is an ``OSError`` with its ``errno``.
+    """Open an HDF5 file to write it, and add checksums when the block ends.
 
-    HDF5's own driver would fail again on closing, and hide the cause behind a ``RuntimeError``.
+    A full disk is an ``OSError`` with its ``errno``. HDF5's own driver would fail again on
+    closing, and hide the cause behind a ``RuntimeError``.
     """
     with path.open("w+b" if mode == "w" else "r+b") as raw, h5py.File(raw, mode) as file:
         yield file
+        checksums.seal(file)
 
 
 def check_version(path: Path, file: h5py.File, newest: int) -> None:

@@ -41,9 +41,8 @@ class Screen:
         """Yield the words and rows to keep. Nothing past the last word wanted is judged."""
         seen: set[str] = set()
         for batch in batches:
-            squares = np.einsum("ij,ij->i", batch.rows, batch.rows)
-            bad = ~np.isfinite(squares)
-            zero = (squares == 0) & (not self.keep_zero)
+            bad = ~np.isfinite(batch.rows).all(axis=1)
+            zero = ~batch.rows.any(axis=1) & (not self.keep_zero)
             repeated = _repeats(batch.words, ~(bad | zero), seen)
             keep = ~(bad | zero | repeated)
 
@@ -67,8 +66,8 @@ class Screen:
     def _report_faults(self, batch: Batch, bad: np.ndarray, end: float) -> None:
         faults = [fault for fault in batch.faults if fault[0] <= end]
         for row in np.flatnonzero(bad):
-            what = "NaN or infinite" if not np.isfinite(batch.rows[row]).all() else "too large"
-            faults.append((batch.places[row], f"{excerpt(batch.words[row])} has {what} values"))
+            problem = "has NaN, or values that are infinite or beyond the range of float32"
+            faults.append((batch.places[row], f"{excerpt(batch.words[row])} {problem}"))
         if not faults:
             return
         place, problem = min(faults)
@@ -95,6 +94,15 @@ def _repeats(words: list[str], usable: np.ndarray, seen: set[str]) -> np.ndarray
         repeated[row] = words[row] in seen
         seen.add(words[row])
     return repeated
+
+
+def as_float32(values: np.ndarray) -> np.ndarray:
+    """Return rows in float32. One that is too small or too large for it is no longer finite."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        rows = np.ascontiguousarray(values, np.float32)
+    if values.dtype.itemsize > 4 and (zero := ~rows.any(axis=1)).any():
+        rows[zero & values.any(axis=1)] = np.nan
+    return rows
 
 
 def note_count(path: Path, promised: int, found: int) -> None:

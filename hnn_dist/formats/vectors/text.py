@@ -114,6 +114,11 @@ def parse_block(block: bytes, compiled: bool, *, dimension: int, past_faults: bo
             parsed.add(words[:used].tobytes(), count)
         if at < len(block):
             at = _parse_line(block, at, parsed)
+    if len(zero := np.flatnonzero(~parsed.rows[: parsed.count].any(axis=1))):
+        lines = block.split(b"\n")
+        for row in zero:
+            if any(parse_row(lines[parsed.lines[row]], dimension)[1]):
+                parsed.rows[row] = np.nan  # Too small for float32, which is not the same as 0.
     return parsed
 
 
@@ -167,7 +172,7 @@ def _infer_dimension(path: Path, block: bytes) -> int:
     if dimension == 0:
         raise InputError(
             f"{path} does not hold vectors: it starts {excerpt(lines[0])}. A row must be a word "
-            "and then numbers with decimal points, separated by spaces or tabs"
+            "and then numbers, separated by spaces, tabs or commas"
         )
     if all(_DECIMAL.fullmatch(fields[0]) for fields in rows):
         raise InputError(

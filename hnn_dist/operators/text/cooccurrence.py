@@ -141,7 +141,8 @@ def _count_band(
     stored, first = [], offset + rows.start
     for side in (0, 1):
         band = weighting.apply(counts, rows.start, transpose=bool(side))
-        part = Part.write(folder / f"{first}-{offset + rows.stop}.{side}", band, first, offset)
+        stem = folder / f"{first}-{offset + rows.stop}.{side}"
+        part = Part.write(stem, band, first, offset, durable=True)
         stored.append((part, np.diff(band.indptr)))
     return stored
 

@@ -1,0 +1,53 @@
+"""Checksums that reveal damage to what was stored. XXH3 is about as quick as reading memory."""
+
+import json
+from collections.abc import Iterable
+
+import h5py
+import numpy as np
+import xxhash
+
+from hnn_dist.formats.io import limits
+
+_BAND_BYTES = 1 << 20
+
+
+def checksum(arrays: Iterable[np.ndarray]) -> str:
+    """Return a digest of the arrays' values, taken as one run of bytes."""
+    digest = xxhash.xxh3_64()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def seal(file: h5py.File) -> None:
+    """Add each dataset and ``@attribute`` that is new to the attribute ``checksums``."""
+    recorded = _recorded(file)
+    names = [f"@{name}" for name in file.attrs if name not in ("checksums", "format_version")]
+    file.visititems(lambda name, item: names.append(name) if hasattr(item, "dtype") else None)
+    added = {name: _describe(file, name) for name in names if name not in recorded}
+    file.attrs["checksums"] = json.dumps(recorded | added)
+
+
+def verify(file: h5py.File) -> None:
+    """Raise ``ValueError`` if anything that :func:`seal` saw has changed. 1.0.0 sealed nothing."""
+    for name, expected in _recorded(file).items():
+        if _describe(file, name) != expected:
+            raise ValueError(f"{name.lstrip('@')} does not match its checksum")
+
+
+def _recorded(file: h5py.File) -> dict[str, str]:
+    return json.loads(file.attrs.get("checksums", "{}"))
+
+
+def _describe(file: h5py.File, name: str) -> str:
+    if name.startswith("@"):
+        return xxhash.xxh3_64_hexdigest(str(file.attrs[name[1:]]).encode())
+    data = file[name]
+    if data.nbytes > limits.MAX_EXPANSION * data.id.get_storage_size():
+        return "unwritten"  # A damaged shape could claim more rows than can ever be read.
+    bands: Iterable[slice | tuple[()]] = [()]
+    if data.nbytes > _BAND_BYTES:
+        step = max(_BAND_BYTES * len(data) // data.nbytes, 1)
+        bands = (slice(start, start + step) for start in range(0, len(data), step))
+    return f"{data.dtype.str} {data.shape} {checksum(data[band] for band in bands)}"
