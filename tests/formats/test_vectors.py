@@ -329,6 +329,11 @@ def test_a_table_is_read_below_its_header(path, name):
     assert len(warnings) == 1 + (name in ("row numbers", "words last"))
 
 
+def test_words_with_commas_do_not_make_a_table(path):
+    words = [",", "the", "1,000,000,000", "a;1;2", "of"]
+    assert load(path, "".join(f"{word} 0.5 1.5\n" for word in words))[0] == words
+
+
 def test_a_table_may_quote_any_word_and_have_ids(path):
     assert load(path, '"a, ""b""",1.5,2\n"two\nlines",3,4\n')[0] == ['a, "b"', "two\nlines"]
     assert load(path, "17,1.5,2\n5,3,4.5\n")[0] == ["17", "5"]

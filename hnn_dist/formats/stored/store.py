@@ -123,7 +123,7 @@ class StoreWriter:
             # A few rows should not take megabytes.
             chunk = min(max(CHUNK_BYTES // (4 * width), 1), max(4 * count, 64)), width
             self._data = self._file.create_dataset(
-                "vectors", (0, width), "<f4", maxshape=(None, width), chunks=chunk, rdcc_nbytes=1
+                "vectors", (0, width), "<f4", maxshape=(None, width), chunks=chunk
             )
         self._words += words
         self._data.resize(len(self._words), axis=0)
@@ -165,7 +165,8 @@ def open_hdf5(path: Path, *, verify: bool = True) -> Iterator[h5py.File]:
     open_file(path).close()
     try:
         # Files are renamed into place and never changed, and some file systems refuse locks.
-        with h5py.File(path, "r", locking=False) as file:
+        # Rows pass once, so a cache of chunks would only copy them.
+        with h5py.File(path, "r", locking=False, rdcc_nbytes=0) as file:
             if verify:
                 checksums.verify(file)
             yield file
@@ -184,7 +185,8 @@ def write_hdf5(path: Path, mode: str) -> Iterator[h5py.File]:
     A full disk is an ``OSError`` with its ``errno``. HDF5's own driver would fail again on
     closing, and hide the cause behind a ``RuntimeError``.
     """
-    with path.open("w+b" if mode == "w" else "r+b") as raw, h5py.File(raw, mode) as file:
+    access = "w+b" if mode == "w" else "r+b"
+    with path.open(access) as raw, h5py.File(raw, mode, rdcc_nbytes=0) as file:
         yield file
         checksums.seal(file)
 

@@ -42,7 +42,7 @@ class Screen:
         seen: set[str] = set()
         for batch in batches:
             bad = ~np.isfinite(batch.rows).all(axis=1)
-            zero = ~batch.rows.any(axis=1) & (not self.keep_zero)
+            zero = is_zero(batch.rows) & (not self.keep_zero)
             repeated = _repeats(batch.words, ~(bad | zero), seen)
             keep = ~(bad | zero | repeated)
 
@@ -96,11 +96,18 @@ def _repeats(words: list[str], usable: np.ndarray, seen: set[str]) -> np.ndarray
     return repeated
 
 
+def is_zero(rows: np.ndarray) -> np.ndarray:
+    """Mark the zero vectors. A squared length would underflow, and the first value clears most."""
+    zero = rows[:, 0] == 0
+    zero[zero] = ~rows[zero].any(axis=1)
+    return zero
+
+
 def as_float32(values: np.ndarray) -> np.ndarray:
     """Return rows in float32. One that is too small or too large for it is no longer finite."""
     with np.errstate(over="ignore", invalid="ignore"):
         rows = np.ascontiguousarray(values, np.float32)
-    if values.dtype.itemsize > 4 and (zero := ~rows.any(axis=1)).any():
+    if values.dtype.itemsize > 4 and (zero := is_zero(rows)).any():
         rows[zero & values.any(axis=1)] = np.nan
     return rows
 

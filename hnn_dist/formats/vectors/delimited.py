@@ -61,7 +61,7 @@ def find_layout(sample: str) -> Layout | None:
             rows += islice(filter(None, map(_trimmed, reader)), SAMPLE_ROWS)
         # The first row may be a header of numbers, and a title has none.
         body = [row for row in rows[1:] or rows if any(map(_holds_numbers, row))]
-        layout = _find_columns(delimiter, body) if body else None
+        layout = _find_columns(delimiter, body) if 2 * len(body) >= max(len(rows), 1) else None
         if not layout:
             continue
         titles = next((n for n, row in enumerate(rows) if _is_data(layout, row, rows[-1])), 0)
@@ -101,8 +101,10 @@ def _find_columns(delimiter: str, rows: list[list[str]]) -> Layout | None:
     values = lists[:1] or max(runs, key=len, default=[])
     if not lists and values[:1] == used[:1] and not _most(_FRACTION.fullmatch, columns[used[0]]):
         values = values[1:]  # Whole numbers in front are ids.
+    if width == 1 and "[" not in columns[0][0]:
+        return None
     others = [n for n in used if n not in values]
-    if not values or (not lists and len(values) < max(len(others), 2 - len(others))):
+    if not values or (not lists and len(values) < len(others)):
         return None
     word = min(others, key=numeric.__contains__, default=None)
     if word is not None and _most(re.compile(r"\s-?\d*\.\d+$").search, columns[word]):

@@ -21,7 +21,7 @@ import numpy as np
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io import limits
 from hnn_dist.formats.io.text import decode, line_blocks, vector_encoding
-from hnn_dist.formats.vectors.batches import Batch, note_count
+from hnn_dist.formats.vectors.batches import Batch, is_zero, note_count
 from hnn_dist.notes import excerpt
 
 # Python reads this many blocks in less time than Numba takes to start.
@@ -114,7 +114,7 @@ def parse_block(block: bytes, compiled: bool, *, dimension: int, past_faults: bo
             parsed.add(words[:used].tobytes(), count)
         if at < len(block):
             at = _parse_line(block, at, parsed)
-    if len(zero := np.flatnonzero(~parsed.rows[: parsed.count].any(axis=1))):
+    if len(zero := np.flatnonzero(is_zero(parsed.rows[: parsed.count]))):
         lines = block.split(b"\n")
         for row in zero:
             if any(parse_row(lines[parsed.lines[row]], dimension)[1]):
