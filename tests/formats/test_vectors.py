@@ -311,6 +311,8 @@ def lines(pattern):
 TABLES = {
     "pandas": ",0,1,2\n" + CSV,
     "pandas with tabs": (",0,1,2\n" + CSV).replace(",", "\t"),
+    "padded": (",0,1,2.0\n" + CSV).replace(",", ", "),
+    "swedish": ("ord x y z\n" + BODY).translate(str.maketrans(" .-", ";,−")),
     "a named index": "word,0,1,2\n" + CSV,
     "named columns": "token\tx\ty\tz\n" + CSV.replace(",", "\t"),
     "titles": "sep=;\nMy vectors;;;\n;;;\nword;d1;d2;d3\n" + CSV.replace(",", ";"),
@@ -381,9 +383,9 @@ def test_rows_of_any_scale_that_float32_holds_are_kept(path, scale):
 
 
 def test_gensim_reads_words_that_held_spaces(tmp_path, notes):
-    write_vec(tmp_path / "out.vec", ["new york", "new_york", "new\tyork", " a\xa0b"], ROWS)
+    write_vec(tmp_path / "out.vec", ["new york", "new_york", "new york 2", " a\xa0b"], ROWS)
     found = KeyedVectors.load_word2vec_format(str(tmp_path / "out.vec"))
-    assert found.index_to_key == ["new_york_2", "new_york", "new_york_3", "_a\xa0b"]
+    assert found.index_to_key == ["new_york_2", "new_york", "new_york_2_2", "_a\xa0b"]
     assert found.vectors.tolist() == ROWS.tolist()
     assert [entry["count"] for entry in notes.values()] == [2, 1]
 

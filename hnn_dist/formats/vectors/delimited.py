@@ -22,8 +22,8 @@ from hnn_dist.notes import excerpt, note
 SAMPLE_ROWS = 30
 BATCH_VALUES = 1 << 17
 
-_NUMBER = re.compile(r" *[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf) *", re.IGNORECASE)
-_FRACTION = re.compile(r" *[-+]?\d*([.,]\d+|[.,]?\d*e[-+]\d+)+ *", re.IGNORECASE)
+_NUMBER = re.compile(r" *[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+−]?\d+)?|nan|inf) *", re.IGNORECASE)
+_FRACTION = re.compile(r" *[-+−]?\d*([.,]\d+|[.,]?\d*e[-+]\d+)+ *", re.IGNORECASE)
 _LIST = re.compile(r"\s*\[\s*-?[\d.][^\]]*[\s,][^\]]*\]\s*|-?\d[\d.e+-]*(, ?-?\d[\d.e+-]*)+")
 _HEADING = re.compile(r"|words?|ids?|token|term|lemma|name|key|label|index", re.IGNORECASE)
 
@@ -33,6 +33,7 @@ class Layout:
     """Where a table has its words, if it has any, and its numbers.
 
     ``titles`` counts the rows above the data. ``listed`` says that one cell holds a whole vector.
+    ``respelt`` turns a locale's decimal comma and minus sign into Python's.
     """
 
     delimiter: str
@@ -41,7 +42,7 @@ class Layout:
     values: slice
     dimension: int
     listed: bool
-    decimal_comma: bool
+    respelt: dict[int, str]
     titles: int = 0
 
     def split(self, row: list[str]) -> list[str]:
@@ -49,7 +50,7 @@ class Layout:
         cells = row[self.values]
         if self.listed:
             return re.findall(r"[^\s,\[\]]+", "".join(cells))
-        return [cell.replace(",", ".") for cell in cells] if self.decimal_comma else cells
+        return [cell.translate(self.respelt) for cell in cells] if self.respelt else cells
 
 
 def find_layout(sample: str) -> Layout | None:
@@ -67,9 +68,7 @@ def find_layout(sample: str) -> Layout | None:
         titles = next((n for n, row in enumerate(rows) if _is_data(layout, row, rows[-1])), 0)
         if delimiter == " " and not (titles and len(rows[titles - 1]) >= layout.dimension > 3):
             return None
-        plain = Layout(
-            "\t", layout.width, 0, slice(1, layout.width), layout.width - 1, False, False
-        )
+        plain = Layout("\t", layout.width, 0, slice(1, layout.width), layout.width - 1, False, {})
         if layout == plain and not titles and not re.match(r'("[^"\t]+"\t.*\s+){2}', sample):
             return None
         return replace(layout, titles=titles)
@@ -110,8 +109,11 @@ def _find_columns(delimiter: str, rows: list[list[str]]) -> Layout | None:
     if word is not None and _most(re.compile(r"\s-?\d*\.\d+$").search, columns[word]):
         return None  # The word is followed by another separator than the numbers are.
     text = "".join(cell for n in values for cell in columns[n])
-    span, comma = slice(values[0], values[-1] + 1), "," in text and "." not in text
-    layout = Layout(delimiter, width, word, span, 0, bool(lists), comma)
+    marks = {"−": "-"} if "." in text else {"−": "-", ",": "."}
+    respelt = {ord(mark): plain for mark, plain in marks.items() if mark in text}
+    layout = Layout(
+        delimiter, width, word, slice(values[0], values[-1] + 1), 0, bool(lists), respelt
+    )
     return replace(layout, dimension=mode(len(layout.split(row)) for row in rows))
 
 
@@ -120,7 +122,8 @@ def _is_data(layout: Layout, row: list[str], typical: list[str]) -> bool:
     if 2 * sum(map(bool, map(_NUMBER.fullmatch, cells))) <= layout.dimension:
         return False
     # pandas heads the columns with their numbers.
-    if cells not in ([str(n + first) for n in range(len(cells))] for first in (0, 1)):
+    heads = [float(cell) for cell in cells if re.fullmatch(r" *\d+(\.\d*)?([eE]\+?\d+)? *", cell)]
+    if heads not in ([*range(len(cells))], [*range(1, len(cells) + 1)]):
         return True
     if _HEADING.fullmatch("".join(row[layout.word :][:1]) if layout.word is not None else ""):
         return False

@@ -22,8 +22,6 @@ from hnn_dist.formats.vectors.recognise import read_batches
 from hnn_dist.notes import excerpt, note
 from hnn_dist.options import POSITIVE, option
 
-_SPACE = re.compile(r"[ \t\v\f]")
-
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -116,13 +114,13 @@ def write_vec(path: Path, words: Sequence[str], rows: Any) -> None:
 
 
 def _without_spaces(path: Path, words: Sequence[str]) -> Sequence[str]:
-    """gensim, fastText and MUSE end a word at its first space. Other words keep their names."""
-    if not _SPACE.search("".join(words)):
+    """gensim and MUSE end a word at its first space. Other words keep their names."""
+    if " " not in "".join(words):
         return words
     names, taken = list(words), set(words)
     for row, word in enumerate(words):
-        if _SPACE.search(word):
-            name = joined = _SPACE.sub("_", word)
+        if " " in word:
+            name = joined = word.replace(" ", "_")
             number = 1
             while name in taken:
                 number += 1
