@@ -83,6 +83,21 @@ def test_a_damaged_model_is_refused(tmp_path, monkeypatch, damaged):
         read_model(path)
 
 
+def test_a_store_with_any_sector_lost_is_whole_or_refused(tmp_path):
+    path, words = tmp_path / "store.h5", list(map(str, range(103)))
+    with create_store(path) as writer:
+        writer.append(words, MATRIX)
+    whole = path.read_bytes()
+    for at in range(0, len(whole), 512):
+        path.write_bytes((whole[:at] + bytes(512) + whole[at + 512 :])[: len(whole)])
+        try:
+            found = open_store(path)
+        except InputError as error:
+            assert "damaged" in str(error)
+        else:
+            assert (found.words, found.rows[:].tolist()) == (words, MATRIX.tolist())
+
+
 def test_a_users_damaged_store_is_refused(tmp_path):
     path = tmp_path / "mine.h5"
     with create_store(path) as writer:

@@ -26,7 +26,7 @@ def seal(file: h5py.File) -> None:
     names = [f"@{name}" for name in file.attrs if name not in ("checksums", "format_version")]
     file.visititems(lambda name, item: names.append(name) if hasattr(item, "dtype") else None)
     added = {name: _describe(file, name) for name in names if name not in recorded}
-    file.attrs["checksums"] = json.dumps(recorded | added)
+    file.attrs["checksums"] = np.bytes_(json.dumps(recorded | added))
 
 
 def verify(file: h5py.File) -> None:
@@ -42,7 +42,7 @@ def _recorded(file: h5py.File) -> dict[str, str]:
 
 def _describe(file: h5py.File, name: str) -> str:
     if name.startswith("@"):
-        return xxhash.xxh3_64_hexdigest(str(file.attrs[name[1:]]).encode())
+        return xxhash.xxh3_64_hexdigest(str(np.asarray(file.attrs[name[1:]]).tolist()).encode())
     data = file[name]
     if data.nbytes > limits.MAX_EXPANSION * data.id.get_storage_size():
         return "unwritten"  # A damaged shape could claim more rows than can ever be read.

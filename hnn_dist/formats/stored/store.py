@@ -132,11 +132,12 @@ class StoreWriter:
 
     def finish(self, found: Notes) -> None:
         self._digest.update(write_words(self._file, "words", self._words)[:].data)
+        # Strings of a fixed length: HDF5 keeps others in a heap, on which damage can hang it.
         self._file.attrs.update(
-            format="hnn_dist vectors",
+            format=np.bytes_("hnn_dist vectors"),
             format_version=FORMAT_VERSION,
-            fingerprint=self._digest.hexdigest(),
-            warnings=json.dumps(found),
+            fingerprint=np.bytes_(self._digest.hexdigest()),
+            warnings=np.bytes_(json.dumps(found)),
         )
 
 
@@ -154,7 +155,8 @@ def open_store(path: Path, *, verify: bool = True) -> VectorStore:
     with open_hdf5(path, verify=verify) as file:
         check_version(path, file, FORMAT_VERSION)
         words = read_words(file, "words")
-        store = VectorStore(words, StoredRows(path, "vectors"), file.attrs["fingerprint"])
+        fingerprint = np.asarray(file.attrs["fingerprint"], str).item()
+        store = VectorStore(words, StoredRows(path, "vectors"), fingerprint)
         repeat(json.loads(file.attrs["warnings"]))
     return store
 
