@@ -5,12 +5,19 @@ import numpy as np
 import pytest
 import yaml
 
-from hnn_dist.cli.run import resolve
+import hnn_dist
+from hnn_dist.cli import parser, run
 from hnn_dist.errors import InputError
 from hnn_dist.options import flatten
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 BASE = "command: translate\nsource: x.npy\ntarget: y.npy\nout: out\n"
+
+
+def resolve(*arguments):
+    command, values = run.resolve(*arguments)
+    with parser.applied(parser.command_module(command), values) as options:
+        return command, options
 
 
 @pytest.fixture
@@ -113,6 +120,19 @@ def test_the_recorded_config_repeats_the_run(config, cli, tmp_path):
     assert json.loads((first / "report.json").read_text())["settings"]["top_k"] == 2
     assert cli("run", first / "config.yaml", "--out", second).code == 0
     assert (second / "lexicon.tsv").read_text() == (first / "lexicon.tsv").read_text()
+
+
+def test_a_stated_encoding_is_used_recorded_and_repeated(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("ru.vec").write_bytes("да 1 0\nнет 0 1\n".encode("koi8-r"))
+    line = "translate ru.vec ru.vec --aligned --method nn --encoding KOI8-R --out a"
+    assert cli(*line.split()).code == cli("run", "a/config.yaml", "--out", "b").code == 0
+    assert cli("run", "a/config.yaml", "--encoding", "cp1251", "--out", "c").code == 0
+    fitted = hnn_dist.fit("ru.vec", "ru.vec", aligned=True, method="nn", encoding="koi8-r")
+    assert hnn_dist.load("b").source_words == fitted.source_words == ["да", "нет"]
+    assert hnn_dist.load("c").source_words != fitted.source_words
+    Path("ru.vec").write_text("да 1 0\nнет 0 1\n", "utf-8")
+    assert "looks like UTF-8" in cli(*line.split()).err
 
 
 @pytest.mark.usefixtures("vectors")

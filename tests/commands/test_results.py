@@ -178,7 +178,8 @@ def test_words_survive_every_format_as_text(translated, export):
     source, target = (
         load_vectors(folder / name, ReadOptions()) for name in ("source.vec", "target.vec")
     )
-    assert (source.words, target.words) == (SOURCES, TARGETS)
+    for side, words in ((source, SOURCES), (target, TARGETS)):
+        assert side.words == [word.replace(" ", "_") for word in words]
     distances = cdist(source.rows[:], target.rows[:], "cosine")
     np.testing.assert_allclose(distances, run_.distances, atol=1e-5)
 

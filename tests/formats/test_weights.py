@@ -46,5 +46,5 @@ def test_arrays_are_read_but_never_unpickled(tmp_path):
     np.save(tmp_path / "w.npy", [3, 2, 1])
     assert read_weights(tmp_path / "w.npy", WORDS).tolist() == [3, 2, 1]
     np.save(tmp_path / "w.npy", np.array([{}], dtype=object))
-    with pytest.raises(InputError, match="cannot read"):
+    with pytest.raises(InputError, match="pickles are never loaded"):
         read_weights(tmp_path / "w.npy", WORDS)

@@ -13,6 +13,7 @@ from hnn_dist.api.embedding.job import embed_matrix, embed_text
 from hnn_dist.api.embedding.result import Embedding
 from hnn_dist.errors import ConvergenceWarning, InputError
 from hnn_dist.formats.io.corpus import Labelled
+from hnn_dist.formats.io.text import decoding
 from hnn_dist.options import build
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.tilsa.lanczos import Decomposition
@@ -68,6 +69,7 @@ def embed(
     ConvergenceWarning
         If a residual is above ``tol``.
     """
+    encoding = options.pop("encoding", None)
     settings = build(_TextOptions, options)
     if not (isinstance(corpora, Mapping) and corpora):
         raise InputError("corpora must give each language its text, as in {'en': 'en.txt'}")
@@ -76,7 +78,7 @@ def embed(
         dictionary=tuple(_given("dictionaries", *each) for each in (dictionaries or {}).items()),
         parallel=tuple(Labelled(label, _paths(files)) for label, files in (parallel or {}).items()),
     )
-    with Context("embed", settings, client, scratch) as context:
+    with decoding(encoding), Context("embed", settings, client, scratch) as context:
         embedding = embed_text(context, text, settings.embedding, settings.cluster)
         report = context.report(embedding.report)
     _warn_unless_converged(embedding.decomposition)

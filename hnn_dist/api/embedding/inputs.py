@@ -16,11 +16,11 @@ from hnn_dist.errors import InputError
 from hnn_dist.formats.io.corpus import (
     Labelled,
     check_languages,
-    fingerprint,
     parse_file,
     parse_files,
     split_pair,
 )
+from hnn_dist.formats.io.identity import fingerprint
 from hnn_dist.formats.io.sentences import read_corpus
 from hnn_dist.formats.stored import matrices
 from hnn_dist.formats.tables.dictionary import read_pairs

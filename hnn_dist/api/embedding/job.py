@@ -15,7 +15,7 @@ from hnn_dist.api.embedding.links import Translations
 from hnn_dist.api.embedding.parallel import Bitext
 from hnn_dist.api.embedding.result import Embedding
 from hnn_dist.api.embedding.solver import Decomposer
-from hnn_dist.formats.io.corpus import fingerprint
+from hnn_dist.formats.io.identity import fingerprint
 from hnn_dist.formats.stored import matrices
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.notes import note

@@ -1,5 +1,6 @@
 """Sparse matrices: SciPy's ``.npz`` files, and the parts on disk from which workers load shards."""
 
+import logging
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -16,8 +17,11 @@ from scipy import sparse
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io import limits
-from hnn_dist.formats.io.scratch import map_array, write_array
+from hnn_dist.formats.io.npy import ArrayReader, map_array, write_array
 from hnn_dist.formats.io.streams import open_file
+from hnn_dist.formats.stored.checksums import checksum
+
+log = logging.getLogger("hnn_dist")
 
 PARTS_FOLDER = "matrix.v1"
 """The name of a folder of parts, which carries the version of their layout."""
@@ -28,22 +32,38 @@ _ARRAYS = ("data", "indices", "indptr")
 
 @dataclass(frozen=True)
 class Part:
-    """A term of a stored matrix: compressed rows whose corner lies at ``(row, column)``."""
+    """A term of a stored matrix: compressed rows whose corner lies at ``(row, column)``.
+
+    Only a part that a later run may resume from has a ``checksum``, and none that 1.0.0 wrote.
+    """
 
     stem: str
     row: int
     rows: int
     column: int
+    checksum: str | None = None
 
     @classmethod
-    def write(cls, stem: Path, matrix: sparse.csr_array, row: int, column: int) -> "Part":
-        for name in _ARRAYS:
-            write_array(Path(f"{stem}.{name}"), getattr(matrix, name))
-        return cls(str(stem), row, matrix.shape[0], column)
+    def write(
+        cls, stem: Path, matrix: sparse.csr_array, row: int, column: int, *, durable: bool = False
+    ) -> "Part":
+        arrays = [getattr(matrix, name) for name in _ARRAYS]
+        for name, array in zip(_ARRAYS, arrays, strict=True):
+            write_array(Path(f"{stem}.{name}"), array, durable=durable)
+        return cls(str(stem), row, matrix.shape[0], column, checksum(arrays) if durable else None)
+
+    def verify(self) -> None:
+        """Raise ``OSError`` or ``ValueError`` unless the files hold what was written."""
+        arrays = self._arrays()
+        if self.checksum and checksum(arrays) != self.checksum:
+            raise ValueError(f"{self.stem} does not match its checksum")
+
+    def _arrays(self) -> list[np.ndarray]:
+        return [map_array(Path(f"{self.stem}.{name}")) for name in _ARRAYS]
 
     def open(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Map this term's values, own columns and row pointers for some rows of the matrix."""
-        data, indices, indptr = (map_array(Path(f"{self.stem}.{name}")) for name in _ARRAYS)
+        data, indices, indptr = self._arrays()
         starts = indptr[np.clip(np.arange(start, stop + 1) - self.row, 0, self.rows)]
         entries = slice(starts[0], starts[-1])
         return data[entries], indices[entries], (starts - starts[0]).astype(np.int64)
@@ -63,11 +83,12 @@ class StoredMatrix:
         return partial(_read_band, parts, start, stop, self.width)
 
     def is_intact(self) -> bool:
-        """Say whether every part is still on disk, at its full length."""
+        """Say whether every part is still on disk as it was written, and warn if not."""
         try:
             for part in self.parts:
-                part.open(part.row, part.row + 1)
-        except (OSError, ValueError):
+                part.verify()
+        except (OSError, ValueError) as error:
+            log.warning("ignoring the damaged counts (%s)", error)
             return False
         return True
 
@@ -129,7 +150,7 @@ def read_shape(path: Path) -> tuple[int, int]:
 def count_entries(path: Path) -> int:
     """Return the number of stored entries, from the file's headers alone."""
     with _archive(path) as archive:
-        return _Stream(archive, "data").size
+        return _member(path, archive, "data").size
 
 
 def read_matrix(path: Path) -> sparse.csr_array:
@@ -166,22 +187,24 @@ def _chunks(path: Path, shape: tuple[int, int]) -> Iterator[tuple[sparse.csr_arr
     with _archive(path) as archive:
         layout = archive["format"].astype(str).item()
         if layout in ("csr", "csc"):
-            for chunk, first in _compressed_chunks(archive, shape[:: 1 if layout == "csr" else -1]):
+            stored = shape if layout == "csr" else shape[::-1]
+            for chunk, first in _compressed_chunks(path, archive, stored):
                 yield chunk, first, layout == "csc"
         elif layout == "coo" and "row" in archive:
-            data, rows, columns = (_Stream(archive, name) for name in ("data", "row", "col"))
-            for _ in range(0, data.size, CHUNK_ENTRIES):
-                where = (rows.take(CHUNK_ENTRIES), columns.take(CHUNK_ENTRIES))
-                yield sparse.csr_array((_real(data.take(CHUNK_ENTRIES)), where), shape), 0, False
+            data, rows, columns = (_member(path, archive, name) for name in ("data", "row", "col"))
+            for start in range(0, data.size, CHUNK_ENTRIES):
+                count = min(CHUNK_ENTRIES, data.size - start)
+                where = (rows.take(count), columns.take(count))
+                yield sparse.csr_array((_real(data.take(count)), where), shape), 0, False
         else:
             yield read_matrix(path), 0, False
 
 
 def _compressed_chunks(
-    archive: Any, shape: Sequence[int]
+    path: Path, archive: Any, shape: Sequence[int]
 ) -> Iterator[tuple[sparse.csr_array, int]]:
     indptr = archive["indptr"].astype(np.int64)
-    data, indices = _Stream(archive, "data"), _Stream(archive, "indices")
+    data, indices = _member(path, archive, "data"), _member(path, archive, "indices")
     if len(indptr) != shape[0] + 1 or indptr[0] or (np.diff(indptr) < 0).any():
         raise ValueError("its row pointers do not fit its shape")
     start = 0
@@ -196,19 +219,8 @@ def _compressed_chunks(
         start = stop
 
 
-class _Stream:
-    """An array inside an archive, read from start to end."""
-
-    def __init__(self, archive: Any, name: str) -> None:
-        self._file = archive.zip.open(f"{name}.npy")
-        version = np.lib.format.read_magic(self._file)
-        read = getattr(np.lib.format, f"read_array_header_{min(version[0], 2)}_0")
-        shape, _, self._dtype = read(self._file)
-        self.size = int(np.prod(shape))
-
-    def take(self, count: int) -> np.ndarray:
-        data = self._file.read(int(count) * self._dtype.itemsize)
-        return np.frombuffer(data, self._dtype).astype(self._dtype.newbyteorder("="))
+def _member(path: Path, archive: Any, name: str) -> ArrayReader:
+    return ArrayReader(path, archive.zip.open(f"{name}.npy"))
 
 
 @contextmanager

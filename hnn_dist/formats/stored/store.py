@@ -14,6 +14,7 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.streams import open_file, replacing
+from hnn_dist.formats.stored import checksums
 from hnn_dist.notes import Notes, collecting, repeat
 
 FORMAT_VERSION = 1
@@ -32,7 +33,7 @@ class StoredRows:
 
     def __init__(self, path: Path | str, dataset: str) -> None:
         self.path, self.dataset = Path(path).resolve(), dataset
-        with open_hdf5(self.path) as file:
+        with open_hdf5(self.path, verify=False) as file:
             data = file[dataset]
             self.shape: tuple[int, int] = data.shape
             self._stored_type = np.dtype(data.dtype.str)
@@ -108,11 +109,7 @@ class VectorStore:
 
 
 class StoreWriter:
-    """Appends named rows to a new store.
-
-    Rows are gathered into whole chunks and written as they are, which spares HDF5 a copy and
-    h5py its selection logic.
-    """
+    """Appends named rows to a new store."""
 
     def __init__(self, file: h5py.File) -> None:
         self._file = file
@@ -120,40 +117,27 @@ class StoreWriter:
         self._digest = hashlib.sha256()
 
     def append(self, words: Sequence[str], rows: np.ndarray) -> None:
+        rows = np.ascontiguousarray(rows, "<f4")
+        count, width = rows.shape
         if not self._words:
-            self._create(*rows.shape)
-        count = len(self._words)
+            # A few rows should not take megabytes.
+            chunk = min(max(CHUNK_BYTES // (4 * width), 1), max(4 * count, 64)), width
+            self._data = self._file.create_dataset(
+                "vectors", (0, width), "<f4", maxshape=(None, width), chunks=chunk
+            )
         self._words += words
-        while len(rows):
-            filled = count % len(self._chunk)
-            piece, rows = np.split(rows, [len(self._chunk) - filled])
-            self._chunk[filled : filled + len(piece)] = piece
-            count += len(piece)
-            if count % len(self._chunk) == 0:
-                self._write_chunk(count, len(self._chunk))
-
-    def _create(self, count: int, width: int) -> None:
-        # A few rows should not take megabytes.
-        shape = min(max(CHUNK_BYTES // (4 * width), 1), max(4 * count, 64)), width
-        self._chunk = np.zeros(shape, "<f4")
-        self._data = self._file.create_dataset(
-            "vectors", (0, width), "<f4", maxshape=(None, width), chunks=shape
-        ).id
-
-    def _write_chunk(self, count: int, filled: int) -> None:
-        self._data.set_extent((count, self._chunk.shape[1]))
-        self._data.write_direct_chunk((count - filled, 0), self._chunk)
-        self._digest.update(self._chunk[:filled].data)
+        self._data.resize(len(self._words), axis=0)
+        self._data[len(self._words) - count :] = rows
+        self._digest.update(rows.data)
 
     def finish(self, found: Notes) -> None:
-        if filled := len(self._words) % len(self._chunk):
-            self._write_chunk(len(self._words), filled)
         self._digest.update(write_words(self._file, "words", self._words)[:].data)
+        # Strings of a fixed length: HDF5 keeps others in a heap, on which damage can hang it.
         self._file.attrs.update(
-            format="hnn_dist vectors",
+            format=np.bytes_("hnn_dist vectors"),
             format_version=FORMAT_VERSION,
-            fingerprint=self._digest.hexdigest(),
-            warnings=json.dumps(found),
+            fingerprint=np.bytes_(self._digest.hexdigest()),
+            warnings=np.bytes_(json.dumps(found)),
         )
 
 
@@ -166,25 +150,31 @@ def create_store(path: Path) -> Iterator[StoreWriter]:
         writer.finish(found)
 
 
-def open_store(path: Path) -> VectorStore:
+def open_store(path: Path, *, verify: bool = True) -> VectorStore:
     """Open a store, and repeat the warnings that reading its source gave."""
-    with open_hdf5(path) as file:
+    with open_hdf5(path, verify=verify) as file:
         check_version(path, file, FORMAT_VERSION)
         words = read_words(file, "words")
-        store = VectorStore(words, StoredRows(path, "vectors"), file.attrs["fingerprint"])
+        fingerprint = np.asarray(file.attrs["fingerprint"], str).item()
+        store = VectorStore(words, StoredRows(path, "vectors"), fingerprint)
         repeat(json.loads(file.attrs["warnings"]))
     return store
 
 
 @contextmanager
-def open_hdf5(path: Path) -> Iterator[h5py.File]:
-    """Open an HDF5 file to read it. Damage found in the block becomes an ``InputError``."""
+def open_hdf5(path: Path, *, verify: bool = True) -> Iterator[h5py.File]:
+    """Open an HDF5 file and verify it. Damage found in the block becomes an ``InputError``."""
     open_file(path).close()
     try:
         # Files are renamed into place and never changed, and some file systems refuse locks.
-        with h5py.File(path, "r", locking=False) as file:
+        # Rows pass once, so a cache of chunks would only copy them.
+        with h5py.File(path, "r", locking=False, rdcc_nbytes=0) as file:
+            if verify:
+                checksums.verify(file)
             yield file
-    except (OSError, KeyError, RuntimeError, json.JSONDecodeError, UnicodeError) as error:
+    except InputError:
+        raise
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} is damaged, or was not written by hnn-dist ({error}): write it again"
         ) from None
@@ -192,12 +182,15 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
 
 @contextmanager
 def write_hdf5(path: Path, mode: str) -> Iterator[h5py.File]:
-    """Open an HDF5 file to write it. A full disk is an ``OSError`` with its ``errno``.
+    """Open an HDF5 file to write it, and add checksums when the block ends.
 
-    HDF5's own driver would fail again on closing, and hide the cause behind a ``RuntimeError``.
+    A full disk is an ``OSError`` with its ``errno``. HDF5's own driver would fail again on
+    closing, and hide the cause behind a ``RuntimeError``.
     """
-    with path.open("w+b" if mode == "w" else "r+b") as raw, h5py.File(raw, mode) as file:
+    access = "w+b" if mode == "w" else "r+b"
+    with path.open(access) as raw, h5py.File(raw, mode, rdcc_nbytes=0) as file:
         yield file
+        checksums.seal(file)
 
 
 def check_version(path: Path, file: h5py.File, newest: int) -> None:

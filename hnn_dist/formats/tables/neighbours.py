@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io import npy
 from hnn_dist.formats.io.streams import open_bytes
 from hnn_dist.formats.tables.lexicon import MEASURES, read_lexicon
 from hnn_dist.formats.tables.reader import SOURCE, TARGET, Table
@@ -36,7 +37,7 @@ def read_neighbours(path: Path, depth: int) -> NeighbourLists:
     """
     with open_bytes(path) as stream:
         head = stream.peek(256)[:256]
-    if head.startswith(b"\x93NUMPY"):
+    if head.startswith(npy.MAGIC):
         return _read_array(path, depth)
     table = Table(path, "a source and a neighbour", (_QUERY, TARGET), MEASURES, ranked=True)
     if table.named and None not in table.places[:4]:
@@ -45,10 +46,7 @@ def read_neighbours(path: Path, depth: int) -> NeighbourLists:
 
 
 def _read_array(path: Path, depth: int) -> NeighbourLists:
-    try:
-        array = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, OSError) as error:
-        raise InputError(f"{path} cannot be read ({error}): give a plain .npy file") from None
+    array = npy.read_array(path)
     if array.dtype.kind not in "iu" or array.ndim not in (1, 2) or not array.size:
         raise InputError(
             f"{path} holds {array.dtype} of shape {array.shape}: give the neighbours' row numbers, "

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.npy import read_array
 from hnn_dist.formats.tables.reader import WEIGHT, WORD, Table
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.notes import excerpt, note
@@ -14,7 +15,7 @@ from hnn_dist.notes import excerpt, note
 def read_weights(path: Path, words: Sequence[str]) -> np.ndarray:
     """Return the weight of each of ``words``. One that the file lacks gets the smallest."""
     if path.suffix.lower() == ".npy":
-        return _read_array(path)
+        return read_array(path)
     vocabulary, weights = Vocabulary(words), np.zeros(len(words))
     holds = "a word and a positive number, such as 1200 or 0.5"
     table = Table(path, holds, (WORD,), (WEIGHT,), required=1, strict=True)
@@ -34,10 +35,3 @@ def read_weights(path: Path, words: Sequence[str]) -> np.ndarray:
         note("a word with no weight gets the smallest one", example, len(missing))
         weights[missing] = weights[weights > 0].min()
     return weights
-
-
-def _read_array(path: Path) -> np.ndarray:
-    try:
-        return np.asarray(np.load(path, allow_pickle=False))
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"cannot read {path} ({error}): save it with numpy.save") from None

@@ -20,8 +20,8 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io import limits
-from hnn_dist.formats.io.text import Decoder, line_blocks
-from hnn_dist.formats.vectors.batches import Batch, note_count
+from hnn_dist.formats.io.text import decode, line_blocks, vector_encoding
+from hnn_dist.formats.vectors.batches import Batch, is_zero, note_count
 from hnn_dist.notes import excerpt
 
 # Python reads this many blocks in less time than Numba takes to start.
@@ -57,7 +57,7 @@ def read_text_vectors(
     path: Path, stream: io.BufferedReader, *, past_faults: bool
 ) -> Iterator[Batch]:
     """Yield the rows of a text file. Without ``past_faults`` a batch ends at its first fault."""
-    blocks = line_blocks(path, stream)
+    blocks = line_blocks(path, stream, vector_encoding(stream.peek(4)))
     first = next(blocks, b"")
     line, promised = 1, None
     if header := _HEADER.match(first):
@@ -68,10 +68,10 @@ def read_text_vectors(
         dimension = _infer_dimension(path, first)
     limits.check_shape(path, promised or 0, dimension)
 
-    decoder, found = Decoder(path), 0
+    found = 0
     parse = partial(parse_block, dimension=dimension, past_faults=past_faults)
     for parsed in _parse_blocks(parse, chain([first], blocks)):
-        words = decoder.decode(b"".join(parsed.words)).split("\n")[:-1]
+        words = decode(path, b"".join(parsed.words)).split("\n")[:-1]
         faults = [(line + offset, problem) for offset, problem in parsed.faults]
         places = line + parsed.lines[: parsed.count]
         yield Batch(words, parsed.rows[: parsed.count], places, "line", faults)
@@ -114,6 +114,11 @@ def parse_block(block: bytes, compiled: bool, *, dimension: int, past_faults: bo
             parsed.add(words[:used].tobytes(), count)
         if at < len(block):
             at = _parse_line(block, at, parsed)
+    if len(zero := np.flatnonzero(is_zero(parsed.rows[: parsed.count]))):
+        lines = block.split(b"\n")
+        for row in zero:
+            if any(parse_row(lines[parsed.lines[row]], dimension)[1]):
+                parsed.rows[row] = np.nan  # Too small for float32, which is not the same as 0.
     return parsed
 
 
@@ -167,7 +172,7 @@ def _infer_dimension(path: Path, block: bytes) -> int:
     if dimension == 0:
         raise InputError(
             f"{path} does not hold vectors: it starts {excerpt(lines[0])}. A row must be a word "
-            "and then numbers with decimal points, separated by spaces or tabs"
+            "and then numbers, separated by spaces, tabs or commas"
         )
     if all(_DECIMAL.fullmatch(fields[0]) for fields in rows):
         raise InputError(

@@ -127,6 +127,8 @@ def _missing(pairs: dict[str, compare.Options]) -> list[Path]:
 
 def _run_pair(job: Job, name: str, options: compare.Options) -> _Finished:
     settings = [flatten(group) for group in (options.retrieval, options.alignment, options.reading)]
+    if not options.reading.raw_dimension:
+        del settings[-1]["raw_dimension"]  # the checkpoints of 1.0.0 do not name it
     checkpoint = job.checkpoint(name, entry_name(_files(options), settings))
     if finished := checkpoint.load(_Finished):
         return finished
