@@ -66,12 +66,10 @@ class MappedSample:
 
     def confident_matches(self) -> np.ndarray:
         """Return the pairs that choose each other under HNN, less those with a close second."""
-        graph, (source_bias, target_bias) = self.graph, self.biases
-        chosen = graph.forward.best(target_bias)
-        mutual = np.flatnonzero(graph.backward.best(source_bias)[chosen] == np.arange(len(chosen)))
-        lead = np.ptp(np.sort(graph.forward.scores(target_bias, mutual))[:, -2:], axis=1)
-        sure = np.sort(mutual[np.argsort(lead, kind="stable")[int(_DOUBTFUL_SHARE * len(lead)) :]])
-        return np.column_stack([sure, chosen[sure]])
+        pairs = self.graph.mutual(*self.biases)
+        scores = self.graph.forward.scores(self.biases[1], pairs[:, 0])
+        lead = np.ptp(np.sort(scores)[:, -2:], axis=1)
+        return pairs[np.sort(np.argsort(lead, kind="stable")[int(_DOUBTFUL_SHARE * len(lead)) :])]
 
     def dictionary(self, seed: np.ndarray) -> np.ndarray:
         """Return the seed, and a translation for each other source that has a likely one.
@@ -87,7 +85,7 @@ class MappedSample:
     def refitted(
         self, recipe: Recipe, seed: np.ndarray, more: Moments | None = None
     ) -> "MappedSample":
-        """Return the space after one more fit: a round of self-learning, if the recipe has any.
+        """Return the sample after one more fit: a round of self-learning, if the recipe has any.
 
         ``more`` holds seed pairs that are not in the sample.
         """
@@ -106,34 +104,34 @@ class MappedSample:
     def solved(
         self, mapping: str, pairs: np.ndarray, more: Moments | None = None
     ) -> "MappedSample":
-        """Return the space of the closed form that a kind of mapping is, or starts from."""
+        """Return the sample under the closed form that a kind of mapping is, or starts from."""
         moments = Moments.of(self.sample.sources, self.sample.targets, pairs)
         moments = moments + more if more else moments
         return replace(self, mapping=_CLOSED_FORMS[mapping](moments), pairs=moments.count)
 
 
-def rehearse(space: MappedSample, recipe: Recipe, seed: np.ndarray) -> MappedSample:
+def rehearse(mapped: MappedSample, recipe: Recipe, seed: np.ndarray) -> MappedSample:
     """Run all of a recipe but its last fit, which :meth:`MappedSample.refitted` adds.
 
-    The result is close enough to the final space to judge settings in, so held-out pairs can
+    The result is close enough to the final mapping to judge settings in, so held-out pairs can
     be spent here and still join the last fit.
     """
     if not recipe.rounds:
-        return space.refitted(recipe, seed)
-    small = len(seed) < _PAIRS_A_DIMENSION * space.sample.sources.shape[1]
-    space = _warmed_up(space, recipe, seed) if small else space.solved(recipe.mapping, seed)
+        return mapped.refitted(recipe, seed)
+    small = len(seed) < _PAIRS_A_DIMENSION * mapped.sample.sources.shape[1]
+    mapped = _warmed_up(mapped, recipe, seed) if small else mapped.solved(recipe.mapping, seed)
     with progress.track("self-learning", recipe.rounds - 1) as advance:
         for _ in range(recipe.rounds - 1):
-            space = space.refitted(recipe, seed)
+            mapped = mapped.refitted(recipe, seed)
             advance(1)
-    return space
+    return mapped
 
 
-def _warmed_up(space: MappedSample, recipe: Recipe, seed: np.ndarray) -> MappedSample:
+def _warmed_up(mapped: MappedSample, recipe: Recipe, seed: np.ndarray) -> MappedSample:
     """Grow a small seed among the most frequent words, where rounds are cheap and errors few."""
-    whole = space.sample
+    whole = mapped.sample
     head = Sample.of(whole.sources, whole.targets, seed, whole.alike, _WARM_UP_HEAD)
-    current = replace(space, sample=head).solved(recipe.mapping, head.seed)
+    current = replace(mapped, sample=head).solved(recipe.mapping, head.seed)
     with progress.track("growing the seed", _WARM_UP_ROUNDS) as advance:
         for _ in range(_WARM_UP_ROUNDS):
             before = current.pairs

@@ -7,14 +7,7 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import Rows
-
-
-def unit(rows: np.ndarray) -> np.ndarray:
-    """Scale each row to length 1. A zero row stays zero."""
-    # In float64, because the square of a float32 can overflow or vanish.
-    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
-    return rows / np.where(lengths > 0, lengths, 1).astype(rows.dtype)[:, None]
-
+from hnn_dist.operators.distance.geometry import unit
 
 _OPERATIONS = {
     "unit": lambda rows, _: unit(rows),

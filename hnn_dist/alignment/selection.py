@@ -41,17 +41,17 @@ def recipes_for(
 
 
 def select(
-    space: MappedSample, recipes: list[Recipe], seed: np.ndarray, held_out: np.ndarray
+    mapped: MappedSample, recipes: list[Recipe], seed: np.ndarray, held_out: np.ndarray
 ) -> Selection:
     """Rehearse each recipe on ``seed``. The first wins unless ``held_out`` prefers another."""
     if not len(held_out):
-        return Selection(recipes[0], rehearse(space, recipes[0], seed), {})
+        return Selection(recipes[0], rehearse(mapped, recipes[0], seed), {})
     words = np.unique(held_out[:, 0])
-    rehearsals = [rehearse(space, recipe, seed) for recipe in recipes]
+    rehearsals = [rehearse(mapped, recipe, seed) for recipe in recipes]
     results = []
     for rehearsal in rehearsals:
         sources, targets = rehearsal.vectors
-        results.append(hits(held_out, space.search(sources[words], targets, 1).indices[:, 0]))
+        results.append(hits(held_out, mapped.search(sources[words], targets, 1).indices[:, 0]))
     winner = clear_winner(results, 0)
     precisions = {
         recipe.mapping: round(100 * float(result.mean()), 2)

@@ -1,8 +1,8 @@
 """The reductions of :mod:`hnn_dist.kernels.tiles`, over only some blocks of the matrix.
 
-The columns are sorted into cells, and each row visits a few of them. A visit has a weight: the
-number of cells that it stands for in a sum. The visitors of one cell and its columns form a dense
-block, so the reference here runs the tile kernels of either device, a cell at a time.
+The columns are sorted into lists, and each row probes a few of them. A probe has a weight: the
+number of lists that it stands for in a sum. The queries of one list and its columns form a dense
+block, so the reference here runs the tile kernels of either device, a list at a time.
 """
 
 from collections.abc import Iterator
@@ -22,19 +22,19 @@ from hnn_dist.kernels.tiles import (
     slices,
 )
 
-CELL_STEP = 32
-"""Cells are padded with masked columns to a multiple of this."""
+LIST_STEP = 32
+"""Lists are padded with masked columns to a multiple of this."""
 FALL = 4.0
-"""An average cell is this many e-folds less likely to be sampled than the best one left out."""
+"""An average list is this many e-folds less likely to be sampled than the best one left out."""
 
 _CACHED_SCORES = 1 << 17
 
 
 @dataclass(frozen=True)
-class Itinerary:
-    """A row visits its ``best`` cells, and about ``sampled`` others, the better the likelier.
+class ProbeCounts:
+    """A row probes its ``best`` lists, and about ``sampled`` others, the better the likelier.
 
-    A sampled visit counts for the inverse of its chance, so sums over a row are unbiased.
+    A sampled probe counts for the inverse of its chance, so sums over a row are unbiased.
     """
 
     best: int
@@ -46,15 +46,15 @@ class Itinerary:
 
 
 class Chosen(NamedTuple):
-    """Some visits, in any order."""
+    """Some probes, in any order."""
 
     rows: Array
-    cells: Array
+    lists: Array
     weights: Array
 
 
-class Visits(NamedTuple):
-    """Cell ``c`` holds the columns ``bounds[c]:bounds[c + 1]``, and is visited by
+class Probes(NamedTuple):
+    """List ``c`` holds the columns ``bounds[c]:bounds[c + 1]``, and is probed by
     ``rows[starts[c]:starts[c + 1]]``. ``bounds`` and ``starts`` are in main memory."""
 
     bounds: np.ndarray
@@ -64,7 +64,7 @@ class Visits(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CellKernels:
+class ListKernels:
     """The plain kernels."""
 
     tiles: TileKernels
@@ -74,27 +74,27 @@ class CellKernels:
         rows: Packed,
         centres: Array,
         lift: Array,
-        itinerary: Itinerary,
+        nprobe: ProbeCounts,
         row_keys: Array,
-        cell_keys: Array,
+        list_keys: Array,
     ) -> Iterator[Chosen]:
-        """Yield the visits of rows that rate a cell by ``product with its centre + lift``.
+        """Yield the probes of rows that rate a list by ``product with its centre + lift``.
 
-        The keys are the dice of the sampled visits, as in :class:`Draw`.
+        The keys are the dice of the sampled probes, as in :class:`Draw`.
         """
         xp, count = module_of(lift), len(centres)
         scores_at_once = _CACHED_SCORES if xp is np else self.tiles.workspace // 32
         for band in slices(len(rows), max(scores_at_once // count, 1)):
-            chances = _chances(rows.vectors[band] @ centres.T + lift, itinerary).ravel()
-            dice = ((row_keys[band, None] + cell_keys) & 0x7FFFFFFF).astype(np.float32).ravel()
+            chances = _chances(rows.vectors[band] @ centres.T + lift, nprobe).ravel()
+            dice = ((row_keys[band, None] + list_keys) & 0x7FFFFFFF).astype(np.float32).ravel()
             (chosen,) = xp.nonzero((dice < chances * 2**31) | (chances == 1))
-            visitors = (chosen // count + band.start).astype(np.int32)
-            yield Chosen(visitors, chosen % count, (1 / chances[chosen]).astype(np.float32))
+            queries = (chosen // count + band.start).astype(np.int32)
+            yield Chosen(queries, chosen % count, (1 / chances[chosen]).astype(np.float32))
 
     def scan(
-        self, rows: Packed, columns: Packed, visits: Visits, offset: Array, k: int, scale: float
+        self, rows: Packed, columns: Packed, probes: Probes, offset: Array, k: int, scale: float
     ) -> tuple[Array, Array, Array]:
-        """Return each row's top ``k`` of ``product + offset`` among the cells that it visits,
+        """Return each row's top ``k`` of ``product + offset`` among the lists that it probes,
         and the weighted log-sum-exp of ``scale`` times those values.
 
         ``k`` or ``scale`` may be 0 to skip that part. Short lists end in ``-inf``.
@@ -103,7 +103,7 @@ class CellKernels:
         indices = xp.zeros((len(rows), k), dtype=np.int64)
         values = xp.full((len(rows), k), -np.inf, dtype=self.tiles.dtype)
         log_sums = xp.full(len(rows), -np.inf)
-        for who, weights, span, a, b in self._blocks(rows, columns, visits):
+        for who, weights, span, a, b in self._blocks(rows, columns, probes):
             if k:
                 found, best = self.tiles.top_k(a, b, offset[span], min(k, len(b)))
                 both = xp.hstack([indices[who], found + span.start]), xp.hstack([values[who], best])
@@ -117,7 +117,7 @@ class CellKernels:
         self,
         rows: Packed,
         columns: Packed,
-        visits: Visits,
+        probes: Probes,
         offset: Array,
         scale: float,
         weights: Array,
@@ -125,13 +125,13 @@ class CellKernels:
     ) -> tuple[Array, SparseRows | None]:
         """Return ``sum_i weights[i] * P[i, j]`` and, with ``draw``, a sample of ``P``.
 
-        ``P`` is the softmax of ``scale * (product + offset)`` over each row's weighted visits.
+        ``P`` is the softmax of ``scale * (product + offset)`` over each row's weighted probes.
         """
         xp = module_of(offset)
-        log_sums = self.scan(rows, columns, visits, offset, 0, scale)[2]
+        log_sums = self.scan(rows, columns, probes, offset, 0, scale)[2]
         mass = xp.zeros(len(columns))
         entries = []
-        for who, counts, span, a, b in self._blocks(rows, columns, visits):
+        for who, counts, span, a, b in self._blocks(rows, columns, probes):
             shift = xp.log(counts) - log_sums[who]
             total = self.tiles.log_sum_exp(b, a, shift + xp.log(weights[who]), scale)
             mass[span] = xp.exp(total + scale * offset[span])
@@ -149,33 +149,33 @@ class CellKernels:
         return mass, SparseRows(starts, found[order], values[order])
 
     def _blocks(
-        self, rows: Packed, columns: Packed, visits: Visits
+        self, rows: Packed, columns: Packed, probes: Probes
     ) -> Iterator[tuple[Array, Array, slice, Packed, Packed]]:
-        bounds, starts, pack = visits.bounds.tolist(), visits.starts.tolist(), self.tiles.pack
-        for cell in np.flatnonzero(np.diff(starts)).tolist():
-            span, some = slice(*bounds[cell : cell + 2]), slice(*starts[cell : cell + 2])
-            who = visits.rows[some]
+        bounds, starts, pack = probes.bounds.tolist(), probes.starts.tolist(), self.tiles.pack
+        for c in np.flatnonzero(np.diff(starts)).tolist():
+            span, some = slice(*bounds[c : c + 2]), slice(*starts[c : c + 2])
+            who = probes.rows[some]
             yield (
                 who,
-                visits.weights[some],
+                probes.weights[some],
                 span,
                 pack(rows.vectors[who]),
                 pack(columns.vectors[span]),
             )
 
 
-def _chances(scores: Array, itinerary: Itinerary) -> Array:
-    """Return 1 for each row's best cells, and for the others a chance that falls with the score."""
+def _chances(scores: Array, nprobe: ProbeCounts) -> Array:
+    """Return 1 for each row's best lists, and for the others a chance that falls with the score."""
     xp, count = module_of(scores), scores.shape[1]
-    if itinerary.total >= count:
+    if nprobe.total >= count:
         return xp.ones_like(scores)
-    last = count - itinerary.best
+    last = count - nprobe.best
     scores = scores - xp.partition(scores, last, axis=1)[:, last, None]
     certain = scores >= 0
-    if not itinerary.sampled:
+    if not nprobe.sampled:
         return certain.astype(scores.dtype)
     scores *= FALL / xp.maximum(-scores.mean(axis=1, keepdims=True), 1e-30)
     chances = xp.exp(scores.clip(-FALL, 0))  # the clip bounds the weights
     chances *= ~certain
-    chances *= itinerary.sampled / xp.maximum(chances.sum(axis=1, keepdims=True), 1e-30)
+    chances *= nprobe.sampled / xp.maximum(chances.sum(axis=1, keepdims=True), 1e-30)
     return xp.maximum(xp.minimum(chances, 1), certain)

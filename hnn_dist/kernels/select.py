@@ -1,6 +1,6 @@
 """Which kernels run."""
 
-from hnn_dist.kernels.inverted_lists import CellKernels
+from hnn_dist.kernels.inverted_lists import ListKernels
 from hnn_dist.kernels.tiles import Precision, TileKernels
 
 
@@ -17,14 +17,14 @@ def choose_kernels(device: str, precision: Precision, workspace: int) -> TileKer
     return FusedKernels(device, precision, workspace)
 
 
-def choose_cell_kernels(tiles: TileKernels) -> CellKernels:
-    """Return the fastest kernels for visits to cells that ``tiles`` has packed."""
+def choose_list_kernels(tiles: TileKernels) -> ListKernels:
+    """Return the fastest kernels for probes of the lists that ``tiles`` has packed."""
     if tiles.precision == "double":
-        return CellKernels(tiles)
+        return ListKernels(tiles)
     if tiles.device == "cuda":
-        from hnn_dist.kernels.gpu import inverted_lists as cells
+        from hnn_dist.kernels.gpu import inverted_lists as lists
 
-        return cells.FusedCellKernels(tiles)
-    from hnn_dist.kernels.cpu.inverted_lists import FusedCellKernels
+        return lists.FusedListKernels(tiles)
+    from hnn_dist.kernels.cpu.inverted_lists import FusedListKernels
 
-    return FusedCellKernels(tiles)
+    return FusedListKernels(tiles)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from hnn_dist.operators.distance.matches import Matches
+from hnn_dist.operators.distance.matches import Candidates, Columns, Matches
 
 
 class Plan(Protocol):
@@ -33,13 +33,13 @@ class Distances(Plan, Protocol):
     def favours_sketch(self) -> bool:
         """Whether a pass costs so much more than a round on a sketch that sketches pay."""
 
-    def column_log_sums(self, epsilon: float) -> np.ndarray:
+    def column_log_sums(self, epsilon: float) -> Columns:
         """Return ``log sum_i exp(-D[i, j] / epsilon)``, with source weights of mean 1."""
 
-    def column_nearest(self, k: int) -> np.ndarray:
+    def column_nearest(self, k: int) -> Columns:
         """Return each target's mean distance to its ``k`` nearest sources."""
 
-    def finer_log_preference(self, bias: np.ndarray, epsilon: float) -> np.ndarray | None:
+    def finer_log_preference(self, bias: np.ndarray, epsilon: float) -> Columns | None:
         """Return a better estimate than :meth:`log_preference` gives, or None if that is exact."""
 
     def sketch(self, bias: np.ndarray, epsilon: float, seed: int) -> tuple[np.ndarray, Plan]:
@@ -49,6 +49,14 @@ class Distances(Plan, Protocol):
         """Return an evaluator that holds every entry of the plan."""
 
     def search(
-        self, bias: np.ndarray, k: int, *, rows: np.ndarray | None = None
+        self,
+        bias: np.ndarray,
+        k: int,
+        *,
+        rows: np.ndarray | None = None,
+        candidates: Candidates | None = None,
     ) -> Iterator[Matches]:
-        """Yield the best ``k`` targets of every source, or of ``rows``, in order."""
+        """Yield the best ``k`` targets of every source, or of ``rows``, in order.
+
+        An approximate search is quicker and better with the ``candidates`` of the bias's solve.
+        """

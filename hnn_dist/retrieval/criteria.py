@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hnn_dist.errors import ConvergenceWarning
+from hnn_dist.operators.distance.matches import Candidates
 from hnn_dist.retrieval import hnn
 from hnn_dist.retrieval.balance import Goal
 from hnn_dist.retrieval.contract import Distances
@@ -30,6 +31,8 @@ class Solution:
         HNN's marginal error after each pass but the start. Empty for the other methods.
     solver : str or None
         HNN's solver.
+    candidates : Candidates or None
+        What an approximate solve found for the search, which takes it along with the bias.
     """
 
     bias: np.ndarray
@@ -37,6 +40,7 @@ class Solution:
     converged: bool = True
     errors: tuple[float, ...] = ()
     solver: str | None = None
+    candidates: Candidates | None = None
 
     @property
     def marginal_error(self) -> float | None:
@@ -64,9 +68,11 @@ def find_bias(
     if settings.method == "nn":
         return Solution(np.zeros(distances.shape[1]), passes=0)
     if settings.method == "isf":
-        return Solution(-settings.epsilon * distances.column_log_sums(settings.epsilon), passes=1)
+        log_sums, candidates = distances.column_log_sums(settings.epsilon)
+        return Solution(-settings.epsilon * log_sums, passes=1, candidates=candidates)
     if settings.method == "csls":
-        return Solution(distances.column_nearest(settings.csls_k) / 2, passes=1)
+        nearest, candidates = distances.column_nearest(settings.csls_k)
+        return Solution(nearest / 2, passes=1, candidates=candidates)
 
     log_weights = 0.0 if target_weights is None else np.log(target_weights / target_weights.mean())
     state = hnn.solve(distances, settings, log_weights, start=start, on_step=on_step)
@@ -79,9 +85,10 @@ def find_bias(
             ConvergenceWarning,
             stacklevel=2,
         )
-    solver = hnn.solver_for(distances, settings)
-    bias, passes = state.bias, state.passes
-    if (finer := distances.finer_log_preference(bias, settings.epsilon)) is not None:
-        goal = Goal(settings.epsilon, settings.balance, log_weights)
-        bias, passes = bias + goal.imbalance(bias, finer).step, passes + 1
-    return Solution(bias, passes, converged, state.errors, solver)
+    solver = hnn.solver_for(settings, distances.favours_sketch)
+    finer = distances.finer_log_preference(state.bias, settings.epsilon)
+    if finer is None:
+        return Solution(state.bias, state.passes, converged, state.errors, solver)
+    goal = Goal(settings.epsilon, settings.balance, log_weights)
+    bias = state.bias + goal.imbalance(state.bias, finer.values).step
+    return Solution(bias, state.passes + 1, converged, state.errors, solver, finer.candidates)

@@ -13,13 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hnn_dist.kernels.tiles import slices
-from hnn_dist.operators.distance.geometry import Geometry
+from hnn_dist.operators.distance.geometry import Geometry, evenly
 from hnn_dist.settings import Metric
 
 NEIGHBORS = 20
 
-_PROBES = 128
+_SAMPLED = 128
 _ITERATIONS = 15
 _LEAST_EXPONENT = -150.0  # keeps every sum positive, however small epsilon is
 
@@ -78,6 +77,12 @@ class NeighborGraph:
         ahead = (self.forward.indices[i] == j[:, None]).any(axis=1)
         return ahead | (self.backward.indices[j] == i[:, None]).any(axis=1)
 
+    def mutual(self, source_bias: np.ndarray, target_bias: np.ndarray) -> np.ndarray:
+        """Return the pairs (p, 2) that are each other's first choice under the two biases."""
+        chosen = self.forward.best(target_bias)
+        rows = np.flatnonzero(self.backward.best(source_bias)[chosen] == np.arange(len(chosen)))
+        return np.column_stack([rows, chosen[rows]])
+
     def csls_bias(self, k: int) -> np.ndarray:
         """Return CSLS's bias, for ``k`` up to ``NEIGHBORS``."""
         return self.backward.distances[:, :k].mean(axis=1) / 2
@@ -85,13 +90,13 @@ class NeighborGraph:
     def kernel(self, epsilon: float) -> "SparseKernel":
         """Return ``exp(-D / epsilon)``, with each row divided by its largest entry."""
         nearest = self.forward.distances[:, 0].astype(np.float64)
-        near, (row_probes, column_probes) = self._excess, self._tail_excess
+        near, (tall, wide) = self._excess, self._tail_excess
 
         def power(excess: np.ndarray) -> np.ndarray:
             return np.exp(np.maximum(excess.astype(np.float64) / -epsilon, _LEAST_EXPONENT))
 
         entries = sparse.csr_array((power(near.data), near.indices, near.indptr), near.shape)
-        row_tail, column_tail = power(row_probes).mean(axis=1), power(column_probes).mean(axis=0)
+        row_tail, column_tail = power(tall).mean(axis=1), power(wide).mean(axis=0)
         return SparseKernel(entries, row_tail, column_tail / column_tail.mean(), nearest, epsilon)
 
     @cached_property
@@ -109,7 +114,7 @@ class NeighborGraph:
     @cached_property
     def _tail_excess(self) -> tuple[np.ndarray, np.ndarray]:
         """The same for some whole columns and rows, with ``inf`` for the listed pairs."""
-        rows, columns = (_evenly(count, _PROBES) for count in self.shape)
+        rows, columns = (evenly(count, _SAMPLED) for count in self.shape)
         nearest = self.forward.distances[:, :1]
         tall = _distances(self.sources, self.targets[columns], self.metric) - nearest
         wide = _distances(self.sources[rows], self.targets, self.metric) - nearest[rows]
@@ -153,21 +158,11 @@ def distance_contrast(sources: np.ndarray, targets: np.ndarray, metric: Metric) 
     It is the unit of an automatic ``epsilon``: it follows the scale of the distances, and how
     well the two sides are aligned.
     """
-    block = _distances(sources[_evenly(len(sources), 2 * _PROBES)], targets, metric)
-    middle = np.median(block[:, _evenly(len(targets), 8 * _PROBES)], axis=1)
+    block = _distances(sources[evenly(len(sources), 2 * _SAMPLED)], targets, metric)
+    middle = np.median(block[:, evenly(len(targets), 8 * _SAMPLED)], axis=1)
     contrast, typical = float(np.median(middle - block.min(axis=1))), float(np.abs(middle).mean())
     return contrast if contrast > 1e-4 * typical else typical or 1.0
 
 
-def _evenly(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, most)).astype(np.int64)
-
-
 def _distances(sources: np.ndarray, targets: np.ndarray, metric: Metric) -> np.ndarray:
-    geometry = Geometry.of(metric, sources, targets)
-    y, y_costs = geometry.prepare(targets)
-    result = np.empty((len(sources), len(targets)), dtype=np.float32)
-    for band in slices(len(sources), 4096):
-        x, x_costs = geometry.prepare(sources[band])
-        result[band] = x_costs[:, None] + y_costs - geometry.gain * (x @ y.T)
-    return result
+    return Geometry.of(metric, sources, targets).distances(sources, targets)

@@ -48,11 +48,11 @@ class State:
     finished: bool = False
 
 
-def solver_for(distances: Distances, settings: Settings) -> str:
+def solver_for(settings: Settings, favours_sketch: bool) -> str:
     """Return the solver that runs."""
     if settings.solver != "auto":
         return settings.solver
-    return "sketch" if distances.favours_sketch else "anderson"
+    return "sketch" if favours_sketch else "anderson"
 
 
 def solve(
@@ -67,7 +67,7 @@ def solve(
 
     The last error of the result comes from a full pass at its bias and at the true epsilon.
     """
-    solver = solver_for(distances, settings)
+    solver = solver_for(settings, distances.favours_sketch)
     plan = distances.dense_plan() if solver == "primal" else distances
     state = start
     if state is None:
@@ -102,7 +102,7 @@ def _start(
             temperature *= 2
     if solver == "gradient" or settings.max_passes == 1:
         return State(np.zeros(distances.shape[1]), temperature, passes=0)
-    step = log_weights - distances.column_log_sums(temperature)
+    step = log_weights - distances.column_log_sums(temperature).values
     return State(settings.balance * temperature * step, temperature, passes=1)
 
 

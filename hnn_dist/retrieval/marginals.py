@@ -61,11 +61,8 @@ def sorted_by_frequency(graph: NeighborGraph) -> bool:
     Translations then have similar ranks, but not equal ones: rows in the very same order are
     paired data, whose order says nothing about frequency.
     """
-    nearest = graph.forward.indices[:, 0]
-    mutual = np.flatnonzero(graph.backward.indices[nearest, 0] == np.arange(len(nearest)))
-    if len(mutual) < _RANK_OFFSET:
-        return False
-    return bool(0.25 < np.corrcoef(mutual, nearest[mutual])[0, 1] < 0.95)
+    pairs = graph.mutual(*map(np.zeros, graph.shape))
+    return len(pairs) >= _RANK_OFFSET and bool(0.25 < np.corrcoef(pairs.T)[0, 1] < 0.95)
 
 
 def _checked(name: str, weights: np.ndarray, count: int) -> np.ndarray:

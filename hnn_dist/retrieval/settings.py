@@ -50,7 +50,7 @@ class RetrievalOptions:
     )
     approximate: bool = option(False, help="Skip most pairs, for very large vocabularies.")
     effort: float = option(
-        Settings.effort, within=POSITIVE, help="With --approximate: 2 visits twice as many pairs."
+        Settings.effort, within=POSITIVE, help="With --approximate: 2 probes twice as many pairs."
     )
 
     def __post_init__(self) -> None:

@@ -41,10 +41,10 @@ def start(cupy, dimension, precision, mode, rank=0):
     if mode == "pairs":
         launch.pair_products(rows, rows, cupy.arange(5), cupy.arange(5))
         return programs.pair_products, rows.vectors
-    if mode == "cells":
+    if mode == "lists":
         side = launch.Side(rows, cupy.arange(300, dtype="i4"), np.array([0, 300]))
-        launch.visit(side, side, cupy.zeros(300), 2.0, cupy.zeros((300, 5), "f4"))
-        return programs.visit, rows.panels
+        launch.probe(side, side, cupy.zeros(300), 2.0, cupy.zeros((300, 5), "f4"))
+        return programs.probe, rows.panels
     shape = shapes_for(rows.layout, int(standin.card.capability) // 10)[int(rank)]
     shape = shape.roomier() if mode in ("sample", "both") else shape
     arrays = {name: cupy.zeros(1, "i4" if name in INTEGERS else "f4") for name in OUTPUTS[mode]}

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-SWEEPS = [f"300,half,{mode}" for mode in ("sum", "mass", "search", "both", "sample", "cells")]
+SWEEPS = [f"300,half,{mode}" for mode in ("sum", "mass", "search", "both", "sample", "lists")]
 
 # compute capability: (shared memory of a block, the tensor-core instruction, programs)
 CARDS = {
@@ -16,7 +16,7 @@ CARDS = {
         "wgmma.mma_async",
         [*SWEEPS, "300,single,both", "300,half,pairs", "9,half,select"],
     ),
-    "80": (166_912, "mma.sync", ["300,half,mass", "300,single,both", "300,half,cells"]),
+    "80": (166_912, "mma.sync", ["300,half,mass", "300,single,both", "300,half,lists"]),
 }
 
 

@@ -5,8 +5,8 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 from hnn_dist.kernels.gpu import gpu_kernels
-from hnn_dist.kernels.gpu.inverted_lists import FusedCellKernels
-from hnn_dist.kernels.inverted_lists import Visits
+from hnn_dist.kernels.gpu.inverted_lists import FusedListKernels
+from hnn_dist.kernels.inverted_lists import Probes
 
 pytestmark = pytest.mark.usefixtures("fused_only")
 
@@ -14,28 +14,28 @@ BOUNDS = np.cumsum([0, 32, 160, 96, 64, 32])
 SCALE = 0.7
 
 
-def tour(cupy, m):
+def case(cupy, m):
     """Small integers, so that ties abound and half precision is exact."""
     random = np.random.default_rng(m)
     x, y = random.integers(-2, 3, (m, 5)), random.integers(-2, 3, (BOUNDS[-1], 5))
     offset = random.integers(-1, 2, len(y)).astype(float)
     offset[20:32] = offset[190:192] = offset[280:288] = -np.inf
     counts = random.choice([0, 1, 1, 6], (len(BOUNDS) - 1, m)).astype(np.float32)
-    counts[1], counts[3] = 1, 0  # a cell that all visit, and one that none does
-    counts[:, 0] = [1, 0, 0, 0, 0]  # a row with one small cell
-    cells, rows = np.nonzero(counts)
-    starts = np.searchsorted(cells, np.arange(len(BOUNDS)))
-    visits = Visits(BOUNDS, starts, cupy.asarray(rows, np.int32), cupy.asarray(counts[cells, rows]))
+    counts[1], counts[3] = 1, 0  # a list that all probe, and one that none does
+    counts[:, 0] = [1, 0, 0, 0, 0]  # a row with one small list
+    lists, rows = np.nonzero(counts)
+    starts = np.searchsorted(lists, np.arange(len(BOUNDS)))
+    probes = Probes(BOUNDS, starts, cupy.asarray(rows, np.int32), cupy.asarray(counts[lists, rows]))
     weights = np.repeat(counts.T, np.diff(BOUNDS), axis=1).astype(float)
-    return x, y, offset, visits, weights, np.where(weights > 0, x @ y.T + offset, -np.inf)
+    return x, y, offset, probes, weights, np.where(weights > 0, x @ y.T + offset, -np.inf)
 
 
 @pytest.mark.parametrize(("precision", "m", "k"), [("half", 140, 2), ("single", 7, 25)])
 def test_scan(cupy, precision, m, k):
-    x, y, offset, visits, weights, scores = tour(cupy, m)
+    x, y, offset, probes, weights, scores = case(cupy, m)
     tiles = gpu_kernels(precision, 600_000)
-    sides = tiles.pack(x), tiles.pack(y), visits, cupy.asarray(offset)
-    indices, values, sums = (a.get() for a in FusedCellKernels(tiles).scan(*sides, k, SCALE))
+    sides = tiles.pack(x), tiles.pack(y), probes, cupy.asarray(offset)
+    indices, values, sums = (a.get() for a in FusedListKernels(tiles).scan(*sides, k, SCALE))
     np.testing.assert_array_equal(values, -np.sort(-scores)[:, :k])
     found = np.isfinite(values)
     np.testing.assert_array_equal(indices[found], np.argsort(-scores, kind="stable")[:, :k][found])
@@ -43,19 +43,19 @@ def test_scan(cupy, precision, m, k):
     np.testing.assert_allclose(sums, logsumexp(SCALE * scores, b=weights, axis=1), atol=1e-5)
 
 
-def test_a_list_longer_than_the_visited_columns_ends_in_minus_infinity(cupy):
+def test_a_list_longer_than_the_probed_columns_ends_in_minus_infinity(cupy):
     tiles, one = gpu_kernels("half", 1 << 20), np.array([0, 1])
-    visits = Visits(32 * one, one, cupy.zeros(1, np.int32), cupy.ones(1, np.float32))
+    probes = Probes(32 * one, one, cupy.zeros(1, np.int32), cupy.ones(1, np.float32))
     sides = tiles.pack(np.ones((1, 1))), tiles.pack(np.arange(32.0)[:, None])
-    _, values, _ = FusedCellKernels(tiles).scan(*sides, visits, cupy.zeros(32), 70, 0.0)
+    _, values, _ = FusedListKernels(tiles).scan(*sides, probes, cupy.zeros(32), 70, 0.0)
     assert values.get()[0].tolist() == [*range(31, -1, -1), *[-np.inf] * 38]
 
 
 def test_column_mass(cupy):
-    x, y, offset, visits, weights, scores = tour(cupy, 140)
+    x, y, offset, probes, weights, scores = case(cupy, 140)
     tiles, shares = gpu_kernels("half", 1 << 20), np.linspace(0, 1, len(x))
-    sides = tiles.pack(x), tiles.pack(y), visits, cupy.asarray(offset)
-    mass, sample = FusedCellKernels(tiles).column_mass(*sides, SCALE, cupy.asarray(shares))
+    sides = tiles.pack(x), tiles.pack(y), probes, cupy.asarray(offset)
+    mass, sample = FusedListKernels(tiles).column_mass(*sides, SCALE, cupy.asarray(shares))
     plan = softmax(SCALE * scores + np.log(np.maximum(weights, 1)), axis=1)
     np.testing.assert_allclose(mass.get(), shares @ plan, rtol=2e-5)
     assert sample is None

@@ -4,28 +4,28 @@ from scipy.sparse import csr_array
 from scipy.special import logsumexp, softmax
 
 from hnn_dist.kernels.cpu.fused import FusedKernels
-from hnn_dist.kernels.cpu.inverted_lists import FusedCellKernels
-from hnn_dist.kernels.inverted_lists import CellKernels, Itinerary, Visits
+from hnn_dist.kernels.cpu.inverted_lists import FusedListKernels
+from hnn_dist.kernels.inverted_lists import ListKernels, ProbeCounts, Probes
 from hnn_dist.kernels.tiles import Draw, TileKernels
 
 M, BOUNDS, SCALE = 300, np.array([0, 32, 96, 672, 704]), 4.0
 
 
 @pytest.fixture(
-    params=[CellKernels(TileKernels()), FusedCellKernels(FusedKernels())], ids=["plain", "fused"]
+    params=[ListKernels(TileKernels()), FusedListKernels(FusedKernels())], ids=["plain", "fused"]
 )
 def case(request):
-    """Kernels, their arguments, and the dense values and visit weights that those describe."""
+    """Kernels, their arguments, and the dense values and probe weights that those describe."""
     rng, kernels = np.random.default_rng(0), request.param
     x, y = (rng.normal(size=(count, 7)).astype(np.float32) / 3 for count in (M, BOUNDS[-1]))
     offset = np.where(rng.random(len(y)) < 0.1, -np.inf, rng.normal(size=len(y)) / 5)
     counts = rng.choice(np.array([0, 1, 5], np.float32), size=(4, M))
-    counts[0], counts[3] = 1, 0  # everyone visits the first cell, and no one the last
-    cell, rows = np.nonzero(counts)
-    visits = Visits(
-        BOUNDS, np.searchsorted(cell, np.arange(5)), rows.astype(np.int32), counts[cell, rows]
+    counts[0], counts[3] = 1, 0  # everyone probes the first list, and no one the last
+    lists, rows = np.nonzero(counts)
+    probes = Probes(
+        BOUNDS, np.searchsorted(lists, np.arange(5)), rows.astype(np.int32), counts[lists, rows]
     )
-    arguments = kernels.tiles.pack(x), kernels.tiles.pack(y), visits, offset
+    arguments = kernels.tiles.pack(x), kernels.tiles.pack(y), probes, offset
     return (
         kernels,
         arguments,
@@ -37,9 +37,9 @@ def case(request):
 def test_scan(case):
     kernels, arguments, values, counts = case
     indices, best, sums = kernels.scan(*arguments, 4, SCALE)
-    visited = np.where(counts > 0, values, -np.inf)
-    np.testing.assert_array_equal(indices, np.argsort(-visited)[:, :4])
-    np.testing.assert_allclose(best, -np.sort(-visited)[:, :4], atol=1e-5)
+    probed = np.where(counts > 0, values, -np.inf)
+    np.testing.assert_array_equal(indices, np.argsort(-probed)[:, :4])
+    np.testing.assert_allclose(best, -np.sort(-probed)[:, :4], atol=1e-5)
     np.testing.assert_allclose(sums, logsumexp(SCALE * values, 1, b=counts), atol=1e-5)
 
 
@@ -58,34 +58,36 @@ def test_column_mass_and_its_sample(case):
     )
 
 
-def _weights(kernels, x, centres, lift, itinerary):
-    """Return the weight of every row's visit to every cell, or 0."""
+def _weights(kernels, x, centres, lift, nprobe):
+    """Return the weight of every row's probe of every list, or 0."""
     rng = np.random.default_rng(2)
     keys = (rng.integers(2**31, size=len(side), dtype=np.int32) for side in (x, centres))
     weights = np.zeros((len(x), len(centres)))
-    for rows, cells, some in kernels.choose(kernels.tiles.pack(x), centres, lift, itinerary, *keys):
-        np.add.at(weights, (rows, cells), some)
+    for rows, lists, some in kernels.choose(kernels.tiles.pack(x), centres, lift, nprobe, *keys):
+        np.add.at(weights, (rows, lists), some)
     return weights
 
 
-@pytest.mark.parametrize("itinerary", [Itinerary(5), Itinerary(9, 40), Itinerary(200, 20)], ids=str)
-def test_choosing_cells(itinerary):
+@pytest.mark.parametrize(
+    "nprobe", [ProbeCounts(5), ProbeCounts(9, 40), ProbeCounts(200, 20)], ids=str
+)
+def test_choosing_lists(nprobe):
     rng = np.random.default_rng(0)
     x, centres = (rng.normal(size=(count, 7)).astype(np.float32) for count in (M, 555))
     lift = rng.normal(size=555).astype(np.float32)
     plain, fused = (
-        _weights(kernels, x, centres, lift, itinerary)
-        for kernels in (CellKernels(TileKernels()), FusedCellKernels(FusedKernels()))
+        _weights(kernels, x, centres, lift, nprobe)
+        for kernels in (ListKernels(TileKernels()), FusedListKernels(FusedKernels()))
     )
     assert np.isclose(plain, fused, rtol=1e-3).mean() > 0.9999
-    best = np.argsort(-(x @ centres.T + lift))[:, : itinerary.best]
+    best = np.argsort(-(x @ centres.T + lift))[:, : nprobe.best]
     assert (np.take_along_axis(fused, best, 1) == 1).all()
-    assert (fused > 0).sum(axis=1).mean() == pytest.approx(itinerary.total, rel=0.05)
-    if itinerary.sampled:
+    assert (fused > 0).sum(axis=1).mean() == pytest.approx(nprobe.total, rel=0.05)
+    if nprobe.sampled:
         assert fused.mean() == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize("value", [0.0, 1.0])
-def test_cells_that_tie_are_all_visited(case, value):
+def test_lists_that_tie_are_all_probed(case, value):
     x, centres = (np.full((count, 3), value, np.float32) for count in (4, 40))
-    assert (_weights(case[0], x, centres, centres[:, 0], Itinerary(2, 3)) == 1).all()
+    assert (_weights(case[0], x, centres, centres[:, 0], ProbeCounts(2, 3)) == 1).all()

@@ -25,24 +25,27 @@ def clustered():
 def solved(runtime, x, y, **settings):
     settings = Settings(approximate=True, **settings)
     matrix = open_matrix(runtime, x, y, settings)
-    return matrix, find_bias(matrix, settings).bias
+    solution = find_bias(matrix, settings)
+    return matrix, solution.bias, solution.candidates
 
 
 @pytest.mark.parametrize(("metric", "epsilon"), [("cosine", 0.1), ("sqeuclidean", 3.0)])
 @pytest.mark.parametrize("method", METHODS)
-def test_visiting_every_cell_is_exact(runtime, method, metric, epsilon):
+def test_probing_every_cell_is_exact(runtime, method, metric, epsilon):
     x, y = clouds(200, 270)
     d = oracles.distances(x, y, metric)
-    matrix, bias = solved(runtime, x, y, method=method, metric=metric, epsilon=epsilon, tol=1e-4)
+    matrix, bias, met = solved(
+        runtime, x, y, method=method, metric=metric, epsilon=epsilon, tol=1e-4
+    )
     expected = oracles.bias(d, method, epsilon)
     np.testing.assert_allclose(centred(bias), centred(expected), atol=3e-3 * epsilon)
     rows = np.array([150, 3, 77])
-    found = joined(matrix.search(bias, 5, rows=rows))
+    found = joined(matrix.search(bias, 5, rows=rows, candidates=met))
     np.testing.assert_array_equal(found.indices, np.argsort(d - bias)[rows, :5])
     if matrix.settings.has_plan:
         entries = np.take_along_axis(oracles.plan(d, bias, epsilon)[rows], found.indices, 1)
         np.testing.assert_allclose(found.probabilities, entries, rtol=2e-3)
-    assert matrix.check(bias)["agreement"] == 1
+    assert matrix.check(bias, met)["agreement"] == 1
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -50,19 +53,29 @@ def test_the_self_check_tells_the_truth_and_effort_helps(runtime, clustered, met
     x, y, d = clustered
     agreements = []
     for effort in (0.01, 0.16):
-        matrix, bias = solved(runtime, x, y, method=method, effort=effort, tol=0.05, csls_k=2)
+        matrix, bias, met = solved(runtime, x, y, method=method, effort=effort, tol=0.05, csls_k=2)
         matrix._k = 1
-        found = joined(matrix.search(bias, 1)).indices[:, 0]
+        found = joined(matrix.search(bias, 1, candidates=met)).indices[:, 0]
         agreements.append(np.mean(found == (bias - d).argmax(axis=1)))
-        check = matrix.check(bias)
+        check = matrix.check(bias, met)
         assert check["visited_a_survey"] < check["cells"] / 2
         assert check["agreement"] == pytest.approx(agreements[-1], abs=0.02)
     assert agreements[0] < agreements[1] > 0.97
 
 
+@pytest.mark.parametrize("method", ["csls", "hnn"])
+def test_a_search_does_not_depend_on_earlier_calls(runtime, clustered, method):
+    x, y, _ = clustered
+    used, bias, met = solved(runtime, x, y, method=method, effort=0.1, tol=0.5)
+    fresh = open_matrix(runtime, x, y, used.settings)
+    for candidates in (None, met):
+        a, b = (joined(each.search(bias, 3, candidates=candidates)) for each in (used, fresh))
+        np.testing.assert_array_equal(a.indices, b.indices)
+
+
 def test_sampled_sums_are_unbiased(runtime, clustered):
     x, y, d = clustered
-    _, bias = solved(runtime, x, y, method="isf", epsilon=0.2, effort=0.1)
+    _, bias, _ = solved(runtime, x, y, method="isf", epsilon=0.2, effort=0.1)
     ratios = np.exp(-bias / 0.2 - logsumexp(-d / 0.2, axis=0))
     assert ratios.std() > 0.01
     assert ratios.mean() == pytest.approx(1, abs=0.02)
@@ -84,8 +97,8 @@ def test_hnn_is_nearly_balanced_on_the_true_matrix_with_any_workers(
 @pytest.mark.parametrize("shape", [(1, 1), (2, 300), (300, 2)])
 def test_tiny_sides_and_identical_vectors(runtime, method, shape):
     x, y = (np.repeat(side[:1], len(side), axis=0) for side in clouds(*shape))
-    matrix, bias = solved(runtime, x, y, method=method)
-    found = joined(matrix.search(bias, 10))
+    matrix, bias, met = solved(runtime, x, y, method=method)
+    found = joined(matrix.search(bias, 10, candidates=met))
     assert np.isfinite(found.scores).all()
     assert {len(set(row)) for row in found.indices.tolist()} == {min(10, shape[1])}
 

@@ -11,8 +11,7 @@ from scipy.special import logsumexp
 
 from hnn_dist import InputError
 from hnn_dist.formats.stored.model_file import Side, write_sides
-from hnn_dist.operators.distance import matrix as distance
-from hnn_dist.operators.distance.layout import Layout
+from hnn_dist.operators.distance.layout import Demand, Layout
 from hnn_dist.operators.distance.matches import joined
 from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.retrieval.criteria import find_bias
@@ -50,15 +49,19 @@ def test_no_layout_changes_a_reduction(
     held = holding in ("tiles", "both"), holding != "nothing", holding == "tiles"
     layout = Layout(block_rows, chunk_rows, *held, False, workspace, 0)
     chosen = Settings(metric=metric, epsilon=epsilon, precision=precision, tol=1.0)
-    with patched(distance, "plan_layout", lambda *args, **kwargs: layout):
+    with patched(Demand, "layout", lambda demand: layout):
         matrix = DistanceMatrix(runtime, x, y, chosen)
     bias = epsilon * np.random.default_rng(0).normal(size=len(y))
     close = {"atol": 1e-3 if precision == "half" else 2e-5}
 
     expected = np.log(oracles.plan(d, bias, epsilon).mean(axis=0))
     np.testing.assert_allclose(matrix.log_preference(bias, epsilon), expected, **close)
-    np.testing.assert_allclose(matrix.column_log_sums(epsilon), logsumexp(-d / epsilon, 0), **close)
-    np.testing.assert_allclose(matrix.column_nearest(3), np.sort(d, 0)[:3].mean(0), atol=3e-5)
+    np.testing.assert_allclose(
+        matrix.column_log_sums(epsilon).values, logsumexp(-d / epsilon, 0), **close
+    )
+    np.testing.assert_allclose(
+        matrix.column_nearest(3).values, np.sort(d, 0)[:3].mean(0), atol=3e-5
+    )
     found = joined(matrix.search(bias, 5))
     np.testing.assert_array_equal(found.rows, np.arange(len(x)))
     np.testing.assert_allclose(found.scores, -np.sort(d - bias)[:, :5], atol=3e-5)

@@ -2,18 +2,20 @@
 
 import logging
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from dask.utils import format_bytes, format_time
 
 from hnn_dist.api.retrieval.inputs import InductionOptions, load_inputs
 from hnn_dist.kernels.arrays import Rows
-from hnn_dist.operators.distance.approximate import open_matrix
-from hnn_dist.operators.distance.matrix import DistanceMatrix
+from hnn_dist.operators.distance.geometry import Geometry
+from hnn_dist.operators.distance.inverted_lists import list_count, probe_counts
+from hnn_dist.operators.distance.matrix import resources
+from hnn_dist.operators.distance.strategy import Strategy
 from hnn_dist.retrieval import hnn
 from hnn_dist.runtime.executor import FAN_IN, Runtime
-from hnn_dist.runtime.resources import expected_resources
+from hnn_dist.runtime.resources import Resources, expected_resources
 from hnn_dist.settings import Settings
 
 log = logging.getLogger("hnn_dist")
@@ -21,6 +23,7 @@ log = logging.getLogger("hnn_dist")
 # Multiply-adds a second: one recent core as measured, and a cautious guess for a GPU.
 _RATE = {"cpu": 1e11, "cuda": 2e13}
 _SLOWDOWN = {"half": 1, "single": 2, "double": 6}
+_OVERHEAD = 1.5  # of clustering and of choosing the probes
 _LONG_SECONDS = 15 * 60
 _USUAL_DIMENSION = 300
 
@@ -28,32 +31,16 @@ _USUAL_DIMENSION = 300
 _PASSES = {"sketch": 6, "anderson": 15, "sinkhorn": 45, "primal": 45, "gradient": 80}
 
 
-def expected_passes(distances: DistanceMatrix) -> int:
-    """Return about how many passes finding the bias will take."""
-    settings = distances.settings
-    if settings.method != "hnn":
-        return int(settings.method != "nn")
-    return min(_PASSES[hnn.solver_for(distances, settings)], settings.max_passes)
-
-
-def expected_seconds(distances: DistanceMatrix) -> float:
-    """Return about how long the bias and the search will take."""
-    runtime = distances.runtime
-    rate = _RATE[runtime.device] * (runtime.slots if runtime.device == "cpu" else runtime.workers)
-    work = math.prod(distances.shape) * distances.sources.shape[1] * _SLOWDOWN[distances.precision]
-    return distances.sweeps(expected_passes(distances)) * work / rate
-
-
 def check_feasible(runtime: Runtime, sources: Rows, targets: Rows, settings: Settings) -> None:
     """Refuse a job that cannot fit in memory, and speak up about one that will take very long."""
-    distances = open_matrix(runtime, sources, targets, settings)
-    seconds = expected_seconds(distances)
+    strategy = _strategy(resources(runtime), sources, targets, settings)
+    seconds = _seconds(strategy)
     if seconds > _LONG_SECONDS and not settings.approximate:
         wait = f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} minutes"
         log.warning(
             "an exact run over %s x %s words will take about %s on this cluster; --approximate is "
             "much faster and reports how far it agrees with exact search",
-            *(f"{count:,}" for count in distances.shape),
+            *(f"{count:,}" for count in strategy.size[:2]),
             wait,
         )
 
@@ -73,16 +60,15 @@ def plan(options: InductionOptions) -> dict[str, Any]:
 
 def _describe(options: InductionOptions, sources: Rows, targets: Rows) -> dict[str, Any]:
     cluster = expected_resources(options.cluster)
-    # A distance matrix submits no task until it is asked for a pass.
-    distances = open_matrix(cast(Runtime, cluster), sources, targets, options.retrieval.resolve())
-    layout, (m, n), d = distances.layout, distances.shape, sources.shape[1]
-    blocks, passes = math.ceil(m / layout.block_rows), expected_passes(distances)
+    strategy = _strategy(cluster, sources, targets, options.retrieval.resolve())
+    layout, (m, n, d) = strategy.layout, strategy.size
+    blocks, passes = strategy.blocks, _passes(strategy)
     sweeps = passes + 1
     reads = m * (1 if layout.holds_sources else sweeps)
     reads += n * (1 if layout.holds_targets else sweeps * blocks)
-    packed = distances.arithmetic.kernels.packed_bytes(n, d) * layout.holds_targets
+    packed = strategy.kernels.packed_bytes(n, d) * layout.holds_targets
     return {
-        "matrix": f"{m:,} x {n:,} words of {d} dimensions, in {distances.precision} precision",
+        "matrix": f"{m:,} x {n:,} words of {d} dimensions, in {strategy.precision} precision",
         "cluster": cluster.describe(),
         "blocks": f"{blocks:,} of up to {min(layout.block_rows, m):,} rows",
         "tiles": "kept between passes" if layout.keeps_tiles else "recomputed in every pass",
@@ -94,8 +80,36 @@ def _describe(options: InductionOptions, sources: Rows, targets: Rows) -> dict[s
             "a pass, between workers": format_bytes(_traffic(blocks, cluster.workers) * 8 * n),
             "a pass, to and from the driver": format_bytes((1 + _root_values(blocks)) * 8 * n),
         },
-        "time": f"roughly {format_time(expected_seconds(distances))} for the passes and the search",
+        "time": f"roughly {format_time(_seconds(strategy))} for the passes and the search",
     }
+
+
+def _strategy(
+    cluster: Resources, sources: Rows, targets: Rows, settings: Settings, k: int = 10
+) -> Strategy:
+    size = sources.shape[0], targets.shape[0], sources.shape[1]
+    return Strategy(cluster, size, Geometry.of(settings.metric, sources, targets), settings, k)
+
+
+def _passes(strategy: Strategy) -> int:
+    """Return about how many passes finding the bias will take."""
+    settings = strategy.settings
+    if settings.method != "hnn":
+        return int(settings.method != "nn")
+    return min(_PASSES[hnn.solver_for(settings, strategy.favours_sketch)], settings.max_passes)
+
+
+def _seconds(strategy: Strategy) -> float:
+    """Return about how long the bias and the search will take."""
+    cluster, passes = strategy.cluster, _passes(strategy)
+    sweeps = passes + 1.0
+    if strategy.settings.approximate:
+        counts, lists = probe_counts(strategy.settings.effort), list_count(strategy.size[1])
+        light, wide = (min(nprobe.total / lists, 1) for nprobe in counts)
+        solving = 2 * max(passes - 2, 0) * light  # a pass makes its probes twice
+        sweeps = _OVERHEAD * (solving + min(sweeps, 2) * wide)
+    rate = _RATE[cluster.device] * (cluster.slots if cluster.device == "cpu" else cluster.workers)
+    return sweeps * math.prod(strategy.size) * _SLOWDOWN[strategy.precision] / rate
 
 
 def _traffic(blocks: int, workers: int) -> int:

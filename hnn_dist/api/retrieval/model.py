@@ -241,7 +241,7 @@ class Model:
             yield lambda model, rows, k: model._search_on(runtime, rows, k)
 
     def _search_here(self, rows: Rows, k: int) -> Matches:
-        return self._index.search(rows[:], np.arange(rows.shape[0]), self.bias, k, self._epsilon)
+        return self._index.search(rows[:], self.bias, k, self._epsilon)
 
     def _search_on(self, runtime: Any, rows: Rows, k: int) -> Matches:
         from hnn_dist.operators.distance.approximate import open_matrix

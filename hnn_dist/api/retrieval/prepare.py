@@ -99,21 +99,21 @@ def prepare(
     plain = Mapping(fit_normalization(steps, source), fit_normalization(steps, target))
     sides = Projected(source, plain.source), Projected(target, plain.target)
     sample = Sample.of(*sides, seed, alike)
-    space = MappedSample(sample, retrieval.metric, partial(_search, runtime, retrieval.metric))
+    mapped = MappedSample(sample, retrieval.metric, partial(nearest, runtime, retrieval.metric))
     tunes = pairs is not None and any(tuning.open_options(each, stated) for each in methods)
     report: dict[str, Any] = {"normalize": steps}
 
-    rehearsal, held_out = space, sample.seed
+    rehearsal, held_out = mapped, sample.seed
     if not aligned:
         left_out = Moments.of(*sides, sample.left_out)
-        space, rehearsal, held_out, facts = _map(space, alignment, left_out, tunes)
+        mapped, rehearsal, held_out, facts = _map(mapped, alignment, left_out, tunes)
         report["mapping"] = {"seed": "identical spellings" if pairs is None else "dictionary"}
         report["mapping"] |= {"seed_pairs": len(seed), **facts}
 
     judged = held_out if tunes else NO_PAIRS
     verdicts = [_settle(rehearsal, judged, each, stated, shape) for each in methods]
     scales = any("epsilon" in verdict.facts["open"] for verdict in verdicts)
-    contrast = distance_contrast(*space.vectors, retrieval.metric) if scales else 1.0
+    contrast = distance_contrast(*mapped.vectors, retrieval.metric) if scales else 1.0
     settings = [
         v.choice.settings(each, contrast) for v, each in zip(verdicts, methods, strict=True)
     ]
@@ -124,8 +124,17 @@ def prepare(
         each.method: _described(each, verdict, report["marginals"])
         for each, verdict in zip(settings, verdicts, strict=True)
     }
-    whole = plain.followed_by(space.mapping)
+    whole = plain.followed_by(mapped.mapping)
     return Prepared(*whole, settings[0], *chosen, report, tuple(settings[1:]))
+
+
+def nearest(
+    runtime: Runtime, metric: Metric, queries: np.ndarray, vectors: np.ndarray, k: int
+) -> Nearest:
+    """Return each query's ``k`` nearest vectors, by a plain exact search on the workers."""
+    distances = DistanceMatrix(runtime, queries, vectors, Settings(method="nn", metric=metric), k=k)
+    matches = joined(distances.search(np.zeros(len(vectors)), k))
+    return Nearest(matches.indices, -matches.scores)
 
 
 def _seed(pairs: np.ndarray | None, alike: np.ndarray, aligned: bool) -> np.ndarray:
@@ -140,15 +149,15 @@ def _seed(pairs: np.ndarray | None, alike: np.ndarray, aligned: bool) -> np.ndar
 
 
 def _map(
-    space: MappedSample, options: AlignmentOptions, left_out: Moments, tunes: bool
+    mapped: MappedSample, options: AlignmentOptions, left_out: Moments, tunes: bool
 ) -> tuple[MappedSample, MappedSample, np.ndarray, dict[str, Any]]:
-    """Return the final space, a rehearsal of it, the pairs held out from that, and the facts."""
-    sample = space.sample
+    """Return the final mapping, a rehearsal of it, the pairs held out from that, and the facts."""
+    sample = mapped.sample
     shape = len(sample.sources), len(sample.targets)
     recipes, why = recipes_for(options, shape, sample.sources.shape[1])
     judges = tunes or len(recipes) > 1
     seed, held_out = hold_out(sample.seed) if judges else (sample.seed, NO_PAIRS)
-    selection = select(space, recipes, seed, held_out)
+    selection = select(mapped, recipes, seed, held_out)
     recipe, final = selection.recipe, selection.rehearsal
     if recipe.rounds or len(held_out) or left_out.count:
         final = final.refitted(recipe, sample.seed, left_out)
@@ -164,7 +173,7 @@ def _map(
 
 
 def _settle(
-    space: MappedSample,
+    mapped: MappedSample,
     held_out: np.ndarray,
     options: RetrievalOptions,
     stated: Weights | None,
@@ -176,17 +185,17 @@ def _settle(
         return tuning.Verdict(tuning.Choice(), {"open": names})
     tunes = len(np.unique(held_out[:, 0])) >= tuning.LEAST_WORDS
     # Aligned vectors with no seed skip the graph, and with it the evidence for rank marginals.
-    ranked = "marginals" in names and (tunes or space.pairs > 0)
+    ranked = "marginals" in names and (tunes or mapped.pairs > 0)
     start = tuning.fixed_choice(
-        shape, by_rank=ranked and marginals.sorted_by_frequency(space.graph)
+        shape, by_rank=ranked and marginals.sorted_by_frequency(mapped.graph)
     )
     if not tunes:
         why = "fixed values: no seed dictionary, or too few words to hold out"
         return tuning.Verdict(start, {"open": names, "why": why})
     if stated is not None:
-        p, q = (w if w is None else w[i] for w, i in zip(stated, space.sample.rows, strict=True))
+        p, q = (w if w is None else w[i] for w, i in zip(stated, mapped.sample.rows, strict=True))
         stated = p, q
-    choice, facts = tuning.tune(space.graph, held_out, options, stated, start)
+    choice, facts = tuning.tune(mapped.graph, held_out, options, stated, start)
     return tuning.Verdict(choice, {"open": names, **facts})
 
 
@@ -228,11 +237,3 @@ def _name_of(kind: str, weights: Weights) -> str:
     if all(side is None for side in weights):
         return "uniform"
     return "weights" if kind == "auto" else kind
-
-
-def _search(
-    runtime: Runtime, metric: Metric, queries: np.ndarray, vectors: np.ndarray, k: int
-) -> Nearest:
-    distances = DistanceMatrix(runtime, queries, vectors, Settings(method="nn", metric=metric), k=k)
-    matches = joined(distances.search(np.zeros(len(vectors)), k))
-    return Nearest(matches.indices, -matches.scores)

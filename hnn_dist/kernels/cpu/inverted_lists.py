@@ -1,4 +1,4 @@
-"""Visits to cells on the fused CPU sweeps. The products read each visitor where it lies."""
+"""Probes of inverted lists on the fused CPU sweeps. The products read each query where it lies."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,16 +8,16 @@ import numpy as np
 
 from hnn_dist.kernels.cpu import simd
 from hnn_dist.kernels.cpu.fused import BAND, LN2, Sampler, operand, pad, scratch
-from hnn_dist.kernels.cpu.probes import choose_cells
+from hnn_dist.kernels.cpu.probes import choose_lists
 from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE, multiply
 from hnn_dist.kernels.cpu.simd import LANES, kernel, load, splat, store
 from hnn_dist.kernels.cpu.sweeps import LOWEST, draw_line, insert_best, write_logits, write_powers
-from hnn_dist.kernels.inverted_lists import CellKernels, Chosen, Itinerary, Visits
+from hnn_dist.kernels.inverted_lists import Chosen, ListKernels, ProbeCounts, Probes
 from hnn_dist.kernels.tiles import Draw, Packed, SparseRows
 
 
 @dataclass(frozen=True)
-class FusedCellKernels(CellKernels):
+class FusedListKernels(ListKernels):
     """Half and single precision on the CPU."""
 
     def choose(
@@ -25,25 +25,25 @@ class FusedCellKernels(CellKernels):
         rows: Packed,
         centres: np.ndarray,
         lift: np.ndarray,
-        itinerary: Itinerary,
+        nprobe: ProbeCounts,
         row_keys: np.ndarray,
-        cell_keys: np.ndarray,
+        list_keys: np.ndarray,
     ) -> Iterator[Chosen]:
-        if itinerary.total >= len(centres):
-            return super().choose(rows, centres, lift, itinerary, row_keys, cell_keys)
-        return choose_cells(rows, self.tiles.pack(centres), lift, itinerary, row_keys, cell_keys)
+        if nprobe.total >= len(centres):
+            return super().choose(rows, centres, lift, nprobe, row_keys, list_keys)
+        return choose_lists(rows, self.tiles.pack(centres), lift, nprobe, row_keys, list_keys)
 
     def scan(
         self,
         rows: Packed,
         columns: Packed,
-        visits: Visits,
+        probes: Probes,
         offset: np.ndarray,
         k: int,
         scale: float,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         indices, values, peaks, sums = _scanned(
-            _arguments(rows, columns, visits, offset), len(rows), k, scale
+            _operands(rows, columns, probes, offset), len(rows), k, scale
         )
         with np.errstate(divide="ignore"):
             return indices, values, scale * peaks + np.log(sums)
@@ -52,88 +52,58 @@ class FusedCellKernels(CellKernels):
         self,
         rows: Packed,
         columns: Packed,
-        visits: Visits,
+        probes: Probes,
         offset: np.ndarray,
         scale: float,
         weights: np.ndarray,
         draw: Draw | None = None,
     ) -> tuple[np.ndarray, SparseRows | None]:
-        arguments, everyone = _arguments(rows, columns, visits, offset), slice(0, len(rows))
-        _, _, peaks, sums = _scanned(arguments, len(rows), 0, scale)
+        operands, everyone = _operands(rows, columns, probes, offset), slice(0, len(rows))
+        _, _, peaks, sums = _scanned(operands, len(rows), 0, scale)
         mass, sampler = np.zeros(len(columns)), Sampler(draw, len(rows))
         _add_columns(
-            *arguments, scale / LN2, peaks, sums, weights, scratch(1)[1], mass,
+            operands, scale / LN2, peaks, sums, weights, scratch(1)[1], mass,
             *sampler.arguments(everyone),
         )  # fmt: skip
         sampler.collect(everyone)
         return mass, sampler.result()
 
 
-def _arguments(
-    rows: Packed, columns: Packed, visits: Visits, offset: np.ndarray
-) -> tuple[Any, ...]:
+def _operands(rows: Packed, columns: Packed, probes: Probes, offset: np.ndarray) -> tuple[Any, ...]:
     panels, scales = operand(rows)
     words = np.ascontiguousarray(panels.transpose(0, 2, 1)).reshape(-1, panels.shape[1])
-    visitors = np.concatenate([visits.rows, np.zeros(PANEL, np.int32)])
-    cells = visits.bounds, visits.starts, visitors, visits.weights
-    return (
-        words,
-        scales,
-        *operand(columns),
-        *cells,
-        pad(offset, np.float32, -np.inf),
-        *scratch(BAND),
-    )
+    queries = np.concatenate([probes.rows, np.zeros(PANEL, np.int32)])
+    lists = probes.bounds, probes.starts, queries, probes.weights
+    offset = pad(offset, np.float32, -np.inf)
+    return (words, scales), operand(columns), *lists, offset, *scratch(BAND)
 
 
-def _scanned(
-    arguments: tuple[Any, ...], count: int, k: int, scale: float
-) -> tuple[np.ndarray, ...]:
+def _scanned(operands: tuple[Any, ...], count: int, k: int, scale: float) -> tuple[np.ndarray, ...]:
     indices, values = np.zeros((count, k), np.int64), np.full((count, k), -np.inf, np.float32)
     results = indices, values, np.full(count, LOWEST), np.zeros(count)
-    _scan(*arguments, scale / LN2, *results)
+    _scan(operands, scale / LN2, *results)
     return results
 
 
 @kernel
 def _scan(
-    words: np.ndarray,
-    row_scales: np.ndarray,
-    columns: np.ndarray,
-    column_scales: np.ndarray,
-    bounds: np.ndarray,
-    starts: np.ndarray,
-    visitors: np.ndarray,
-    counts: np.ndarray,
-    offset: np.ndarray,
-    tile: np.ndarray,
-    line: np.ndarray,
+    operands: tuple[Any, ...],
     sharpness: float,
     indices: np.ndarray,
     values: np.ndarray,
     peaks: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Merge each cell into its visitors' best columns, and their sums relative to their peaks."""
-    for cell in range(len(bounds) - 1):
-        for left in range(bounds[cell], bounds[cell + 1], CHUNK):
-            width = min(CHUNK, bounds[cell + 1] - left)
-            for top in range(starts[cell], starts[cell + 1], BAND):
-                height = min(BAND, starts[cell + 1] - top)
-                multiply(
-                    words,
-                    row_scales,
-                    visitors,
-                    top,
-                    height,
-                    columns,
-                    column_scales,
-                    left,
-                    width,
-                    tile,
-                )
+    """Merge each list into its queries' best columns, and their sums relative to their peaks."""
+    rows, columns, bounds, starts, queries, counts, offset, tile, line = operands
+    for c in range(len(bounds) - 1):
+        for left in range(bounds[c], bounds[c + 1], CHUNK):
+            width = min(CHUNK, bounds[c + 1] - left)
+            for top in range(starts[c], starts[c + 1], BAND):
+                height = min(BAND, starts[c + 1] - top)
+                multiply(*rows, queries, top, height, *columns, left, width, tile)
                 for r in range(height):
-                    i = np.int64(visitors[top + r])
+                    i = np.int64(queries[top + r])
                     peak = write_logits(tile, r * STRIDE, width, 1.0, offset, left, line)
                     if values.size and peak > values[i, -1]:
                         insert_best(line, width, left, indices, values, i)
@@ -147,17 +117,7 @@ def _scan(
 
 @kernel
 def _add_columns(
-    words: np.ndarray,
-    row_scales: np.ndarray,
-    columns: np.ndarray,
-    column_scales: np.ndarray,
-    bounds: np.ndarray,
-    starts: np.ndarray,
-    visitors: np.ndarray,
-    counts: np.ndarray,
-    offset: np.ndarray,
-    tile: np.ndarray,
-    line: np.ndarray,
+    operands: tuple[Any, ...],
     sharpness: float,
     peaks: np.ndarray,
     sums: np.ndarray,
@@ -171,27 +131,17 @@ def _add_columns(
     drawn_columns: np.ndarray,
     drawn_values: np.ndarray,
 ) -> None:
-    """Repeat the visits with the rows' sums known, adding the plan to ``mass`` and sampling it."""
-    for cell in range(len(bounds) - 1):
-        for left in range(bounds[cell], bounds[cell + 1], CHUNK):
-            width = min(CHUNK, bounds[cell + 1] - left)
-            for top in range(starts[cell], starts[cell + 1], BAND):
-                height = min(BAND, starts[cell + 1] - top)
-                multiply(
-                    words,
-                    row_scales,
-                    visitors,
-                    top,
-                    height,
-                    columns,
-                    column_scales,
-                    left,
-                    width,
-                    tile,
-                )
+    """Repeat the probes with the rows' sums known, adding the plan to ``mass`` and sampling it."""
+    rows, columns, bounds, starts, queries, counts, offset, tile, line = operands
+    for c in range(len(bounds) - 1):
+        for left in range(bounds[c], bounds[c + 1], CHUNK):
+            width = min(CHUNK, bounds[c + 1] - left)
+            for top in range(starts[c], starts[c + 1], BAND):
+                height = min(BAND, starts[c + 1] - top)
+                multiply(*rows, queries, top, height, *columns, left, width, tile)
                 partial[:] = 0.0
                 for r in range(height):
-                    i = np.int64(visitors[top + r])
+                    i = np.int64(queries[top + r])
                     write_logits(tile, r * STRIDE, width, 1.0, offset, left, line)
                     write_powers(line, width, peaks[i], sharpness, line, 0)
                     factor = counts[top + r] / sums[i]

@@ -1,4 +1,4 @@
-"""The choice of each row's cells, fused with its products with the centres."""
+"""The choice of each row's lists, fused with its products with the centres."""
 
 from collections.abc import Iterator
 
@@ -9,23 +9,23 @@ from hnn_dist.kernels.cpu.fused import BAND, LN2, operand, pad, scratch
 from hnn_dist.kernels.cpu.products import CHUNK, STRIDE, multiply
 from hnn_dist.kernels.cpu.simd import LANES, inlined, kernel, load, splat, store
 from hnn_dist.kernels.cpu.sweeps import write_logits, write_powers
-from hnn_dist.kernels.inverted_lists import FALL, Chosen, Itinerary
+from hnn_dist.kernels.inverted_lists import FALL, Chosen, ProbeCounts
 from hnn_dist.kernels.tiles import Packed, slices
 
 _BISECTIONS = 32  # beyond the bits of a float32, so only ties are left unsettled
 
 
-def choose_cells(
+def choose_lists(
     rows: Packed,
     centres: Packed,
     lift: np.ndarray,
-    itinerary: Itinerary,
+    nprobe: ProbeCounts,
     row_keys: np.ndarray,
-    cell_keys: np.ndarray,
+    list_keys: np.ndarray,
 ) -> Iterator[Chosen]:
-    """Yield the visits of :meth:`CellKernels.choose`, for an itinerary that leaves cells out."""
+    """Yield the probes of :meth:`ListKernels.choose`, for counts that leave lists out."""
     means = rows.vectors @ centres.vectors.mean(axis=0) + lift.mean()
-    lift, cell_keys = pad(lift, np.float32, -np.inf), pad(cell_keys, np.int32, 0)
+    lift, list_keys = pad(lift, np.float32, -np.inf), pad(list_keys, np.int32, 0)
     scores = simd.aligned_empty((BAND, len(lift)), np.float32)
     peaks, tile = np.empty(BAND, np.float32), scratch(BAND)[0]
     found = [np.empty(scores.size, dtype) for dtype in (np.int32, np.int32, np.float32)]
@@ -33,8 +33,8 @@ def choose_cells(
         some = peaks[: band.stop - band.start]
         _score(*operand(rows), band.start, *operand(centres), lift, tile, scores, some)
         used = _choose(
-            scores, len(centres), some, means[band], itinerary.best, itinerary.sampled,
-            row_keys[band], cell_keys, *found,
+            scores, len(centres), some, means[band], nprobe.best, nprobe.sampled,
+            row_keys[band], list_keys, *found,
         )  # fmt: skip
         yield Chosen(found[0][:used] + band.start, found[1][:used].copy(), found[2][:used].copy())
 
@@ -70,12 +70,12 @@ def _choose(
     best: int,
     sampled: int,
     row_keys: np.ndarray,
-    cell_keys: np.ndarray,
+    list_keys: np.ndarray,
     rows: np.ndarray,
-    cells: np.ndarray,
+    lists: np.ndarray,
     weights: np.ndarray,
 ) -> int:
-    """List the visits of a band, and return their number. The scores are overwritten."""
+    """List the probes of a band, and return their number. The scores are overwritten."""
     used, width = 0, scores.shape[1]
     for r in range(len(peaks)):
         line, first, last_best = scores[r], used, peaks[r]
@@ -83,10 +83,10 @@ def _choose(
         for j in range(0, width, LANES):
             lanes = simd.greater(load(line, j), cut)
             while lanes:
-                cell = j + simd.lowest_bit(lanes)
+                c = j + simd.lowest_bit(lanes)
                 lanes &= lanes - 1
-                last_best = min(last_best, line[cell])
-                cells[used], weights[used] = cell, 1.0
+                last_best = min(last_best, line[c])
+                lists[used], weights[used] = c, 1.0
                 used += 1
         if sampled:
             floor = splat(min(means[r], last_best))
@@ -94,18 +94,18 @@ def _choose(
                 store(line, j, simd.maximum(load(line, j), floor))
             line[count:] = -np.inf
             for at in range(first, used):
-                line[cells[at]] = -np.inf
+                line[lists[at]] = -np.inf
             sharpness = FALL / LN2 / max(last_best - means[r], 1e-30)
             total = write_powers(line, width, last_best, sharpness, line, 0)
             factor = sampled / max(total, 1e-30)
             level = splat(2.0**-31 / factor)
             for j in range(0, width, LANES):
-                dice = simd.wrapped_sum(cell_keys, j, row_keys[r])
+                dice = simd.wrapped_sum(list_keys, j, row_keys[r])
                 lanes = simd.greater(load(line, j), dice * level)
                 while lanes:
-                    cell = j + simd.lowest_bit(lanes)
+                    c = j + simd.lowest_bit(lanes)
                     lanes &= lanes - 1
-                    cells[used], weights[used] = cell, max(1 / (line[cell] * factor), 1.0)
+                    lists[used], weights[used] = c, max(1 / (line[c] * factor), 1.0)
                     used += 1
         rows[first:used] = r
     return used

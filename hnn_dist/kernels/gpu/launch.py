@@ -7,7 +7,7 @@ import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_of
 from hnn_dist.kernels.gpu.panels import Paneled, round_up
-from hnn_dist.kernels.gpu.shapes import CELL, LOWEST, TileShape, pieces
+from hnn_dist.kernels.gpu.shapes import LIST, LOWEST, TileShape, pieces
 from hnn_dist.kernels.tiles import Packed
 
 _CHUNK_BYTES = 10 << 20  # the programs of a chunk share its columns through the L2 cache
@@ -93,7 +93,7 @@ class Side(NamedTuple):
     bounds: np.ndarray
 
 
-def visit(
+def probe(
     left: Side, right: Side, offset: Array, factor: float, maxima: Array | None = None
 ) -> tuple[Array, Array]:
     """Return the peak and total of each of ``left.numbers``, over the columns of its block.
@@ -103,16 +103,16 @@ def visit(
     """
     xp, layout = module_of(offset), left.packed.layout
     heights = np.diff(left.bounds) * (np.diff(right.bounds) > 0)
-    counts = -(-heights // CELL.rows)
+    counts = -(-heights // LIST.rows)
     block = np.repeat(np.arange(len(counts)), counts)
-    starts = left.bounds[block] + CELL.rows * (
+    starts = left.bounds[block] + LIST.rows * (
         np.arange(len(block)) - (counts.cumsum() - counts)[block]
     )
     jobs = [starts, left.bounds[block + 1], right.bounds[block], right.bounds[block + 1]]
     peaks = xp.full(len(left.numbers), LOWEST, dtype=np.float32)
     totals = xp.zeros_like(peaks)
     _launch(
-        "visit",
+        "probe",
         (len(block),),
         rows=left.packed.panels,
         columns=right.packed.panels,
@@ -126,12 +126,12 @@ def visit(
         totals=totals,
         maxima=maxima,
         groups=0 if maxima is None else maxima.shape[1],
-        ROWS=CELL.rows,
+        ROWS=LIST.rows,
         DEPTH=layout.depth,
         SPLIT=layout.split,
-        STEP=CELL.step,
-        num_warps=CELL.warps,
-        num_stages=CELL.stages,
+        STEP=LIST.step,
+        num_warps=LIST.warps,
+        num_stages=LIST.stages,
     )
     return peaks, totals
 

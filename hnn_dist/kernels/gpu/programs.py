@@ -96,7 +96,7 @@ def sweep(
 
 
 @triton.jit(do_not_specialize=["left", "right", "groups"])
-def visit(
+def probe(
     rows,
     columns,
     left,

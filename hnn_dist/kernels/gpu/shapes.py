@@ -52,7 +52,7 @@ HELD = TileShape(256, 64, None, 8)
 WIDE = TileShape(128, 256, 64, 8)
 SQUARE = TileShape(128, 128, 64, 8)
 SMALL = TileShape(64, 64, 32, 4, 2)
-CELL = TileShape(128, GROUP, 64, 8)  # narrow, since a cell has only a few hundred columns
+LIST = TileShape(128, GROUP, 64, 8)  # narrow, since a list has only a few hundred columns
 
 
 def shapes_for(layout: Layout, generation: int) -> tuple[TileShape, ...]:

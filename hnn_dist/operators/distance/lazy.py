@@ -16,9 +16,7 @@ def distance_matrix(sources: Rows, targets: Rows, geometry: Geometry, chunks: in
         da.from_array(rows, chunks=(chunks, -1), name=False, getitem=_read, meta=meta)
         for rows in (sources, targets)
     )
-    return da.blockwise(
-        _tile, "ij", x, "id", y, "jd", geometry=geometry, concatenate=True, meta=meta
-    )
+    return da.blockwise(geometry.distances, "ij", x, "id", y, "jd", concatenate=True, meta=meta)
 
 
 def plan(distances: Any, bias: np.ndarray, epsilon: float) -> Any:
@@ -31,12 +29,3 @@ def plan(distances: Any, bias: np.ndarray, epsilon: float) -> Any:
 
 def _read(rows: Rows, index: tuple[slice, slice]) -> np.ndarray:
     return rows[index[0]][:, index[1]]
-
-
-def _tile(x: np.ndarray, y: np.ndarray, *, geometry: Geometry) -> np.ndarray:
-    (x, x_costs), (y, y_costs) = geometry.prepare(x), geometry.prepare(y)
-    tile = x @ y.T
-    tile *= -geometry.gain
-    tile += x_costs[:, None]
-    tile += y_costs
-    return np.maximum(tile, 0, out=tile)

@@ -23,20 +23,18 @@ class LocalIndex:
     """
 
     def __init__(self, targets: Rows, geometry: Geometry) -> None:
-        kernels = TileKernels()
-        span = slice(0, targets.shape[0])
-        self._order = Order(np.empty((0, 0)), slice(None), span, 1.0, geometry, kernels)
-        self._rows, self._searches = targets, 0
+        kernels, span = TileKernels(), slice(0, targets.shape[0])
+        self._whole, self._searches = Order(targets, span, span, 1.0, geometry, kernels), 0
         chunk_rows = max(_CHUNK_BYTES // (4 * targets.shape[1]), 1)
-        self._targets: passes.Targets = Streamed(targets, chunk_rows, geometry, kernels)
+        self._targets: passes.Targets = Streamed(self._whole, chunk_rows)
         self._how = Arithmetic(kernels, geometry.gain, noise=0.0)
 
     def search(
-        self, queries: np.ndarray, rows: np.ndarray, bias: np.ndarray, k: int, epsilon: float | None
+        self, queries: np.ndarray, bias: np.ndarray, k: int, epsilon: float | None
     ) -> Matches:
-        """Return the best targets of ``queries``, which are reported as the sources ``rows``."""
+        """Return the best targets of ``queries``."""
         self._searches += 1
         if self._searches == 2:
-            self._targets = replace(self._order, rows=self._rows).load()
-        order = replace(self._order, rows=queries, span=rows)
+            self._targets = self._whole.load()
+        order = replace(self._whole, rows=queries, index=slice(None), span=slice(0, len(queries)))
         return passes.search(order, self._targets, self._how, bias, k, epsilon)

@@ -1,9 +1,34 @@
-"""The result of a search."""
+"""What reductions and searches return."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+
+
+class Survey(NamedTuple):
+    """What some rows met in the lists that they probed: their best columns, those columns'
+    ``bias - D``, and an estimate of ``log sum exp((bias - D) / epsilon)``."""
+
+    indices: np.ndarray
+    scores: np.ndarray
+    log_sums: np.ndarray
+
+
+class Candidates(NamedTuple):
+    """Near pairs from an approximate solve: each target's sources, with ``-D`` as their scores,
+    and for HNN each source's targets."""
+
+    reverse: Survey
+    forward: Survey | None = None
+
+
+class Columns(NamedTuple):
+    """A value for each target, and the near pairs that were met if it is an estimate."""
+
+    values: np.ndarray
+    candidates: Candidates | None = None
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,19 @@
 Vectors of n values arrive and leave in main memory. All else stays on the device.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
+from hnn_dist.kernels import sampled
 from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
 from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels, ranked
 from hnn_dist.operators.distance.matches import Matches
 from hnn_dist.operators.distance.placed import Block, Order, Streamed, row_numbers
+from hnn_dist.settings import Settings
 
 Sources = Block | Order
 Targets = Block | Streamed
@@ -31,6 +35,40 @@ class Arithmetic:
     def offset(self, bias: np.ndarray, targets: Block) -> Array:
         """Return the part of ``bias - D`` that depends on the target alone."""
         return module_for(self.kernels.device).asarray(bias[targets.span]) - targets.costs
+
+
+@dataclass(frozen=True)
+class Share:
+    """A block's share of the preference, with its rows' weights and any sample of its plan."""
+
+    mass: np.ndarray
+    weights: Array
+    entries: SparseRows | None = None
+
+    def __sizeof__(self) -> int:
+        return sum(array.nbytes for array in (*(self.entries or ()), self.weights, self.mass))
+
+    def sampled_mass(self, factors: np.ndarray) -> np.ndarray:
+        """Return the share according to the sample, with its columns scaled by ``factors``."""
+        assert self.entries is not None
+        factors = module_of(self.weights).asarray(factors)
+        return to_host(sampled.column_mass(self.entries, factors, self.weights))
+
+
+def mass_alone(task: Callable[..., Share], *arguments: Any) -> np.ndarray:
+    """Run a ``column_mass`` whose results are only to be added up."""
+    return task(*arguments).mass
+
+
+def warm_up(order: Order, how: Arithmetic, settings: Settings) -> None:
+    """Call every kernel that the method needs, on one vector."""
+    block, bias = order.load(), np.zeros(1)
+    search(block, block, how, bias, 1, 1.0)
+    if settings.method == "hnn":
+        column_mass(block, None, block, how, bias, 1.0)
+        if how.kernels.device == "cpu":
+            kept, draw = products(block, block, how), Draw(0.5, *np.zeros((2, 1), np.int32))
+            column_mass(block, kept, block, how, bias, 1.0, draw).sampled_mass(bias + 1)
 
 
 def products(block: Block, targets: Block, how: Arithmetic) -> Array:
@@ -55,7 +93,7 @@ def column_mass(
     bias: np.ndarray,
     epsilon: float,
     draw: Draw | None = None,
-) -> tuple[np.ndarray, SparseRows | None]:
+) -> Share:
     """Return the block's share of the preference and, with ``draw``, a sample of its plan."""
     block, scale = sources.load(), how.gain / epsilon
     xp = module_of(block.costs)
@@ -67,7 +105,8 @@ def column_mass(
             for chunk in targets.chunks()
         )
         offset = xp.log(block.weights) - reduce(xp.logaddexp, log_sums)
-        return np.exp(_sum_columns(block, offset, targets, how, epsilon) + bias / epsilon), None
+        log_mass = _sum_columns(block, offset, targets, how, epsilon) + bias / epsilon
+        return Share(np.exp(log_mass), block.weights)
     if draw is not None:
         keys = draw.row_keys[block.span], draw.column_keys
         draw = Draw(draw.threshold, *map(xp.asarray, keys))
@@ -76,7 +115,7 @@ def column_mass(
     mass, sample = how.kernels.column_mass(
         block.packed, targets.packed, offset, scale, block.weights, kept=kept, draw=draw
     )
-    return to_host(mass), sample
+    return Share(to_host(mass), block.weights, sample)
 
 
 def column_nearest(sources: Sources, targets: Targets, how: Arithmetic, k: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A block of vectors as a task sees it, and the order from which a task can make one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -63,28 +63,12 @@ class Order:
 class Streamed:
     """Targets that exceed a worker's memory: every task reads them a chunk at a time."""
 
-    rows: Rows
+    whole: Order
     chunk_rows: int
-    geometry: Geometry
-    kernels: TileKernels
 
     def chunks(self) -> Iterator[Block]:
-        for span in slices(self.rows.shape[0], self.chunk_rows):
-            yield Order(self.rows, span, span, 0.0, self.geometry, self.kernels).load()
-
-
-def order(
-    rows: Rows, span: Any, weights: np.ndarray | float, geometry: Geometry, kernels: TileKernels
-) -> Order:
-    """Order ``rows[span]``. Vectors in memory travel with the order; stored ones do not."""
-    if isinstance(rows, np.ndarray):
-        return Order(rows[span], slice(None), span, weights, geometry, kernels)
-    return Order(rows, span, span, weights, geometry, kernels)
-
-
-def load(order: Order) -> Block:
-    """The task that places a block."""
-    return order.load()
+        for span in slices(self.whole.span.stop, self.chunk_rows):
+            yield replace(self.whole, index=span, span=span).load()
 
 
 def row_numbers(span: Any) -> np.ndarray:

@@ -1,16 +1,12 @@
 """Plans whose entries stay on the workers: a sparse sketch, and the whole matrix."""
 
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from hnn_dist.kernels import sampled
 from hnn_dist.kernels.arrays import Array, module_of, to_host
-from hnn_dist.kernels.tiles import Draw, SparseRows
-from hnn_dist.operators.distance import passes
-from hnn_dist.operators.distance.passes import Arithmetic, Sources
+from hnn_dist.operators.distance.passes import Arithmetic, Share
 from hnn_dist.operators.distance.placed import Block
 from hnn_dist.runtime.executor import Remote, Runtime
 
@@ -28,41 +24,8 @@ def log_of_mass(mass: np.ndarray, rows: int) -> np.ndarray:
     return np.log(np.maximum(mass, SMALLEST_MASS / rows))
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Some entries of a block of the plan, with the block's true column sums."""
-
-    entries: SparseRows
-    weights: Array
-    mass: np.ndarray
-
-    def __sizeof__(self) -> int:
-        return sum(array.nbytes for array in (*self.entries, self.weights, self.mass))
-
-
-def draw_sample(
-    sources: Sources,
-    kept: Array | None,
-    targets: Block,
-    how: Arithmetic,
-    bias: np.ndarray,
-    epsilon: float,
-    draw: Draw,
-) -> Sample:
-    """The task of a pass that also samples the plan."""
-    block = sources.load()
-    mass, entries = passes.column_mass(block, kept, targets, how, bias, epsilon, draw)
-    assert entries is not None
-    return Sample(entries, block.weights, mass)
-
-
-def _true_and_sampled_mass(sample: Sample) -> np.ndarray:
-    return np.stack([sample.mass, sampled_mass(sample, np.ones(len(sample.mass)))])
-
-
-def sampled_mass(sample: Sample, factors: np.ndarray) -> np.ndarray:
-    xp = module_of(sample.weights)
-    return to_host(sampled.column_mass(sample.entries, xp.asarray(factors), sample.weights))
+def _true_and_sampled_mass(share: Share) -> np.ndarray:
+    return np.stack([share.mass, share.sampled_mass(np.ones(len(share.mass)))])
 
 
 class Sketch:
@@ -74,11 +37,11 @@ class Sketch:
     """
 
     def __init__(
-        self, runtime: Runtime, samples: Sequence[Remote], bias: np.ndarray, rows: int, label: str
+        self, runtime: Runtime, shares: Sequence[Remote], bias: np.ndarray, rows: int
     ) -> None:
-        self._runtime, self._samples, self._bias = runtime, samples, bias
-        parts = runtime.map(_true_and_sampled_mass, samples)
-        true, self._sampled = runtime.reduce(operator.add, parts, label)
+        self._runtime, self._shares, self._bias = runtime, shares, bias
+        parts = runtime.map(_true_and_sampled_mass, shares)
+        true, self._sampled = runtime.reduce(operator.add, parts, "pass")
         self.anchor = log_of_mass(true, rows)
         # Stands for the entries not drawn, so that a column with none follows its own bias.
         self._unseen = UNSEEN * np.exp(self.anchor)
@@ -86,25 +49,22 @@ class Sketch:
     def log_preference(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
         change = (bias - self._bias) / epsilon
         factors = np.exp(np.clip(change, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
-        parts = self._runtime.map(sampled_mass, self._samples, self._runtime.share(factors))
+        parts = self._runtime.map(Share.sampled_mass, self._shares, self._runtime.share(factors))
         mass = self._runtime.reduce(operator.add, parts)
         unseen = self._unseen * factors * (self._unseen.sum() / (self._unseen @ factors))
         return self.anchor + np.log((mass + unseen) / (self._sampled + self._unseen))
 
 
 class DensePlan:
-    """The paper's Algorithm 1: every entry of the plan in float64, rescaled at each step."""
+    """The paper's Algorithm 1: every entry of the plan in float64, rescaled at each step.
+
+    ``over_blocks(task, *args)`` starts ``task(block, targets, arithmetic, *args)`` for each block.
+    """
 
     def __init__(
-        self,
-        runtime: Runtime,
-        blocks: Sequence[Remote],
-        targets: Remote,
-        how: Arithmetic,
-        rows: int,
+        self, runtime: Runtime, over_blocks: Callable[..., list[Remote]], rows: int
     ) -> None:
-        self._runtime, self._blocks, self._targets = runtime, blocks, targets
-        self._how, self._rows = how, rows
+        self._runtime, self._over_blocks, self._rows = runtime, over_blocks, rows
         self._plan: list[Remote] = []
         self._bias = self._built_at = np.empty(0)
         self._epsilon = 0.0
@@ -114,9 +74,7 @@ class DensePlan:
         # Rescaling cannot bring back an entry that underflowed, so after a long way start afresh.
         if epsilon != self._epsilon or np.ptp(bias - self._built_at) > 100 * epsilon:
             self._plan = []
-            self._plan = runtime.map(
-                _build_plan, self._blocks, self._targets, self._how, runtime.share(bias), epsilon
-            )
+            self._plan = self._over_blocks(_build_plan, runtime.share(bias), epsilon)
             self._built_at, self._epsilon = bias, epsilon
         else:
             change = (bias - self._bias) / epsilon

@@ -1,65 +1,51 @@
-"""What one task of an approximate pass computes: a block of rows against the cells it visits."""
-
-from typing import NamedTuple
+"""What one task of an approximate pass computes: a block of rows against the lists it probes."""
 
 import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_of, to_host
-from hnn_dist.kernels.inverted_lists import Itinerary, Visits
-from hnn_dist.kernels.select import choose_cell_kernels
-from hnn_dist.kernels.tiles import Draw, SparseRows, ranked
-from hnn_dist.operators.distance import passes
-from hnn_dist.operators.distance.inverted_lists import Cells, plan_visits
-from hnn_dist.operators.distance.matches import Matches
-from hnn_dist.operators.distance.passes import Arithmetic, Sources
-from hnn_dist.operators.distance.plans import Sample
-
-
-class Survey(NamedTuple):
-    """What some rows met on their visits: their best columns, those columns' ``bias - D``, and
-    an estimate of ``log sum exp((bias - D) / epsilon)``."""
-
-    indices: np.ndarray
-    scores: np.ndarray
-    log_sums: np.ndarray
+from hnn_dist.kernels.inverted_lists import ProbeCounts, Probes
+from hnn_dist.kernels.select import choose_list_kernels
+from hnn_dist.kernels.tiles import Draw, ranked
+from hnn_dist.operators.distance import inverted_lists, passes
+from hnn_dist.operators.distance.inverted_lists import InvertedLists, choose_probes
+from hnn_dist.operators.distance.matches import Matches, Survey
+from hnn_dist.operators.distance.passes import Arithmetic, Share, Sources
+from hnn_dist.operators.distance.placed import Order
+from hnn_dist.settings import Settings
 
 
 def choose(
-    rows: Sources, cells: Cells, how: Arithmetic, bias: np.ndarray, itinerary: Itinerary
-) -> Visits:
-    """Return the visits that every pass of the solver repeats."""
-    offset = _offset(cells, how, bias)
-    return plan_visits(rows.load(), cells, offset, itinerary, choose_cell_kernels(how.kernels))
+    rows: Sources, lists: InvertedLists, how: Arithmetic, bias: np.ndarray, nprobe: ProbeCounts
+) -> Probes:
+    """Return the lists that each row is to probe."""
+    offset = _offset(lists, how, bias)
+    return choose_probes(rows.load(), lists, offset, nprobe, choose_list_kernels(how.kernels))
 
 
 def survey(
     rows: Sources,
-    cells: Cells,
+    lists: InvertedLists,
     how: Arithmetic,
     bias: np.ndarray,
     k: int,
     epsilon: float | None,
-    itinerary: Itinerary,
+    nprobe: ProbeCounts,
 ) -> Survey:
-    """Visit once. Every row must be able to meet ``k`` columns; sums need an ``epsilon``."""
-    block, offset = rows.load(), cells.arrange(_offset(cells, how, bias), -np.inf)
-    visits, scale = (
-        choose(block, cells, how, bias, itinerary),
-        how.gain / epsilon if epsilon else 0.0,
-    )
-    found, values, sums = choose_cell_kernels(how.kernels).scan(
-        block.packed, cells.packed, visits, offset, k, scale
+    """Probe once. Every row must be able to meet ``k`` columns; sums need an ``epsilon``."""
+    block, offset = rows.load(), lists.arrange(_offset(lists, how, bias), -np.inf)
+    probes = choose(block, lists, how, bias, nprobe)
+    scale = how.gain / epsilon if epsilon else 0.0
+    found, values, sums = choose_list_kernels(how.kernels).scan(
+        block.packed, lists.packed, probes, offset, k, scale
     )
     scores = (how.gain * values - block.costs[:, None]).astype(np.float32)
     sums = sums - block.costs / (epsilon or 1.0)
-    return Survey(*map(to_host, (cells.members[found].astype(np.int32), scores, sums)))
+    return Survey(*map(to_host, (lists.members[found].astype(np.int32), scores, sums)))
 
 
 def rank(
-    rows: Sources,
-    seen: Survey,
-    suggested: np.ndarray,
-    cells: Cells,
+    part: tuple[Sources, Survey, np.ndarray],
+    lists: InvertedLists,
     how: Arithmetic,
     bias: np.ndarray,
     k: int,
@@ -69,13 +55,14 @@ def rank(
 
     The survey may have been made under a slightly different bias.
     """
-    block, xp = rows.load(), module_of(cells.costs)
+    rows, seen, suggested = part
+    block, xp = rows.load(), module_of(lists.costs)
     candidates = xp.sort(xp.asarray(np.hstack([seen.indices, suggested]), dtype=np.int64), axis=1)
     distinct = candidates >= 0
     distinct[:, 1:] &= candidates[:, 1:] != candidates[:, :-1]
     candidates = xp.maximum(candidates, 0)
-    values = how.kernels.pair_products(block.packed, cells.packed, cells.places[candidates])
-    values = xp.where(distinct, values + _offset(cells, how, bias)[candidates], -np.inf)
+    values = how.kernels.pair_products(block.packed, lists.packed, lists.places[candidates])
+    values = xp.where(distinct, values + _offset(lists, how, bias)[candidates], -np.inf)
     indices, best = ranked(candidates, values, k)
     log_sums = xp.asarray(seen.log_sums)
     if epsilon:  # the candidates' terms of each sum are now known better
@@ -88,55 +75,51 @@ def rank(
     return passes.matches(block, indices, best, log_sums, how, epsilon)
 
 
-def exact_best(rows: Sources, cells: Cells, how: Arithmetic, bias: np.ndarray) -> np.ndarray:
+def exact_best(
+    rows: Sources, lists: InvertedLists, how: Arithmetic, bias: np.ndarray
+) -> np.ndarray:
     """Return each row's best score over all columns."""
-    block, offset = rows.load(), cells.arrange(_offset(cells, how, bias), -np.inf)
-    _, best, _ = passes.best_columns(block.packed, cells.packed, offset, 1, how)
+    block, offset = rows.load(), lists.arrange(_offset(lists, how, bias), -np.inf)
+    _, best, _ = passes.best_columns(block.packed, lists.packed, offset, 1, how)
     return to_host((how.gain * best[:, 0] - block.costs).astype(how.kernels.dtype))
 
 
 def column_mass(
-    rows: Sources, visits: Visits, cells: Cells, how: Arithmetic, bias: np.ndarray, epsilon: float
-) -> np.ndarray:
-    """Return the block's share of the preference."""
-    return _pass(rows, visits, cells, how, bias, epsilon, None)[0]
-
-
-def draw_sample(
     rows: Sources,
-    visits: Visits,
-    cells: Cells,
+    probes: Probes,
+    lists: InvertedLists,
     how: Arithmetic,
     bias: np.ndarray,
     epsilon: float,
-    draw: Draw,
-) -> Sample:
-    """Return the block's share of the preference, with a sample of its plan."""
-    block = rows.load()
-    xp = module_of(block.costs)
-    keys = xp.asarray(draw.row_keys[block.span]), cells.arrange(xp.asarray(draw.column_keys), 0)
-    mass, entries = _pass(block, visits, cells, how, bias, epsilon, Draw(draw.threshold, *keys))
-    assert entries is not None
-    columns = cells.members[entries.columns].astype(np.int32)
-    return Sample(entries._replace(columns=columns), block.weights, mass)
-
-
-def _offset(cells: Cells, how: Arithmetic, bias: np.ndarray) -> Array:
-    return (module_of(cells.costs).asarray(bias) - cells.costs) / how.gain
-
-
-def _pass(
-    rows: Sources,
-    visits: Visits,
-    cells: Cells,
-    how: Arithmetic,
-    bias: np.ndarray,
-    epsilon: float,
-    draw: Draw | None,
-) -> tuple[np.ndarray, SparseRows | None]:
-    block, offset = rows.load(), _offset(cells, how, bias)
-    arranged = cells.arrange(offset - offset.max(), -np.inf)
-    mass, entries = choose_cell_kernels(how.kernels).column_mass(
-        block.packed, cells.packed, visits, arranged, how.gain / epsilon, block.weights, draw
+    draw: Draw | None = None,
+) -> Share:
+    """Return the block's share of the preference and, with ``draw``, a sample of its plan."""
+    block, offset, xp = rows.load(), _offset(lists, how, bias), module_of(lists.costs)
+    if draw is not None:
+        keys = xp.asarray(draw.row_keys[block.span]), lists.arrange(xp.asarray(draw.column_keys), 0)
+        draw = Draw(draw.threshold, *keys)
+    arranged = lists.arrange(offset - offset.max(), -np.inf)
+    mass, entries = choose_list_kernels(how.kernels).column_mass(
+        block.packed, lists.packed, probes, arranged, how.gain / epsilon, block.weights, draw
     )
-    return to_host(mass[cells.places]), entries
+    if entries is not None:
+        entries = entries._replace(columns=lists.members[entries.columns].astype(np.int32))
+    return Share(to_host(mass[lists.places]), block.weights, entries)
+
+
+def warm_up(order: Order, how: Arithmetic, settings: Settings) -> None:
+    """Call every kernel once, on one vector."""
+    bias, nprobe, keys = np.zeros(1), ProbeCounts(1), np.zeros(2, np.int32)
+    centres = inverted_lists.fit_centres(order, 1)
+    lists = inverted_lists.sort_into_lists(order, centres, [inverted_lists.assign(order, centres)])
+    exact_best(order, lists, how, bias)
+    probes = choose(order, lists, how, bias, nprobe)
+    if how.kernels.device == "cpu":  # with only one list there was nothing to choose
+        kernels, two = choose_list_kernels(how.kernels), np.repeat(centres, 2, axis=0)
+        list(kernels.choose(order.load().packed, two, two[:, 0], nprobe, keys[:1], keys))
+    draw = Draw(0.5, keys[:1], keys[:1])
+    column_mass(order, probes, lists, how, bias, 1.0, draw).sampled_mass(bias + 1)
+
+
+def _offset(lists: InvertedLists, how: Arithmetic, bias: np.ndarray) -> Array:
+    return (module_of(lists.costs).asarray(bias) - lists.costs) / how.gain

@@ -1,0 +1,79 @@
+"""What is decided about a distance matrix before any task runs. None of it needs a cluster."""
+
+import logging
+import math
+
+from dask.utils import format_bytes
+
+from hnn_dist.errors import InputError
+from hnn_dist.kernels.select import choose_kernels
+from hnn_dist.kernels.tiles import Precision
+from hnn_dist.operators.distance.geometry import Geometry
+from hnn_dist.operators.distance.layout import Demand
+from hnn_dist.runtime.resources import Resources
+from hnn_dist.settings import Settings
+
+log = logging.getLogger("hnn_dist")
+
+# Below this many pairs a pass takes milliseconds, and half precision would save none of them.
+_PAIRS_FOR_HALF = 10**7
+# A pass over this many pairs a core costs as much as a sketch's rounds.
+_PAIRS_FOR_SKETCH = 2 * 10**7
+
+
+class Strategy:
+    """The precision, kernels and layout for ``size``: m sources, n targets and their dimension.
+
+    ``k`` is the longest list that a search will be asked for. A job that cannot fit is refused.
+    """
+
+    def __init__(
+        self,
+        cluster: Resources,
+        size: tuple[int, int, int],
+        geometry: Geometry,
+        settings: Settings,
+        k: int = 10,
+    ) -> None:
+        m, n, dimension = size
+        self.cluster, self.size, self.settings = cluster, size, settings
+        noise = {p: geometry.noise(p, cluster.device, dimension) for p in _PRECISIONS}
+        self.precision = _choose_precision(noise, settings, m * n)
+        self.noise = noise[self.precision]
+        kernels = choose_kernels(cluster.device, self.precision, 0)
+        demand = Demand(*size, min(k, n), settings, cluster, kernels)
+        self.layout = layout = demand.layout()
+        self.kernels = choose_kernels(cluster.device, self.precision, layout.workspace)
+        self.blocks = math.ceil(m / layout.block_rows)
+        # On a GPU a pass is so short that the driver's share of a sketch's rounds would rival it.
+        large = settings.approximate or m * n / cluster.slots >= _PAIRS_FOR_SKETCH
+        self.favours_sketch = cluster.device == "cpu" and layout.fits_sketch and large
+
+        solver = settings.solver if settings.method == "hnn" else None
+        if solver == "sketch" and not layout.fits_sketch:
+            raise InputError("--solver sketch needs more --memory; --solver anderson does not")
+        needed = layout.peak_bytes + 2 * 8 * min(demand.blocks(layout) * layout.block_rows, m) * n
+        if solver == "primal" and not (needed <= cluster.memory and layout.holds_sources):
+            raise InputError(
+                f"--solver primal holds the whole {m:,} x {n:,} plan, about {format_bytes(needed)} "
+                "a worker: raise --memory, lower --max-words or use --solver auto"
+            )
+
+
+_PRECISIONS: tuple[Precision, ...] = ("half", "single", "double")
+
+
+def _choose_precision(noise: dict[Precision, float], settings: Settings, pairs: int) -> Precision:
+    # Noise in the logits adds about half its size to the marginal error, in quadrature.
+    # Without a plan, precision only picks candidates, which are then scored in float32.
+    allowed = 0.6 * settings.tol * settings.epsilon if settings.has_plan else math.inf
+    if settings.precision == "auto":
+        large = pairs >= _PAIRS_FOR_HALF and settings.solver != "primal"
+        return next((p for p in _PRECISIONS[not large :] if noise[p] <= allowed), "double")
+    if noise[settings.precision] > allowed:
+        log.warning(
+            "--precision %s does not resolve --tol %g at --epsilon %g: the true marginal "
+            "error may be larger than the reported one",
+            *(settings.precision, settings.tol, settings.epsilon),
+        )
+    return settings.precision
