@@ -32,12 +32,11 @@ class Settings:
         """Whether the method gives probabilities, at the temperature ``epsilon``."""
         return self.method in ("isf", "hnn")
 
+    @property
+    def temperature(self) -> float | None:
+        """``epsilon``, if the method has a plan."""
+        return self.epsilon if self.has_plan else None
+
     def for_search(self) -> "Settings":
-        """Return the settings without those that ask for a solver's memory or precision."""
-        return replace(
-            self,
-            solver="auto",
-            keep_tiles="never",
-            approximate=False,
-            tol=max(self.tol, Settings.tol),
-        )
+        """Return the settings without those that ask for a solver's memory."""
+        return replace(self, solver="auto", keep_tiles="never", approximate=False)

@@ -118,7 +118,7 @@ def rehearse(mapped: MappedSample, recipe: Recipe, seed: np.ndarray) -> MappedSa
     """
     if not recipe.rounds:
         return mapped.refitted(recipe, seed)
-    small = len(seed) < _PAIRS_A_DIMENSION * mapped.sample.sources.shape[1]
+    small = len(seed) < _PAIRS_A_DIMENSION * mapped.sample.dimension
     mapped = _warmed_up(mapped, recipe, seed) if small else mapped.solved(recipe.mapping, seed)
     with progress.track("self-learning", recipe.rounds - 1) as advance:
         for _ in range(recipe.rounds - 1):

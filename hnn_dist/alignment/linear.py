@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hnn_dist.alignment.normalization import of_usual_length
 from hnn_dist.alignment.projection import Projection
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.tiles import slices
@@ -35,11 +36,14 @@ class Moments:
 
     @classmethod
     def of(cls, source: Rows, target: Rows, pairs: np.ndarray) -> "Moments":
-        """Sum over ``pairs`` (p, 2) of row numbers, a band at a time."""
-        total = cls(0, *np.zeros((3, source.shape[1], source.shape[1])))
+        """Sum over ``pairs`` (p, 2) of row numbers, a band at a time, leaving out fill values."""
+        d, e = source.shape[1], target.shape[1]
+        total = cls(0, np.zeros((d, d)), np.zeros((e, e)), np.zeros((d, e)))
+        usual = of_usual_length(source), of_usual_length(target)
         for band in slices(len(pairs), _BAND):
-            x = source[pairs[band, 0]].astype(np.float64)
-            y = target[pairs[band, 1]].astype(np.float64)
+            x, y = source[pairs[band, 0]], target[pairs[band, 1]]
+            kept = usual[0](x) & usual[1](y)
+            x, y = x[kept].astype(np.float64), y[kept].astype(np.float64)
             total += cls(len(x), x.T @ x, y.T @ y, x.T @ y)
         return total
 
@@ -49,8 +53,13 @@ class Moments:
 
 
 def procrustes(moments: Moments) -> Mapping:
-    """Map the sources by the orthogonal ``W`` that minimises ``|x W - y|``."""
-    u, _, vt = np.linalg.svd(moments.xy)
+    """Map the sources by the orthogonal ``W`` that minimises ``|x W - y|``.
+
+    Sources of more dimensions than the targets stay, and the targets are turned into their space.
+    """
+    u, _, vt = np.linalg.svd(moments.xy, full_matrices=False)
+    if len(moments.xx) > len(moments.yy):
+        return Mapping(target=Projection().then("linear", (u @ vt).T))
     return Mapping(Projection().then("linear", u @ vt))
 
 
@@ -81,13 +90,13 @@ def onto_sphere(left: np.ndarray, right: np.ndarray) -> Mapping:
 
 def _canonical(moments: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each side's canonical directions, and their correlations up to a factor."""
-    # d imaginary isotropic pairs keep the whitening sane when the real ones are few.
-    ridge = len(moments.xx) / moments.count
-    left, right = _whitening(moments.xx, ridge), _whitening(moments.yy, ridge)
-    u, correlations, vt = np.linalg.svd(left.T @ moments.xy @ right)
+    left, right = _whitening(moments.xx, moments.count), _whitening(moments.yy, moments.count)
+    u, correlations, vt = np.linalg.svd(left.T @ moments.xy @ right, full_matrices=False)
     return left @ u, correlations, right @ vt.T
 
 
-def _whitening(scatter: np.ndarray, ridge: float) -> np.ndarray:
+def _whitening(scatter: np.ndarray, pairs: int) -> np.ndarray:
+    # d imaginary isotropic pairs keep the whitening sane when the real ones are few.
+    ridge = len(scatter) / max(pairs, 1)
     variances, axes = np.linalg.eigh(scatter)
     return axes / np.sqrt(variances / (variances.mean() or 1.0) + ridge)

@@ -1,14 +1,18 @@
 """Normalisation of one side's vectors, before any mapping."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from hnn_dist.alignment.projection import Projection
+from hnn_dist.alignment.projection import Projected, Projection
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.tiles import slices
+from hnn_dist.operators.distance.geometry import evenly
 
 STEPS = ("unit", "center")
 
 _BAND = 2048
+_FILLER = 1000  # times the median length: such a row would rule any sum that it entered
 
 
 def parse_steps(text: str) -> str:
@@ -28,11 +32,26 @@ def fit_normalization(steps: str, rows: Rows) -> Projection:
     """
     projection = Projection()
     for step in [] if steps == "none" else steps.split(","):
-        projection = projection.then(step, _mean(rows, projection) if step == "center" else None)
+        mean = _mean(Projected(rows, projection)) if step == "center" else None
+        projection = projection.then(step, mean)
     return projection
 
 
-def _mean(rows: Rows, projection: Projection) -> np.ndarray:
-    bands = slices(rows.shape[0], _BAND)
-    sums = [projection.apply(rows[band]).sum(axis=0, dtype=np.float64) for band in bands]
-    return np.sum(sums, axis=0) / rows.shape[0]
+def of_usual_length(side: Rows) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a test that some rows of ``side`` are not fill values, or otherwise far too long."""
+
+    def lengths(rows: np.ndarray) -> np.ndarray:
+        return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+
+    most = _FILLER * np.median(lengths(side[evenly(side.shape[0], 127)])) or np.inf
+    return lambda rows: lengths(rows) <= most
+
+
+def _mean(side: Rows) -> np.ndarray:
+    usual, total, count = of_usual_length(side), np.zeros(side.shape[1]), 0
+    for band in slices(side.shape[0], _BAND):
+        rows = side[band]
+        kept = usual(rows)
+        total += (rows if kept.all() else rows[kept]).sum(axis=0, dtype=np.float64)
+        count += kept.sum()
+    return total / count

@@ -38,6 +38,11 @@ class Sample:
     alike: np.ndarray
     left_out: np.ndarray
 
+    @property
+    def dimension(self) -> int:
+        """The larger of the two sides', which decides how many pairs a mapping needs."""
+        return max(self.sources.shape[1], self.targets.shape[1])
+
     @classmethod
     def of(
         cls, source: Rows, target: Rows, seed: np.ndarray, alike: np.ndarray, head: int = HEAD

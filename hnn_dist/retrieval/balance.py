@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+_LOG_NOTHING = -33.0  # just above the least preference that a pass reports
+
 
 class Imbalance(NamedTuple):
     """How far one bias is from the solution.
@@ -44,4 +46,7 @@ class Goal:
         total = q.sum()
         q /= total
         error = float(np.abs(np.exp(log_preference) - q).sum())
-        return Imbalance(error, t * eps * (log_q - np.log(total) - log_preference), q)
+        log_q -= np.log(total)
+        # A far target gets nothing and is due nothing. The ratio of two such zeros is no guide.
+        idle = np.maximum(log_q, log_preference) < _LOG_NOTHING
+        return Imbalance(error, np.where(idle, 0.0, t * eps * (log_q - log_preference)), q)

@@ -13,13 +13,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hnn_dist.operators.distance.geometry import Geometry, evenly
-from hnn_dist.settings import Metric
+from hnn_dist.operators.distance.geometry import Geometry, evenly, near_gap
+from hnn_dist.settings import Metric, Settings
 
 NEIGHBORS = 20
 
 _SAMPLED = 128
 _ITERATIONS = 15
+_GAPS = 4  # the contrast of word vectors is about three times the gap among their neighbours
 _LEAST_EXPONENT = -150.0  # keeps every sum positive, however small epsilon is
 
 
@@ -145,7 +146,7 @@ class SparseKernel:
         for _ in range(_ITERATIONS):
             u = p / (self.entries @ v + self.row_tail * (self.column_tail @ v))
             v = (q / self._column_sums(u)) ** balance
-            v = np.maximum(v / v.max(), np.exp(_LEAST_EXPONENT))
+            v = np.maximum(v / v.max(), np.exp(2 * _LEAST_EXPONENT))  # a far target's is largest
         return balance * (self.epsilon * np.log(u) + self.nearest), self.epsilon * np.log(v)
 
     def _column_sums(self, u: np.ndarray) -> np.ndarray:
@@ -156,13 +157,18 @@ def distance_contrast(sources: np.ndarray, targets: np.ndarray, metric: Metric) 
     """Return how much nearer a typical source's nearest target is than its median one.
 
     It is the unit of an automatic ``epsilon``: it follows the scale of the distances, and how
-    well the two sides are aligned.
+    well the two sides are aligned. Among tight topics the median target is in another topic and
+    says nothing of the choice to be made, so the gap among the near targets bounds the contrast.
     """
     block = _distances(sources[evenly(len(sources), 2 * _SAMPLED)], targets, metric)
     middle = np.median(block[:, evenly(len(targets), 8 * _SAMPLED)], axis=1)
-    contrast, typical = float(np.median(middle - block.min(axis=1))), float(np.abs(middle).mean())
-    return contrast if contrast > 1e-4 * typical else typical or 1.0
+    contrasts = float(np.median(middle - block.min(axis=1))), _GAPS * near_gap(block, NEIGHBORS)
+    typical = float(np.median(middle))
+    tie = 100 * np.finfo(block.dtype).eps * typical
+    return min((each for each in contrasts if each > tie), default=typical or 1.0)
 
 
 def _distances(sources: np.ndarray, targets: np.ndarray, metric: Metric) -> np.ndarray:
-    return Geometry.of(metric, sources, targets).distances(sources, targets)
+    geometry = Geometry.of(metric, sources, targets)
+    dtype = geometry.dtype(Settings(method="nn"))
+    return geometry.distances(np.asarray(sources, dtype), np.asarray(targets, dtype))

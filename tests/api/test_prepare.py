@@ -4,6 +4,7 @@ from dataclasses import fields
 import numpy as np
 import pytest
 from scipy.linalg import orthogonal_procrustes
+from scipy.stats import ortho_group
 
 from hnn_dist.alignment import sample
 from hnn_dist.alignment.settings import AlignmentOptions
@@ -117,6 +118,19 @@ def test_procrustes_is_kept_when_it_is_clearly_best(run):
     scores = prepared.report["mapping"]["held_out_nn_precision"]
     assert prepared.report["mapping"]["kind"] == "procrustes"
     assert scores["procrustes"] > scores["contrastive"]
+
+
+@pytest.mark.parametrize("wider", ["x", "y"])
+@pytest.mark.parametrize("mapping", ["auto", "procrustes", "least-squares", "cca", "contrastive"])
+def test_sides_of_different_dimensions_are_mapped(run, mapping, wider):
+    data = languages(400, 12, noise=0.05)
+    wide = getattr(data, wider) @ ortho_group.rvs(17, random_state=0)[:12].astype(np.float32)
+    data = Languages(*((wide, data.y) if wider == "x" else (data.x, wide)), data.truth)
+    assert precision(data, run(data, data.pairs(SEED), mapping=mapping)) > 95
+    with pytest.raises(
+        InputError, match=r"dimensions and targets have 1., so they are not aligned"
+    ):
+        run(data, None, aligned=True)
 
 
 def test_identical_spellings_are_a_seed(run, data):

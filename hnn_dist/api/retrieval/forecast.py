@@ -87,8 +87,10 @@ def _describe(options: InductionOptions, sources: Rows, targets: Rows) -> dict[s
 def _strategy(
     cluster: Resources, sources: Rows, targets: Rows, settings: Settings, k: int = 10
 ) -> Strategy:
-    size = sources.shape[0], targets.shape[0], sources.shape[1]
-    return Strategy(cluster, size, Geometry.of(settings.metric, sources, targets), settings, k)
+    (m, d), (n, e) = sources.shape, targets.shape
+    # Vectors of unequal dimensions have no distances until they are mapped, as a rule to length 1.
+    geometry = Geometry.of(settings.metric, sources, targets) if d == e else Geometry()
+    return Strategy(cluster, (m, n, max(d, e)), geometry, settings, k)
 
 
 def _passes(strategy: Strategy) -> int:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hnn_dist.alignment.projection import Projection
-from hnn_dist.api.arrays import as_vectors
+from hnn_dist.api.arrays import as_queries
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.streams import replacing
 from hnn_dist.formats.stored.model_file import (
@@ -92,7 +92,7 @@ class Model:
 
         Parameters
         ----------
-        queries : (q, d) array, optional
+        queries : (q, d) array, or (d,) for one query, optional
             New vectors of the source side, raw: the model normalises and maps them. By default,
             the sources that it was fitted on; if that was with ``approximate``, then so is a
             search for them on a cluster. Any other search is exact.
@@ -104,6 +104,10 @@ class Model:
         """
         _check_k(k)
         rows = self._queries(queries, client)
+        if not rows.shape[0]:
+            none = np.empty((0, min(k, len(self.bias))), np.float32)
+            chances = none if self._settings.has_plan else None
+            return Matches(np.arange(0), none.astype(np.int64), none, chances)
         with self._searcher(rows.shape[0], client, options) as search:
             return search(self, rows, k)
 
@@ -177,11 +181,16 @@ class Model:
         return self._augmented.queries(self._queries(queries, None)[:])
 
     def distances(self, queries: Any = None, *, chunks: int = 4096) -> Any:
-        """Return ``D``, queries by targets, as a lazy Dask array of square ``chunks``."""
+        """Return ``D``, queries by targets, as a lazy Dask array of square ``chunks``.
+
+        It is float32, or float64 where the model needs that.
+        """
         from hnn_dist.operators.distance import lazy
 
         rows = self._queries(queries, None)
-        return lazy.distance_matrix(rows, self._saved.target.rows, self._geometry, chunks)
+        geometry = self._geometry if queries is None else self._geometry.covering(rows[:])
+        dtype = geometry.dtype(self._settings)
+        return lazy.distance_matrix(rows, self._saved.target.rows, geometry, dtype, chunks)
 
     def plan(self, queries: Any = None, *, chunks: int = 4096) -> Any:
         """Return ``P = softmax_j((bias - D) / epsilon)`` as a lazy Dask array."""
@@ -204,17 +213,13 @@ class Model:
             write_sides(draft, saved.source, saved.target)
             write_solution(draft, self.bias, saved.settings, saved.solution)
 
-    @property
-    def _epsilon(self) -> float | None:
-        return self._settings.epsilon if self._settings.has_plan else None
-
     @cached_property
     def _geometry(self) -> Geometry:
         return Geometry.of(self._settings.metric, self._saved.source.rows, self._saved.target.rows)
 
     @cached_property
     def _index(self) -> LocalIndex:
-        return LocalIndex(self._saved.target.rows, self._geometry)
+        return LocalIndex(self._saved.target.rows, self._geometry, self._settings)
 
     @cached_property
     def _augmented(self) -> Augmented:
@@ -241,7 +246,7 @@ class Model:
             yield lambda model, rows, k: model._search_on(runtime, rows, k)
 
     def _search_here(self, rows: Rows, k: int) -> Matches:
-        return self._index.search(rows[:], self.bias, k, self._epsilon)
+        return self._index.search(rows[:], self.bias, k)
 
     def _search_on(self, runtime: Any, rows: Rows, k: int) -> Matches:
         from hnn_dist.operators.distance.approximate import open_matrix
@@ -261,12 +266,8 @@ class Model:
         source = self._saved.source
         if queries is None:
             return source.rows
-        raw = as_vectors("queries", queries, client, directions=self._settings.metric == "cosine")
         first = next((a for _, a in sorted(source.projection.items()) if a.size), source.rows[:1].T)
-        if raw.shape[1] != len(first):
-            raise InputError(
-                f"queries have {raw.shape[1]} dimensions; the model takes {len(first)}"
-            )
+        raw = as_queries(queries, len(first), client, directions=self._settings.metric == "cosine")
         return Projection.from_arrays(source.projection).apply(raw)
 
 

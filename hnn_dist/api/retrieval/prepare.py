@@ -19,6 +19,7 @@ from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.errors import InputError
 from hnn_dist.formats.tables.weights import read_weights
 from hnn_dist.kernels.arrays import Rows
+from hnn_dist.kernels.tiles import slices
 from hnn_dist.notes import note
 from hnn_dist.operators.distance.matches import joined
 from hnn_dist.operators.distance.matrix import DistanceMatrix
@@ -86,6 +87,13 @@ def prepare(
     """
     if aligned:
         alignment.require_no_mapping()
+        if source.shape[1] != target.shape[1]:
+            raise InputError(
+                f"sources have {source.shape[1]} dimensions and targets have {target.shape[1]}, so "
+                "they are not aligned: give a seed dictionary, to map them into one space"
+            )
+    if target.shape[0] > 1 and not any(target[band].any() for band in slices(target.shape[0], 256)):
+        raise InputError("every target is zero, or too small for float32: scale the vectors up")
     alignment, retrieval = alignment.under_preset(retrieval)
     methods = [replace(retrieval, method=method) for method in (retrieval.method, *rivals)]
     shape = source.shape[0], target.shape[0]
@@ -154,7 +162,7 @@ def _map(
     """Return the final mapping, a rehearsal of it, the pairs held out from that, and the facts."""
     sample = mapped.sample
     shape = len(sample.sources), len(sample.targets)
-    recipes, why = recipes_for(options, shape, sample.sources.shape[1])
+    recipes, why = recipes_for(options, shape, sample.dimension)
     judges = tunes or len(recipes) > 1
     seed, held_out = hold_out(sample.seed) if judges else (sample.seed, NO_PAIRS)
     selection = select(mapped, recipes, seed, held_out)

@@ -32,6 +32,7 @@ SPARE_CANDIDATES = 6
 SUGGESTIONS = 4
 """Sources that a target proposes itself to, and proposals that a source considers."""
 CHECKED_ROWS = 2000
+_UNRESOLVED = 1e14  # a far source's logits, which float64 rounds by more than a few percent
 
 
 class ApproximateMatrix(DistanceMatrix):
@@ -57,6 +58,7 @@ class ApproximateMatrix(DistanceMatrix):
         forward = self._survey_targets(self._blocks, bias, self._k, epsilon)
         weights = 1 / self.shape[0] if self._weights is None else self._weights
         row_bias = epsilon * (np.log(weights) - forward.log_sums)
+        row_bias[np.abs(forward.log_sums) > _UNRESOLVED] = 0.0  # it then adds to no column
         reverse = self._survey_sources(row_bias, SUGGESTIONS, epsilon)
         log_mass = reverse.log_sums + bias / epsilon
         reverse = reverse._replace(scores=reverse.scores - row_bias[reverse.indices])
@@ -73,7 +75,7 @@ class ApproximateMatrix(DistanceMatrix):
         spans, blocks = self._queries(rows)
         seen, places = candidates.forward if candidates else None, spans
         if seen is None or k > self._k:
-            seen = self._survey_targets(blocks, bias, k, self._epsilon)
+            seen = self._survey_targets(blocks, bias, k, self.settings.temperature)
             places = slices(len(seen.scores), len(row_numbers(spans[0])))
         suggested = _suggestions(candidates, bias, self.shape[0])
         parts = [
@@ -81,7 +83,7 @@ class ApproximateMatrix(DistanceMatrix):
             for block, span, place in zip(blocks, spans, places, strict=True)
         ]
         arguments = self._targets, self._how, self.runtime.share(bias), min(k, self.shape[1])
-        return self.runtime.stream(probing.rank, parts, *arguments, self._epsilon)
+        return self.runtime.stream(probing.rank, parts, *arguments, self.settings.temperature)
 
     def check(self, bias: np.ndarray, candidates: Candidates | None = None) -> dict[str, Any]:
         """Compare the search with an exact one under the same bias, on a sample of the sources."""

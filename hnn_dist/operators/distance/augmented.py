@@ -18,15 +18,20 @@ class Augmented:
 
     def queries(self, sources: np.ndarray) -> np.ndarray:
         """Return sources of the shared space, (q, d), as (q, d + 1) float32."""
-        vectors, _ = self.geometry.prepare(sources)
+        vectors, _ = self._prepared(sources)
         return _widened(self.geometry.gain * vectors, 1.0)
 
     def index(self, span: slice) -> np.ndarray:
         """Return a span of the targets, as (count, d + 1) float32."""
-        vectors, costs = self.geometry.prepare(self.targets[span])
+        vectors, costs = self._prepared(self.targets[span])
         # A constant changes no ranking. Without it, quantisers and graphs see balanced vectors.
-        typical = self.bias.mean() - self.geometry.prepare(self.targets[:256])[1].mean()
+        typical = np.median(self.bias) - np.median(self._prepared(self.targets[:256])[1])
         return _widened(vectors, self.bias[span] - costs - typical)
+
+    def _prepared(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # A far target's bias can all but cancel its cost, which must then be exact.
+        exact = self.geometry.centre is not None
+        return self.geometry.prepare(vectors.astype(np.float64) if exact else vectors)
 
 
 def _widened(vectors: np.ndarray, last: np.ndarray | float) -> np.ndarray:

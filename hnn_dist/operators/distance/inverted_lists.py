@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
 from hnn_dist.kernels.inverted_lists import LIST_STEP, ListKernels, ProbeCounts, Probes
 from hnn_dist.kernels.tiles import Packed, TileKernels, slices
+from hnn_dist.operators.distance.geometry import evenly, far_rows
 from hnn_dist.operators.distance.placed import Block, Order, row_numbers
 
 _SAMPLE_A_LIST = 48
@@ -20,7 +21,10 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 @dataclass(frozen=True)
 class InvertedLists:
-    """Vectors sorted by list. Row ``j`` went to ``places[j]``; ``members`` is the inverse."""
+    """Vectors sorted by list. Row ``j`` went to ``places[j]``; ``members`` is the inverse.
+
+    ``shares`` weigh the rows in their list's means. A far row has next to none.
+    """
 
     packed: Packed
     centres: Array
@@ -29,9 +33,10 @@ class InvertedLists:
     places: Array
     members: Array
     costs: Array
+    shares: Array
 
     def __sizeof__(self) -> int:
-        return self.packed.__sizeof__() + 32 * len(self.packed)
+        return self.packed.__sizeof__() + 40 * len(self.packed)
 
     def arrange(self, values: Array, filler: float) -> Array:
         """Return one value a row in the order of the lists, with ``filler`` as the padding."""
@@ -63,13 +68,14 @@ def sample_rows(vectors: int) -> np.ndarray:
 def fit_centres(sample: Order, count: int) -> np.ndarray:
     """Run Lloyd's algorithm on a sample, on the sphere if the metric is the cosine."""
     block = sample.load()
-    vectors = to_host(block.packed.vectors)
-    centres = vectors[np.linspace(0, len(vectors) - 1, count).astype(np.int64)]
+    # A centre far from all others would upset every row's chances of probing those.
+    vectors, near = to_host(block.packed.vectors), np.flatnonzero(~far_rows(to_host(block.costs)))
+    centres = vectors[near[evenly(len(near), count)]]
     for _ in range(_LLOYD_ROUNDS):
-        labels = _nearest(block, centres, sample.kernels)
+        labels = _nearest(block, centres, sample.kernels)[near]
         sizes = np.bincount(labels, minlength=count)
-        shares = (1 / sizes[labels]).astype(vectors.dtype), (labels, np.arange(len(labels)))
-        centres = (csr_array(shares, shape=(count, len(labels))) @ vectors)[sizes > 0]
+        shares = (1 / sizes[labels]).astype(vectors.dtype), (labels, near)
+        centres = (csr_array(shares, shape=(count, len(vectors))) @ vectors)[sizes > 0]
         count = len(centres)
         if sample.geometry.centre is None:
             centres = sample.geometry.prepare(centres)[0]
@@ -94,8 +100,11 @@ def sort_into_lists(whole: Order, centres: np.ndarray, labels: list[np.ndarray])
     costs = xp.empty(len(lists))
     for band in slices(len(lists), _BAND):
         vectors[xp.asarray(places[band])], costs[band] = replace(whole, index=band).prepared()
+    shares = xp.asarray(np.where(far_rows(to_host(costs)), 1e-100, 1.0))
     centres, lists, places, members = map(xp.asarray, (centres[used], lists, places, members))
-    return InvertedLists(kernels.pack(vectors), centres, bounds, lists, places, members, costs)
+    return InvertedLists(
+        kernels.pack(vectors), centres, bounds, lists, places, members, costs, shares
+    )
 
 
 def choose_probes(
@@ -103,7 +112,10 @@ def choose_probes(
 ) -> Probes:
     """Choose each row's lists by the product with the centre plus the list's mean ``offset``."""
     xp, count = module_of(offset), len(lists.centres)
-    lift = (xp.bincount(lists.labels, offset) / xp.bincount(lists.labels)).astype(np.float32)
+    lift = xp.bincount(lists.labels, lists.shares * offset) / xp.bincount(
+        lists.labels, lists.shares
+    )
+    lift = lift.astype(np.float32)
     # The dice are hashes of the row's and the list's numbers, so the blocks do not affect them.
     row_keys = xp.asarray((row_numbers(block.span) * _GOLDEN % 1 * 2**31).astype(np.int32))
     list_keys = xp.asarray((np.random.default_rng(0).random(count) * 2**31).astype(np.int32))

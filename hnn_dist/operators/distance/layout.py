@@ -122,7 +122,7 @@ class Demand:
         if settings.approximate:
             longest, (solve, survey) = max(self.m, self.n), probe_counts(settings.effort)
             padded = longest + LIST_STEP * list_count(longest)
-            held = 2 * (self._packed(padded) + 32 * padded)
+            held = 2 * (self._packed(padded) + 40 * padded)
             held += 8 * blocks * rows * (solve.total + self.k + 8)
             placing = 3 * self._packed(sample_size(longest))
             task += rows * (64 * survey.total + 4096)

@@ -11,6 +11,7 @@ from hnn_dist.operators.distance.geometry import Geometry
 from hnn_dist.operators.distance.matches import Matches
 from hnn_dist.operators.distance.passes import Arithmetic
 from hnn_dist.operators.distance.placed import Order, Streamed
+from hnn_dist.settings import Settings
 
 _CHUNK_BYTES = 4 << 20
 
@@ -22,19 +23,21 @@ class LocalIndex:
     more are coming, and keeps them in memory.
     """
 
-    def __init__(self, targets: Rows, geometry: Geometry) -> None:
-        kernels, span = TileKernels(), slice(0, targets.shape[0])
-        self._whole, self._searches = Order(targets, span, span, 1.0, geometry, kernels), 0
-        chunk_rows = max(_CHUNK_BYTES // (4 * targets.shape[1]), 1)
-        self._targets: passes.Targets = Streamed(self._whole, chunk_rows)
-        self._how = Arithmetic(kernels, geometry.gain, noise=0.0)
+    def __init__(self, targets: Rows, geometry: Geometry, settings: Settings) -> None:
+        self._targets, self._geometry, self._settings = targets, geometry, settings
+        self._held: dict[TileKernels, passes.Targets] = {}
 
-    def search(
-        self, queries: np.ndarray, bias: np.ndarray, k: int, epsilon: float | None
-    ) -> Matches:
-        """Return the best targets of ``queries``."""
-        self._searches += 1
-        if self._searches == 2:
-            self._targets = self._whole.load()
-        order = replace(self._whole, rows=queries, index=slice(None), span=slice(0, len(queries)))
-        return passes.search(order, self._targets, self._how, bias, k, epsilon)
+    def search(self, queries: np.ndarray, bias: np.ndarray, k: int) -> Matches:
+        """Return the best targets of ``queries``, in the precision that they and the solve need."""
+        settings, geometry = self._settings, self._geometry.covering(queries)
+        geometry.require_solvable(settings)
+        kernels = TileKernels("cpu", "single" if geometry.dtype(settings) == "f4" else "double")
+        count, dimension = self._targets.shape
+        whole = Order(self._targets, slice(0, count), slice(0, count), 1.0, geometry, kernels)
+        if kernels not in self._held:
+            self._held[kernels] = Streamed(whole, _CHUNK_BYTES // (4 * dimension))
+        elif isinstance(self._held[kernels], Streamed):
+            self._held[kernels] = whole.load()
+        order = replace(whole, rows=queries, index=slice(None), span=slice(0, len(queries)))
+        how = Arithmetic(kernels, geometry.gain, noise=0.0)
+        return passes.search(order, self._held[kernels], how, bias, k, settings.temperature)

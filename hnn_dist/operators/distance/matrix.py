@@ -55,12 +55,12 @@ class DistanceMatrix:
         chosen = Strategy(
             resources(runtime), (*self.shape, sources.shape[1]), geometry, settings, k
         )
+        geometry.require_solvable(settings, chosen.precision)
         self.precision, self.layout = chosen.precision, chosen.layout
         self.spread, self.favours_sketch = geometry.spread, chosen.favours_sketch
         self._how = passes.Arithmetic(chosen.kernels, geometry.gain, chosen.noise)
         self._spans = slices(self.shape[0], self.layout.block_rows)
         self._weights = None if source_weights is None else source_weights / source_weights.sum()
-        self._epsilon = settings.epsilon if settings.has_plan else None
         self._column_sums: dict[float, np.ndarray] = {}
 
     def under(self, settings: Settings) -> Self:
@@ -127,7 +127,7 @@ class DistanceMatrix:
         rows: np.ndarray | None = None,
         candidates: Candidates | None = None,
     ) -> Iterator[Matches]:
-        arguments = self._targets, self._how, self.runtime.share(bias), k, self._epsilon
+        arguments = self._targets, self._how, self.runtime.share(bias), k, self.settings.temperature
         return self.runtime.stream(
             passes.search, self._queries(rows)[1], *arguments, label="search"
         )

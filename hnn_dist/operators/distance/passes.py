@@ -119,7 +119,7 @@ def column_mass(
 
 
 def column_nearest(sources: Sources, targets: Targets, how: Arithmetic, k: int) -> np.ndarray:
-    """Return each target's distances to its ``k`` nearest sources of the block, in float32."""
+    """Return each target's distances to its ``k`` nearest sources of the block."""
     block = sources.load()
     parts = []
     for chunk in targets.chunks():
@@ -203,7 +203,7 @@ def best_columns(
     exact = kernels.pair_products(rows, columns, found) + offset[found]
     if log_sums is not None:
         shift = log_sums[:, None]
-        gained = xp.exp(scale * exact - shift) - xp.exp(scale * rough - shift)
+        gained = share_of(scale * exact, shift) - share_of(scale * rough, shift)
         log_sums = log_sums + xp.log1p(xp.maximum(gained.sum(axis=1), -0.999))
     indices, values = ranked(found, exact, k)
     if k < wanted < len(columns):
@@ -214,6 +214,12 @@ def best_columns(
             again = best_columns(Packed(rows.vectors[unsure]), columns, offset, k, plain)
             indices[unsure], values[unsure] = again[:2]
     return indices, values, log_sums
+
+
+def share_of(logits: Array, log_sums: Array) -> Array:
+    """Return ``exp(logits - log_sums)``, finite even where a far row's logits are mostly noise."""
+    xp = module_of(logits)
+    return xp.exp(xp.minimum(logits - log_sums, 30.0))
 
 
 def _sum_columns(

@@ -38,7 +38,7 @@ def survey(
     found, values, sums = choose_list_kernels(how.kernels).scan(
         block.packed, lists.packed, probes, offset, k, scale
     )
-    scores = (how.gain * values - block.costs[:, None]).astype(np.float32)
+    scores = (how.gain * values - block.costs[:, None]).astype(how.kernels.dtype)
     sums = sums - block.costs / (epsilon or 1.0)
     return Survey(*map(to_host, (lists.members[found].astype(np.int32), scores, sums)))
 
@@ -67,7 +67,7 @@ def rank(
     log_sums = xp.asarray(seen.log_sums)
     if epsilon:  # the candidates' terms of each sum are now known better
         logits = (how.gain * values - block.costs[:, None]) / epsilon - log_sums[:, None]
-        listed = xp.exp(xp.asarray(seen.scores / epsilon - seen.log_sums[:, None])).sum(axis=1)
+        listed = passes.share_of(xp.asarray(seen.scores / epsilon), log_sums[:, None]).sum(axis=1)
         peak = logits.max(axis=1)
         total = xp.log(xp.exp(logits - peak[:, None]).sum(axis=1)) + peak
         rest = xp.log(xp.maximum(1 - listed, 1e-30))

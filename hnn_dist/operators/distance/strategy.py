@@ -37,9 +37,8 @@ class Strategy:
     ) -> None:
         m, n, dimension = size
         self.cluster, self.size, self.settings = cluster, size, settings
-        noise = {p: geometry.noise(p, cluster.device, dimension) for p in _PRECISIONS}
-        self.precision = _choose_precision(noise, settings, m * n)
-        self.noise = noise[self.precision]
+        self.precision = _choose_precision(geometry, settings, cluster.device, size)
+        self.noise = geometry.noise(self.precision, cluster.device, dimension)
         kernels = choose_kernels(cluster.device, self.precision, 0)
         demand = Demand(*size, min(k, n), settings, cluster, kernels)
         self.layout = layout = demand.layout()
@@ -60,20 +59,19 @@ class Strategy:
             )
 
 
-_PRECISIONS: tuple[Precision, ...] = ("half", "single", "double")
-
-
-def _choose_precision(noise: dict[Precision, float], settings: Settings, pairs: int) -> Precision:
-    # Noise in the logits adds about half its size to the marginal error, in quadrature.
-    # Without a plan, precision only picks candidates, which are then scored in float32.
-    allowed = 0.6 * settings.tol * settings.epsilon if settings.has_plan else math.inf
+def _choose_precision(
+    geometry: Geometry, settings: Settings, device: str, size: tuple[int, int, int]
+) -> Precision:
+    m, n, dimension = size
     if settings.precision == "auto":
-        large = pairs >= _PAIRS_FOR_HALF and settings.solver != "primal"
-        return next((p for p in _PRECISIONS[not large :] if noise[p] <= allowed), "double")
-    if noise[settings.precision] > allowed:
+        large = m * n >= _PAIRS_FOR_HALF and settings.solver != "primal"
+        narrow: list[Precision] = ["half", "single"] if large else ["single"]
+        enough = (each for each in narrow if geometry.resolves(settings, each, device, dimension))
+        return next(enough, "double")
+    if not geometry.resolves(settings, settings.precision, device, dimension):
         log.warning(
-            "--precision %s does not resolve --tol %g at --epsilon %g: the true marginal "
-            "error may be larger than the reported one",
-            *(settings.precision, settings.tol, settings.epsilon),
+            "--precision %s does not resolve these distances: near targets may swap places, and "
+            "a plan may be further from --tol than is reported",
+            settings.precision,
         )
     return settings.precision
