@@ -20,6 +20,7 @@ _MOST_PAIRS = {"cpu": 2 * 10**9, "cuda": 25 * 10**10}
 _MOST_PROBING_ROWS = {"cpu": 32768, "cuda": 1 << 19}
 _LEAST_PAIRS = 10**6
 _WORKSPACE = {"cpu": 256 << 20, "cuda": 4 << 30}
+_PROBING_WORKSPACE = {"cpu": 64 << 20, "cuda": 2 << 30}
 _ROW_STEP = 32
 _WAITING_RESULTS = 16  # a worker's share of the reduction tree
 
@@ -72,13 +73,13 @@ class Demand:
     def layout(self) -> Layout:
         """Return the fastest layout within a worker's memory."""
         memory, approximate = self.cluster.memory, self.settings.approximate
+        useful = (_PROBING_WORKSPACE if approximate else _WORKSPACE)[self.cluster.device]
         for cut in self._cuts():
             fixed, running = self._bytes(cut), min(self.cluster.threads, self.blocks(cut))
             least = self.kernels.least_workspace(max(cut.chunk_rows, cut.block_rows))
             if (needed := fixed + running * least) > memory:
                 continue
-            spare = (memory - fixed) // (2 * running)
-            workspace = max(least, min(spare, _WORKSPACE[self.cluster.device]))
+            workspace = max(least, min(useful, (memory - fixed) // (2 * running)))
             peak = fixed + running * workspace
             layout = self._with_extras(replace(cut, workspace=workspace, peak_bytes=peak))
             # Among so few pairs, a sketch saves more than holding the sources does.
