@@ -62,7 +62,8 @@ class MappedSample:
         ranked = marginals.sorted_by_frequency(graph)
         weights = marginals.by_rank(*graph.shape) if ranked else marginals.UNIFORM
         usual = fixed_choice(graph.shape)
-        return graph.kernel(usual.temperature * graph.contrast).hnn_biases(usual.balance, weights)
+        kernel = graph.kernel(usual.temperature * graph.epsilon_unit)
+        return kernel.hnn_biases(usual.balance, weights)
 
     def confident_matches(self) -> np.ndarray:
         """Return the pairs that choose each other under HNN, less those with a close second."""

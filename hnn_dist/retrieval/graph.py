@@ -20,7 +20,8 @@ NEIGHBORS = 20
 
 _SAMPLED = 128
 _ITERATIONS = 15
-_GAPS = 4  # the contrast of word vectors is about three times the gap among their neighbours
+# The contrast of word vectors is two to six times the gap among their neighbours.
+_USUAL_GAPS, _MOST_GAPS = 3, 7
 _LEAST_EXPONENT = -150.0  # keeps every sum positive, however small epsilon is
 
 
@@ -70,6 +71,11 @@ class NeighborGraph:
 
     @cached_property
     def contrast(self) -> float:
+        """The contrast against the median target, whatever the topics."""
+        return _contrasts(self.sources, self.targets, self.metric)[0]
+
+    @cached_property
+    def epsilon_unit(self) -> float:
         return distance_contrast(self.sources, self.targets, self.metric)
 
     def holds(self, pairs: np.ndarray) -> np.ndarray:
@@ -158,14 +164,21 @@ def distance_contrast(sources: np.ndarray, targets: np.ndarray, metric: Metric) 
 
     It is the unit of an automatic ``epsilon``: it follows the scale of the distances, and how
     well the two sides are aligned. Among tight topics the median target is in another topic and
-    says nothing of the choice to be made, so the gap among the near targets bounds the contrast.
+    says nothing of the choice to be made, so the gap among the near targets gives the contrast.
     """
+    contrast, gap = _contrasts(sources, targets, metric)
+    return _USUAL_GAPS * gap if contrast > _MOST_GAPS * gap else contrast
+
+
+def _contrasts(sources: np.ndarray, targets: np.ndarray, metric: Metric) -> tuple[float, float]:
+    """Return the nearest target's lead on the median one and on the last neighbour; never 0."""
     block = _distances(sources[evenly(len(sources), 2 * _SAMPLED)], targets, metric)
     middle = np.median(block[:, evenly(len(targets), 8 * _SAMPLED)], axis=1)
-    contrasts = float(np.median(middle - block.min(axis=1))), _GAPS * near_gap(block, NEIGHBORS)
+    contrast, gap = float(np.median(middle - block.min(axis=1))), near_gap(block, NEIGHBORS)
     typical = float(np.median(middle))
     tie = 100 * np.finfo(block.dtype).eps * typical
-    return min((each for each in contrasts if each > tie), default=typical or 1.0)
+    contrast = contrast if contrast > tie else typical or 1.0
+    return contrast, gap if gap > tie else contrast
 
 
 def _distances(sources: np.ndarray, targets: np.ndarray, metric: Metric) -> np.ndarray:

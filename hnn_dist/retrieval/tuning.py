@@ -111,7 +111,7 @@ def _biases(
         return
     for temperature in _grid(_TEMPERATURES, start.temperature, options.epsilon):
         warm = replace(start, temperature=temperature)
-        kernel = graph.kernel(warm.settings(options, graph.contrast).epsilon)
+        kernel = graph.kernel(warm.settings(options, graph.epsilon_unit).epsilon)
         if options.method == "isf":
             yield warm, kernel.isf_bias()
             continue
@@ -119,7 +119,7 @@ def _biases(
             for by_rank in sorted({False, start.by_rank}):
                 choice = replace(warm, balance=balance, by_rank=by_rank)
                 sides = marginals.by_rank(*graph.shape) if by_rank else weights
-                strength = choice.settings(options, graph.contrast).balance
+                strength = choice.settings(options, graph.epsilon_unit).balance
                 yield choice, kernel.hnn_biases(strength, sides or marginals.UNIFORM)[1]
 
 

@@ -58,6 +58,12 @@ def test_contrast_follows_the_scale_and_is_never_zero():
         assert distance_contrast(np.ones((3, 4)), np.ones((1, 4)), metric) > 0
 
 
+def test_repeated_targets_do_not_shrink_the_contrast():
+    data = languages(100, rotate=False)
+    repeated = distance_contrast(data.x, data.y.repeat(25, axis=0), "cosine")
+    assert repeated == pytest.approx(distance_contrast(data.x, data.y, "cosine"), rel=0.05)
+
+
 def test_any_gold_translation_is_a_hit():
     gold = np.array([[7, 1], [3, 5], [7, 2], [9, 5]])
     assert hits(gold, np.array([5, 2, 1])).tolist() == [True, True, False]
