@@ -115,7 +115,7 @@ def choose_probes(
     lift = xp.bincount(lists.labels, lists.shares * offset) / xp.bincount(
         lists.labels, lists.shares
     )
-    lift = lift.astype(np.float32)
+    lift = lift.astype(kernels.tiles.dtype)
     # The dice are hashes of the row's and the list's numbers, so the blocks do not affect them.
     row_keys = xp.asarray((row_numbers(block.span) * _GOLDEN % 1 * 2**31).astype(np.int32))
     list_keys = xp.asarray((np.random.default_rng(0).random(count) * 2**31).astype(np.int32))
