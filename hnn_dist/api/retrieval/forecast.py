@@ -4,10 +4,8 @@ import logging
 import math
 from typing import Any
 
-import numpy as np
 from dask.utils import format_bytes, format_time
 
-from hnn_dist.api.retrieval.inputs import InductionOptions, load_inputs
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.operators.distance.geometry import Geometry
 from hnn_dist.operators.distance.inverted_lists import list_count, probe_counts
@@ -16,6 +14,7 @@ from hnn_dist.operators.distance.strategy import Strategy
 from hnn_dist.retrieval import hnn
 from hnn_dist.runtime.executor import FAN_IN, Runtime
 from hnn_dist.runtime.resources import Resources, expected_resources
+from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.settings import Settings
 
 log = logging.getLogger("hnn_dist")
@@ -25,7 +24,6 @@ _RATE = {"cpu": 1e11, "cuda": 2e13}
 _SLOWDOWN = {"half": 1, "single": 2, "double": 6}
 _OVERHEAD = 1.5  # of clustering and of choosing the probes
 _LONG_SECONDS = 15 * 60
-_USUAL_DIMENSION = 300
 
 # Passes to 1e-3 on real word vectors at the paper's settings.
 _PASSES = {"sketch": 6, "anderson": 15, "sinkhorn": 45, "primal": 45, "gradient": 80}
@@ -45,22 +43,12 @@ def check_feasible(runtime: Runtime, sources: Rows, targets: Rows, settings: Set
         )
 
 
-def plan(options: InductionOptions) -> dict[str, Any]:
-    """Describe the run, with no cluster. The inputs are read and checked if they exist."""
-    files = (options.source, options.target, options.train, options.test)
-    missing = [str(path) for path in files if path and not path.exists()]
-    words = options.reading.max_words
-    if missing and words:
-        log.warning("%s does not exist; planning for --max-words vectors", missing[0])
-        rows = np.broadcast_to(np.float32(1), (words, _USUAL_DIMENSION))
-        return {"missing": missing} | _describe(options, rows, rows)
-    inputs = load_inputs(options)
-    return _describe(options, inputs.source.rows, inputs.target.rows)
-
-
-def _describe(options: InductionOptions, sources: Rows, targets: Rows) -> dict[str, Any]:
-    cluster = expected_resources(options.cluster)
-    strategy = _strategy(cluster, sources, targets, options.retrieval.resolve())
+def forecast(
+    sources: Rows, targets: Rows, settings: Settings, cluster_options: ClusterOptions, k: int
+) -> dict[str, Any]:
+    """Describe a run that lists ``k`` targets a source, with no cluster."""
+    cluster = expected_resources(cluster_options)
+    strategy = _strategy(cluster, sources, targets, settings, k)
     layout, (m, n, d) = strategy.layout, strategy.size
     blocks, passes = strategy.blocks, _passes(strategy)
     sweeps = passes + 1

@@ -20,7 +20,6 @@ from hnn_dist.formats.io.streams import replacing
 from hnn_dist.formats.stored.model_file import (
     FILE_NAME,
     SavedModel,
-    read_model,
     write_sides,
     write_solution,
 )
@@ -269,11 +268,6 @@ class Model:
         first = next((a for _, a in sorted(source.projection.items()) if a.size), source.rows[:1].T)
         raw = as_queries(queries, len(first), client, directions=self._settings.metric == "cosine")
         return Projection.from_arrays(source.projection).apply(raw)
-
-
-def load(path: str | os.PathLike[str]) -> Model:
-    """Open a model: a file from :meth:`Model.save`, or an output folder of ``translate``."""
-    return Model(read_model(Path(path).expanduser()))
 
 
 def _check_k(k: Any) -> None:
