@@ -70,7 +70,7 @@ def run_variant(context: Context, data: Inputs, variant: Variant) -> dict[str, A
 
 def _precision(data: Inputs, gold: Gold, fitted: Fitted) -> dict[str, float]:
     """Return P@1 on all test words, and on those with no translation spelt like them."""
-    found = joined(fitted.distances.search(fitted.solution.bias, 1, rows=gold.rows))
+    found = joined(fitted.search(1, gold.rows))
     right = gold.first_hits(found.indices) == 1
     alike = [i for i, j in gold.pairs if data.source.words[i] == data.target.words[j]]
     return {"all": 100 * right.mean(), "unlike": 100 * right[~np.isin(gold.rows, alike)].mean()}

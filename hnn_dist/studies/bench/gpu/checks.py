@@ -146,7 +146,7 @@ def check_retrieval(setup: Setup, runtime: Runtime, changes: dict[str, Any]) -> 
     settings = Settings(**{"precision": "half", "epsilon": 0.1, **changes})
     distances = open_matrix(runtime, sources, targets, settings, k=K)
     solution = find_bias(distances, settings)
-    found = joined(distances.search(solution.bias, K))
+    found = joined(distances.search(solution.bias, K, candidates=solution.candidates))
 
     dense = 1 - sources[:].astype(np.float64) @ targets[:].astype(np.float64).T
     scores = solution.bias - dense
