@@ -24,21 +24,8 @@ _HOMES: dict[str, str] = {
     "Tucker": "hnn_dist.tilsa.tensor",
 }
 
-__all__ = [
-    "ClusterError",
-    "ConvergenceWarning",
-    "Decomposition",
-    "Embedding",
-    "InputError",
-    "Matches",
-    "Model",
-    "Tucker",
-    "decompose",
-    "decompose_tensor",
-    "embed",
-    "fit",
-    "load",
-]
+__all__ = ["ClusterError", "ConvergenceWarning", "InputError"]
+__all__ += _HOMES
 
 
 def __getattr__(name: str) -> Any:

@@ -13,7 +13,7 @@ import difflib
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import MISSING, dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -138,13 +138,17 @@ def build(cls: type[T], values: Mapping[str, Any]) -> T:
     options = {each.name: each for each in declared(cls)}
     for name in values:
         if name not in options:
-            nearest = difflib.get_close_matches(str(name), options, n=1, cutoff=0.5)
-            hint = f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(options)}"
-            raise InputError(f"unknown option {name!r}: {hint}")
+            raise InputError(f"unknown option {name!r}: {hint(name, options)}")
     for each in options.values():
         if each.required and each.name not in values:
             raise InputError(f"{each.flag} is required")
     return _assemble(cls, {name: options[name].convert(value) for name, value in values.items()})
+
+
+def hint(name: str, names: Collection[str]) -> str:
+    """Say what may have been meant by a name that is not among ``names``."""
+    nearest = difflib.get_close_matches(name.lower(), names, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(names)}"
 
 
 def flatten(options: Any) -> dict[str, Any]:

@@ -107,6 +107,21 @@ def test_a_bad_override_is_refused(config, overrides, message):
         resolve(config(BASE), overrides.split())
 
 
+def test_an_empty_override_drops_the_values_before_it(config):
+    path = config("command: embed\nout: o\ncorpus: en=a\n")
+    overrides = ["corpus=fr=b", "corpus=", "corpus=de=c", "corpus=es=d"]
+    assert flatten(resolve(path, overrides)[1])["corpus"] == ["de=c", "es=d"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [("--out --aligned", "--out needs a value"), ("aligned=1", "must be true or false")],
+)
+def test_a_flag_is_no_value_and_a_switch_takes_only_truth(config, overrides, message):
+    with pytest.raises(InputError, match=message):
+        resolve(config(BASE), overrides.split())
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_saved_on_windows_reads_the_same(config, encoding):
     expected = resolve(config(BASE))

@@ -1,9 +1,8 @@
 """``hnn-dist run``: any command, from a config file."""
 
-import difflib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from hnn_dist.cli.commands import COMMANDS
 from hnn_dist.cli.parser import applied, command_module, options_of, parameter, stated
 from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.config import Entry, read_config
-from hnn_dist.options import Option, flatten, option, rebase
+from hnn_dist.options import Option, flatten, hint, option, rebase
 
 PASSES_FLAGS_ON = True
 
@@ -64,8 +63,9 @@ def resolve(path: Path, overrides: Sequence[str] = ()) -> tuple[str, dict[str, A
     values = {}
     for name, entry in entries.items():
         try:
-            if (value := _convert(_find(name, known, command), entry.value)) is not None:
-                values[name] = rebase(value, path.absolute().parent)
+            if name not in known:
+                raise InputError(f"{command} has no option {name!r}; {hint(name, known)}")
+            values[name] = rebase(_convert(known[name], entry.value), path.absolute().parent)
         except InputError as error:
             raise InputError(f"{path}, line {entry.line}: {error}") from None
     given = _read_overrides(overrides, known, command)
@@ -84,19 +84,8 @@ def _command(path: Path, entry: Entry | None) -> str:
         raise InputError(f"{path} has no line `command: NAME`; NAME is one of {', '.join(names)}")
     name = " ".join(str(entry.value).split())
     if name not in names:
-        raise InputError(f"{path}, line {entry.line}: no command {name!r}; {_hint(name, names)}")
+        raise InputError(f"{path}, line {entry.line}: no command {name!r}; {hint(name, names)}")
     return name
-
-
-def _find(name: str, known: Mapping[str, Option], command: str) -> Option:
-    if name not in known:
-        raise InputError(f"{command} has no option {name!r}; {_hint(name, known)}")
-    return known[name]
-
-
-def _hint(name: str, names: Collection[str]) -> str:
-    nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.6)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(names)}"
 
 
 def _convert(each: Option, value: Any) -> Any:
@@ -135,10 +124,13 @@ def _as_flags(words: Sequence[str], known: Mapping[str, Option]) -> Iterator[str
     valued = {f"--{_dashed(name)}" for name in known if _dashed(name) not in switches}
     for before, word in pairwise(["", *words]):
         name, equals, text = word.removeprefix("--").partition("=")
+        if _dashed(before) in valued and word.startswith("--"):
+            raise InputError(f"{before} needs a value")
         if not equals or _dashed(before) in valued:
             yield word
-        elif _dashed(name) in switches and text.lower() in ("", *_TRUTH):
-            yield f"--{name}" if _TRUTH.get(text.lower()) else f"--no-{name}"
+        elif _dashed(name) in switches:
+            on = _convert(known[name.replace("-", "_")], text or None)
+            yield f"--{name}" if on else f"--no-{name}"
         else:
             yield f"--{name}={text}"
 
@@ -148,9 +140,9 @@ def _dashed(name: str) -> str:
 
 
 def _unless_empty(value: Any) -> Any:
-    """An empty value stands for the default."""
+    """An empty value stands for the default, and drops the repeated values before it."""
     if isinstance(value, tuple):
-        return [each for each in value if each] or None
+        return list(takewhile(bool, reversed(value)))[::-1] or None
     return None if value == "" else value
 
 

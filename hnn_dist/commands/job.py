@@ -33,7 +33,8 @@ class Job(Context):
             self.out: Path = self.options.out or self.work
             self._folder = self._stack.enter_context(open_folder(self.out))
             self.work = self._folder.work
-            if (other := read_report(self.out).get("command", self.command)) != self.command:
+            earlier = read_report(self.out)
+            if earlier and (other := earlier.get("command", "another program")) != self.command:
                 raise InputError(
                     f"{self.out} holds the results of {other}, which would be lost: choose "
                     "another --out"

@@ -5,6 +5,7 @@ Unicode's case and composition rules are applied in full, at no cost for each to
 """
 
 import re
+import string
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -20,7 +21,8 @@ LINE_END = -1
 _SEPARATES, _STARTS, _CONTINUES = 0, 1, 2
 _SOFT_HYPHEN = "\u00ad"
 _JOINERS = "\u200c\u200d" + _SOFT_HYPHEN
-_TURKIC = {"tr", "tur", "turkish", "az", "aze", "azerbaijani"}
+_TURKIC = {"tr", "tur", "turkish", "az", "aze", "azj", "azerbaijani"}
+_PLAIN_I = re.compile("I(?![\u0300-\u036f])")  # one with a mark is a decomposed İ or Î
 _MARK_SPANS = (range(0x300, 0x20000), range(0xE0100, 0xE01F0))
 
 
@@ -31,13 +33,14 @@ class Tokens(NamedTuple):
     spellings: list[str]
 
 
-def tokenize(text: bytes, *, pretokenized: bool = False) -> Tokens:
+def tokenize(text: bytes, *, pretokenized: bool = False, controls: bool = False) -> Tokens:
     """Find the tokens of whole lines of valid UTF-8, each of which ends in a line feed.
 
     A token is a run of letters and digits, with the combining marks and joiners that follow them.
-    In ``pretokenized`` text it is whatever lies between spaces and tabs.
+    In ``pretokenized`` text it is whatever lies between ASCII spaces and control characters. With
+    ``controls``, those that C does not take for spaces stay in their tokens, as in an aligner.
     """
-    ids, joined = _scan(np.frombuffer(text, np.uint8), _roles(pretokenized))
+    ids, joined = _scan(np.frombuffer(text, np.uint8), _roles(pretokenized, controls))
     return Tokens(ids, joined.tobytes().decode().split("\n")[:-1])
 
 
@@ -60,15 +63,15 @@ def with_turkish_case(blocks: Iterable[str], language: str) -> Iterator[str]:
     for block in blocks:
         if turkic is None:
             turkic = block.count("ı") + block.count("İ") > (0 if named else len(block) / 100)
-        yield block.replace("I\u0307", "i").replace("I", "ı") if turkic else block
+        yield _PLAIN_I.sub("ı", block) if turkic else block
 
 
 @cache
-def _roles(pretokenized: bool) -> np.ndarray:
+def _roles(pretokenized: bool, controls: bool) -> np.ndarray:
     """Return what each code point does in a token."""
     if pretokenized:
         roles = np.full(sys.maxunicode + 1, _STARTS, dtype=np.uint8)
-        roles[: ord(" ") + 1] = _SEPARATES
+        roles[list(string.whitespace.encode() if controls else range(ord(" ") + 1))] = _SEPARATES
         return roles
     characters = np.arange(sys.maxunicode + 1, dtype=np.uint32).view("U1")
     roles = np.strings.isalnum(characters).astype(np.uint8) * _STARTS

@@ -73,6 +73,7 @@ def test_options_choose_the_vocabulary(runtime, tmp_path, options, words):
     [
         ("tr", "Irmak ırmak İNSAN insan I\u0307nsan", ["insan", "ırmak"]),
         ("source", "IŞIK ışık", ["ışık"]),
+        ("azj_Latn", "I\u0307LAHI\u0302 ilahî Işıq " + "ev " * 40, ["ev", "ilahî", "ışıq"]),
         ("tr", "I think I", ["i", "think"]),
         ("en", "I saw İzmir " + "izmir " * 40, ["izmir", "i", "saw"]),
     ],

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from hnn_dist import InputError
@@ -48,6 +49,8 @@ def test_columns_of_ids_scores_and_credits_are_named_and_ignored(tmp_path, notes
             "0-0 1-2 2-1",
             [[2, 0, 0], [0, 1, 0], [0, 0, 1]],
         ),  # as eflomal counts
+        ("the\x01\x02the red house", "1-2 2-1", [[1, 0, 0], [0, 1, 0], [0, 0, 1]]),  # as both
+        ("the\x1fthe red house", "2-2 3-1", [[1, 0, 0], [0, 1, 0], [0, 0, 1]]),  # as eflomal
         ("the \u00a0 red house", "0-0 2-2 3-1", [[2, 0, 0], [0, 1, 0], [0, 0, 1]]),  # as fast_align
         ("the \u00a0 red house", "0-0 2-1", [[1, 0, 0], [0, 0, 0], [0, 0, 0]]),  # as either might
     ],
@@ -90,6 +93,7 @@ def test_bad_parallel_text_is_named(tmp_path, texts, message):
 def test_lists_count_a_pair_once_and_tables_add_weights():
     listed = [("The", "la"), ("red", "roja"), ("red", "roja"), ("dog", "perro")]
     assert weights(translations_of("t", PAIR, listed)) == [[1, 0, 0], [0, 0, 0], [0, 0, 1]]
+    assert weights(translations_of("t", PAIR, np.array(listed))) == np.diag([1, 0, 1]).tolist()
     weighted = [("the", "la", 2), ("the", "la", 0.5), ("red", "roja", 0)]
     assert weights(translations_of("t", PAIR, weighted)) == [[2.5, 0, 0], [0, 0, 0], [0, 0, 0]]
 

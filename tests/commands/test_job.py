@@ -146,3 +146,12 @@ def test_a_file_is_no_folder(tmp_path):
     (tmp_path / "out").write_text("mine")
     with pytest.raises(InputError, match="it is a file"):
         finish(tmp_path / "out")
+
+
+def test_the_report_of_another_program_and_the_files_that_it_lists_are_kept(tmp_path):
+    before = {"report.json": '{"files": ["notes.txt"]}', "notes.txt": "mine"}
+    for name, text in before.items():
+        (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match="another program"):
+        finish(tmp_path)
+    assert contents(tmp_path) == before

@@ -90,7 +90,7 @@ def translations_of(
 
 
 def _entry(name: str, pair: Sequence[Any]) -> tuple[str, str, float]:
-    match pair:
+    match pair.tolist() if isinstance(pair, np.ndarray) else pair:
         case (str(source), str(target)):
             return source, target, 1.0
         case (str(source), str(target), int() | float() | np.number() as weight):

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -28,6 +28,7 @@ _LINK = re.compile(r"(\d{1,9})[-?p](\d{1,9})")  # "?" and "p" mark the possible 
 class Text(NamedTuple):
     """The lines of a file, as numbers of ``spellings``."""
 
+    name: str
     lines: Sentences
     spellings: list[str]
 
@@ -58,23 +59,20 @@ def read_parallel(
 ) -> Translations | Bitext:
     """Read two files of text, or one with both sides, and then any file of links."""
     *sides, links = open_parallel(paths)
-    texts = {}
-    for side, (language, (path, blocks)) in enumerate(zip(languages, sides, strict=True)):
-        # Alignments count the tokens between spaces, whatever the corpora's tokens are.
-        lines = as_counted(Source(language, str(path), blocks), options)
-        texts[side] = path, _number_tokens(lines, pretokenized=bool(links) or options.pretokenized)
-        if not texts[side][1].spellings:
-            raise InputError(f"{path} has no words: check the path")
-    _require_equal_lines(*texts.values())
-    name = " and ".join(dict.fromkeys(str(path) for path, _ in texts.values()))
-    source, target = (text for _, text in texts.values())
+    # Alignments count the tokens between spaces, whatever the corpora's tokens are.
+    rules = {"pretokenized": bool(links) or options.pretokenized, "controls": bool(links)}
+    source, target = (
+        _number_tokens(path, as_counted(Source(language, str(path), blocks), options), **rules)
+        for language, (path, blocks) in zip(languages, sides, strict=True)
+    )
+    _require_equal_lines(source, target)
+    name = " and ".join(dict.fromkeys([source.name, target.name]))
     if not links:
         return Bitext(name, languages, _as_words(source, options), _as_words(target, options))
-    pharaoh = _number_tokens(links[1], pretokenized=True)
-    _require_equal_lines(texts[0], (links[0], pharaoh))
-    source, target = (
-        _as_words(text, options, spaced=True) for text in _linked(links[0], pharaoh, source, target)
-    )
+    pharaoh = _number_tokens(*links, pretokenized=True)
+    _require_equal_lines(source, pharaoh)
+    linked = _linked(pharaoh, source, target)
+    source, target = (_as_words(text, options, spaced=True) for text in linked)
     where = source.lines.words, target.lines.words
     shape = (len(source.spellings), len(target.spellings))
     counts = sparse.csr_array((np.ones(len(where[0])), where), shape)
@@ -83,26 +81,28 @@ def read_parallel(
 
 def _as_words(text: Text, options: CountingOptions, *, spaced: bool = False) -> Text:
     """Merge the spellings that stand for one word."""
-    lines, spellings = text
+    name, lines, spellings = text
     if spaced and not options.pretokenized:
         spellings = [_without_punctuation(spelling) for spelling in spellings]
     numbers: dict[str, int] = {}
     words = [fold(spelling, keep_case=options.keep_case) for spelling in spellings]
     renumber = np.array([numbers.setdefault(word, len(numbers)) for word in words], np.int32)
-    return Text(Sentences(renumber[lines.words], lines.starts), list(numbers))
+    return Text(name, Sentences(renumber[lines.words], lines.starts), list(numbers))
 
 
-def _number_tokens(blocks: Iterable[str], *, pretokenized: bool) -> Text:
+def _number_tokens(path: Path, blocks: Iterable[str], **rules: bool) -> Text:
     numbers: dict[str, int] = {}
     pieces = [np.empty(0, np.int32)]
     for block in blocks:
-        ids, spellings = tokenize(block.encode(), pretokenized=pretokenized)
+        ids, spellings = tokenize(block.encode(), **rules)
         known = [numbers.setdefault(spelling, len(numbers)) for spelling in spellings]
         pieces.append(np.array([*known, LINE_END], np.int32)[ids])
+    if not numbers:
+        raise InputError(f"{path} has no words: check the path")
     ids = np.concatenate(pieces)
     ends = np.flatnonzero(ids == LINE_END)
     starts = np.concatenate([[0], ends - np.arange(len(ends))])
-    return Text(Sentences(ids[ids != LINE_END], starts), list(numbers))
+    return Text(str(path), Sentences(ids[ids != LINE_END], starts), list(numbers))
 
 
 def _without_punctuation(token: str) -> str:
@@ -110,10 +110,8 @@ def _without_punctuation(token: str) -> str:
     return token[inside[0] : inside[-1] + 1] if inside else token
 
 
-def _require_equal_lines(*files: tuple[Path, Text]) -> None:
-    (short, fewer), (long, more) = sorted(
-        ((path, len(text.lines.starts) - 1) for path, text in files), key=lambda each: each[1]
-    )
+def _require_equal_lines(*texts: Text) -> None:
+    (fewer, short), (more, long) = sorted((len(each.lines.starts) - 1, each.name) for each in texts)
     if fewer != more:
         raise InputError(
             f"{short} has {fewer:,} lines and {long} has {more:,}, so line {fewer + 1} has no "
@@ -121,8 +119,8 @@ def _require_equal_lines(*files: tuple[Path, Text]) -> None:
         )
 
 
-def _linked(path: Path, links: Text, source: Text, target: Text) -> list[Text]:
-    """Return, for each side, one line of the tokens that links such as ``0-2`` join.
+def _linked(links: Text, source: Text, target: Text) -> Iterator[Text]:
+    """Yield, for each side, one line of the tokens that links such as ``0-2`` join.
 
     fast_align counts the tokens between ASCII spaces, and eflomal those between any Unicode spaces.
     Lines on which the two differ are used only if the links fit just one way of counting.
@@ -133,9 +131,9 @@ def _linked(path: Path, links: Text, source: Text, target: Text) -> list[Text]:
     def refuse(wrong: np.ndarray, reason: str) -> InputError:
         first = wrong.argmax()
         link = excerpt(links.spellings[ids[first]])
-        return InputError(f"{path}, line {lines[first] + 1}: {link} {reason}")
+        return InputError(f"{links.name}, line {lines[first] + 1}: {link} {reason}")
 
-    def beyond(texts: list[Text]) -> np.ndarray:
+    def beyond(texts: Sequence[Text]) -> np.ndarray:
         return positions >= np.stack([np.diff(text.lines.starts)[lines] for text in texts])
 
     matches = [_LINK.fullmatch(spelling) for spelling in links.spellings]
@@ -143,10 +141,8 @@ def _linked(path: Path, links: Text, source: Text, target: Text) -> list[Text]:
     positions = np.array(parsed, np.int32).reshape(-1, 2)[ids].T
     if (positions < 0).any():
         raise refuse(positions[0] < 0, "is not a link: Pharaoh alignments look like 0-0 1-2")
-    (finer_source, odd), (finer_target, more) = map(_at_unicode_spaces, (source, target))
-    fitting = [
-        each for each in ([source, target], [finer_source, finer_target]) if not beyond(each).any()
-    ]
+    finer, (odd, more) = zip(*map(_at_unicode_spaces, (source, target)), strict=True)
+    fitting = [each for each in ((source, target), finer) if not beyond(each).any()]
     if not fitting:
         side = int(not (wrong := beyond([source, target]))[0].any())
         tokens = np.diff((source, target)[side].lines.starts)[lines[wrong[side].argmax()]]
@@ -160,13 +156,11 @@ def _linked(path: Path, links: Text, source: Text, target: Text) -> list[Text]:
         cause = "a no-break space (U+00A0) or another Unicode space, which only some aligners count"
         if unsure.all():
             raise refuse(unsure, f"is for a line with {cause}: make them plain, and align again")
-        example = f"{path}, line {lines[unsure.argmax()] + 1}"
+        example = f"{links.name}, line {lines[unsure.argmax()] + 1}"
         note(f"links were left out on lines with {cause}", example, len(np.unique(lines[unsure])))
-    chosen = (
-        (text.lines.words[(text.lines.starts[lines] + at)[~unsure]], text.spellings)
-        for text, at in zip(fitting[0], positions, strict=True)
-    )
-    return [Text(Sentences(words, np.array([0, len(words)])), names) for words, names in chosen]
+    for (name, (words, starts), spellings), at in zip(fitting[0], positions, strict=True):
+        chosen = words[(starts[lines] + at)[~unsure]]
+        yield Text(name, Sentences(chosen, np.array([0, len(chosen)])), spellings)
 
 
 def _at_unicode_spaces(text: Text) -> tuple[Text, np.ndarray]:
@@ -181,4 +175,4 @@ def _at_unicode_spaces(text: Text) -> tuple[Text, np.ndarray]:
     first_parts = (np.cumsum(sizes) - sizes)[words]
     finer = np.repeat(first_parts - ends[:-1], counts) + np.arange(ends[-1])
     changed = np.diff(np.concatenate([[0], np.cumsum(counts != 1)])[starts]) > 0
-    return Text(Sentences(finer, ends[starts]), list(chain.from_iterable(parts))), changed
+    return Text(text.name, Sentences(finer, ends[starts]), list(chain(*parts))), changed
