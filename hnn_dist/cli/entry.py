@@ -5,13 +5,13 @@ import io
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
 from hnn_dist import __version__
+from hnn_dist.cli.commands import COMMANDS, GROUPS
 from hnn_dist.cli.console import reporting
-from hnn_dist.cli.parser import LazyGroup
 from hnn_dist.errors import ClusterError, InputError
 
 HELP = """Match two sets of vectors without hubs, or embed many languages in one space.
@@ -20,6 +20,33 @@ HELP = """Match two sets of vectors without hubs, or embed many languages in one
 Example:
   hnn-dist demo
 """
+
+
+class LazyGroup(click.Group):
+    """The commands whose names start with ``prefix``."""
+
+    def __init__(self, prefix: str = "", **settings: Any) -> None:
+        super().__init__(**settings)
+        self.prefix = prefix
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        inside = (name for name in COMMANDS if name.startswith(self.prefix))
+        return list(dict.fromkeys(name.removeprefix(self.prefix).split()[0] for name in inside))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = self.prefix + cmd_name
+        if name in GROUPS:
+            first = next(each for each in COMMANDS if each.startswith(f"{name} "))
+            text = f"{GROUPS[name]}\n\n\b\nExample:\n  hnn-dist {first} --help"
+            return LazyGroup(f"{name} ", name=cmd_name, help=text)
+        from hnn_dist.cli.parser import command  # the list of commands needs no reader
+
+        return command(name) if name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        summaries = {name: summary for name, (_, summary) in COMMANDS.items()} | GROUPS
+        with formatter.section("Commands"):
+            formatter.write_dl([(n, summaries[self.prefix + n]) for n in self.list_commands(ctx)])
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args, get_origin
 import click
 from click.core import ParameterSource
 
-from hnn_dist.cli.commands import COMMANDS, GROUPS
+from hnn_dist.cli.commands import COMMANDS
 from hnn_dist.formats.io.text import TextOptions, decoding
 from hnn_dist.options import Option, build, declared
 
@@ -34,32 +34,8 @@ def applied(module: ModuleType, values: Mapping[str, Any]) -> Iterator[Any]:
         yield build(module.Options, own)
 
 
-class LazyGroup(click.Group):
-    """The commands whose names start with ``prefix``."""
-
-    def __init__(self, prefix: str = "", **settings: Any) -> None:
-        super().__init__(**settings)
-        self.prefix = prefix
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        inside = (name for name in COMMANDS if name.startswith(self.prefix))
-        return list(dict.fromkeys(name.removeprefix(self.prefix).split()[0] for name in inside))
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        name = self.prefix + cmd_name
-        if name in GROUPS:
-            first = next(each for each in COMMANDS if each.startswith(f"{name} "))
-            text = f"{GROUPS[name]}\n\n\b\nExample:\n  hnn-dist {first} --help"
-            return LazyGroup(f"{name} ", name=cmd_name, help=text)
-        return _command(name) if name in COMMANDS else None
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        summaries = {name: summary for name, (_, summary) in COMMANDS.items()} | GROUPS
-        with formatter.section("Commands"):
-            formatter.write_dl([(n, summaries[self.prefix + n]) for n in self.list_commands(ctx)])
-
-
-def _command(name: str) -> click.Command:
+def command(name: str) -> click.Command:
+    """Return the click command that parses a command's options and runs it."""
     module = command_module(name)
 
     def invoke(**values: Any) -> None:
