@@ -9,7 +9,6 @@ from dask.utils import format_bytes, format_time
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.operators.distance.geometry import Geometry
 from hnn_dist.operators.distance.inverted_lists import list_count, probe_counts
-from hnn_dist.operators.distance.matrix import resources
 from hnn_dist.operators.distance.strategy import Strategy
 from hnn_dist.retrieval import hnn
 from hnn_dist.runtime.executor import FAN_IN, Runtime
@@ -31,7 +30,7 @@ _PASSES = {"sketch": 6, "anderson": 15, "sinkhorn": 45, "primal": 45, "gradient"
 
 def check_feasible(runtime: Runtime, sources: Rows, targets: Rows, settings: Settings) -> None:
     """Refuse a job that cannot fit in memory, and speak up about one that will take very long."""
-    strategy = _strategy(resources(runtime), sources, targets, settings)
+    strategy = _strategy(runtime, sources, targets, settings)
     seconds = _seconds(strategy)
     if seconds > _LONG_SECONDS and not settings.approximate:
         wait = f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} minutes"

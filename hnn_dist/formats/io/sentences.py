@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 from hnn_dist.errors import InputError
@@ -12,13 +13,17 @@ from hnn_dist.formats.io.text import read_blocks
 from hnn_dist.notes import excerpt, note
 
 _SAMPLE = 1 << 16
+_ROWS = 200
 _TEXT_FIELDS = ("text", "content", "sentence", "body")
-_JSON = re.compile(r'\s*(\[\s*)*(\{\s*"[^"\n]*"\s*:|(?<=[\[\s])"[^"\n]*"\s*(,\s*"|\]))')
-_XML = re.compile(r"\s*(<\?xml|<!DOCTYPE|<\w+( [\w:]+=[\"'].*)?>.*</(?!s>)\w+>)", re.DOTALL)
+_JSON = re.compile(r'\s*(\[\s*)*(\{\s*"[^"\n]*"\s*:|(?<=[\[\s])"[^"\n]*"\s*(,\s*"|\] *[\n,\]]))')
+_DECLARED = re.compile(r"\s*<(\?xml|!DOCTYPE|tmx)")
+_XML = re.compile(r"\s*<([?!]|\w+ [\w:]+=[\"']|\w+>.*</(?!s>)\w+>)", re.DOTALL)
 _ESCAPE = re.compile(r"\\u[0-9a-fA-F]{4}")
 # Thai and Lao, Tibetan and Burmese, Khmer, kana, and Han.
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
-_NUMBER = re.compile(r"[-+\d.,e ]*")
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
+_HAN_WORD, _THAI_WORD = 4, 12  # Few words have more letters.
+# Nothing, a number, or an id, a path or an address.
+_KEY = re.compile(r"[-+\d.,e ]*|(?=\S*[\d/_])[!-~]+")
 _LINKS = re.compile(r"(\s*\d+[-?p]\d+)+\s*")
 _BARS = "|||"
 
@@ -39,10 +44,12 @@ def read_corpus(path: Path, label: str = "") -> Iterator[str]:
 
 
 def is_unsegmented(text: str) -> bool:
-    """Say whether text is mostly in a script that is written with no spaces, and has few."""
+    """Say whether text is in a script with no spaces, and mostly in runs longer than words."""
     sample = text[:_SAMPLE]
-    letters = len(_UNSPACED.findall(sample))
-    return 2 * letters > len(sample) and letters > 10 * sample.count(" ")
+    runs = _UNSPACED.findall(sample)
+    long = [run for run in runs if len(run) > (_THAI_WORD if run < "\u3040" else _HAN_WORD)]
+    letters = sum(map(len, runs))
+    return 5 * letters > len(sample) and 2 * sum(map(len, long)) > letters
 
 
 class Parallel(NamedTuple):
@@ -59,12 +66,15 @@ def open_parallel(paths: Iterable[Path]) -> Parallel:
     files: list[tuple[Path, Iterable[str]]] = []
     for path in paths:
         head, blocks = _peek(read_blocks(path))
-        if kind := "JSON" if _is_json(head) else _XML.match(head) and "XML, such as TMX":
+        if kind := "JSON" if _is_json(head) else _DECLARED.match(head) and "XML, such as TMX":
             raise InputError(f"{path} is {kind}: write its sentences as lines of plain text")
-        heads.append(head.lstrip("\n").partition("\n")[0])
+        if _XML.match(head):
+            note("parallel text has tags, which were counted as words: take them out", str(path))
+        heads.append(head.lstrip("\n"))
         files.append((path, blocks))
-    alone = len(files) == 1 or bool(_LINKS.fullmatch(heads[1]))
-    if separator := _BARS if _BARS in heads[0] else alone and "\t" in heads[0] and "\t":
+    firsts = [head.partition("\n")[0] for head in heads]
+    alone = len(files) == 1 or bool(_LINKS.fullmatch(firsts[1]))
+    if separator := _BARS if _BARS in firsts[0] else alone and "\t" in firsts[0] and "\t":
         files[:1] = [(files[0][0], side) for side in _sides(*files[0], heads[0], separator)]
     if len(files) not in (2, 3):
         raise InputError(
@@ -74,14 +84,31 @@ def open_parallel(paths: Iterable[Path]) -> Parallel:
     return Parallel(files[0], files[1], files[2] if files[2:] else None)
 
 
-def _sides(path: Path, blocks: Iterable[str], first: str, separator: str) -> list[list[str]]:
-    """Take the first two columns that are not numbers, such as ids and scores."""
-    cells = first.rstrip("\t").split(separator)
-    texts = [place for place, cell in enumerate(cells) if not _NUMBER.fullmatch(cell)]
-    columns, width = texts[:2] if len(texts) > 1 else [0, 1], max(len(cells), 2)
-    for place in set(range(width)) - set(columns):
-        example = f"{path}, column {place + 1}: {excerpt(cells[place])}"
-        note("a column of parallel text was ignored", example)
+def _columns(path: Path, head: str, separator: str) -> tuple[list[int], int]:
+    """Return the first two columns that hold sentences, and the number of columns.
+
+    Most lines decide, since the first may be a header or have an empty side.
+    """
+    rows = [line.split(separator) for line in head.split("\n")[:_ROWS] if line]
+    width = max(mode(map(len, rows)), 2)
+    table = [["".join(row[place : place + 1]) for row in rows] for place in range(width)]
+
+    def unlike_text(place: int) -> tuple[bool, bool]:
+        cells = table[place]
+        keys = sum(bool(_KEY.fullmatch(cell.strip())) for cell in cells)
+        return 2 * keys > len(cells), len(set(cells[1:])) == 1  # a language's code never changes
+
+    ranked = sorted(range(width), key=unlike_text)
+    for place in sorted(ranked[2:]):
+        if cell := next(filter(str.strip, table[place]), None):
+            example = f"{path}, column {place + 1}: {excerpt(cell)}"
+            note("a column of parallel text was ignored", example)
+    return sorted(ranked[:2]), width
+
+
+def _sides(path: Path, blocks: Iterable[str], head: str, separator: str) -> list[list[str]]:
+    """Cut lines that hold both sides into the blocks of each."""
+    columns, width = _columns(path, head, separator)
     sides: list[list[str]] = [[], []]
     number = 0
     for block in blocks:
@@ -90,7 +117,7 @@ def _sides(path: Path, blocks: Iterable[str], first: str, separator: str) -> lis
             if (len(row) <= columns[1] or "".join(row[width:]).strip()) and "".join(row).strip():
                 raise InputError(
                     f"{path}, line {offset}: a line must be {width} columns separated by "
-                    f"{separator!r}, as the first is"
+                    f"{separator!r}, as most are"
                 )
         number += len(rows)
         for side, place in zip(sides, columns, strict=True):
