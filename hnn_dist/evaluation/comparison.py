@@ -22,13 +22,19 @@ _ROUND_RANKS = [step * 10**power for power in range(2, 9) for step in (1, 2, 5)]
 
 def compare_rankings(gold: Gold, first_hits: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """Return the precision of each ranking and their paired tests, overall and by frequency."""
-    return {
-        "methods": {name: precision_with_intervals(hits) for name, hits in first_hits.items()},
-        "coverage": gold.coverage,
-        "words_scored": len(gold.rows),
-        "tests": paired_tests(first_hits),
-        "bands": by_frequency(gold.rows, first_hits),
-    }
+    bands = by_frequency(gold.rows, first_hits)
+    scored = {"coverage": gold.coverage, "words_scored": len(gold.rows)}
+    return _side_by_side(first_hits) | scored | {"bands": bands}
+
+
+def _side_by_side(first_hits: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Score each ranking, and test its difference in P@1 from each earlier one."""
+    methods = {name: precision_with_intervals(hits) for name, hits in first_hits.items()}
+    tests = [
+        {"method": b, "against": a, **mcnemar(first_hits[b] == 1, first_hits[a] == 1)}
+        for a, b in combinations(first_hits, 2)
+    ]
+    return {"methods": methods, "tests": tests}
 
 
 def precision_with_intervals(first_hits: np.ndarray) -> dict[str, Any]:
@@ -49,14 +55,6 @@ def wilson_interval(hits: int, trials: int) -> tuple[float, float]:
     centre = (hits + z2 / 2) / (trials + z2)
     half = _Z_95 * math.sqrt(hits * (trials - hits) / trials + z2 / 4) / (trials + z2)
     return 100 * max(centre - half, 0.0), 100 * min(centre + half, 1.0)
-
-
-def paired_tests(first_hits: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
-    """Test the difference in P@1 between each ranking and each earlier one."""
-    return [
-        {"method": b, "against": a, **mcnemar(first_hits[b] == 1, first_hits[a] == 1)}
-        for a, b in combinations(first_hits, 2)
-    ]
 
 
 def mcnemar(first: np.ndarray, second: np.ndarray) -> dict[str, float]:
@@ -84,14 +82,7 @@ def by_frequency(rows: np.ndarray, first_hits: Mapping[str, np.ndarray]) -> list
     for low, high in pairwise(_band_edges(rows)):
         start, stop = np.searchsorted(rows, [low, high]).tolist()
         inside = {name: hits[start:stop] for name, hits in first_hits.items()}
-        bands.append(
-            {
-                "ranks": [low + 1, high],
-                "words": stop - start,
-                "methods": {name: precision_with_intervals(hits) for name, hits in inside.items()},
-                "tests": paired_tests(inside),
-            }
-        )
+        bands.append({"ranks": [low + 1, high], "words": stop - start, **_side_by_side(inside)})
     return bands
 
 

@@ -16,24 +16,19 @@ def gold_preference(pairs: np.ndarray, targets: int) -> np.ndarray:
     return np.bincount(pairs[:, 1], 1 / translations[source], targets) / len(translations)
 
 
-def preference_summary(preference: np.ndarray) -> dict[str, Any]:
+def preference_summary(preference: np.ndarray, words: Sequence[str]) -> dict[str, Any]:
     """Measure how far ``pf`` is from uniform. Each variance is 0 under equal preference.
 
     ``variance`` is the paper's Eq. 3. It shrinks with the vocabulary and grows with the share of
     targets that the dictionary lacks. ``relative_variance`` does neither: it is the variance over
-    the squared mean, among the targets that the dictionary has.
+    the squared mean, among the targets that the dictionary has. Ten of those are ``favourites``.
     """
     listed = preference[preference > 0]
+    best = np.argsort(-preference, kind="stable")[: min(len(listed), 10)]
     return {
         "variance": float(preference.var()),
         "relative_variance": float(listed.var() / listed.mean() ** 2),
         "targets": len(preference),
         "targets_listed": len(listed),
+        "favourites": [{"word": words[j], "times_mean": preference[j] * len(listed)} for j in best],
     }
-
-
-def favourites(preference: np.ndarray, words: Sequence[str]) -> list[dict[str, Any]]:
-    """Return the ten targets preferred most, with ``pf`` over its mean in the dictionary."""
-    listed = np.count_nonzero(preference)
-    rows = np.argsort(-preference, kind="stable")[: min(listed, 10)]
-    return [{"word": words[row], "times_mean": float(preference[row] * listed)} for row in rows]

@@ -99,11 +99,12 @@ def test_preference_is_the_column_mean_of_the_gold_plan():
     plan = gold[gold.any(axis=1)] / gold[gold.any(axis=1)].sum(axis=1, keepdims=True)
     preference = gold_preference(np.argwhere(gold), 40)
     np.testing.assert_allclose(preference, plan.mean(axis=0))
-    assert preference_summary(preference)["variance"] == pytest.approx(plan.mean(axis=0).var())
+    summary = preference_summary(preference, range(40))
+    assert summary["variance"] == pytest.approx(plan.mean(axis=0).var())
 
 
 def test_relative_variance_ignores_targets_outside_the_dictionary():
-    summary = preference_summary(gold_preference(np.array([[0, 5], [1, 2]]), 10))
+    summary = preference_summary(gold_preference(np.array([[0, 5], [1, 2]]), 10), range(10))
     assert summary["relative_variance"] == 0 < summary["variance"]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hnn_dist.commands.job import Job, print_results
-from hnn_dist.evaluation.preference import favourites, gold_preference, preference_summary
+from hnn_dist.evaluation.preference import gold_preference, preference_summary
 from hnn_dist.formats.tables.dictionary import match_dictionary, read_pairs
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
 from hnn_dist.notes import collecting
@@ -49,6 +49,4 @@ def measure(
         for path, word in ((source, attrgetter("source")), (target, attrgetter("target")))
     )
     pairs = match_dictionary(dictionary, sources, targets, seed=False).pairs
-    preference = gold_preference(pairs, len(targets))
-    summary = preference_summary(preference)
-    return summary | {"pairs": len(pairs), "favourites": favourites(preference, targets)}
+    return preference_summary(gold_preference(pairs, len(targets)), targets) | {"pairs": len(pairs)}
