@@ -3,7 +3,11 @@ from itertools import product
 import numpy as np
 from scipy import sparse
 
-from hnn_dist.studies.papers.rivals import canonical_correlation, robust_projection, within_one_edit
+from hnn_dist.studies.papers.baseline import (
+    canonical_correlation,
+    robust_projection,
+    within_one_edit,
+)
 
 
 def edit_distance(a, b):

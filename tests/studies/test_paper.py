@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from gensim.models import KeyedVectors
 
+from hnn_dist.cli.parser import command_module
 from hnn_dist.cli.run import resolve
+from hnn_dist.options import build
 from hnn_dist.studies.papers.mixture import Options, draw_mixture
 from tests import oracles
 
@@ -88,8 +90,19 @@ def test_projection_takes_a_dictionary_or_alignments(cli, links):
     assert "would replace en.vec" in cli("baseline", "projection", *inputs, "--out", ".").err
 
 
+def test_a_baseline_takes_binary_vectors(cli):
+    vectors = KeyedVectors(2)
+    vectors.add_vectors(["house", "home"], np.array([[4, 0], [0, 4]]))
+    vectors.save_word2vec_format("en.bin", binary=True)
+    Path("pairs").write_text("home house\nhouse home\n")
+    command = "baseline projection --vectors a=en.bin --vectors b=en.bin --out out --dictionary"
+    assert "b: 2 words, 2 linked, 2 written" in cli(*command.split(), "a-b=pairs").out
+    assert KeyedVectors.load_word2vec_format("out/b.vec")["house"].tolist() == [0, 4]
+    assert "no paraphrases" in cli(*command.split(), "a-a=pairs").err
+
+
 def test_every_config_is_valid_and_documented():
     manual = (CONFIGS[0].parents[2] / "docs" / "papers.md").read_text(encoding="utf-8")
-    outs = [resolve(path)[1].out for path in CONFIGS]
+    outs = [build(command_module(name).Options, given).out for name, given in map(resolve, CONFIGS)]
     assert len(set(outs)) == len(CONFIGS)
     assert [path.name for path in CONFIGS if path.name not in manual] == []

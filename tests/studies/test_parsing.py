@@ -62,14 +62,14 @@ def test_any_weights_give_trees_and_leave_the_vectors_alone():
     trees = [
         Sentence(["w"] * n, ["w"] * n, ["X"] * n, list(range(n)), ["dep"] * n) for n in lengths
     ]
-    examples = Examples.of([*trees, *grammar.sentences("en", 3)])
+    examples = Examples([*trees, *grammar.sentences("en", 3)])
     vectors = np.ones((len(examples.tokens.spellings) + 1, 4), np.float32)
     weights = train(examples, vectors, epochs=1, seed=0)
     assert (vectors == 1).all()
     for name, values in train(examples, vectors, epochs=1, seed=0).items():
         np.testing.assert_array_equal(values, weights[name])
     weights["output"] = np.random.default_rng(0).normal(size=weights["output"].shape)
-    parsed = parse(weights, examples.inventory, examples.tokens, vectors)
+    parsed = parse(weights, examples.tokens, vectors)
     assert all(is_projective_tree(sentence.heads) for sentence in parsed)
 
 
@@ -77,5 +77,5 @@ def test_scores_count_words_and_need_the_head_for_the_label():
     long, short = next(grammar.sentences("en", 1)), Sentence(["."], ["."], ["PUNCT"], [0], ["root"])
     wrong = replace(long, heads=[3, *long.heads[1:]], relations=[*long.relations[:4], "dep"])
     assert attachment_scores([long, short], [wrong, short]) == pytest.approx(
-        {"uas": 100 * 5 / 6, "las": 100 * 4 / 6}
+        (100 * 4 / 6, 100 * 5 / 6)
     )

@@ -1,5 +1,11 @@
-"""``hnn-dist baseline``: the TI-LSA paper's two rivals."""
+"""``hnn-dist baseline``: the TI-LSA paper's two rivals.
 
+Each joins vectors that were made one language at a time. ``counts[i, j]`` is how often word ``i``
+of the source language is aligned with word ``j`` of the target language.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -7,10 +13,12 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from hnn_dist.api.embedding.inputs import TextInputs
+from hnn_dist.alignment.linear import Moments, cca
+from hnn_dist.alignment.projection import unit
+from hnn_dist.api.embedding.inputs import InMemory, TextInputs
 from hnn_dist.api.embedding.parallel import Bitext
 from hnn_dist.commands.evaluate.models import require_one_dimension
-from hnn_dist.commands.job import Job
+from hnn_dist.commands.job import Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.corpus import Labelled, parse_file, parse_files
 from hnn_dist.formats.stored.store import VectorStore
@@ -18,7 +26,6 @@ from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors, write_vec
 from hnn_dist.options import option
 from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.studies.papers.rivals import canonical_correlation, robust_projection, summed_counts
 from hnn_dist.tilsa.settings import CountingOptions
 
 
@@ -84,20 +91,77 @@ def run(options: Options) -> None:
                 linked = np.count_nonzero(counts.sum(axis=1 - side))
                 facts[name] = {"words": len(rows), "linked": linked, "written": len(known)}
         report = job.finish({"languages": facts, "dimension": joined[0].shape[1]})
-    for name, each in facts.items():
-        print(f"{name}: " + ", ".join(f"{count:,} {what}" for what, count in each.items()))
-    print(f"wrote {', '.join(report['files'])} to {options.out}")
+    form = "{0}: {words:,} words, {linked:,} linked, {written:,} written"
+    print_results(report, "\n".join(form.format(name, **each) for name, each in facts.items()))
 
 
 def _counts(job: Job, options: Options, stores: dict[str, VectorStore]) -> sparse.csr_array:
-    """Return the weights from the first language's words to the second's."""
-    given = TextInputs(
-        corpus=options.vectors, dictionary=options.dictionary, parallel=options.parallel
-    )
-    translations = given.translations(CountingOptions())
-    tables = [each for each in translations if not isinstance(each, Bitext)]
-    if unaligned := [each for each in translations if isinstance(each, Bitext)]:
-        runtime = job.connect(options.cluster)
-        tables += [each.align(runtime) for each in unaligned]
-    vocabularies = {name: Vocabulary(store.words) for name, store in stores.items()}
-    return summed_counts([table.links(vocabularies) for table in tables], *stores)
+    """Add up the links between the two languages, whichever way round each was given."""
+    no_text = tuple(InMemory(name, name, ()) for name in stores)
+    given = TextInputs(corpus=no_text, dictionary=options.dictionary, parallel=options.parallel)
+    tables = given.translations(CountingOptions())
+    source, target = vocabularies = {name: Vocabulary(each.words) for name, each in stores.items()}
+    if any(len(set(each.languages)) == 1 for each in tables):
+        raise InputError(f"a baseline takes no paraphrases: link {source} with {target}")
+    ready = (t.align(job.connect(options.cluster)) if isinstance(t, Bitext) else t for t in tables)
+    links = (table.links(vocabularies) for table in ready)
+    return sparse.csr_array(sum(e.weights if e.source == source else e.weights.T for e in links))
+
+
+def canonical_correlation(
+    source: np.ndarray, target: np.ndarray, counts: sparse.csr_array
+) -> tuple[np.ndarray, np.ndarray]:
+    """Project both languages by CCA, as Faruqui and Dyer (2014) do.
+
+    Each aligned target word is paired with the source word that it is aligned with most. Vectors
+    are scaled to length 1, and centred on the mean of the paired ones.
+    """
+    aligned = np.flatnonzero(counts.sum(axis=0))
+    pairs = np.column_stack([counts.argmax(axis=0)[aligned], aligned])
+    x, y = unit(source), unit(target)
+    x, y = x - x[pairs[:, 0]].mean(axis=0), y - y[pairs[:, 1]].mean(axis=0)
+    mapping = cca(Moments.of(x, y, pairs))
+    return mapping.source.apply(x), mapping.target.apply(y)
+
+
+def robust_projection(
+    source: np.ndarray, counts: sparse.csr_array, target_words: Sequence[str]
+) -> np.ndarray:
+    """Give the target words vectors in the source's own space, as Guo et al. (2015) do.
+
+    An aligned word takes the mean of its translations' vectors, weighted by the counts. Any other
+    takes the mean of the aligned words within one edit of it, and is zero if there is none.
+    """
+    projected = _averaging(counts.T) @ source
+    spelt_alike = within_one_edit(target_words, counts.sum(axis=0) > 0)
+    return (projected + _averaging(spelt_alike) @ projected).astype(np.float32)
+
+
+def within_one_edit(words: Sequence[str], known: np.ndarray) -> sparse.csr_array:
+    """Return the 0/1 matrix from each word not ``known`` to the known words one edit away."""
+    index = defaultdict(list)
+    for row in np.flatnonzero(known).tolist():
+        for pattern in _patterns(words[row]):
+            index[pattern].append(row)
+    pairs = {
+        (row, other)
+        for row in np.flatnonzero(~known).tolist()
+        for pattern in _patterns(words[row])
+        for other in index.get(pattern, ())
+    }
+    where = np.array(list(pairs), np.int64).reshape(-1, 2).T
+    return sparse.csr_array((np.ones(len(pairs)), tuple(where)), (len(words), len(words)))
+
+
+def _patterns(word: str) -> Iterator[tuple[str, str]]:
+    """Yield what stands around each letter and each gap. Words one edit apart share one."""
+    for i in range(len(word) + 1):
+        yield word[:i], word[i:]
+        if i < len(word):
+            yield word[:i], word[i + 1 :]
+
+
+def _averaging(weights: sparse.sparray) -> sparse.csr_array:
+    totals = weights.sum(axis=1)
+    scaled = sparse.diags_array(1 / np.where(totals > 0, totals, 1)) @ weights
+    return sparse.csr_array(scaled, dtype=np.float32)

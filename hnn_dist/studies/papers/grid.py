@@ -1,11 +1,15 @@
-"""``hnn-dist paper grid``: ``compare`` over many pairs of languages."""
+"""``hnn-dist paper grid``: ``compare`` over many pairs of languages, as in the HNN paper."""
 
 import json
 import logging
+from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 from typing import Any, Literal
+
+import numpy as np
 
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.commands import compare
@@ -18,12 +22,17 @@ from hnn_dist.formats.vectors.load import ReadOptions
 from hnn_dist.notes import collecting
 from hnn_dist.options import flatten, option
 from hnn_dist.report import html
+from hnn_dist.report.elements import Cell, Chart, Listing, Page, Report, Section, best_marked
+from hnn_dist.report.hubness import by_method, hubs_table, symbol, tail_chart
+from hnn_dist.report.precision import contest, first_precision
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.studies.papers.grid_page import grid_page
+from hnn_dist.settings import METHODS
+from hnn_dist.studies.papers import published
 
 log = logging.getLogger("hnn_dist")
 
+_HEADINGS = [name.upper() for name in METHODS]
 _KEPT = ("methods", "tests", "hubs", "coverage", "words_scored", "sources", "targets", "warnings")
 
 
@@ -74,7 +83,8 @@ def run(options: Options) -> None:
         for number, (name, each) in enumerate(pairs.items(), 1):
             log.info("%s, pair %d of %d", name, number, len(pairs))
             with job.stage("compare"):
-                finished = _run_pair(job, name, replace(each, out=job.work / name))
+                work = partial(_compare, replace(each, out=job.work / name))
+                finished = job.resumed(_Finished, name, (_identity(each),), work)
             results[name] = json.loads(finished.report)
             job.output(f"{name}.html").write_text(finished.page, encoding="utf-8")
         report = {"languages": [each.label for each in options.vectors], "pairs": results}
@@ -98,6 +108,7 @@ def _comparisons(options: Options) -> dict[str, compare.Options]:
     chosen = list(options.pair or every)
     if len(set(chosen)) > 1 and not all("{pair}" in str(p) for p in (options.train, options.test)):
         raise InputError("--train and --test must hold {pair}, to name a file for each pair")
+    groups = {g: getattr(options, g) for g in ("retrieval", "alignment", "reading", "cluster")}
     return {
         name: compare.Options(
             source=files[every[name][0]],
@@ -105,10 +116,7 @@ def _comparisons(options: Options) -> dict[str, compare.Options]:
             train=Path(str(options.train).replace("{pair}", name)),
             test=Path(str(options.test).replace("{pair}", name)),
             out=options.out,
-            retrieval=options.retrieval,
-            alignment=options.alignment,
-            reading=options.reading,
-            cluster=options.cluster,
+            **groups,
         )
         for name in chosen
     }
@@ -125,19 +133,88 @@ def _missing(pairs: dict[str, compare.Options]) -> list[Path]:
     return [path for path in paths if not path.exists()]
 
 
-def _run_pair(job: Job, name: str, options: compare.Options) -> _Finished:
+def _identity(options: compare.Options) -> str:
     settings = [flatten(group) for group in (options.retrieval, options.alignment, options.reading)]
     if not options.reading.raw_dimension:
         del settings[-1]["raw_dimension"]  # the checkpoints of 1.0.0 do not name it
-    checkpoint = job.checkpoint(name, entry_name(_files(options), settings))
-    if finished := checkpoint.load(_Finished):
-        return finished
+    return entry_name(_files(options), settings)
+
+
+def _compare(options: compare.Options) -> _Finished:
     report = compare.compare(options)
     assert options.test
     with collecting(quiet=True):
         preference = measure(options.test, options.source, options.target, options.reading)
     result = {key: report[key] for key in _KEPT} | {"preference": preference}
-    page = (options.out / html.FILE_NAME).read_text(encoding="utf-8")
-    finished = _Finished(json.dumps(result), page)
-    checkpoint.save(finished)
-    return finished
+    return _Finished(json.dumps(result), (options.out / html.FILE_NAME).read_text(encoding="utf-8"))
+
+
+def grid_page(report: Report) -> Page:
+    pairs, first = report["pairs"], report["languages"][0]
+    precision = [_precision_table(pairs)]
+    if name := report["settings"]["published"]:
+        precision.append(_published_table(name, pairs))
+    preference = [
+        _preference_table(report, "Variance of pf (Eq. 3)", "variance", ".2e"),
+        _preference_table(report, "Relative variance of pf", "relative_variance", ".3f"),
+    ]
+    # Like the paper, show the hubs of one target language.
+    inward = [f"{language}-{first}" for language in report["languages"]]
+    shown = [name for name in inward if name in pairs] or list(pairs)[:1]
+    hubs: list[Listing | Chart] = []
+    for name in shown:
+        summaries = by_method(pairs[name]["methods"])
+        title = f"{name}: {symbol(summaries)} of NN's worst hubs"
+        hubs.append(tail_chart(summaries, name))
+        hubs.append(hubs_table(title, pairs[name]["hubs"][:10], str.upper))
+    sections = [
+        Section("Precision", precision, "Each pair has a page of its own, beside this file."),
+        Section("Equal preference", preference, "From each test dictionary; 0 is equal."),
+        Section("Hubs", [*hubs, _skewness_table(pairs)]),
+    ]
+    best = Counter(max(METHODS, key=first_precision(each).__getitem__) for each in pairs.values())
+    headlines = {f"Pairs that {name.upper()} wins": str(best[name]) for name in METHODS}
+    title = f"NN, ISF, CSLS and HNN across {', '.join(report['languages'])}"
+    return Page(title, f"Pairs of languages: {len(pairs)}.", sections, headlines)
+
+
+def _precision_table(pairs: Report) -> Listing:
+    rows = [
+        {"Pair": name, "Words": f"{result['words_scored']:,}", **contest(result, str.upper)}
+        for name, result in pairs.items()
+    ]
+    if len(pairs) > 1:
+        means = np.mean([list(first_precision(each).values()) for each in pairs.values()], axis=0)
+        rows.append({"Pair": "Mean", **best_marked(dict(zip(_HEADINGS, means, strict=True)))})
+    note = "p is McNemar's test of HNN against the best other method."
+    return Listing("P@1 of this run", rows, note)
+
+
+def _published_table(name: str, pairs: Report) -> Listing:
+    rows = []
+    for pair, figures in published.GRIDS[name].items():
+        ours = "not rerun"
+        if pair in pairs:
+            ours = " / ".join(f"{value:.2f}" for value in first_precision(pairs[pair]).values())
+        scores = best_marked(dict(zip(_HEADINGS, figures, strict=True)))
+        rows.append({"Pair": pair, **scores, "This run": ours})
+    note = f"Copied from the paper, which used {published.DATA[name]}. Other data do not compare."
+    return Listing(f"P@1 as published in Table {name[-1]}", rows, note)
+
+
+def _preference_table(report: Report, title: str, key: str, form: str) -> Listing:
+    values = {name: each["preference"][key] for name, each in report["pairs"].items()}
+    low, span = min(values.values()), np.ptp(list(values.values())) or 1
+    cells = {name: Cell(format(v, form), shade=(v - low) / span) for name, v in values.items()}
+    names = report["languages"]
+    rows = [{"From, to": a} | {b: cells.get(f"{a}-{b}") for b in names} for a in names]
+    return Listing(title, rows)
+
+
+def _skewness_table(pairs: Report) -> Listing:
+    form = "{skewness:.1f} / {largest:,}"
+    rows = [
+        {"Pair": name} | {m: form.format_map(s) for m, s in by_method(each["methods"]).items()}
+        for name, each in pairs.items()
+    ]
+    return Listing("Skewness and largest k-occurrence", rows)

@@ -14,11 +14,13 @@ from hnn_dist.operators.distance.matches import joined
 from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.options import POSITIVE, Range, option
 from hnn_dist.report import html
+from hnn_dist.report.elements import Chart, Listing, Page, Report, Section, Series
+from hnn_dist.report.hubness import hubness_table
 from hnn_dist.retrieval import hnn
 from hnn_dist.retrieval.criteria import find_bias
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.settings import Settings
-from hnn_dist.studies.papers.mixture_page import mixture_figures, mixture_page
+from hnn_dist.studies.papers.published import TABLE_1
 
 log = logging.getLogger("hnn_dist")
 
@@ -26,6 +28,7 @@ NORMALIZERS_SHOWN = 100
 DUAL_STEPS = 5
 """Gradient steps that the dual solver may take for each of the primal's iterations."""
 
+_NAMES = {"nn": "NN", "isf": "ISF", "primal": "HNN, primal", "dual": "HNN, dual"}
 _SEED = Range("from 0 to 2^32 - 1", lambda value: 0 <= value < 2**32)
 _SMALLEST_TOL = 1e-5
 _SCORED_ITERATIONS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 200, 500, 1000)
@@ -95,13 +98,13 @@ def _experiment(job: Job, options: Options) -> dict[str, Any]:
         dual, _ = _solve(job, options, distances.under(gradient), gradient)
     biases |= {"primal": last.bias, "dual": dual.bias}
     with job.stage("search"):
-        searcher = distances.under(replace(settings, method="nn"))
-        found = {name: _search(searcher, bias) for name, bias in biases.items()}
-        curve = {step: _measure(_search(searcher, bias)) for step, bias in path.items()}
+        search = distances.under(replace(settings, method="nn")).search
+        depth = min(max(CUTOFFS), options.classes)
+        found = {key: joined(search(bias, depth)).indices for key, bias in (biases | path).items()}
     normalizers = {name: -_centred(biases[name]) / options.epsilon for name in ("isf", "primal")}
     return {
-        "methods": {name: _measure(indices) for name, indices in found.items()},
-        "iterations": {step: each["precision"] for step, each in curve.items()},
+        "methods": {name: _measure(found[name]) for name in biases},
+        "iterations": {step: _measure(found[step])["precision"] for step in path},
         "solvers": {
             name: {"passes": state.passes, "marginal_error": state.errors[-1]}
             for name, state in (("primal", last), ("dual", dual))
@@ -141,10 +144,6 @@ def _without_places(options: Options) -> Options:
     return replace(options, out=None, cluster=ClusterOptions())
 
 
-def _search(distances: DistanceMatrix, bias: np.ndarray) -> np.ndarray:
-    return joined(distances.search(bias, min(max(CUTOFFS), len(bias)))).indices
-
-
 def _measure(indices: np.ndarray) -> dict[str, Any]:
     classes = np.arange(len(indices))
     occurrences = Occurrences(len(classes), k=1)
@@ -156,3 +155,72 @@ def _measure(indices: np.ndarray) -> dict[str, Any]:
 def _centred(bias: np.ndarray) -> np.ndarray:
     """A constant added to every bias changes nothing."""
     return bias - bias.mean()
+
+
+def mixture_page(report: Report) -> Page:
+    settings = report["settings"]
+    summaries = {_NAMES[name]: each["hubness"] for name, each in report["methods"].items()}
+    sections = [
+        Section("Table 1", [_precision_table(report), _agreement_table(report)]),
+        Section("Figures 1 to 3", [*mixture_figures(report).values(), hubness_table(summaries)]),
+    ]
+    subtitle = (
+        f"{settings['classes']:,} classes in {settings['dimension']} dimensions, squared Euclidean "
+        f"distance, epsilon {settings['epsilon']:g}."
+    )
+    return Page("NN, ISF and HNN on a Gaussian mixture", subtitle, sections)
+
+
+def mixture_figures(report: Report) -> dict[str, Chart]:
+    methods, curve = report["methods"], report["iterations"]
+    names = {"nn": "NN", "isf": "ISF", "primal": "HNN"}
+    counts = []
+    for name, heading in names.items():
+        values, targets = zip(*methods[name]["hubness"]["distribution"], strict=True)
+        counts.append(Series(heading, values, targets, "points"))
+    steps = list(map(int, curve))
+    levels = [
+        Series(names[name], [1, steps[-1]], [methods[name]["precision"]["1"]] * 2, "dashed")
+        for name in ("nn", "isf")
+    ]
+    path = Series("HNN", steps, [precision["1"] for precision in curve.values()])
+    normalizers = [
+        Series(names[name], range(1, len(each["first"]) + 1), each["first"])
+        for name, each in report["normalizers"].items()
+    ]
+    first = "Figure 1: distribution of N₁"
+    second = "Figure 2: P@1 over the iterations of Algorithm 1"
+    third = "Figure 3: the targets' normalisers"
+    return {
+        "figure1": Chart(first, "N₁: sources that choose the target", "Targets", counts, log="y"),
+        "figure2": Chart(second, "Iteration", "P@1, percent", [*levels, path], log="x"),
+        "figure3": Chart(third, "Target", "Logarithm, less its mean", normalizers),
+    }
+
+
+def _precision_table(report: Report) -> Listing:
+    rows = []
+    for name, each in report["methods"].items():
+        row = {"Method": _NAMES[name]}
+        row |= {f"P@{k}": f"{p:.2f}" for k, p in each["precision"].items()}
+        if report["as_published"]:
+            row["Published"] = " / ".join(f"{p:.2f}" for p in TABLE_1[name])
+        rows.append(row)
+    return Listing("Precision, percent", rows)
+
+
+def _agreement_table(report: Report) -> Listing:
+    agreement, first_step = report["agreement"], next(iter(report["iterations"].values()))
+    isf = report["methods"]["isf"]["precision"]
+    facts = {
+        "P@1 after one iteration, and of ISF": f"{first_step['1']:.2f}, {isf['1']:.2f}",
+        "Largest difference of those two biases": f"{agreement['first_step_bias']:.1e}",
+        "Sources whose choice primal and dual share": f"{agreement['solvers_choice']:.2f}%",
+        "Median difference of their biases": f"{agreement['solvers_bias']:.1e}",
+    }
+    for name, each in report["solvers"].items():
+        check = f"Marginal error of the {name}, {each['passes']} passes"
+        facts[check] = f"{each['marginal_error']:.1e}"
+    deviations = (each["deviation"] for each in report["normalizers"].values())
+    facts["Deviation of log normalisers: ISF, HNN"] = "{:.3f}, {:.3f}".format(*deviations)
+    return Listing("Checks", [{"Check": name, "Result": value} for name, value in facts.items()])

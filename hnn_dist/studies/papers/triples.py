@@ -1,7 +1,7 @@
 """``hnn-dist paper triples``: the extension to tensors in section 5 of the TI-LSA paper."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,10 @@ from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.formats.vectors.load import write_vec
 from hnn_dist.notes import collecting
 from hnn_dist.options import NON_NEGATIVE, POSITIVE, option
+from hnn_dist.report.elements import Chart, Listing, Page, Report, Section, Series, verdict
+from hnn_dist.report.precision import precision_table
+from hnn_dist.report.retrieval import samples_table
 from hnn_dist.studies.papers.triples_file import Triple, read_triples
-from hnn_dist.studies.papers.triples_page import triples_page
 from hnn_dist.tilsa.dictionaries import dictionary_matrix, language_rows
 from hnn_dist.tilsa.tensor import Tucker, decompose_tensor
 
@@ -59,35 +61,63 @@ class Options:
     out: Path = option(metavar="DIR", help="The folder for the results.")
 
 
-@dataclass(frozen=True)
 class _Mode:
-    """The words of one role in each language, most frequent first, and their dictionary."""
+    """The words of one role in each language, most frequent first, and their dictionary.
 
-    words: Mapping[str, list[str]]
-    triples: np.ndarray
-    dictionary: sparse.csr_array
-    indices: np.ndarray
+    The report translates from the last language, ``source``, into the first, ``target``.
+    """
 
-    @property
-    def rows(self) -> dict[str, slice]:
-        return language_rows({name: len(words) for name, words in self.words.items()})
+    def __init__(self, used: Mapping[str, list[str]], tables: Sequence[Translations]) -> None:
+        """``used`` has each language's word of each distinct triple."""
+        ranked = {name: dict(Counter(words).most_common()) for name, words in used.items()}
+        self.words = {name: list(each) for name, each in ranked.items()}
+        self.triples = np.array([count for each in ranked.values() for count in each.values()])
+        everyone = ((name, word) for name, words in ranked.items() for word in words)
+        row_of = {word: row for row, word in enumerate(everyone)}
+        self.indices = np.array([row_of[name, word] for name in used for word in used[name]])
+        vocabularies = {name: Vocabulary(words) for name, words in self.words.items()}
+        # Most of a general dictionary has no part in any one role, which is not worth a warning.
+        with collecting(quiet=True):
+            links = [table.links(vocabularies) for table in tables]
+        sizes = {name: len(words) for name, words in ranked.items()}
+        self.rows, self.dictionary = language_rows(sizes), dictionary_matrix(sizes, links)
+        self.target, self.source = next(iter(used)), list(used)[-1]
+        self.right = self.dictionary[self.rows[self.source], self.rows[self.target]]
 
-    @property
-    def direction(self) -> tuple[str, str]:
-        """The languages that the report translates from and into: the last, and the first."""
-        names = list(self.words)
-        return names[-1], names[0]
+    def nearest(self, factor: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return the ten nearest targets of some sources."""
+        sources, targets = (unit(factor[self.rows[name]]) for name in (self.source, self.target))
+        return np.argsort(-sources[rows] @ targets.T)[:, : max(CUTOFFS)]
+
+    def samples(self, factor: np.ndarray, rows: np.ndarray) -> list[dict[str, Any]]:
+        """Return the first of some sources, with their nearest targets and their right ones."""
+        rows, words = rows[:SAMPLES], self.words[self.target]
+        return [
+            {
+                "source": self.words[self.source][row],
+                "found": {"tensor": [words[j] for j in found[:5]]},
+                "gold": [words[j] for j in np.flatnonzero(self.right[[row]].toarray())],
+            }
+            for row, found in zip(rows, self.nearest(factor, rows), strict=True)
+        ]
 
 
 def run(options: Options) -> None:
     with Job("paper triples", options) as job:
         with job.stage("load"):
-            counts, tables = _read(options)
-            modes = [_mode(role, counts, tables) for role in range(3)]
+            counts, modes = _read(options)
         values = np.log1p([count for each in counts.values() for count in each.values()])
+        indices = np.column_stack([mode.indices for mode in modes])
+        shape, (subjects, verbs, objects) = [len(mode.triples) for mode in modes], modes
+        if options.rank > min(shape):
+            raise InputError(f"--rank must be at most {min(shape)}, the words of the smallest role")
+
+        def decompose(verb_map: sparse.csr_array) -> Tucker:
+            maps, rank = [subjects.dictionary, verb_map, objects.dictionary], options.rank
+            return decompose_tensor(indices, values, shape, maps, rank=rank, seed=options.seed)
+
         with job.stage("svd"), threadpool_limits(1):  # small products, which threads only slow
-            model = _decompose(options, modes, values, modes[VERB].dictionary)
-            held_out = _held_out(options, modes, values)
+            model, held_out = decompose(verbs.dictionary), _held_out(verbs, decompose)
         with job.stage("write"):
             np.save(job.output("core.npy"), model.core)
             for role, mode, factor in zip(ROLES, modes, model.factors, strict=True):
@@ -96,17 +126,17 @@ def run(options: Options) -> None:
                     write_vec(job.output(f"{role}.{name}.vec"), mode.words[name], vectors)
         report = {
             "triples": {name: len(each) for name, each in counts.items()},
-            "shape": [len(factor) for factor in model.factors],
+            "shape": shape,
             "norms": model.norms,
             "converged": model.converged,
-            "samples": _samples(modes[VERB], model, np.arange(SAMPLES)),
+            "samples": verbs.samples(model.factors[VERB], np.arange(verbs.right.shape[0])),
             "held_out": held_out,
         }
         report = job.finish(report, triples_page)
     print_results(report, triples_page(report))
 
 
-def _read(options: Options) -> tuple[dict[str, Counter[Triple]], list[Translations]]:
+def _read(options: Options) -> tuple[dict[str, Counter[Triple]], list[_Mode]]:
     counts: dict[str, Counter[Triple]] = {each.label: Counter() for each in options.triples}
     check_languages(list(counts))
     for each in options.triples:
@@ -115,82 +145,47 @@ def _read(options: Options) -> tuple[dict[str, Counter[Triple]], list[Translatio
     for each in options.dictionary:
         languages = split_pair(each.label, list(counts), each)
         tables.append(translations_of(str(each.paths[0]), languages, read_pairs(each.paths[0])))
-    return counts, tables
+    roles = ({name: [t[role] for t in each] for name, each in counts.items()} for role in range(3))
+    return counts, [_Mode(used, tables) for used in roles]
 
 
-def _mode(role: int, counts: Mapping[str, Counter[Triple]], tables: list[Translations]) -> _Mode:
-    words: dict[str, list[str]] = {}
-    triples: list[int] = []
-    indices: list[int] = []
-    for name, each in counts.items():
-        ranked = Counter(triple[role] for triple in each).most_common()
-        rows = {word: row for row, (word, _) in enumerate(ranked, len(triples))}
-        words[name] = list(rows)
-        triples += [count for _, count in ranked]
-        indices += [rows[triple[role]] for triple in each]
-    vocabularies = {name: Vocabulary(each) for name, each in words.items()}
-    # Most of a general dictionary has no part in any one role, which is not worth a warning.
-    with collecting(quiet=True):
-        links = [table.links(vocabularies) for table in tables]
-    dictionary = dictionary_matrix({name: len(each) for name, each in words.items()}, links)
-    return _Mode(words, np.array(triples), dictionary, np.array(indices))
-
-
-def _decompose(options: Options, modes: Sequence[_Mode], values: np.ndarray, verbs: Any) -> Tucker:
-    shape = [len(mode.triples) for mode in modes]
-    if options.rank > min(shape):
-        raise InputError(f"--rank must be at most {min(shape)}, the words of the smallest role")
-    indices = np.column_stack([mode.indices for mode in modes])
-    maps = [verbs if role == VERB else mode.dictionary for role, mode in enumerate(modes)]
-    return decompose_tensor(indices, values, shape, maps, rank=options.rank, seed=options.seed)
-
-
-def _held_out(
-    options: Options, modes: Sequence[_Mode], values: np.ndarray
-) -> dict[str, Any] | None:
+def _held_out(verbs: _Mode, decompose: Callable[[sparse.csr_array], Tucker]) -> Report | None:
     """Translate verbs that the dictionary was not given, beside guessing the commonest verbs."""
-    verbs = modes[VERB]
-    source, target = verbs.direction
-    sources = verbs.rows[source]
-    right = verbs.dictionary[sources, verbs.rows[target]]
-    eligible = (right.sum(axis=1) > 0) & (verbs.triples[sources] >= HELD_OUT_TRIPLES)
+    sources = verbs.rows[verbs.source]
+    eligible = (verbs.right.sum(axis=1) > 0) & (verbs.triples[sources] >= HELD_OUT_TRIPLES)
     hidden = np.flatnonzero(eligible)[1::HELD_OUT_EVERY]
-    if source == target or not len(hidden):
+    if verbs.source == verbs.target or not len(hidden):
         return None
     shown = np.ones(len(verbs.triples))
     shown[sources.start + hidden] = 0
     mask = sparse.diags_array(shown)
-    model = _decompose(options, modes, values, mask @ verbs.dictionary @ mask)
-    found = _nearest(verbs, model, hidden)
-    gold = Gold(np.column_stack(right[hidden].nonzero()), len(hidden))
-    commonest = np.broadcast_to(np.arange(found.shape[1]), found.shape)
+    factor = decompose(mask @ verbs.dictionary @ mask).factors[VERB]
+    found = verbs.nearest(factor, hidden)
+    gold = Gold(np.column_stack(verbs.right[hidden].nonzero()), len(hidden))
+    guesses = {"tensor": found, "commonest": np.indices(found.shape)[1]}
     return {
-        "pair": f"{source}-{target}",
-        "candidates": len(verbs.words[target]),
+        "pair": f"{verbs.source}-{verbs.target}",
+        "candidates": len(verbs.words[verbs.target]),
         "words_scored": len(hidden),
-        "methods": {
-            name: precision_with_intervals(gold.first_hits(lists))
-            for name, lists in (("tensor", found), ("commonest", commonest))
-        },
-        "samples": _samples(verbs, model, hidden[:SAMPLES]),
+        "methods": {n: precision_with_intervals(gold.first_hits(g)) for n, g in guesses.items()},
+        "samples": verbs.samples(factor, hidden),
     }
 
 
-def _nearest(verbs: _Mode, model: Tucker, rows: np.ndarray) -> np.ndarray:
-    sources, targets = (unit(model.factors[VERB][verbs.rows[name]]) for name in verbs.direction)
-    return np.argsort(-sources[rows] @ targets.T)[:, : max(CUTOFFS)]
-
-
-def _samples(verbs: _Mode, model: Tucker, rows: np.ndarray) -> list[dict[str, Any]]:
-    """Return some verbs with the nearest in the first language, and those of the dictionary."""
-    source, target = verbs.direction
-    rows, words = rows[rows < len(verbs.words[source])], verbs.words[target]
-    right = verbs.dictionary[verbs.rows[source], verbs.rows[target]][rows].toarray()
-    return [
-        {
-            "source": verbs.words[source][row],
-            "found": {"tensor": [words[j] for j in found[:5]]},
-            "gold": [words[j] for j in np.flatnonzero(links)],
-        }
-        for row, found, links in zip(rows, _nearest(verbs, model, rows), right, strict=True)
-    ]
+def triples_page(report: Report) -> Page:
+    norms = report["norms"]
+    path = Series("Norm", range(1, len(norms) + 1), norms)
+    counts = [{"Language": name, "Triples": f"{n:,}"} for name, n in report["triples"].items()]
+    chart = Chart("The fit rises with the core's norm", "Sweep", "Frobenius norm", [path])
+    text = f"It {verdict(report['converged'])} after {len(norms)} sweeps."
+    sections = [Section("Decomposition", [chart, Listing("Distinct triples", counts)], text)]
+    frequent = samples_table("The commonest verbs and their nearest", report["samples"])
+    sections.append(Section("Verbs", [frequent], "The model was given the dictionary."))
+    if held := report["held_out"]:
+        names = {"tensor": "Nearest verbs", "commonest": "Commonest verbs"}
+        hidden = samples_table("Hidden verbs and their nearest", held["samples"])
+        tables = [hidden, precision_table(held, names.__getitem__)]
+        text = f"Verbs hidden from the dictionary, {held['pair']}, among {held['candidates']:,}."
+        sections.append(Section("Held-out verbs", tables, text))
+    subtitle = "A {:,} × {:,} × {:,} tensor.".format(*report["shape"])
+    return Page("Subjects, verbs and objects", subtitle, sections)

@@ -2,6 +2,7 @@
 
 import logging
 from collections import namedtuple
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
@@ -16,8 +17,8 @@ from hnn_dist.formats.io.corpus import Labelled
 from hnn_dist.formats.vectors.load import ReadOptions
 from hnn_dist.notes import note
 from hnn_dist.options import POSITIVE, option
+from hnn_dist.report.elements import Cell, Listing, Page, Report, Section
 from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.studies.parsing.page import parsing_page
 from hnn_dist.studies.parsing.parser import Examples, Tokens, attachment_scores, parse, train
 from hnn_dist.studies.parsing.treebank import read_treebank
 
@@ -75,7 +76,7 @@ def run(options: Options) -> None:
         with job.stage("load"):
             treebanks = {name: read_treebank(path) for name, path in paths.items()}
             examples = _examples(options.train)
-            tests = [Tokens(sentences, examples.inventory) for sentences in treebanks.values()]
+            tests = [Tokens(each, examples.tokens.sentences) for each in treebanks.values()]
             vectors = _vectors(options, [examples.tokens, *tests])
         with job.stage("train"):
             scores = _run_all(job, options, examples, tests, vectors)
@@ -94,7 +95,7 @@ def run(options: Options) -> None:
 
 def _examples(path: Path) -> Examples:
     sentences = read_treebank(path)
-    examples = Examples.of(sentences)
+    examples = Examples(sentences)
     usable = len(np.unique(examples.sentences))
     if not usable:
         raise InputError(f"{path} has no projective tree with one root: train on another treebank")
@@ -138,10 +139,10 @@ def _run_all(
     runtime = job.connect(options.cluster)
     shared = map(runtime.share, (examples, tests, vectors))
     results = runtime.stream(_train_and_score, runs, *shared, options.epochs, label="parsers")
-    for i, result in enumerate(results):
-        log.info("scored the parser with %s, seed %d", *runs[i])
-        checkpoints[runs[i]].save(result)
-        scores[runs[i]] = result
+    for each, result in zip(runs, results, strict=True):
+        log.info("scored the parser with %s, seed %d", *each)
+        checkpoints[each].save(result)
+        scores[each] = result
     return scores
 
 
@@ -150,8 +151,29 @@ def _train_and_score(
 ) -> _Scores:
     model, seed = run
     weights = train(examples, vectors[model][0], epochs=epochs, seed=seed)
-    found = [
-        attachment_scores(tokens.sentences, parse(weights, examples.inventory, tokens, rows))
-        for tokens, rows in zip(tests, vectors[model][1:], strict=True)
-    ]
-    return _Scores(*np.array([[each["las"], each["uas"]] for each in found]).T)
+    pairs = zip(tests, vectors[model][1:], strict=True)
+    found = [attachment_scores(each.sentences, parse(weights, each, rows)) for each, rows in pairs]
+    return _Scores(*np.transpose(found))
+
+
+def parsing_page(report: Report) -> Page:
+    tables = []
+    for treebank, words in report["words"].items():
+        results = {name: each[treebank] for name, each in report["models"].items()}
+        best = {m: max(np.mean(each[m]) for each in results.values()) for m in ("las", "uas")}
+        rows = [
+            {"Vectors": name}
+            | {m.upper(): Cell(_spread(each[m]), np.mean(each[m]) == best[m]) for m in best}
+            | {"Words with a vector": f"{each['coverage']:.1%}"}
+            for name, each in results.items()
+        ]
+        tables.append(Listing(f"{treebank}, {words:,} words", rows))
+    seeds = report["settings"]["seeds"]
+    text = f"Mean and standard deviation over {seeds} seeds, punctuation included." * (seeds > 1)
+    subtitle = f"Trained on {Path(report['settings']['train']).name}."
+    return Page("Dependency parsing", subtitle, [Section("Attachment scores", tables, text)])
+
+
+def _spread(values: Sequence[float]) -> str:
+    deviation = f" ± {np.std(values, ddof=1):.2f}" if len(values) > 1 else ""
+    return f"{np.mean(values):.2f}{deviation}"

@@ -46,8 +46,7 @@ def initial_weights(
 
 def scores(weights: Weights, projected: np.ndarray, batch: Batch) -> np.ndarray:
     """Return (b, actions) logits. ``projected`` is ``vectors @ weights["words"]``."""
-    hidden = _hidden(weights, _inputs(weights, projected, batch))
-    return hidden @ weights["output"] + weights["output_bias"]
+    return _layers(weights, projected, batch)[1] @ weights["output"] + weights["output_bias"]
 
 
 def gradients(
@@ -61,8 +60,7 @@ def gradients(
     count, dtype = len(actions), weights["hidden"].dtype
     used, places = np.unique(batch.words, return_inverse=True)
     batch, vectors = batch._replace(words=places.reshape(count, -1)), vectors[used]
-    inputs = _inputs(weights, vectors @ weights["words"], batch)
-    hidden = _hidden(weights, inputs)
+    inputs, hidden = _layers(weights, vectors @ weights["words"], batch)
     gate = (hidden > 0) & (rng.random(hidden.shape, np.float32) >= DROPOUT)
     slopes = gate.astype(dtype) / (1 - DROPOUT)
     hidden *= slopes
@@ -105,14 +103,12 @@ class Adam:
             self._weights[name] -= rate * mean / (np.sqrt(square) + 1e-8)
 
 
-def _inputs(weights: Weights, projected: np.ndarray, batch: Batch) -> np.ndarray:
+def _layers(weights: Weights, projected: np.ndarray, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """Return the inputs and the hidden layer."""
     tables = projected, weights["tags"], weights["relations"]
     parts = (table.take(rows, axis=0) for table, rows in zip(tables, batch, strict=True))
-    return np.hstack([part.reshape(len(part), -1) for part in parts])
-
-
-def _hidden(weights: Weights, inputs: np.ndarray) -> np.ndarray:
-    return np.maximum(inputs @ weights["hidden"] + weights["hidden_bias"], 0)
+    inputs = np.hstack([part.reshape(len(part), -1) for part in parts])
+    return inputs, np.maximum(inputs @ weights["hidden"] + weights["hidden_bias"], 0)
 
 
 def _summed(rows: np.ndarray, slopes: np.ndarray, size: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,21 +19,10 @@ WORD_DROPOUT = 0.2
 _NO_TAG, _ROOT_TAG, _UNKNOWN_TAG = range(3)
 
 
-@dataclass(frozen=True)
-class Inventory:
-    """The tags and the relations of the training treebank, with their numbers."""
-
-    tags: dict[str, int]
-    relations: dict[str, int]
-
-    @classmethod
-    def of(cls, sentences: Sequence[Sentence]) -> "Inventory":
-        tags = _numbered((tag for s in sentences for tag in s.tags), _UNKNOWN_TAG + 1)
-        return cls(tags, _numbered((name for s in sentences for name in s.relations), 0))
-
-
 class Tokens:
     """The words of a treebank in one array: place 0 is no word, and a root opens each sentence.
+
+    Tags and relations are numbered as they occur in ``training``.
 
     Attributes
     ----------
@@ -41,15 +30,17 @@ class Tokens:
         The distinct forms. A table of vectors has a row of zeros, then a row for each of these.
     """
 
-    def __init__(self, sentences: Sequence[Sentence], inventory: Inventory) -> None:
+    def __init__(self, sentences: Sequence[Sentence], training: Sequence[Sentence]) -> None:
         self.sentences = sentences
+        self.relations = _numbered((name for s in training for name in s.relations), 0)
+        known = _numbered((tag for s in training for tag in s.tags), _UNKNOWN_TAG + 1)
         forms = _numbered((form for s in sentences for form in s.forms), 1)
-        self.spellings = list(forms)
+        self.spellings, self.tag_count = list(forms), len(known) + _UNKNOWN_TAG + 1
         words, tags, roots = [0], [_NO_TAG], []
         for sentence in sentences:
             roots.append(len(words))
             words += [0, *(forms[form] for form in sentence.forms)]
-            tags += [_ROOT_TAG, *(inventory.tags.get(t, _UNKNOWN_TAG) for t in sentence.tags)]
+            tags += [_ROOT_TAG, *(known.get(tag, _UNKNOWN_TAG) for tag in sentence.tags)]
         self.words, self.tags, self.roots = np.array(words), np.array(tags), np.array(roots)
 
     def batch(self, sentences: np.ndarray, features: np.ndarray) -> Batch:
@@ -59,33 +50,25 @@ class Tokens:
         return Batch(self.words[places], self.tags[places], relations - ABSENT)
 
 
-@dataclass(frozen=True)
 class Examples:
     """The states on the way to each tree that the transitions can build, and the right actions."""
 
-    tokens: Tokens
-    inventory: Inventory
-    sentences: np.ndarray
-    features: np.ndarray
-    actions: np.ndarray
-
-    @classmethod
-    def of(cls, sentences: Sequence[Sentence]) -> "Examples":
-        inventory = Inventory.of(sentences)
+    def __init__(self, sentences: Sequence[Sentence]) -> None:
+        self.tokens = Tokens(sentences, sentences)
         trees = [np.empty((0, len(State(0).features()) + 2), np.int32)]
         for number, sentence in enumerate(sentences):
-            path = oracle(sentence.heads, [inventory.relations[r] for r in sentence.relations])
+            path = oracle(sentence.heads, [self.tokens.relations[r] for r in sentence.relations])
             steps = [[number, action, *state.features()] for state, action in path]
             if len(steps) == 2 * len(sentence.heads):
                 trees.append(np.array(steps, np.int32))
         rows = np.concatenate(trees)
-        return cls(Tokens(sentences, inventory), inventory, rows[:, 0], rows[:, 2:], rows[:, 1])
+        self.sentences, self.actions, self.features = rows[:, 0], rows[:, 1], rows[:, 2:]
 
 
 def train(examples: Examples, vectors: np.ndarray, *, epochs: int, seed: int) -> network.Weights:
     """Fit the network, with a rate that falls to zero. ``vectors`` is left as it is."""
-    rng, inventory = np.random.default_rng(seed), examples.inventory
-    tags, relations = len(inventory.tags) + _UNKNOWN_TAG + 1, len(inventory.relations)
+    rng = np.random.default_rng(seed)
+    tags, relations = examples.tokens.tag_count, len(examples.tokens.relations)
     weights = network.initial_weights(vectors.shape[1], tags, relations + 1, 2 * relations + 1, rng)
     optimiser, batches = network.Adam(weights), math.ceil(len(examples.actions) / BATCH)
     for epoch in range(epochs):
@@ -98,11 +81,9 @@ def train(examples: Examples, vectors: np.ndarray, *, epochs: int, seed: int) ->
     return weights
 
 
-def parse(
-    weights: network.Weights, inventory: Inventory, tokens: Tokens, vectors: np.ndarray
-) -> list[Sentence]:
+def parse(weights: network.Weights, tokens: Tokens, vectors: np.ndarray) -> list[Sentence]:
     """Return the sentences with predicted trees. All of them advance together, a step at a time."""
-    names, projected = list(inventory.relations), vectors @ weights["words"]
+    names, projected = list(tokens.relations), vectors @ weights["words"]
     kinds = [0, *[1, 2] * len(names)]
     states = [State(len(sentence.forms)) for sentence in tokens.sentences]
     for first in range(0, len(states), BATCH):
@@ -123,7 +104,7 @@ def parse(
     ]
 
 
-def attachment_scores(gold: Sequence[Sentence], parsed: Sequence[Sentence]) -> dict[str, float]:
+def attachment_scores(gold: Sequence[Sentence], parsed: Sequence[Sentence]) -> tuple[float, float]:
     """Return LAS and UAS in percent, as the CoNLL 2018 shared task counts them on gold words.
 
     Every syntactic word counts, punctuation included, and relations are compared without subtypes.
@@ -131,7 +112,7 @@ def attachment_scores(gold: Sequence[Sentence], parsed: Sequence[Sentence]) -> d
     pairs = list(zip(gold, parsed, strict=True))
     heads = np.concatenate([np.equal(a.heads, b.heads) for a, b in pairs])
     relations = np.concatenate([np.equal(a.relations, b.relations) for a, b in pairs])
-    return {"las": 100 * float((heads & relations).mean()), "uas": 100 * float(heads.mean())}
+    return 100 * float((heads & relations).mean()), 100 * float(heads.mean())
 
 
 def _numbered(names: Iterable[str], first: int) -> dict[str, int]:
