@@ -5,7 +5,7 @@ import json
 import pytest
 
 from hnn_dist.cli.entry import run
-from hnn_dist.studies.bench import retrieval, runs
+from hnn_dist.studies.bench import million, retrieval
 
 
 @pytest.fixture(scope="module")
@@ -15,16 +15,12 @@ def data(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def pair(data):
-    return data / "source.h5", data / "target.h5", "--train", data / "train.txt"
-
-
 def tables(path):
     return list(json.loads(path.read_text())["tables"].values())
 
 
-def test_the_peers_solve_the_same_problem(cli, pair, tmp_path, monkeypatch):
+def test_the_peers_solve_the_same_problem(cli, data, tmp_path, monkeypatch):
+    pair = data / "source.h5", data / "target.h5", "--train", data / "train.txt"
     monkeypatch.setattr(retrieval, "BUDGETS", (30 * 10**6,))
     assert cli("bench", "retrieval", *pair, "--repeats", 1, "--out", tmp_path).code == 0
     _, solves, searches, (memory,) = tables(tmp_path / "retrieval.json")
@@ -33,25 +29,32 @@ def test_the_peers_solve_the_same_problem(cli, pair, tmp_path, monkeypatch):
     assert memory["traced MB"] < memory["--memory MB"]
 
 
-def test_approximate_is_set_beside_exact(cli, data, pair, tmp_path):
-    options = "--test", data / "test.txt", "--method", "nn", "--out", tmp_path
-    assert cli("bench", "large", *pair, *options).code == 0
+def test_approximate_is_set_beside_exact_whatever_an_earlier_run_left(cli, data, tmp_path):
+    (tmp_path / "nn-exact").mkdir()
+    earlier = {"command": "translate", "seconds": dict.fromkeys(("solve", "search", "total"), -1)}
+    (tmp_path / "nn-exact" / "report.json").write_text(json.dumps(earlier))
+    options = ["--method", "nn", "--out", tmp_path, "--encoding", "utf-16-le"]
+    for name in ("train", "test"):
+        (tmp_path / name).write_bytes((data / f"{name}.txt").read_text().encode("utf-16-le"))
+        options += [f"--{name}", tmp_path / name]
+    assert cli("bench", "large", data / "source.h5", data / "target.h5", *options).code == 0
     ((exact, approximate),) = tables(tmp_path / "large.json")
+    assert exact["total s"] > 0
     assert approximate["P@1"] == exact["P@1"] > 0
     assert approximate["same as exact run %"] == 100
 
 
-def test_a_timed_job_never_reports_an_earlier_run(pair, tmp_path):
-    arguments = *pair, "--method", "nn", "--mapping", "procrustes"
-    first = runs.run_translate(tmp_path, *arguments)
-    (tmp_path / "lexicon.tsv").unlink()
-    again = runs.run_translate(tmp_path, *arguments)
-    assert again["seconds"] != first["seconds"]
-    assert (tmp_path / "lexicon.tsv").exists()
+def test_the_skewness_is_named_after_the_depth_that_was_counted(tmp_path, monkeypatch):
+    report = {"hubness": {"k": 5, "sources": 9, "skewness": 2.0}, "passes": 3}
+    monkeypatch.setattr(million, "run_translate", lambda *_: report)
+    assert million._hardness(tmp_path, "source", "target", "seed")["NN's N_5 skewness"] == 2
 
 
 def test_synthetic_jobs_are_set_beside_an_exact_pass(cli, tmp_path):
-    assert cli("bench", "million", "--words", 1000, "--out", tmp_path).code == 0
+    assert (
+        cli("bench", "million", "--words", 1000, "--encoding", "utf-16", "--out", tmp_path).code
+        == 0
+    )
     ((row,),) = tables(tmp_path / "million.json")
     assert row["agreement %"] == 100
     assert row["exact pass s"] > 0

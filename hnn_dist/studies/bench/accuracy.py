@@ -5,9 +5,9 @@ import json
 import logging
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import permutations
+from itertools import permutations, product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,26 +15,19 @@ from typing import Any
 from hnn_dist import __version__
 from hnn_dist.api.context import Context
 from hnn_dist.api.retrieval.inputs import FitOptions, Inputs, load_inputs
+from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.report import write_report
 from hnn_dist.formats.vectors.load import ReadOptions
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.studies.bench.accuracy_runs import (
-    Variant,
-    files_of,
-    run_variant,
-    run_vecmap,
-)
-from hnn_dist.studies.bench.results import publish
+from hnn_dist.studies.bench.accuracy_runs import Variant, run_variant, run_vecmap
+from hnn_dist.studies.bench.results import Row, publish
 
 log = logging.getLogger("hnn_dist")
 
 DEVELOPMENT = ("en-es", "es-fr", "pt-en", "en-de", "de-en", "es-de")
-OTHERS = tuple(
-    pair
-    for pair in map("-".join, permutations(("de", "en", "es", "fr", "pt"), 2))
-    if pair not in DEVELOPMENT
-)
+_PAIRS = map("-".join, permutations(("de", "en", "es", "fr", "pt"), 2))
+OTHERS = tuple(pair for pair in _PAIRS if pair not in DEVELOPMENT)
 
 _PROCRUSTES = {"mapping": "procrustes"}
 ABLATION = {
@@ -52,6 +45,7 @@ DEFAULTS, TUNED_PROCRUSTES = "+ identical spellings (the defaults)", "+ auto mar
 SEEDS = {"100 words": Variant(seed_words=100), "None": Variant(seed_words=0)}
 BASELINE, VECMAP = "Procrustes + CSLS", "VecMap"
 VARIANTS = ABLATION | SEEDS | {BASELINE: Variant(_PROCRUSTES | {"method": "csls", "csls_k": 10})}
+_COMPARED = DEFAULTS, BASELINE, VECMAP
 
 Results = Mapping[tuple[str, str], Any]
 
@@ -100,8 +94,9 @@ class Options:
 def run(options: Options) -> None:
     main = options.pair
     others = options.other_pair or (OTHERS if main == DEVELOPMENT else ())
-    files = {p: files_of(p, options.vectors, options.dictionaries) for p in (*main, *others)}
-    runs = list(_runs(main, others))
+    files = {pair: _files(options, pair) for pair in (*main, *others)}
+    runs = [*product(main, _COMPARED), *product(main[:1], SEEDS), *product(others, _COMPARED)]
+    runs += product(main, (name for name in ABLATION if name != DEFAULTS))
     (options.out / "runs").mkdir(parents=True, exist_ok=True)
     deadline = time.monotonic() + (options.stop_after or float("inf"))
     results: dict[tuple[str, str], Any] = {}
@@ -135,12 +130,17 @@ def run(options: Options) -> None:
     publish(options.out, "accuracy", tables, default_reports=reports)
 
 
-def _runs(main: Sequence[str], others: Sequence[str]) -> Iterator[tuple[str, str]]:
-    compared = DEFAULTS, BASELINE, VECMAP
-    yield from ((pair, name) for pair in main for name in compared)
-    yield from ((main[0], name) for name in SEEDS)
-    yield from ((pair, name) for pair in others for name in compared)
-    yield from ((pair, name) for pair in main for name in ABLATION if name != DEFAULTS)
+def _files(options: Options, pair: str) -> list[Path]:
+    """Return the two vector files, the seed and the full dictionary of a pair such as en-es."""
+    plain = [options.vectors / f"{language}.vec" for language in pair.split("-")]
+    plain += [options.dictionaries / f"{pair}{part}.txt" for part in (".0-5000", "")]
+    files = []
+    for path in plain:
+        forms = [Path(f"{path}{suffix}") for suffix in ("", ".gz", ".xz")]
+        if not any(map(Path.exists, forms)):
+            raise InputError(f"{path} does not exist, plain or compressed: check --pair")
+        files.append(next(filter(Path.exists, forms)))
+    return files
 
 
 def _identity(data: Inputs, name: str) -> str:
@@ -151,7 +151,7 @@ def _identity(data: Inputs, name: str) -> str:
     return hashlib.sha256(repr(recipe).encode() + pairs).hexdigest()[:16]
 
 
-def _comparison(results: Results, pairs: Sequence[str]) -> list[dict[str, Any]]:
+def _comparison(results: Results, pairs: Sequence[str]) -> list[Row]:
     rows = []
     for pair in pairs:
         ours = results[pair, DEFAULTS]
@@ -164,7 +164,7 @@ def _comparison(results: Results, pairs: Sequence[str]) -> list[dict[str, Any]]:
     return [*rows, {"Pair": "Mean", **means}]
 
 
-def _ablation(results: Results, pairs: Sequence[str]) -> list[dict[str, Any]]:
+def _ablation(results: Results, pairs: Sequence[str]) -> list[Row]:
     lines = [(name, name, "hnn") for name in ABLATION]
     lines.append(("Tuned CSLS under Procrustes", TUNED_PROCRUSTES, "csls"))
     rows = []

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from hnn_dist.alignment.normalization import fit_normalization
 from hnn_dist.api.context import Context
 from hnn_dist.api.retrieval.inputs import FitOptions, Inputs
 from hnn_dist.api.retrieval.job import Fitted, fit_methods
-from hnn_dist.errors import InputError
 from hnn_dist.evaluation.precision import Gold
 from hnn_dist.operators.distance.matches import joined
 from hnn_dist.options import build
@@ -37,20 +35,6 @@ class Variant:
     rivals: tuple[Method, ...] = ()
     spellings: bool = True
     seed_words: int | None = None
-
-
-def files_of(pair: str, vectors: Path, dictionaries: Path) -> list[Path]:
-    """Return the two vector files, the seed and the full dictionary of a pair such as en-es."""
-    names = [(vectors, f"{language}.vec") for language in pair.split("-")]
-    names += [(dictionaries, f"{pair}.0-5000.txt"), (dictionaries, f"{pair}.txt")]
-    files = []
-    for folder, name in names:
-        forms = [folder / (name + suffix) for suffix in ("", ".gz", ".xz")]
-        found = next((path for path in forms if path.exists()), None)
-        if found is None:
-            raise InputError(f"{forms[0]} does not exist, plain or compressed: check --pair")
-        files.append(found)
-    return files
 
 
 def run_variant(context: Context, data: Inputs, variant: Variant) -> dict[str, Any]:

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from hnn_dist.formats.io.text import decoding
 from hnn_dist.formats.tables.lexicon import read_lexicon
 from hnn_dist.options import option
 from hnn_dist.settings import METHODS, Method
-from hnn_dist.studies.bench.results import publish
-from hnn_dist.studies.bench.runs import PAPER_SETTINGS, run_translate
+from hnn_dist.studies.bench.results import Row, publish, run_translate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,44 +31,31 @@ class Options:
 def run(options: Options) -> None:
     rows = []
     for method in options.method:
-        exact, rough = (_measure(options, method, mode) for mode in ("exact", "approximate"))
-        first = [
-            _first_choices(options.out / f"{method}-{mode}") for mode in ("exact", "approximate")
-        ]
+        exact, right, _ = _measure(options, method, "exact")
+        rough, found, check = _measure(options, method, "approximate", "--approximate")
         comparison = {
-            "speed-up": _work(exact) / _work(rough),
-            "self-check %": 100 * rough["approximation"]["agreement"],
-            "same as exact run %": 100 * float(np.mean(first[0] == first[1])),
+            "speed-up": exact["solve + search s"] / rough["solve + search s"],
+            "self-check %": 100 * check["agreement"],
+            "same as exact run %": 100 * np.mean(found == right),
         }
-        rows += [_row(method, "exact", exact), _row(method, "approximate", rough) | comparison]
+        rows += [exact, rough | comparison]
     publish(options.out, "large", {"Exact and approximate retrieval": rows})
 
 
-def _measure(options: Options, method: str, mode: str) -> dict[str, Any]:
-    return run_translate(
-        options.out / f"{method}-{mode}",
-        *(options.source, options.target, "--train", options.train, "--test", options.test),
-        *("--method", method, "--mapping", "procrustes", *PAPER_SETTINGS),
-        *(["--approximate"] if mode == "approximate" else []),
-    )
-
-
-def _work(report: dict[str, Any]) -> float:
-    return report["seconds"]["solve"] + report["seconds"]["search"]
-
-
-def _row(method: str, mode: str, report: dict[str, Any]) -> dict[str, Any]:
-    return {
+def _measure(options: Options, method: str, mode: str, *flags: str) -> tuple[Row, np.ndarray, Row]:
+    """Return a job's row of the table, each source's first choice, and any self-check."""
+    out = options.out / f"{method}-{mode}"
+    files = options.source, options.target, "--train", options.train, "--test", options.test
+    report = run_translate(out, *files, "--method", method, *flags)
+    row = {
         "method": method,
         "mode": mode,
         "P@1": report["precision"]["1"],
         "passes": report["passes"],
-        "solve + search s": _work(report),
+        "solve + search s": report["seconds"]["solve"] + report["seconds"]["search"],
         "total s": report["seconds"]["total"],
         "peak GB": report["peak_bytes"] / 1e9,
     }
-
-
-def _first_choices(folder: Path) -> np.ndarray:
-    entries = read_lexicon(folder / "lexicon.tsv")
-    return np.array([entry.target for entry in entries if entry.rank == 1], dtype=object)
+    with decoding("utf-8"):
+        first = [entry.target for entry in read_lexicon(out / "lexicon.tsv") if entry.rank == 1]
+    return row, np.array(first, dtype=object), report["approximation"]

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.text import decoding
 from hnn_dist.formats.stored.model_file import read_model
 from hnn_dist.formats.tables.dictionary import match_dictionary
 from hnn_dist.operators.distance.matches import joined
@@ -16,12 +16,10 @@ from hnn_dist.options import POSITIVE, option
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.settings import Settings
-from hnn_dist.studies.bench.results import publish, timed
-from hnn_dist.studies.bench.runs import PAPER_SETTINGS, run_translate
+from hnn_dist.studies.bench.results import Row, publish, run_translate, timed
 from hnn_dist.studies.synthetic import generate
 
 SLICE_ROWS = 4096
-_COMMON = ("--mapping", "procrustes", *PAPER_SETTINGS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,38 +46,36 @@ class Options:
 
 
 def run(options: Options) -> None:
-    tables = {}
-    if options.source:
-        real = _hardness(
-            options.out / "real", options.source, options.target, "--train", options.train
-        )
-        files = _files(options.out, real["words"])
-        made = _hardness(options.out / "synthetic", *files)
-        tables["Difficulty"] = [{"data": "real"} | real, {"data": "synthetic"} | made]
-    rows = [_approximate(options.out, words) for words in options.words]
+    out, tables = options.out, {}
+    real = options.source and _hardness(out / "real", options.source, options.target, options.train)
+    with decoding("utf-8"):  # --encoding is for the user's files, not the generated ones
+        if real:
+            tables["Difficulty"] = [real, _hardness(out / "synthetic", *_files(out, real["words"]))]
+        rows = [_approximate(out, words) for words in options.words]
     tables["Approximate HNN"] = [row | {"growth": row["job s"] / rows[0]["job s"]} for row in rows]
-    publish(options.out, "million", tables)
+    publish(out, "million", tables)
 
 
-def _files(out: Path, words: int) -> list[Any]:
+def _files(out: Path, words: int) -> list[Path]:
     folder = out / f"data-{words}"
     generate.generate(generate.Options(words=words, out=folder))
-    return [folder / "source.h5", folder / "target.h5", "--train", folder / "train.txt"]
+    return [folder / name for name in ("source.h5", "target.h5", "train.txt", "test.txt")]
 
 
-def _hardness(out: Path, *files: Any) -> dict[str, Any]:
-    nn = run_translate(out / "nn", *files, *_COMMON, "--method", "nn")
-    row = {"words": nn["sources"], "NN's N_10 skewness": nn["hubness"]["skewness"]}
+def _hardness(out: Path, *files: Path | None) -> Row:
+    """Measure hubs and convergence. ``files`` begin with both vectors and their seed."""
+    inputs = *files[:2], "--train", files[2]
+    hubs = run_translate(out / "nn", *inputs, "--method", "nn")["hubness"]
+    row = {"data": out.name, "words": hubs["sources"]}
+    row[f"NN's N_{hubs['k']} skewness"] = hubs["skewness"]
     for solver in ("sinkhorn", "anderson", "sketch"):
-        report = run_translate(out / solver, *files, *_COMMON, "--solver", solver)
-        row[f"{solver} passes"] = report["passes"]
+        row[f"{solver} passes"] = run_translate(out / solver, *inputs, "--solver", solver)["passes"]
     return row
 
 
-def _approximate(out: Path, words: int) -> dict[str, Any]:
-    files, folder = _files(out, words), out / f"run-{words}"
-    test = files[0].with_name("test.txt")
-    report = run_translate(folder, *files, "--test", test, *_COMMON, "--approximate")
+def _approximate(out: Path, words: int) -> Row:
+    (*vectors, train, test), folder = _files(out, words), out / f"run-{words}"
+    report = run_translate(folder, *vectors, "--train", train, "--test", test, "--approximate")
     exact_pass, exact_nn = _exact_on_a_slice(folder, test)
     return {
         "words": words,

@@ -1,23 +1,24 @@
 """``hnn-dist bench read``: loading text vectors, beside gensim."""
 
-import importlib.util
 import multiprocessing
 import tempfile
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import psutil
 
+from hnn_dist.errors import InputError
+from hnn_dist.formats.io.text import decoding, stated_encoding
 from hnn_dist.formats.stored.store import VectorStore
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
 from hnn_dist.notes import collecting
 from hnn_dist.options import POSITIVE, option
-from hnn_dist.studies.bench.results import PeakMemory, publish
+from hnn_dist.studies.bench.results import PeakMemory, Row, publish, timed
 
 
 @dataclass(frozen=True)
@@ -38,60 +39,54 @@ class Options:
 
 
 def run(options: Options) -> None:
-    timings: dict[str, list[dict[str, Any]]] = {}
+    readers = {"hnn_dist, first time": _ours, "hnn_dist, next time": _ours}
+    readers |= {"gensim": _gensim} if find_spec("gensim") else {}
+    timings: dict[str, list[Row]] = {name: [] for name in readers}
     options.out.mkdir(parents=True, exist_ok=True)
     for _ in range(options.repeats):
         with tempfile.TemporaryDirectory(dir=options.out) as cache:
             reading = ReadOptions(max_words=options.max_words, cache=Path(cache))
-            readers = {"hnn_dist, first time": _ours, "hnn_dist, next time": _ours}
-            if importlib.util.find_spec("gensim"):
-                readers["gensim"] = _gensim
+            file = options.vectors, reading, stated_encoding()
             for name, reader in readers.items():
-                timings.setdefault(name, []).append(
-                    _in_new_process(reader, options.vectors, reading)
-                )
-            shape = _load(options.vectors, reading).rows.shape
+                timings[name].append(_in_new_process(reader, *file))
+            shape = _load(*file).rows.shape
 
-    best = {name: min(runs, key=lambda run: run["seconds"]) for name, runs in timings.items()}
-    rows = [{"reader": name, **run} for name, run in best.items()]
-    if "gensim" in best:
-        for row in rows:
-            row["speed-up"] = best["gensim"]["seconds"] / row["seconds"]
+    rows = [{"reader": n, **min(runs, key=itemgetter("seconds"))} for n, runs in timings.items()]
+    if "gensim" in readers:
+        rows = [row | {"speed-up": rows[-1]["seconds"] / row["seconds"]} for row in rows]
     title = f"Reading {options.vectors.name}: {shape[0]:,} words of {shape[1]} dimensions"
     publish(options.out, "read", {title: rows}, bytes=options.vectors.stat().st_size, runs=timings)
 
 
-def _in_new_process(reader: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
+def _in_new_process(reader: Callable[..., Row], *arguments: object) -> Row:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(reader, *arguments).result()
 
 
-def _load(path: Path, reading: ReadOptions) -> VectorStore:
-    # gensim keeps zero vectors.
-    with collecting(quiet=True):
-        return load_vectors(path, reading, keep_zero=True)
+def _load(path: Path, reading: ReadOptions, encoding: str | None) -> VectorStore:
+    with collecting(quiet=True), decoding(encoding):
+        return load_vectors(path, reading, keep_zero=True)  # as gensim does
 
 
-def _ours(path: Path, reading: ReadOptions) -> dict[str, Any]:
+def _ours(path: Path, reading: ReadOptions, encoding: str | None) -> Row:
     with PeakMemory() as peak:
-        started = time.perf_counter()
-        store = _load(path, reading)
-        opened = time.perf_counter() - started
-        rows = store.rows[:]
-        seconds = time.perf_counter() - started
-    # A reading from the cache can end between two samples.
-    most = max(peak.bytes, psutil.Process().memory_info().rss)
-    facts = {"peak MB": most // 10**6, "words": len(rows)}
-    return {"seconds": seconds, "to the open store": opened, **facts}
+        opened, store = timed(lambda: _load(path, reading, encoding))
+        copied, rows = timed(lambda: store.rows[:])
+    facts = {"peak MB": peak.bytes // 10**6, "words": len(rows)}
+    return {"seconds": opened + copied, "to the open store": opened, **facts}
 
 
-def _gensim(path: Path, reading: ReadOptions) -> dict[str, Any]:
+def _gensim(path: Path, reading: ReadOptions, encoding: str | None) -> Row:
     from gensim.models import KeyedVectors
 
-    with PeakMemory() as peak:
-        started = time.perf_counter()
-        theirs = KeyedVectors.load_word2vec_format(str(path), limit=reading.max_words)
-        seconds = time.perf_counter() - started
-    ours = _load(path, reading)
+    load = partial(KeyedVectors.load_word2vec_format, encoding=encoding or "utf-8")
+    try:
+        with PeakMemory() as peak:
+            seconds, theirs = timed(lambda: load(str(path), limit=reading.max_words))
+    except (ValueError, EOFError) as error:
+        raise InputError(
+            f"gensim cannot read {path} ({error}): give word2vec text with a header"
+        ) from None
+    ours = _load(path, reading, encoding)
     same = ours.words == theirs.index_to_key and np.array_equal(ours.rows[:], theirs.vectors)
     return {"seconds": seconds, "peak MB": peak.bytes // 10**6, "words": len(theirs), "same": same}

@@ -1,19 +1,27 @@
-"""Timing, and the table and JSON file that every benchmark ends with."""
+"""Time, peak memory, and the tables and JSON file that every benchmark ends with."""
 
+import shutil
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self, TypeVar
 
 import psutil
 
-from hnn_dist.formats.stored.report import write_report
+from hnn_dist.errors import InputError
+from hnn_dist.formats.io.text import stated_encoding
+from hnn_dist.formats.stored.report import read_report, write_report
 from hnn_dist.report.terminal import table
 from hnn_dist.runtime.machine import hardware, versions
 
 T = TypeVar("T")
+Row = dict[str, Any]
+
+_AS_THE_PAPER = ("--mapping=procrustes", "--epsilon=1/30", "--balance=1", "--csls-k=10")
 
 
 def timed(work: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
@@ -36,22 +44,36 @@ class PeakMemory:
         self._thread.start()
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         self._stop.set()
         self._thread.join()
+        self._read()  # the work may have ended between two samples
 
     def _sample(self) -> None:
-        me = psutil.Process()
-        while True:
-            try:
-                family = [me, *me.children(recursive=True)]
-                self.bytes = max(self.bytes, sum(each.memory_info().rss for each in family))
-            except psutil.NoSuchProcess:
-                continue  # a child ended while it was being read
-            if self._stop.wait(0.1):
-                return
+        while not self._stop.wait(0.1):
+            self._read()
+
+    def _read(self) -> None:
+        with suppress(psutil.NoSuchProcess):  # a child ended while it was being read
+            family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+            self.bytes = max(self.bytes, sum(each.memory_info().rss for each in family))
+
+
+def run_translate(out: Path, *arguments: object) -> dict[str, Any]:
+    """Run a job at the paper's settings, in a new process and afresh, whatever ``out`` holds.
+
+    Returns its report and its peak memory.
+    """
+    shutil.rmtree(out / ".work" / "checkpoints", ignore_errors=True)
+    words = [*map(str, arguments), *_AS_THE_PAPER]
+    if encoding := stated_encoding():
+        words += ["--encoding", encoding]
+    command = [sys.executable, "-m", "hnn_dist", "translate", *words, "--out", str(out)]
+    with PeakMemory() as peak:
+        code = subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
+    if code:
+        raise InputError(f"`hnn-dist translate {' '.join(words)}` exited with {code}")
+    return read_report(out) | {"peak_bytes": peak.bytes}
 
 
 def publish(

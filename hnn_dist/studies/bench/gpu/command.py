@@ -12,17 +12,8 @@ from hnn_dist.errors import ClusterError, InputError
 from hnn_dist.options import POSITIVE, Range, option
 from hnn_dist.runtime.devices import Missing, count_gpus, probe
 from hnn_dist.studies.bench.gpu import checks, peers, speed
-from hnn_dist.studies.bench.gpu.stages import (
-    FAILED,
-    Row,
-    Setup,
-    Stage,
-    attempt,
-    run_apart,
-    run_here,
-    skip,
-)
-from hnn_dist.studies.bench.results import publish
+from hnn_dist.studies.bench.gpu.stages import FAILED, Setup, attempt, run_apart, run_here, skip
+from hnn_dist.studies.bench.results import Row, publish
 
 log = logging.getLogger("hnn_dist")
 
@@ -47,7 +38,7 @@ def _card(setup: Setup) -> Iterator[Row]:
 
 # name: (title, stage, the largest share of the time that it may take). The shares add up to more
 # than 1, since most stages end early; the stages that matter most come first.
-STAGES: dict[str, tuple[str, Stage, float]] = {
+STAGES = {
     "card": ("The GPU", _card, 0.1),
     "kernels": ("Kernels: largest errors against float64", checks.kernels, 0.25),
     "ceiling": ("The matrix-product ceiling", speed.ceiling, 0.05),

@@ -11,9 +11,7 @@ from typing import Any, TypeAlias
 import psutil
 
 from hnn_dist.kernels.arrays import module_for
-from hnn_dist.studies.bench.results import timed
-
-Row: TypeAlias = dict[str, Any]
+from hnn_dist.studies.bench.results import Row, timed
 
 OK, FAILED, SKIPPED = "ok", "FAILED", "skipped"
 
