@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from xopen import xopen
 
 from hnn_dist import InputError
-from hnn_dist.formats.io import limits, text
+from hnn_dist.formats.io import streams, text
 from hnn_dist.formats.io.streams import replacing
 from hnn_dist.formats.io.text import decoding, read_lines, read_text, stated_encoding
 from hnn_dist.notes import collecting
@@ -46,9 +46,9 @@ def path(tmp_path_factory):
     return tmp_path_factory.mktemp("text") / "misleading.bz2"
 
 
-def lines_of(path, data, **options):
+def lines_of(path, data):
     path.write_bytes(data)
-    return list(read_lines(path, **options))
+    return list(read_lines(path))
 
 
 @settings(derandomize=True, deadline=None, max_examples=100)
@@ -176,20 +176,21 @@ def test_an_endless_line_is_refused_in_little_memory(path):
         read_text(path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 4 * limits.MAX_LINE_BYTES
+    assert peak < 4 * text.MAX_LINE_BYTES
 
 
 def test_a_corpus_on_one_line_is_broken_between_words(notes, path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_LINE_BYTES", 100)
+    monkeypatch.setattr(text, "MAX_LINE_BYTES", 100)
     monkeypatch.setattr(text, "BLOCK_BYTES", 16)
     words = [f"wört{n}" for n in range(200)]
-    lines = lines_of(path, " ".join(words).encode(), wrap=True)
+    path.write_bytes(" ".join(words).encode())
+    lines = "".join(text.read_blocks(path, wrap=True)).splitlines()
     assert " ".join(lines).split() == words
     assert [entry["count"] for entry in notes.values()] == [len(lines) - 1]
 
 
 def test_expansion_is_limited(path, monkeypatch):
-    monkeypatch.setattr(limits, "EXPANSION_ALLOWANCE", 1 << 20)
+    monkeypatch.setattr(streams, "EXPANSION_ALLOWANCE", 1 << 20)
     with pytest.raises(InputError, match="over 200 times its size"):
         lines_of(path, bz2.compress(b"a\n" * (1 << 18)) * 1000)
 

@@ -18,7 +18,7 @@ from hypothesis.extra.numpy import arrays
 from hnn_dist import InputError
 from hnn_dist.formats.io import text
 from hnn_dist.formats.stored.store import create_store
-from hnn_dist.formats.vectors import arrays as array_vectors
+from hnn_dist.formats.vectors import batches
 from hnn_dist.formats.vectors import binary as binary_vectors
 from hnn_dist.formats.vectors import text as text_vectors
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors, write_vec
@@ -52,8 +52,7 @@ def as_if_large(block=24):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "BLOCK_BYTES", block)
         patch.setattr(text_vectors, "BLOCKS_BEFORE_COMPILING", 0)
-        patch.setattr(binary_vectors, "BATCH_BYTES", block)
-        patch.setattr(array_vectors, "BATCH_BYTES", block)
+        patch.setattr(batches, "BATCH_BYTES", block)
         yield
 
 
@@ -243,7 +242,7 @@ REFUSED = {
     "whole rows of 3 float32": fvecs(ROWS)[:-4],
     "safetensors, but is damaged": safetensors.numpy.save({"a": ROWS})[:-4],
     r"several arrays \(a, b\)": safetensors.numpy.save({"a": ROWS, "b": ROWS}),
-    "does not hold vectors: it starts 'sun": "sun 0.5,1.5,2.5\nmoon 1.5,0.5,2.5\n",
+    "line 1: 'sun.* does not hold vectors": "sun 0.5,1.5,2.5\nmoon 1.5,0.5,2.5\n",
     "line 3: '1990' has '' where a number": CSV.replace("0.25,0.5", "0.25,"),
     "line 3: '1' has 5 cells": CSV.replace("1990", "1,990"),
     "line 4: '#' has 2 values": CSV[:-6],
@@ -254,7 +253,6 @@ REFUSED = {
     "bare matrix": saved(np.savetxt, ROWS),
     "3 values where 4": "4 4\n" + BODY,
     "limit is 1 to 65,536": b"3 900000000\na 1 2\n",
-    "claims 99,999,999,999 rows": b"99999999999 2\na 1 2\n",
     "fastText model.*print-word-vectors": b"\xba\x16\x4f\x2f\x0c" + bytes(100),
     "pickle.*save_word2vec_format": pickle.dumps({"a": [1.0]}),
     "row 4: '#' is cut short": binary(WORDS, ROWS)[:-5],
@@ -287,7 +285,7 @@ def test_a_refusal_names_the_cause_and_allocates_little(path, message):
 
 
 def test_a_header_that_claims_many_rows_allocates_nothing_for_them(path):
-    assert load(path, "2000000000 3\n" + BODY)[0] == WORDS
+    assert load(path, "99999999999 3\n" + BODY)[0] == WORDS
 
 
 @pytest.mark.parametrize("listing", ["{}\n", "{} 17\r\n", "{}\t17\n\n"])
@@ -421,8 +419,7 @@ def test_text_reads_as_python_reads_each_number(path, vocabulary, style, gap, en
 def test_the_compiled_scanner_agrees_with_python_on_any_line(lines):
     block = "".join(f"w {line}\n" for line in lines).encode()
     fast, plain = (
-        text_vectors.parse_block(block, compiled, dimension=2, past_faults=True)
-        for compiled in (True, False)
+        text_vectors.parse_block(block, compiled, dimension=2) for compiled in (True, False)
     )
     assert (b"".join(fast.words), fast.faults) == (b"".join(plain.words), plain.faults)
     assert fast.rows[: fast.count].tobytes() == plain.rows[: plain.count].tobytes()

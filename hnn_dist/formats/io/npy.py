@@ -61,6 +61,10 @@ class ArrayReader:
             data += piece
         return np.frombuffer(data, self.dtype).astype(self.dtype.newbyteorder("="), copy=False)
 
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        """Read the next rows of a matrix. A stream cannot go back, so only their count matters."""
+        return self.take((rows.stop - rows.start) * self.shape[1]).reshape(-1, self.shape[1])
+
     def whole(self) -> np.ndarray:
         return self.take(self.size).reshape(self.shape, order="F" if self.by_columns else "C")
 

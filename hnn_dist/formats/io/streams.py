@@ -15,20 +15,43 @@ from xopen import xopen
 
 from hnn_dist import progress
 from hnn_dist.errors import InputError
-from hnn_dist.formats.io import limits
 
 # How much of a file ``peek`` shows to the code that recognises its format.
 HEAD_BYTES = 1 << 18
 
+# Text and vectors shrink 2 to 10 times. Small files are let off, as they can do little harm.
+MAX_EXPANSION = 200
+EXPANSION_ALLOWANCE = 128 << 20
+
+SAVE_VECTORS = "save vectors with `numpy.savez(FILE, vectors=matrix, words=list(names))`"
+_SAVE = f"and {SAVE_VECTORS}, or a table as CSV"
 _ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
 _UNREADABLE = {
     rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|PK\x03\x04": (
         "is compressed twice: unpack it once"
     ),
-    rb"(?s).{257}ustar[\x00 ][0 ][0\x00]": "is a tar archive: unpack it with `tar xf`",
+    rb".{257}ustar[\x00 ][0 ][0\x00]": "is a tar archive: unpack it with `tar xf`",
     rb"\xd0\xcf\x11\xe0\xa1\xb1": "is a spreadsheet: save it as CSV",
     rb"version https://git-lfs": "is a Git LFS pointer, not the data: run `git lfs pull`",
     rb"(?i)\s*<(!doctype html|html[ >][^\n]*<)": "is a web page, not data: download it again",
+    rb"\xba\x16\x4f\x2f": (
+        "is a fastText model, not a list of vectors: use the .vec file that was published or "
+        "trained with it, or make one with `fasttext print-word-vectors MODEL < WORDS > OUT.vec`"
+    ),
+    rb"\x80[\x02\x03][]}(c]|\x80[\x04\x05]\x95|\x80\x02\x8a\x0a": (
+        "is a Python pickle, which is never loaded: write a gensim model out with "
+        "`save_word2vec_format`, or an array with `numpy.save`"
+    ),
+    rb"PAR1\x15": f"is Parquet: open it with `pandas.read_parquet`, {_SAVE}",
+    rb"ARROW1\0|FEA1\0": f"is Arrow (Feather): open it with `pandas.read_feather`, {_SAVE}",
+    rb"\xff{4}..\0\0\x10\0": f"is an Arrow stream: use `pyarrow.ipc.open_stream`, {_SAVE}",
+    rb"SQLite format 3\0": f"is an SQLite database: query it with `sqlite3`, {_SAVE}",
+    rb"I(xF[2I]|wFl|wPQ|xPq|xM[p2]|HN[fps]).[\0-\x40]\0\0": (
+        f"is a FAISS index: get the matrix with `index.reconstruct_n`, and {SAVE_VECTORS}"
+    ),
+    rb"MATLAB \d\.\d MAT-file": f"is a MATLAB file: open it with `scipy.io.loadmat`, {_SAVE}",
+    rb"RD[XA][23]\n|X\n\0\0\0": "is R data: save it with `write.csv`",
+    rb"GGUF.\0\0\0": f"is a GGUF model: open it with `gguf.GGUFReader`, and {SAVE_VECTORS}",
 }
 
 
@@ -50,9 +73,9 @@ class _Unpacked(io.RawIOBase):
             position = self._file.tell()
             self._advance(position - self._consumed)
             self._consumed = position
-            if self._produced > max(limits.EXPANSION_ALLOWANCE, limits.MAX_EXPANSION * position):
+            if self._produced > max(EXPANSION_ALLOWANCE, MAX_EXPANSION * position):
                 raise InputError(
-                    f"{self._path} unpacks to over {limits.MAX_EXPANSION} times its size, which "
+                    f"{self._path} unpacks to over {MAX_EXPANSION} times its size, which "
                     "is the limit: if it is what you expect, unpack it first"
                 )
         return size
@@ -87,7 +110,7 @@ def open_bytes(
         )
         head = stream.peek(HEAD_BYTES)
         for signature, advice in _UNREADABLE.items():
-            if re.match(signature, head):
+            if re.match(signature, head, re.DOTALL):
                 raise InputError(f"{path} {advice}")
         yield stream
 

@@ -15,14 +15,16 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hnn_dist.errors import InputError
-from hnn_dist.formats.io import limits
 from hnn_dist.formats.io.streams import open_bytes
 from hnn_dist.notes import excerpt, note
 from hnn_dist.options import build, option
 
 BLOCK_BYTES = 1 << 20
 SAMPLE_BYTES = 1 << 16
+MAX_LINE_BYTES = 16 << 20
 
 _REMEDY = "name its encoding with --encoding, or save it as UTF-8"
 _stated: ContextVar[str | None] = ContextVar("encoding", default=None)
@@ -98,13 +100,13 @@ def read_blocks(path: Path, *, wrap: bool = False, label: str = "") -> Iterator[
             yield decode(path, block).replace("\n\ufeff", "\n").removeprefix("\ufeff")
 
 
-def read_lines(path: Path, *, wrap: bool = False, label: str = "") -> Iterator[str]:
+def read_lines(path: Path) -> Iterator[str]:
     """Yield every line of a file, blank ones too, without its line end."""
-    for block in read_blocks(path, wrap=wrap, label=label):
+    for block in read_blocks(path):
         yield from block[:-1].split("\n")
 
 
-def read_text(path: Path, *, limit: int = limits.MAX_TABLE_CHARACTERS) -> str:
+def read_text(path: Path, *, limit: int = 1 << 30) -> str:
     """Return the whole text of a file of at most ``limit`` characters."""
     blocks, size = [], 0
     for block in read_blocks(path):
@@ -128,11 +130,11 @@ def line_blocks(
         _transcoded(path, chunks, encoding) if encoding else _detected(path, chunks, stream)
     ):
         first_end = chunk.find(b"\n")
-        if len(rest) + (len(chunk) if first_end < 0 else first_end) > limits.MAX_LINE_BYTES:
+        if len(rest) + (len(chunk) if first_end < 0 else first_end) > MAX_LINE_BYTES:
             head, space, tail = rest.rpartition(b" ")
             if not wrap or not space:
                 raise InputError(
-                    f"{path} has a line of over {limits.MAX_LINE_BYTES >> 20} MB, which is the "
+                    f"{path} has a line of over {MAX_LINE_BYTES >> 20} MB, which is the "
                     "limit: check that it is a text file"
                 )
             note("a very long line was broken at a space", str(path))
@@ -148,8 +150,10 @@ def line_blocks(
 
 def _detected(path: Path, chunks: Iterator[bytes], stream: io.BufferedReader) -> Iterator[bytes]:
     """Yield UTF-8. ASCII says nothing of an encoding, so chardet is shown what follows it."""
+    line = 1
     for chunk in chunks:
         if chunk.isascii():
+            line += _count_lines(chunk)
             yield chunk
             continue
         import chardet
@@ -168,10 +172,12 @@ def _detected(path: Path, chunks: Iterator[bytes], stream: io.BufferedReader) ->
             note(
                 f"text was read as {encoding}, which is a guess; --encoding overrules it", str(path)
             )
-        yield from _transcoded(path, chain([chunk], chunks), encoding)
+        yield from _transcoded(path, chain([chunk], chunks), encoding, line)
 
 
-def _transcoded(path: Path, chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+def _transcoded(
+    path: Path, chunks: Iterable[bytes], encoding: str, line: int = 1
+) -> Iterator[bytes]:
     if codecs.lookup(encoding).name.startswith("utf-8"):
         yield from chunks
         return
@@ -181,12 +187,20 @@ def _transcoded(path: Path, chunks: Iterable[bytes], encoding: str) -> Iterator[
             with suppress(UnicodeError):
                 if not codecs.utf_8_decode(chunk)[0].isascii() and encoding == stated_encoding():
                     note("a file that looks like UTF-8 was read as --encoding says", str(path))
-            yield decoder.decode(chunk).encode()
+            yield (chunk := decoder.decode(chunk).encode())
+            line += _count_lines(chunk)
         yield decoder.decode(b"", final=True).encode()
     except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            line += error.object[: error.start].decode(encoding, "replace").count("\n")
         raise InputError(
-            f"{path} is cut short, or is not {encoding} ({error}): {_REMEDY}"
+            f"{path}, line {line}: the text is cut short, or is not {encoding}: {_REMEDY}"
         ) from None
+
+
+def _count_lines(chunk: bytes) -> int:
+    """NumPy counts several times faster than ``bytes.count``."""
+    return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
 
 
 def _with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:

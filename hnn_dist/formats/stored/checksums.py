@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import xxhash
 
-from hnn_dist.formats.io import limits
+from hnn_dist.formats.io.streams import MAX_EXPANSION
 
 _BAND_BYTES = 1 << 20
 
@@ -44,7 +44,7 @@ def _describe(file: h5py.File, name: str) -> str:
     if name.startswith("@"):
         return xxhash.xxh3_64_hexdigest(str(np.asarray(file.attrs[name[1:]]).tolist()).encode())
     data = file[name]
-    if data.nbytes > limits.MAX_EXPANSION * data.id.get_storage_size():
+    if data.nbytes > MAX_EXPANSION * data.id.get_storage_size():
         return "unwritten"  # A damaged shape could claim more rows than can ever be read.
     bands: Iterable[slice | tuple[()]] = [()]
     if data.nbytes > _BAND_BYTES:

@@ -16,7 +16,6 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats.io import limits
 from hnn_dist.formats.io.npy import ArrayReader, map_array, write_array
 from hnn_dist.formats.io.streams import open_file
 from hnn_dist.formats.stored.checksums import checksum
@@ -27,6 +26,7 @@ PARTS_FOLDER = "matrix.v1"
 """The name of a folder of parts, which carries the version of their layout."""
 
 CHUNK_ENTRIES = 1 << 24
+MAX_SIDE = 2**31 - 1
 _ARRAYS = ("data", "indices", "indptr")
 
 
@@ -140,10 +140,8 @@ def read_shape(path: Path) -> tuple[int, int]:
     """Return the shape of the matrix in a file that ``scipy.sparse.save_npz`` wrote."""
     with _archive(path) as archive:
         rows, columns = map(int, archive["shape"])
-    if not (0 < rows <= limits.MAX_ROWS and 0 < columns <= limits.MAX_ROWS):
-        raise InputError(
-            f"{path} is {rows:,} x {columns:,}: each side must be 1 to {limits.MAX_ROWS:,}"
-        )
+    if not (0 < rows <= MAX_SIDE and 0 < columns <= MAX_SIDE):
+        raise InputError(f"{path} is {rows:,} x {columns:,}: each side must be 1 to {MAX_SIDE:,}")
     return rows, columns
 
 

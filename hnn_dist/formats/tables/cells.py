@@ -4,36 +4,67 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from unicodedata import normalize
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats.io.text import read_blocks, read_text
+from hnn_dist.notes import excerpt
 
 SAMPLE_LINES = 1000
 
 Row = tuple[int, list[str]]
 """The number of a line, and its cells."""
+Picked = tuple[int, Sequence[str]]
 
 _LEXICON_HEADER = re.compile(r"^[\t,;]*source([\t,;])rank\1target\1score", re.MULTILINE | re.I)
 
 
-def read_rows(path: Path, columns: int, *, stream: bool) -> tuple[Iterator[Row], str]:
-    """Return the rows that are not empty, and their delimiter. Most have ``columns`` cells."""
-    blocks = read_blocks(path) if stream else iter([read_text(path)])
-    head = next(blocks, "")
-    sample = head.split("\n", SAMPLE_LINES)[:SAMPLE_LINES]
-    blocks = chain([head], blocks)
-    if lexicon := _LEXICON_HEADER.search("\n".join(sample)):
-        return _exact_rows(path, blocks, lexicon[1]), lexicon[1]
-    sample = [line for line in sample if line.strip(" \t,;")]
-    delimiter = _find_delimiter(sample, columns)
-    as_csv = delimiter not in " \t" or all(line.count('"') > 1 for line in sample[1:] or sample)
-    rows = ((n, _split(line, delimiter, columns, as_csv)) for n, line in _lines(blocks, delimiter))
-    return (row for row in rows if row[1]), delimiter
+class Sheet:
+    """The rows of some text that are not empty, to be read once. The first are the ``sample``.
+
+    Most rows have at least ``columns`` cells. Text that a program ``exported`` is plain CSV. Any
+    other may have been typed, so its quotes may be words, and its tabs may be mixed with spaces.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        blocks: Iterator[str],
+        columns: int,
+        sampled: int = SAMPLE_LINES,
+        *,
+        exported: bool = False,
+    ) -> None:
+        head = next(blocks, "")
+        lines = [line for line in head.split("\n", sampled)[:sampled] if line.strip(" \t,;")]
+        blocks = chain([head], blocks)
+        lexicon = _LEXICON_HEADER.search("\n".join(lines))
+        mark = lexicon[1] if lexicon else _find_delimiter(lines, columns)
+        self.path, self.delimiter, self.spaced = path, mark, mark == " "
+        if lexicon or exported:
+            # In a lexicon, a space at either end of a cell is part of a word.
+            self._rest = _csv_rows(path, blocks, mark, padded=not lexicon)
+        else:
+            as_csv = mark not in " \t" or all(line.count('"') > 1 for line in lines[1:] or lines)
+            rows = ((n, _split(line, mark, columns, as_csv)) for n, line in _lines(blocks, mark))
+            self._rest = (row for row in rows if row[1])
+        self.sample = list(islice(self._rest, sampled))
+
+    def __iter__(self) -> Iterator[Row]:
+        return chain(self.sample, self._rest)
+
+    def rewrite(self, change: Callable[[list[str]], list[str]]) -> None:
+        """Change the cells of every row."""
+        self.sample = [(line, change(cells)) for line, cells in self.sample]
+        self._rest = ((line, change(cells)) for line, cells in self._rest)
+
+    def where(self, row: Picked) -> str:
+        """Name a line in a message."""
+        text = self.delimiter.join(row[1]).strip(self.delimiter).replace("\t", " ")
+        return f"{self.path}, line {row[0]}: {excerpt(text)}"
 
 
 def to_number(text: str) -> float | None:
@@ -45,20 +76,25 @@ def to_number(text: str) -> float | None:
     return number if math.isfinite(number) and "_" not in text else None
 
 
+def is_number(text: str) -> bool:
+    return to_number(text) is not None
+
+
 def quote(word: str) -> str:
     """Return a cell that a CSV reader takes for ``word``, whatever it holds."""
     return '"' + word.replace('"', '""') + '"'
 
 
-def _exact_rows(path: Path, blocks: Iterable[str], delimiter: str) -> Iterator[Row]:
-    """Read a lexicon as plain CSV, in which a space at the end of a cell is part of a word."""
+def _csv_rows(path: Path, blocks: Iterable[str], delimiter: str, *, padded: bool) -> Iterator[Row]:
     lines = chain.from_iterable(io.StringIO(block, newline="\n") for block in blocks)
-    reader = csv.reader(lines, delimiter=delimiter)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded)
     try:
         for cells in filter(any, reader):
+            while not cells[-1]:
+                cells.pop()
             yield reader.line_num, cells
     except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Write it again") from None
+        raise InputError(f"{path}, line {reader.line_num}: {error}; check its quotes") from None
 
 
 def _find_delimiter(lines: list[str], columns: int) -> str:

@@ -10,8 +10,9 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.text import read_text
-from hnn_dist.formats.tables.cells import to_number
-from hnn_dist.formats.tables.reader import SOURCE, TARGET, WEIGHT, WORD, Column, Picked, Table
+from hnn_dist.formats.tables.cells import Picked, to_number
+from hnn_dist.formats.tables.header import SOURCE, TARGET, WEIGHT, WORD
+from hnn_dist.formats.tables.reader import Column, Table, note_columns
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.notes import excerpt, gathered, note
 
@@ -85,8 +86,7 @@ def _further_translations(table: Table) -> list[Column]:
         alike = stem and column.heading.lower().startswith(stem)
         if column.place > target and not column.numeric and (varied or alike):
             found.append(column)
-    if found:
-        note("further columns of words were read as translations", table.describe(found))
+    note_columns("further columns of words were read as translations", table.path, found)
     return found
 
 

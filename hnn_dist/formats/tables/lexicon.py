@@ -14,7 +14,8 @@ import numpy as np
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.rendering import LineRenderer
 from hnn_dist.formats.tables.cells import quote, to_number
-from hnn_dist.formats.tables.reader import SOURCE, TARGET, Table
+from hnn_dist.formats.tables.header import SOURCE, TARGET
+from hnn_dist.formats.tables.reader import Table
 
 COLUMNS = ("source", "rank", "target", "score", "probability")
 MEASURES = ("rank", "score", "probability")

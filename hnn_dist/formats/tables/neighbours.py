@@ -10,8 +10,9 @@ import numpy as np
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io import npy
 from hnn_dist.formats.io.streams import open_bytes
+from hnn_dist.formats.tables.header import SOURCE, TARGET
 from hnn_dist.formats.tables.lexicon import MEASURES, read_lexicon
-from hnn_dist.formats.tables.reader import SOURCE, TARGET, Table
+from hnn_dist.formats.tables.reader import Table
 
 _QUERY = rf"{SOURCE}|(query|word)([ _]?(id|word))?|q?id"
 

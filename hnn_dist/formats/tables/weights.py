@@ -7,7 +7,8 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.npy import read_array
-from hnn_dist.formats.tables.reader import WEIGHT, WORD, Table
+from hnn_dist.formats.tables.header import WEIGHT, WORD
+from hnn_dist.formats.tables.reader import Table
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.notes import excerpt, note
 

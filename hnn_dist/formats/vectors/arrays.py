@@ -2,20 +2,19 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats.io import limits
 from hnn_dist.formats.io.npy import ArrayReader, read_array
 from hnn_dist.formats.io.streams import open_bytes
 from hnn_dist.formats.io.text import decode, stated_encoding
 from hnn_dist.formats.stored import store
 from hnn_dist.formats.tables.dictionary import read_row_names
-from hnn_dist.formats.vectors.batches import BATCH_BYTES, Batch, as_float32
+from hnn_dist.formats.vectors.batches import Batch, as_float32, batch_rows
 from hnn_dist.notes import note
 
 _MATRIX_NAMES = ("vectors", "embeddings")
@@ -24,23 +23,12 @@ _ID_NAME = re.compile(r"(.*_)?(ids?|keys?|words|vocab|names|index)\.npy", re.IGN
 
 
 def read_npy(
-    path: Path,
-    stream: io.BufferedReader,
-    words_file: Path | None,
-    words: list[str] | None = None,
+    path: Path, stream: io.BufferedReader, names: Path | list[str] | None
 ) -> Iterator[Batch]:
-    """Yield the rows of an array, named by ``words_file``, else ``words``, else from 0."""
+    """Yield the rows of a ``.npy`` array. One that is stored by columns is held whole."""
     array = ArrayReader(path, stream)
-    _check_matrix(path, array.shape, array.dtype)
-    count, dimension = array.shape
-    if words_file:
-        words = read_row_names(words_file, count)
-    whole = array.whole() if array.by_columns else None
-    blocks = (
-        array.take((b - a) * dimension).reshape(-1, dimension) if whole is None else whole[a:b]
-        for a, b in _spans(count, dimension)
-    )
-    yield from _named(path, blocks, count, words)
+    whole = array.by_columns or array.dtype.hasobject
+    return _batches(path, array.whole() if whole else array, array.shape, names)
 
 
 def read_npz(path: Path, members: list[str], words_file: Path | None) -> Iterator[Batch]:
@@ -69,7 +57,7 @@ def read_npz(path: Path, members: list[str], words_file: Path | None) -> Iterato
             "an array of integers was ignored; to name the rows, call it ids", f"{path}: {whole[0]}"
         )
     with open_bytes(path, member=matrix, label=f"Reading {path.name}") as stream:
-        yield from read_npy(path, stream, words_file, words)
+        yield from read_npy(path, stream, words_file or words)
 
 
 def read_hdf5(path: Path, words_file: Path | None) -> Iterator[Batch]:
@@ -82,11 +70,7 @@ def read_hdf5(path: Path, words_file: Path | None) -> Iterator[Batch]:
             )
         store.check_version(path, file, store.FORMAT_VERSION)
         data = file["vectors"]
-        _check_matrix(path, data.shape, data.dtype)
-        if data.id.get_storage_size() * limits.MAX_EXPANSION < data.nbytes:
-            raise InputError(f"{path} claims more vectors than it holds: write it again")
-        words = None if words_file else store.read_words(file, "words")
-        yield from _sliced(path, data, data.shape, words_file, words)
+        yield from _batches(path, data, data.shape, words_file or store.read_words(file, "words"))
 
 
 def read_safetensors(path: Path, words_file: Path | None) -> Iterator[Batch]:
@@ -99,10 +83,7 @@ def read_safetensors(path: Path, words_file: Path | None) -> Iterator[Batch]:
             shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
             matrices = [name for name, shape in shapes.items() if len(shape) == 2]
             name = _choose(path, matrices or list(shapes), _MATRIX_NAMES)
-            data = file.get_slice(name)
-            kind = data.get_dtype()
-            _check_matrix(path, shapes[name], np.dtype("c8" if kind.startswith("C") else "f4"))
-            yield from _sliced(path, data, shapes[name], words_file)
+            yield from _batches(path, file.get_slice(name), shapes[name], words_file)
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} is safetensors, but is damaged or of an unusual type ({error}): copy it "
@@ -123,7 +104,6 @@ def read_floats(
     path: Path, dimension: int, words_file: Path | None, *, lead: int = 0
 ) -> Iterator[Batch]:
     """Yield rows of little-endian float32, each after ``lead`` numbers that are no part of it."""
-    limits.check_shape(path, 0, dimension)
     count, rest = divmod(path.stat().st_size, 4 * (lead + dimension))
     if rest:
         raise InputError(
@@ -131,37 +111,27 @@ def read_floats(
             "another dimension or type"
         )
     rows = np.memmap(path, "<f4", "r", shape=(count, lead + dimension))[:, lead:]
-    yield from _sliced(path, rows, rows.shape, words_file)
+    return _batches(path, rows, rows.shape, words_file)
 
 
-def _sliced(
-    path: Path,
-    data: Any,
-    shape: tuple[int, ...],
-    words_file: Path | None,
-    words: list[str] | None = None,
+def _batches(
+    path: Path, data: Any, shape: tuple[int, ...], names: Path | list[str] | None
 ) -> Iterator[Batch]:
-    if words_file:
-        words = read_row_names(words_file, shape[0])
-    return _named(path, (data[start:stop] for start, stop in _spans(*shape)), shape[0], words)
-
-
-def _named(
-    path: Path, blocks: Iterable[np.ndarray], count: int, words: list[str] | None
-) -> Iterator[Batch]:
+    """Yield one slice of ``data`` after another, named by a file or a list, or else from 0."""
+    advice = "vectors must be a matrix of real numbers, one a row"
+    if len(shape) != 2:
+        raise InputError(f"{path} holds an array with shape {shape}: {advice}")
+    count, step = shape[0], batch_rows(path, shape[1])
+    words = read_row_names(names, count) if isinstance(names, Path) else names
     if words is not None and len(words) != count:
         raise InputError(f"{path} has {count:,} vectors and {len(words):,} words: write it again")
-    start = 0
-    for block in blocks:
-        stop = start + len(block)
-        names = list(map(str, range(start, stop))) if words is None else words[start:stop]
-        yield Batch(names, as_float32(block), np.arange(start, stop))
-        start = stop
-
-
-def _spans(count: int, dimension: int) -> Iterator[tuple[int, int]]:
-    step = max(BATCH_BYTES // (4 * dimension), 1)
-    return ((start, min(start + step, count)) for start in range(0, count, step))
+    for start in range(0, count, step):
+        stop = min(start + step, count)
+        rows = data[start:stop]
+        if not np.can_cast(rows.dtype, np.float32, "same_kind"):
+            raise InputError(f"{path} holds an array of {rows.dtype}: {advice}")
+        named = words[start:stop] if words else list(map(str, range(start, stop)))
+        yield Batch(named, as_float32(rows), np.arange(start, stop))
 
 
 def _read_strings(path: Path, member: str) -> list[str]:
@@ -170,19 +140,6 @@ def _read_strings(path: Path, member: str) -> list[str]:
         return [decode(path, word, stated_encoding() or "utf-8") for word in array.tolist()]
     # NumPy's strings may hold lone surrogates, which no output could.
     return [decode(path, str(word).encode(errors="surrogatepass")) for word in array.tolist()]
-
-
-def _check_matrix(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> None:
-    if dtype.hasobject:
-        raise InputError(
-            f"{path} holds Python objects, and pickles are never loaded: save an array of floats"
-        )
-    if len(shape) != 2 or dtype.kind not in "fiub":
-        raise InputError(
-            f"{path} holds an array of {dtype} with shape {shape}: vectors must be a matrix of "
-            "real numbers, one a row"
-        )
-    limits.check_shape(path, *shape)
 
 
 def _choose(path: Path, members: list[str], preferred: tuple[str, ...]) -> str:

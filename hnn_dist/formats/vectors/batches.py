@@ -11,6 +11,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.notes import excerpt, note
 
 BATCH_BYTES = 4 << 20
+MAX_DIMENSION = 65_536
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,16 @@ def _repeats(words: list[str], usable: np.ndarray, seen: set[str]) -> np.ndarray
         repeated[row] = words[row] in seen
         seen.add(words[row])
     return repeated
+
+
+def batch_rows(path: Path, dimension: int) -> int:
+    """Return how many rows make a batch. Refuse a dimension that only a wrong file has."""
+    if not 0 < dimension <= MAX_DIMENSION:
+        raise InputError(
+            f"{path} has vectors of {dimension:,} dimensions, and the limit is 1 to "
+            f"{MAX_DIMENSION:,}: check that it holds one vector a row"
+        )
+    return max(BATCH_BYTES // (4 * dimension), 1)
 
 
 def is_zero(rows: np.ndarray) -> np.ndarray:

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats.io import limits
 from hnn_dist.formats.io.text import decode, stated_encoding
-from hnn_dist.formats.vectors.batches import BATCH_BYTES, Batch, note_count
+from hnn_dist.formats.vectors.batches import Batch, batch_rows, note_count
 from hnn_dist.notes import excerpt
+
+MAX_WORD_BYTES = 64 << 10
 
 _HEADER = re.compile(rb"(\d{1,30}) (\d{1,30}) ?\r?\n")
 _NUMBER = rb"[ \t]++(?:[-+.,\deE]++|-?nan|-?inf)"
@@ -36,13 +37,13 @@ def is_binary(head: bytes) -> bool:
 def read_binary_vectors(path: Path, stream: io.BufferedReader) -> Iterator[Batch]:
     """Yield the rows of a file that :func:`is_binary` accepted."""
     promised, dimension = map(int, stream.readline().split())
-    limits.check_shape(path, promised, dimension)
+    size = 4 * dimension * batch_rows(path, dimension)
     # The second branch takes the unfinished row at the end of a chunk.
     record = re.compile(
-        rb"\n?([^ \n]{0,%d}+) (.{%d})|(.+)" % (limits.MAX_WORD_BYTES, 4 * dimension), re.DOTALL
+        rb"\n?([^ \n]{0,%d}+) (.{%d})|(.+)" % (MAX_WORD_BYTES, 4 * dimension), re.DOTALL
     )
     encoding, found, rest = stated_encoding() or "utf-8", 0, b""
-    while chunk := stream.read(BATCH_BYTES):
+    while chunk := stream.read(size):
         words, values, rests = map(list, zip(*record.findall(rest + chunk), strict=True))
         if rest := rests[-1]:
             del words[-1], values[-1]
@@ -50,7 +51,7 @@ def read_binary_vectors(path: Path, stream: io.BufferedReader) -> Iterator[Batch
         names = decode(path, b"\n".join([*words, b""]), encoding).split("\n")[:-1]
         yield Batch(names, rows, found + 1 + np.arange(len(rows)))
         found += len(rows)
-        if len(rest) > limits.MAX_WORD_BYTES + 4 * dimension + 2:
+        if len(rest) > MAX_WORD_BYTES + 4 * dimension + 2:
             raise InputError(
                 f"{path}, row {found + 1}: no word and {dimension} binary floats start here. "
                 "The file is damaged, or its header is wrong: download it again"

@@ -17,7 +17,7 @@ from hnn_dist.formats.io import cache
 from hnn_dist.formats.io.rendering import LineRenderer
 from hnn_dist.formats.io.text import stated_encoding
 from hnn_dist.formats.stored.store import VectorStore, create_store, open_store
-from hnn_dist.formats.vectors.batches import BATCH_BYTES, Screen
+from hnn_dist.formats.vectors.batches import Screen, batch_rows
 from hnn_dist.formats.vectors.recognise import read_batches
 from hnn_dist.notes import excerpt, note
 from hnn_dist.options import POSITIVE, option
@@ -85,9 +85,7 @@ def load_vectors(
 
     def parse_into(entry: Path) -> VectorStore:
         screen = Screen(path, options.max_words, options.skip_bad_rows, keep_zero)
-        batches = read_batches(
-            path, words_file, past_faults=options.skip_bad_rows, raw_dimension=options.raw_dimension
-        )
+        batches = read_batches(path, words_file, options.raw_dimension)
         with create_store(entry) as writer, closing(batches):
             for words, rows in screen.apply(batches):
                 writer.append(words, rows)
@@ -110,7 +108,7 @@ def write_vec(path: Path, words: Sequence[str], rows: Any) -> None:
         broken = next(word for word in words if re.search("[\r\n]", word))
         raise InputError(f"a .vec file cannot hold the line break in the word {excerpt(broken)}")
     renderer = LineRenderer(_without_spaces(path, words), " ")
-    step = max(BATCH_BYTES // (4 * rows.shape[1]), 1)
+    step = batch_rows(path, rows.shape[1])
     with path.open("wb") as file:
         file.write(f"{len(words)} {rows.shape[1]}\n".encode())
         for start in range(0, len(words), step):

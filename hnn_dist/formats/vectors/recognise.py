@@ -1,49 +1,26 @@
-"""Which format a file of vectors is in, by its content; and for others, how to convert it."""
+"""Which format a file of vectors is in, by its content."""
 
-import io
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from pathlib import Path
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io import npy
-from hnn_dist.formats.io.streams import HEAD_BYTES, open_bytes, open_file, zip_members
+from hnn_dist.formats.io.streams import HEAD_BYTES, SAVE_VECTORS, open_bytes, open_file, zip_members
 from hnn_dist.formats.io.text import vector_encoding
 from hnn_dist.formats.vectors import arrays
 from hnn_dist.formats.vectors.batches import Batch
 from hnn_dist.formats.vectors.binary import is_binary, read_binary_vectors
-from hnn_dist.formats.vectors.delimited import find_layout, read_table
-from hnn_dist.formats.vectors.text import read_text_vectors
+from hnn_dist.formats.vectors.delimited import read_table
+from hnn_dist.formats.vectors.text import is_plain, read_text_vectors
 
-_SAVE = "save it with `numpy.savez(FILE, vectors=matrix, words=list(names))`"
-_OTHER_FORMATS = {
-    rb"\xba\x16\x4f\x2f": (
-        "is a fastText model, not a list of vectors: use the .vec file that was published or "
-        "trained with it, or make one with `fasttext print-word-vectors MODEL < WORDS > OUT.vec`"
-    ),
-    rb"\x80[\x02\x03][]}(c]|\x80[\x04\x05]\x95|\x80\x02\x8a\x0a": (
-        "is a Python pickle, which is never loaded: write a gensim model out with "
-        "`save_word2vec_format`, or an array with `numpy.save`"
-    ),
-    rb"PAR1\x15": f"is Parquet: open it with `pandas.read_parquet`, and {_SAVE}",
-    rb"ARROW1\0|FEA1\0": f"is Arrow (Feather): open it with `pandas.read_feather`, and {_SAVE}",
-    rb"\xff{4}..\0\0\x10\0": f"is an Arrow stream: use `pyarrow.ipc.open_stream`, and {_SAVE}",
-    rb"SQLite format 3\0": f"is an SQLite database: query it with `sqlite3`, and {_SAVE}",
-    rb"I(xF[2I]|wFl|wPQ|xPq|xM[p2]|HN[fps]).[\0-\x40]\0\0": (
-        f"is a FAISS index: get the matrix with `index.reconstruct_n`, and {_SAVE}"
-    ),
-    rb"MATLAB \d\.\d MAT-file": f"is a MATLAB file: open it with `scipy.io.loadmat`, and {_SAVE}",
-    rb"RD[XA][23]\n|X\n\0\0\0": "is R data: save the matrix with `write.csv`",
-    rb"GGUF.\0\0\0": f"is a GGUF model: open it with `gguf.GGUFReader`, and {_SAVE}",
-}
 _JSON = re.compile(r'\s*(\[\s*)?(\{\s*"[^"\n]*"\s*:|\[(\s*-?\d+\.[\de+-]+|"[^"\n]+"),)')
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x19\x1b-\x1f]")
 _ENDS_IN_NUMBER = re.compile(r'[\s,;|"][-+]?[\d.]+(e[-+]?\d+)?[\s,;"\]]*$', re.IGNORECASE)
-_COUNTS = re.compile(r"\s*\d+[ \t]+\d+[ \t]*[\r\n]")
 
 
 def read_batches(
-    path: Path, words_file: Path | None, *, past_faults: bool, raw_dimension: int | None
+    path: Path, words_file: Path | None, raw_dimension: int | None
 ) -> Generator[Batch, None, None]:
     """Yield the rows of a file in any format."""
     if members := [name for name in zip_members(path) if name.endswith(".npy")]:
@@ -51,9 +28,7 @@ def read_batches(
         return
     with open_bytes(path, label=f"Reading {path.name}") as stream:
         head = stream.peek(HEAD_BYTES)
-        for signature, advice in _OTHER_FORMATS.items():
-            if re.match(signature, head, re.DOTALL):
-                raise InputError(f"{path} {advice}")
+        sample = _as_text(head)
         if head.startswith(npy.MAGIC):
             yield from arrays.read_npy(path, stream, words_file)
         elif head.startswith(b"\x89HDF\r\n\x1a\n"):
@@ -63,8 +38,16 @@ def read_batches(
         elif is_binary(head):
             _refuse_names(path, words_file)
             yield from read_binary_vectors(path, stream)
-        elif (sample := _as_text(head)) is not None:
-            yield from _read_text(path, stream, sample, words_file, past_faults)
+        elif sample is not None and _JSON.match(sample):
+            raise InputError(
+                f"{path} is JSON or JSON Lines: open it with `pandas.read_json` (with `lines=True` "
+                f"for an object on each line), and {SAVE_VECTORS}"
+            )
+        elif sample is not None and is_plain(sample.encode()):
+            _refuse_names(path, words_file)
+            yield from read_text_vectors(path, stream)
+        elif sample is not None:
+            yield from read_table(path, stream, words_file)
         elif dimension := arrays.fvecs_dimension(head):
             yield from arrays.read_floats(
                 _plain(path, head, ".fvecs"), dimension, words_file, lead=1
@@ -77,20 +60,6 @@ def read_batches(
                 "LASER writes, give the length of a vector with --raw-dimension; if it is UTF-16 "
                 "text, give --encoding; otherwise save the matrix as .npy"
             )
-
-
-def _read_text(
-    path: Path, stream: io.BufferedReader, sample: str, words_file: Path | None, past_faults: bool
-) -> Iterator[Batch]:
-    if _JSON.match(sample):
-        raise InputError(
-            f"{path} is JSON or JSON Lines: open it with `pandas.read_json` (with `lines=True` for "
-            f"an object on each line), and {_SAVE}"
-        )
-    if not _COUNTS.match(sample) and (layout := find_layout(sample)):
-        return read_table(path, stream, layout, words_file)
-    _refuse_names(path, words_file)
-    return read_text_vectors(path, stream, past_faults=past_faults)
 
 
 def _as_text(head: bytes) -> str | None:

@@ -7,7 +7,7 @@ the same values, and hands every other row to it.
 import io
 import os
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -15,13 +15,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice, takewhile
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats.io import limits
 from hnn_dist.formats.io.text import decode, line_blocks, vector_encoding
-from hnn_dist.formats.vectors.batches import Batch, is_zero, note_count
+from hnn_dist.formats.tables.header import numbers_the_columns
+from hnn_dist.formats.vectors.batches import MAX_DIMENSION, Batch, batch_rows, is_zero, note_count
 from hnn_dist.notes import excerpt
 
 # Python reads this many blocks in less time than Numba takes to start.
@@ -32,6 +33,8 @@ SAMPLE_LINES = 25
 
 _HEADER = re.compile(rb"\s*(\d{1,30})[ \t]+(\d{1,30})[ \t]*\n")
 _DECIMAL = re.compile(rb"[-+]?(\d*\.\d+|\d+\.|[\d.]+e[-+]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+# What stands before the last numbers of a line is then several cells, a fraction or in quotes.
+_NOT_A_WORD = re.compile(rb'.*(\t|[\s,;|]-?\d*[.,]\d+[\s,;|].*|\w[,;|]$)|".+"$|-?\d*\.\d+(e\S+)?$')
 
 
 @dataclass
@@ -53,10 +56,21 @@ class _Parsed:
         self.line += count
 
 
-def read_text_vectors(
-    path: Path, stream: io.BufferedReader, *, past_faults: bool
-) -> Iterator[Batch]:
-    """Yield the rows of a text file. Without ``past_faults`` a batch ends at its first fault."""
+def is_plain(sample: bytes) -> bool:
+    """Say whether lines are as word2vec or GloVe writes them. Others are read as a table."""
+    lines = _first_lines(sample)
+    if _HEADER.match(sample) or not lines:
+        return True
+    dimension = mode(map(_count_values, lines))
+    first, second = (re.split(r"\t| +", line.decode("latin-1")) for line in (lines * 2)[:2])
+    if not dimension or not _count_values(lines[0]) or numbers_the_columns(first, second):
+        return False
+    words = (line.rsplit(None, dimension)[0].lstrip() for line in lines)
+    return 2 * sum(bool(_NOT_A_WORD.match(word)) for word in words) <= len(lines)
+
+
+def read_text_vectors(path: Path, stream: io.BufferedReader) -> Iterator[Batch]:
+    """Yield the rows of a file that :func:`is_plain` accepted."""
     blocks = line_blocks(path, stream, vector_encoding(stream.peek(4)))
     first = next(blocks, b"")
     line, promised = 1, None
@@ -64,12 +78,14 @@ def read_text_vectors(
         promised, dimension = int(header[1]), int(header[2])
         line += header[0].count(b"\n")
         first = first[header.end() :]
+    elif lines := _first_lines(first):
+        dimension = mode(map(_count_values, lines))
     else:
-        dimension = _infer_dimension(path, first)
-    limits.check_shape(path, promised or 0, dimension)
+        raise InputError(f"{path} is empty: check the path, or download it again")
+    batch_rows(path, dimension)
 
     found = 0
-    parse = partial(parse_block, dimension=dimension, past_faults=past_faults)
+    parse = partial(parse_block, dimension=dimension)
     for parsed in _parse_blocks(parse, chain([first], blocks)):
         words = decode(path, b"".join(parsed.words)).split("\n")[:-1]
         faults = [(line + offset, problem) for offset, problem in parsed.faults]
@@ -99,7 +115,7 @@ def parse_row(line: bytes, dimension: int) -> tuple[bytes, list[float]]:
     raise ValueError(_diagnose(line, dimension))
 
 
-def parse_block(block: bytes, compiled: bool, *, dimension: int, past_faults: bool) -> _Parsed:
+def parse_block(block: bytes, compiled: bool, *, dimension: int) -> _Parsed:
     """Parse whole lines."""
     most = len(block) // (2 * dimension + 1) + 1
     parsed = _Parsed(np.empty((most, dimension), np.float32), np.empty(most, np.int64))
@@ -108,7 +124,7 @@ def parse_block(block: bytes, compiled: bool, *, dimension: int, past_faults: bo
 
         text, words = np.frombuffer(block, np.uint8), np.empty(len(block), np.uint8)
     at = 0
-    while at < len(block) and (past_faults or not parsed.faults):
+    while at < len(block):
         if compiled:
             at, count, used = scan_rows(text, at, parsed.rows[parsed.count :], words)
             parsed.add(words[:used].tobytes(), count)
@@ -161,28 +177,17 @@ def _parse_blocks(
             yield pending.popleft().result()
 
 
-def _infer_dimension(path: Path, block: bytes) -> int:
-    """Return the number of values that most of the first rows have."""
-    lines = block.lstrip().split(b"\n", SAMPLE_LINES)[:SAMPLE_LINES]
-    rows = [fields for line in lines if (fields := line.rsplit(None, limits.MAX_DIMENSION + 1))]
-    if not rows:
-        raise InputError(f"{path} is empty: check the path, or download it again")
-    widths = Counter(len(list(takewhile(_is_number, fields[:0:-1]))) for fields in rows)
-    dimension = widths.most_common(1)[0][0]
-    if dimension == 0:
-        raise InputError(
-            f"{path} does not hold vectors: it starts {excerpt(lines[0])}. A row must be a word "
-            "and then numbers, separated by spaces, tabs or commas"
-        )
-    if all(_DECIMAL.fullmatch(fields[0]) for fields in rows):
-        raise InputError(
-            f"{path} has numbers where each row's word should be: save a bare matrix as .npy"
-        )
-    return dimension
+def _first_lines(block: bytes) -> list[bytes]:
+    return list(islice(filter(bytes.strip, block.split(b"\n")), SAMPLE_LINES))
+
+
+def _count_values(line: bytes) -> int:
+    """Return how many numbers end a line, after its first field."""
+    return len(list(takewhile(_is_number, line.rsplit(None, MAX_DIMENSION + 1)[:0:-1])))
 
 
 def _diagnose(line: bytes, dimension: int) -> str:
-    word, *fields = line.split(None, 2 * limits.MAX_DIMENSION)
+    word, *fields = line.split(None, 2 * MAX_DIMENSION)
     wrong = [text for text in fields[-dimension:] if not _is_number(text)]
     if wrong and len(fields) >= dimension:
         return f"{excerpt(word)} has {excerpt(wrong[-1])} where a number should be"
