@@ -67,6 +67,9 @@ ORDINARY = {
     "spaced decimal commas": (each_line("{} {} 0,5\n"), 0),
     "phrase among tabs": (each_line("{}\t{}\n") + "size größe fluss\n", 1),
     "R": ("target source\n" + each_line("{n} {1} {0}\n"), 1),
+    "R, some rows": ('"source","target"\n' + each_line('"{n}7","{}","{}"\n'), 2),
+    "pandas, no names": ("0,1\n" + each_line("{},{}\n"), 1),
+    "a label in between": (each_line("{}\tnoun\t{}\n"), 1),
     "frequency ranks": ("rank,source,target\n" + each_line("{n},{},{}\n"), 0),
     "weight 0": (each_line("{} {} 3\n") + "size größe 0\n", 1),
 }
@@ -116,6 +119,7 @@ def test_punctuation_is_words(file, gap):
 
 
 def test_row_numbers_are_words_when_they_translate_to_numbers(file):
+    assert read_pairs(file(";0;1\n;7;4\n")) == [("0", "1", 1), ("7", "4", 1)]
     found = read_pairs(file("0 5 0.5\n1 3 0,25\n2 4 2\n"))
     assert found == [("0", "5", 0.5), ("1", "3", 0.25), ("2", "4", 2)]
 
@@ -172,6 +176,22 @@ def test_a_pair_that_resembles_a_header_is_kept(file, first):
     assert len(read_pairs(file(first + "\n" + CLEAN))) == 5
 
 
+def test_the_index_of_a_data_frame_is_no_weight_and_no_word(file):
+    found = read_pairs(file(",en,de\n3,key,fluss\n9,foot,fuß\n"))
+    assert found == [("key", "fluss", 1), ("foot", "fuß", 1)]
+    for data in (",0\n3,key\n9,foot\n", '"","x"\n"1","key"\n"2","foot"\n', "0\tkey\n1\tfoot\n"):
+        assert read_word_list(file(data)) == read_row_names(file(data), 2) == ["key", "foot"]
+
+
+@pytest.mark.parametrize("mark", [", ", ",", "; ", "|", " / ", "/"])
+def test_a_cell_may_hold_several_translations(notes, file, mark):
+    path = file(f"key\tschlüssel{mark}brücke\nfoot\tfuß\nriver\tfuß/m\n")
+    assert match_dictionary(path, ENGLISH, GERMAN).pairs.tolist() == [[0, 4], [0, 2], [1, 3]]
+    assert notes["a cell was split into several translations"]["count"] == 1
+    whole = [*GERMAN, f"schlüssel{mark}brücke"]
+    assert match_dictionary(path, ENGLISH, whole).pairs.tolist() == [[0, 5], [1, 3]]
+
+
 def test_names_of_rows_may_be_sentences(file):
     sentences = ["Word", '"Well, no," he said.', "Chapter 2", "a\tb; c"]
     assert read_row_names(file("\n".join(sentences) + "\n\n"), 4) == sentences
@@ -221,6 +241,8 @@ def test_near_spellings_are_suggested():
         "id,source,target,score\n17,key,fluss,0.25\n4,foot,fuß,3\n",
         "source,target,score,count\nkey,fluss,-1,0.25\nfoot,fuß,-2,3\n",
         "Englisch\tDeutsch\tAnzahl\nkey\tfluss\t0.25\nfoot\tfuß\t3\n",
+        "key ||| fluss ||| 0.9 0.1 0.25 1e-05 ||| 0-0\nfoot ||| fuß ||| 1 1 3 1 ||| 0-0\n",
+        "source,target,p(t|s)\nkey,fluss,25%\nfoot,fuß,300%\n",
         "key ||| fluss ||| 0.25\nfoot ||| fuß ||| 3\n",
     ],
 )

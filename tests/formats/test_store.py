@@ -5,6 +5,7 @@ import resource
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import h5py
 import numpy as np
@@ -98,6 +99,29 @@ def test_a_store_with_any_sector_lost_is_whole_or_refused(tmp_path):
             assert (found.words, found.rows[:].tolist()) == (words, MATRIX.tolist())
 
 
+def test_a_model_with_any_sector_lost_is_whole_or_refused(tmp_path):
+    path, side = tmp_path / "model.h5", Side(list(map(str, range(103))), MATRIX, {})
+    write_sides(path, side, side)
+    write_solution(path, np.ones(103), {"method": "hnn"}, {})
+    whole = path.read_bytes()
+    for at in range(0, len(whole), 512):
+        path.write_bytes((whole[:at] + bytes(512) + whole[at + 512 :])[: len(whole)])
+        with suppress(InputError):
+            found = read_model(path)
+            assert found.settings == {"method": "hnn"}
+            assert (found.target.words, found.target.rows[:].tolist()) == (
+                side.words,
+                MATRIX.tolist(),
+            )
+
+
+def test_a_model_holds_a_long_history(tmp_path):
+    path, side = tmp_path / "model.h5", Side(["a"], MATRIX[:1], {})
+    write_sides(path, side, side)
+    write_solution(path, np.ones(1), {}, {"errors": list(range(50_000))})
+    assert read_model(path).solution == {"errors": list(range(50_000))}
+
+
 def test_a_users_damaged_store_is_refused(tmp_path):
     path = tmp_path / "mine.h5"
     with create_store(path) as writer:
@@ -187,8 +211,7 @@ class TestCache:
             first.fingerprint.encode(),
             b"repeated",
         ):
-            at = whole.index(found) + 1
-            entry.write_bytes(whole[:at] + b"q" + whole[at + 1 :])
+            entry.write_bytes(whole.replace(found, found[:1] + b"q" + found[2:]))
             again = self.load()
             assert (again.words, again.fingerprint) == (first.words, first.fingerprint)
             assert again.rows[:].tolist() == [[1, 2], [3, 4]]

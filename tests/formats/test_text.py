@@ -113,6 +113,13 @@ def test_a_stated_encoding_overrules_detection_inside_its_block(path, notes):
     assert stated_encoding() is None and not notes
 
 
+@pytest.mark.parametrize("block", [7, 1 << 20])
+def test_a_byte_that_cannot_be_decoded_is_named_by_its_line(path, monkeypatch, block):
+    monkeypatch.setattr(text, "BLOCK_BYTES", block)
+    with decoding("cp1252"), pytest.raises(InputError, match=r"line 41: .* not cp1252"):
+        lines_of(path, b"gr\xf6\xdfe\r\n" * 40 + b"a\x81\r\nb\r\n")
+
+
 @pytest.mark.parametrize("name", ["klingon", "hex", "", 8])
 def test_an_unknown_encoding_is_refused(name):
     with pytest.raises(InputError, match="--encoding cannot be"), decoding(name):
@@ -152,6 +159,7 @@ def test_a_cut_archive_is_refused(path, pack):
         (gzip.compress(gzip.compress(b"a")), "compressed twice"),
         (tarred(b"a"), "tar archive"),
         (b"\x28\xb5\x2f\xfd....", "damaged or cut short"),
+        (b"PAR1\x15\x04" + bytes(99), "is Parquet.*as CSV"),
         (b"<!DOCTYPE html>\n<p>Not found", "web page"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],

@@ -247,6 +247,7 @@ REFUSED = {
     "line 3: '1' has 5 cells": CSV.replace("1990", "1,990"),
     "line 4: '#' has 2 values": CSV[:-6],
     "row 0: '0' has .* beyond the range": saved(np.save, np.float64(ROWS) * 1e-170),
+    "line 2: .* does not hold vectors": "word,vector\nsun,[0.5 ... 1.5]\nmoon,[1.5 ... 2.5]\n",
     "is empty": b"\n \n",
     "no usable vectors": b"3 2\n",
     "does not hold vectors": b"house haus\nwater wasser\n",
@@ -317,6 +318,12 @@ TABLES = {
     "word2vec's counts": "4,3,,\n" + CSV,
     "row numbers": ",word,0,1,2\n" + lines("{n},{w},{},{},{}"),
     "words last": ",0,1,2,word\n" + lines("{n},{},{},{},{w}"),
+    "R": '"V1" "V2" "V3"\n' + lines('"{w}" {} {} {}'),
+    "a count beside the vectors": "word,count,d1,d2,d3\n" + lines("{w},7{n},{},{},{}"),
+    "a label beside the vectors": ",0,1,2,label\n" + lines("{w},{},{},{},{n}"),
+    "a count beside lists": "text,tokens,embedding\n" + lines('{w},3,"{row}"'),
+    "arrays over several lines": "text,embedding\n" + lines('{w},"[{}\n {}\n {}]"'),
+    "postgres": "word,vector\n" + lines('{w},"{{{},{},{}}}"'),
     "a column of lists": "text,embedding\n" + lines('{w},"{row}"'),
 }
 
@@ -326,7 +333,19 @@ def test_a_table_is_read_below_its_header(path, name):
     words, rows, warnings = load(path, TABLES[name] + "\n")
     assert (words, rows.tolist()) == (WORDS, ROWS.tolist())
     assert "header" in next(iter(warnings))
-    assert len(warnings) == 1 + (name in ("row numbers", "words last"))
+    assert len(warnings) == 1 + (name in ("row numbers", "words last") or "beside" in name)
+
+
+def test_whole_numbers_in_front_are_ids_unless_they_are_values(path):
+    assert load(path, ",id,0,1,2\n0,17,1.5,2,1\n1,5,3,4.5,1\n")[0] == ["17", "5"]
+    assert load(path, "3,-7,2\n-5,1,4\n")[1].tolist() == [[3, -7, 2], [-5, 1, 4]]
+
+
+def test_a_quotation_mark_that_is_a_word_swallows_no_rows(path):
+    body = '" 0.5 1 2\nsun 1.5 1 2\n"x 2.5 1 2\n'
+    assert load(path, "Vectors\n" + body, skip_bad_rows=True)[0] == ['"', "sun", '"x']
+    with pytest.raises(InputError, match=r"line 4: .*check its quotes"):
+        load(path, "word a b c\n" + body)
 
 
 def test_words_with_commas_do_not_make_a_table(path):
@@ -421,8 +440,8 @@ def test_the_compiled_scanner_agrees_with_python_on_any_line(lines):
     fast, plain = (
         text_vectors.parse_block(block, compiled, dimension=2) for compiled in (True, False)
     )
-    assert (b"".join(fast.words), fast.faults) == (b"".join(plain.words), plain.faults)
-    assert fast.rows[: fast.count].tobytes() == plain.rows[: plain.count].tobytes()
+    assert (fast.words, fast.faults, fast.length) == (plain.words, plain.faults, plain.length)
+    assert (fast.rows.tobytes(), list(fast.lines)) == (plain.rows.tobytes(), list(plain.lines))
 
 
 @seeded

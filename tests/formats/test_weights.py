@@ -12,6 +12,7 @@ WORDS = [",", "new york", "straße"]
     [
         ", 9\nnew york 4\nstraße 0.5\n".encode(),
         "\ufeffword\tcount\r\nStraße\t5e-1\r\n\r\nNew York\t3\r\nnew york\t1\r\n,\t9 \r\n".encode(),
+        'lemma,rank,n\n",",1,9\nnew york,2,4\nstraße,3,0.5\n'.encode(),
         'word,count\n",",9\nnew york,4\nstraße,0.5\nunknown,2'.encode(),
         '"word","count"\n",","9"\n"new york","4",\n,\n"straße","0.5"\n'.encode("cp1252"),
     ],

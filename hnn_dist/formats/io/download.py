@@ -7,7 +7,6 @@ import time
 from http.client import HTTPException, HTTPResponse
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
 from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
@@ -83,7 +82,14 @@ def _attempt(url: str, path: Path, lines: int | None) -> Path:
                 raise HTTPException("the file has changed on the server")
         with part.open("a+b") as file, progress.track(path.name, lines or size) as advance:
             file.truncate(start)
-            if _copy(response, file, lines, advance) and file.tell() < (size or 0):
+            file.seek(0)
+            done = sum(line.endswith(b"\n") for line in file) if lines else file.seek(0, 2)
+            advance(done)
+            while (not lines or done < lines) and (chunk := response.read1(CHUNK_BYTES)):
+                file.write(chunk)
+                advance(step := chunk.count(b"\n") if lines else len(chunk))
+                done += step
+            if (not lines or done < lines) and file.tell() < (size or 0):
                 raise ConnectionError(f"cut off after {file.tell():,} of {size:,} bytes")
     return part
 
@@ -98,23 +104,6 @@ def _extent(response: HTTPResponse) -> tuple[int, int | None]:
     if not extent:
         raise HTTPException("the server did not say which part it sent")
     return int(extent[1]), int(extent[2])
-
-
-def _copy(
-    response: HTTPResponse, file: BinaryIO, lines: int | None, advance: progress.Advance
-) -> bool:
-    """Append the body to ``file``. Return False if it was left early, with ``lines`` in hand."""
-    file.seek(0)
-    count = sum(line.endswith(b"\n") for line in file) if lines else 0
-    size = file.seek(0, 2)
-    advance(count if lines else size)
-    while not lines or count < lines:
-        if not (chunk := response.read1(CHUNK_BYTES)):
-            return True
-        file.write(chunk)
-        count += chunk.count(b"\n")
-        advance(chunk.count(b"\n") if lines else len(chunk))
-    return False
 
 
 def _keep_head(part: Path, path: Path, max_words: int) -> None:

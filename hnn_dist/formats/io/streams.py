@@ -46,7 +46,7 @@ _UNREADABLE = {
     rb"ARROW1\0|FEA1\0": f"is Arrow (Feather): open it with `pandas.read_feather`, {_SAVE}",
     rb"\xff{4}..\0\0\x10\0": f"is an Arrow stream: use `pyarrow.ipc.open_stream`, {_SAVE}",
     rb"SQLite format 3\0": f"is an SQLite database: query it with `sqlite3`, {_SAVE}",
-    rb"I(xF[2I]|wFl|wPQ|xPq|xM[p2]|HN[fps]).[\0-\x40]\0\0": (
+    rb"I(xF[2I]|w(Fl|PQ|Sq)|x(Pq|SQ|PT|M[p2])|HN[fps]).[\0-\x40]\0\0": (
         f"is a FAISS index: get the matrix with `index.reconstruct_n`, and {SAVE_VECTORS}"
     ),
     rb"MATLAB \d\.\d MAT-file": f"is a MATLAB file: open it with `scipy.io.loadmat`, {_SAVE}",

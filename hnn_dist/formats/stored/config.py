@@ -1,5 +1,6 @@
 """A run as YAML: the name of a command, and its options under the names of its flags."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ MAX_CHARACTERS = 1_000_000
 RECORD_HEADER = "# Recorded by hnn-dist. To repeat the run: hnn-dist run THIS_FILE\n"
 
 _SHAPE = "write one `name: value` on each line"
-_STANDARD = "tag:yaml.org,2002:"
+_PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:\w+")
 
 
 @dataclass(frozen=True)
@@ -77,27 +78,17 @@ def _parse(path: Path, text: str) -> yaml.Node | None:
 
 
 def _value(path: Path, node: yaml.Node) -> str | list[str] | None:
-    if not node.tag.startswith(_STANDARD) or "python/" in node.tag:
-        raise _not_plain(path, node)
-    if isinstance(node, yaml.SequenceNode):
-        return [text for item in node.value for text in _texts(path, item)]
-    if isinstance(node, yaml.MappingNode):
-        return _texts(path, node)
-    return None if node.tag == f"{_STANDARD}null" else _text(path, node)
-
-
-def _texts(path: Path, node: yaml.Node) -> list[str]:
-    if isinstance(node, yaml.MappingNode):
-        return [f"{_text(path, key)}={_text(path, item)}" for key, item in node.value]
-    return [_text(path, node)]
+    if isinstance(node, yaml.ScalarNode) or not _PLAIN_TAG.fullmatch(node.tag):
+        return None if node.tag == "tag:yaml.org,2002:null" else _text(path, node)
+    texts = []
+    for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+        pairs = item.value if isinstance(item, yaml.MappingNode) else [[item]]
+        texts += ["=".join(_text(path, part) for part in pair) for pair in pairs]
+    return texts
 
 
 def _text(path: Path, node: yaml.Node) -> str:
-    if not isinstance(node, yaml.ScalarNode):
-        raise _not_plain(path, node)
-    return node.value
-
-
-def _not_plain(path: Path, node: yaml.Node) -> InputError:
+    if isinstance(node, yaml.ScalarNode) and _PLAIN_TAG.fullmatch(node.tag):
+        return node.value
     line = node.start_mark.line + 1
-    return InputError(f"{path}, line {line}: expected a plain value here; {_SHAPE}")
+    raise InputError(f"{path}, line {line}: expected a plain value here; {_SHAPE}")

@@ -185,9 +185,18 @@ def _chunks(path: Path, shape: tuple[int, int]) -> Iterator[tuple[sparse.csr_arr
     with _archive(path) as archive:
         layout = archive["format"].astype(str).item()
         if layout in ("csr", "csc"):
-            stored = shape if layout == "csr" else shape[::-1]
-            for chunk, first in _compressed_chunks(path, archive, stored):
-                yield chunk, first, layout == "csc"
+            height, width = shape if layout == "csr" else shape[::-1]
+            indptr = archive["indptr"].astype(np.int64)
+            data, indices = _member(path, archive, "data"), _member(path, archive, "indices")
+            if len(indptr) != height + 1 or indptr[0] or (np.diff(indptr) < 0).any():
+                raise ValueError("its row pointers do not fit its shape")
+            cuts = np.searchsorted(indptr, np.arange(0, max(indptr[-1], 1), CHUNK_ENTRIES))
+            for start, stop in pairwise(np.unique([*cuts, height]).tolist()):
+                starts = indptr[start : stop + 1] - indptr[start]
+                parts = (_real(data.take(starts[-1])), indices.take(starts[-1]), starts)
+                chunk = sparse.csr_array(parts, shape=(stop - start, width))
+                chunk.check_format(full_check=True)  # the kernels trust every index
+                yield chunk, start, layout == "csc"
         elif layout == "coo" and "row" in archive:
             data, rows, columns = (_member(path, archive, name) for name in ("data", "row", "col"))
             for start in range(0, data.size, CHUNK_ENTRIES):
@@ -196,25 +205,6 @@ def _chunks(path: Path, shape: tuple[int, int]) -> Iterator[tuple[sparse.csr_arr
                 yield sparse.csr_array((_real(data.take(count)), where), shape), 0, False
         else:
             yield read_matrix(path), 0, False
-
-
-def _compressed_chunks(
-    path: Path, archive: Any, shape: Sequence[int]
-) -> Iterator[tuple[sparse.csr_array, int]]:
-    indptr = archive["indptr"].astype(np.int64)
-    data, indices = _member(path, archive, "data"), _member(path, archive, "indices")
-    if len(indptr) != shape[0] + 1 or indptr[0] or (np.diff(indptr) < 0).any():
-        raise ValueError("its row pointers do not fit its shape")
-    start = 0
-    while start < shape[0]:
-        stop = int(np.searchsorted(indptr, indptr[start] + CHUNK_ENTRIES, side="right")) - 1
-        stop = max(stop, start + 1)
-        starts = indptr[start : stop + 1] - indptr[start]
-        parts = (_real(data.take(starts[-1])), indices.take(starts[-1]), starts)
-        chunk = sparse.csr_array(parts, shape=(stop - start, shape[1]))
-        chunk.check_format(full_check=True)  # the kernels trust every index
-        yield chunk, start
-        start = stop
 
 
 def _member(path: Path, archive: Any, name: str) -> ArrayReader:

@@ -28,6 +28,7 @@ from hnn_dist.formats.stored.store import (
     StoredRows,
     check_version,
     open_hdf5,
+    read_label,
     read_words,
     write_hdf5,
     write_words,
@@ -111,7 +112,7 @@ def read_model(path: Path) -> SavedModel:
     path = path / FILE_NAME if path.is_dir() else path
     origin = path.resolve(), stamp(path)
     with open_hdf5(path) as file:
-        if file.attrs.get("format") != FORMAT:
+        if read_label(file, "format") != FORMAT:
             raise InputError(f"{path} is not a retrieval model: use the output of `translate`")
         check_version(path, file, FORMAT_VERSION)
         source, target = (
@@ -129,7 +130,7 @@ def read_model(path: Path) -> SavedModel:
 def kind_of(path: Path) -> str | None:
     """Return what a file of ours says that it is, unverified, or None for any other path."""
     with suppress(OSError, KeyError), h5py.File(path, "r", locking=False) as file:
-        return file.attrs.get("format", file.attrs.get("kind"))
+        return read_label(file, "format") or read_label(file, "kind") or None
     return None
 
 

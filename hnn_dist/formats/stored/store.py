@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -78,8 +77,7 @@ class StoredRows:
         ):
             raise IndexError(f"rows must be picked by integers below {len(self)}")
         chunk, inside = np.divmod(indices.astype(np.int64).ravel() % len(self), self._chunk_rows)
-        with self.path.open("rb") as file:
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        mapped = np.memmap(self.path, mode="r")
         # A row starting at every byte of the file, so that one fancy index gathers from all chunks.
         starts = len(mapped) - self._row_bytes + 1
         windows = np.ndarray((starts,), f"V{self._row_bytes}", mapped, strides=(1,))
@@ -132,12 +130,11 @@ class StoreWriter:
 
     def finish(self, found: Notes) -> None:
         self._digest.update(write_words(self._file, "words", self._words)[:].data)
-        # Strings of a fixed length: HDF5 keeps others in a heap, on which damage can hang it.
         self._file.attrs.update(
-            format=np.bytes_("hnn_dist vectors"),
+            format="hnn_dist vectors",
             format_version=FORMAT_VERSION,
-            fingerprint=np.bytes_(self._digest.hexdigest()),
-            warnings=np.bytes_(json.dumps(found)),
+            fingerprint=self._digest.hexdigest(),
+            warnings=json.dumps(found),
         )
 
 
@@ -155,8 +152,7 @@ def open_store(path: Path, *, verify: bool = True) -> VectorStore:
     with open_hdf5(path, verify=verify) as file:
         check_version(path, file, FORMAT_VERSION)
         words = read_words(file, "words")
-        fingerprint = np.asarray(file.attrs["fingerprint"], str).item()
-        store = VectorStore(words, StoredRows(path, "vectors"), fingerprint)
+        store = VectorStore(words, StoredRows(path, "vectors"), read_label(file, "fingerprint"))
         repeat(json.loads(file.attrs["warnings"]))
     return store
 
@@ -188,9 +184,19 @@ def write_hdf5(path: Path, mode: str) -> Iterator[h5py.File]:
     closing, and hide the cause behind a ``RuntimeError``.
     """
     access = "w+b" if mode == "w" else "r+b"
-    with path.open(access) as raw, h5py.File(raw, mode, rdcc_nbytes=0) as file:
+    # Tracking their order lets attributes be over 64 kB.
+    with path.open(access) as raw, h5py.File(raw, mode, rdcc_nbytes=0, track_order=True) as file:
         yield file
+        # Strings of a fixed length: HDF5 keeps others in a heap, on which damage can hang it.
+        texts = {name: text for name, text in file.attrs.items() if isinstance(text, str)}
+        file.attrs.update({name: np.bytes_(text.encode()) for name, text in texts.items()})
         checksums.seal(file)
+
+
+def read_label(file: h5py.File, name: str) -> str:
+    """Return a text attribute, or "" if there is none. 1.0.0 wrote them as strings, not bytes."""
+    text = file.attrs.get(name, "")
+    return text.decode(errors="replace") if isinstance(text, bytes) else str(text)
 
 
 def check_version(path: Path, file: h5py.File, newest: int) -> None:

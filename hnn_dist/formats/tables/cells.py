@@ -19,6 +19,8 @@ Row = tuple[int, list[str]]
 """The number of a line, and its cells."""
 Picked = tuple[int, Sequence[str]]
 
+# NumPy prints an array over many lines, which would outvote the lines that have a delimiter.
+_QUOTED_LIST = re.compile(r'"\[[-+.,\de\s]+\]"')
 _LEXICON_HEADER = re.compile(r"^[\t,;]*source([\t,;])rank\1target\1score", re.MULTILINE | re.I)
 
 
@@ -39,7 +41,8 @@ class Sheet:
         exported: bool = False,
     ) -> None:
         head = next(blocks, "")
-        lines = [line for line in head.split("\n", sampled)[:sampled] if line.strip(" \t,;")]
+        lines = _QUOTED_LIST.sub('"x"', head).split("\n", sampled)[:sampled]
+        lines = [line for line in lines if line.strip(" \t,;")]
         blocks = chain([head], blocks)
         lexicon = _LEXICON_HEADER.search("\n".join(lines))
         mark = lexicon[1] if lexicon else _find_delimiter(lines, columns)
@@ -69,8 +72,9 @@ class Sheet:
 
 def to_number(text: str) -> float | None:
     """Return the finite number that a cell holds, with a decimal point or comma, or None."""
+    plain = normalize("NFKC", text).replace(",", ".").replace("\N{MINUS SIGN}", "-")
     try:
-        number = float(normalize("NFKC", text).replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+        number = float(plain[:-1]) / 100 if plain.endswith("%") else float(plain)
     except ValueError:
         return None
     return number if math.isfinite(number) and "_" not in text else None
@@ -87,7 +91,7 @@ def quote(word: str) -> str:
 
 def _csv_rows(path: Path, blocks: Iterable[str], delimiter: str, *, padded: bool) -> Iterator[Row]:
     lines = chain.from_iterable(io.StringIO(block, newline="\n") for block in blocks)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=padded)
     try:
         for cells in filter(any, reader):
             while not cells[-1]:

@@ -23,6 +23,8 @@ LEAST_SHARE = 0.5
 LEAST_PROBABILITY = 0.1
 # What Moses and fast_align link a word to when it has no translation.
 _NO_WORD = ("NULL", "<eps>")
+# Between translations in one cell. It is not in 1,000 or km/h.
+_OR = re.compile(r"\s*[;|]\s*|\s*,\s+|(?<=[^\W\d]),|\s+/\s+|(?<=\w{3})/(?=\w{3})")
 
 
 class Pair(NamedTuple):
@@ -137,6 +139,20 @@ def _likely(path: Path, pairs: list[Pair], *, ranked: bool) -> list[Pair]:
     return [pair for pair in pairs if pair.weight >= least[pair.source]]
 
 
+def _split_cells(path: Path, pairs: list[Pair], targets: Vocabulary) -> list[Pair]:
+    """Read a cell such as ``haus, heim`` as several translations, unless it is a word itself."""
+    found = []
+    for pair in pairs:
+        parts = [] if pair.target.isalpha() else list(filter(None, _OR.split(pair.target)))
+        known = len(parts) > 1 and any(targets.find(part) is not None for part in parts)
+        if known and targets.find(pair.target) is None:
+            note("a cell was split into several translations", f"{path}: {excerpt(pair.target)}")
+            found += [pair._replace(target=part) for part in parts]
+        else:
+            found.append(pair)
+    return found
+
+
 def match_dictionary(
     path: Path,
     source_words: Sequence[str] | Vocabulary,
@@ -154,6 +170,7 @@ def match_dictionary(
         for words in (source_words, target_words)
     )
     entries = _read_dictionary(path, weigh_ranks=False, seed=seed)
+    entries = _split_cells(path, entries, targets)
     matched: dict[tuple[int, int], None] = {}
     distinct: set[int | str] = set()
     unknown = []
@@ -206,8 +223,8 @@ def read_word_list(path: Path) -> list[str]:
 def read_row_names(path: Path, count: int) -> list[str]:
     """Read names for the ``count`` rows of an array.
 
-    A file with just that many lines is taken as it stands, but for a column of counts, so a name
-    may be a sentence. Any other is read as a word list.
+    A file with just that many lines is taken as it stands, but for a column of counts or of row
+    numbers, so a name may be a sentence. Any other is read as a word list.
     """
     lines = read_text(path).split("\n")[:-1]
     while len(lines) > count and not lines[-1].strip(" \t"):
@@ -216,7 +233,10 @@ def read_row_names(path: Path, count: int) -> list[str]:
         counted = [re.fullmatch(r"([^ \t]+)[ \t,;]\d+ *", line) for line in lines]
         if all(counted) and len({match[1] for match in counted if match}) == count > 1:
             return [match[1] for match in counted if match]
-        return [line.strip(" \t") or line for line in lines]
+        numbered = (re.match(r'"?(\d+)"?[\t,;]', line) for line in lines)
+        steps = {int(match[1]) - row if match else None for row, match in enumerate(numbered)}
+        if count == 1 or steps not in ({0}, {1}):
+            return [line.strip(" \t") or line for line in lines]
     words = read_word_list(path)
     if len(words) != count:
         raise InputError(

@@ -15,12 +15,15 @@ HEADER_ROWS = 10
 SOURCE = r"(source|src)([ _]?(word|term|id))?"
 TARGET = r"(target|tgt|trg)([ _]?(word|term|id))?"
 WORD = "words?|tokens?|vocab(ulary)?"
-WEIGHT = "(weight|count|prob|score)s?|probability|p|freq(uency)?|conf(idence)?|sim(ilarity)?"
+WEIGHT = (
+    r"(weight|count|score)s?|(translation[ _])?prob(s|ability)?|p(\(.+\))?|freq(uency)?|"
+    "conf(idence)?|sim(ilarity)?"
+)
 COMMENT = re.compile(r"#+ (\S+:|\S+ [^\s\d])|```\w*$|sep=.?$")
 
 _ANY_HEADING = re.compile(
     f"{SOURCE}|{TARGET}|{WORD}|from|to|terms?|translations?|query|first|second|left|right|"
-    "lang(uage)?|col(umn)?|w|l|v"
+    "lang(uage)?|col(umn)?|w|l"
 )
 _LANGUAGE = re.compile(
     "en|eng|english|de|deu|ger|german|deutsch|es|spa|spanish|español|fr|fra|french|français|it|ita|"
@@ -71,14 +74,19 @@ def take_header(sheet: Sheet, wanted: Wanted) -> list[str]:
 
 def numbers_the_columns(cells: list[str], below: list[str]) -> bool:
     """Say whether a row is the 0, 1, 2... with which pandas heads columns that have no names."""
+    if not (cells[0] or below[0]):  # a margin
+        return len(below) > 1 and numbers_the_columns(cells[1:], below[1:])
     heads = [float(cell) for cell in cells if re.fullmatch(r"\d+(\.0*)?", cell)]
     if len(heads) < 2 or heads not in ([*range(len(heads))], [*range(1, len(heads) + 1)]):
         return False
-    if names := [cell for cell in cells if not is_number(cell)]:
-        if any(map(_INDEX_HEADING.fullmatch, names)):
-            return len(names) + len(heads) == len(cells)
-        return len(heads) > 3 and not all(map(_is_whole, below[-len(heads) :]))
-    return len(heads) == len(cells) and heads[0] == 0 and not all(map(_is_whole, below[:2]))
+    names = [cell for cell in cells if not is_number(cell)]
+    if len(names) + len(heads) < len(cells):
+        return False
+    if any(map(_INDEX_HEADING.fullmatch, names)):
+        return True
+    # A few small numbers after a word, or any above other whole numbers, may well be data.
+    unusual = len(heads) > 3 or (not names and heads[0] == 0)
+    return unusual and not all(cell.lstrip("+-").isdigit() for cell in below[len(names) :])
 
 
 def _is_title(sheet: Sheet, wanted: Wanted, rows: list[Row]) -> bool:
@@ -97,6 +105,8 @@ def _is_header(sheet: Sheet, wanted: Wanted, rows: list[Row]) -> bool:
     leads = bool(re.fullmatch(wanted.words[0], names[0], re.I))
     if below and ((leads and wanted.ranked) or numbers_the_columns(cells, below[0])):
         return True
+    if below and not cells[0] and all(row[0].isdigit() for row in below):
+        return True  # pandas and R leave the corner above their row numbers empty.
     if any(map(is_number, names)):
         return False
     if wanted.required or wanted.are_named_by(cells) or (leads and count == 1):
@@ -130,7 +140,3 @@ def _is_in_heading_words(sheet: Sheet, rows: list[Row], count: int) -> bool:
 
 def _letters(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", name) or [name]
-
-
-def _is_whole(cell: str) -> bool:
-    return cell.lstrip("+-").isdigit()

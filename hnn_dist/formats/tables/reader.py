@@ -20,6 +20,8 @@ from hnn_dist.formats.tables.header import WEIGHT as WEIGHT
 from hnn_dist.notes import excerpt, note
 
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+# Of the four or five scores in a phrase table, the third is that of the target given the source.
+_MOSES_SCORES = re.compile(r"^(?:\d[\d.e-]* ){2}(\d[\d.e-]*)(?: \d[\d.e-]*){1,2}$")
 _MEASURES = ("rank", "distance", "score", "similarity", "probability")
 
 
@@ -35,6 +37,7 @@ class Column:
         # Whole numbers may be names, so in a column of scores most other cells are fractions.
         fractions = 2 * (len(numbers) - whole) > len(self.cells) - whole
         self.measure = fractions or heading.lower() in _MEASURES
+        self.labels = 4 * len(set(self.cells)) <= len(self.cells)
         self.descends = numbers == sorted(numbers, reverse=True)
         steps = {number - row for row, number in enumerate(numbers)}
         self.counts_rows = whole == len(self.cells) > 1 and steps in ({0}, {1})
@@ -93,12 +96,14 @@ class Table(Sheet):
         self.header = take_header(self, self.wanted)
         if self.spaced and len(words) == 1:
             self._join_phrases()
+        if self.delimiter == "|":
+            self.rewrite(lambda cells: [_MOSES_SCORES.sub(r"\1", cell) for cell in cells])
         self._width = max([len(self.header), *(len(cells) for _, cells in self.sample)])
-        # R gives its column of row numbers no heading, not even an empty one.
-        short = len(self.header) == self._width - 1 and any(self.header[:1])
-        if short and Column(0, "", [cells[0] for _, cells in self.sample]).counts_rows:
+        columns = find_columns(self.header, self.sample)
+        if self._lacks_first_heading(columns):
             self.header = ["", *self.header]
-        self._place(find_columns(self.header, self.sample))
+            columns = find_columns(self.header, self.sample)
+        self._place(columns)
 
     def rows(self, more: Sequence[Column] | None = None) -> Iterator[Picked]:
         """Yield each line's number and its wanted cells, with "" for a number that it lacks.
@@ -169,6 +174,13 @@ class Table(Sheet):
 
         self.rewrite(join)
 
+    def _lacks_first_heading(self, columns: list[Column]) -> bool:
+        """R gives its column of row numbers no heading, not even an empty one."""
+        if len(self.header) != self._width - 1 or len(columns) < 2 or not columns[0].heading:
+            return False
+        first, second = columns[:2]
+        return first.counts_rows or (all(map(str.isdigit, first.cells)) and not second.numeric)
+
     def _place(self, columns: list[Column]) -> None:
         """Take the columns that the header names, and look in the cells for those it does not."""
         count, wanted = self._count, self.wanted
@@ -190,6 +202,9 @@ class Table(Sheet):
         """The words are the first columns of text, but numbers may be names too."""
         first, wanted = columns[0], self.wanted
         names = [c for c in columns if not c.numeric and not c.measure]
+        if self._count == 2 and not wanted.ranked and sum(c.dense for c in names) > 2:
+            # Between the two words may stand one of a few labels, such as a part of speech.
+            names[1:] = sorted(names[1:], key=lambda c: c.labels or not c.dense)
         if sum(c.dense for c in names) < self._count:
             # There is too little text. Even fractions may be ids, but not late in a ranking.
             unsure = [first] if wanted.ranked else columns
@@ -197,7 +212,7 @@ class Table(Sheet):
         elif first.numeric and not first.measure:
             # Whole numbers in front are ids, unless they may be counts or row numbers.
             listed = not (wanted.numbers or first.counts_rows or first.descends)
-            if listed or (wanted.ranked and (first.heading or not self.header)):
+            if (listed or wanted.ranked) and (first.heading or not self.header):
                 names.insert(0, first)
         return [*(c.place for c in names), *[self._width] * self._count][: self._count]
 
@@ -205,9 +220,15 @@ class Table(Sheet):
         """The number is the first column of numbers after the words, or else one before them."""
         end = max(place or 0 for place in self.places[: self._count]) + 1
         free = [c for c in columns if c.place not in self.places]
-        usual = [c for c in free if c.numeric and (c.dense or not self.spaced)]
-        # A header that names the words would name a weight too, so such a column is another.
-        after = [c for c in usual if c.place >= end and (self.wanted.required or not self.named)]
-        before = [c for c in usual if c.place < end and not c.heading and not c.counts_rows]
+        found = [c for c in free if c.numeric and (c.dense or not self.spaced)]
+        if self.header:
+            # Under a header, a column with no heading is an index, and one that counts is a rank.
+            found = [c for c in found if c.heading or c.place >= end]
+            found.sort(key=lambda column: column.counts_rows)
+        before = [c for c in found if c.place < end and not c.counts_rows]
+        after = [c for c in found if c.place >= end]
+        if self.header and not self.wanted.required:
+            # An id may stand before the words, and a header that names them would name a weight.
+            before, after = [], [] if self.named else after
         needed = end if self.wanted.required or self.strict else None
         return next((c.place for c in after + before), needed)

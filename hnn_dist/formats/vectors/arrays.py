@@ -17,8 +17,6 @@ from hnn_dist.formats.tables.dictionary import read_row_names
 from hnn_dist.formats.vectors.batches import Batch, as_float32, batch_rows
 from hnn_dist.notes import note
 
-_MATRIX_NAMES = ("vectors", "embeddings")
-_WORD_NAMES = ("words", "vocab", "ids")
 _ID_NAME = re.compile(r"(.*_)?(ids?|keys?|words|vocab|names|index)\.npy", re.IGNORECASE)
 
 
@@ -39,25 +37,18 @@ def read_npz(path: Path, members: list[str], words_file: Path | None) -> Iterato
     for member in members:
         with open_bytes(path, member=member) as stream:
             headers[member] = ArrayReader(path, stream)
-    matrices = [name for name, header in headers.items() if len(header.shape) == 2]
-    matrix = _choose(path, matrices or members, _MATRIX_NAMES)
+    matrix = _choose_matrix(path, {name: header.shape for name, header in headers.items()})
     lists = {name: header for name, header in headers.items() if len(header.shape) == 1}
     texts = [name for name, header in lists.items() if header.dtype.kind in "USO"]
-    whole = [
-        name
-        for name, header in lists.items()
-        if header.dtype.kind in "iu" and header.shape == headers[matrix].shape[:1]
-    ]
-    named = texts or list(filter(_ID_NAME.fullmatch, whole))
-    words = None
-    if named and not words_file:
-        words = _read_strings(path, _choose(path, named, _WORD_NAMES))
-    elif whole and not words_file:
-        note(
-            "an array of integers was ignored; to name the rows, call it ids", f"{path}: {whole[0]}"
-        )
+    length = headers[matrix].shape[:1]
+    whole = [name for name, h in lists.items() if h.dtype.kind in "iu" and h.shape == length]
+    names: Path | list[str] | None = words_file
+    if not names and (named := texts or list(filter(_ID_NAME.fullmatch, whole))):
+        names = _read_strings(path, _choose(path, named, ("words", "vocab", "ids")))
+    elif not names and whole:
+        note("an array of integers was ignored; to name rows, call it ids", f"{path}: {whole[0]}")
     with open_bytes(path, member=matrix, label=f"Reading {path.name}") as stream:
-        yield from read_npy(path, stream, words_file or words)
+        yield from read_npy(path, stream, names)
 
 
 def read_hdf5(path: Path, words_file: Path | None) -> Iterator[Batch]:
@@ -81,8 +72,7 @@ def read_safetensors(path: Path, words_file: Path | None) -> Iterator[Batch]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
-            matrices = [name for name, shape in shapes.items() if len(shape) == 2]
-            name = _choose(path, matrices or list(shapes), _MATRIX_NAMES)
+            name = _choose_matrix(path, shapes)
             yield from _batches(path, file.get_slice(name), shapes[name], words_file)
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise InputError(
@@ -140,6 +130,11 @@ def _read_strings(path: Path, member: str) -> list[str]:
         return [decode(path, word, stated_encoding() or "utf-8") for word in array.tolist()]
     # NumPy's strings may hold lone surrogates, which no output could.
     return [decode(path, str(word).encode(errors="surrogatepass")) for word in array.tolist()]
+
+
+def _choose_matrix(path: Path, shapes: dict[str, tuple[int, ...]]) -> str:
+    matrices = [name for name, shape in shapes.items() if len(shape) == 2]
+    return _choose(path, matrices or list(shapes), ("vectors", "embeddings"))
 
 
 def _choose(path: Path, members: list[str], preferred: tuple[str, ...]) -> str:

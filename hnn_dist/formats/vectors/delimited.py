@@ -21,7 +21,7 @@ from hnn_dist.notes import excerpt
 
 SAMPLE_ROWS = 50
 
-_LIST = re.compile(r"(?=.*[.\[])\[?\s*-?[\d.][\d.e+-]*([,\s]+-?[\d.][\d.e+-]*)+\s*\]?", re.I)
+_LIST = re.compile(r"(?=.*[.\[{])[\[{]?\s*-?\.?\d[\d.e+-]*([,\s]+-?\.?\d[\d.e+-]*)+\s*[\]}]?", re.I)
 # Stands before and after the values of a list, to keep other numbers apart from them.
 _BRACKET = "\0"
 
@@ -35,7 +35,8 @@ def read_table(path: Path, stream: io.BufferedReader, words_file: Path | None) -
     width = mode(len(cells) for _, cells in reversed(sheet.sample or [(0, [])]))
     header = take_header(sheet, Wanted([WORD], required=width // 2))
     sample = [row for row in sheet.sample if len(row[1]) == width]
-    word, values = _place(sheet, find_columns(header if len(header) == width else [], sample))
+    # R leaves out the heading of its row names.
+    word, values = _place(sheet, find_columns([*[""] * (width - len(header)), *header], sample))
     if words_file:
         batches = list(_batches(sheet, width, None, values))
         names = read_row_names(words_file, sum(len(b.words) + len(b.faults) for b in batches))
@@ -53,7 +54,7 @@ def _spread_lists(cells: list[str]) -> list[str]:
     spread: list[str] = []
     for cell in cells:
         listed = _LIST.fullmatch(cell)
-        spread += [_BRACKET, *re.findall(r"[^\s,\[\]]+", cell), _BRACKET] if listed else [cell]
+        spread += [_BRACKET, *re.findall(r"[^\s,\[\]{}]+", cell), _BRACKET] if listed else [cell]
     return spread
 
 
@@ -61,10 +62,16 @@ def _place(sheet: Sheet, columns: list[Column]) -> tuple[int | None, slice]:
     """The vector is the longest run of columns of numbers, and the word is the first text."""
     runs = [list(run) for numeric, run in groupby(columns, lambda c: c.numeric) if numeric]
     values = max(runs, key=len, default=[])
-    while values and values[0] is columns[0] and not values[0].measure:
-        values = values[1:]  # Whole numbers in front are ids.
+    # Beside dim_0, dim_1 and so on, a column with another heading is a count, a label or an id.
+    stems = [re.sub(r"\d[\d.]*", "0", column.heading) for column in values]
+    if stems and "0" in (stem := mode(stems)) and 2 * stems.count(stem) > len(stems) > 2:
+        values = values[stems.index(stem) : len(stems) - stems[::-1].index(stem)]
+    # Whole numbers in front are ids, unless all are whole and these have signs.
+    if values and values[0] is columns[0] and not values[0].measure:
+        signed = "-" in "".join(values[0].cells) and not values[-1].measure
+        values = values if signed else values[1:]
     others = [c for c in columns if c not in values and c.cells[0] != _BRACKET]
-    word = min(others, key=lambda column: column.numeric, default=None)
+    word = min(others, key=lambda column: (column.numeric, column.counts_rows), default=None)
     # A word that ends in a fraction is followed by another separator than the numbers are.
     if not values or (word and all(re.search(r"\s-?\d*\.\d+$", cell) for cell in word.cells)):
         start = sheet.where(sheet.sample[0]) if sheet.sample else sheet.path
@@ -80,7 +87,7 @@ def _place(sheet: Sheet, columns: list[Column]) -> tuple[int | None, slice]:
 def _batches(sheet: Sheet, width: int, word: int | None, values: slice) -> Iterator[Batch]:
     dimension = values.stop - values.start
     rows: Iterator[tuple[int, Row]] = enumerate(sheet)
-    # A value takes 16 times as much memory as text.
+    # As text and then as a Python float, a value takes many times its four bytes.
     while block := list(islice(rows, batch_rows(sheet.path, dimension) // 16 + 1)):
         words, vectors, lines, faults = [], [], [], []
         for number, (line, cells) in block:

@@ -11,11 +11,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, islice, takewhile
+from itertools import chain, islice, pairwise, takewhile
 from pathlib import Path
 from statistics import mode
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,23 +37,14 @@ _DECIMAL = re.compile(rb"[-+]?(\d*\.\d+|\d+\.|[\d.]+e[-+]\d+)(e[-+]?\d+)?", re.I
 _NOT_A_WORD = re.compile(rb'.*(\t|[\s,;|]-?\d*[.,]\d+[\s,;|].*|\w[,;|]$)|".+"$|-?\d*\.\d+(e\S+)?$')
 
 
-@dataclass
-class _Parsed:
-    """The rows of one block. Lines are counted from the start of the block."""
+class _Parsed(NamedTuple):
+    """The rows of one block, whose ``length`` lines are counted from 0. Each word ends with LF."""
 
+    words: bytes
     rows: np.ndarray
     lines: np.ndarray
-    words: list[bytes] = field(default_factory=list)
-    faults: list[tuple[int, str]] = field(default_factory=list)
-    count: int = 0
-    line: int = 0
-
-    def add(self, words: bytes, count: int) -> None:
-        """Accept ``count`` rows that are in place. Each of the words ends with a line feed."""
-        self.lines[self.count : self.count + count] = np.arange(self.line, self.line + count)
-        self.words.append(words)
-        self.count += count
-        self.line += count
+    faults: list[tuple[int, str]]
+    length: int
 
 
 def is_plain(sample: bytes) -> bool:
@@ -62,11 +53,14 @@ def is_plain(sample: bytes) -> bool:
     if _HEADER.match(sample) or not lines:
         return True
     dimension = mode(map(_count_values, lines))
-    first, second = (re.split(r"\t| +", line.decode("latin-1")) for line in (lines * 2)[:2])
-    if not dimension or not _count_values(lines[0]) or numbers_the_columns(first, second):
-        return False
+    for line, below in pairwise(lines):
+        cells, under = (re.split(r"\t| +", each.decode("latin-1")) for each in (line, below))
+        if any(map(_DECIMAL.fullmatch, line.split())):
+            break
+        if (len(cells) >= dimension > 2 * _count_values(line)) or numbers_the_columns(cells, under):
+            return False  # It has a header.
     words = (line.rsplit(None, dimension)[0].lstrip() for line in lines)
-    return 2 * sum(bool(_NOT_A_WORD.match(word)) for word in words) <= len(lines)
+    return dimension > 0 and 2 * sum(bool(_NOT_A_WORD.match(word)) for word in words) <= len(lines)
 
 
 def read_text_vectors(path: Path, stream: io.BufferedReader) -> Iterator[Batch]:
@@ -87,12 +81,11 @@ def read_text_vectors(path: Path, stream: io.BufferedReader) -> Iterator[Batch]:
     found = 0
     parse = partial(parse_block, dimension=dimension)
     for parsed in _parse_blocks(parse, chain([first], blocks)):
-        words = decode(path, b"".join(parsed.words)).split("\n")[:-1]
+        words = decode(path, parsed.words).split("\n")[:-1]
         faults = [(line + offset, problem) for offset, problem in parsed.faults]
-        places = line + parsed.lines[: parsed.count]
-        yield Batch(words, parsed.rows[: parsed.count], places, "line", faults)
-        line += parsed.line
-        found += parsed.count + len(faults)
+        yield Batch(words, parsed.rows, line + parsed.lines, "line", faults)
+        line += parsed.length
+        found += len(words) + len(faults)
     if promised is not None:
         note_count(path, promised, found)
 
@@ -115,44 +108,39 @@ def parse_row(line: bytes, dimension: int) -> tuple[bytes, list[float]]:
     raise ValueError(_diagnose(line, dimension))
 
 
+@np.errstate(over="ignore")  # The screen reports such a value as infinite.
 def parse_block(block: bytes, compiled: bool, *, dimension: int) -> _Parsed:
     """Parse whole lines."""
     most = len(block) // (2 * dimension + 1) + 1
-    parsed = _Parsed(np.empty((most, dimension), np.float32), np.empty(most, np.int64))
+    rows, lines = np.empty((most, dimension), np.float32), np.empty(most, np.int64)
     if compiled:
         from hnn_dist.formats.io.compiled import scan_rows
 
-        text, words = np.frombuffer(block, np.uint8), np.empty(len(block), np.uint8)
-    at = 0
+        text, scanned = np.frombuffer(block, np.uint8), np.empty(len(block), np.uint8)
+    words, faults = [], []
+    at = line = count = 0
     while at < len(block):
         if compiled:
-            at, count, used = scan_rows(text, at, parsed.rows[parsed.count :], words)
-            parsed.add(words[:used].tobytes(), count)
-        if at < len(block):
-            at = _parse_line(block, at, parsed)
-    if len(zero := np.flatnonzero(is_zero(parsed.rows[: parsed.count]))):
-        lines = block.split(b"\n")
-        for row in zero:
-            if any(parse_row(lines[parsed.lines[row]], dimension)[1]):
-                parsed.rows[row] = np.nan  # Too small for float32, which is not the same as 0.
-    return parsed
-
-
-def _parse_line(block: bytes, at: int, parsed: _Parsed) -> int:
-    if blank := re.compile(rb"\s*\n").match(block, at):
-        parsed.line += blank[0].count(b"\n")
-        return blank.end()
-    end = block.index(b"\n", at)
-    try:
-        word, values = parse_row(block[at:end], parsed.rows.shape[1])
-    except ValueError as problem:
-        parsed.faults.append((parsed.line, str(problem)))
-        parsed.line += 1
-    else:
-        with np.errstate(over="ignore"):  # The screen reports it as infinite.
-            parsed.rows[parsed.count] = values
-        parsed.add(word + b"\n", 1)
-    return end + 1
+            at, plain, used = scan_rows(text, at, rows[count:], scanned)
+            words.append(scanned[:used].tobytes())
+            lines[count : count + plain] = np.arange(line, line + plain)
+            line, count = line + plain, count + plain
+        if at == len(block):
+            break
+        end = block.index(b"\n", at)
+        try:
+            if block[at:end].strip():
+                word, rows[count] = parse_row(block[at:end], dimension)
+                words.append(word + b"\n")
+                lines[count], count = line, count + 1
+        except ValueError as problem:
+            faults.append((line, str(problem)))
+        at, line = end + 1, line + 1
+    if len(zero := np.flatnonzero(is_zero(rows[:count]))):
+        texts = block.split(b"\n")
+        # Too small for float32 is not the same as 0.
+        rows[[row for row in zero if any(parse_row(texts[lines[row]], dimension)[1])]] = np.nan
+    return _Parsed(b"".join(words), rows[:count], lines[:count], faults, line)
 
 
 def _parse_blocks(
