@@ -68,6 +68,7 @@ ORDINARY = {
     "phrase among tabs": (each_line("{}\t{}\n") + "size größe fluss\n", 1),
     "R": ("target source\n" + each_line("{n} {1} {0}\n"), 1),
     "R, some rows": ('"source","target"\n' + each_line('"{n}7","{}","{}"\n'), 2),
+    "R, no names": ('"V1" "V2"\n' + each_line('"{}" "{}"\n'), 1),
     "pandas, no names": ("0,1\n" + each_line("{},{}\n"), 1),
     "a label in between": (each_line("{}\tnoun\t{}\n"), 1),
     "frequency ranks": ("rank,source,target\n" + each_line("{n},{},{}\n"), 0),

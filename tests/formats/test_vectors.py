@@ -323,6 +323,7 @@ TABLES = {
     "a label beside the vectors": ",0,1,2,label\n" + lines("{w},{},{},{},{n}"),
     "a count beside lists": "text,tokens,embedding\n" + lines('{w},3,"{row}"'),
     "arrays over several lines": "text,embedding\n" + lines('{w},"[{}\n {}\n {}]"'),
+    "columns out of order": "word,d10,d8,d9\n" + lines("{w},{2},{0},{1}"),
     "postgres": "word,vector\n" + lines('{w},"{{{},{},{}}}"'),
     "a column of lists": "text,embedding\n" + lines('{w},"{row}"'),
 }

@@ -15,8 +15,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.streams import open_bytes
 from hnn_dist.notes import excerpt, note
@@ -199,7 +197,9 @@ def _transcoded(
 
 
 def _count_lines(chunk: bytes) -> int:
-    """NumPy counts several times faster than ``bytes.count``."""
+    """NumPy counts several times faster than ``bytes.count``. ``--help`` need not load it."""
+    import numpy as np
+
     return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
 
 

@@ -105,8 +105,10 @@ def _is_header(sheet: Sheet, wanted: Wanted, rows: list[Row]) -> bool:
     leads = bool(re.fullmatch(wanted.words[0], names[0], re.I))
     if below and ((leads and wanted.ranked) or numbers_the_columns(cells, below[0])):
         return True
-    if below and not cells[0] and all(row[0].isdigit() for row in below):
-        return True  # pandas and R leave the corner above their row numbers empty.
+    # pandas and R leave the corner above their row numbers empty, and R names columns V1, V2...
+    corner = below and not cells[0] and all(row[0].isdigit() for row in below)
+    if corner or names[:2] == ["V1", "V2"]:
+        return True
     if any(map(is_number, names)):
         return False
     if wanted.required or wanted.are_named_by(cells) or (leads and count == 1):

@@ -58,18 +58,25 @@ def _spread_lists(cells: list[str]) -> list[str]:
     return spread
 
 
-def _place(sheet: Sheet, columns: list[Column]) -> tuple[int | None, slice]:
-    """The vector is the longest run of columns of numbers, and the word is the first text."""
+def _vector_columns(columns: list[Column]) -> list[Column]:
+    """The vector is the longest run of columns of numbers."""
     runs = [list(run) for numeric, run in groupby(columns, lambda c: c.numeric) if numeric]
     values = max(runs, key=len, default=[])
-    # Beside dim_0, dim_1 and so on, a column with another heading is a count, a label or an id.
+    # Headings such as dim_0, dim_1 give the order. Any other beside them is a count or a label.
     stems = [re.sub(r"\d[\d.]*", "0", column.heading) for column in values]
     if stems and "0" in (stem := mode(stems)) and 2 * stems.count(stem) > len(stems) > 2:
         values = values[stems.index(stem) : len(stems) - stems[::-1].index(stem)]
+        values.sort(key=lambda c: [*map(int, re.findall(r"\d+", c.heading))])
     # Whole numbers in front are ids, unless all are whole and these have signs.
     if values and values[0] is columns[0] and not values[0].measure:
         signed = "-" in "".join(values[0].cells) and not values[-1].measure
-        values = values if signed else values[1:]
+        return values if signed else values[1:]
+    return values
+
+
+def _place(sheet: Sheet, columns: list[Column]) -> tuple[int | None, list[int]]:
+    """Return the column of the word, which is the first text or else an id, and the vector's."""
+    values = _vector_columns(columns)
     others = [c for c in columns if c not in values and c.cells[0] != _BRACKET]
     word = min(others, key=lambda column: (column.numeric, column.counts_rows), default=None)
     # A word that ends in a fraction is followed by another separator than the numbers are.
@@ -81,34 +88,33 @@ def _place(sheet: Sheet, columns: list[Column]) -> tuple[int | None, slice]:
         )
     ignored = [column for column in others if column is not word]
     note_columns("columns beside the words and vectors were ignored", sheet.path, ignored)
-    return word.place if word else None, slice(values[0].place, values[-1].place + 1)
+    return word.place if word else None, [column.place for column in values]
 
 
-def _batches(sheet: Sheet, width: int, word: int | None, values: slice) -> Iterator[Batch]:
-    dimension = values.stop - values.start
+def _batches(sheet: Sheet, width: int, word: int | None, places: list[int]) -> Iterator[Batch]:
     rows: Iterator[tuple[int, Row]] = enumerate(sheet)
     # As text and then as a Python float, a value takes many times its four bytes.
-    while block := list(islice(rows, batch_rows(sheet.path, dimension) // 16 + 1)):
+    while block := list(islice(rows, batch_rows(sheet.path, len(places)) // 16 + 1)):
         words, vectors, lines, faults = [], [], [], []
         for number, (line, cells) in block:
             name = str(number) if word is None else "".join(cells[word : word + 1])
             try:
-                vectors.append(_parse(cells, width, values))
+                vectors.append(_parse(cells, width, places))
             except ValueError as problem:
                 faults.append((line, f"{excerpt(name)} has {problem}"))
             else:
                 words.append(name.strip(" ") or name)
                 lines.append(line)
-        matrix = as_float32(np.array(vectors).reshape(-1, dimension))
+        matrix = as_float32(np.array(vectors).reshape(-1, len(places)))
         yield Batch(words, matrix, np.array(lines, np.int64), "line", faults)
 
 
-def _parse(cells: list[str], width: int, values: slice) -> list:
-    texts, dimension = cells[values], values.stop - values.start
+def _parse(cells: list[str], width: int, places: list[int]) -> list:
     if len(cells) > width:
         raise ValueError(f"{len(cells):,} cells where {width:,} are expected")
-    if (count := len(texts) - texts.count(_BRACKET)) < dimension:
-        raise ValueError(f"{count:,} values where {dimension:,} are expected")
+    texts = [cells[place] for place in places if place < len(cells)]
+    if (count := len(texts) - texts.count(_BRACKET)) < len(places):
+        raise ValueError(f"{count:,} values where {len(places):,} are expected")
     try:
         return list(map(float, texts))
     except ValueError:  # perhaps only as a locale writes numbers

@@ -76,7 +76,7 @@ def read_text_vectors(path: Path, stream: io.BufferedReader) -> Iterator[Batch]:
         dimension = mode(map(_count_values, lines))
     else:
         raise InputError(f"{path} is empty: check the path, or download it again")
-    batch_rows(path, dimension)
+    batch_rows(path, dimension)  # only to refuse a wrong dimension
 
     found = 0
     parse = partial(parse_block, dimension=dimension)
