@@ -114,6 +114,11 @@ def test_useless_tables_are_refused(pairs, message):
         weights(translations_of("t", PAIR, pairs))
 
 
+def test_a_cell_may_hold_several_translations():
+    listed = [("the", "la"), ("house", "casa, roja; hogar")]
+    assert weights(translations_of("t", PAIR, listed)) == [[1, 0, 0], [0, 1, 1], [0, 0, 0]]
+
+
 def test_labels():
     assert split_pair("pt-BR-en", ["en", "pt-BR"], "") == ("pt-BR", "en")
     assert [str(path) for path in parse_file("en=a,b=c").paths] == ["a,b=c"]

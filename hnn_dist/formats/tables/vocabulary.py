@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from unicodedata import normalize
 
-from rapidfuzz import fuzz, process
-
 from hnn_dist.notes import excerpt
 
 _composed = partial(normalize, "NFC")
@@ -39,6 +37,8 @@ class Vocabulary:
 
     def suggest(self, word: str, count: int = 3) -> list[str]:
         """Return the words that are spelled most like ``word``, best first."""
+        from rapidfuzz import fuzz, process  # a look-up that succeeds should not pay for it
+
         wanted = _composed(word).lower()
         near = process.extract(wanted, self._lower, scorer=fuzz.ratio, limit=count, score_cutoff=65)
         return [self.words[row] for _, _, row in near]

@@ -7,21 +7,22 @@ the same values, and hands every other row to it.
 import io
 import os
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, islice, takewhile
+from itertools import chain, islice, pairwise, takewhile
 from pathlib import Path
+from statistics import mode
+from typing import NamedTuple
 
 import numpy as np
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats.io import limits
 from hnn_dist.formats.io.text import decode, line_blocks, vector_encoding
-from hnn_dist.formats.vectors.batches import Batch, is_zero, note_count
+from hnn_dist.formats.tables.header import numbers_the_columns
+from hnn_dist.formats.vectors.batches import MAX_DIMENSION, Batch, batch_rows, is_zero, note_count
 from hnn_dist.notes import excerpt
 
 # Python reads this many blocks in less time than Numba takes to start.
@@ -32,31 +33,38 @@ SAMPLE_LINES = 25
 
 _HEADER = re.compile(rb"\s*(\d{1,30})[ \t]+(\d{1,30})[ \t]*\n")
 _DECIMAL = re.compile(rb"[-+]?(\d*\.\d+|\d+\.|[\d.]+e[-+]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+# What stands before the last numbers of a line is then several cells, a fraction or in quotes.
+_NOT_A_WORD = re.compile(rb'.*(\t|[\s,;|]-?\d*[.,]\d+[\s,;|].*|\w[,;|]$)|".+"$|-?\d*\.\d+(e\S+)?$')
 
 
-@dataclass
-class _Parsed:
-    """The rows of one block. Lines are counted from the start of the block."""
+class _Parsed(NamedTuple):
+    """The rows of one block, whose ``length`` lines are counted from 0. Each word ends with LF."""
 
+    words: bytes
     rows: np.ndarray
     lines: np.ndarray
-    words: list[bytes] = field(default_factory=list)
-    faults: list[tuple[int, str]] = field(default_factory=list)
-    count: int = 0
-    line: int = 0
-
-    def add(self, words: bytes, count: int) -> None:
-        """Accept ``count`` rows that are in place. Each of the words ends with a line feed."""
-        self.lines[self.count : self.count + count] = np.arange(self.line, self.line + count)
-        self.words.append(words)
-        self.count += count
-        self.line += count
+    faults: list[tuple[int, str]]
+    length: int
 
 
-def read_text_vectors(
-    path: Path, stream: io.BufferedReader, *, past_faults: bool
-) -> Iterator[Batch]:
-    """Yield the rows of a text file. Without ``past_faults`` a batch ends at its first fault."""
+def is_plain(sample: bytes) -> bool:
+    """Say whether lines are as word2vec or GloVe writes them. Others are read as a table."""
+    lines = _first_lines(sample)
+    if _HEADER.match(sample) or not lines:
+        return True
+    dimension = mode(map(_count_values, lines))
+    for line, below in pairwise(lines):
+        cells, under = (re.split(r"\t| +", each.decode("latin-1")) for each in (line, below))
+        if any(map(_DECIMAL.fullmatch, line.split())):
+            break
+        if (len(cells) >= dimension > 2 * _count_values(line)) or numbers_the_columns(cells, under):
+            return False  # It has a header.
+    words = (line.rsplit(None, dimension)[0].lstrip() for line in lines)
+    return dimension > 0 and 2 * sum(bool(_NOT_A_WORD.match(word)) for word in words) <= len(lines)
+
+
+def read_text_vectors(path: Path, stream: io.BufferedReader) -> Iterator[Batch]:
+    """Yield the rows of a file that :func:`is_plain` accepted."""
     blocks = line_blocks(path, stream, vector_encoding(stream.peek(4)))
     first = next(blocks, b"")
     line, promised = 1, None
@@ -64,19 +72,20 @@ def read_text_vectors(
         promised, dimension = int(header[1]), int(header[2])
         line += header[0].count(b"\n")
         first = first[header.end() :]
+    elif lines := _first_lines(first):
+        dimension = mode(map(_count_values, lines))
     else:
-        dimension = _infer_dimension(path, first)
-    limits.check_shape(path, promised or 0, dimension)
+        raise InputError(f"{path} is empty: check the path, or download it again")
+    batch_rows(path, dimension)  # only to refuse a wrong dimension
 
     found = 0
-    parse = partial(parse_block, dimension=dimension, past_faults=past_faults)
+    parse = partial(parse_block, dimension=dimension)
     for parsed in _parse_blocks(parse, chain([first], blocks)):
-        words = decode(path, b"".join(parsed.words)).split("\n")[:-1]
+        words = decode(path, parsed.words).split("\n")[:-1]
         faults = [(line + offset, problem) for offset, problem in parsed.faults]
-        places = line + parsed.lines[: parsed.count]
-        yield Batch(words, parsed.rows[: parsed.count], places, "line", faults)
-        line += parsed.line
-        found += parsed.count + len(faults)
+        yield Batch(words, parsed.rows, line + parsed.lines, "line", faults)
+        line += parsed.length
+        found += len(words) + len(faults)
     if promised is not None:
         note_count(path, promised, found)
 
@@ -99,44 +108,39 @@ def parse_row(line: bytes, dimension: int) -> tuple[bytes, list[float]]:
     raise ValueError(_diagnose(line, dimension))
 
 
-def parse_block(block: bytes, compiled: bool, *, dimension: int, past_faults: bool) -> _Parsed:
+@np.errstate(over="ignore")  # The screen reports such a value as infinite.
+def parse_block(block: bytes, compiled: bool, *, dimension: int) -> _Parsed:
     """Parse whole lines."""
     most = len(block) // (2 * dimension + 1) + 1
-    parsed = _Parsed(np.empty((most, dimension), np.float32), np.empty(most, np.int64))
+    rows, lines = np.empty((most, dimension), np.float32), np.empty(most, np.int64)
     if compiled:
         from hnn_dist.formats.io.compiled import scan_rows
 
-        text, words = np.frombuffer(block, np.uint8), np.empty(len(block), np.uint8)
-    at = 0
-    while at < len(block) and (past_faults or not parsed.faults):
+        text, scanned = np.frombuffer(block, np.uint8), np.empty(len(block), np.uint8)
+    words, faults = [], []
+    at = line = count = 0
+    while at < len(block):
         if compiled:
-            at, count, used = scan_rows(text, at, parsed.rows[parsed.count :], words)
-            parsed.add(words[:used].tobytes(), count)
-        if at < len(block):
-            at = _parse_line(block, at, parsed)
-    if len(zero := np.flatnonzero(is_zero(parsed.rows[: parsed.count]))):
-        lines = block.split(b"\n")
-        for row in zero:
-            if any(parse_row(lines[parsed.lines[row]], dimension)[1]):
-                parsed.rows[row] = np.nan  # Too small for float32, which is not the same as 0.
-    return parsed
-
-
-def _parse_line(block: bytes, at: int, parsed: _Parsed) -> int:
-    if blank := re.compile(rb"\s*\n").match(block, at):
-        parsed.line += blank[0].count(b"\n")
-        return blank.end()
-    end = block.index(b"\n", at)
-    try:
-        word, values = parse_row(block[at:end], parsed.rows.shape[1])
-    except ValueError as problem:
-        parsed.faults.append((parsed.line, str(problem)))
-        parsed.line += 1
-    else:
-        with np.errstate(over="ignore"):  # The screen reports it as infinite.
-            parsed.rows[parsed.count] = values
-        parsed.add(word + b"\n", 1)
-    return end + 1
+            at, plain, used = scan_rows(text, at, rows[count:], scanned)
+            words.append(scanned[:used].tobytes())
+            lines[count : count + plain] = np.arange(line, line + plain)
+            line, count = line + plain, count + plain
+        if at == len(block):
+            break
+        end = block.index(b"\n", at)
+        try:
+            if block[at:end].strip():
+                word, rows[count] = parse_row(block[at:end], dimension)
+                words.append(word + b"\n")
+                lines[count], count = line, count + 1
+        except ValueError as problem:
+            faults.append((line, str(problem)))
+        at, line = end + 1, line + 1
+    if len(zero := np.flatnonzero(is_zero(rows[:count]))):
+        texts = block.split(b"\n")
+        # Too small for float32 is not the same as 0.
+        rows[[row for row in zero if any(parse_row(texts[lines[row]], dimension)[1])]] = np.nan
+    return _Parsed(b"".join(words), rows[:count], lines[:count], faults, line)
 
 
 def _parse_blocks(
@@ -161,28 +165,17 @@ def _parse_blocks(
             yield pending.popleft().result()
 
 
-def _infer_dimension(path: Path, block: bytes) -> int:
-    """Return the number of values that most of the first rows have."""
-    lines = block.lstrip().split(b"\n", SAMPLE_LINES)[:SAMPLE_LINES]
-    rows = [fields for line in lines if (fields := line.rsplit(None, limits.MAX_DIMENSION + 1))]
-    if not rows:
-        raise InputError(f"{path} is empty: check the path, or download it again")
-    widths = Counter(len(list(takewhile(_is_number, fields[:0:-1]))) for fields in rows)
-    dimension = widths.most_common(1)[0][0]
-    if dimension == 0:
-        raise InputError(
-            f"{path} does not hold vectors: it starts {excerpt(lines[0])}. A row must be a word "
-            "and then numbers, separated by spaces, tabs or commas"
-        )
-    if all(_DECIMAL.fullmatch(fields[0]) for fields in rows):
-        raise InputError(
-            f"{path} has numbers where each row's word should be: save a bare matrix as .npy"
-        )
-    return dimension
+def _first_lines(block: bytes) -> list[bytes]:
+    return list(islice(filter(bytes.strip, block.split(b"\n")), SAMPLE_LINES))
+
+
+def _count_values(line: bytes) -> int:
+    """Return how many numbers end a line, after its first field."""
+    return len(list(takewhile(_is_number, line.rsplit(None, MAX_DIMENSION + 1)[:0:-1])))
 
 
 def _diagnose(line: bytes, dimension: int) -> str:
-    word, *fields = line.split(None, 2 * limits.MAX_DIMENSION)
+    word, *fields = line.split(None, 2 * MAX_DIMENSION)
     wrong = [text for text in fields[-dimension:] if not _is_number(text)]
     if wrong and len(fields) >= dimension:
         return f"{excerpt(word)} has {excerpt(wrong[-1])} where a number should be"
