@@ -1,6 +1,7 @@
 """Choose what the user left as ``auto``, by precision on held-out pairs."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -115,12 +116,17 @@ def _biases(
         if options.method == "isf":
             yield warm, kernel.isf_bias()
             continue
-        for balance in _grid(_BALANCES, start.balance, options.balance):
-            for by_rank in sorted({False, start.by_rank}):
-                choice = replace(warm, balance=balance, by_rank=by_rank)
-                sides = marginals.by_rank(*graph.shape) if by_rank else weights
-                strength = choice.settings(options, graph.epsilon_unit).balance
-                yield choice, kernel.hnn_biases(strength, sides or marginals.UNIFORM)[1]
+        choices = [
+            replace(warm, balance=balance, by_rank=by_rank)
+            for balance in _grid(_BALANCES, start.balance, options.balance)
+            for by_rank in sorted({False, start.by_rank})
+        ]
+        strengths = [each.settings(options, graph.epsilon_unit).balance for each in choices]
+        ranked, stated = marginals.by_rank(*graph.shape), weights or marginals.UNIFORM
+        sides = [ranked if each.by_rank else stated for each in choices]
+        with ThreadPoolExecutor() as pool:  # sparse products release the GIL
+            solved = list(pool.map(kernel.hnn_biases, strengths, sides))
+        yield from ((choice, bias) for choice, (_, bias) in zip(choices, solved, strict=True))
 
 
 def _grid(values: Sequence[float], usual: float, stated: float | str) -> list[float]:
