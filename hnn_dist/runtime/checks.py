@@ -15,7 +15,7 @@ from distributed import Worker
 from distributed.system import MEMORY_LIMIT
 from threadpoolctl import threadpool_limits
 
-from hnn_dist.runtime import internals
+from hnn_dist.runtime import internals, member
 
 _blas_limits: dict[tuple[str, str], threadpool_limits] = {}
 """What to undo in this process, by the driver and the worker."""
@@ -25,6 +25,7 @@ _blas_limits: dict[tuple[str, str], threadpool_limits] = {}
 class Process:
     """Where a worker runs, and the bytes of main memory that it and its host may use."""
 
+    id: str
     host: str
     is_driver: bool
     threads: int
@@ -84,7 +85,8 @@ def enlist(driver: str, dask_worker: Worker) -> Process:
         import_module("scipy.linalg")  # it brings a second BLAS, and only loaded ones are limited
         _blas_limits.setdefault((driver, dask_worker.address), threadpool_limits(1))
     threads, limit = internals.threads_and_memory(dask_worker)
-    return Process(socket.gethostname(), is_driver, threads, limit, MEMORY_LIMIT)
+    member.listen(dask_worker)
+    return Process(dask_worker.id, socket.gethostname(), is_driver, threads, limit, MEMORY_LIMIT)
 
 
 def discharge(driver: str, dask_worker: Worker) -> None:

@@ -9,7 +9,6 @@ import logging
 import sys
 import time
 import uuid
-import warnings
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -26,6 +25,7 @@ from threadpoolctl import ThreadpoolController
 
 from hnn_dist import progress
 from hnn_dist.runtime import waiting
+from hnn_dist.runtime.muster import Muster
 from hnn_dist.runtime.placement import Placement
 from hnn_dist.runtime.resources import Resources
 from hnn_dist.runtime.settings import ClusterOptions
@@ -144,6 +144,31 @@ class Runtime(Resources):
                 advance(1)
                 yield result
 
+    def run_team(
+        self,
+        function: Callable[..., T],
+        size: int,
+        arguments: Callable[[int, int], Sequence[Any]] = lambda rank, size: (),
+        hear: Callable[[int, Any], None] = lambda rank, event: None,
+    ) -> list[T]:
+        """Return ``function(team, *arguments(rank, size))`` from each of ``size`` workers.
+
+        If fewer workers remain, the team is smaller. ``hear(rank, event)`` is called in this
+        thread with all that the members tell. An error of a member is raised here as itself.
+
+        Raises
+        ------
+        TeamBroken
+            If a member dies, or stalls for the timeout. No later team includes that worker.
+        """
+        with self._one_blas_thread():
+            return Muster(self.client, self._workers, size).run(function, arguments, hear)
+
+    def remaining(self) -> int:
+        """Count the workers that can work now, waiting up to the timeout if there are none."""
+        self._workers.await_any()
+        return len(self._workers.fit)
+
     @contextmanager
     def timed(self) -> Iterator[Ledger]:
         """Time the work inside. Afterwards the ledger's ``split`` says where the time went."""
@@ -175,9 +200,8 @@ class Runtime(Resources):
         with (
             self._booked(keys),
             dask.annotate(workers=where.get, allow_other_workers=True) if placed else nullcontext(),
-            warnings.catch_warnings(),
+            waiting.large_tasks(),
         ):
-            warnings.filterwarnings("ignore", "Sending large graph")  # scattered data can be lost
             if len(calls) == 1:
                 return [self.client.submit(function, *calls[0], key=keys[0], priority=priority)]
             return self.client.map(function, *zip(*calls, strict=True), key=keys, priority=priority)

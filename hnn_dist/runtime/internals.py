@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from distributed import Client, Nanny, Scheduler, SpecCluster, Status, Worker
 from distributed.comm import inproc
+from distributed.metrics import time
 from distributed.protocol import dask_deserialize
 from distributed.utils import LoopRunner, silence_logging_cmgr
 
@@ -80,9 +81,30 @@ def receive_arrays_with(cupy: Any) -> None:
         return cupy.asarray(np.ndarray(shape, dtype, frame, strides=strides))
 
 
-def event_loop(client: Client) -> asyncio.AbstractEventLoop:
-    """Give the loop, in another thread, on which a client's coroutines must run."""
-    loop: Any = client.loop
+def handle(worker: Worker, operation: str, handler: Callable[..., Coroutine]) -> None:
+    """Pass ``handler`` each connection to the worker whose first message names ``operation``."""
+    worker.handlers[operation] = handler
+
+
+def credentials(worker: Worker) -> dict[str, Any]:
+    """Give the arguments with which a worker connects to another, its certificate among them."""
+    return worker.connection_args
+
+
+def cancellation(worker: Worker) -> Callable[[], bool]:
+    """Give a test of whether the calling task is unwanted: Dask never interrupts one."""
+    task = worker.state.tasks[worker.get_current_task()]
+    return lambda: task.state == "cancelled" or worker.status in (Status.closing, Status.closed)
+
+
+def heartbeats(dask_scheduler: Scheduler) -> dict[str, float]:
+    """Give the seconds since the scheduler heard from each worker."""
+    return {address: time() - each.last_seen for address, each in dask_scheduler.workers.items()}
+
+
+def event_loop(owner: Client | Worker) -> asyncio.AbstractEventLoop:
+    """Give the loop, in another thread, on which a client's or a worker's coroutines must run."""
+    loop: Any = owner.loop
     return loop.asyncio_loop
 
 

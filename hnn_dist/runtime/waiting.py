@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import time
+import warnings
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -65,6 +66,14 @@ async def completion(client: Client, futures: Sequence[Future]) -> None:
     async for future in as_completed(futures, loop=client.loop):
         if future.status in ("error", "cancelled"):
             await client.gather([future], asynchronous=True)
+
+
+@contextmanager
+def large_tasks() -> Iterator[None]:
+    """Dask advises scattering large arguments, but scattered data is lost with its worker."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
 
 
 @contextmanager

@@ -41,7 +41,7 @@ class Workers:
 
     def __init__(self, client: Client, options: ClusterOptions, most: int | None = None) -> None:
         self._client = client
-        self._timeout = options.timeout
+        self.timeout = options.timeout
         self._address = client.scheduler.address
         self._driver = checks.process_name()
         self._paths: list[Path] = []
@@ -87,10 +87,10 @@ class Workers:
             with suppress(TimeoutError):  # they are asked again next time
                 self._admit(newcomers)
         self._empty_since = None if self.fit else self._empty_since or time.monotonic()
-        if self._empty_since and time.monotonic() - self._empty_since > self._timeout:
+        if self._empty_since and time.monotonic() - self._empty_since > self.timeout:
             raise ClusterError(
                 f"every worker has left, and none has joined {self._address} in "
-                f"{self._timeout:g} s. Start workers and run the same command again to resume"
+                f"{self.timeout:g} s. Start workers and run the same command again to resume"
             )
 
     def roll_call(self) -> None:
@@ -100,6 +100,29 @@ class Workers:
             self._ask_scheduler(internals.reschedule)
         except OSError as error:
             raise self._lost() from error
+
+    def await_any(self) -> None:
+        """Refresh until there is a worker, or it is time to give up."""
+        self.refresh()
+        while not self.fit:
+            time.sleep(0.1)
+            self.refresh()
+
+    def silent(self, addresses: Iterable[str]) -> list[str]:
+        """Give the workers that the scheduler has not heard from for the timeout."""
+        try:
+            seconds = self._ask_scheduler(internals.heartbeats)
+        except OSError as error:
+            raise self._lost() from error
+        others = [a for a in addresses if a in self.fit and not self.fit[a].is_driver]
+        return [address for address in others if seconds.get(address, 0) > self.timeout]
+
+    def set_aside(self, addresses: Iterable[str], problem: str) -> None:
+        """Give some workers no more work."""
+        for address in addresses:
+            if self.fit.pop(address, None):
+                log.warning("not using the worker at %s, which %s", address, problem)
+                self.unused.add(address)
 
     def close(self) -> None:
         """Give the workers back as they were."""
@@ -115,17 +138,17 @@ class Workers:
     def _present(self) -> set[str]:
         self.require_scheduler()
         try:
-            return set(self._client.nthreads(callback_timeout=self._timeout))
+            return set(self._client.nthreads(callback_timeout=self.timeout))
         except OSError as error:
             raise self._lost() from error
 
     def _await_workers(self, wanted: int) -> list[str]:
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + self.timeout
         while len(present := self._present()) < wanted:
             if time.monotonic() > deadline:
                 count = f"only {len(present)} of {wanted} workers" if present else "no workers"
                 raise ClusterError(
-                    f"the scheduler at {self._address} has {count} after {self._timeout:g} s. "
+                    f"the scheduler at {self._address} has {count} after {self.timeout:g} s. "
                     "Start them with `dask worker`, or raise --timeout"
                 )
             time.sleep(0.05)
@@ -168,7 +191,7 @@ class Workers:
             *args,
             workers=list(addresses),
             on_error="return",
-            callback_timeout=timeout or self._timeout,
+            callback_timeout=timeout or self.timeout,
         )
         for answer in answers.values():
             if isinstance(answer, Exception) and not isinstance(answer, OSError):
@@ -181,10 +204,10 @@ class Workers:
         async def call() -> Any:
             return await self._client.run_on_scheduler(question)
 
-        return self._client.sync(call, callback_timeout=self._timeout)
+        return self._client.sync(call, callback_timeout=self.timeout)
 
     def _silence(self, who: str) -> str:
-        return f"{who} did not answer in {self._timeout:g} s. Restart it, or raise --timeout"
+        return f"{who} did not answer in {self.timeout:g} s. Restart it, or raise --timeout"
 
     def _lost(self) -> ClusterError:
         return ClusterError(

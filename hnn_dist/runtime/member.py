@@ -1,0 +1,169 @@
+"""The Dask task of one member of a team, and its connections to the others.
+
+A member never judges its peers. If one is gone it goes on waiting, until the driver, which sees
+them all, cancels its task.
+"""
+
+import asyncio
+import pickle
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+from distributed import Worker, get_worker, secede
+from distributed.comm import Comm, connect
+from distributed.protocol import to_serialize
+
+from hnn_dist.runtime import internals
+from hnn_dist.runtime.team import SECONDS_BETWEEN_LOOKS, Mail, Team, TeamBroken
+
+T = TypeVar("T")
+
+OPERATION = "hnn-dist-team"
+SECONDS_BETWEEN_REPORTS = 1.0
+SECONDS_TO_LEAVE = 2.0
+BUSY = 0.1
+"""The share of a core that tells a long step from a stuck one. An idle worker takes far less."""
+
+WORKING, WAITING, IDLE = "working", "waiting", "idle"
+
+
+@dataclass(frozen=True)
+class Roster:
+    """Who is in a team: by rank, each worker's address and the id of its present life."""
+
+    name: str
+    addresses: tuple[str, ...]
+    ids: tuple[str, ...]
+    device: str
+    timeout: float
+
+
+def serve(roster: Roster, rank: int, function: Callable[..., T], *args: Any) -> T:
+    """Run ``function(team, *args)`` in a thread of its own, so that the task can always end."""
+    worker = get_worker()
+    if worker.id != roster.ids[rank]:
+        raise TeamBroken(f"the worker at {worker.address} was restarted")
+    secede()  # or two teams could each hold a thread that the other is waiting for
+
+    def report(kind: str, value: Any) -> None:
+        worker.log_event(roster.name, (rank, kind, value))
+
+    def work() -> None:
+        try:
+            team.sum(np.zeros(1))  # nobody leaves before all have come
+            team.messages = team.bytes = 0
+            outcome.set_result(function(team, *args))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    outcome: Future[T] = Future()
+    with closing(_Connections(worker, roster, rank, report)) as connections:
+        team = Team(
+            rank,
+            len(roster.addresses),
+            Mail(connections.post, connections.inbox),
+            lambda _, event: report("event", pickle.dumps(event)),
+            device=roster.device,
+            threads=internals.threads_and_memory(worker)[0],
+        )
+        threading.Thread(target=work, name=roster.name, daemon=True).start()
+        if _supervise(team, outcome, internals.cancellation(worker), report):
+            return outcome.result()
+        team.dismissed.set()
+        wait([outcome], SECONDS_TO_LEAVE)
+        raise TeamBroken(f"the worker at {worker.address} was told to stop")
+
+
+def _supervise(
+    team: Team, outcome: Future, cancelled: Callable[[], bool], report: Callable[[str, Any], None]
+) -> bool:
+    """Report each change in what the member does. Return whether it came to its own end."""
+    state, meetings, clock, used = WORKING, 0, time.monotonic(), time.process_time()
+    while not wait([outcome], SECONDS_BETWEEN_LOOKS).done:
+        if cancelled():
+            return False
+        if (elapsed := time.monotonic() - clock) > SECONDS_BETWEEN_REPORTS:
+            busy = time.process_time() - used > BUSY * elapsed and not team.waiting
+            now = WORKING if busy or team.meetings > meetings else WAITING if team.waiting else IDLE
+            if now != state:
+                report("state", now)
+            state, meetings, clock, used = now, team.meetings, time.monotonic(), time.process_time()
+    return True
+
+
+class _Inbox(dict[int, SimpleQueue]):
+    """A queue for each sender. Whichever comes first makes it: the member, or a peer's message."""
+
+    def __missing__(self, sender: int) -> SimpleQueue:
+        return self.setdefault(sender, SimpleQueue())
+
+
+_inboxes: WeakValueDictionary[tuple[str, int], _Inbox] = WeakValueDictionary()
+_inboxes_lock = threading.Lock()
+
+
+def _inbox(team: str, rank: int) -> _Inbox:
+    with _inboxes_lock:
+        return _inboxes.setdefault((team, rank), _Inbox())
+
+
+def listen(worker: Worker) -> None:
+    """Let a worker take in members' arrays, at the address where it listens already."""
+    internals.handle(worker, OPERATION, _receive)
+
+
+async def _receive(comm: Comm, team: str, sender: int, receiver: int) -> None:
+    inbox = _inbox(team, receiver)
+    with suppress(OSError):
+        while True:
+            inbox[sender].put((await comm.read())[0])
+
+
+class _Connections:
+    """One of Dask's connections to each peer that is sent anything, served by the worker's loop."""
+
+    def __init__(
+        self, worker: Worker, roster: Roster, rank: int, report: Callable[[str, Any], None]
+    ) -> None:
+        self.inbox = _inbox(roster.name, rank)
+        self._worker, self._roster, self._rank, self._report = worker, roster, rank, report
+        self._loop = internals.event_loop(worker)
+        self._outboxes: dict[int, asyncio.Queue] = {}
+        self._senders: list[Future] = []
+
+    def post(self, peer: int, array: np.ndarray) -> None:
+        if peer not in self._outboxes:
+            self._outboxes[peer] = asyncio.Queue()
+            self._senders.append(asyncio.run_coroutine_threadsafe(self._send(peer), self._loop))
+        message = [to_serialize(array)]
+        self._loop.call_soon_threadsafe(self._outboxes[peer].put_nowait, message)
+
+    def close(self) -> None:
+        """Hang up, once all that was posted has been sent."""
+        for outbox in list(self._outboxes.values()):
+            self._loop.call_soon_threadsafe(outbox.put_nowait, None)
+
+    async def _send(self, peer: int) -> None:
+        roster, comm = self._roster, None
+        greeting = {"team": roster.name, "sender": self._rank, "receiver": peer}
+        try:
+            comm = await connect(
+                roster.addresses[peer], roster.timeout / 2, **internals.credentials(self._worker)
+            )
+            await comm.write({"op": OPERATION, "reply": False, **greeting})
+            while message := await self._outboxes[peer].get():
+                await comm.write(message)
+            await comm.close()
+        except OSError as error:
+            self._report("trouble", f"cannot reach {roster.addresses[peer]} ({error})")
+        finally:
+            if comm:
+                comm.abort()
