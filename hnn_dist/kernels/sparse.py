@@ -5,7 +5,6 @@ go to the compiled versions in :mod:`hnn_dist.kernels.sparse_cpu`.
 """
 
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ from scipy import sparse
 from hnn_dist.kernels import sparse_cpu
 from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
 from hnn_dist.kernels.cpu.simd import LANES, aligned_empty, has_feature
+from hnn_dist.kernels.gpu import sparse as sparse_gpu
 
 Matrix: TypeAlias = Any
 """Compressed sparse rows, of SciPy or CuPy."""
@@ -30,11 +30,8 @@ def to_device(matrix: sparse.csr_array, device: str) -> Matrix:
         matrix.indices.astype(index, copy=False),
         matrix.indptr.astype(index, copy=False),
     )
-    if device == "cpu":
-        return sparse.csr_array(parts, shape=matrix.shape)
-    canonical = sparse.csr_matrix(parts, shape=matrix.shape, copy=True)
-    canonical.sum_duplicates()
-    return import_module("cupyx.scipy.sparse").csr_matrix(canonical)
+    narrow = sparse.csr_array(parts, shape=matrix.shape)
+    return narrow if device == "cpu" else sparse_gpu.upload(narrow)
 
 
 def zeros(shape: tuple[int, int], *, like: Array) -> Array:
@@ -53,7 +50,7 @@ def add_product(out: Array, matrix: Matrix, panel: Array) -> None:
         return
     arguments = (out, matrix.indptr, matrix.indices, matrix.data, panel)
     if module_of(panel) is not np:
-        out += (matrix if matrix.dtype == panel.dtype else matrix.astype(panel.dtype)) @ panel
+        sparse_gpu.add_product(out, matrix, panel)
     elif _in_lanes(out, panel):
         sparse_cpu.add_sparse_product(*arguments)
     else:

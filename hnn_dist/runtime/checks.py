@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+from dask.system import CPU_COUNT
 from distributed import Worker
 from distributed.system import MEMORY_LIMIT
 from threadpoolctl import threadpool_limits
@@ -23,7 +24,7 @@ _blas_limits: dict[tuple[str, str], threadpool_limits] = {}
 
 @dataclass(frozen=True)
 class Process:
-    """Where a worker runs, and the bytes of main memory that it and its host may use."""
+    """Where a worker runs, and the bytes of main memory and the cores that it and its host have."""
 
     id: str
     host: str
@@ -31,6 +32,7 @@ class Process:
     threads: int
     memory_limit: int | None
     host_memory: int
+    host_cores: int
 
 
 def process_name() -> str:
@@ -86,7 +88,8 @@ def enlist(driver: str, dask_worker: Worker) -> Process:
         _blas_limits.setdefault((driver, dask_worker.address), threadpool_limits(1))
     threads, limit = internals.threads_and_memory(dask_worker)
     member.listen(dask_worker)
-    return Process(dask_worker.id, socket.gethostname(), is_driver, threads, limit, MEMORY_LIMIT)
+    host = socket.gethostname()
+    return Process(dask_worker.id, host, is_driver, threads, limit, MEMORY_LIMIT, CPU_COUNT)
 
 
 def discharge(driver: str, dask_worker: Worker) -> None:

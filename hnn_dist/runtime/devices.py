@@ -6,11 +6,11 @@ import os
 import socket
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
-from distributed import Client, LocalCluster, Worker
+from distributed import Client, LocalCluster, Nanny, Worker
 
 from hnn_dist.errors import InputError
 from hnn_dist.runtime import internals
@@ -56,11 +56,14 @@ class Devices:
         Bytes of GPU memory that every worker can hold.
     names : tuple of str
         The model of each GPU.
+    places : dict of str to str
+        Which GPU each worker has, by address.
     """
 
     kind: str = "cpu"
     memory: int | None = None
     names: tuple[str, ...] = ()
+    places: dict[str, str] = field(default_factory=dict, compare=False)
 
 
 def survey(client: Client, requested: str) -> Devices:
@@ -103,7 +106,8 @@ def decide(reports: Mapping[str, Card | Missing], requested: str) -> Devices:
         sharers = Counter(card.place for card in cards)
         memory = min(card.free_memory // sharers[card.place] for card in cards)
         names = {card.place: card.name for card in cards}
-        return Devices("cuda", int(USABLE_SHARE * memory), tuple(names.values()))
+        places = {address: card.place for address, card in zip(reports, cards, strict=True)}
+        return Devices("cuda", int(USABLE_SHARE * memory), tuple(names.values()), places)
     address, first = next(iter(unfit.items()))
     problem = f"{len(unfit)} of {len(reports)} workers cannot use one; on {address}, {first.reason}"
     if requested == "cuda":
@@ -173,13 +177,14 @@ class _PinnedCluster(LocalCluster):
 
     def __init__(self, gpus: int, **arguments: Any) -> None:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        self._gpus = visible.split(",")[:gpus] if visible else [str(i) for i in range(gpus)]
-        super().__init__(**arguments)
+        cards = visible.split(",")[:gpus] if visible else [str(i) for i in range(gpus)]
+        super().__init__(worker_class=_PinnedNanny, cards=cards, **arguments)
 
-    def new_worker_spec(self) -> dict[int, Any]:
-        ((number, spec),) = super().new_worker_spec().items()
-        environment = {"CUDA_VISIBLE_DEVICES": self._gpus[number % len(self._gpus)]}
-        return {number: {**spec, "options": {**spec["options"], "env": environment}}}
+
+class _PinnedNanny(Nanny):
+    def __init__(self, scheduler: str, *, name: int, cards: list[str], **options: Any) -> None:
+        environment = {"CUDA_VISIBLE_DEVICES": cards[name % len(cards)]}
+        super().__init__(scheduler, name=name, env=environment, **options)
 
 
 def _relay_warnings(client: Client) -> None:

@@ -5,22 +5,24 @@ when the worker dies. Tasks must therefore be pure, and must not modify their ar
 inside this process copies nothing, so the driver must not modify what it has sent either.
 """
 
+import copy
 import logging
 import sys
+import threading
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict
-from functools import reduce
+from functools import cache, partial, reduce
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import dask
 from dask.utils import funcname
-from distributed import Client, Future
+from distributed import Client, Future, secede
 from threadpoolctl import ThreadpoolController
 
 from hnn_dist import progress
@@ -64,6 +66,7 @@ class Runtime(Resources):
         self._relays = Relays(self.workers, self.submit)
         self._homes: dict[str, int] = {}  # of the tasks since the last review
         self._reviewed = time.monotonic()
+        self._cores = 0
         self._ledger: Ledger | None = None
         self._blas = _SharedBlas() if any(p.is_driver for p in workers.fit.values()) else None
         if self.workers > 1:
@@ -80,6 +83,19 @@ class Runtime(Resources):
     def narrowed(self, workers: int) -> "Runtime":
         """Return a runtime on only so many of the workers. Closing this one closes it too."""
         return Runtime(self.client, self._options, workers)
+
+    def on_cores(self) -> "Runtime":
+        """Return a runtime for tasks that need no GPU, with a slot for each core.
+
+        A GPU worker runs one task at a time, so that they do not pile up on its card. These
+        tasks give its thread back as soon as they have a core.
+        """
+        if self.device == "cpu":
+            return self
+        host = copy.copy(self)
+        host.device, host.memory = "cpu", self._workers.main_memory() // 2
+        host.threads = host._cores = self._options.threads or self._workers.cores()
+        return host
 
     def close(self) -> None:
         """Undo what the job did to the workers' settings."""
@@ -195,6 +211,8 @@ class Runtime(Resources):
         self._workers.require_scheduler()
         batch = f"{funcname(function)}-{uuid.uuid4().hex}"
         keys = [f"{batch}-{i}" for i in range(len(calls))]
+        if self._cores:
+            function = partial(_on_a_core, self._cores, function)
         where = {key: self._place(key, home) for key, home in zip(keys, homes, strict=True)}
         placed = any(where.values())
         with (
@@ -253,6 +271,17 @@ class Runtime(Resources):
 
     def _one_blas_thread(self) -> AbstractContextManager:
         return self._blas.limited() if self._blas else nullcontext()
+
+
+def _on_a_core(cores: int, function: Callable[..., T], *args: Any) -> T:
+    with _free_cores(cores):
+        secede()
+        return function(*args)
+
+
+@cache
+def _free_cores(cores: int) -> threading.Semaphore:
+    return threading.Semaphore(cores)
 
 
 class _SharedBlas:

@@ -8,9 +8,10 @@ import asyncio
 import pickle
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -21,7 +22,7 @@ from distributed import Worker, get_worker, secede
 from distributed.comm import Comm, connect
 from distributed.protocol import to_serialize
 
-from hnn_dist.runtime import internals
+from hnn_dist.runtime import internals, nccl
 from hnn_dist.runtime.team import SECONDS_BETWEEN_LOOKS, Mail, Team, TeamBroken
 
 T = TypeVar("T")
@@ -34,6 +35,8 @@ BUSY = 0.1
 
 WORKING, WAITING, IDLE = "working", "waiting", "idle"
 
+_nccl_lock = threading.Lock()
+
 
 @dataclass(frozen=True)
 class Roster:
@@ -44,6 +47,8 @@ class Roster:
     ids: tuple[str, ...]
     device: str
     timeout: float
+    nccl: bool
+    one_host: bool
 
 
 def serve(roster: Roster, rank: int, function: Callable[..., T], *args: Any) -> T:
@@ -58,14 +63,21 @@ def serve(roster: Roster, rank: int, function: Callable[..., T], *args: Any) -> 
 
     def work() -> None:
         try:
-            team.sum(np.zeros(1))  # nobody leaves before all have come
+            mail = team.transport
+            team.sum(np.zeros(1))  # an inbox lasts only while its member or a sender is there
+            team.transport = (roster.nccl and _between_gpus(team, worker, roster, stack)) or mail
             team.messages = team.bytes = 0
-            outcome.set_result(function(team, *args))
+            result = function(team, *args)
+            team.transport = mail
+            team.sum(np.zeros(1))  # nobody hangs up on a peer that is still receiving
+            outcome.set_result(result)
         except BaseException as error:
+            traceback.clear_frames(error.__traceback__)  # they hold the member's arrays
             outcome.set_exception(error)
 
     outcome: Future[T] = Future()
-    with closing(_Connections(worker, roster, rank, report)) as connections:
+    with ExitStack() as stack:
+        connections = stack.enter_context(closing(_Connections(worker, roster, rank, report)))
         team = Team(
             rank,
             len(roster.addresses),
@@ -80,6 +92,16 @@ def serve(roster: Roster, rank: int, function: Callable[..., T], *args: Any) -> 
         team.dismissed.set()
         wait([outcome], SECONDS_TO_LEAVE)
         raise TeamBroken(f"the worker at {worker.address} was told to stop")
+
+
+def _between_gpus(team: Team, worker: Worker, roster: Roster, stack: ExitStack) -> nccl.Nccl | None:
+    """Two communicators on one GPU can deadlock, so a second job's team does without."""
+    if mine := _nccl_lock.acquire(blocking=False):
+        stack.callback(_nccl_lock.release)
+    if not nccl.unanimous(team, mine):
+        return None
+    transport = nccl.join(team, worker.address, roster.one_host)
+    return transport and stack.enter_context(closing(transport))
 
 
 def _supervise(
@@ -147,9 +169,11 @@ class _Connections:
         self._loop.call_soon_threadsafe(self._outboxes[peer].put_nowait, message)
 
     def close(self) -> None:
-        """Hang up, once all that was posted has been sent."""
+        """Hang up, even on a peer that takes nothing in."""
         for outbox in list(self._outboxes.values()):
             self._loop.call_soon_threadsafe(outbox.put_nowait, None)
+        for sender in wait(list(self._senders), SECONDS_TO_LEAVE).not_done:
+            sender.cancel()
 
     async def _send(self, peer: int) -> None:
         roster, comm = self._roster, None

@@ -17,6 +17,9 @@ from hnn_dist.runtime.workers import Workers
 
 T = TypeVar("T")
 
+SECONDS_TO_NOTICE = 4
+"""Reports and roll calls take up this much of the timeout."""
+
 
 class Muster:
     """One team on the first ``size`` of the workers, or on all if they are fewer."""
@@ -25,6 +28,7 @@ class Muster:
         workers.await_any()
         # Neighbouring ranks exchange the most, so they should share a host.
         chosen = sorted(workers.fit, key=lambda address: workers.fit[address].host)[:size]
+        cards = {workers.devices.places.get(address) for address in chosen}
         self._client, self._workers = client, workers
         self._roster = member.Roster(
             name=f"team-{uuid.uuid4().hex}",
@@ -32,11 +36,15 @@ class Muster:
             ids=tuple(workers.fit[address].id for address in chosen),
             device=workers.devices.kind,
             timeout=workers.timeout,
+            nccl=len(cards) == len(chosen) > 1 and workers.trusts_nccl,
+            one_host=len({workers.fit[address].host for address in chosen}) == 1,
         )
+        self._patience = max(workers.timeout - SECONDS_TO_NOTICE, workers.timeout / 2)
         self._tasks: list[Future] = []
         self._reports: deque[tuple[float, tuple[int, str, Any]]] = deque()
         self._states = dict.fromkeys(chosen, member.WORKING)  # as is one that has yet to start
         self._changed = time.monotonic()
+        self._silent: set[str] = set()
         self._trouble = ""
 
     def run(
@@ -56,6 +64,11 @@ class Muster:
                 self._tasks.append(task)
             results = waiting.values(client, self._tasks)
             return waiting.watch(client, results, lambda: self._hear(hear), self._roll_call)[0]
+        except TeamBroken:
+            self._workers.refresh()
+            if self._workers.fit.keys() >= set(roster.addresses):
+                self._workers.trusts_nccl = False
+            raise
         finally:
             for task in self._tasks:
                 task.release()  # the member sees that nobody wants its result, and stops
@@ -68,7 +81,9 @@ class Muster:
             rank, kind, value = self._reports.popleft()[1]
             address = self._roster.addresses[rank]
             if kind == "event":
+                reports, self._reports = self._reports, deque()  # one that raises hears no more
                 hear(rank, pickle.loads(value))
+                self._reports = reports
             elif kind == "state":
                 self._states[address], self._changed = value, time.monotonic()
             else:
@@ -77,7 +92,9 @@ class Muster:
     def _roll_call(self) -> None:
         roster, workers = self._roster, self._workers
         workers.roll_call()
-        workers.set_aside(workers.silent(roster.addresses), "does not answer")
+        # Twice running, since all seem silent to a scheduler that has itself been suspended.
+        before, self._silent = self._silent, workers.silent(roster.addresses, self._patience)
+        workers.set_aside(before & self._silent, "does not answer")
         states = self._states | {
             address: member.WAITING
             for address, task in zip(roster.addresses, self._tasks, strict=True)
@@ -86,7 +103,8 @@ class Muster:
         stalled = (
             member.WORKING not in states.values()
             and member.WAITING in states.values()
-            and time.monotonic() - self._changed > roster.timeout
+            and not all(task.done() for task in self._tasks)
+            and time.monotonic() - self._changed > self._patience
         )
         if stalled:
             idle = [address for address, state in states.items() if state == member.IDLE]
@@ -94,4 +112,4 @@ class Muster:
         if lost := [address for address in roster.addresses if address not in workers.fit]:
             raise TeamBroken(f"the team has lost the worker at {lost[0]}")
         if stalled:
-            raise TeamBroken(f"all members have waited for {roster.timeout:g} s{self._trouble}")
+            raise TeamBroken(f"all members of the team are waiting for others{self._trouble}")

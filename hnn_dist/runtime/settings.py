@@ -26,7 +26,9 @@ class ClusterOptions:
         "this process with a thread for each core.",
     )
     threads: int | None = option(
-        None, within=POSITIVE, help="Threads of each started worker. Default: cores / workers."
+        None,
+        within=POSITIVE,
+        help="Threads of each started worker. Default: cores / workers, of which one drives a GPU.",
     )
     scheduler: str | None = option(None, metavar="ADDRESS", help="Join this Dask scheduler.")
     scheduler_file: Path | None = option(None, help="Join the scheduler that this file names.")

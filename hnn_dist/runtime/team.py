@@ -32,7 +32,7 @@ class TeamBroken(ClusterError):
 
 
 class Transport(Protocol):
-    """Carries arrays between members, in the order in which each pair sent them."""
+    """Carries arrays between members. Each send is matched in the receiver's same collective."""
 
     def start(self, outgoing: Mapping[int, Array], incoming: Expected) -> Arrival: ...
 
@@ -109,7 +109,8 @@ class Team:
         total, rank = xp.array(array), self.rank
         paired = 1 << self.size.bit_length() - 1
         if rank >= paired:  # beyond a power of two, a member leaves the rounds to another
-            return xp.array(self._start({rank - paired: total}, {rank - paired: like}, xp)()[0])
+            self._start({rank - paired: total}, {}, xp)()
+            return xp.array(self._start({}, {rank - paired: like}, xp)()[0])
         guests = [rank + paired] if rank + paired < self.size else []
         for guest in guests:
             total = total + self._start({}, {guest: like}, xp)()[0]
@@ -140,7 +141,9 @@ class Team:
         self._require_team()
         self.messages += len(outgoing)
         self.bytes += sum(array.nbytes for array in outgoing.values())
+        self.waiting = True  # NCCL waits here for a peer that it has not met before
         arrival = self.transport.start(outgoing, incoming)
+        self.waiting = False
 
         def arrays() -> list[Array]:
             self.waiting = True

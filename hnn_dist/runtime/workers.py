@@ -37,6 +37,8 @@ class Workers:
         Workers beyond the ``most`` that were wanted, and those that joined later and failed a
         check, which is no reason to end a run that is under way.
     devices : Devices
+    trusts_nccl : bool
+        False once a team has broken with all of its workers in good health.
     """
 
     def __init__(self, client: Client, options: ClusterOptions, most: int | None = None) -> None:
@@ -46,6 +48,7 @@ class Workers:
         self._driver = checks.process_name()
         self._paths: list[Path] = []
         self._empty_since: float | None = None
+        self.trusts_nccl = True
         present = self._await_workers(options.min_workers)
         addresses = present[:most]
         self.unused = set(present) - set(addresses)
@@ -65,6 +68,11 @@ class Workers:
         """Give the bytes that the smallest worker has. Without a limit, a host's are shared."""
         sharers = Counter(process.host for process in self.fit.values())
         return min(p.memory_limit or p.host_memory // sharers[p.host] for p in self.fit.values())
+
+    def cores(self) -> int:
+        """Give the cores of the worker that has fewest, if a host's are shared evenly."""
+        sharers = Counter(process.host for process in self.fit.values())
+        return min(max(p.threads, p.host_cores // sharers[p.host]) for p in self.fit.values())
 
     def require_readable(self, path: Path) -> None:
         """Refuse the workers that cannot read ``path``, now and when they join."""
@@ -108,14 +116,14 @@ class Workers:
             time.sleep(0.1)
             self.refresh()
 
-    def silent(self, addresses: Iterable[str]) -> list[str]:
-        """Give the workers that the scheduler has not heard from for the timeout."""
+    def silent(self, addresses: Iterable[str], patience: float) -> set[str]:
+        """Give the workers that the scheduler has not heard from for so many seconds."""
         try:
             seconds = self._ask_scheduler(internals.heartbeats)
         except OSError as error:
             raise self._lost() from error
         others = [a for a in addresses if a in self.fit and not self.fit[a].is_driver]
-        return [address for address in others if seconds.get(address, 0) > self.timeout]
+        return {address for address in others if seconds.get(address, 0) > patience}
 
     def set_aside(self, addresses: Iterable[str], problem: str) -> None:
         """Give some workers no more work."""
@@ -163,6 +171,7 @@ class Workers:
         if self.devices.kind == "cuda":
             cards = self._ask(able, probe).items()
             problems |= {a: f"has no GPU: {c.reason}" for a, c in cards if isinstance(c, Missing)}
+            self.devices.places.update({a: c.place for a, c in cards if a not in problems})
         for address, problem in problems.items():
             log.warning("not using the worker at %s, which %s", address, problem)
         self.unused |= problems.keys()

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster, Status
+from distributed import Client, LocalCluster, Status, get_worker
 from distributed.batched import BatchedSend
-from distributed.comm import inproc
+from distributed.comm import connect, inproc
 from distributed.protocol import deserialize, serialize
 
 import hnn_dist
@@ -48,7 +48,8 @@ def until(condition):
 
 
 def test_no_other_file_reaches_into_dask():
-    inner = re.compile(r"(from|import) distributed\.(?!system |comm import connect, )")
+    documented = "system |comm import (Comm, )?connect|protocol import to_serialize$"
+    inner = re.compile(rf"(from|import) distributed\.(?!{documented})", re.M)
     files = Path(hnn_dist.__file__).parent.rglob("*.py")
     assert [path.name for path in files if inner.search(path.read_text("utf-8"))] == [
         "internals.py"
@@ -119,6 +120,47 @@ def test_a_coroutine_on_the_event_loop_can_use_the_client(client):
 
     running = asyncio.run_coroutine_threadsafe(work(), internals.event_loop(client))
     assert running.result(30) == 1
+
+
+def test_a_worker_connects_to_a_handler_of_ours(client):
+    worker = client.cluster.workers[0]
+
+    async def echo(comm, word):
+        await comm.write([word, await comm.read()])
+
+    async def call():
+        comm = await connect(worker.address, **internals.credentials(worker))
+        await comm.write({"op": "echo", "reply": False, "word": "first"})
+        await comm.write("second")
+        answer = await comm.read()
+        await comm.close()
+        return list(answer)
+
+    internals.handle(worker, "echo", echo)
+    running = asyncio.run_coroutine_threadsafe(call(), internals.event_loop(worker))
+    assert running.result(30) == ["first", "second"]
+
+
+def test_a_task_can_tell_that_it_was_cancelled(client):
+    def task():
+        cancelled = internals.cancellation(worker := get_worker())
+        worker.log_event("seen", cancelled())
+        until(cancelled)
+        worker.log_event("seen", True)
+
+    future = client.submit(task)
+    until(lambda: client.get_events("seen"))
+    future.release()
+    until(lambda: [event for _, event in client.get_events("seen")] == [False, True])
+
+
+def test_a_heartbeat_renews_a_workers_age(client):
+    def age():
+        (seconds,) = client.run_on_scheduler(internals.heartbeats).values()
+        return seconds
+
+    until(lambda: 0.2 < age() < 30)
+    until(lambda: age() < 0.2)
 
 
 def test_an_own_loop_times_out_even_inside_another():

@@ -1,0 +1,113 @@
+"""Carry a team's arrays from GPU to GPU. This has never run on a GPU, only on a stand-in.
+
+Only NCCL's sends and receives are used. Its own sums choose their order as they run.
+"""
+
+import logging
+import os
+import socket
+import time
+import warnings
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+from urllib.parse import urlsplit
+
+import numpy as np
+import psutil
+
+from hnn_dist.kernels.arrays import Array, module_for
+from hnn_dist.runtime.team import Arrival, Expected, Team, TeamBroken
+
+log = logging.getLogger("hnn_dist.kernels.gpu")
+
+INTERFACE = "NCCL_SOCKET_IFNAME"
+ID_BYTES = 128
+
+
+class Nccl:
+    """A transport with a stream of its own, so that sending overlaps with arithmetic."""
+
+    def __init__(self, library: Any, communicator: Any) -> None:
+        self._cupy, self._library, self._communicator = module_for("cuda"), library, communicator
+        self._stream = self._cupy.cuda.Stream(non_blocking=True)
+
+    def start(self, outgoing: Mapping[int, Array], incoming: Expected) -> Arrival:
+        cupy, nccl, communicator = self._cupy, self._library, self._communicator
+        sent = {rank: cupy.asarray(array, order="C") for rank, array in outgoing.items()}
+        received = {rank: cupy.empty(*like) for rank, like in incoming.items()}
+        calls = [(communicator.send, *each) for each in sent.items()]
+        calls += [(communicator.recv, *each) for each in received.items()]
+        self._stream.wait_event(cupy.cuda.get_current_stream().record())
+        try:
+            nccl.groupStart()
+            for call, rank, array in calls:
+                call(array.data.ptr, array.nbytes, nccl.NCCL_UINT8, rank, self._stream.ptr)
+            nccl.groupEnd()
+        except nccl.NcclError as error:
+            raise TeamBroken(f"NCCL failed ({error})") from error
+        finished = self._stream.record()
+
+        def arrival(seconds: float) -> dict[int, Array] | None:
+            # Polled, since a wait inside CUDA for a peer that has died could not be ended.
+            deadline = time.monotonic() + seconds
+            while not finished.done:
+                if time.monotonic() > deadline:
+                    return None
+                os.sched_yield()
+            calls.clear()  # until now CuPy's pool must not reuse what is being sent
+            return received
+
+        return arrival
+
+    def close(self) -> None:
+        """Free the communicator, and end any of its kernels that still waits for a peer."""
+        self._communicator.abort()
+
+
+def join(team: Team, address: str, one_host: bool) -> Nccl | None:
+    """Agree with all other members on NCCL, or on doing without it.
+
+    NCCL listens on the interface of the worker's ``address``. It cannot encrypt, so under TLS it
+    keeps to loopback, and thus to teams on ``one_host``. An interface that the user has named in
+    NCCL's own variable overrides both.
+    """
+    named, ours = os.environ.get(INTERFACE), f"={_interface(address)}"
+    with warnings.catch_warnings(action="ignore"):  # CuPy's, of a missing library
+        nccl = import_module("cupy.cuda.nccl")
+    if not unanimous(team, nccl.available):
+        return _without("not every worker has NCCL (pip install nvidia-nccl-cu13)")
+    if not unanimous(team, named not in (None, "=lo") or ours != "=lo" or one_host):
+        return _without(f"NCCL does not encrypt; to use it between hosts, set {INTERFACE}")
+    os.environ.setdefault(INTERFACE, ours)
+    os.environ.setdefault("NCCL_RAS_ENABLE", "0")  # a port for diagnostics
+    name = np.frombuffer(nccl.get_unique_id() if team.rank == 0 else bytes(ID_BYTES), np.uint8)
+    name, transport, problem = team.sum(name).tobytes(), None, "on another worker"
+    team.waiting = True
+    try:
+        transport = Nccl(nccl, nccl.NcclCommunicator(team.size, name, team.rank))
+    except nccl.NcclError as error:
+        problem = str(error)
+    if unanimous(team, transport is not None):
+        return transport
+    if transport:
+        transport.close()
+    return _without(f"NCCL did not start ({problem})")
+
+
+def unanimous(team: Team, holds: bool) -> bool:
+    """Say whether something holds for every member."""
+    return bool(team.sum(np.array([int(holds)]))[0] == team.size)
+
+
+def _without(reason: str) -> Nccl | None:
+    log.warning("the GPUs exchange arrays through main memory, which is slower: %s", reason)
+    return None
+
+
+def _interface(address: str) -> str:
+    if (parts := urlsplit(address)).scheme in ("tls", "wss"):
+        return "lo"
+    ours = {found[4][0] for found in socket.getaddrinfo(parts.hostname, None)}
+    owners = psutil.net_if_addrs().items()
+    return next((name for name, has in owners if ours & {each.address for each in has}), "lo")

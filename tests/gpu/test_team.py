@@ -1,0 +1,138 @@
+"""Worker processes with a stand-in card each: NCCL between them, and counting on their cores."""
+
+import os
+import threading
+import time
+from contextlib import contextmanager
+
+import dask
+import numpy as np
+import pytest
+
+from hnn_dist.kernels.arrays import module_for, to_host
+from hnn_dist.runtime import devices
+from hnn_dist.runtime.cluster import connect
+from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.runtime.team import TeamBroken
+from tests.runtime.test_internals import until
+
+
+@pytest.fixture(scope="module")
+def client(stub_driver, tmp_path_factory):
+    """The stand-in has one bus address, but the slices of a card count as cards."""
+    variables = {
+        "CUDA_VISIBLE_DEVICES": "MIG-a,MIG-b",
+        "NCCL_STANDIN": tmp_path_factory.mktemp("n"),
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in (stub_driver | variables).items():
+            patch.setenv(name, str(value))
+        patch.setattr(devices, "count_gpus", lambda: 2)
+        preload = {"distributed.worker.preload": ["tests.gpu.nccl_standin", "tests.gpu.worker"]}
+        with dask.config.set(preload), connect(ClusterOptions(workers=2)) as runtime:
+            yield runtime.client
+
+
+@pytest.fixture
+def runtime(client):
+    with connect(ClusterOptions(), client) as runtime:
+        yield runtime
+
+
+def transport(team):
+    assert to_host(team.sum(module_for("cuda").ones(3))).tolist() == [2, 2, 2]
+    return type(team.transport).__name__
+
+
+def aborted():
+    from tests.gpu import nccl_standin
+
+    return nccl_standin.aborted.total()
+
+
+def test_each_worker_is_given_its_own_card(client):
+    assert sorted(client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values()) == ["MIG-a", "MIG-b"]
+
+
+def test_two_cards_use_nccl_and_let_go_of_it(runtime, client):
+    before = sum(client.run(aborted).values())
+    assert runtime.run_team(transport, 2) == ["Nccl", "Nccl"]
+    with pytest.raises(ZeroDivisionError):
+        runtime.run_team(lambda team: team.sum(np.array(1 // team.rank)), 2)
+    until(lambda: sum(client.run(aborted).values()) == before + 4)
+
+
+def test_workers_on_one_card_do_without(runtime):
+    places = runtime._workers.devices.places
+    places.update(dict.fromkeys(places, "one card"))
+    assert runtime.run_team(transport, 2) == ["Mail", "Mail"]
+
+
+def test_a_second_job_does_without(runtime, client, tmp_path):
+    def first(team):
+        team.tell("holding")
+        until((tmp_path / "done").exists)
+        return transport(team)
+
+    def second(rank, event):
+        if rank == 0:
+            with connect(ClusterOptions(), client) as other:
+                found.extend(other.run_team(transport, 2))
+            (tmp_path / "done").touch()
+
+    found = []
+    assert runtime.run_team(first, 2, hear=second) == ["Nccl", "Nccl"]
+    assert found == ["Mail", "Mail"]
+
+
+def test_after_a_failure_of_nccl_the_next_team_does_without(runtime):
+    def fail(team):
+        from tests.gpu import nccl_standin
+
+        def refuse():
+            raise nccl_standin.NcclError("NCCL_ERROR_SYSTEM_ERROR")
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(nccl_standin, "groupEnd", refuse)
+            transport(team)
+
+    with pytest.raises(TeamBroken, match="NCCL failed"):
+        runtime.run_team(fail, 2)
+    assert runtime.run_team(transport, 2) == ["Mail", "Mail"]
+
+
+_running = []
+
+
+@contextmanager
+def running():
+    _running.append(threading.get_ident())
+    try:
+        yield
+    finally:
+        _running.remove(threading.get_ident())
+
+
+def company(part, barrier=None):
+    """Return how many tasks ran at once on this worker."""
+    with running():
+        if barrier:
+            _barrier(barrier).wait(30)
+        time.sleep(0.02)
+        return os.getpid(), len(_running)
+
+
+def _barrier(parties, barriers={}):  # noqa: B006
+    return barriers.setdefault(parties, threading.Barrier(parties))
+
+
+def test_counting_takes_every_core_and_gpu_tasks_still_take_turns(client, monkeypatch):
+    client.run(
+        lambda: setattr(__import__("hnn_dist.runtime.checks").runtime.checks, "CPU_COUNT", 6)
+    )
+    with connect(ClusterOptions(), client) as runtime:
+        cores = runtime.on_cores()
+        assert (runtime.slots, cores.slots, cores.device) == (2, 6, "cpu")
+        counted = cores.gather(cores.map(company, range(18), 3))
+        assert (len({pid for pid, _ in counted}), max(many for _, many in counted)) == (2, 3)
+        assert {many for _, many in runtime.gather(runtime.map(company, range(8)))} == {1}

@@ -1,0 +1,225 @@
+"""One suite for every way that a team's arrays travel."""
+
+import logging
+import os
+import threading
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import pytest
+from distributed import Client, Security
+
+from hnn_dist.errors import InputError
+from hnn_dist.kernels.arrays import module_for, module_of, to_host
+from hnn_dist.runtime import nccl
+from hnn_dist.runtime.cluster import connect
+from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.runtime.team import Team, run_on_threads
+from tests.runtime.test_joining import start
+
+MOST = 6
+LOOPBACK = "tcp://127.0.0.1:1"
+
+
+@contextmanager
+def workers_in_threads(count, **arguments):
+    with (
+        start(count, **arguments) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        connect(ClusterOptions(device="cpu"), client) as runtime,
+    ):
+        yield runtime
+
+
+@pytest.fixture(scope="module")
+def over_tls():
+    with workers_in_threads(MOST, protocol="tls", security=Security.temporary()) as runtime:
+        yield runtime
+
+
+@pytest.fixture
+def library(monkeypatch, tmp_path):
+    """The stand-ins for CuPy and NCCL."""
+    pytest.importorskip("cupy", reason="the stand-in checks names against CuPy (the dev extra)")
+    from tests.gpu import nccl_standin, standin
+
+    monkeypatch.setattr(os, "environ", {"NCCL_STANDIN": str(tmp_path)})
+    with standin.installed():
+        yield nccl_standin
+
+
+def over_nccl(function, team, *args):
+    if team.size > 1:
+        team.transport = nccl.join(team, LOOPBACK, one_host=True)
+        team.messages = team.bytes = 0
+    return function(team, *args)
+
+
+@pytest.fixture(params=["threads", "Dask", "GPUs through main memory", "NCCL"])
+def run(request):
+    if request.param == "threads":
+        return run_on_threads
+    if request.param == "Dask":
+        return request.getfixturevalue("over_tls").run_team
+    request.getfixturevalue("library")
+    on_gpus = partial(run_on_threads, device="cuda")
+    if request.param == "NCCL":
+        return lambda function, *args, **more: on_gpus(partial(over_nccl, function), *args, **more)
+    return on_gpus
+
+
+def terms(rank):
+    """Of such unlike sizes that any other order of adding gives other bits."""
+    rng = np.random.default_rng(rank)
+    return (rng.standard_normal((40, 3)) * 10.0 ** rng.integers(-4, 4, (40, 3))).astype("f4")
+
+
+def add_up(team):
+    ours = terms(team.rank)
+    on_device = module_for(team.device).asarray(ours)
+    totals = team.sum(ours), team.sum(on_device), team.sum(ours.T)
+    assert [module_of(total) for total in totals] == [np, module_of(on_device), np]
+    found = totals[0].copy(), to_host(totals[1]).copy(), totals[2].T.copy()
+    for total in totals:
+        total *= 0  # each is the member's own
+    np.testing.assert_array_equal(ours, terms(team.rank))
+    return found, int(team.sum(np.array(team.rank)))
+
+
+ORDERS = {
+    1: lambda a: a,
+    2: lambda a, b: a + b,
+    3: lambda a, b, c: (a + c) + b,
+    6: lambda a, b, c, d, e, f: ((a + e) + (b + f)) + (c + d),
+}
+
+
+@pytest.mark.parametrize("size", ORDERS)
+def test_a_sum_has_the_same_bits_on_every_member_and_transport(run, size):
+    exact = ORDERS[size](*map(terms, range(size)))
+    results = run(add_up, size)
+    assert len(results) == size
+    for totals, ranks in results:
+        assert {total.tobytes() for total in totals} == {exact.tobytes()}
+        assert ranks == size * (size - 1) // 2
+
+
+@pytest.mark.parametrize(("size", "messages"), [(1, 0), (2, 2), (7, 14), (16, 64), (64, 384)])
+def test_the_traffic_of_a_sum_grows_as_n_log_n(size, messages):
+    def count(team):
+        assert team.sum(np.ones(5))[0] == size
+        return team.messages, team.bytes
+
+    assert tuple(np.sum(run_on_threads(count, size), axis=0)) == (messages, 40 * messages)
+
+
+def rows(sender, receiver, turn):
+    """Some are empty, and some are megabytes, which no socket's buffer holds."""
+    count = (0, 3, 200_000)[(sender + 2 * receiver + turn) % 3]
+    return np.arange(count * 8, dtype="f4").reshape(count, 8)[:, ::2] + (10 * sender + receiver)
+
+
+def swap(team):
+    xp = module_for(team.device)
+    for turn in range(3):
+        # The last member only receives.
+        senders = [rank for rank in range(team.size - 1) if rank != team.rank]
+        receivers = [rank for rank in range(team.size) if team.size - 1 != team.rank != rank]
+        outgoing = {to: xp.asarray(rows(team.rank, to, turn)) for to in receivers}
+        expected = {sender: rows(sender, team.rank, turn) for sender in senders}
+        arrived = team.exchange(outgoing, {s: (a.shape, a.dtype) for s, a in expected.items()})
+        arrived = arrived.wait()
+        assert list(arrived) == senders
+        for sender, array in arrived.items():
+            assert module_of(array) is xp
+            assert np.array_equal(to_host(array), expected[sender])
+    return team.messages, team.bytes
+
+
+def test_an_exchange_delivers_each_array_in_its_turn(run):
+    assert run(swap, 3) == [(6, 2 * 200_003 * 16), (6, 2 * 200_003 * 16), (0, 0)]
+
+
+def test_the_driver_hears_every_event_in_order(run):
+    def speak(team, word):
+        for number in range(30):
+            team.tell({"number": np.int64(number), "word": word})
+
+    heard = {0: [], 1: []}
+    run(speak, 2, lambda rank, size: (f"{rank} of {size}",), lambda r, e: heard[r].append(e))
+    for rank, events in heard.items():
+        assert events == [{"number": number, "word": f"{rank} of 2"} for number in range(30)]
+
+
+def test_an_error_arrives_as_itself_and_frees_the_others(run):
+    def fail(team):
+        if team.rank == 1:
+            raise InputError("row 7 is not finite")
+        team.sum(np.ones(1))
+
+    with pytest.raises(InputError, match="row 7"):
+        run(fail, 3)
+    assert run(lambda team: team.sum(np.ones(1))[0], 3) == [3, 3, 3]
+
+
+def test_members_that_are_out_of_step_give_no_wrong_sum():
+    with pytest.raises(RuntimeError, match=r"expected float64 \(\d,\) from member"):
+        run_on_threads(lambda team: team.sum(np.ones(1 + team.rank)), 2)
+
+
+def test_sending_starts_before_the_wait(over_tls):
+    def work(team):
+        peer, arrived = 1 - team.rank, _arrived()
+        exchange = team.exchange({peer: np.ones(10**6)}, {peer: ((10**6,), "f8")})
+        if team.rank == 0:
+            assert arrived.wait(30)
+        exchange.wait()
+        arrived.set()
+        return True
+
+    assert over_tls.run_team(work, 2) == [True, True]
+
+
+def _arrived(event=threading.Event()):  # noqa: B008
+    return event
+
+
+def test_a_team_of_one_needs_nothing():
+    team = Team()
+    team.tell("unheard")
+    assert (team.sum(np.ones(2)).tolist(), team.exchange({}, {}).wait()) == ([1, 1], {})
+
+
+def test_a_team_is_no_larger_than_the_cluster_and_takes_remote_arguments(runtime):
+    shared = runtime.share("rows")
+    found = runtime.run_team(lambda team, x: (team.size, team.threads, x), 5, lambda *_: [shared])
+    assert found == [(1, 2, "rows")]
+
+
+class TestChoosingNccl:
+    def choices(self, address=LOOPBACK, one_host=True):
+        found = run_on_threads(lambda team: nccl.join(team, address, one_host), 3, device="cuda")
+        return {transport is not None for transport in found}
+
+    def test_it_listens_where_the_worker_does(self, library):
+        assert self.choices() == {True}
+        assert os.environ[nccl.INTERFACE] == "=lo"
+
+    def test_it_takes_nothing_out_of_tls_unless_told_to(self, library, caplog):
+        caplog.set_level(logging.WARNING)
+        assert self.choices("tls://node:1") == {True}
+        assert self.choices("tls://node:1", one_host=False) == {False}
+        assert "does not encrypt" in caplog.text
+        os.environ[nccl.INTERFACE] = "ib0"
+        assert self.choices("tls://node:1", one_host=False) == {True}
+
+    def test_all_do_without_it_if_it_is_missing(self, library, monkeypatch):
+        monkeypatch.setattr(library, "available", False)
+        assert self.choices() == {False}
+
+    def test_all_give_it_up_if_one_cannot_start(self, library, monkeypatch):
+        monkeypatch.setattr(library, "broken_rank", 1)
+        library.aborted.clear()
+        assert self.choices() == {False}
+        assert library.aborted.total() == 2
