@@ -10,6 +10,7 @@
 #   HNN_DEVICE   cpu leaves GPUs unused.
 #   HNN_ADDRESS  The name or address by which the hosts reach this one. Default: its host name.
 #   HNN_SSH      The command that runs a shell line on a host. Default: ssh -o BatchMode=yes
+#   NCCL_SOCKET_IFNAME  Lets Lanczos use NCCL between hosts, unencrypted, on this interface.
 set -euo pipefail
 
 if (($# < 2)); then
@@ -56,6 +57,8 @@ listen+=(--no-dashboard --dashboard-address 127.0.0.1:0)
 "$dask" scheduler --host "${HNN_ADDRESS:-$(hostname)}" --port 0 "${listen[@]}" 2>&4 3>&- &
 scheduler=$!
 
+variables=("DASK_CONFIG=$DASK_CONFIG")
+[[ -z ${NCCL_SOCKET_IFNAME:-} ]] || variables+=("NCCL_SOCKET_IFNAME=$NCCL_SOCKET_IFNAME")
 count=0
 for host in "${hosts[@]}"; do
     gpus=$("${ssh[@]}" "$host" 'nvidia-smi -L 2>/dev/null | grep -c ^GPU || true' </dev/null) ||
@@ -67,7 +70,7 @@ for host in "${hosts[@]}"; do
         worker=("$dask" worker)
         count=$((count + 1))
     fi
-    line=$(printf '%q ' env "DASK_CONFIG=$DASK_CONFIG" "${worker[@]}" "${listen[@]}")
+    line=$(printf '%q ' env "${variables[@]}" "${worker[@]}" "${listen[@]}")
     "${ssh[@]}" "$host" "$line --death-timeout 300 & read -r _; kill \$! 2>/dev/null; wait" \
         <"$private/alive" 2>&4 3>&- &
 done

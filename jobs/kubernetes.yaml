@@ -68,8 +68,9 @@ spec:
               env: *environment
               volumeMounts: *mounts
               resources:
+                # `embed` counts text on as many cores as the limit allows.
                 requests: {cpu: "2", memory: 16Gi}
-                limits: {nvidia.com/gpu: "1"}
+                limits: {cpu: "8", nvidia.com/gpu: "1"}
       scheduler:
         spec:
           securityContext: *user

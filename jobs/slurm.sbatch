@@ -10,6 +10,7 @@
 #   HNN_DEVICE     cpu or cuda. Default: cuda if the job has GPUs.
 #   HNN_INTERFACE  The network interface between nodes, such as ib0.
 #   HNN_REQUEUES   How often the job may requeue itself. Default: 10.
+#   NCCL_SOCKET_IFNAME  Lets Lanczos use NCCL between nodes, unencrypted, on this interface.
 #
 #SBATCH --job-name=hnn-dist
 #SBATCH --time=4:00:00

@@ -14,7 +14,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache, partial, reduce
 from itertools import islice
 from pathlib import Path
@@ -53,9 +53,9 @@ class Runtime(Resources):
     data is cut in one way for the whole job.
     """
 
-    def __init__(self, client: Client, options: ClusterOptions, most: int | None = None) -> None:
+    def __init__(self, client: Client, options: ClusterOptions) -> None:
         self.client, self._options = client, options
-        self._workers = workers = Workers(client, options, most)
+        self._workers = workers = Workers(client, options)
         super().__init__(
             device=workers.devices.kind,
             workers=len(workers.fit),
@@ -82,7 +82,7 @@ class Runtime(Resources):
 
     def narrowed(self, workers: int) -> "Runtime":
         """Return a runtime on only so many of the workers. Closing this one closes it too."""
-        return Runtime(self.client, self._options, workers)
+        return Runtime(self.client, replace(self._options, min_workers=1, max_workers=workers))
 
     def on_cores(self) -> "Runtime":
         """Return a runtime for tasks that need no GPU, with a slot for each core.

@@ -45,6 +45,9 @@ class ClusterOptions:
     min_workers: int = option(
         1, within=POSITIVE, help="On a joined cluster, wait for this many workers before starting."
     )
+    max_workers: int | None = option(
+        None, within=POSITIVE, help="On a joined cluster, leave all but this many workers idle."
+    )
     timeout: float = option(
         60.0,
         within=POSITIVE,
@@ -59,6 +62,8 @@ class ClusterOptions:
     def __post_init__(self) -> None:
         if sum(way is not None for way in (self.workers, self.scheduler, self.scheduler_file)) > 1:
             raise InputError("give only one of --workers, --scheduler and --scheduler-file")
+        if self.max_workers and self.max_workers < self.min_workers:
+            raise InputError("--max-workers must be at least --min-workers")
         if (self.tls_ca_file or self.tls_cert or self.tls_key) and not self.joins:
             raise InputError("the --tls options need --scheduler or --scheduler-file")
         if bool(self.tls_ca_file) != bool(self.tls_cert) or (self.tls_key and not self.tls_cert):

@@ -5,6 +5,7 @@ nothing of Dask. ``Runtime.run_team`` forms a team of workers.
 """
 
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -79,6 +80,8 @@ class Team:
         Cores that this member may use.
     messages, bytes : int
         The arrays that this member has sent to others so far, and their size.
+    waited : float
+        The seconds that it has waited for theirs.
     """
 
     def __init__(
@@ -94,7 +97,7 @@ class Team:
         self.rank, self.size, self.device, self.threads = rank, size, device, threads
         self.transport = transport or Mail(lambda rank, array: None, {})
         self.messages = self.bytes = self.meetings = 0
-        self.waiting = False
+        self.waiting, self.waited = False, 0.0
         self.dismissed = threading.Event()
         self._hear = hear
 
@@ -146,10 +149,11 @@ class Team:
         self.waiting = False
 
         def arrays() -> list[Array]:
-            self.waiting = True
+            self.waiting, since = True, time.perf_counter()
             while (received := arrival(SECONDS_BETWEEN_LOOKS)) is None:
                 self._require_team()
             self.waiting = False
+            self.waited += time.perf_counter() - since
             self.meetings += 1
             for rank, (shape, dtype) in incoming.items():
                 if (found := received[rank]).shape != tuple(shape) or found.dtype != dtype:

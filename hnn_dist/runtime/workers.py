@@ -34,23 +34,24 @@ class Workers:
     fit : dict of str to Process
         The workers that may be given tasks, by address.
     unused : set of str
-        Workers beyond the ``most`` that were wanted, and those that joined later and failed a
-        check, which is no reason to end a run that is under way.
+        All others: those beyond ``max_workers``, those that stalled, and those that joined later
+        and failed a check, which is no reason to end a run that is under way.
     devices : Devices
     trusts_nccl : bool
         False once a team has broken with all of its workers in good health.
     """
 
-    def __init__(self, client: Client, options: ClusterOptions, most: int | None = None) -> None:
+    def __init__(self, client: Client, options: ClusterOptions) -> None:
         self._client = client
-        self.timeout = options.timeout
+        self.timeout, self._most = options.timeout, options.max_workers
+        self._refused: set[str] = set()
         self._address = client.scheduler.address
         self._driver = checks.process_name()
         self._paths: list[Path] = []
         self._empty_since: float | None = None
         self.trusts_nccl = True
         present = self._await_workers(options.min_workers)
-        addresses = present[:most]
+        addresses = present[: self._most]
         self.unused = set(present) - set(addresses)
         try:
             # The scheduler unpacks tasks, so it needs the same software too.
@@ -90,10 +91,12 @@ class Workers:
         for address in self.fit.keys() - present:
             host = self.fit.pop(address).host
             log.warning("the worker at %s on %s has left; its work will be redone", address, host)
-        self.unused &= present
-        if newcomers := sorted(present - self.fit.keys() - self.unused):
+        self._refused &= present
+        vacancies = self._most and self._most - len(self.fit)
+        if newcomers := sorted(present - self.fit.keys() - self._refused)[:vacancies]:
             with suppress(TimeoutError):  # they are asked again next time
                 self._admit(newcomers)
+        self.unused = present - self.fit.keys()
         self._empty_since = None if self.fit else self._empty_since or time.monotonic()
         if self._empty_since and time.monotonic() - self._empty_since > self.timeout:
             raise ClusterError(
@@ -130,6 +133,7 @@ class Workers:
         for address in addresses:
             if self.fit.pop(address, None):
                 log.warning("not using the worker at %s, which %s", address, problem)
+                self._refused.add(address)
                 self.unused.add(address)
 
     def close(self) -> None:
@@ -174,7 +178,7 @@ class Workers:
             self.devices.places.update({a: c.place for a, c in cards if a not in problems})
         for address, problem in problems.items():
             log.warning("not using the worker at %s, which %s", address, problem)
-        self.unused |= problems.keys()
+        self._refused |= problems.keys()
         for address, process in self._enlist([a for a in able if a not in problems]).items():
             log.info("a worker has joined at %s on %s", address, process.host)
             self.fit[address] = process

@@ -233,3 +233,16 @@ def test_tls_admits_only_the_holder_of_the_key(cli, tmp_path):
         refused = pytest.raises(InputError, match="must be PEM files")
         with refused, join(address, tls_ca_file=ours, tls_cert=tmp_path / "ours"):
             pass
+
+
+def test_spare_workers_stay_idle_until_one_is_needed():
+    def members():
+        return runtime.run_team(lambda team: team.size, 9), set(runtime._workers.fit)
+
+    with start(2) as cluster, join(cluster.scheduler_address, max_workers=2) as runtime:
+        sizes, first = members()
+        resize(cluster, 3)
+        assert members() == (sizes, first) == ([2, 2], first)
+        cluster.sync(cluster.workers[0].close)
+        sizes, later = members()
+        assert (sizes, len(later & first)) == ([2, 2], 1)
