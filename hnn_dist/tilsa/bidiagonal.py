@@ -8,6 +8,7 @@ where ``C`` is zero but for its last rows. The singular triplets of the small ma
 approximate ones of ``A``, and ``C`` gives their residuals without a product.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -51,16 +52,25 @@ class Bidiagonalization:
     ----------
     left, right : list of Block
         ``U`` and ``V``, in blocks of ``width`` columns.
+    deflated : sequence of Block
+        Orthonormal vectors to which ``V`` is kept orthogonal.
     products : int
         Vectors that ``A`` or its transpose has multiplied.
     """
 
-    def __init__(self, operator: Operator, front: Block, dtype: np.dtype, seed: int) -> None:
+    def __init__(
+        self,
+        operator: Operator,
+        front: Block,
+        dtype: np.dtype,
+        seed: int,
+        deflated: Sequence[Block] = (),
+    ) -> None:
         self.operator, self.dtype, self.width = operator, dtype, front.width
         self.left: list[Block] = []
         self.right: list[Block] = []
         self.products = self.restarts = 0
-        self._front, self._seed = front, seed
+        self._front, self.seed, self.deflated = front, seed, deflated
         self._projected = np.zeros((0, 0))
         self._coupling = np.zeros((0, front.width))
 
@@ -98,7 +108,9 @@ class Bidiagonalization:
             self._coupling = np.zeros((width, width))
             return
         rest = operator.right.subtract(operator.multiply_transposed(u), [v], diagonal.T)
-        self._front, _, below = self._orthonormalize(operator.right, rest, self.right)
+        self._front, _, below = self._orthonormalize(
+            operator.right, rest, [*self.deflated, *self.right]
+        )
         self._coupling = below.T
 
     def ritz(self, count: int) -> Ritz:
@@ -136,7 +148,7 @@ class Bidiagonalization:
     ) -> tuple[Block, np.ndarray, np.ndarray]:
         # Seeds follow from the count of products, so a resumed run draws what the first would have.
         self.products += self.width
-        seed = (self._seed << 40) + (self.products << 4)
+        seed = (self.seed << 40) + (self.products << 4)
         return orthonormalize(space, product, basis, dtype=self.dtype, seed=seed)
 
     def _rotate(self, space: Partition, basis: list[Block], vectors: np.ndarray) -> list[Block]:

@@ -13,6 +13,7 @@ from hnn_dist import progress
 from hnn_dist.errors import InputError
 from hnn_dist.operators.sparse.blocks import Block, LocalOperator, Operator, Partition
 from hnn_dist.tilsa.bidiagonal import Bidiagonalization, LanczosState
+from hnn_dist.tilsa.deflation import misses_a_value
 from hnn_dist.tilsa.orthogonal import orthonormalize
 
 log = logging.getLogger("hnn_dist")
@@ -82,8 +83,8 @@ def lanczos_svd(
     """Find the ``rank`` largest singular values of a matrix and their vectors.
 
     The solver works in float32 where that can meet ``tol``, and turns to float64 if the spectrum
-    shows that it cannot. A block finds at most as many copies of a repeated value as it has
-    columns, so a result with that many is computed again with a wider block.
+    shows that it cannot. A block finds at most as many values of a tight cluster as it has
+    columns, so if the deflated operator shows one more, it begins again with a wider block.
 
     Parameters
     ----------
@@ -168,11 +169,13 @@ class _Solver:
             if result is None:
                 log.info("float32 cannot reach the tolerance on this matrix; turning to float64")
                 bases = self._begin(DOUBLE, bases.width, hint, bases.products)
-            elif result.converged and _fills_block(result.S, bases.width, self.tol):
-                log.info("a singular value repeats %d times; widening the block", bases.width)
+            elif result.converged and misses_a_value(bases, result.S, self.tol):
+                log.info(
+                    "over %d singular values lie close together; widening the block", bases.width
+                )
                 bases = self._begin(bases.dtype, 2 * bases.width, hint, bases.products)
             else:
-                return result
+                return replace(result, products=bases.products)
 
     def _sizes(self, dtype: np.dtype, width: int) -> Sizes:
         shape = (self.operator.left.size, self.operator.right.size)
@@ -283,13 +286,6 @@ def _measure_errors(bases: Bidiagonalization, values: np.ndarray) -> np.ndarray:
 
 def _lengths(space: Partition, block: Block) -> np.ndarray:
     return np.sqrt(np.diag(space.inner([block], block)))
-
-
-def _fills_block(values: np.ndarray, width: int, tol: float) -> bool:
-    """Say whether a value above the last one has ``width`` copies, so that more may be missing."""
-    first, last = values[: max(len(values) - width + 1, 0)], values[width - 1 :]
-    slack = min(max(tol, 1e-10), 1e-3) * np.maximum(first, 1e-3 * values[0])
-    return bool(((first - last <= slack) & (last - values[-1] > slack)).any())
 
 
 def _with_fixed_signs(result: Decomposition) -> Decomposition:

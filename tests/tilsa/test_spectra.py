@@ -1,0 +1,35 @@
+"""Seeded random problems of the kinds that fool an iterative SVD, against dense float64."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from hnn_dist.tilsa.lanczos import lanczos_svd
+
+
+def assert_has_values(result, exact, tol):
+    """A residual of ``tol`` places a value within ``tol``, and the deflated check adds as much."""
+    exact = np.sort(exact)[::-1][: len(result.S)]
+    assert result.converged
+    assert (np.abs(result.S - exact) <= 3 * tol * np.maximum(exact, 1e-3 * exact[0])).all()
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_no_value_of_a_cluster_is_missed(seed):
+    rng = np.random.default_rng(seed)
+    tol, count = rng.choice([1e-2, 1e-3, 1e-6]), rng.integers(33, 90)
+    cluster = 1 + tol * 10 ** rng.uniform(-1, 1) * rng.random(count)
+    above = rng.uniform(1, 4, rng.choice([0, 5]))
+    rest = rng.uniform(0.3, 0.9) * (1 - rng.choice([0, 1]) * rng.random(1200))
+    values = rng.permutation(np.r_[above, cluster, rest])
+    rank = len(above) + rng.integers(33, count + 5)
+    assert_has_values(lanczos_svd(sparse.diags_array(values), rank, tol=tol), values, tol)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_outliers_and_common_means(seed):
+    rng = np.random.default_rng(seed)
+    matrix = rng.standard_normal((330, 300)) / np.arange(1, 301) ** rng.uniform(0.3, 1)
+    matrix += rng.choice([0, 1, 1e4]) * rng.standard_normal(300)
+    matrix[rng.integers(330, size=2)] *= rng.choice([1, 1e3, 1e8])
+    assert_has_values(lanczos_svd(matrix, 12), np.linalg.svd(matrix, compute_uv=False), 1e-3)
