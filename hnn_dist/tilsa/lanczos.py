@@ -104,7 +104,11 @@ def lanczos_svd(
     hint = None if guess is None else guess.U if wide else guess.V
     # The driver's matrices are small, and idle BLAS threads spin on the cores that workers need.
     with threadpool_limits(1, "blas"):
-        result = _Solver(tall, rank, tol, seed, max_restarts, on_restart).solve(start, hint)
+        scaled, unit = within_range(tall)
+        result = _Solver(scaled, rank, tol, seed, max_restarts, on_restart).solve(start, hint)
+    if not np.isfinite(float(result.S[0]) * unit):
+        raise InputError("the singular values are beyond the range of float64; scale the matrix")
+    result = replace(result, S=result.S * unit)
     return _with_fixed_signs(replace(result, U=result.V, V=result.U) if wide else result)
 
 
@@ -271,6 +275,33 @@ class _Transposed:
     def __init__(self, operator: Operator) -> None:
         self.left, self.right, self.memory = operator.right, operator.left, operator.memory
         self.multiply, self.multiply_transposed = operator.multiply_transposed, operator.multiply
+
+
+def within_range(operator: Operator) -> tuple[Operator, float]:
+    """Return ``A / unit`` and ``unit``: 1, or a power of two if squares of ``A`` leave float64."""
+    left, right = operator.left, operator.right
+    product = left.subtract(operator.multiply(right.random(1, DOUBLE, 0)))
+    size = abs(left.inner([left.random(1, DOUBLE, 1)], product).item())
+    if 1e-100 < size < 1e100:
+        return operator, 1.0
+    unit = 2.0**-600 if size < 1 else 2.0**600
+    return _Scaled(operator, 1 / unit), unit
+
+
+class _Scaled:
+    def __init__(self, operator: Operator, factor: float) -> None:
+        self.left, self.right, self.memory = operator.left, operator.right, operator.memory
+        self._operator, self._factor = operator, factor
+
+    def multiply(self, block: Block) -> Any:
+        return self._operator.multiply(self._scale(self.right, block))
+
+    def multiply_transposed(self, block: Block) -> Any:
+        return self._operator.multiply_transposed(self._scale(self.left, block))
+
+    def _scale(self, space: Partition, block: Block) -> Block:
+        with np.errstate(all="ignore"):
+            return space.combine([block], self._factor * np.eye(block.width))
 
 
 def _measure_errors(bases: Bidiagonalization, values: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.sparse.linalg import aslinearoperator
 
 from hnn_dist.errors import ConvergenceWarning, InputError
@@ -93,7 +93,7 @@ def decompose_tensor(
             projected = averages[mode] @ _project(indices, values, translated, mode)
             factors[mode] = leading(projected, mode)
         core = (projected.T @ factors[2]).reshape(ranks)
-        norms.append(float(np.linalg.norm(core)))
+        norms.append(float(linalg.norm(core.ravel())))  # BLAS scales before it squares
         converged = len(norms) > 1 and norms[-1] - norms[-2] <= tol * norms[-1]
     if not converged:
         message = f"the tensor decomposition has not converged after {len(norms)} sweeps"

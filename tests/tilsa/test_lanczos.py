@@ -126,7 +126,8 @@ def test_counts_its_products_and_needs_nothing_else():
             widths.append(block.width)
             return super().multiply_transposed(block)
 
-    assert lanczos_svd(Counting(aslinearoperator(FLAT)), 10).products == sum(widths)
+    # The first product, of one vector, only finds the scale.
+    assert lanczos_svd(Counting(aslinearoperator(FLAT)), 10).products == sum(widths[1:])
 
 
 def test_says_when_it_stops_early():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from hnn_dist import InputError, decompose_tensor
 from hnn_dist.tilsa.lanczos import lanczos_svd
 
 
@@ -33,3 +34,25 @@ def test_outliers_and_common_means(seed):
     matrix += rng.choice([0, 1, 1e4]) * rng.standard_normal(300)
     matrix[rng.integers(330, size=2)] *= rng.choice([1, 1e3, 1e8])
     assert_has_values(lanczos_svd(matrix, 12), np.linalg.svd(matrix, compute_uv=False), 1e-3)
+
+
+@pytest.mark.parametrize("scale", [1e-310, 1e-170, 1e-110, 1e-90, 1e-30, 1e20, 1e90, 1e110, 1e305])
+def test_any_scale_gives_the_same_triplets(scale):
+    values = 1 / np.arange(1, 301)
+    result = lanczos_svd(sparse.diags_array(values * scale), 5)
+    assert_has_values(result, values * scale, 1e-3)
+    np.testing.assert_allclose(result.U[:5], np.eye(5), atol=1e-2)
+
+
+def test_values_that_float64_cannot_hold_are_refused():
+    with pytest.raises(InputError, match="beyond the range"):
+        lanczos_svd(np.full((40, 40), 1e308), 2)
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e20, 1e170])
+def test_any_scale_gives_the_same_tensor_decomposition(scale):
+    rng = np.random.default_rng(0)
+    indices, values = rng.integers(6, size=(60, 3)), rng.random(60)
+    usual, scaled = (decompose_tensor(indices, values * s, (6, 6, 6), rank=2) for s in (1, scale))
+    np.testing.assert_allclose(np.divide(scaled.norms, scale), usual.norms)
+    np.testing.assert_allclose(scaled.core / scale, usual.core, atol=1e-6)
