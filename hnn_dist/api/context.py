@@ -24,7 +24,7 @@ T = TypeVar("T")
 class NoCheckpoint:
     """Stands in for a :class:`Checkpoint` where a job has nowhere to keep one."""
 
-    due = False
+    due = resumed = False
     path = Path("none")
 
     def load(self, cls: type) -> None:

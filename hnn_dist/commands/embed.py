@@ -12,7 +12,6 @@ from hnn_dist.api.embedding.result import Embedding, save_embedding
 from hnn_dist.commands.job import Job
 from hnn_dist.errors import InputError
 from hnn_dist.formats.stored import embedding_file, matrices, model_file
-from hnn_dist.formats.vectors.load import write_vec
 from hnn_dist.notes import note
 from hnn_dist.options import declared, flatten, option
 from hnn_dist.report.embedding import embedding_page
@@ -59,11 +58,12 @@ class Options:
 def run(options: Options) -> None:
     with Job("embed", options) as job:
         model_file.require_replaceable(options.out / model_file.FILE_NAME, embedding_file.KIND)
+        folder = job.output(model_file.FILE_NAME).parent
         if options.matrix:
             given = MatrixInputs(options.matrix, options.word_map, options.context_map)
-            embedding = embed_matrix(job, given, options.embedding.svd, options.cluster)
+            embedding = embed_matrix(job, given, options.embedding.svd, options.cluster, folder)
         else:
-            embedding = embed_text(job, options.text, options.embedding, options.cluster)
+            embedding = embed_text(job, options.text, options.embedding, options.cluster, folder)
         result = embedding.decomposition
         if not result.converged:
             note(
@@ -98,8 +98,6 @@ def forecast(options: Options) -> dict[str, Any]:
 
 def _write(job: Job, embedding: Embedding) -> None:
     save_embedding(job.output(model_file.FILE_NAME), embedding, job.report(embedding.report))
-    for language, words in embedding.words.items():
-        write_vec(job.output(f"{language}.vec"), words, embedding.vectors(language))
     for label, pairs in embedding.induced.items():
         with job.output(f"{label}.induced.txt").open("w", encoding="utf-8") as file:
             file.writelines(f"{source} {target}\n" for source, target in pairs)

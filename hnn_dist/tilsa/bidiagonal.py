@@ -15,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from hnn_dist.operators.sparse.blocks import Block, Operator, Partition
-from hnn_dist.tilsa.orthogonal import orthonormalize
+from hnn_dist.operators.sparse.blocks import Block, Operator, Space
+from hnn_dist.tilsa.orthogonal import Factors, orthonormalize
 
 
 @dataclass(frozen=True)
 class LanczosState:
-    """The factorisation after a restart, in main memory: all that is needed to go on."""
+    """A member's rows of the factorisation after a restart: all that it needs to go on."""
 
     left: np.ndarray
     values: np.ndarray
@@ -59,25 +59,20 @@ class Bidiagonalization:
     """
 
     def __init__(
-        self,
-        operator: Operator,
-        front: Block,
-        dtype: np.dtype,
-        seed: int,
-        deflated: Sequence[Block] = (),
+        self, operator: Operator, front: Block, seed: int, deflated: Sequence[Block] = ()
     ) -> None:
-        self.operator, self.dtype, self.width = operator, dtype, front.width
+        self.operator, self.dtype, self.width = operator, front.dtype, front.shape[1]
         self.left: list[Block] = []
         self.right: list[Block] = []
         self.products = self.restarts = 0
         self._front, self.seed, self.deflated = front, seed, deflated
         self._projected = np.zeros((0, 0))
-        self._coupling = np.zeros((0, front.width))
+        self._coupling = np.zeros((0, self.width))
 
     @classmethod
     def resume(cls, operator: Operator, state: LanczosState, seed: int) -> "Bidiagonalization":
-        """Put a saved state back on the workers."""
-        self = cls(operator, operator.right.place(state.front), state.front.dtype, seed)
+        """Put a saved state back on the device."""
+        self = cls(operator, operator.right.place(state.front), seed)
         count = len(state.values) // self.width
         self.left = [operator.left.place(part) for part in np.hsplit(state.left, count)]
         self.right = [operator.right.place(part) for part in np.hsplit(state.right, count)]
@@ -90,13 +85,13 @@ class Bidiagonalization:
         return len(self._projected)
 
     def extend(self) -> None:
-        """Add one block to each side, in two products and two round trips."""
-        operator, size, width, v = self.operator, self.size, self.width, self._front
-        known = len(self._coupling)
-        recent = self.left[len(self.left) - known // width :]
-        rest = operator.left.subtract(operator.multiply(v), recent, self._coupling)
+        """Add one block to each side, in two products and two sums."""
+        A, size, width, v = self.operator, self.size, self.width, self._front
+        known, rest = len(self._coupling), A @ v
+        if known:
+            A.left.combine(self.left[-(known // width) :], -self._coupling, onto=rest)
         earlier = self.left if self.dtype == np.float64 else []
-        u, overlap, diagonal = self._orthonormalize(operator.left, rest, earlier)
+        u, overlap, diagonal = self._orthonormalize(A.left, rest, earlier)
 
         self._projected = linalg.block_diag(self._projected, diagonal)
         self._projected[size - known : size, size:] = self._coupling
@@ -104,20 +99,18 @@ class Bidiagonalization:
         self.left.append(u)
         self.right.append(v)
 
-        if self.size == operator.right.size:  # V is a whole basis, so nothing is left over
+        if self.size == A.right.size:  # V is a whole basis, so nothing is left over
             self._coupling = np.zeros((width, width))
             return
-        rest = operator.right.subtract(operator.multiply_transposed(u), [v], diagonal.T)
-        self._front, _, below = self._orthonormalize(
-            operator.right, rest, [*self.deflated, *self.right]
-        )
+        rest = A.right.combine([v], -diagonal.T, onto=A.T @ u)
+        self._front, _, below = self._orthonormalize(A.right, rest, [*self.deflated, *self.right])
         self._coupling = below.T
 
     def ritz(self, count: int) -> Ritz:
         """Return the ``count`` leading triplets of ``B``."""
         left, values, right = _leading_triplets(self._projected, count, self.dtype)
         errors = np.linalg.norm(left[-len(self._coupling) :].T @ self._coupling, axis=1)
-        return Ritz(left, values, right, errors)
+        return Ritz(*self.operator.left.member.agree(left, values, right, errors))
 
     def restart(self, ritz: Ritz, count: int) -> None:
         """Shrink the bases to ``count`` Ritz vectors, a multiple of the width."""
@@ -131,27 +124,24 @@ class Bidiagonalization:
         return np.diag(self._projected), np.linalg.norm(self._coupling, axis=1)
 
     def state(self) -> LanczosState:
-        """Bring the factorisation to the driver. Valid straight after a restart."""
+        """Copy the factorisation to main memory. Valid straight after a restart."""
         left, right = self.operator.left, self.operator.right
         return LanczosState(
-            left=left.collect(self.left, self.dtype, self.size),
+            left=left.collect(self.left),
             values=np.diag(self._projected),
-            right=right.collect(self.right, self.dtype, self.size),
-            front=right.collect([self._front], self.dtype, self.width),
+            right=right.collect(self.right),
+            front=right.collect([self._front]),
             coupling=self._coupling,
             products=self.products,
             restarts=self.restarts,
         )
 
-    def _orthonormalize(
-        self, space: Partition, product: Block, basis: list[Block]
-    ) -> tuple[Block, np.ndarray, np.ndarray]:
+    def _orthonormalize(self, space: Space, product: Block, basis: list[Block]) -> Factors:
         # Seeds follow from the count of products, so a resumed run draws what the first would have.
         self.products += self.width
-        seed = (self.seed << 40) + (self.products << 4)
-        return orthonormalize(space, product, basis, dtype=self.dtype, seed=seed)
+        return orthonormalize(space, product, basis, seed=(self.seed << 40) + (self.products << 4))
 
-    def _rotate(self, space: Partition, basis: list[Block], vectors: np.ndarray) -> list[Block]:
+    def _rotate(self, space: Space, basis: list[Block], vectors: np.ndarray) -> list[Block]:
         parts = np.hsplit(vectors.astype(self.dtype), vectors.shape[1] // self.width)
         return [space.combine(basis, part) for part in parts]
 

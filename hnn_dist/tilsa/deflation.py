@@ -33,8 +33,8 @@ def misses_a_value(bases: Bidiagonalization, values: np.ndarray, tol: float) -> 
     found = [*whole, space.combine([last], np.diag(wanted))]
     seed = bases.seed + bases.products
     noise = space.random(_WIDTH, bases.dtype, seed)
-    front = orthonormalize(space, noise, found, dtype=bases.dtype, seed=seed + 1).orthonormal
-    probe = Bidiagonalization(bases.operator, front, bases.dtype, seed, deflated=found)
+    front = orthonormalize(space, noise, found, seed=seed + 1).orthonormal
+    probe = Bidiagonalization(bases.operator, front, seed, deflated=found)
     for _ in range(max(bases.products // (4 * bases.width), _LEAST_STEPS)):
         probe.extend()
         ritz = probe.ritz(2 * _WIDTH)

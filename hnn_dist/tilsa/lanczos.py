@@ -1,6 +1,5 @@
 """The leading singular triplets of an operator, by restarted block Lanczos."""
 
-import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,14 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hnn_dist import progress
 from hnn_dist.errors import InputError
-from hnn_dist.operators.sparse.blocks import Block, LocalOperator, Operator, Partition
+from hnn_dist.operators.sparse.blocks import Block, Member, Operator
 from hnn_dist.tilsa.bidiagonal import Bidiagonalization, LanczosState
 from hnn_dist.tilsa.deflation import misses_a_value
 from hnn_dist.tilsa.orthogonal import orthonormalize
-
-log = logging.getLogger("hnn_dist")
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 BLOCK_WIDTH = 32
@@ -79,9 +75,11 @@ def lanczos_svd(
     guess: Decomposition | None = None,
     start: LanczosState | None = None,
     on_restart: OnRestart | None = None,
+    tell: Callable[[int | str], None] = lambda news: None,
 ) -> Decomposition:
     """Find the ``rank`` largest singular values of a matrix and their vectors.
 
+    Every member of the operator's team calls this, and gives and gets its own rows of all vectors.
     The solver works in float32 where that can meet ``tol``, and turns to float64 if the spectrum
     shows that it cannot. A block finds at most as many values of a tight cluster as it has
     columns, so if the deflated operator shows one more, it begins again with a wider block.
@@ -95,21 +93,20 @@ def lanczos_svd(
         Go on from a state that ``on_restart`` received in a call with the same arguments.
     on_restart : callable, optional
         Called after each restart with a function that fetches the state, which is large.
+    tell : callable, optional
+        Hears how many triplets have converged, and in words why the solver begins again.
     """
-    if not hasattr(operator, "multiply_transposed"):
-        operator = LocalOperator(operator)
-    check_rank(rank, (operator.left.size, operator.right.size))
+    if not isinstance(operator, Operator):
+        operator = Operator.of(operator)
+    check_rank(rank, operator.shape)
     wide = operator.left.size < operator.right.size
-    tall = _Transposed(operator) if wide else operator
     hint = None if guess is None else guess.U if wide else guess.V
-    # The driver's matrices are small, and idle BLAS threads spin on the cores that workers need.
+    solver = _Solver(rank, tol, seed, max_restarts, hint, on_restart, tell)
+    # The member's own threads share out the rows, and idle BLAS threads would spin on their cores.
     with threadpool_limits(1, "blas"):
-        scaled, unit = within_range(tall)
-        result = _Solver(scaled, rank, tol, seed, max_restarts, on_restart).solve(start, hint)
-    if not np.isfinite(float(result.S[0]) * unit):
-        raise InputError("the singular values are beyond the range of float64; scale the matrix")
-    result = replace(result, S=result.S * unit)
-    return _with_fixed_signs(replace(result, U=result.V, V=result.U) if wide else result)
+        result = solver.solve(operator.tall, start)
+    result = replace(result, U=result.V, V=result.U) if wide else result
+    return _with_fixed_signs(operator.left.member, result)
 
 
 def check_rank(rank: int, shape: tuple[int, int], name: object = "the matrix") -> None:
@@ -155,48 +152,45 @@ def relative(errors: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Solver:
-    operator: Operator
     rank: int
     tol: float
     seed: int
     max_restarts: int
+    hint: np.ndarray | None
     on_restart: OnRestart | None
+    tell: Callable[[int | str], None]
 
-    def solve(self, start: LanczosState | None, hint: np.ndarray | None) -> Decomposition:
+    def solve(self, operator: Operator, start: LanczosState | None) -> Decomposition:
         """Iterate, and begin again in float64 or with a wider block if the result calls for it."""
-        if start:
-            bases = Bidiagonalization.resume(self.operator, start, self.seed)
-        else:
-            bases = self._begin(first_dtype(self.tol), 0, hint, products=0)
+        dtype, width, products = start.front.dtype if start else first_dtype(self.tol), 0, 0
         while True:
-            result = self._attempt(bases)
-            if result is None:
-                log.info("float32 cannot reach the tolerance on this matrix; turning to float64")
-                bases = self._begin(DOUBLE, bases.width, hint, bases.products)
-            elif result.converged and misses_a_value(bases, result.S, self.tol):
-                log.info(
-                    "over %d singular values lie close together; widening the block", bases.width
-                )
-                bases = self._begin(bases.dtype, 2 * bases.width, hint, bases.products)
+            scaled, unit = _within_range(operator) if dtype == DOUBLE else (operator, 1.0)
+            if start:
+                bases, start = Bidiagonalization.resume(scaled, start, self.seed), None
             else:
-                return replace(result, products=bases.products)
+                bases = self._begin(scaled, dtype, width, products)
+            result, width = self._attempt(bases), bases.width
+            if result is None:
+                self.tell("float32 cannot reach the tolerance on this matrix; turning to float64")
+                dtype = DOUBLE
+            elif result.converged and misses_a_value(bases, result.S, self.tol):
+                self.tell(f"over {width} singular values lie close together; widening the block")
+                width *= 2
+            elif math.isinf(float(result.S[0]) * unit):
+                raise InputError("the singular values are beyond the range of float64: scale X")
+            else:
+                return replace(result, S=result.S * unit, products=bases.products)
+            products = bases.products
 
-    def _sizes(self, dtype: np.dtype, width: int) -> Sizes:
-        shape = (self.operator.left.size, self.operator.right.size)
-        return choose_sizes(shape, self.rank, dtype, self.operator.memory, width)
-
-    def _begin(
-        self, dtype: np.dtype, width: int, hint: np.ndarray | None, products: int
-    ) -> Bidiagonalization:
-        space, width = self.operator.right, self._sizes(dtype, width).width
+    def _begin(self, A: Operator, dtype: np.dtype, width: int, products: int) -> Bidiagonalization:
+        space, width = A.right, choose_sizes(A.shape, self.rank, dtype, A.memory, width).width
         block = space.random(width, dtype, self.seed)
-        if hint is not None:
+        if (hint := self.hint) is not None:
             # The noise keeps within reach what the earlier vectors lack.
             blend = np.random.default_rng(self.seed).standard_normal((hint.shape[1], width))
-            earlier = space.place((hint @ blend.astype(hint.dtype)).astype(dtype))
-            block = space.combine([earlier, block], np.vstack([np.eye(width)] * 2))
-        front = orthonormalize(space, block, [], dtype=dtype, seed=self.seed + 1).orthonormal
-        bases = Bidiagonalization(self.operator, front, dtype, self.seed)
+            block += space.place((hint @ blend.astype(hint.dtype)).astype(dtype))
+        front = orthonormalize(space, block, [], seed=self.seed + 1).orthonormal
+        bases = Bidiagonalization(A, front, self.seed)
         bases.products = products
         return bases
 
@@ -215,9 +209,9 @@ class _Solver:
         if not converged and bases.dtype == SINGLE and bases.restarts < self.max_restarts:
             return None
         return Decomposition(
-            U=self.operator.left.collect(bases.left, bases.dtype, self.rank),
+            U=bases.operator.left.collect(bases.left, self.rank),
             S=values[: self.rank],
-            V=self.operator.right.collect(bases.right, bases.dtype, self.rank),
+            V=bases.operator.right.collect(bases.right, self.rank),
             residuals=residuals,
             converged=converged,
             products=bases.products,
@@ -226,31 +220,26 @@ class _Solver:
 
     def _iterate(self, bases: Bidiagonalization) -> np.ndarray:
         """Leave the Ritz vectors in ``bases``, and return their values."""
-        width, keep, capacity = self._sizes(bases.dtype, bases.width)
+        A = bases.operator
+        width, keep, capacity = choose_sizes(A.shape, self.rank, bases.dtype, A.memory, bases.width)
         found = self._count_converged(*bases.kept()) if bases.size else 0
-        shown = 0
-        with progress.track("Lanczos", self.rank) as advance:
-            while True:
-                goal = min(max(bases.size + width * self._steps(bases, found), keep), capacity)
-                while bases.size < goal:
-                    bases.extend()
-                ritz = bases.ritz(keep)
-                found = self._count_converged(ritz.values, ritz.errors)
-                advance(max(found - shown, 0))
-                shown = max(found, shown)
+        while True:
+            goal = min(max(bases.size + width * self._steps(bases, found), keep), capacity)
+            while bases.size < goal:
+                bases.extend()
+            ritz = bases.ritz(keep)
+            self.tell(found := self._count_converged(ritz.values, ritz.errors))
 
-                full = bases.size == capacity
-                hopeless = not self._resolves(ritz.values, bases.dtype)
-                if found == self.rank or (
-                    full and (hopeless or bases.restarts >= self.max_restarts)
-                ):
-                    bases.restart(ritz, width * math.ceil(self.rank / width))
-                    return ritz.values[: bases.size]
-                if full:
-                    bases.restart(ritz, keep)
-                    bases.restarts += 1
-                    if self.on_restart:
-                        self.on_restart(bases.state)
+            full = bases.size == capacity
+            hopeless = not self._resolves(ritz.values, bases.dtype)
+            if found == self.rank or (full and (hopeless or bases.restarts >= self.max_restarts)):
+                bases.restart(ritz, width * math.ceil(self.rank / width))
+                return ritz.values[: bases.size]
+            if full:
+                bases.restart(ritz, keep)
+                bases.restarts += 1
+                if self.on_restart:
+                    self.on_restart(bases.state)
 
     def _count_converged(self, values: np.ndarray, errors: np.ndarray) -> int:
         target = max(0.9 * self.tol, 1e-15)  # a margin for the rounding that estimates do not see
@@ -271,56 +260,34 @@ class _Solver:
         return dtype == DOUBLE or (1e-9 < largest < 1e15 and smallest >= enough * largest)
 
 
-class _Transposed:
-    def __init__(self, operator: Operator) -> None:
-        self.left, self.right, self.memory = operator.right, operator.left, operator.memory
-        self.multiply, self.multiply_transposed = operator.multiply_transposed, operator.multiply
-
-
-def within_range(operator: Operator) -> tuple[Operator, float]:
+def _within_range(A: Operator) -> tuple[Operator, float]:
     """Return ``A / unit`` and ``unit``: 1, or a power of two if squares of ``A`` leave float64."""
-    left, right = operator.left, operator.right
-    product = left.subtract(operator.multiply(right.random(1, DOUBLE, 0)))
-    size = abs(left.inner([left.random(1, DOUBLE, 1)], product).item())
+    size = abs(A.left.inner([A.left.random(1, DOUBLE, 1)], A @ A.right.random(1, DOUBLE, 0)).item())
     if 1e-100 < size < 1e100:
-        return operator, 1.0
+        return A, 1.0
     unit = 2.0**-600 if size < 1 else 2.0**600
-    return _Scaled(operator, 1 / unit), unit
-
-
-class _Scaled:
-    def __init__(self, operator: Operator, factor: float) -> None:
-        self.left, self.right, self.memory = operator.left, operator.right, operator.memory
-        self._operator, self._factor = operator, factor
-
-    def multiply(self, block: Block) -> Any:
-        return self._operator.multiply(self._scale(self.right, block))
-
-    def multiply_transposed(self, block: Block) -> Any:
-        return self._operator.multiply_transposed(self._scale(self.left, block))
-
-    def _scale(self, space: Partition, block: Block) -> Block:
-        with np.errstate(all="ignore"):
-            return space.combine([block], self._factor * np.eye(block.width))
+    return A.scaled(1 / unit), unit
 
 
 def _measure_errors(bases: Bidiagonalization, values: np.ndarray) -> np.ndarray:
     """Return the larger of ``|A v - s u|`` and ``|A^T u - s v|`` for each triplet."""
-    operator, errors = bases.operator, []
-    for u, s, v in zip(bases.left, values.reshape(-1, bases.width), bases.right, strict=True):
-        left = operator.left.subtract(operator.multiply(v), [u], np.diag(s))
-        right = operator.right.subtract(operator.multiply_transposed(u), [v], np.diag(s))
-        errors.append(np.maximum(_lengths(operator.left, left), _lengths(operator.right, right)))
-        bases.products += 2 * bases.width
-    return np.concatenate(errors)
+
+    def lengths(A: Operator, u: Block, s: np.ndarray, v: Block) -> np.ndarray:
+        rest = A.left.combine([u], -np.diag(s), onto=A @ v)
+        return np.sqrt(np.diag(A.left.inner([rest], rest)))
+
+    A = bases.operator
+    triplets = zip(bases.left, values.reshape(-1, bases.width), bases.right, strict=True)
+    bases.products += 2 * bases.size
+    return np.concatenate(
+        [np.maximum(lengths(A, u, s, v), lengths(A.T, v, s, u)) for u, s, v in triplets]
+    )
 
 
-def _lengths(space: Partition, block: Block) -> np.ndarray:
-    return np.sqrt(np.diag(space.inner([block], block)))
-
-
-def _with_fixed_signs(result: Decomposition) -> Decomposition:
-    signs = np.where(result.U.max(axis=0) >= -result.U.min(axis=0), 1, -1).astype(result.U.dtype)
+def _with_fixed_signs(member: Member, result: Decomposition) -> Decomposition:
+    extremes = [result.U.max(axis=0, initial=0), -result.U.min(axis=0, initial=0)]
+    highest, lowest = member.gather(extremes).max(axis=0)
+    signs = np.where(highest >= lowest, 1, -1).astype(result.U.dtype)
     for vectors in (result.U, result.V):
         vectors *= signs
     return result

@@ -17,9 +17,10 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import aslinearoperator
 
 from hnn_dist.errors import ConvergenceWarning, InputError
+from hnn_dist.operators.sparse.sharded import InvariantMatrix, averaged
+from hnn_dist.runtime.team import Team
 from hnn_dist.tilsa.lanczos import lanczos_svd
 
 MODES = range(3)
@@ -78,13 +79,17 @@ def decompose_tensor(
     indices, values = np.asarray(indices), np.asarray(values, np.float64)
     ranks = [int(each) for each in np.broadcast_to(rank, np.shape(rank) or 3)]
     _check(indices, values, shape, maps, ranks)
-    averages = [_average(dictionary, size) for dictionary, size in zip(maps, shape, strict=True)]
+    averages = [averaged(dictionary, size) for dictionary, size in zip(maps, shape, strict=True)]
 
     def leading(matrix: Any, mode: int) -> np.ndarray:
         return lanczos_svd(matrix, ranks[mode], tol=_LANCZOS_TOL, seed=seed).U
 
-    unfoldings = [_unfolding(indices, values, shape[n], n, ranks[n]) for n in MODES]
-    factors = [leading(aslinearoperator(averages[n]) @ unfoldings[n], n) for n in MODES]
+    factors = []
+    for mode in MODES:
+        unfolding = _unfolding(indices, values, shape[mode], mode, ranks[mode])
+        factors.append(
+            leading(InvariantMatrix.of(unfolding, maps[mode]).shard().open(Team()), mode)
+        )
     norms: list[float] = []
     converged = False
     while not converged and len(norms) < max(max_sweeps, 1):
@@ -101,16 +106,11 @@ def decompose_tensor(
     return Tucker(core, tuple(factors), tuple(norms), converged)
 
 
-def _average(dictionary: Any, size: int) -> sparse.csr_array:
-    identity = sparse.eye_array(size, format="csr")
-    return identity if dictionary is None else (identity + sparse.csr_array(dictionary)) / 2
-
-
 def _unfolding(indices: np.ndarray, values: np.ndarray, size: int, mode: int, rank: int) -> Any:
     """Return the fibres along one mode as columns: those with an entry, and at least ``rank``."""
     fibres, columns = np.unique(np.delete(indices, mode, axis=1), axis=0, return_inverse=True)
     shape = size, max(len(fibres), rank)
-    return aslinearoperator(sparse.csr_array((values, (indices[:, mode], columns.ravel())), shape))
+    return sparse.csr_array((values, (indices[:, mode], columns.ravel())), shape)
 
 
 def _project(

@@ -10,7 +10,7 @@ from distributed import WorkerPlugin
 
 from hnn_dist.formats.stored.checkpoint import Checkpoint
 from hnn_dist.operators.distance.matrix import DistanceMatrix
-from hnn_dist.operators.sparse.sharded import InvariantOperator
+from hnn_dist.operators.sparse.blocks import Operator
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
 
@@ -65,8 +65,8 @@ def work(retrieval, embedding, monkeypatch):
 
     for name in ("column_log_sums", "log_preference"):
         counting(DistanceMatrix, name, lambda argument: 1)
-    for name in ("multiply", "multiply_transposed"):
-        counting(InvariantOperator, name, lambda block: block.width)
+    # A product of one vector only finds the matrix's scale.
+    counting(Operator, "__matmul__", lambda block: block.shape[1] * (block.shape[1] > 1))
     return done
 
 

@@ -11,11 +11,11 @@ from scipy import sparse
 
 import hnn_dist
 from hnn_dist.api.embedding.growth import Growth
+from hnn_dist.api.embedding.restarts import Manifest
 from hnn_dist.commands import embed
 from hnn_dist.formats.stored.checkpoint import Checkpoint
 from hnn_dist.options import build
 from hnn_dist.studies.synthetic.text import Topics
-from hnn_dist.tilsa.bidiagonal import LanczosState
 
 MODEL = Topics(400, 40)
 WORDS = {name: MODEL.spellings(i).astype(str) for i, name in enumerate(("en", "es", "fr"))}
@@ -181,7 +181,7 @@ def interrupt(cli, monkeypatch):
     """Run a command until it has saved a state of some kind."""
     save = Checkpoint.save
 
-    def run(*arguments, after=LanczosState):
+    def run(*arguments, after=Manifest):
         def save_and_stop(checkpoint, state):
             save(checkpoint, state)
             if isinstance(state, after):

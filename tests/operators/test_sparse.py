@@ -1,16 +1,14 @@
-import os
-import signal
-from dataclasses import asdict
-from itertools import pairwise
+import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import sparse
 
-from hnn_dist.operators.sparse.sharded import InvariantOperator, ShardedMatrix, balanced_bounds
-from hnn_dist.runtime.cluster import connect
-from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.tilsa.lanczos import lanczos_svd
+from hnn_dist.operators.sparse import blocks
+from hnn_dist.operators.sparse.sharded import InvariantMatrix, balanced_bounds
+from hnn_dist.runtime.team import Team, run_on_threads
+from hnn_dist.tilsa.lanczos import SINGLE, lanczos_svd
 
 
 def problem(rows, columns, density=0.02):
@@ -27,43 +25,57 @@ def four_terms(X, D1, D2):
     return [term.toarray() for term in (X, D1 @ X, X @ D2.T, D1 @ X @ D2.T)]
 
 
-def operator_of(runtime, X, *maps):
-    return InvariantOperator(ShardedMatrix.from_scipy(runtime, X), *maps)
+def in_team(size, matrix, work, threads=1):
+    """Return what ``work`` makes of each member's operator."""
+
+    def member(team):
+        team.threads = threads
+        return work(matrix.shard(team.rank, size, threads).open(team))
+
+    return run_on_threads(member, size)
 
 
-def formed(operator):
+def formed(size, matrix, threads=1):
     """Return the operator and its transpose as arrays, from their products."""
-    sides = (
-        (operator.multiply, operator.right, operator.left),
-        (operator.multiply_transposed, operator.left, operator.right),
-    )
-    for multiply, source, target in sides:
-        block = target.subtract(multiply(source.place(np.eye(source.size))), [], None)
-        yield target.collect([block], float, source.size)
+
+    def both(operator):
+        return [
+            A @ A.right.place(np.eye(A.right.size)[A.right.rows]) for A in (operator, operator.T)
+        ]
+
+    return map(np.vstack, zip(*in_team(size, matrix, both, threads), strict=True))
 
 
+def solved(size, matrix, rank, **options):
+    parts = in_team(size, matrix, lambda A: lanczos_svd(A, rank, **options))
+    U, V = (np.vstack([getattr(part, name) for part in parts]) for name in "UV")
+    return replace(parts[0], U=U, V=V)
+
+
+@pytest.mark.parametrize(("size", "threads"), [(1, 1), (1, 3), (3, 2), (5, 1)])
 @pytest.mark.parametrize("shape", [(40, 25), (25, 40), (2, 1)])
 @pytest.mark.parametrize("density", [0, 0.02, 0.5])
-def test_products_are_those_of_the_formed_matrix(three_workers, shape, density):
+def test_products_are_those_of_the_formed_matrix(size, threads, shape, density):
     X, D1, D2 = problem(*shape, density)
-    forward, backward = formed(operator_of(three_workers, X, D1, D2))
+    forward, backward = formed(size, InvariantMatrix.of(X, D1, D2), threads)
     exact = sum(four_terms(X, D1, D2)) / 4
     np.testing.assert_allclose(forward, exact, atol=1e-14)
     np.testing.assert_allclose(backward, exact.T, atol=1e-14)
 
 
-def test_a_missing_map_is_the_identity(runtime):
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_missing_map_is_the_identity(size):
     X, D1, _ = problem(30, 20, 0.3)
-    np.testing.assert_allclose(next(formed(operator_of(runtime, X))), X.toarray())
-    np.testing.assert_allclose(
-        next(formed(operator_of(runtime, X, D1))), (X + D1 @ X).toarray() / 2
-    )
+    for word_map, exact in ((None, X), (D1, (X + D1 @ X) / 2)):
+        forward, backward = formed(size, InvariantMatrix.of(X, word_map))
+        np.testing.assert_allclose(forward, exact.toarray())
+        np.testing.assert_allclose(backward, exact.T.toarray())
 
 
-def test_minimises_the_four_term_objective(runtime):
+def test_minimises_the_four_term_objective():
     X, D1, D2 = problem(420, 380)
     terms = four_terms(X, D1, D2)
-    result = lanczos_svd(operator_of(runtime, X, D1, D2), 6, tol=1e-8)
+    result = lanczos_svd(InvariantMatrix.of(X, D1, D2).shard().open(Team()), 6, tol=1e-8)
     U, V = result.U * result.S, result.V
 
     def objective(U, V):
@@ -80,46 +92,69 @@ def test_minimises_the_four_term_objective(runtime):
     assert np.abs(residual @ V).max() < 1e-7 > np.abs(residual.T @ U).max()
 
 
-@pytest.mark.parametrize(("tol", "closeness"), [(1e-3, 1e-3), (1e-9, 1e-9)])
-def test_three_workers_give_the_result_of_one(runtime, three_workers, tol, closeness):
+def decaying():
     X, D1, D2 = problem(400, 500)
-    X = sparse.diags_array(1 / np.arange(1, 401)) @ X
-    one, three = (
-        lanczos_svd(operator_of(each, X, D1, D2), 10, tol=tol) for each in (runtime, three_workers)
-    )
-    exact = np.linalg.svd(sum(four_terms(X, D1, D2)) / 4, compute_uv=False)[:10]
-    np.testing.assert_allclose(three.S, exact, rtol=tol)
-    np.testing.assert_allclose(three.U, one.U, atol=closeness)
-    np.testing.assert_allclose(three.V, one.V, atol=closeness)
+    return sparse.diags_array(1 / np.arange(1, 401)) @ X, D1, D2
 
 
-def test_shards_are_balanced_by_non_zeros_and_spread(three_workers):
+@pytest.mark.parametrize(("size", "tol"), [(2, 1e-3), (3, 1e-9), (4, 1e-3), (8, 1e-3), (16, 1e-3)])
+def test_any_team_gives_the_result_of_one(size, tol):
+    one, many = (solved(n, InvariantMatrix.of(*decaying()), 10, tol=tol) for n in (1, size))
+    exact = np.linalg.svd(sum(four_terms(*decaying())) / 4, compute_uv=False)[:10]
+    np.testing.assert_allclose(many.S, exact, rtol=tol)
+    np.testing.assert_allclose(many.U, one.U, atol=tol)
+    np.testing.assert_allclose(many.V, one.V, atol=tol)
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-9])
+def test_a_team_may_have_more_members_than_the_matrix_has_rows(tol):
+    X = np.arange(6.0).reshape(2, 3)
+    result = solved(4, InvariantMatrix.of(X), 2, tol=tol)
+    np.testing.assert_allclose(result.U * result.S @ result.V.T, X, atol=10 * tol)
+
+
+def test_a_team_finds_all_of_a_cluster():
+    values = np.r_[10 + 0.015 * np.linspace(1, 0, 60), np.full(940, 5.0)]
+    result = solved(3, InvariantMatrix.of(sparse.diags_array(values)), 40)
+    np.testing.assert_allclose(result.S, values[:40], rtol=2e-3)
+
+
+def test_members_whose_lapack_differs_build_one_basis(monkeypatch):
+    matrix, eigh, rng = InvariantMatrix.of(*decaying()), np.linalg.eigh, np.random.default_rng(0)
+    usual = solved(2, matrix, 10)
+
+    def with_any_signs(array):
+        values, vectors = eigh(array)
+        return values, vectors * rng.choice([-1, 1], len(values))
+
+    monkeypatch.setattr(np.linalg, "eigh", with_any_signs)
+    monkeypatch.setattr(blocks, "_lapack_mark", threading.get_native_id)
+    np.testing.assert_allclose(solved(2, matrix, 10).U, usual.U, atol=1e-2)
+
+
+def test_two_languages_on_two_members_swap_only_the_translated_words():
+    X = sparse.block_diag([np.ones((n, n)) for n in (100, 101)], format="csr")
+    links = sparse.csr_array((np.ones(7), (np.arange(7), np.arange(110, 117))), X.shape)
+    matrix = replace(InvariantMatrix.of(X, links + links.T, links + links.T), seams=[100])
+
+    def sent(A):
+        team = A.left.member.team
+        team.messages = team.bytes = 0
+        A @ A.right.random(32, SINGLE, 0)
+        return team.messages, team.bytes
+
+    assert in_team(2, matrix, sent) == [(2, 2 * 7 * 32 * 4)] * 2
+
+
+def test_bands_are_balanced_by_non_zeros():
     sizes = 2000 // np.arange(10, 1010)
-    X = sparse.csr_array(np.arange(200) < sizes[:, None] * 2, dtype=np.float32)
-    matrix = ShardedMatrix.from_scipy(three_workers, X)
-    costs = [X[a:b].nnz + 4 * (b - a) for a, b in pairwise(matrix.forward.bounds)]
-    assert max(costs) < 1.05 * min(costs)
-    for shards in (matrix.forward, matrix.backward):
-        holders = three_workers.client.who_has(shards.remotes).values()
-        assert len({address for each in holders for address in each}) == 3
+    matrix = InvariantMatrix.of(sparse.csr_array(np.arange(200) < sizes[:, None] * 2, dtype="f4"))
+    strips = [read() for rank in range(3) for read in matrix.shard(rank, 3, 2).forward[1].strips]
+    costs = [strip.nnz + 4 * strip.shape[0] for strip in strips]
+    assert len(costs) == 6
+    assert max(costs) < 1.1 * min(costs)
 
 
 def test_no_range_is_empty():
     assert balanced_bounds(np.array([1, 100, 1]), 8) == (0, 1, 2, 3)
     assert balanced_bounds(np.zeros(5), 3) == (0, 5)
-
-
-def test_a_worker_killed_mid_run_changes_nothing():
-    X, D1, D2 = problem(900, 800)
-    with connect(ClusterOptions(workers=2, threads=1, device="cpu")) as runtime:
-        operator = operator_of(runtime, X, D1, D2)
-        undisturbed = lanczos_svd(operator, 20, tol=1e-4)
-        victims = list(runtime.client.run(os.getpid).values())[:1]
-
-        def kill(fetch):
-            while victims:
-                os.kill(victims.pop(), signal.SIGKILL)
-
-        disturbed = lanczos_svd(operator, 20, tol=1e-4, on_restart=kill)
-    assert not victims
-    np.testing.assert_equal(asdict(disturbed), asdict(undisturbed))

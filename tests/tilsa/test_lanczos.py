@@ -1,4 +1,4 @@
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
 from hnn_dist import InputError
-from hnn_dist.operators.sparse.blocks import LocalOperator
+from hnn_dist.operators.sparse.blocks import Operator
 from hnn_dist.tilsa.lanczos import DOUBLE, SINGLE, choose_sizes, lanczos_svd
 
 # The first runs in float32 and the second in float64.
@@ -117,17 +117,13 @@ def test_resuming_from_any_restart_gives_the_same_bits(tol):
 def test_counts_its_products_and_needs_nothing_else():
     widths = []
 
-    class Counting(LocalOperator):
-        def multiply(self, block):
-            widths.append(block.width)
-            return super().multiply(block)
+    def count(block):
+        widths.append(block.shape[1])
+        return block
 
-        def multiply_transposed(self, block):
-            widths.append(block.width)
-            return super().multiply_transposed(block)
-
-    # The first product, of one vector, only finds the scale.
-    assert lanczos_svd(Counting(aslinearoperator(FLAT)), 10).products == sum(widths[1:])
+    A = Operator.of(aslinearoperator(FLAT))
+    counting = replace(A, forward=(count, *A.forward), backward=(count, *A.backward))
+    assert lanczos_svd(counting, 10).products == sum(widths)
 
 
 def test_says_when_it_stops_early():
@@ -148,14 +144,12 @@ def test_a_guess_saves_products_and_hides_nothing():
 
 
 def test_a_small_budget_shrinks_the_basis_and_a_smaller_one_is_refused():
-    operator = LocalOperator(FLAT)
     roomy = choose_sizes(FLAT.shape, 20, SINGLE, np.inf)
-    operator.memory = 0.8 * roomy.bytes(FLAT.shape, SINGLE)
+    operator = replace(Operator.of(FLAT), memory=0.8 * roomy.bytes(FLAT.shape, SINGLE))
     assert choose_sizes(FLAT.shape, 20, SINGLE, operator.memory).capacity < roomy.capacity
     assert_is_svd(FLAT, lanczos_svd(operator, 20), 1e-3)
-    operator.memory = 1e5
     with pytest.raises(InputError, match="raise --memory"):
-        lanczos_svd(operator, 20)
+        lanczos_svd(replace(operator, memory=1e5), 20)
 
 
 def test_refuses_an_impossible_rank_and_nan():

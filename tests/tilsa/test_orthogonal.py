@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hnn_dist.operators.sparse.blocks import LocalOperator
+from hnn_dist.operators.sparse.blocks import Operator
 from hnn_dist.tilsa.orthogonal import orthonormalize
 
 RNG = np.random.default_rng(0)
@@ -22,10 +22,10 @@ BLOCKS = {
 @pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8")])
 @pytest.mark.parametrize("name", BLOCKS)
 def test_gives_new_orthonormal_columns_that_rebuild_the_block(name, dtype):
-    space, block = LocalOperator(BASIS).left, BLOCKS[name].astype(dtype)
+    space, block = Operator.of(BASIS).left, BLOCKS[name].astype(dtype)
     basis = [space.place(BASIS.astype(dtype))]
-    new, overlap, factor = orthonormalize(space, space.place(block), basis, dtype=dtype, seed=0)
-    both = np.hstack([BASIS, space.collect([new], dtype, 16)])
+    new, overlap, factor = orthonormalize(space, space.place(block), basis, seed=0)
+    both = np.hstack([BASIS, new])
     rounding = 300 * np.finfo(dtype).eps
     np.testing.assert_allclose(both.T @ both, np.eye(48), atol=rounding)
     rebuilt = both @ np.vstack([overlap, factor])

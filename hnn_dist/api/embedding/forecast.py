@@ -9,10 +9,10 @@ from dask.utils import format_bytes
 
 from hnn_dist.api.embedding.inputs import InMemory
 from hnn_dist.formats.io.corpus import Labelled
-from hnn_dist.runtime.executor import Runtime
-from hnn_dist.runtime.resources import expected_resources
+from hnn_dist.operators.sparse.cost import fastest_size
+from hnn_dist.runtime.resources import Resources, expected_resources
 from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.tilsa.lanczos import choose_sizes, first_dtype
+from hnn_dist.tilsa.lanczos import DOUBLE, choose_sizes, first_dtype
 from hnn_dist.tilsa.settings import CountingOptions, EmbeddingOptions, SvdOptions
 
 # Rules of thumb from ten million words each of English and Spanish novels.
@@ -46,15 +46,34 @@ def estimate(corpora: Sequence[Labelled | InMemory], options: CountingOptions) -
     return Problem((max(words, 1),) * 2, nonzeros, exact=False)
 
 
-def require_room(cluster: Runtime, options: SvdOptions, shape: tuple[int, int]) -> None:
+def require_room(cluster: Resources, options: SvdOptions, shape: tuple[int, int]) -> None:
     """Refuse a matrix whose Lanczos bases alone cannot fit, before it is counted or read."""
     choose_sizes(shape, options.rank, first_dtype(options.tol), cluster.memory * cluster.workers)
+
+
+def least_workers(options: ClusterOptions) -> int:
+    """Return the number of workers that the user has stated."""
+    return options.workers or options.min_workers
+
+
+def team_size(
+    cluster: Resources, sizes: range, shape: tuple[int, int], nonzeros: int, options: SvdOptions
+) -> int:
+    """Return the fastest of ``sizes`` that has room to spare, should the solver need float64."""
+    bases = choose_sizes(shape, options.rank, DOUBLE, math.inf).bytes(shape, DOUBLE)
+    need = bases + _matrix_bytes(shape, nonzeros)
+    roomy = [size for size in sizes if size * cluster.memory >= need] or [sizes[-1]]
+    return fastest_size(shape, nonzeros, options.rank, roomy, cluster.threads, cluster.device)
+
+
+def _matrix_bytes(shape: tuple[int, int], nonzeros: int) -> int:
+    return 2 * 8 * nonzeros + 4 * sum(shape)
 
 
 def describe(problem: Problem, options: EmbeddingOptions, where: ClusterOptions) -> dict[str, Any]:
     """Return the plan, or raise ``InputError`` if the job does not fit in the workers' memory."""
     cluster, (m, n), dtype = expected_resources(where), problem.shape, first_dtype(options.svd.tol)
-    held = 2 * 8 * problem.nonzeros + 4 * (m + n)
+    held = _matrix_bytes(problem.shape, problem.nonzeros)
     rank = min(options.svd.rank, m, n)
     sizes = choose_sizes((m, n), rank, dtype, cluster.memory * cluster.workers - held)
     peak = (held + sizes.bytes((m, n), dtype)) // cluster.workers
@@ -62,7 +81,6 @@ def describe(problem: Problem, options: EmbeddingOptions, where: ClusterOptions)
     column = sizes.width * dtype.itemsize
     # At worst every worker reads the whole block, and its whole share of the result.
     exchanged = (cluster.workers - 1) * (m + n) * column
-    small = 2 * min(cluster.slots, 8) * (sizes.capacity + sizes.width) * column
     basis = "" if problem.exact else " (estimated from the sizes of the corpora)"
     return {
         "matrix": f"{m:,} x {n:,} with {problem.nonzeros:,} non-zeros{basis}",
@@ -74,7 +92,6 @@ def describe(problem: Problem, options: EmbeddingOptions, where: ClusterOptions)
         "bytes moved": {
             "from the stored matrix": format_bytes(held),
             "a pass, between workers": f"at most {format_bytes(exchanged)}",
-            "a pass, to and from the driver": f"at most {format_bytes(small)}",
-            "the result, to the driver": format_bytes((m + n) * rank * dtype.itemsize),
+            "the result, to the disk": format_bytes((m + n) * rank * dtype.itemsize),
         },
     }

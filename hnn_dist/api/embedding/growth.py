@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 
@@ -13,8 +13,8 @@ from hnn_dist.api.embedding.counts import Counted
 from hnn_dist.api.embedding.solver import Decomposer, arrays_of
 from hnn_dist.operators.distance.matches import joined
 from hnn_dist.operators.distance.matrix import DistanceMatrix
-from hnn_dist.operators.sparse.blocks import times
-from hnn_dist.operators.sparse.sharded import InvariantOperator
+from hnn_dist.operators.sparse.blocks import Operator
+from hnn_dist.operators.sparse.sharded import times_unmerged
 from hnn_dist.retrieval.graph import Nearest
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.settings import Settings
@@ -31,7 +31,7 @@ _ROUGH_TOLERANCE = 0.03
 
 @dataclass(frozen=True)
 class Growth:
-    """The last round's decomposition and the pairs found in it, and the cost of every round."""
+    """The last round's ``S`` and ``V``, the pairs found with them, and the cost of every round."""
 
     guide: Decomposition
     induced: tuple[Induced, ...]
@@ -51,9 +51,11 @@ def grow(
             (state.guide, state.induced, state.rounds) if state else (None, (), ())
         )
         grown = growth.extended(dictionary, counted.sizes, induced)
-        guide = decompose(grown, grown, guess, tol=tol, name=f"round{len(done) + 1}")
+        name = f"round{len(done) + 1}"
+        guide = decompose(grown, grown, guess, tol=tol, name=name, sequel=lambda rows: _unmerge)
         with decompose.context.stage("grow"):
-            induced = _induce(decompose, counted, dictionary, guide, induced)
+            induced = _induce(decompose.runtime, counted, dictionary, guide.U, induced)
+        guide = replace(guide, U=guide.U[:0].copy())
         pairs = sum(len(each.pairs) for each in induced)
         log.info("round %d of %d: %s mutual matches", len(done) + 1, rounds, f"{pairs:,}")
         state = Growth(guide, induced, (*done, {"pairs": pairs, "products": guide.products}))
@@ -62,18 +64,22 @@ def grow(
     return state
 
 
+def _unmerge(operator: Operator, guide: Decomposition) -> Decomposition:
+    """Put a member's band of the scaled ``X V`` in the place of its rows of ``U``."""
+    scales = np.maximum(guide.S, 1e-3 * guide.S[0]) ** (growth.VALUE_POWER - 1)
+    contexts = np.multiply(guide.V, scales, dtype=np.float32)
+    return replace(guide, U=times_unmerged(operator, contexts, BLOCK_WIDTH))
+
+
 def _induce(
-    decompose: Decomposer,
+    runtime: Runtime,
     counted: Counted,
     dictionary: sparse.csr_array,
-    guide: Decomposition,
+    unmerged: np.ndarray,
     earlier: Sequence[Induced],
 ) -> tuple[Induced, ...]:
     """Match every two languages that the dictionary links."""
-    scales = np.maximum(guide.S, 1e-3 * guide.S[0]) ** (growth.VALUE_POWER - 1)
-    contexts = np.multiply(guide.V, scales, dtype=np.float32)
-    unmerged = times(InvariantOperator(decompose.matrix), contexts, BLOCK_WIDTH)
-    rows, search = language_rows(counted.sizes), partial(_nearest, decompose.matrix.runtime)
+    rows, search = language_rows(counted.sizes), partial(_nearest, runtime)
     found = []
     for a, b in combinations(counted.languages, 2):
         seed = np.column_stack(dictionary[rows[a.name], rows[b.name]].nonzero())

@@ -1,6 +1,8 @@
 """From text, or from a ready matrix, to one space for all languages."""
 
+import os
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -8,24 +10,26 @@ from scipy import sparse
 
 from hnn_dist.api.context import Context
 from hnn_dist.api.embedding.counts import Counted, Language, count_corpora
-from hnn_dist.api.embedding.forecast import require_room
+from hnn_dist.api.embedding.forecast import least_workers, require_room
 from hnn_dist.api.embedding.growth import grow
 from hnn_dist.api.embedding.inputs import MatrixInputs, TextInputs, check_growth, corpus_sources
 from hnn_dist.api.embedding.links import Bitext, Translations
 from hnn_dist.api.embedding.result import Embedding
 from hnn_dist.api.embedding.solver import Decomposer
+from hnn_dist.api.embedding.writing import Output
 from hnn_dist.formats.io.corpus import fingerprint
 from hnn_dist.formats.stored import matrices
 from hnn_dist.formats.tables.vocabulary import Vocabulary
+from hnn_dist.kernels import sparse as kernels
 from hnn_dist.notes import note
-from hnn_dist.operators.sparse import sharded
-from hnn_dist.operators.sparse.sharded import ShardedMatrix
+from hnn_dist.operators.sparse.blocks import Operator
+from hnn_dist.operators.sparse.sharded import InvariantMatrix
 from hnn_dist.operators.text import cooccurrence
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.tilsa.dictionaries import Links, coverage, dictionary_matrix
 from hnn_dist.tilsa.growth import extended
-from hnn_dist.tilsa.lanczos import check_rank
+from hnn_dist.tilsa.lanczos import Decomposition, check_rank
 from hnn_dist.tilsa.settings import EmbeddingOptions, SvdOptions
 
 LOW_COVERAGE = 50.0
@@ -33,9 +37,16 @@ LOW_COVERAGE = 50.0
 
 
 def embed_text(
-    context: Context, text: TextInputs, options: EmbeddingOptions, cluster: ClusterOptions
+    context: Context,
+    text: TextInputs,
+    options: EmbeddingOptions,
+    cluster: ClusterOptions,
+    out: Path | None = None,
 ) -> Embedding:
-    """Count the corpora, link their languages, and decompose."""
+    """Count the corpora, link their languages, and decompose.
+
+    With ``out``, the workers write the vectors in that folder, and the result only maps them.
+    """
     counting = options.counting
     with context.stage("load"):
         translations = text.translations(counting)
@@ -56,11 +67,15 @@ def embed_text(
             sources = corpus_sources(text.corpus)
             counted = count_corpora(runtime, sources, counting, folder, on_vocabulary)
             checkpoint.save(counted)
-    return embed_counted(context, runtime, counted, translations, options, identity)
+    return embed_counted(context, counted, translations, options, cluster, identity, out)
 
 
 def embed_matrix(
-    context: Context, given: MatrixInputs, options: SvdOptions, cluster: ClusterOptions
+    context: Context,
+    given: MatrixInputs,
+    options: SvdOptions,
+    cluster: ClusterOptions,
+    out: Path | None = None,
 ) -> Embedding:
     """Decompose a ready matrix. One in a file is streamed to parts that the workers read."""
     with context.stage("load"):
@@ -72,18 +87,32 @@ def embed_matrix(
             folder, identity = context.work / matrices.PARTS_FOLDER, fingerprint(given.matrix)
             parts = matrices.store_matrix(given.matrix, folder)
             runtime.require_readable(folder)
-            matrix = ShardedMatrix(runtime, *parts)
+            writable = runtime.map(os.access, [folder] * runtime.workers, os.W_OK)
+            matrix, shared = InvariantMatrix(*parts), all(runtime.gather(writable))
         else:
-            matrix, identity = ShardedMatrix.from_scipy(runtime, given.matrix), None
-    decompose = Decomposer(context, matrix, options, identity)
-    result = decompose(word_map, context_map)
+            matrix, identity, shared = InvariantMatrix.of(given.matrix), None, False
+    least = least_workers(cluster)
+    decompose = Decomposer(runtime, matrix, options, context, least, identity, shared)
+    result = _deliver(decompose, Output(out, {}, 0.0) if out else None, word_map, context_map)
     return Embedding({}, result, 0.0, decompose.report(result))
+
+
+def _deliver(decompose: Decomposer, output: Output | None, *arguments: Any) -> Decomposition:
+    """Decompose, and bring the vectors to the driver or write them."""
+    if output is None:
+        return decompose(*arguments)
+    if decompose.shared:
+        return output.mapped(decompose(*arguments, sequel=output.sequel))
+    result = decompose(*arguments)
+    with decompose.context.stage("write"):  # alone, as a team of one
+        alone = Operator.of(sparse.coo_array(decompose.matrix.shape))
+        return output.mapped(output.sequel(alone.left.rows)(alone, result))
 
 
 def _connect(context: Context, cluster: ClusterOptions, *, counts: bool) -> Runtime:
     runtime = context.connect(cluster)
     with context.stage("startup"):
-        sharded.warm_up(runtime)
+        runtime.wait(runtime.map(kernels.warm_up, [runtime.device] * runtime.workers))
         if counts:
             cooccurrence.warm_up(runtime)
     return runtime
@@ -91,32 +120,35 @@ def _connect(context: Context, cluster: ClusterOptions, *, counts: bool) -> Runt
 
 def embed_counted(
     context: Context,
-    runtime: Runtime,
     counted: Counted,
     translations: Sequence[Translations | Bitext],
     options: EmbeddingOptions,
+    cluster: ClusterOptions,
     identity: Any = None,
+    out: Path | None = None,
 ) -> Embedding:
     """Build the dictionary matrix and decompose. ``identity`` is as for :class:`Decomposer`."""
-    languages = counted.languages
+    languages, runtime = counted.languages, context.connect(cluster)
     check_rank(options.svd.rank, (counted.rows.width, counted.rows.width))
     with context.stage("count"):
         links = find_links(runtime, languages, translations)
         dictionary = dictionary_matrix(counted.sizes, links) if links else None
         facts = _describe(languages, dictionary)
         _warn_of_coverage(facts, growing=options.grow > 0)
-    with context.stage("load"):
-        matrix = ShardedMatrix(runtime, counted.rows, counted.columns)
-    decompose = Decomposer(context, matrix, options.svd, identity)
+    seams = list(accumulate(counted.sizes.values()))[:-1]
+    matrix = InvariantMatrix(counted.rows, counted.columns, seams=seams)
+    least = least_workers(cluster)
+    decompose = Decomposer(runtime, matrix, options.svd, context, least, identity, shared=True)
     words = {each.name: each.words for each in languages}
+    output = Output(out, words, options.power) if out else None
     if dictionary is None or not options.grow:
-        result = decompose(dictionary, dictionary)
+        result = _deliver(decompose, output, dictionary, dictionary)
         report: dict[str, Any] = decompose.report(result) | {"languages": facts}
         return Embedding(words, result, options.power, report)
 
     growth = grow(decompose, counted, dictionary, options.grow)
     dictionary = extended(dictionary, counted.sizes, growth.induced)
-    result = decompose(dictionary, dictionary, growth.guide)
+    result = _deliver(decompose, output, dictionary, dictionary, growth.guide)
     products = result.products + sum(each["products"] for each in growth.rounds)
     report = decompose.report(result)
     report |= {"products": products, "languages": facts, "growth": growth.rounds}

@@ -11,8 +11,8 @@ from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.embedding_file import (
     ARRAYS,
     SavedEmbedding,
+    complete,
     read_embedding,
-    write_embedding,
 )
 from hnn_dist.notes import note
 from hnn_dist.tilsa.dictionaries import language_rows
@@ -54,9 +54,9 @@ class Embedding:
 
 
 def save_embedding(path: Path, embedding: Embedding, report: dict[str, Any]) -> None:
-    """Write ``model.h5``. ``report`` is the job's, whose settings hold the power."""
+    """Complete ``model.h5``. ``report`` is the job's, whose settings hold the power."""
     arrays = {name: getattr(embedding.decomposition, name) for name in ARRAYS}
-    write_embedding(path, SavedEmbedding(arrays, embedding.words, report, embedding.induced))
+    complete(path, SavedEmbedding(arrays, embedding.words, report, embedding.induced))
 
 
 def load_embedding(path: Path) -> Embedding:

@@ -1,56 +1,101 @@
-"""Lanczos inside a job: timed, and resumed from its checkpoint."""
+"""Lanczos inside a job: one task on each worker of a team, and a new team if that one breaks."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from hnn_dist import progress
 from hnn_dist.api.context import Context
-from hnn_dist.operators.sparse.sharded import InvariantOperator, ShardedMatrix
-from hnn_dist.tilsa.bidiagonal import LanczosState
-from hnn_dist.tilsa.lanczos import Decomposition, lanczos_svd
+from hnn_dist.api.embedding.forecast import team_size
+from hnn_dist.api.embedding.restarts import DamagedPiece, Manifest, Pieces, Restarts
+from hnn_dist.operators.sparse.blocks import Operator, own_rows
+from hnn_dist.operators.sparse.sharded import InvariantMatrix, Shard
+from hnn_dist.runtime.executor import Runtime
+from hnn_dist.runtime.team import Team, TeamBroken
+from hnn_dist.tilsa.lanczos import BLOCK_WIDTH, Decomposition, lanczos_svd
 from hnn_dist.tilsa.settings import SvdOptions
 
+log = logging.getLogger("hnn_dist")
 
-@dataclass(frozen=True)
+MOST_TEAMS = 4
+"""A job ends when this many teams in a row break before they reach a checkpoint."""
+
+Sequel = Callable[[Operator, Decomposition], Decomposition]
+"""What a member does with its rows of the result. It returns those that the driver is to get."""
+
+
+class Stage(NamedTuple):
+    """News that the members have begun another stage of the job."""
+
+    name: str
+
+
+@dataclass
 class Decomposer:
-    """Decomposes one sharded ``X`` under any dictionaries.
+    """Decomposes one ``X`` on the workers, under any dictionaries.
 
-    ``identity`` is all that ``X`` depends on.
+    Attributes
+    ----------
+    least : int, optional
+        The team is the fastest of at least so many workers. By default it has them all.
+    identity
+        All that ``X`` depends on.
+    shared : bool
+        Whether the workers can write in ``context.work``. If not, a new team starts afresh.
+    team : dict
+        Of the last call: the workers, the steps that they took and their seconds, and the most
+        messages and bytes that one of them sent in a step.
     """
 
-    context: Context
-    matrix: ShardedMatrix
+    runtime: Runtime
+    matrix: InvariantMatrix
     options: SvdOptions
-    identity: Any
+    context: Context = field(default_factory=partial(Context, "decompose", None))
+    least: int | None = None
+    identity: Any = None
+    shared: bool = False
+    team: dict[str, float] = field(default_factory=dict)
 
     def __call__(
         self,
-        word_map: sparse.csr_array | None,
-        context_map: sparse.csr_array | None,
+        word_map: sparse.csr_array | None = None,
+        context_map: sparse.csr_array | None = None,
         guess: Decomposition | None = None,
         *,
         tol: float | None = None,
         name: str = "lanczos",
+        sequel: Callable[[slice], Sequel] | None = None,
     ) -> Decomposition:
+        """Return the result. ``sequel`` gives that of the member with some rows of ``U``."""
         options = replace(self.options, tol=tol or self.options.tol)
-        with self.context.stage("svd"):
-            operator = InvariantOperator(self.matrix, word_map, context_map)
+        matrix = replace(self.matrix, word_map=word_map, context_map=context_map)
+
+        def arguments(pieces: Pieces | None, rank: int, size: int) -> list[_Work]:
+            shard = matrix.shard(rank, size, self.runtime.threads)
+            left, right = own_rows(shard.left, rank), own_rows(shard.right, rank)
+            own = guess and replace(guess, U=guess.U[left], V=guess.V[right])
+            then = sequel(left) if sequel else None
+            return [_Work(shard, self.runtime.memory, options, own, pieces, then)]
+
+        with self.context.stage("load"):
             maps = (arrays_of(word_map), arrays_of(context_map))
-            checkpoint = self.context.checkpoint(name, self.identity, maps, options)
-
-            def save(fetch: Callable[[], LanczosState]) -> None:
-                if checkpoint.due:
-                    with self.context.stage("checkpoint"):
-                        checkpoint.save(fetch())
-
-            start = checkpoint.load(LanczosState)
-            return lanczos_svd(operator, **vars(options), guess=guess, start=start, on_restart=save)
+            restarts = Restarts(self.context, name, self.identity, maps, options)
+            parts, costs = zip(*self._persevere(arguments, restarts), strict=True)
+        self.team = {key: max(cost[key] for cost in costs) for key in costs[0]}
+        if len(parts) == 1:
+            return parts[0]
+        U, V = np.concatenate([p.U for p in parts]), np.concatenate([p.V for p in parts])
+        return replace(parts[0], U=U, V=V)
 
     def report(self, result: Decomposition) -> dict[str, Any]:
-        """Summarise a result."""
+        """Summarise the last result."""
         return {
             "shape": self.matrix.shape,
             "nonzeros": self.matrix.nonzeros,
@@ -60,9 +105,95 @@ class Decomposer:
             "products": result.products,
             "restarts": result.restarts,
             "dtype": str(result.U.dtype),
+            "team": self.team,
         }
+
+    def _persevere(self, arguments: Callable[..., list["_Work"]], restarts: Restarts) -> list[Any]:
+        """Form teams until one finishes."""
+        broken = 0
+        while True:
+            size, start = self._size(), restarts.latest
+            # A lone worker with nothing to resume later is not worth the time that saving takes.
+            saves = self.shared and (size > 1 or self.context.resumable or start)
+            pieces = restarts.for_new_team() if saves else None
+            try:
+                with self._listening(restarts) as hear:
+                    return self.runtime.run_team(_lanczos, size, partial(arguments, pieces), hear)
+            except DamagedPiece as damage:
+                restarts.forget(damage)
+            except TeamBroken as error:
+                broken = broken + 1 if restarts.latest == start else 0
+                if broken == MOST_TEAMS:
+                    raise
+                origin = "its last checkpoint" if restarts.latest else "the start"
+                log.warning("%s; Lanczos goes on from %s", error, origin)
+
+    def _size(self) -> int:
+        workers, matrix = self.runtime.remaining(), self.matrix
+        sizes = range(min(self.least or workers, workers), workers + 1)
+        size = team_size(self.runtime, sizes, matrix.shape, matrix.nonzeros, self.options)
+        if size < workers:
+            log.info(
+                "Lanczos uses %d of the %d workers, since more would be slower for this matrix; "
+                "--min-workers sets the least",
+                size,
+                workers,
+            )
+        return size
+
+    @contextmanager
+    def _listening(self, restarts: Restarts) -> Iterator[Callable[[int, Any], None]]:
+        shown = 0
+
+        def hear(rank: int, event: Any) -> None:
+            nonlocal shown
+            match event:
+                case Manifest():
+                    restarts.hear(event)
+                case Stage(name):
+                    stage.close()
+                    stage.enter_context(self.context.stage(name))
+                case int(found):
+                    advance(max(found - shown, 0))
+                    shown = max(found, shown)
+                case str(news):
+                    log.info(news)
+
+        with progress.track("Lanczos", self.options.rank) as advance, ExitStack() as stage:
+            yield hear
 
 
 def arrays_of(matrix: sparse.csr_array | None) -> tuple[np.ndarray, ...]:
     """Return what identifies a matrix to a checkpoint."""
     return () if matrix is None else (matrix.indptr, matrix.indices, matrix.data)
+
+
+@dataclass(frozen=True)
+class _Work:
+    shard: Shard
+    memory: int
+    options: SvdOptions
+    guess: Decomposition | None
+    pieces: Pieces | None
+    sequel: Sequel | None
+
+
+def _lanczos(team: Team, work: _Work) -> tuple[Decomposition, dict[str, float]]:
+    """Do one member's part. Return its rows of the result, and what the steps cost it."""
+    tell = team.tell if team.rank == 0 else lambda news: None
+    operator, pieces = work.shard.open(team, work.memory), work.pieces
+    tell(Stage("svd"))
+    start = pieces.load(operator.tall) if pieces else None
+    save = partial(pieces.save, operator.tall) if pieces else None
+    before = np.array(
+        [start.products if start else 0, time.perf_counter(), team.messages, team.bytes]
+    )
+    result = lanczos_svd(
+        operator, **vars(work.options), guess=work.guess, start=start, on_restart=save, tell=tell
+    )
+    after = [result.products, time.perf_counter(), team.messages, team.bytes]
+    products, seconds, messages, size = (after - before).tolist()
+    steps = products / (2 * BLOCK_WIDTH)
+    cost = {"workers": team.size, "steps": steps, "seconds": seconds}
+    cost |= {"messages_a_step": messages / steps, "bytes_a_step": size / steps}
+    return work.sequel(operator, result) if work.sequel else result, cost

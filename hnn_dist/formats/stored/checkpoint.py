@@ -78,7 +78,7 @@ class Checkpoint:
             partial.unlink(missing_ok=True)
         self._next_save = monotonic() + WORK_PER_SAVE * (monotonic() - started)
 
-    def load(self, cls: type[T]) -> T | None:
+    def load(self, cls: type[T], *, quiet: bool = False) -> T | None:
         """Return the saved state, its arrays in main memory, or None if there is no usable one."""
         if not self.path.exists():
             if any(self.path.parent.glob(f"{self.name}.*.npz")):
@@ -89,7 +89,8 @@ class Checkpoint:
         except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
             log.warning("ignoring the damaged checkpoint %s (%s)", self.path, error)
             return None
-        log.info("resuming from the checkpoint %s", self.path)
+        if not quiet:
+            log.info("resuming from the checkpoint %s", self.path)
         self.resumed = True
         return state
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import h5py
 import numpy as np
 
 from hnn_dist.formats.stored.report import read_report
@@ -19,6 +20,7 @@ from hnn_dist.formats.stored.store import (
 KIND = "embedding"
 FORMAT_VERSION = 1
 ARRAYS = ("U", "S", "V", "residuals")
+VECTORS = ("U", "V")
 
 
 class SavedEmbedding(NamedTuple):
@@ -30,10 +32,32 @@ class SavedEmbedding(NamedTuple):
     induced: Mapping[str, list[tuple[str, str]]]
 
 
-def write_embedding(path: Path, saved: SavedEmbedding) -> None:
+def reserve(path: Path, shape: tuple[int, int], rank: int, dtype: np.dtype) -> list[int]:
+    """Begin a file with room for ``U`` and ``V``, and return the byte at which each starts.
+
+    HDF5 allows one writer, but many may fill a contiguous dataset with its rows' plain bytes.
+    """
     with write_hdf5(path, "w") as file:
+        for name, rows in zip(VECTORS, shape, strict=True):
+            early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+            early.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+            file.create_dataset(name, (rows, rank), dtype, dcpl=early)
+        return [file[name].id.get_offset() for name in VECTORS]
+
+
+def map_vectors(path: Path) -> list[np.ndarray]:
+    """Map ``U`` and ``V`` into memory."""
+    with open_hdf5(path) as file:
+        datasets = [file[name] for name in VECTORS]
+        return [np.memmap(path, d.dtype, "r", d.id.get_offset(), d.shape) for d in datasets]
+
+
+def complete(path: Path, saved: SavedEmbedding) -> None:
+    """Add all but ``U`` and ``V`` to a file that :func:`reserve` began."""
+    with write_hdf5(path, "r+") as file:
         file.attrs.update(format_version=FORMAT_VERSION, kind=KIND, report=json.dumps(saved.report))
-        file.update(saved.arrays)
+        file.update({name: saved.arrays[name] for name in ARRAYS if name not in VECTORS})
         write_words(file, "languages", list(saved.words))
         for language, words in saved.words.items():
             write_words(file, f"words/{language}", words)

@@ -1,1 +1,1 @@
-"""TI-LSA's sparse operator, sharded over the workers."""
+"""TI-LSA's sparse operator, cut by rows over the members of a team."""

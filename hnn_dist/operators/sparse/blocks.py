@@ -1,203 +1,204 @@
-"""Tall, narrow matrices cut by rows over the workers, and the contract of a linear operator.
+"""Tall, narrow matrices cut by rows over a team, and the contract of a linear operator.
 
-A solver combines blocks and asks for their inner products. Only those products, which are small,
-come to the driver; every other method returns before its work has run.
+A block is a plain array that holds one member's rows of some vectors. Combining blocks is local,
+and an inner product is one sum over the team.
 """
 
+import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Protocol, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
+import scipy
+from threadpoolctl import threadpool_info
 
 from hnn_dist.kernels import sparse as kernels
 from hnn_dist.kernels.arrays import Array, module_for, to_host
+from hnn_dist.kernels.cpu.simd import aligned_empty
+from hnn_dist.runtime.team import Team
 
 T = TypeVar("T")
 
+Block: TypeAlias = Array
+Factor: TypeAlias = Callable[[Block], Block]
+"""Gives a matrix times a block, as a new block of the same type."""
 
-class Executor(Protocol):
-    """The part of a runtime that blocks need."""
 
-    device: Any
+class Member:
+    """One member of a team, with its threads. Every member must make one at the same point."""
 
-    def map(self, function: Callable[..., Any], parts: Iterable[Any], *args: Any) -> list[Any]: ...
+    def __init__(self, team: Team) -> None:
+        self.team, self.xp = team, module_for(team.device)
+        self.threads = team.threads if team.device == "cpu" else 1
+        self._pool = ThreadPoolExecutor(self.threads)
+        self._alike = team.size == 1 or len(set(self.gather(_lapack_mark()))) == 1
 
-    def gather(self, remotes: Sequence[Any]) -> list[Any]: ...
+    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+        """Return ``function`` of each item, using all the threads."""
+        return list((self._pool.map if self.threads > 1 else map)(function, items))
 
-    def reduce(self, merge: Callable[[T, T], T], remotes: Sequence[Any]) -> T: ...
+    def empty(self, shape: tuple[int, int], dtype: np.dtype) -> Block:
+        return aligned_empty(shape, dtype) if self.xp is np else self.xp.empty(shape, dtype)
+
+    def gather(self, value: Any) -> np.ndarray:
+        """Return every member's small array, stacked in order of rank."""
+        stack = np.zeros((self.team.size, *np.shape(value)), np.asarray(value).dtype)
+        stack[self.team.rank] = value
+        return self.team.sum(stack)
+
+    def agree(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return the first member's version of a factorisation that all have computed.
+
+        Unlike processors or libraries give an eigenvector either sign, and members that differed
+        would build different bases. Like ones give the same bits, and need no message.
+        """
+        if self._alike:
+            return arrays
+        return tuple(self.team.sum(array * (self.team.rank == 0)) for array in arrays)
 
 
 @dataclass(frozen=True)
-class Block:
-    """Some vectors of a :class:`Partition`, as one piece of rows for each of its ranges."""
+class Space:
+    """The vectors of one length. Member ``i`` holds rows ``bounds[i]`` to ``bounds[i + 1]``."""
 
-    pieces: list[Any]
-    width: int
-
-
-@dataclass(frozen=True)
-class Product:
-    """A block whose last step has not run, so that the next task can include it.
-
-    Piece ``i`` is ``finish(*arguments[i])``, a new array.
-    """
-
-    finish: Callable[..., Array]
-    arguments: list[list[Any]]
-    width: int
-
-
-@dataclass(frozen=True)
-class Partition:
-    """The vectors of one length. Piece ``i`` holds rows ``bounds[i]`` to ``bounds[i + 1]``."""
-
-    executor: Executor
+    member: Member
     bounds: tuple[int, ...]
 
     @property
     def size(self) -> int:
         return self.bounds[-1]
 
+    @property
+    def rows(self) -> slice:
+        """This member's rows."""
+        return own_rows(self.bounds, self.member.team.rank)
+
     def place(self, array: np.ndarray) -> Block:
-        """Send the columns of an array to the workers."""
-        parts = [np.array(array[start:stop], order="C") for start, stop in pairwise(self.bounds)]
-        return Block(self.executor.map(_place, parts, self.executor.device), array.shape[1])
+        """Copy this member's rows of some vectors to its device."""
+        block = self.member.empty(array.shape, array.dtype)
+        block[...] = self.member.xp.asarray(array)
+        return block
+
+    def collect(self, blocks: Sequence[Block], width: int | None = None) -> np.ndarray:
+        """Return the first ``width`` columns of ``hstack(blocks)`` in main memory."""
+        step = blocks[0].shape[1]
+        result = np.empty((len(blocks[0]), width or step * len(blocks)), blocks[0].dtype)
+
+        def fill(number: int) -> None:
+            target = result[:, number * step : (number + 1) * step]
+            target[:] = to_host(blocks[number])[:, : target.shape[1]]
+
+        self.member.map(fill, range(len(blocks)))
+        return result
 
     def random(self, width: int, dtype: np.dtype, seed: int) -> Block:
         """Return uniform noise in columns of about unit length, whatever the bounds."""
-        ranges = [range(start, stop) for start, stop in pairwise(self.bounds)]
-        details = (self.size, width, dtype, seed, self.executor.device)
-        return Block(self.executor.map(_random, ranges, *details), width)
+        rows, bound = self.rows, np.sqrt(3 / self.size)
+        generator = np.random.Generator(np.random.PCG64(seed).advance(rows.start * width))
+        shape = (rows.stop - rows.start, width)
+        return self.place(generator.uniform(-bound, bound, shape).astype(dtype))
 
-    def combine(self, blocks: Sequence[Block], coefficients: np.ndarray) -> Block:
-        """Return ``hstack(blocks) @ coefficients``."""
-        pieces = self.executor.map(_combine, self._by_piece(blocks), coefficients)
-        return Block(pieces, coefficients.shape[1])
-
-    def subtract(
-        self, product: Product, blocks: Sequence[Block] = (), coefficients: Any = None
+    def combine(
+        self, blocks: Sequence[Block], coefficients: np.ndarray, onto: Block | None = None
     ) -> Block:
-        """Return ``product - hstack(blocks) @ coefficients``; with no blocks, the product."""
-        parts = [list(pair) for pair in zip(product.arguments, self._by_piece(blocks), strict=True)]
-        pieces = self.executor.map(_subtract, parts, product.finish, coefficients)
-        return Block(pieces, product.width)
+        """Return ``hstack(blocks) @ coefficients``, or add it to ``onto`` and return that."""
+        shape = (len(blocks[0]), coefficients.shape[1])
+        result = self.member.empty(shape, blocks[0].dtype) if onto is None else onto
 
-    def inner(self, blocks: Sequence[Block], other: Block) -> np.ndarray:
-        """Return ``hstack(blocks).T @ other`` in float64. This is a round trip."""
-        terms = self.executor.map(_inner, self._by_piece([*blocks, other]))
-        return self.executor.reduce(np.add, terms)
+        def add(rows: slice) -> None:
+            if onto is None:
+                result[rows] = 0
+            kernels.add_combination(result[rows], [each[rows] for each in blocks], coefficients)
 
-    def collect(self, blocks: Sequence[Block], dtype: np.dtype, width: int) -> np.ndarray:
-        """Return the first ``width`` columns of ``hstack(blocks)`` in the driver's memory."""
-        result = np.empty((self.size, width), dtype)
-        first = 0
-        for block in blocks:
-            pieces = block.pieces
-            if self.executor.device != "cpu":
-                pieces = self.executor.map(to_host, pieces)
-            for start, piece in zip(self.bounds, self.executor.gather(pieces), strict=False):
-                target = result[start : start + len(piece), first : first + block.width]
-                target[:] = piece[:, : target.shape[1]]
-            first += block.width
+        self.member.map(add, self._strips())
         return result
 
-    def _by_piece(self, blocks: Sequence[Block]) -> list[list[Any]]:
-        return [[block.pieces[i] for block in blocks] for i in range(len(self.bounds) - 1)]
+    def inner(self, blocks: Sequence[Block], other: Block) -> np.ndarray:
+        """Return ``hstack(blocks).T @ other`` in float64, with the same bits on every member."""
+        terms = self.member.map(
+            lambda rows: kernels.inner_products([each[rows] for each in blocks], other[rows]),
+            self._strips(),
+        )
+        return self.member.team.sum(np.sum(terms, axis=0))
+
+    def _strips(self) -> list[slice]:
+        height, threads = self.rows.stop - self.rows.start, self.member.threads
+        return [slice(*pair) for pair in pairwise(np.arange(threads + 1) * height // threads)]
 
 
-class Operator(Protocol):
-    """A real matrix ``A``, known only by its products. They keep the type of the block.
+@dataclass(frozen=True)
+class Operator:
+    """A real matrix ``A``, as one member sees it: known only by its products.
 
     Attributes
     ----------
-    left, right : Partition
+    left, right : Space
         Where the columns and the rows of ``A`` lie. Its shape is ``(left.size, right.size)``.
+    forward, backward : tuple of Factor
+        The factors of ``A`` and of its transpose, in the order in which they meet a block.
     memory : float
-        Bytes that a solver's blocks may take, on all workers together.
+        Bytes that a solver's blocks may take, on all members together.
     """
 
-    left: Partition
-    right: Partition
-    memory: float
+    left: Space
+    right: Space
+    forward: tuple[Factor, ...]
+    backward: tuple[Factor, ...]
+    memory: float = np.inf
 
-    def multiply(self, block: Block) -> Product:
-        """Return ``A @ block``."""
+    @classmethod
+    def of(cls, matrix: Any) -> Self:
+        """Wrap an array, a SciPy matrix or a ``LinearOperator`` for a team of one."""
+        member = Member(Team())
+        left, right = (Space(member, (0, size)) for size in matrix.shape)
+        return cls(left, right, (_times(matrix),), (_times(matrix.T),))
 
-    def multiply_transposed(self, block: Block) -> Product:
-        """Return ``A.T @ block``."""
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.left.size, self.right.size
 
+    @property
+    def T(self) -> Self:
+        return type(self)(self.right, self.left, self.backward, self.forward, self.memory)
 
-class LocalOperator:
-    """An array, a SciPy matrix or a ``LinearOperator`` as an :class:`Operator`, with no cluster."""
+    @property
+    def tall(self) -> Self:
+        """``A``, or its transpose if that has more rows."""
+        return self.T if self.left.size < self.right.size else self
 
-    def __init__(self, matrix: Any) -> None:
-        self._matrix, self._transpose = matrix, matrix.T
-        self.left, self.right = (Partition(_Inline(), (0, size)) for size in matrix.shape)
-        self.memory = np.inf
+    def scaled(self, number: float) -> Self:
+        """Return ``number * A``. The block is scaled first, so that no product leaves the range."""
+        first = (lambda block: block * number,)
+        return replace(self, forward=first + self.forward, backward=first + self.backward)
 
-    def multiply(self, block: Block) -> Product:
-        return Product(_local_product, [[self._matrix, *block.pieces]], block.width)
-
-    def multiply_transposed(self, block: Block) -> Product:
-        return Product(_local_product, [[self._transpose, *block.pieces]], block.width)
-
-
-def times(operator: Operator, array: np.ndarray, width: int) -> np.ndarray:
-    """Return ``A @ array`` in the driver's memory, multiplying ``width`` columns at a time."""
-    blocks = []
-    for first in range(0, array.shape[1], width):
-        columns = array[:, first : first + width]
-        padded = np.pad(columns, ((0, 0), (0, width - columns.shape[1])))
-        blocks.append(operator.left.subtract(operator.multiply(operator.right.place(padded))))
-    return operator.left.collect(blocks, array.dtype, array.shape[1])
-
-
-class _Inline:
-    """Runs each task at once, in this thread."""
-
-    device = "cpu"
-
-    def map(self, function: Callable[..., Any], parts: Iterable[Any], *args: Any) -> list[Any]:
-        return [function(part, *args) for part in parts]
-
-    def gather(self, remotes: Sequence[Any]) -> list[Any]:
-        return list(remotes)
-
-    def reduce(self, merge: Callable[[T, T], T], remotes: Sequence[Any]) -> T:
-        return reduce(merge, remotes)
+    def __matmul__(self, block: Block) -> Block:
+        for factor in self.forward:
+            block = factor(block)
+        return block
 
 
-def _local_product(matrix: Any, panel: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):  # the solver tests what it receives
-        return np.array(matrix @ panel, dtype=panel.dtype, order="C")
+def own_rows(bounds: Sequence[int], rank: int) -> slice:
+    return slice(bounds[rank], bounds[rank + 1])
 
 
-def _place(rows: np.ndarray, device: str) -> Array:
-    return module_for(device).asarray(rows)
+def _times(matrix: Any) -> Factor:
+    def multiply(block: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):  # the solver tests what it receives
+            return np.array(matrix @ block, dtype=block.dtype, order="C")
+
+    return multiply
 
 
-def _random(rows: range, size: int, width: int, dtype: np.dtype, seed: int, device: str) -> Array:
-    generator = np.random.Generator(np.random.PCG64(seed).advance(rows.start * width))
-    bound = np.sqrt(3 / size)
-    return _place(generator.uniform(-bound, bound, (len(rows), width)).astype(dtype), device)
-
-
-def _combine(panels: list[Array], coefficients: np.ndarray) -> Array:
-    result = kernels.zeros((len(panels[0]), coefficients.shape[1]), like=panels[0])
-    kernels.add_combination(result, panels, coefficients)
-    return result
-
-
-def _subtract(part: list[Any], finish: Callable[..., Array], coefficients: np.ndarray) -> Array:
-    arguments, panels = part
-    result = finish(*arguments)
-    if panels:
-        kernels.add_combination(result, panels, -coefficients)
-    return result
-
-
-def _inner(panels: list[Array]) -> np.ndarray:
-    return kernels.inner_products(panels[:-1], panels[-1])
+def _lapack_mark() -> int:
+    """Return a number that differs where LAPACK may round differently."""
+    libraries = {
+        (each["version"], each.get("architecture"))
+        for each in threadpool_info()
+        if each["user_api"] == "blas"
+    }
+    processor = np.show_config("dicts")["SIMD Extensions"]
+    facts = (np.__version__, scipy.__version__, processor, sorted(map(str, libraries)))
+    return int.from_bytes(hashlib.sha256(repr(facts).encode()).digest()[:6])

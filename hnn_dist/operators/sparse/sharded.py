@@ -1,27 +1,31 @@
-"""The operator ``(I + D1) X (I + D2)^T / 4`` of TI-LSA, sharded over the workers.
+"""The operator ``(I + D1) X (I + D2)^T / 4`` of TI-LSA, cut by rows over a team.
 
-``X`` and its transpose are each cut into bands of rows with equal non-zeros, so both products
-gather and no partial sums cross the network. A product is two rounds of tasks. In the first, each
-shard applies one dictionary to the columns that it touches, then its band of ``X``. In the second,
-the owner of each piece of the result applies the other dictionary. A task waits only for the
-pieces that it reads.
+Each of its three sparse factors is cut into bands of rows, and so is each one's transpose, so no
+partial sums cross the network. In a product a member sends each peer just the rows of the block
+that the peer's band reads, and multiplies its own rows while they travel. The languages lie one
+after another, so a band of ``X`` reads only from the members that hold its language.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy import sparse
 
 from hnn_dist.kernels import sparse as kernels
-from hnn_dist.kernels.arrays import Array
-from hnn_dist.operators.sparse.blocks import Block, Partition, Product
-from hnn_dist.runtime.executor import Remote, Runtime
+from hnn_dist.operators.sparse.blocks import Block, Member, Operator, Space, own_rows
+from hnn_dist.runtime.team import Team
 
 _ROW_COST = 4
 """What a row costs a product beyond its entries, in non-zeros."""
+
+_SEAM_SLACK = 0.03
+"""The part of a member's share by which a cut may move, to fall between two languages."""
+
+Reader = Callable[[], sparse.csr_array]
 
 
 class SparseRows(Protocol):
@@ -31,7 +35,7 @@ class SparseRows(Protocol):
     def row_sizes(self) -> np.ndarray:
         """The number of non-zeros in each row."""
 
-    def band(self, start: int, stop: int) -> Callable[[], sparse.csr_array]:
+    def band(self, start: int, stop: int) -> Reader:
         """Return a function that can be sent to a worker, and gives those rows there."""
 
 
@@ -40,78 +44,124 @@ class RowsInMemory:
 
     def __init__(self, matrix: Any) -> None:
         self._matrix = matrix
-        by_rows = matrix.format == "csr"
         self.row_sizes = (
             np.diff(matrix.indptr)
-            if by_rows
+            if matrix.format == "csr"
             else np.bincount(matrix.indices, minlength=matrix.shape[0])
         )
 
-    def band(self, start: int, stop: int) -> Callable[[], sparse.csr_array]:
-        return _Sent(self._matrix[start:stop])
+    def band(self, start: int, stop: int) -> Reader:
+        return self._matrix[start:stop].tocsr
+
+
+class Cut(NamedTuple):
+    """A member's band of one factor, unread, and who holds the block that it multiplies."""
+
+    strips: list[Reader]
+    source: tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class _Sent:
-    rows: Any
+class Shard:
+    """All that one member needs of the operator. A factor of None does nothing."""
 
-    def __call__(self) -> sparse.csr_array:
-        return sparse.csr_array(self.rows)
+    left: tuple[int, ...]
+    right: tuple[int, ...]
+    forward: tuple[Cut | None, ...]
+    backward: tuple[Cut | None, ...]
+
+    def open(self, team: Team, memory: float = np.inf) -> Operator:
+        """Read the bands. ``memory`` is the bytes that one member may hold."""
+        member = Member(team)
+        forward, backward = (
+            tuple(_Band(member, cut) for cut in cuts if cut)
+            for cuts in (self.forward, self.backward)
+        )
+        held = member.gather(sum(band.bytes for band in forward + backward)).sum()
+        left, right = Space(member, self.left), Space(member, self.right)
+        return Operator(left, right, forward, backward, memory * team.size - held)
 
 
-class ShardedMatrix:
-    """``X`` on the workers. Several operators can share it.
+@dataclass(frozen=True)
+class InvariantMatrix:
+    """``(I + D1) X (I + D2)^T / 4`` as the driver knows it, ready to be cut for any team.
 
-    Parameters
+    Attributes
     ----------
     rows, columns : SparseRows
         ``X`` and its transpose.
+    word_map, context_map : sparse matrices, optional
+        None stands for the identity, so with neither the operator is ``X``: plain LSA.
+    seams : sequence of int
+        Where one diagonal block of ``X`` ends and the next begins.
     """
 
-    def __init__(self, runtime: Runtime, rows: SparseRows, columns: SparseRows) -> None:
-        self.runtime = runtime
-        self.shape = (len(rows.row_sizes), len(columns.row_sizes))
-        self.nonzeros = int(rows.row_sizes.sum())
-        self.forward, self.backward = _Shards(runtime, rows), _Shards(runtime, columns)
+    rows: SparseRows
+    columns: SparseRows
+    word_map: Any = None
+    context_map: Any = None
+    seams: Sequence[int] = ()
 
     @classmethod
-    def from_scipy(cls, runtime: Runtime, matrix: Any) -> "ShardedMatrix":
-        """Shard a float32 or float64 matrix that the driver holds."""
+    def of(cls, matrix: Any, word_map: Any = None, context_map: Any = None) -> Self:
+        """Take a float32 or float64 ``X`` that the driver holds."""
         matrix = sparse.csr_array(matrix)
-        return cls(runtime, RowsInMemory(matrix), RowsInMemory(matrix.T))
+        return cls(RowsInMemory(matrix), RowsInMemory(matrix.T), word_map, context_map)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows.row_sizes), len(self.columns.row_sizes)
+
+    @property
+    def nonzeros(self) -> int:
+        return int(self.rows.row_sizes.sum())
+
+    def shard(self, rank: int = 0, size: int = 1, threads: int = 1) -> Shard:
+        """Return the part of one member of a team, in a strip for each of its threads.
+
+        Vectors are cut into equal rows and ``X`` into equal non-zeros, since the dense and the
+        sparse work each end in a wait for the slowest member.
+        """
+        left, right = (self._bounds(np.ones(length), size) for length in self.shape)
+
+        def cut(matrix: SparseRows, bounds: tuple[int, ...], source: tuple[int, ...]) -> Cut:
+            rows = own_rows(bounds, rank)
+            ends = np.add(balanced_bounds(matrix.row_sizes[rows] + _ROW_COST, threads), rows.start)
+            return Cut([matrix.band(*pair) for pair in pairwise(ends.tolist())], source)
+
+        def chain(after: Any, target: Any, core: SparseRows, before: Any, source: Any) -> tuple:
+            bands = self._bounds(core.row_sizes + _ROW_COST, size)
+            first = None if before is None else cut(before[1], source, source)
+            if after is None and bands != target:  # the rows have still to reach their owners
+                after = (RowsInMemory(averaged(None, target[-1])),)
+            last = None if after is None else cut(after[0], target, bands)
+            return first, cut(core, bands, source), last
+
+        words, contexts = self._averages
+        forward = chain(words, left, self.rows, contexts, right)
+        return Shard(left, right, forward, chain(contexts, right, self.columns, words, left))
+
+    @cached_property
+    def _averages(self) -> list[tuple[SparseRows, SparseRows] | None]:
+        """``(I + D) / 2`` and its transpose, for each map."""
+        maps = zip((self.word_map, self.context_map), self.shape, strict=True)
+        means = [None if each is None else averaged(each, size) for each, size in maps]
+        return [None if m is None else (RowsInMemory(m), RowsInMemory(m.T.tocsr())) for m in means]
+
+    def _bounds(self, costs: np.ndarray, parts: int) -> tuple[int, ...]:
+        """Cut rows into exactly ``parts`` ranges of about equal cost, at seams where near one."""
+        totals = np.r_[0, np.cumsum(costs)]
+        share = totals[-1] / parts
+        bounds = np.searchsorted(totals, share * np.arange(parts))
+        for seam in self.seams:
+            bounds[np.abs(share * np.arange(parts) - totals[seam]) < _SEAM_SLACK * share] = seam
+        return (0, *bounds[1:].tolist(), len(costs))
 
 
-class InvariantOperator:
-    """``(I + D1) X (I + D2)^T / 4`` as an :class:`~hnn_dist.operators.sparse.blocks.Operator`.
-
-    A map of None stands for the identity, so with neither the operator is ``X``: plain LSA.
-    """
-
-    def __init__(
-        self, matrix: ShardedMatrix, word_map: Any = None, context_map: Any = None
-    ) -> None:
-        runtime = matrix.runtime
-        self.left, self.right = (
-            Partition(runtime, balanced_bounds(np.ones(size), runtime.slots))
-            for size in matrix.shape
-        )
-        words = _average_with_identity(word_map, self.left.size)
-        contexts = _average_with_identity(context_map, self.right.size)
-        self._forward = _Chain(runtime, self.left, words, matrix.forward, contexts, self.right)
-        self._backward = _Chain(runtime, self.right, contexts, matrix.backward, words, self.left)
-        held = matrix.forward.bytes + matrix.backward.bytes
-        self.memory = float(runtime.memory * runtime.workers - held)
-
-    def multiply(self, block: Block) -> Product:
-        return self._forward.apply(block)
-
-    def multiply_transposed(self, block: Block) -> Product:
-        return self._backward.apply(block)
-
-
-def warm_up(runtime: Runtime) -> None:
-    """Have every worker compile the kernels of Lanczos, or load them from its cache."""
-    runtime.wait(runtime.map(kernels.warm_up, [runtime.device] * runtime.workers))
+def averaged(dictionary: Any, size: int) -> sparse.csr_array:
+    """Return ``(I + D) / 2``, where a dictionary of None is the identity."""
+    identity = sparse.eye_array(size, dtype=np.float32, format="csr")
+    return identity if dictionary is None else 0.5 * (identity + sparse.csr_array(dictionary))
 
 
 def balanced_bounds(costs: np.ndarray, parts: int) -> tuple[int, ...]:
@@ -121,118 +171,82 @@ def balanced_bounds(costs: np.ndarray, parts: int) -> tuple[int, ...]:
     return tuple(np.unique([0, *cuts, len(costs)]).tolist())
 
 
-@dataclass(frozen=True)
-class _Shard:
-    """A band of rows, cut down to the range of columns that it touches."""
+def times_unmerged(operator: Operator, array: np.ndarray, width: int) -> np.ndarray:
+    """Return a member's band of ``X @ array``, from an operator with both maps.
 
-    matrix: kernels.Matrix
-    columns: range
-
-    def __sizeof__(self) -> int:
-        return _bytes(self.matrix)
-
-
-class _Shards:
-    def __init__(self, runtime: Runtime, rows: SparseRows) -> None:
-        self.bounds = balanced_bounds(rows.row_sizes + _ROW_COST, runtime.slots)
-        self.remotes = [
-            runtime.submit(_load_shard, rows.band(start, stop), runtime.device, home=i)
-            for i, (start, stop) in enumerate(pairwise(self.bounds))
-        ]
-        facts = runtime.gather(runtime.map(_describe, self.remotes))
-        self.columns = [columns for columns, _ in facts]
-        self.bytes = sum(size for _, size in facts)
+    ``array`` is its own rows, which are multiplied ``width`` columns at a time.
+    """
+    space, (_, matrix, _) = operator.right, operator.forward
+    padded = np.pad(array, ((0, 0), (0, -array.shape[1] % width)))
+    blocks = [matrix(space.place(part)) for part in np.hsplit(padded, padded.shape[1] // width)]
+    return space.collect(blocks, array.shape[1])
 
 
-@dataclass(frozen=True)
-class _Mixer:
-    """Some rows of a map, cut by columns to match the pieces that they read."""
+class _Strip(NamedTuple):
+    """A thread's rows of a band, split by who holds the rows of the block that they read."""
 
-    rows: int
-    terms: list[kernels.Matrix]
-
-    def __sizeof__(self) -> int:
-        return sum(map(_bytes, self.terms))
+    rows: slice
+    own: kernels.Matrix
+    foreign: kernels.Matrix
 
 
-class _Chain:
-    """``after @ X @ before.T``, from blocks of ``source`` to blocks of ``target``."""
+class _Band:
+    """A member's rows of a sparse matrix, as a :data:`~hnn_dist.operators.sparse.blocks.Factor`."""
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        target: Partition,
-        after: sparse.csr_array,
-        shards: _Shards,
-        before: sparse.csr_array,
-        source: Partition,
-    ) -> None:
-        self._runtime, self._shards = runtime, shards.remotes
-        outputs = [range(start, stop) for start, stop in pairwise(target.bounds)]
-        self._before = _place_mixers(runtime, before.T.tocsr(), shards.columns, source.bounds)
-        self._after = _place_mixers(runtime, after, outputs, shards.bounds)
+    def __init__(self, member: Member, cut: Cut) -> None:
+        team, own = member.team, own_rows(cut.source, member.team.rank)
+        matrices = member.map(lambda read: sparse.csr_array(read()), cut.strips)
+        read = np.zeros(cut.source[-1], bool)
+        for matrix in matrices if team.size > 1 else ():
+            read[matrix.indices] = True
+        read[own] = False
+        foreign = np.flatnonzero(read)
+        ends = np.cumsum([0, *(matrix.shape[0] for matrix in matrices)]).tolist()
 
-    def apply(self, block: Block) -> Product:
-        inputs = _with_pieces(self._before, block.pieces)
-        parts = [[shard, *each] for shard, each in zip(self._shards, inputs, strict=True)]
-        bands = self._runtime.map(_multiply_shard, parts)
-        return Product(_mix, _with_pieces(self._after, bands), block.width)
+        def split(number: int) -> _Strip:
+            matrix, matrices[number] = matrices[number], None  # so that it is not held twice
+            near = matrix[:, own] if team.size > 1 else matrix
+            far = matrix[:, foreign] if len(foreign) else sparse.csr_array((matrix.shape[0], 1))
+            parts = (kernels.to_device(part, team.device) for part in (near, far))
+            return _Strip(own_rows(ends, number), *parts)
 
+        self._member, self._height, self._foreign = member, ends[-1], len(foreign)
+        self._strips = member.map(split, range(len(matrices)))
+        self.bytes = sum(_bytes(strip.own) + _bytes(strip.foreign) for strip in self._strips)
 
-def _average_with_identity(dictionary: Any, size: int) -> sparse.csr_array:
-    identity = sparse.eye_array(size, dtype=np.float32, format="csr")
-    return identity if dictionary is None else 0.5 * (identity + sparse.csr_array(dictionary))
+        # Each member tells its peers, once, which of their rows it reads.
+        starts = np.searchsorted(foreign, cut.source).tolist()
+        counts = member.gather(np.diff(starts))
+        self._arrivals = {p: own_rows(starts, p) for p in range(team.size) if counts[team.rank, p]}
+        asked = {p: ((n,), np.int64) for p, n in enumerate(counts[:, team.rank].tolist()) if n}
+        wanted = {
+            peer: member.xp.asarray(foreign[span] - cut.source[peer], np.int64)
+            for peer, span in self._arrivals.items()
+        }
+        self._departures = team.exchange(wanted, asked).wait()
 
+    def __call__(self, block: Block) -> Block:
+        member, width, dtype = self._member, block.shape[1], block.dtype
+        exchange = member.team.exchange(
+            {peer: block.take(rows, axis=0) for peer, rows in self._departures.items()},
+            {p: ((span.stop - span.start, width), dtype) for p, span in self._arrivals.items()},
+        )
+        result = member.empty((self._height, width), dtype)
 
-def _place_mixers(
-    runtime: Runtime, matrix: sparse.csr_array, wanted: list[range], bounds: tuple[int, ...]
-) -> list[tuple[Remote, list[int]]]:
-    """Return a mixer for each range of rows, and which of the pieces in ``bounds`` it reads."""
-    shared = runtime.share(matrix)
-    mixers = []
-    for home, rows in enumerate(wanted):
-        touched = matrix.indices[matrix.indptr[rows.start] : matrix.indptr[rows.stop]]
-        # A mixer of zeros still reads one piece, to learn the width and type of the block.
-        reads = np.flatnonzero(np.histogram(touched, np.subtract(bounds, 0.5))[0]).tolist() or [0]
-        spans = [range(bounds[i], bounds[i + 1]) for i in reads]
-        mixers.append((runtime.submit(_cut, shared, rows, spans, runtime.device, home=home), reads))
-    return mixers
+        def begin(strip: _Strip) -> None:
+            result[strip.rows] = 0
+            kernels.add_product(result[strip.rows], strip.own, block)
 
+        def finish(strip: _Strip) -> None:
+            kernels.add_product(result[strip.rows], strip.foreign, foreign)
 
-def _with_pieces(mixers: list[tuple[Remote, list[int]]], pieces: list[Remote]) -> list[list[Any]]:
-    return [[mixer, *(pieces[i] for i in reads)] for mixer, reads in mixers]
-
-
-def _load_shard(read: Callable[[], sparse.csr_array], device: str) -> _Shard:
-    band = read()
-    columns = range(band.indices.min(), band.indices.max() + 1) if band.nnz else range(1)
-    indices = band.indices - columns.start if columns.start else band.indices
-    trimmed = sparse.csr_array((band.data, indices, band.indptr), (band.shape[0], len(columns)))
-    return _Shard(kernels.to_device(trimmed, device), columns)
-
-
-def _describe(shard: _Shard) -> tuple[range, int]:
-    return shard.columns, _bytes(shard.matrix)
-
-
-def _cut(matrix: sparse.csr_array, rows: range, spans: list[range], device: str) -> _Mixer:
-    band = matrix[rows.start : rows.stop]
-    return _Mixer(len(rows), [kernels.to_device(band[:, s.start : s.stop], device) for s in spans])
-
-
-def _mix(mixer: _Mixer, *panels: Array) -> Array:
-    result = kernels.zeros((mixer.rows, panels[0].shape[1]), like=panels[0])
-    for term, panel in zip(mixer.terms, panels, strict=True):
-        kernels.add_product(result, term, panel)
-    return result
-
-
-def _multiply_shard(part: list[Any]) -> Array:
-    shard, mixer, *panels = part
-    mixed = _mix(mixer, *panels)
-    result = kernels.zeros((shard.matrix.shape[0], mixed.shape[1]), like=mixed)
-    kernels.add_product(result, shard.matrix, mixed)
-    return result
+        member.map(begin, self._strips)
+        foreign = member.empty((self._foreign, width), dtype)
+        for peer, rows in exchange.wait().items():
+            foreign[self._arrivals[peer]] = rows
+        if self._foreign:
+            member.map(finish, self._strips)
+        return result
 
 
 def _bytes(matrix: kernels.Matrix) -> int:

@@ -14,11 +14,12 @@ from hnn_dist.api.embedding.inputs import TextInputs, corpus_sources
 from hnn_dist.api.embedding.job import find_links
 from hnn_dist.formats.stored.matrices import StoredMatrix
 from hnn_dist.operators.sparse.blocks import Operator
-from hnn_dist.operators.sparse.sharded import InvariantOperator, ShardedMatrix
+from hnn_dist.operators.sparse.sharded import InvariantMatrix, Shard
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.runtime.team import Team
 from hnn_dist.studies.bench.results import publish, timed
 from hnn_dist.tilsa.dictionaries import dictionary_matrix
 from hnn_dist.tilsa.lanczos import BLOCK_WIDTH, SINGLE
@@ -48,8 +49,7 @@ class Options:
 @dataclass(frozen=True)
 class _Case:
     name: str
-    matrix: ShardedMatrix
-    dictionary: sparse.csr_array
+    matrix: InvariantMatrix
 
 
 def run(options: Options) -> None:
@@ -61,8 +61,8 @@ def run(options: Options) -> None:
         dictionary = dictionary_matrix(counted.sizes, links)
         total = len(counted.languages)
         shapes = [(count, 1) for count in range(1, total + 1)] + [(min(2, total), _COPIES)]
-        cases = [_case(runtime, counted, dictionary, *shape) for shape in shapes]
-        products = _time_products(cases, options.repeats)
+        cases = [_case(counted, dictionary, *shape) for shape in shapes]
+        products = _time_products(runtime, cases, options.repeats)
     title = f"A product with one vector, in blocks of {BLOCK_WIDTH}"
     tables = {"Counting": [counting], title: products}
     publish(options.out, "products", tables, cluster=runtime.describe())
@@ -78,15 +78,13 @@ def _count(runtime: Runtime, options: Options, folder: Path) -> tuple[Counted, d
     return counted, {"tokens": tokens, "seconds": seconds, "tokens a second a core": rate}
 
 
-def _case(
-    runtime: Runtime, counted: Counted, dictionary: sparse.csr_array, languages: int, copies: int
-) -> _Case:
+def _case(counted: Counted, dictionary: sparse.csr_array, languages: int, copies: int) -> _Case:
     names = list(counted.sizes)[:languages]
     size = sum(counted.sizes[name] for name in names)
-    sides = (_repeated(side, size, copies) for side in (counted.rows, counted.columns))
+    rows, columns = (_repeated(side, size, copies) for side in (counted.rows, counted.columns))
     name = " + ".join(names) + (f", {copies} copies" if copies > 1 else "")
     maps = sparse.block_diag([dictionary[:size, :size]] * copies, format="csr")
-    return _Case(name, ShardedMatrix(runtime, *sides), maps)
+    return _Case(name, InvariantMatrix(rows, columns, maps, maps))
 
 
 def _repeated(matrix: StoredMatrix, size: int, copies: int) -> StoredMatrix:
@@ -100,20 +98,19 @@ def _repeated(matrix: StoredMatrix, size: int, copies: int) -> StoredMatrix:
     return StoredMatrix(parts, np.tile(matrix.row_sizes[:size], copies), copies * size)
 
 
-def _time_products(cases: Sequence[_Case], repeats: int) -> list[dict[str, Any]]:
-    operators = [
-        [InvariantOperator(case.matrix, each, each) for each in (case.dictionary, None)]
-        for case in cases
-    ]
-    # The cases take turns, so that a change in the machine's load falls on them all.
-    turns = [[[_seconds(each) for each in pair] for pair in operators] for _ in range(repeats)]
-    invariant, plain = np.median(turns, axis=0).T
+def _time_products(runtime: Runtime, cases: Sequence[_Case], repeats: int) -> list[dict[str, Any]]:
+    pairs = [(c.matrix, replace(c.matrix, word_map=None, context_map=None)) for c in cases]
+
+    def arguments(rank: int, size: int) -> tuple[list[Shard], int]:
+        return [each.shard(rank, size, runtime.threads) for pair in pairs for each in pair], repeats
+
+    invariant, plain = np.max(runtime.run_team(_take_turns, runtime.workers, arguments), axis=0).T
     rates = invariant / [case.matrix.nonzeros for case in cases]
     return [
         {
             "languages": case.name,
             "non-zeros": case.matrix.nonzeros,
-            "in D": case.dictionary.nnz,
+            "in D": case.matrix.word_map.nnz,
             "TI-LSA, ms": 1e3 * invariant[i],
             "LSA, ms": 1e3 * plain[i],
             "TI-LSA / LSA": invariant[i] / plain[i],
@@ -124,14 +121,15 @@ def _time_products(cases: Sequence[_Case], repeats: int) -> list[dict[str, Any]]
     ]
 
 
-def _seconds(operator: Operator) -> float:
-    """Time a product each way and a round trip, and return the share of one vector."""
-    block = operator.right.random(BLOCK_WIDTH, SINGLE, seed=0)
-    operator.right.inner([block], block)
+def _take_turns(team: Team, shards: Sequence[Shard], repeats: int) -> np.ndarray:
+    """The cases take turns, so that a change in the machine's load falls on them all."""
+    operators = [shard.open(team) for shard in shards]
+    turns = [[_seconds(each) for each in operators] for _ in range(repeats)]
+    return np.median(turns, axis=0).reshape(-1, 2)
 
-    def there_and_back() -> None:
-        there = operator.left.subtract(operator.multiply(block))
-        back = operator.right.subtract(operator.multiply_transposed(there))
-        operator.right.inner([back], back)
 
-    return timed(there_and_back)[0] / (2 * BLOCK_WIDTH)
+def _seconds(A: Operator) -> float:
+    """Time a product each way and a sum, and return the share of one vector."""
+    block = A.right.random(BLOCK_WIDTH, SINGLE, seed=0)
+    A.right.inner([block], block)
+    return timed(lambda: A.right.inner([block], A.T @ (A @ block)))[0] / (2 * BLOCK_WIDTH)

@@ -15,7 +15,8 @@ from scipy import sparse
 from hnn_dist.api.embedding.counts import count_corpora
 from hnn_dist.api.embedding.inputs import TextInputs, corpus_sources
 from hnn_dist.api.embedding.job import find_links
-from hnn_dist.operators.sparse.sharded import InvariantOperator, ShardedMatrix
+from hnn_dist.api.embedding.solver import Decomposer
+from hnn_dist.operators.sparse.sharded import InvariantMatrix
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.executor import Runtime
@@ -23,7 +24,7 @@ from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.studies.bench.results import publish, timed
 from hnn_dist.studies.bench.svd_peers import PEERS, SciPyOperator, Trial
 from hnn_dist.tilsa.dictionaries import dictionary_matrix
-from hnn_dist.tilsa.lanczos import Decomposition, lanczos_svd
+from hnn_dist.tilsa.lanczos import Decomposition
 from hnn_dist.tilsa.settings import CountingOptions, SvdOptions
 
 log = logging.getLogger("hnn_dist")
@@ -63,8 +64,7 @@ def run(options: Options) -> None:
         operator = SciPyOperator(matrix, dictionary)
 
         def solve() -> Decomposition:
-            sharded = ShardedMatrix.from_scipy(runtime, matrix)
-            return lanczos_svd(InvariantOperator(sharded, dictionary, dictionary), **vars(svd))
+            return Decomposer(runtime, InvariantMatrix.of(matrix), svd)(dictionary, dictionary)
 
         seconds, result = timed(solve, options.repeats)
     residual = operator.residual(result.U, result.S, result.V)

@@ -14,13 +14,14 @@ from hnn_dist.api.context import Context
 from hnn_dist.api.embedding.counts import Counted, count_corpora
 from hnn_dist.api.embedding.inputs import TextInputs, corpus_sources
 from hnn_dist.api.embedding.job import embed_counted, find_links
+from hnn_dist.api.embedding.solver import Decomposer
 from hnn_dist.api.retrieval.inputs import load_gold
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.precision import CUTOFFS, Gold
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.operators.distance.matches import joined
 from hnn_dist.operators.distance.matrix import DistanceMatrix
-from hnn_dist.operators.sparse.sharded import InvariantOperator, ShardedMatrix
+from hnn_dist.operators.sparse.sharded import InvariantMatrix
 from hnn_dist.options import NON_NEGATIVE, option
 from hnn_dist.retrieval.criteria import find_bias
 from hnn_dist.runtime.executor import Runtime
@@ -28,7 +29,6 @@ from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.settings import Settings
 from hnn_dist.studies.bench.results import publish, timed
 from hnn_dist.tilsa.dictionaries import dictionary_matrix, language_rows
-from hnn_dist.tilsa.lanczos import lanczos_svd
 from hnn_dist.tilsa.settings import CountingOptions, EmbeddingOptions, SvdOptions
 
 
@@ -80,7 +80,7 @@ def _measure(job: Context, runtime: Runtime, options: Options) -> Iterator[dict[
     yield {"model": "LSA + Procrustes", **_precision(runtime, gold, *vectors), "seconds": seconds}
     for rounds in options.grow:
         settings = EmbeddingOptions(counting=options.counting, svd=options.svd, grow=rounds)
-        work = partial(embed_counted, job, runtime, counted, translations, settings)
+        work = partial(embed_counted, job, counted, translations, settings, options.cluster)
         seconds, embedding = timed(work)
         scores = _precision(runtime, gold, *map(embedding.vectors, counted.sizes))
         induced = sum(map(len, embedding.induced.values()))
@@ -98,7 +98,7 @@ def _mapped_lsa(
     spaces = []
     for rows in language_rows(counted.sizes).values():
         block = counted.rows.band(rows.start, rows.stop)()[:, rows]
-        U = lanczos_svd(InvariantOperator(ShardedMatrix.from_scipy(runtime, block)), **vars(svd)).U
+        U = Decomposer(runtime, InvariantMatrix.of(block), svd)().U
         spaces.append(fit_normalization("unit,center,unit", U).apply(U))
     x, y = spaces
     return procrustes(Moments.of(x, y, seed)).source.apply(x), y

@@ -7,13 +7,14 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logsumexp, softmax
 
+from hnn_dist.api.embedding.solver import Decomposer
 from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.gpu import fused
 from hnn_dist.kernels.select import choose_kernels
 from hnn_dist.kernels.tiles import Draw, TileKernels
 from hnn_dist.operators.distance.approximate import open_matrix
 from hnn_dist.operators.distance.matches import joined
-from hnn_dist.operators.sparse.sharded import InvariantOperator, ShardedMatrix
+from hnn_dist.operators.sparse.sharded import InvariantMatrix
 from hnn_dist.retrieval.criteria import find_bias
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.executor import Runtime
@@ -21,7 +22,7 @@ from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.settings import Settings
 from hnn_dist.studies.bench.gpu.data import EPSILON, planted_pair, skewed_matrix
 from hnn_dist.studies.bench.gpu.stages import Row, Setup, attempt, failure, skip
-from hnn_dist.tilsa.lanczos import lanczos_svd
+from hnn_dist.tilsa.settings import SvdOptions
 
 K = 5
 WORKERS = (1, 2)
@@ -176,8 +177,8 @@ def check_lanczos(setup: Setup, runtime: Runtime, tol: float) -> Row:
     matrix = skewed_matrix(size, 20, setup.seed).sign()
     partners = np.random.default_rng(setup.seed).permutation(size)
     links = sparse.eye_array(size, format="csr", dtype=np.float32)[partners]
-    operator = InvariantOperator(ShardedMatrix.from_scipy(runtime, matrix), links, links)
-    result = lanczos_svd(operator, rank, tol=tol)
+    decompose = Decomposer(runtime, InvariantMatrix.of(matrix), SvdOptions(rank=rank, tol=tol))
+    result = decompose(links, links)
     mix = (np.eye(size) + links.toarray()) / 2
     expected = np.linalg.svd(mix @ matrix.toarray() @ mix.T, compute_uv=False)[:rank]
     error = _largest((result.S - expected) / np.maximum(expected, 1e-3 * expected[0]))

@@ -8,6 +8,7 @@ from importlib import import_module
 
 import numpy as np
 
+from hnn_dist.api.embedding.solver import Decomposer
 from hnn_dist.kernels import sparse as sparse_kernels
 from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.gpu import shapes
@@ -17,7 +18,7 @@ from hnn_dist.kernels.gpu.shapes import TileShape
 from hnn_dist.operators.distance.approximate import open_matrix
 from hnn_dist.operators.distance.matches import joined
 from hnn_dist.operators.distance.matrix import DistanceMatrix
-from hnn_dist.operators.sparse.sharded import InvariantOperator, ShardedMatrix
+from hnn_dist.operators.sparse.sharded import InvariantMatrix
 from hnn_dist.retrieval.criteria import find_bias
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.executor import Runtime
@@ -26,7 +27,7 @@ from hnn_dist.studies.bench.gpu.checks import cluster_options, worker_failures
 from hnn_dist.studies.bench.gpu.data import EPSILON, planted_pair, skewed_matrix
 from hnn_dist.studies.bench.gpu.stages import Row, Setup, attempt, failure, skip
 from hnn_dist.studies.bench.results import timed
-from hnn_dist.tilsa.lanczos import lanczos_svd
+from hnn_dist.tilsa.settings import SvdOptions
 
 TOP_K = 10
 WORKSPACE = 1 << 30
@@ -161,9 +162,9 @@ def decomposition(setup: Setup) -> Iterator[Row]:
 
     def ours() -> Row:
         with connect(cluster_options(setup, 1)) as runtime:
-            operator = InvariantOperator(ShardedMatrix.from_scipy(runtime, matrix))
-            lanczos_svd(operator, 1, tol=0.1)  # CuPy compiles on first use
-            seconds, result = timed(lambda: lanczos_svd(operator, rank))
+            decompose = Decomposer(runtime, InvariantMatrix.of(matrix), SvdOptions(rank=rank))
+            decompose(tol=0.5)  # CuPy compiles on first use
+            result, seconds = decompose(), decompose.team["seconds"]
         return {"seconds": seconds, "last value": float(result.S[-1]), "products": result.products}
 
     def library() -> Row:

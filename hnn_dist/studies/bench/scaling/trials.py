@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from hnn_dist.api.embedding.solver import Decomposer
 from hnn_dist.kernels import sparse as sparse_kernels
 from hnn_dist.kernels.arrays import module_for, to_host
 from hnn_dist.kernels.select import choose_kernels
 from hnn_dist.operators.distance.matrix import DistanceMatrix
-from hnn_dist.operators.sparse.sharded import InvariantOperator, ShardedMatrix, warm_up
+from hnn_dist.operators.sparse.sharded import InvariantMatrix
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.timings import TimeSplit
 from hnn_dist.settings import Settings
-from hnn_dist.tilsa.lanczos import BLOCK_WIDTH, SINGLE, lanczos_svd
+from hnn_dist.tilsa.lanczos import BLOCK_WIDTH
+from hnn_dist.tilsa.settings import SvdOptions
 
 DIMENSION = 300
 RESTARTS = 1
@@ -63,14 +65,12 @@ def lanczos_step(runtime: Runtime, size: Size, rank: int) -> Trial:
     A step multiplies a block by the operator and by its transpose.
     """
     matrix, dictionary = _two_languages(size)
-    warm_up(runtime)
-    product = InvariantOperator(ShardedMatrix.from_scipy(runtime, matrix), dictionary, dictionary)
-    # One step first, so that placing the operator is not timed.
-    block = product.left.subtract(product.multiply(product.right.random(BLOCK_WIDTH, SINGLE, 0)))
-    runtime.wait(product.right.subtract(product.multiply_transposed(block)).pieces)
+    runtime.wait(runtime.map(sparse_kernels.warm_up, [runtime.device] * runtime.workers))
+    options = SvdOptions(rank=rank, max_restarts=RESTARTS)
+    decompose = Decomposer(runtime, InvariantMatrix.of(matrix), options)
     with runtime.timed() as ledger:
-        steps = lanczos_svd(product, rank, max_restarts=RESTARTS).products / (2 * BLOCK_WIDTH)
-    split = TimeSplit(*(value / steps for value in astuple(ledger.split)))
+        decompose(dictionary, dictionary)
+    split = TimeSplit(*(value / decompose.team["steps"] for value in astuple(ledger.split)))
     return Trial(size, runtime.workers, runtime.slots, runtime.slots, split)
 
 
