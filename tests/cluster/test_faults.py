@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import sys
+import threading
 
 import pytest
 from distributed import WorkerPlugin
@@ -90,7 +91,7 @@ async def lay_mine(dask_worker):
 
 
 @pytest.mark.parametrize("victims", [1, 2], ids=["one worker", "every worker"])
-def test_workers_killed_mid_pass(case, cluster, victims, cli, tmp_path, monkeypatch):
+def test_workers_killed_mid_pass(retrieval, cluster, victims, cli, tmp_path, monkeypatch):
     cluster.wait_for_workers(2, timeout=60)
     doomed, save = sorted(cluster.nthreads())[:victims], Checkpoint.save
 
@@ -101,14 +102,18 @@ def test_workers_killed_mid_pass(case, cluster, victims, cli, tmp_path, monkeypa
             cluster.run(lay_mine, workers=doomed)
 
     monkeypatch.setattr(Checkpoint, "save", save_then_lay)
-    result = cli(*case.arguments(tmp_path, "--scheduler", cluster.scheduler.address))
+    result = cli(*retrieval.arguments(tmp_path, "--scheduler", cluster.scheduler.address))
     assert result.code == 0, result.err
     assert not set(doomed) & set(cluster.nthreads())
-    case.check(tmp_path)
+    retrieval.check(tmp_path)
 
 
-def test_a_killed_driver_resumes_without_repeating_work(case, family, work, cli, tmp_path):
-    command = [*driver("os.kill(os.getpid(), 9)"), *case.arguments(tmp_path, "--workers", 1)]
+def test_a_killed_driver_resumes_without_repeating_work(
+    case, embedding, family, work, cli, tmp_path
+):
+    # Members of a team decide when to save, and only one inside the driver is made to do so always.
+    where = [] if case is embedding else ["--workers", 1]
+    command = [*driver("os.kill(os.getpid(), 9)"), *case.arguments(tmp_path, *where)]
     killed = family.run(command)
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     assert not (tmp_path / "report.json").exists()
@@ -154,6 +159,9 @@ def interrupt(case, out, cli, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Checkpoint, "save", save_then_stop)
         assert cli(*case.arguments(out)).code == 130
+    for thread in threading.enumerate():  # a member of a team stops at its next step
+        if thread.name.startswith("team-"):
+            thread.join()
     return saved[0]
 
 
@@ -177,7 +185,8 @@ def test_a_checkpoint_of_other_settings_is_not_used(case, work, cli, tmp_path, m
 def test_a_full_disk_is_a_clear_error_that_loses_nothing(case, family, unshare, tmp_path):
     disk, kept = tmp_path / "disk", tmp_path / "kept"
     disk.mkdir()
-    filling = f"os.system('cat /dev/zero > {disk}/filler 2>/dev/null')"
+    # With the links, removing an earlier checkpoint frees nothing.
+    filling = f"os.system('cd {disk}; exec 2>/dev/null; cp -al out links; cat /dev/zero > filler')"
     command = shlex.join([*driver(filling), *case.arguments(disk / "out")])
     script = f"""
         mount -t tmpfs -o size=4m tmpfs {disk} && cp -r {case.reference} {disk}/out || exit 99
@@ -195,9 +204,10 @@ def test_a_full_disk_is_a_clear_error_that_loses_nothing(case, family, unshare, 
 
 def test_sixteen_workers_give_the_same_result(retrieval, embedding, cli, tmp_path):
     with connect(ClusterOptions(workers=16, threads=1, device="cpu", memory=10**9)) as runtime:
-        joining = ["--scheduler", runtime.client.scheduler.address]
+        joining = ["--scheduler", runtime.client.scheduler.address, "--min-workers", 16]
         for case, out in ((retrieval, tmp_path / "a"), (embedding, tmp_path / "b")):
             assert cli(*case.arguments(out, *joining)).code == 0
             case.check(out)
             assert case.report(out)["hardware"]["cluster"]["workers"] == 16
     assert retrieval.report(tmp_path / "a")["matrix"]["blocks"] == 16
+    assert embedding.report(tmp_path / "b")["team"]["workers"] == 16

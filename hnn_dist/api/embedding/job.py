@@ -87,7 +87,7 @@ def embed_matrix(
             folder, identity = context.work / matrices.PARTS_FOLDER, fingerprint(given.matrix)
             parts = matrices.store_matrix(given.matrix, folder)
             runtime.require_readable(folder)
-            writable = runtime.map(os.access, [folder] * runtime.workers, os.W_OK)
+            writable = runtime.map(_can_write, [folder] * runtime.workers)
             matrix, shared = InvariantMatrix(*parts), all(runtime.gather(writable))
         else:
             matrix, identity, shared = InvariantMatrix.of(given.matrix), None, False
@@ -95,6 +95,10 @@ def embed_matrix(
     decompose = Decomposer(runtime, matrix, options, context, least, identity, shared)
     result = _deliver(decompose, Output(out, {}, 0.0) if out else None, word_map, context_map)
     return Embedding({}, result, 0.0, decompose.report(result))
+
+
+def _can_write(folder: Path) -> bool:
+    return os.access(folder, os.W_OK)
 
 
 def _deliver(decompose: Decomposer, output: Output | None, *arguments: Any) -> Decomposition:
