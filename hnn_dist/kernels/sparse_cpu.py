@@ -23,18 +23,27 @@ _AHEAD = 4  # floats that a step of a tile uses up, at 32 columns
 def add_sparse_product(
     out: np.ndarray, starts: np.ndarray, columns: np.ndarray, values: np.ndarray, panel: np.ndarray
 ) -> None:
-    """Add the product of compressed sparse rows and ``panel`` to ``out``."""
+    """Add the product of compressed sparse rows and ``panel`` to ``out``.
+
+    No array is sliced for a row: counting its references would cost as much as 30 entries.
+    """
     width = panel.shape[1]
     for row in range(len(out)):
-        first, stop = starts[row], starts[row + 1]
-        if first == stop:
+        entries = range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
+        if starts[row] == starts[row + 1]:
             continue
-        row_columns, row_values = columns[first:stop], values[first:stop]
         for lane in range(0, width - LANES, 2 * LANES):
-            _add_two_strips(out, row * width + lane, row_columns, row_values, panel, lane)
+            a = b = splat(0.0)
+            for entry in entries:
+                at, x = columns[entry] * width + lane, splat(values[entry])
+                a, b = fma(x, load(panel, at), a), fma(x, load(panel, at + LANES), b)
+            _add(out, row * width + lane, a)
+            _add(out, row * width + lane + LANES, b)
         if width % (2 * LANES):
-            lane = width - LANES
-            _add_strip(out, row * width + lane, row_columns, row_values, panel, lane)
+            a, lane = splat(0.0), width - LANES
+            for entry in entries:
+                a = fma(splat(values[entry]), load(panel, columns[entry] * width + lane), a)
+            _add(out, row * width + lane, a)
 
 
 @kernel
@@ -51,38 +60,6 @@ def add_sparse_product_of_any_panel(
                 sums[lane] += value * panel[column, lane]
         for lane in range(len(sums)):
             out[row, lane] += sums[lane]
-
-
-@kernel
-def _add_two_strips(
-    out: np.ndarray, at: int, columns: np.ndarray, values: np.ndarray, panel: np.ndarray, lane: int
-) -> None:
-    width = panel.shape[1]
-    a = b = c = d = splat(0.0)
-    for k in range(len(columns) // 2):
-        even, odd = columns[2 * k] * width + lane, columns[2 * k + 1] * width + lane
-        x, y = splat(values[2 * k]), splat(values[2 * k + 1])
-        a, b = fma(x, load(panel, even), a), fma(x, load(panel, even + LANES), b)
-        c, d = fma(y, load(panel, odd), c), fma(y, load(panel, odd + LANES), d)
-    if len(columns) % 2:
-        last, x = columns[-1] * width + lane, splat(values[-1])
-        a, b = fma(x, load(panel, last), a), fma(x, load(panel, last + LANES), b)
-    _add(out, at, a + c)
-    _add(out, at + LANES, b + d)
-
-
-@kernel
-def _add_strip(
-    out: np.ndarray, at: int, columns: np.ndarray, values: np.ndarray, panel: np.ndarray, lane: int
-) -> None:
-    width = panel.shape[1]
-    a = b = splat(0.0)
-    for k in range(len(columns) // 2):
-        a = fma(splat(values[2 * k]), load(panel, columns[2 * k] * width + lane), a)
-        b = fma(splat(values[2 * k + 1]), load(panel, columns[2 * k + 1] * width + lane), b)
-    if len(columns) % 2:
-        a = fma(splat(values[-1]), load(panel, columns[-1] * width + lane), a)
-    _add(out, at, a + b)
 
 
 def add_combination(out: np.ndarray, panels: Sequence[np.ndarray], factors: np.ndarray) -> None:
