@@ -6,6 +6,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from dask.utils import funcname
@@ -17,6 +18,7 @@ from hnn_dist.runtime.workers import Workers
 
 T = TypeVar("T")
 
+SECONDS_TO_HEAR = 0.02
 SECONDS_TO_NOTICE = 4
 """Reports and roll calls take up this much of the timeout."""
 
@@ -63,7 +65,8 @@ class Muster:
                     task = client.submit(member.serve, *args, key=key, workers=[address], retries=0)
                 self._tasks.append(task)
             results = waiting.values(client, self._tasks)
-            return waiting.watch(client, results, lambda: self._hear(hear), self._roll_call)[0]
+            glance = partial(self._hear, hear)
+            return waiting.watch(client, results, glance, self._roll_call, SECONDS_TO_HEAR)[0]
         except TeamBroken:
             self._workers.refresh()
             if self._workers.fit.keys() >= set(roster.addresses):

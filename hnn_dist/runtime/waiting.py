@@ -25,15 +25,16 @@ def watch(
     work: Coroutine[Any, Any, T],
     glance: Callable[[], None],
     roll_call: Callable[[], None],
+    interval: float = SECONDS_BETWEEN_GLANCES,
 ) -> T:
     """Run ``work`` on the client's event loop, calling back from this thread until it is done.
 
-    ``glance`` is called often, to show progress. ``roll_call`` raises if the wait is hopeless.
+    ``glance`` is called at each ``interval``. ``roll_call`` raises if the wait is hopeless.
     """
     running = asyncio.run_coroutine_threadsafe(work, internals.event_loop(client))
     called = time.monotonic()
     try:
-        while not concurrent.futures.wait([running], SECONDS_BETWEEN_GLANCES).done:
+        while not concurrent.futures.wait([running], interval).done:
             glance()
             if time.monotonic() - called > SECONDS_BETWEEN_ROLL_CALLS:
                 roll_call()

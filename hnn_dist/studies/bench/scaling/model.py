@@ -1,37 +1,32 @@
-"""A cost model of one pass or step, fitted to the trials.
+"""Cost models of an HNN pass and of a Lanczos step, fitted to the trials.
 
-    seconds = compute + transfer + scheduling + driver
-
-    compute    = rates . work / slots      work: multiply-adds (HNN); non-zeros and words (Lanczos)
-    transfer   = per_byte * bytes on the busiest link
-    scheduling = per_round * rounds + per_task * tasks
-    driver     = constant + per_word * words
-
-The three constants of the cluster come from empty rounds alone, and the rest from the split of
-each engine's trials. So the model's error on a trial's total is a test of it, not just a residual.
+The costs of communication come from trials with no arithmetic, and the rates of arithmetic from
+the trials' compute time alone. So a model's error on a total is a test of it, not just a residual.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from scipy.optimize import nnls
 
-from hnn_dist.runtime.executor import FAN_IN
+from hnn_dist.operators.distance.matrix import DistanceMatrix
+from hnn_dist.operators.sparse.cost import RATES, Work, step_work
+from hnn_dist.runtime.executor import FAN_IN, Runtime
+from hnn_dist.runtime.resources import expected_resources
+from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.runtime.sharing import FAN_OUT
 from hnn_dist.runtime.timings import TimeSplit
-from hnn_dist.studies.bench.scaling.trials import DIMENSION, Size, Trial
-from hnn_dist.tilsa.lanczos import BLOCK_WIDTH
+from hnn_dist.studies.bench.scaling.trials import DIMENSION, PASS, Size, Trial
 
-PANEL_ROW_BYTES = 4 * BLOCK_WIDTH
-
-# Assumptions for a GPU where none was measured: shares of an H100's published peaks.
+# Assumptions where no GPU was measured.
 GPU_MULTIPLY_ADDS = 5e13
 """Pairs times dimensions a second: two sweeps a pass, at 200 TFLOP/s in half precision."""
-GPU_BYTES = 1.5e12
-"""Bytes a second from its memory."""
+GPUS_A_HOST = 8
+NETWORK_BYTES = 2.5e10
+"""Bytes a second between GPUs on different hosts: half of a 400 Gbit/s link."""
 
 
 @dataclass(frozen=True)
@@ -49,39 +44,38 @@ class Overheads:
 
 
 @dataclass(frozen=True)
-class Model:
-    """The costs of one engine. ``rates`` are seconds for each unit of its kinds of work."""
+class PassModel:
+    """The costs of an HNN pass. ``rate`` is the seconds of a multiply-add."""
 
     overheads: Overheads
-    rates: tuple[float, ...]
+    rate: float
     driver: tuple[float, ...]
     rounds: float
     tasks_a_part: float
 
     @classmethod
-    def fit(cls, overheads: Overheads, trials: Sequence[Trial]) -> Self:
+    def fit(cls, rounds: Sequence[Trial], trials: Sequence[Trial]) -> Self:
         splits = [trial.split for trial in trials]
         widest = max(trials, key=lambda trial: trial.parts)
         return cls(
-            overheads,
-            rates=_fit([_work(t.size) / t.slots for t in trials], [s.compute for s in splits]),
+            Overheads.fit(rounds),
+            rate=_fit([[_work(t.size) / t.slots] for t in trials], [s.compute for s in splits])[0],
             driver=_fit([(1, t.size.columns) for t in trials], [s.driver for s in splits]),
             rounds=widest.split.rounds,
             tasks_a_part=widest.split.tasks / widest.parts,
         )
 
-    def on_assumed_gpu(self, basis: int) -> Self:
-        """Replace the measured rates by a GPU's. Lanczos's basis has ``basis`` columns."""
-        if len(self.rates) == 1:
-            return replace(self, rates=(1 / GPU_MULTIPLY_ADDS,))
-        # A step reads each entry and its row of the panel twice, and the basis twice.
-        moved = 2 * (8 + PANEL_ROW_BYTES), 2 * 4 * basis
-        return replace(self, rates=tuple(count / GPU_BYTES for count in moved))
+    def project(self, size: Size, gpus: int, measured_on: str) -> TimeSplit:
+        cluster = expected_resources(ClusterOptions(workers=gpus, device="cuda"))
+        side = np.broadcast_to(np.float32(1), (size.rows, DIMENSION))
+        blocks = DistanceMatrix(cast(Runtime, cluster), side, side, PASS).describe()["blocks"]
+        model = replace(self, rate=1 / GPU_MULTIPLY_ADDS) if measured_on == "cpu" else self
+        return model.predict(size, gpus, gpus, blocks)
 
     def predict(self, size: Size, workers: int, slots: int, parts: int) -> TimeSplit:
         costs, tasks = self.overheads, self.tasks_a_part * parts
         return TimeSplit(
-            compute=float(_work(size) @ self.rates) / slots,
+            compute=_work(size) * self.rate / slots,
             transfer=costs.per_byte * _link_bytes(size, workers, parts),
             driver=float(np.dot(self.driver, (1, size.columns))),
             scheduling=costs.per_round * self.rounds + costs.per_task * tasks,
@@ -89,22 +83,54 @@ class Model:
             rounds=self.rounds,
         )
 
-    def error(self, trial: Trial) -> float:
-        """Return by what share the model overestimates a trial."""
-        predicted = self.predict(trial.size, trial.workers, trial.slots, trial.parts)
-        return predicted.total / trial.split.total - 1
+
+@dataclass(frozen=True)
+class StepModel:
+    """The product's own model of a Lanczos step, with the rates of this cluster."""
+
+    rank: int
+    rates: Work = RATES["cpu"]
+
+    @classmethod
+    def fit(cls, rank: int, exchanges: Sequence[Trial], trials: Sequence[Trial]) -> Self:
+        work = [cls(rank).work(t.size, t.workers, t.slots)[:3] for t in trials]
+        computing = _fit(work, [trial.split.compute for trial in trials])
+        sending = _fit([t.traffic[:2] for t in exchanges], [t.split.total for t in exchanges])
+        return cls(rank, Work(*computing, *sending))
+
+    def work(self, size: Size, workers: int, slots: int) -> Work:
+        shape = size.rows, size.columns
+        return step_work(shape, size.nonzeros, self.rank, workers, slots // workers, languages=2)
+
+    def project(self, size: Size, gpus: int, measured_on: str) -> TimeSplit:
+        """Assume the rates that were not measured on GPUs. The projected matrix stays on a core."""
+        rates = RATES["cuda"]._replace(projected=self.rates.projected)
+        if measured_on == "cuda":  # one card shows nothing of messages
+            rates = self.rates if any(self.rates[3:]) else Work(*self.rates[:3], *rates[3:])
+        if gpus > GPUS_A_HOST:
+            rates = rates._replace(bytes=max(rates.bytes, 1 / NETWORK_BYTES))
+        return replace(self, rates=rates).predict(size, gpus, gpus, gpus)
+
+    def predict(self, size: Size, workers: int, slots: int, parts: int) -> TimeSplit:
+        seconds = np.multiply(self.work(size, workers, slots), self.rates).tolist()
+        return TimeSplit(sum(seconds[:3]), sum(seconds[3:]), 0.0, 0.0, tasks=0, rounds=0)
 
 
-def _work(size: Size) -> np.ndarray:
-    pairs = size.rows * size.columns
-    return np.array([size.nonzeros, size.rows] if size.nonzeros else [pairs * DIMENSION], float)
+Model = PassModel | StepModel
+
+
+def error(model: Model, trial: Trial) -> float:
+    """Return by what share a model overestimates a trial."""
+    predicted = model.predict(trial.size, trial.workers, trial.slots, trial.parts)
+    return predicted.total / trial.split.total - 1
+
+
+def _work(size: Size) -> float:
+    return size.rows * size.columns * DIMENSION
 
 
 def _link_bytes(size: Size, workers: int, parts: int) -> float:
     """Count the bytes that pass one after another through a single process."""
-    if size.nonzeros:
-        # In each product a shard reads both languages' panels, and a piece its translations' rows.
-        return 2 * PANEL_ROW_BYTES * size.rows * (1 - 1 / workers) * (1 + 1 / workers)
     vectors = 1 + min(workers, FAN_OUT) - 1 + math.ceil(workers / FAN_OUT) - 1
     while parts > FAN_IN:
         parts = math.ceil(parts / FAN_IN)

@@ -1,9 +1,10 @@
-"""Stacked bars of where the time goes."""
+"""Curves of speed-up, and stacked bars of where the time goes."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 COLOURS = {
@@ -14,6 +15,27 @@ COLOURS = {
 }
 
 Rows = Sequence[Mapping[str, Any]]
+
+
+def draw_curves(path: Path, jobs: Sequence[Rows]) -> None:
+    """Draw each job's speed-up and efficiency, with the range of its runs, and its solver's."""
+    figure = Figure(figsize=(8.4, 3.8), layout="constrained")
+    workers = np.array([row["workers"] for row in jobs[0]])
+    ideals = {"speed-up": workers, "efficiency %": np.full(len(workers), 100)}
+    for axes, (measure, ideal) in zip(figure.subplots(1, 2), ideals.items(), strict=True):
+        axes.plot(workers, ideal, ":", color="grey", label="ideal")
+        for rows in jobs:
+            column = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+            name, middle = rows[0]["job"], column[measure]
+            (line,) = axes.plot(workers, middle, "o-", label=name)
+            ends = (middle * column["seconds"] / column[end] for end in ("slowest", "fastest"))
+            axes.vlines(workers, *ends, color=line.get_color())
+            style = {"color": line.get_color(), "label": f"{name}, solver alone"}
+            axes.plot(workers, column[f"solver {measure}"], ".--", **style)
+        axes.set(xlabel="workers", ylabel=measure, xticks=workers, ylim=(0, None))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.savefig(path, dpi=150)
 
 
 def draw(path: Path, panels: Mapping[str, Rows], columns: int, *, projected: bool = False) -> None:

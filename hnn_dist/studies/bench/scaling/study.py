@@ -1,17 +1,19 @@
 """The command: which trials run, and the tables that they make."""
 
+import csv
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
-from typing import Any, cast
+from tempfile import TemporaryDirectory
+from typing import Any
 
-import numpy as np
 from dask.system import CPU_COUNT
 
 from hnn_dist.errors import InputError
-from hnn_dist.operators.distance.matrix import DistanceMatrix
+from hnn_dist.operators.sparse.cost import GPU_BYTES
 from hnn_dist.options import POSITIVE, Range, flatten, option
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.executor import Runtime
@@ -19,10 +21,17 @@ from hnn_dist.runtime.resources import expected_resources
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.runtime.timings import TimeSplit
 from hnn_dist.studies.bench.results import publish
-from hnn_dist.studies.bench.scaling import model, plots, trials
-from hnn_dist.studies.bench.scaling.model import Model, Overheads
+from hnn_dist.studies.bench.scaling import jobs, plots, trials
+from hnn_dist.studies.bench.scaling.jobs import Table
+from hnn_dist.studies.bench.scaling.model import (
+    GPU_MULTIPLY_ADDS,
+    Model,
+    PassModel,
+    StepModel,
+    error,
+)
 from hnn_dist.studies.bench.scaling.trials import Size, Trial
-from hnn_dist.tilsa.lanczos import choose_sizes
+from hnn_dist.tilsa.lanczos import check_rank
 
 log = logging.getLogger("hnn_dist")
 
@@ -31,32 +40,42 @@ PROJECTED_WORDS = (10**6, 10**7)
 
 _WORDS = Range("at least 1,000", lambda words: words >= 1000)
 
-Table = list[dict[str, Any]]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Measure how an HNN pass and a Lanczos step scale with workers and with the problem.
+    """Measure how whole jobs of both engines, an HNN pass and a Lanczos step scale with workers.
 
     Runs on 1, 2, 4... of the cluster's workers; by default that has a one-thread worker for each
     core, or one for each GPU. Fits a cost model, and projects it to 8 and 64 GPUs. Writes
-    scaling.json, scaling.png and projection.png.
+    scaling.json, CSV tables and figures.
 
     Example:
       hnn-dist bench scaling --workers 2 --out runs/scaling
+      hnn-dist bench scaling --job configs/embed.yaml --repeats 5 --out runs/scaling
     """
 
     out: Path = option(metavar="DIR", help="The folder for the results.")
+    job: tuple[Path, ...] = option(
+        (),
+        metavar="CONFIG",
+        help="Time only this config of translate or embed, in place of generated data. Repeatable.",
+    )
     words: int = option(30_000, within=_WORDS, help="HNN's words a side, at the largest.")
     vocabulary: int = option(80_000, within=_WORDS, help="Lanczos's words, at the largest.")
     nonzeros: int = option(20_000_000, within=POSITIVE, help="Non-zeros of its matrix.")
     rank: int = option(100, within=POSITIVE, help="Singular triplets that it seeks.")
-    repeats: int = option(3, within=POSITIVE, help="Runs of each pass. The median counts.")
+    repeats: int = option(3, within=POSITIVE, help="Runs of each job and pass. The median counts.")
     cluster: ClusterOptions = field(default_factory=ClusterOptions)
 
     def __post_init__(self) -> None:
         if not 4 * self.vocabulary <= self.nonzeros <= self.vocabulary**2 // 2:
             raise InputError("--nonzeros must give each word from 4 to --vocabulary / 2 entries")
+        check_rank(self.rank, (self.matrix.rows,) * 2)
+
+    @property
+    def matrix(self) -> Size:
+        words = self.vocabulary // 2 * 2
+        return Size(words, words, self.nonzeros // words * words)
 
 
 @dataclass(frozen=True)
@@ -66,6 +85,7 @@ class _Engine:
     name: str
     size: Size
     measure: Callable[[int, Size], Trial]
+    fit: Callable[[Sequence[Trial]], Model]
 
     def with_rows(self, share: float) -> Size:
         """Return so much of the work: fewer sources, or a smaller vocabulary."""
@@ -83,51 +103,87 @@ class _Engine:
 
 
 def run(options: Options) -> None:
-    options.out.mkdir(parents=True, exist_ok=True)
-    cluster = options.cluster
+    out, cluster, configs = options.out, options.cluster, jobs.named(options.job)
+    out.mkdir(parents=True, exist_ok=True)
     if not cluster.joins and expected_resources(cluster).device == "cpu":
         threads = cluster.threads or 1
         workers = cluster.workers or max(CPU_COUNT // threads, 1)
         cluster = replace(cluster, workers=workers, threads=threads)
-    measured: dict[str, Table] = {}
-    projected: dict[str, Table] = {}
-    models = {}
     with connect(cluster) as runtime:
         counts = sorted(
             {min(2**i, runtime.workers) for i in range(runtime.workers.bit_length() + 1)}
         )
-        runtimes = {count: runtime.narrowed(count) for count in counts}
-        overheads = Overheads.fit(_empty_rounds(runtime, options))
-        for engine in _engines(runtimes, options):
-            fitted, tables = _study(engine, runtimes, overheads, options.repeats)
-            measured |= tables
-            models[engine.name] = asdict(fitted)
-            projected[f"PROJECTION, not measured: {engine.name} on GPUs"] = _project(
-                engine, fitted, runtime.device, options.rank
-            )
-        facts = {"settings": flatten(options), "cluster": runtime.describe(), "models": models}
+        facts = {"settings": flatten(options), "cluster": runtime.describe()}
+        units, projected = ({}, {}) if configs else _units(runtime, counts, options, facts)
+    clusters = {count: jobs.on_workers(cluster, count) for count in counts}
+    with TemporaryDirectory(dir=out.absolute()) as name:
+        folder = Path(name)
+        configs = configs or jobs.generated(folder, options.words, options.matrix, options.rank)
+        runs = [jobs.measure(*job, clusters, options.repeats, folder) for job in configs.items()]
+    whole = [jobs.summarise(some) for some in runs]
+    tables = {"jobs": list(chain(*whole)), "runs": list(chain(*runs))}
+
+    for stale in ("units.csv", "scaling.png", "projection.png"):
+        (out / stale).unlink(missing_ok=True)
+    publish(out, "scaling", units | projected | {"Whole jobs": tables["jobs"]}, **facts)
+    plots.draw_curves(out / "speed-up.png", whole)
+    if units:
+        tables["units"] = [
+            {"table": t, **r} for t, rows in (units | projected).items() for r in rows
+        ]
+        plots.draw(out / "scaling.png", units, 3)
+        plots.draw(out / "projection.png", projected, 2, projected=True)
+    for name, rows in tables.items():
+        with (out / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+            writer = csv.DictWriter(file, list(dict.fromkeys(chain(*rows))))
+            writer.writeheader()
+            writer.writerows(rows)
+
+
+def _units(
+    runtime: Runtime, counts: Sequence[int], options: Options, facts: dict[str, Any]
+) -> tuple[dict[str, Table], dict[str, Table]]:
+    """Return the measured and the projected tables, and add the models to ``facts``."""
+    runtimes = {count: runtime.narrowed(count) for count in counts}
+    measured: dict[str, Table] = {}
+    projected, facts["models"] = {}, {}
+    for engine in _engines(runtimes, options):
+        fitted, tables = _study(engine, runtimes, options.repeats)
+        measured |= tables
+        facts["models"][engine.name] = asdict(fitted)
+        title = f"PROJECTION, not measured: {engine.name} on GPUs"
+        projected[title] = _project(engine, fitted, runtime.device)
     if runtime.device == "cpu":
-        facts["assumed_gpu"] = {"multiply_adds": model.GPU_MULTIPLY_ADDS, "bytes": model.GPU_BYTES}
-    publish(options.out, "scaling", measured | projected, **facts)
-    plots.draw(options.out / "scaling.png", measured, 3)
-    plots.draw(options.out / "projection.png", projected, 2, projected=True)
+        facts["assumed_gpu"] = {"multiply_adds": GPU_MULTIPLY_ADDS, "bytes": GPU_BYTES}
+    return measured, projected
 
 
 def _engines(runtimes: dict[int, Runtime], options: Options) -> list[_Engine]:
+    every, repeats, rank = runtimes[max(runtimes)], 2 * options.repeats - 1, options.rank
+    words, matrix = options.words // 2 * 2, options.matrix
+
     @cache
     def hnn(workers: int, size: Size) -> Trial:
         return _told("HNN pass", trials.hnn_pass(runtimes[workers], size, options.repeats))
 
+    def fit_pass(found: Sequence[Trial]) -> Model:
+        shapes = [(1, 1), (4, 1), (32, 1), (1, 32 * words), (1, 96 * words)]
+        rounds = [trials.empty_round(every, each * every.workers, n, repeats) for each, n in shapes]
+        return PassModel.fit(rounds, found)
+
     @cache
     def lanczos(workers: int, size: Size) -> Trial:
-        rank = min(options.rank, size.rows)
         return _told("Lanczos step", trials.lanczos_step(runtimes[workers], size, rank))
 
-    words, vocabulary = (count // 2 * 2 for count in (options.words, options.vocabulary))
-    nonzeros = options.nonzeros // vocabulary * vocabulary
+    def fit_step(found: Sequence[Trial]) -> Model:
+        heights = (1, matrix.rows // (4 * every.workers), matrix.rows // every.workers)
+        exchanges = [trials.empty_exchange(every, rows, 5 * repeats) for rows in heights]
+        few = 4 * rank + 512  # so few words that the projected matrix is most of the work
+        return StepModel.fit(rank, exchanges, [*found, lanczos(1, Size(few, few, 8 * few))])
+
     return [
-        _Engine("HNN pass", Size(words, words), hnn),
-        _Engine("Lanczos step", Size(vocabulary, vocabulary, nonzeros), lanczos),
+        _Engine("HNN pass", Size(words, words), hnn, fit_pass),
+        _Engine("Lanczos step", matrix, lanczos, fit_step),
     ]
 
 
@@ -137,34 +193,19 @@ def _told(name: str, trial: Trial) -> Trial:
     return trial
 
 
-def _empty_rounds(runtime: Runtime, options: Options) -> list[Trial]:
-    workers, long = runtime.workers, 32 * options.words
-    shapes = [
-        (workers, 1),
-        (4 * workers, 1),
-        (32 * workers, 1),
-        (workers, long),
-        (workers, 3 * long),
-    ]
-    return [trials.empty_round(runtime, *shape, 2 * options.repeats - 1) for shape in shapes]
-
-
 def _study(
-    engine: _Engine, runtimes: dict[int, Runtime], overheads: Overheads, repeats: int
+    engine: _Engine, runtimes: dict[int, Runtime], repeats: int
 ) -> tuple[Model, dict[str, Table]]:
     most = max(runtimes)
     strong = [engine.measure(count, engine.size) for count in runtimes]
     weak = [engine.measure(count, engine.with_rows(count / most)) for count in runtimes]
     growth = [engine.measure(most, size) for size in (*engine.smaller(), engine.size)]
-    fitted = Model.fit(overheads, list(dict.fromkeys(strong + weak + growth)))
+    fitted = engine.fit(list(dict.fromkeys(strong + weak + growth)))
     share = engine.with_rows(1 / runtimes[most].slots)
     bare = [trials.bare_seconds(runtime, share, 3 * repeats) for runtime in runtimes.values()]
 
     def table(found: Sequence[Trial], ideals: Sequence[float] = ()) -> Table:
-        rows = [
-            _row(t.size, t.workers, t.split) | {"model error %": 100 * fitted.error(t)}
-            for t in found
-        ]
+        rows = [_row(t.size, t.workers, t.split) | _tested(fitted, t) for t in found]
         for row, ideal, seconds in zip(rows, ideals, bare, strict=False):
             row["efficiency %"] = 100 * ideal / row["seconds"]
             row["bare efficiency %"] = 100 * bare[0] / seconds
@@ -179,23 +220,24 @@ def _study(
     }
 
 
-def _project(engine: _Engine, fitted: Model, measured_on: str, rank: int) -> Table:
-    if measured_on == "cpu":
-        sizes = choose_sizes((PROJECTED_WORDS[0],) * 2, rank, np.dtype(np.float32), np.inf)
-        fitted = fitted.on_assumed_gpu((sizes.keep + sizes.capacity) // 2)
+def _tested(fitted: Model, trial: Trial) -> dict[str, float]:
+    row = {"model error %": 100 * error(fitted, trial)}
+    if isinstance(fitted, StepModel):
+        work = fitted.work(trial.size, trial.workers, trial.slots)
+        row |= {name.replace("_", " "): value for name, value in trial.traffic._asdict().items()}
+        row |= {"model messages": work.messages, "model bytes": work.bytes}
+    return row
+
+
+def _project(engine: _Engine, fitted: Model, measured_on: str) -> Table:
     rows = []
     for words in PROJECTED_WORDS:
         size = Size(words, words, engine.size.nonzeros // engine.size.rows * words)
+        alone = fitted.project(size, 1, measured_on).total
         for gpus in PROJECTED_GPUS:
-            parts = gpus if size.nonzeros else _blocks_on_gpus(words, gpus)
-            rows.append(_row(size, gpus, fitted.predict(size, gpus, gpus, parts)))
+            split = fitted.project(size, gpus, measured_on)
+            rows.append(_row(size, gpus, split) | {"speed-up": alone / split.total})
     return rows
-
-
-def _blocks_on_gpus(words: int, gpus: int) -> int:
-    cluster = expected_resources(ClusterOptions(workers=gpus, device="cuda"))
-    side = np.broadcast_to(np.float32(1), (words, trials.DIMENSION))
-    return DistanceMatrix(cast(Runtime, cluster), side, side, trials.PASS).describe()["blocks"]
 
 
 def _row(size: Size, workers: int, split: TimeSplit) -> dict[str, Any]:

@@ -1,26 +1,25 @@
-"""One measurement each: an HNN pass, a Lanczos step, an empty round, and the bare kernels."""
+"""One measurement each: an HNN pass, a Lanczos step, messages alone, and the bare kernels."""
 
-import operator
+import pickle
 import time
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from hnn_dist.api.embedding.solver import Decomposer
 from hnn_dist.kernels import sparse as sparse_kernels
 from hnn_dist.kernels.arrays import module_for, to_host
 from hnn_dist.kernels.select import choose_kernels
 from hnn_dist.operators.distance.matrix import DistanceMatrix
-from hnn_dist.operators.sparse.sharded import InvariantMatrix
+from hnn_dist.operators.sparse.sharded import InvariantMatrix, Shard
 from hnn_dist.runtime.executor import Runtime
+from hnn_dist.runtime.team import Team
 from hnn_dist.runtime.timings import TimeSplit
 from hnn_dist.settings import Settings
-from hnn_dist.tilsa.lanczos import BLOCK_WIDTH
-from hnn_dist.tilsa.settings import SvdOptions
+from hnn_dist.tilsa.lanczos import BLOCK_WIDTH, lanczos_svd
 
 DIMENSION = 300
 RESTARTS = 1
@@ -37,6 +36,15 @@ class Size:
     nonzeros: int = 0
 
 
+class Traffic(NamedTuple):
+    """What a member of a team sends its peers, and what the driver hears."""
+
+    messages: float = 0
+    bytes: float = 0
+    driver_messages: float = 0
+    driver_bytes: float = 0
+
+
 @dataclass(frozen=True)
 class Trial:
     """The time of one pass, step or round. ``parts`` is how many ways the work was cut."""
@@ -46,6 +54,7 @@ class Trial:
     slots: int
     parts: int
     split: TimeSplit
+    traffic: Traffic = Traffic()
 
 
 def hnn_pass(runtime: Runtime, size: Size, repeats: int) -> Trial:
@@ -60,18 +69,30 @@ def hnn_pass(runtime: Runtime, size: Size, repeats: int) -> Trial:
 
 
 def lanczos_step(runtime: Runtime, size: Size, rank: int) -> Trial:
-    """Time a whole decomposition with one restart, and divide by its steps.
+    """Time a whole decomposition with one restart, and give the members' mean for a step."""
+    matrix, dictionary = two_languages(size)
+    whole = replace(InvariantMatrix.of(matrix, dictionary, dictionary), seams=[size.rows // 2])
+    heard: list[int] = []
+    members = runtime.run_team(
+        _decompose,
+        runtime.workers,
+        lambda i, n: [whole.shard(i, n, runtime.threads), min(rank, size.rows), RESTARTS],
+        lambda _, event: heard.append(len(pickle.dumps(event))),
+    )
+    steps, *totals = np.mean(members, axis=0).tolist()
+    seconds, waited, *sent = (total / steps for total in (*totals, len(heard), sum(heard)))
+    split = TimeSplit(seconds - waited, waited, 0.0, 0.0, tasks=len(members) / steps, rounds=0)
+    return Trial(size, runtime.workers, runtime.slots, runtime.slots, split, Traffic(*sent))
 
-    A step multiplies a block by the operator and by its transpose.
-    """
-    matrix, dictionary = _two_languages(size)
-    runtime.wait(runtime.map(sparse_kernels.warm_up, [runtime.device] * runtime.workers))
-    options = SvdOptions(rank=rank, max_restarts=RESTARTS)
-    decompose = Decomposer(runtime, InvariantMatrix.of(matrix), options)
-    with runtime.timed() as ledger:
-        decompose(dictionary, dictionary)
-    split = TimeSplit(*(value / decompose.team["steps"] for value in astuple(ledger.split)))
-    return Trial(size, runtime.workers, runtime.slots, runtime.slots, split)
+
+def empty_exchange(runtime: Runtime, rows: int, repeats: int) -> Trial:
+    """Time an exchange with no arithmetic: each member sends ``rows`` of a block to every other."""
+    members = runtime.run_team(_swap, runtime.workers, lambda *_: [rows, repeats])
+    seconds, *sent = np.mean(members, axis=0).tolist()
+    split = TimeSplit(0.0, seconds, 0.0, 0.0, tasks=0, rounds=0)
+    return Trial(
+        Size(rows, 0), runtime.workers, runtime.slots, runtime.slots, split, Traffic(*sent)
+    )
 
 
 def empty_round(runtime: Runtime, parts: int, length: int, repeats: int) -> Trial:
@@ -79,7 +100,7 @@ def empty_round(runtime: Runtime, parts: int, length: int, repeats: int) -> Tria
     vector = np.zeros(length)
 
     def work() -> None:
-        runtime.reduce(operator.add, runtime.map(_echo, range(parts), runtime.share(vector)))
+        runtime.reduce(np.add, runtime.map(_echo, range(parts), runtime.share(vector)))
 
     split = _typical(runtime, work, repeats)
     return Trial(Size(0, length), runtime.workers, runtime.slots, parts, split)
@@ -107,6 +128,28 @@ def _typical(runtime: Runtime, work: Callable[[], Any], repeats: int) -> TimeSpl
     return sorted(splits, key=lambda split: split.total)[(repeats - 1) // 2]
 
 
+def _decompose(team: Team, shard: Shard, rank: int, restarts: int) -> list[float]:
+    def counters() -> np.ndarray:
+        return np.array([time.perf_counter(), team.waited, team.messages, team.bytes])
+
+    sparse_kernels.warm_up(team.device)
+    operator, before = shard.open(team), counters()
+    tell = team.tell if team.rank == 0 else lambda news: None
+    result = lanczos_svd(operator, rank, max_restarts=restarts, tell=tell)
+    return [result.products / (2 * BLOCK_WIDTH), *(counters() - before)]
+
+
+def _swap(team: Team, rows: int, repeats: int) -> list[float]:
+    block = module_for(team.device).zeros((rows, BLOCK_WIDTH), np.float32)
+    peers = {peer: (block.shape, block.dtype) for peer in range(team.size) if peer != team.rank}
+
+    def swap() -> None:  # with the copies that a product makes, to pack and to unpack
+        for arrived in team.exchange({peer: block.copy() for peer in peers}, peers).wait().values():
+            block[...] = arrived
+
+    return [_median_seconds(swap, repeats), len(peers), len(peers) * block.nbytes]
+
+
 def _echo(part: int, vector: np.ndarray) -> np.ndarray:
     return vector
 
@@ -127,7 +170,7 @@ def _contexts(size: Size, seed: int) -> sparse.csr_array:
 
 
 @lru_cache(maxsize=1)
-def _two_languages(size: Size) -> tuple[sparse.csr_array, sparse.csr_array]:
+def two_languages(size: Size) -> tuple[sparse.csr_array, sparse.csr_array]:
     """Return a block-diagonal ``X``, and a dictionary that gives every word one translation."""
     half = Size(size.rows // 2, size.columns // 2, size.nonzeros // 2)
     empty = sparse.csr_array((half.rows, half.columns), dtype=np.float32)  # faster than None
