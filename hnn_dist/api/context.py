@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from hnn_dist.formats.io.text import stated_encoding
 from hnn_dist.formats.stored.checkpoint import Checkpoint
 from hnn_dist.formats.stored.report import record
 from hnn_dist.notes import collecting
@@ -91,9 +92,11 @@ class Context:
         return self._runtime
 
     def checkpoint(self, name: str, *identity: Any) -> Checkpoint | NoCheckpoint:
-        """Give the checkpoint of a computation that depends on ``identity`` and nothing else."""
+        """Give the checkpoint of a computation that depends on ``identity`` and the encoding."""
         if not self.resumable:
             return NoCheckpoint()
+        if encoding := stated_encoding():
+            identity = (*identity, encoding)
         self._checkpoints.append(Checkpoint(self.work / "checkpoints", name, *identity))
         return self._checkpoints[-1]
 
@@ -104,13 +107,18 @@ class Context:
             checkpoint.save(result := compute())
         return result
 
+    @staticmethod
+    def flat(options: Any) -> dict[str, Any]:
+        """Return all that a config needs to repeat a job."""
+        return flatten(options) | {"encoding": stated_encoding()}
+
     def report(self, results: Mapping[str, Any]) -> dict[str, Any]:
         """Return ``results`` with what every job records. Their own ``settings`` prevail."""
         cluster = {"cluster": self._runtime.describe()} if self._runtime else {}
         common = {
             "resumed": any(checkpoint.resumed for checkpoint in self._checkpoints),
             "seconds": self._clock.read(),
-            "settings": flatten(self.options) | dict(results.get("settings", {})),
+            "settings": self.flat(self.options) | dict(results.get("settings", {})),
             "hardware": machine.hardware() | cluster,
             "versions": machine.versions(),
             "warnings": self._notes,

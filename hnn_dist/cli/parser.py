@@ -1,6 +1,8 @@
 """Click commands derived from the declared options."""
 
 import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType, NoneType
@@ -10,12 +12,26 @@ import click
 from click.core import ParameterSource
 
 from hnn_dist.cli.commands import COMMANDS, GROUPS
+from hnn_dist.formats.io.text import TextOptions, decoding
 from hnn_dist.options import Option, build, declared
 
 
 def command_module(name: str) -> ModuleType:
     """Import the module that implements a command."""
     return import_module(f"hnn_dist.{COMMANDS[name][0]}")
+
+
+def options_of(module: ModuleType) -> list[Option]:
+    """Return a command's own options, and those that every command has."""
+    return [*declared(module.Options), *declared(TextOptions)]
+
+
+@contextmanager
+def applied(module: ModuleType, values: Mapping[str, Any]) -> Iterator[Any]:
+    """Give a command its own options, with the common ones in force."""
+    own = dict(values)
+    with decoding(own.pop("encoding", None)):
+        yield build(module.Options, own)
 
 
 class LazyGroup(click.Group):
@@ -47,12 +63,14 @@ def _command(name: str) -> click.Command:
     module = command_module(name)
 
     def invoke(**values: Any) -> None:
-        module.run(build(module.Options, stated(click.get_current_context())))
+        with applied(module, stated(click.get_current_context())) as options:
+            module.run(options)
 
     # Click rewraps every paragraph that does not start with a backspace.
     text = inspect.cleandoc(module.Options.__doc__).replace("\n\nExample", "\n\n\b\nExample")
-    parameters = [parameter(option) for option in declared(module.Options)]
-    settings = {"ignore_unknown_options": getattr(module, "PASSES_FLAGS_ON", False)}
+    passes_on = getattr(module, "PASSES_FLAGS_ON", False)
+    parameters = list(map(parameter, declared(module.Options) if passes_on else options_of(module)))
+    settings = {"ignore_unknown_options": passes_on}
     return click.Command(name.split()[-1], settings, invoke, parameters, help=text)
 
 

@@ -11,10 +11,10 @@ import click
 import yaml
 
 from hnn_dist.cli.commands import COMMANDS
-from hnn_dist.cli.parser import command_module, parameter, stated
+from hnn_dist.cli.parser import applied, command_module, options_of, parameter, stated
 from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.config import Entry, read_config
-from hnn_dist.options import Option, build, declared, flatten, option, rebase
+from hnn_dist.options import Option, flatten, option, rebase
 
 PASSES_FLAGS_ON = True
 
@@ -44,23 +44,23 @@ class Options:
 
 
 def run(options: Options) -> None:
-    command, resolved = resolve(options.config, options.overrides)
+    command, values = resolve(options.config, options.overrides)
     module = command_module(command)
-    if not options.dry_run:
-        module.run(resolved)
-        return
-    shown = {name: value for name, value in flatten(resolved).items() if value not in (None, [])}
-    _show({"command": command, **shown})
-    if hasattr(module, "forecast"):
-        _show({"plan": module.forecast(resolved)})
+    with applied(module, values) as resolved:
+        if not options.dry_run:
+            module.run(resolved)
+            return
+        flat = flatten(resolved) | {"encoding": values.get("encoding")}
+        _show({"command": command} | {k: v for k, v in flat.items() if v not in (None, [])})
+        if hasattr(module, "forecast"):
+            _show({"plan": module.forecast(resolved)})
 
 
-def resolve(path: Path, overrides: Sequence[str] = ()) -> tuple[str, Any]:
-    """Return the command that a config names, and its checked options. No input is opened."""
+def resolve(path: Path, overrides: Sequence[str] = ()) -> tuple[str, dict[str, Any]]:
+    """Return the command that a config names, and its options' values. No input is opened."""
     entries = read_config(path)
     command = _command(path, entries.pop("command", None))
-    cls = command_module(command).Options
-    known = {each.name: each for each in declared(cls)}
+    known = {each.name: each for each in options_of(command_module(command))}
     values = {}
     for name, entry in entries.items():
         try:
@@ -75,7 +75,7 @@ def resolve(path: Path, overrides: Sequence[str] = ()) -> tuple[str, Any]:
     for each in known.values():
         if each.required and each.name not in values:
             raise InputError(f"{path}: {command} needs a line `{each.name}: ...` ({each.help})")
-    return command, build(cls, values)
+    return command, values
 
 
 def _command(path: Path, entry: Entry | None) -> str:

@@ -11,7 +11,7 @@ from hnn_dist.evaluation.hubness import PAPER_K
 from hnn_dist.evaluation.precision import CUTOFFS
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.report import html
-from hnn_dist.report.hubness import tail_chart
+from hnn_dist.report.hubness import by_method, tail_chart
 from hnn_dist.report.retrieval import comparison_page
 
 
@@ -47,6 +47,5 @@ def compare(options: Options) -> dict[str, Any]:
     """Write the folder, and return its report."""
     with Job("compare", options) as job:
         found = results.compare(job, options.load(job), options, options.hub_k)
-        tails = {name.upper(): each["hubness"] for name, each in found["methods"].items()}
-        html.write_chart(job.output("hubness.svg"), tail_chart(tails))
+        html.write_chart(job.output("hubness.svg"), tail_chart(by_method(found["methods"])))
         return job.finish(found, comparison_page)

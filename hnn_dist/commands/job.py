@@ -11,7 +11,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.config import is_record, write_config
 from hnn_dist.formats.stored.folder import open_folder
 from hnn_dist.formats.stored.report import FILE_NAME, read_report, write_report
-from hnn_dist.options import flatten, rebase
+from hnn_dist.options import rebase
 from hnn_dist.report import html
 from hnn_dist.report.elements import Page
 
@@ -35,7 +35,7 @@ class Job(Context):
             self.work = self._folder.work
             if (other := read_report(self.out).get("command", self.command)) != self.command:
                 raise InputError(
-                    f"{self.out} holds the results of `{other}`, which would be lost: choose "
+                    f"{self.out} holds the results of {other}, which would be lost: choose "
                     "another --out"
                 )
             failure.pop_all()
@@ -59,7 +59,7 @@ class Job(Context):
             with self.stage("write"):
                 early = self.report(results)
                 html.write_page(self.output(html.FILE_NAME), view(early), early)
-        options = flatten(rebase(self.options, Path.cwd()))
+        options = self.flat(rebase(self.options, Path.cwd()))
         write_config(self.output(self._config_name()), self.command, options)
         files = {path.name for path in self._folder.staged.iterdir()} | {FILE_NAME}
         report = self.report(results) | {"files": sorted(files)}

@@ -20,7 +20,6 @@ from scipy import linalg, sparse
 
 from hnn_dist.errors import ConvergenceWarning, InputError
 from hnn_dist.operators.sparse.sharded import InvariantMatrix, averaged
-from hnn_dist.runtime.team import Team
 from hnn_dist.tilsa.lanczos import lanczos_svd
 
 MODES = range(3)
@@ -87,9 +86,7 @@ def decompose_tensor(
     factors = []
     for mode in MODES:
         unfolding = _unfolding(indices, values, shape[mode], mode, ranks[mode])
-        factors.append(
-            leading(InvariantMatrix.of(unfolding, maps[mode]).shard().open(Team()), mode)
-        )
+        factors.append(leading(InvariantMatrix.of(unfolding, maps[mode]).alone(), mode))
     norms: list[float] = []
     converged = False
     while not converged and len(norms) < max(max_sweeps, 1):

@@ -226,7 +226,7 @@ def test_a_checkpoint_of_other_inputs_is_not_used(cli, interrupt, tmp_path):
         ((*TWO, "--min-count", 10**6), "en.txt has no word that occurs"),
         ((*TWO, "--dictionary", "en-fr=en-fr.txt"), "en-fr.txt: there is no corpus for fr"),
         ((*TWO, "--dictionary", "es-en=en-es.txt"), "en-es.txt look swapped"),
-        ((*TWO, "--parallel", "en-es=en.txt,marks.txt"), "marks.txt has 2 lines"),
+        ((*TWO, "--parallel", "en-es=en.txt,column.txt"), "column.txt has 18 lines"),
         ((*TWO, "--grow", 1), "--grow needs a --dictionary"),
         ((*TWO, "--rank", 801), "--rank 801 is above"),
         ((*TWO, "--word-map", "D1.npz"), "--word-map works only with --matrix"),

@@ -112,7 +112,7 @@ def test_only_the_same_commands_stale_results_are_removed(tmp_path):
 def test_no_command_writes_over_the_results_of_another(tmp_path):
     finish(tmp_path, "embed", model="space")
     before = contents(tmp_path)
-    with pytest.raises(InputError, match="holds the results of `embed`"):
+    with pytest.raises(InputError, match="holds the results of embed"):
         finish(tmp_path, "translate", model="bias")
     assert contents(tmp_path) == before
 

@@ -3,6 +3,7 @@
 import csv
 import functools
 import json
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -177,7 +178,8 @@ def test_words_survive_every_format_as_text(translated, export):
     source, target = (
         load_vectors(folder / name, ReadOptions()) for name in ("source.vec", "target.vec")
     )
-    assert (source.words, target.words) == (SOURCES, TARGETS)
+    for side, words in ((source, SOURCES), (target, TARGETS)):
+        assert side.words == [word.replace(" ", "_") for word in words]
     distances = cdist(source.rows[:], target.rows[:], "cosine")
     np.testing.assert_allclose(distances, run_.distances, atol=1e-5)
 
@@ -199,13 +201,41 @@ def test_a_short_lexicon_is_mentioned(translated, cli, tmp_path):
     )
 
 
+@pytest.mark.parametrize("lost", [0.3, 1, 10, 600], ids=["digits", "a rank", "a word", "all"])
+def test_a_lexicon_that_was_cut_short_is_refused(translated, cli, tmp_path, lost):
+    lexicon = shutil.copytree(translated().out, tmp_path / "copy") / "lexicon.tsv"
+    whole = lexicon.read_bytes()
+    lexicon.write_bytes(whole[:-3] if lost < 1 else b"".join(whole.splitlines(True)[:-lost]))
+    outcome = cli("export", lexicon.parent, "--out", tmp_path / "out", "--top-k", 10)
+    assert outcome.code == 2 and "cut short" in outcome.err
+
+
+def test_an_edited_lexicon_is_exported_even_without_its_report(translated, export, tmp_path):
+    folder = shutil.copytree(translated().out, tmp_path / "copy")
+    (folder / "report.json").unlink()
+    lines = (folder / "lexicon.tsv").read_bytes().splitlines(True)
+    (folder / "lexicon.tsv").write_bytes(b"".join(lines[:1] + lines[11:]))
+    assert [source for source, _ in dictionary(export(folder))] == SOURCES[1:]
+
+
+def test_a_lexicon_of_chosen_words_is_whole_until_it_is_cut(translated, cli, export, tmp_path):
+    inputs, folder = translated().out.parent, tmp_path / "some"
+    (tmp_path / "words").write_text("\n".join(SOURCES[:9:-1]))
+    options = "--aligned", "--method", "nn", "--words", tmp_path / "words", "--out", folder
+    assert cli("translate", inputs / "x.npz", inputs / "y.npz", *options).code == 0
+    assert [source for source, _ in dictionary(export(folder))] == SOURCES[:9:-1]
+    lines = (folder / "lexicon.tsv").read_bytes().splitlines(True)
+    (folder / "lexicon.tsv").write_bytes(b"".join(lines[:-10]))
+    assert "cut short" in cli("export", folder, "--out", tmp_path / "out").err
+
+
 def test_bad_requests_change_nothing(translated, cli, tmp_path):
     out = translated("nn", "cosine").out
     report = (out / "report.json").read_bytes()
     for message, arguments in {
         "no probabilities": (out, "--out", tmp_path, "--min-probability", 0.5),
         "add --format muse": (out, "--out", tmp_path, "--mutual", "--format", "vec"),
-        "holds a model": (out, "--out", out),
+        "holds the results of translate": (out, "--out", out),
         "holds no model.h5": (tmp_path, "--out", tmp_path),
         "not written by hnn-dist": (out / "lexicon.tsv", "--out", tmp_path),
     }.items():

@@ -31,7 +31,7 @@ def test_a_missing_word_gets_the_smallest_weight_with_a_warning(notes, tmp_path)
     "line", ["york", "york many", "york 0", "york -1", "york nan", "a 1,200", "a;0,5", 'a,"1,200"']
 )
 def test_a_bad_line_is_named(tmp_path, line):
-    (tmp_path / "w.txt").write_text(f", 9\n{line}\n")
+    (tmp_path / "w.txt").write_text(f", 9\n{line}\nstraße 2\n")
     with pytest.raises(InputError, match=r"w\.txt, line 2"):
         read_weights(tmp_path / "w.txt", WORDS)
 
@@ -46,5 +46,5 @@ def test_arrays_are_read_but_never_unpickled(tmp_path):
     np.save(tmp_path / "w.npy", [3, 2, 1])
     assert read_weights(tmp_path / "w.npy", WORDS).tolist() == [3, 2, 1]
     np.save(tmp_path / "w.npy", np.array([{}], dtype=object))
-    with pytest.raises(InputError, match="cannot read"):
+    with pytest.raises(InputError, match="pickles are never loaded"):
         read_weights(tmp_path / "w.npy", WORDS)

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from hnn_dist.operators.sparse import blocks
 from hnn_dist.operators.sparse.sharded import InvariantMatrix, balanced_bounds
-from hnn_dist.runtime.team import Team, run_on_threads
+from hnn_dist.runtime.team import run_on_threads
 from hnn_dist.tilsa.lanczos import SINGLE, lanczos_svd
 
 
@@ -75,7 +75,7 @@ def test_a_missing_map_is_the_identity(size):
 def test_minimises_the_four_term_objective():
     X, D1, D2 = problem(420, 380)
     terms = four_terms(X, D1, D2)
-    result = lanczos_svd(InvariantMatrix.of(X, D1, D2).shard().open(Team()), 6, tol=1e-8)
+    result = lanczos_svd(InvariantMatrix.of(X, D1, D2).alone(), 6, tol=1e-8)
     U, V = result.U * result.S, result.V
 
     def objective(U, V):

@@ -75,17 +75,19 @@ def describe(problem: Problem, options: EmbeddingOptions, where: ClusterOptions)
     cluster, (m, n), dtype = expected_resources(where), problem.shape, first_dtype(options.svd.tol)
     held = _matrix_bytes(problem.shape, problem.nonzeros)
     rank = min(options.svd.rank, m, n)
-    sizes = choose_sizes((m, n), rank, dtype, cluster.memory * cluster.workers - held)
-    peak = (held + sizes.bytes((m, n), dtype)) // cluster.workers
+    choices = range(min(least_workers(where), cluster.workers), cluster.workers + 1)
+    members = team_size(cluster, choices, (m, n), problem.nonzeros, options.svd)
+    sizes = choose_sizes((m, n), rank, dtype, cluster.memory * members - held)
+    peak = (held + sizes.bytes((m, n), dtype)) // members
     products = (_PRODUCTS_A_TRIPLET * rank + _PRODUCTS_A_COLUMN * sizes.width) * (1 + options.grow)
     column = sizes.width * dtype.itemsize
     # At worst every worker reads the whole block, and its whole share of the result.
-    exchanged = (cluster.workers - 1) * (m + n) * column
+    exchanged = (members - 1) * (m + n) * column
     basis = "" if problem.exact else " (estimated from the sizes of the corpora)"
     return {
         "matrix": f"{m:,} x {n:,} with {problem.nonzeros:,} non-zeros{basis}",
         "cluster": cluster.describe(),
-        "shards": f"{cluster.slots} of X and {cluster.slots} of its transpose",
+        "team": f"{members} of the {cluster.workers} workers",
         "blocks": f"{sizes.width} vectors of {dtype}, in bases of up to {sizes.capacity:,}",
         "passes": f"about {products // sizes.width:,} over X, which is {products:,} products",
         "memory a worker": f"{format_bytes(peak)} of {format_bytes(cluster.memory)}",

@@ -13,11 +13,12 @@ from hnn_dist.api.embedding.counts import Counted, Language, count_corpora
 from hnn_dist.api.embedding.forecast import least_workers, require_room
 from hnn_dist.api.embedding.growth import grow
 from hnn_dist.api.embedding.inputs import MatrixInputs, TextInputs, check_growth, corpus_sources
-from hnn_dist.api.embedding.links import Bitext, Translations
+from hnn_dist.api.embedding.links import Translations
+from hnn_dist.api.embedding.parallel import Bitext
 from hnn_dist.api.embedding.result import Embedding
 from hnn_dist.api.embedding.solver import Decomposer
 from hnn_dist.api.embedding.writing import Output
-from hnn_dist.formats.io.corpus import fingerprint
+from hnn_dist.formats.io.identity import fingerprint
 from hnn_dist.formats.stored import matrices
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.kernels import sparse as kernels
@@ -106,11 +107,11 @@ def _deliver(decompose: Decomposer, output: Output | None, *arguments: Any) -> D
     if output is None:
         return decompose(*arguments)
     if decompose.shared:
-        return output.mapped(decompose(*arguments, sequel=output.sequel))
+        return output.accept(decompose(*arguments, sequel=output.sequel))
     result = decompose(*arguments)
     with decompose.context.stage("write"):  # alone, as a team of one
         alone = Operator.of(sparse.coo_array(decompose.matrix.shape))
-        return output.mapped(output.sequel(alone.left.rows)(alone, result))
+        return output.accept(output.sequel(0, alone.left.rows)(alone, result))
 
 
 def _connect(context: Context, cluster: ClusterOptions, *, counts: bool) -> Runtime:

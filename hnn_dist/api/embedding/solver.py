@@ -71,9 +71,9 @@ class Decomposer:
         *,
         tol: float | None = None,
         name: str = "lanczos",
-        sequel: Callable[[slice], Sequel] | None = None,
+        sequel: Callable[[int, slice], Sequel] | None = None,
     ) -> Decomposition:
-        """Return the result. ``sequel`` gives that of the member with some rows of ``U``."""
+        """Return the result. ``sequel`` gives a member's, from its rank and its rows of ``U``."""
         options = replace(self.options, tol=tol or self.options.tol)
         matrix = replace(self.matrix, word_map=word_map, context_map=context_map)
 
@@ -81,7 +81,7 @@ class Decomposer:
             shard = matrix.shard(rank, size, self.runtime.threads)
             left, right = own_rows(shard.left, rank), own_rows(shard.right, rank)
             own = guess and replace(guess, U=guess.U[left], V=guess.V[right])
-            then = sequel(left) if sequel else None
+            then = sequel(rank, left) if sequel else None
             return [_Work(shard, self.runtime.memory, options, own, pieces, then)]
 
         with self.context.stage("load"):

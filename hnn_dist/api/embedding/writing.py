@@ -1,8 +1,8 @@
-"""The large results of ``embed``, which the members of the team write side by side."""
+"""The large results of ``embed``, of which each member of the team writes its own rows."""
 
-import os
+import shutil
+import uuid
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,62 +19,69 @@ from hnn_dist.tilsa.lanczos import Decomposition
 _ROWS_A_BATCH = 2048
 
 
-@dataclass(frozen=True)
+@dataclass
 class Output:
-    """A folder for ``U`` and ``V`` in ``model.h5``, and for a ``.vec`` of each language."""
+    """A folder for ``U`` and ``V`` in ``model.h5``, and for a ``.vec`` of each language.
+
+    Each team writes in a draft folder of its own, which a member of a broken one cannot reach.
+    """
 
     folder: Path
     words: Mapping[str, list[str]]
     power: float
+    _draft: Path | None = None
 
-    def sequel(self, rows: slice) -> Sequel:
-        """Return the writer of a member that holds these rows of ``U``."""
+    def sequel(self, rank: int, rows: slice) -> Sequel:
+        """Return the writer of the member that holds these rows of ``U``. Ranks ask in order."""
+        if rank == 0 and self._draft:
+            shutil.rmtree(self._draft)
+        if rank == 0 or not self._draft:
+            self._draft = self.folder / uuid.uuid4().hex
+            self._draft.mkdir()
         sizes = {name: len(words) for name, words in self.words.items()}
         own = {
             name: self.words[name][max(rows.start - span.start, 0) : max(rows.stop - span.start, 0)]
             for name, span in language_rows(sizes).items()
         }
-        return partial(replace(self, words=own)._write, sizes)
+        return partial(_write, self._draft, sizes, own, self.power)
 
-    def mapped(self, result: Decomposition) -> Decomposition:
-        """Give a result the vectors that were written, which are read only as they are used."""
+    def accept(self, result: Decomposition) -> Decomposition:
+        """Keep the last team's files. The result maps their vectors, and reads them when used."""
+        assert self._draft
+        for path in list(self._draft.iterdir()):
+            path.replace(self.folder / path.name)
+        self._draft.rmdir()
         U, V = embedding_file.map_vectors(self.folder / model_file.FILE_NAME)
         return replace(result, U=U, V=V)
 
-    def _write(self, sizes: Mapping[str, int], A: Operator, result: Decomposition) -> Decomposition:
-        member, model = A.left.member, self.folder / model_file.FILE_NAME
-        first, rank = member.team.rank == 0, len(result.S)
-        if first:
-            member.team.tell(Stage("write"))
-        scales = (result.S**self.power).astype(np.float32)
-        spans = language_rows({name: len(words) for name, words in self.words.items()})
-        texts = {}
-        for name, words in self.words.items():
-            header = [f"{sizes[name]} {rank}\n".encode()] if first else []
-            lines = _render(member, words, result.U[spans[name]], scales)
-            texts[self.folder / f"{name}.vec"] = [*header, *lines]
 
-        # New files, so that a member of a broken team cannot write in them should it wake.
-        for path in (model, *texts) if first else ():
-            path.unlink(missing_ok=True)
-            path.touch()
-        starts = embedding_file.reserve(model, A.shape, rank, result.U.dtype) if first else [0, 0]
-        lengths = member.gather([*starts, *(sum(map(len, text)) for text in texts.values())])
-        before = np.array([A.left.rows.start, A.right.rows.start])
-        u, v = lengths[0, :2] + before * rank * result.U.itemsize
-        writes: list[tuple[Path, int, list]] = [(model, u, [result.U]), (model, v, [result.V])]
-        writes += zip(
-            texts, lengths[: member.team.rank, 2:].sum(axis=0), texts.values(), strict=True
-        )
-        with ExitStack() as stack:
-            files = [stack.enter_context(path.open("r+b")) for path, _, _ in writes]
-            member.gather(0)  # the team is still whole, so these are its own files
-            for file, (_, offset, buffers) in zip(files, writes, strict=True):
-                file.seek(offset)
-                file.writelines(buffers)
-                file.flush()
-                os.fsync(file.fileno())
-        return replace(result, U=result.U[:0].copy(), V=result.V[:0].copy())
+def _write(
+    folder: Path,
+    sizes: Mapping[str, int],
+    words: Mapping[str, list[str]],
+    power: float,
+    A: Operator,
+    result: Decomposition,
+) -> Decomposition:
+    """Render side by side, and write in turn: hosts that share a file can undo each other."""
+    member, team = A.left.member, A.left.member.team
+    if team.rank == 0:
+        team.tell(Stage("write"))
+    scales = (result.S**power).astype(np.float32)
+    spans = language_rows({name: len(own) for name, own in words.items()})
+    lines = {name: _render(member, words[name], result.U[spans[name]], scales) for name in words}
+    for _ in range(team.rank):
+        member.gather(0)
+    starts = A.left.rows.start, A.right.rows.start
+    path, last = folder / model_file.FILE_NAME, team.rank == team.size - 1
+    embedding_file.add_rows(path, A.shape, starts, (result.U, result.V), last=last)
+    for name, text in lines.items():
+        with (folder / f"{name}.vec").open("ab") as file:
+            header = [f"{sizes[name]} {len(scales)}\n".encode()] if team.rank == 0 else []
+            file.writelines([*header, *text])
+    for _ in range(team.rank + 1, team.size):
+        member.gather(0)
+    return replace(result, U=result.U[:0].copy(), V=result.V[:0].copy())
 
 
 def _render(member: Member, words: list[str], rows: np.ndarray, scales: np.ndarray) -> list:

@@ -11,6 +11,7 @@ from hnn_dist.api.retrieval.inputs import FitOptions, load_inputs
 from hnn_dist.api.retrieval.job import fit_methods
 from hnn_dist.api.retrieval.model import Model
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.text import decoding
 from hnn_dist.formats.vectors.load import ReadOptions
 from hnn_dist.kernels.arrays import to_host
 from hnn_dist.options import build
@@ -66,11 +67,12 @@ def fit(
     weights = {"source_weights": source_weights, "target_weights": target_weights}
     files = {name: w for name, w in weights.items() if isinstance(_path_or_value(w), Path)}
     p, q = (None if w is None or name in files else to_host(w) for name, w in weights.items())
+    encoding = options.pop("encoding", None)
     chosen = build(FitOptions, options | files | {"aligned": aligned})
     if not has_file and chosen.reading != ReadOptions():
         raise InputError("max_words and the other options for reading need files: leave them out")
 
-    with Context("fit", chosen, client) as context:
+    with decoding(encoding), Context("fit", chosen, client) as context:
         words = source_words, target_words
         inputs = load_inputs(context, chosen, sources, targets, pairs=pairs, words=words)
         (fitted,) = fit_methods(context, replace(inputs, weights=(p, q)), chosen)

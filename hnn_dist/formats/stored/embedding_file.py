@@ -1,11 +1,10 @@
 """``model.h5`` of ``embed``: the singular triplets, the words of their rows, and what made them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
 
 from hnn_dist.formats.stored.report import read_report
@@ -32,29 +31,30 @@ class SavedEmbedding(NamedTuple):
     induced: Mapping[str, list[tuple[str, str]]]
 
 
-def reserve(path: Path, shape: tuple[int, int], rank: int, dtype: np.dtype) -> list[int]:
-    """Begin a file with room for ``U`` and ``V``, and return the byte at which each starts.
-
-    HDF5 allows one writer, but many may fill a contiguous dataset with its rows' plain bytes.
-    """
-    with write_hdf5(path, "w") as file:
-        for name, rows in zip(VECTORS, shape, strict=True):
-            early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-            early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            early.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-            file.create_dataset(name, (rows, rank), dtype, dcpl=early)
-        return [file[name].id.get_offset() for name in VECTORS]
+def add_rows(
+    path: Path,
+    shape: Sequence[int],
+    starts: Sequence[int],
+    rows: Sequence[np.ndarray],
+    *,
+    last: bool,
+) -> None:
+    """Write some rows of ``U`` and ``V``, for a matrix of ``shape``. The last adds checksums."""
+    with write_hdf5(path, "r+" if path.exists() else "w", seal=last) as file:
+        for name, size, start, part in zip(VECTORS, shape, starts, rows, strict=True):
+            dataset = file.require_dataset(name, (size, part.shape[1]), part.dtype)
+            dataset[start : start + len(part)] = part
 
 
 def map_vectors(path: Path) -> list[np.ndarray]:
     """Map ``U`` and ``V`` into memory."""
-    with open_hdf5(path) as file:
+    with open_hdf5(path, verify=False) as file:
         datasets = [file[name] for name in VECTORS]
         return [np.memmap(path, d.dtype, "r", d.id.get_offset(), d.shape) for d in datasets]
 
 
 def complete(path: Path, saved: SavedEmbedding) -> None:
-    """Add all but ``U`` and ``V`` to a file that :func:`reserve` began."""
+    """Add all but ``U`` and ``V`` to a file that :func:`add_rows` filled."""
     with write_hdf5(path, "r+") as file:
         file.attrs.update(format_version=FORMAT_VERSION, kind=KIND, report=json.dumps(saved.report))
         file.update({name: saved.arrays[name] for name in ARRAYS if name not in VECTORS})

@@ -1,8 +1,8 @@
 """``model.h5`` of a retrieval model.
 
 ==============================  ==============================================================
-attributes                      ``format``, ``format_version``; ``settings`` and ``solution``
-                                as JSON
+attributes                      ``format``, ``format_version``; ``settings``, ``solution``
+                                and ``checksums`` as JSON
 ``bias``                        (n,) float64, in units of distance
 ``sources``, ``targets``        (m, d) and (n, d) float32, in the shared space
 ``source_words``, ``target_words``  JSON arrays, as bytes
@@ -19,9 +19,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.identity import stamp
 from hnn_dist.formats.stored.store import (
     StoredRows,
     check_version,
@@ -51,7 +53,7 @@ class Side:
 class SavedModel:
     """The content of a model file. The vectors stay on disk until they are read.
 
-    ``origin`` is that file and its :func:`_stamp`, or None for a model that is in memory.
+    ``origin`` is that file and its stamp, or None for a model that is in memory.
     """
 
     source: Side
@@ -63,7 +65,7 @@ class SavedModel:
 
     def require_current(self) -> None:
         """Refuse to mix this bias with the vectors of a file that has since been written again."""
-        if self.origin and _stamp(self.origin[0]) != self.origin[1]:
+        if self.origin and stamp(self.origin[0]) != self.origin[1]:
             raise InputError(
                 f"{self.origin[0]} has changed or gone since it was loaded: load it again"
             )
@@ -107,7 +109,7 @@ def read_model(path: Path) -> SavedModel:
     if path.is_dir() and not (path / FILE_NAME).exists():
         raise InputError(f"{path} holds no {FILE_NAME}: name the --out of a finished `translate`")
     path = path / FILE_NAME if path.is_dir() else path
-    origin = path.resolve(), _stamp(path)
+    origin = path.resolve(), stamp(path)
     with open_hdf5(path) as file:
         if file.attrs.get("format") != FORMAT:
             raise InputError(f"{path} is not a retrieval model: use the output of `translate`")
@@ -125,11 +127,9 @@ def read_model(path: Path) -> SavedModel:
 
 
 def kind_of(path: Path) -> str | None:
-    """Return what a file of ours says that it is, or None for any other path."""
-    with suppress(InputError):
-        if path.is_file():
-            with open_hdf5(path) as file:
-                return file.attrs.get("format", file.attrs.get("kind"))
+    """Return what a file of ours says that it is, unverified, or None for any other path."""
+    with suppress(OSError, KeyError), h5py.File(path, "r", locking=False) as file:
+        return file.attrs.get("format", file.attrs.get("kind"))
     return None
 
 
@@ -140,11 +140,3 @@ def require_replaceable(path: Path, kind: str) -> None:
             f"{path} holds another kind of result ({found}), which would be lost: choose another "
             "place to write to"
         )
-
-
-def _stamp(path: Path) -> object:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns

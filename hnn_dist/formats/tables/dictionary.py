@@ -1,24 +1,27 @@
 """Dictionaries, word lists and similarity sets."""
 
-import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.text import read_text
-from hnn_dist.formats.tables.reader import Row, Table, read_table, to_number
+from hnn_dist.formats.tables.cells import to_number
+from hnn_dist.formats.tables.reader import SOURCE, TARGET, WEIGHT, WORD, Column, Picked, Table
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.notes import excerpt, gathered, note
 
 # A file looks swapped if this many times more of its pairs match the other way round.
 SWAP_RATIO = 1.5
-_WEIGHT_HEADINGS = ("probability", "weight", "count")
+# A pair of a seed weighs at least this share of its source's best, and is at least this probable.
+LEAST_SHARE = 0.5
+LEAST_PROBABILITY = 0.1
+# What Moses and fast_align link a word to when it has no translation.
+_NO_WORD = ("NULL", "<eps>")
 
 
 class Pair(NamedTuple):
@@ -34,82 +37,124 @@ class MatchedPairs:
     """The entries of a dictionary whose words both have vectors.
 
     ``pairs`` has shape (p, 2) and holds distinct pairs of positions, in the order of the file.
-    ``weights`` has the weight of each one's first entry. ``source_count`` is the number of distinct
-    source words in the file, found or not.
+    ``source_count`` is the number of distinct source words in the file, found or not.
     """
 
     pairs: np.ndarray
     source_count: int
-    weights: np.ndarray
 
 
 def read_pairs(path: Path) -> list[Pair]:
-    """Read a dictionary: a word and its translation on each line, and perhaps a weight."""
+    """Read a dictionary: a word and its translations on each line, and perhaps a weight.
+
+    Every weight is positive. A lexicon gives its first ranks, or all that have a probability.
+    """
+    return _read_dictionary(path, weigh_ranks=True)
+
+
+def _read_dictionary(path: Path, *, weigh_ranks: bool, seed: bool = False) -> list[Pair]:
     with gathered():
-        table = read_table(path, words=2)
-        source, target, weight = _columns(table)
-        widest = max(len(table.header), 3 if weight else 2) if table.spaced else math.inf
-        rows = []
-        for row in table.rows:
-            cells = row.cells
-            if max(source, target) < len(cells) <= widest and cells[source] and cells[target]:
-                rows.append(row)
-            else:
-                note("lines that are not a pair of words were skipped", table.where(row))
+        table = Table(path, "a pair of words", (SOURCE, TARGET), (WEIGHT, "rank"))
+        _, _, weight, rank = table.places
+        if weight is not None and rank is not None and table.header[weight].lower() == "score":
+            weight = None  # A lexicon's scores only rank, and may be negative.
+        rows = list(table.rows(None if table.spaced else _further_translations(table)))
         if not rows:
-            found = f"{table.where(table.rows[0])} is no pair" if table.rows else f"{path} is empty"
+            top = table.sample[:1]
+            found = f"{table.where(top[0])} is no pair" if top else f"{path} is empty"
             raise InputError(
                 f"{found}: a dictionary needs a word and its translation on each line, separated "
-                "by a space, a tab, a comma or a semicolon"
+                "by a space, a tab, a comma, a semicolon or bars"
             )
-    weights = _weights(table, rows, weight) if weight else [1.0] * len(rows)
-    return [
-        Pair(row.cells[source], row.cells[target], value)
-        for row, value in zip(rows, weights, strict=True)
-    ]
+        if rank is not None and (weight is None or not weigh_ranks):
+            rows = _first_ranks(table, rows)
+        pairs = list(_pairs(table, rows, weighted=weight is not None))
+        if not pairs:
+            raise InputError(f"every pair of {path} has the weight 0 or NULL: check its columns")
+    return _likely(path, pairs, ranked=rank is not None) if seed and weight is not None else pairs
 
 
-def _weights(table: Table, rows: list[Row], column: int) -> list[float]:
-    texts = [row.cells[column] if column < len(row.cells) else "1" for row in rows]
-    # 1,200 is a decimal only in the company of others that cannot be thousands.
-    unclear = all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) for text in texts if "," in text)
-    weights = []
-    for row, text in zip(rows, texts, strict=True):
-        weight = to_number(text)
-        if weight is None or (unclear and "," in text):
+def _further_translations(table: Table) -> list[Column]:
+    """Return the columns after the target that are headed like it, or that vary as words do."""
+    target = table.places[1] or 0
+    stem = "".join(table.header[target : target + 1]).rstrip("0123456789 _").lower()
+    found = []
+    for column in table.spare:
+        words = {cell for cell in column.cells if " " not in cell}
+        varied = not column.heading and 4 * len(words) > 3 * len(column.cells)
+        alike = stem and column.heading.lower().startswith(stem)
+        if column.place > target and not column.numeric and (varied or alike):
+            found.append(column)
+    if found:
+        note("further columns of words were read as translations", table.describe(found))
+    return found
+
+
+def _first_ranks(table: Table, rows: list[Picked]) -> list[Picked]:
+    ranks = [to_number(cells[3]) or 0 for _, cells in rows]
+    best: dict[str, float] = {}
+    for (_, cells), rank in zip(rows, ranks, strict=True):
+        best[cells[0]] = min(rank, best.get(cells[0], rank))
+    kept = [row for row, rank in zip(rows, ranks, strict=True) if rank == best[row[1][0]]]
+    if lower := len(rows) - len(kept):
+        note("only the first rank of a lexicon was used", f"{table.path}: {lower:,} lines left out")
+    return kept
+
+
+def _pairs(table: Table, rows: list[Picked], *, weighted: bool) -> Iterator[Pair]:
+    for row in rows:
+        source, first, _, _, *others = row[1]
+        weight = table.weight(row) if weighted else 1.0
+        if weight < 0:
             raise InputError(
-                f"{table.where(row)}: the weight {excerpt(text)} must be a number, written with "
-                "no thousands separator"
+                f"{table.where(row)} has a negative weight: give counts or probabilities, not "
+                "their logarithms, or remove the column"
             )
-        weights.append(weight)
-    return weights
+        for target in filter(None, (first, *others)):
+            # In a list that is all in capitals, NULL is the German word.
+            if (source in _NO_WORD or target in _NO_WORD) and (
+                weighted or not (source + target).isupper()
+            ):
+                note("pairs with an aligner's NULL for a word were left out", table.where(row))
+            elif weight:
+                yield Pair(source, target, weight)
+            else:
+                note("pairs of weight 0 were left out", table.where(row))
 
 
-def _columns(table: Table) -> tuple[int, int, int | None]:
-    """Return the columns of the source, the target and the weight."""
-    header = table.header
-    if "source" in header and "target" in header:
-        weight = next((header.index(name) for name in _WEIGHT_HEADINGS if name in header), None)
-        return header.index("source"), header.index("target"), weight
-    weighted = sum(len(row.cells) > 2 and to_number(row.cells[2]) is not None for row in table.rows)
-    return 0, 1, 2 if 2 * weighted > len(table.rows) else None
+def _likely(path: Path, pairs: list[Pair], *, ranked: bool) -> list[Pair]:
+    """Keep the pairs that can stand for certain, as a mapping takes every pair of its seed."""
+    best: dict[str, float] = {}
+    for source, _, weight in pairs:
+        best[source] = max(weight, best.get(source, 0))
+    probabilities = not ranked and 0.5 <= max(best.values()) <= 1
+    floor = LEAST_PROBABILITY if probabilities else 0
+    least = {source: max(LEAST_SHARE * weight, floor) for source, weight in best.items()}
+    unlikely = [pair for pair in pairs if pair.weight < least[pair.source]]
+    if unlikely:
+        example = f"{path}: {excerpt('{} {} {:g}'.format(*unlikely[0]))}"
+        note("improbable translations were left out of the seed", example, len(unlikely))
+    return [pair for pair in pairs if pair.weight >= least[pair.source]]
 
 
 def match_dictionary(
     path: Path,
     source_words: Sequence[str] | Vocabulary,
     target_words: Sequence[str] | Vocabulary,
+    *,
+    seed: bool = True,
 ) -> MatchedPairs:
     """Read a dictionary and find its words. Refuse one that is empty, useless or swapped.
 
+    Of a lexicon only the first ranks count. A ``seed`` also loses its improbable translations.
     Pass a :class:`Vocabulary` to index the same words only once for several dictionaries.
     """
     sources, targets = (
         words if isinstance(words, Vocabulary) else Vocabulary(words)
         for words in (source_words, target_words)
     )
-    entries = read_pairs(path)
-    matched: dict[tuple[int, int], float] = {}
+    entries = _read_dictionary(path, weigh_ranks=False, seed=seed)
+    matched: dict[tuple[int, int], None] = {}
     distinct: set[int | str] = set()
     unknown = []
     for entry in entries:
@@ -118,19 +163,19 @@ def match_dictionary(
         if source is None or target is None:
             unknown.append(entry)
         else:
-            matched.setdefault((source, target), entry.weight)
+            matched[source, target] = None
     if unknown:
         _refuse_swapped(path, entries, len(entries) - len(unknown), sources, targets)
         example = excerpt(f"{unknown[0].source} {unknown[0].target}")
         if not matched:
             raise InputError(
                 f"{path} has no pair whose words both have vectors (its first is {example}): "
-                "check the languages, and --max-words"
+                f"the vectors have words like {sources.example()} and {targets.example()}. Check "
+                "their form, the languages, and --max-words"
             )
         kind = "dictionary pairs with a word that has no vector were left out"
         note(kind, f"{path}: {example}", len(unknown))
-    weights = np.array(list(matched.values()))
-    return MatchedPairs(np.array(list(matched), np.int64), len(distinct), weights)
+    return MatchedPairs(np.array(list(matched), np.int64), len(distinct))
 
 
 def _refuse_swapped(
@@ -152,15 +197,7 @@ def _refuse_swapped(
 
 def read_word_list(path: Path) -> list[str]:
     """Read a word or phrase from each line, or from the first column of a table."""
-    table = read_table(path, words=1)
-    if table.spaced:
-        counted = all(len(row.cells) > 1 and row.cells[-1].isdigit() for row in table.rows)
-        words = [" ".join(row.cells[:-1] if counted else row.cells) for row in table.rows]
-    else:
-        words = [row.cells[0] for row in table.rows if row.cells[0]]
-        wide = [row for row in table.rows if None in map(to_number, row.cells[1:])]
-        if wide:
-            note("only the first column of a word list was read", table.where(wide[0]), len(wide))
+    words = [cells[0] for _, cells in Table(path, "a word", (WORD,)).rows()]
     if not words:
         raise InputError(f"{path} is empty: a word list needs a word on each line")
     return words
@@ -190,23 +227,15 @@ def read_row_names(path: Path, count: int) -> list[str]:
 
 def read_similarities(path: Path) -> list[tuple[str, str, float]]:
     """Read two words and a score from each line. The score is the first column of numbers."""
+    words = (r"w(ord)?[ _]?1", r"w(ord)?[ _]?2")
     with gathered():
-        table = read_table(path, words=2, numbers=1)
-        numeric = [_number_columns(row) for row in table.rows]
-        column = mode([min(columns) for columns in numeric if columns] or [2])
+        table = Table(path, "two words and a score", words, ("scores?|sim(ilarity)?",), required=1)
         entries = []
-        for row, columns in zip(table.rows, numeric, strict=True):
-            if column in columns and all(row.cells[:2]):
-                entries.append((row.cells[0], row.cells[1], columns[column]))
-            elif columns or len(row.cells) <= column:
-                note("lines that are not two words and a score were skipped", table.where(row))
-            else:
-                raise InputError(f"{table.where(row)}: the score must be a number")
+        for line, (first, second, text) in table.rows():
+            if (score := to_number(text)) is None:
+                where = table.where((line, (first, second, text)))
+                raise InputError(f"{where}: the score must be a number")
+            entries.append((first, second, score))
         if not entries:
             raise InputError(f"{path} is not a similarity set: a line needs two words and a score")
     return entries
-
-
-def _number_columns(row: Row) -> dict[int, float]:
-    numbers = enumerate(map(to_number, row.cells[2:]), 2)
-    return {column: number for column, number in numbers if number is not None}

@@ -22,6 +22,8 @@ from hnn_dist.runtime.team import Team
 _ROW_COST = 4
 """What a row costs a product beyond its entries, in non-zeros."""
 
+_ROW_BYTES = 128  # of a usual block
+
 _SEAM_SLACK = 0.03
 """The part of a member's share by which a cut may move, to fall between two languages."""
 
@@ -116,7 +118,11 @@ class InvariantMatrix:
     def nonzeros(self) -> int:
         return int(self.rows.row_sizes.sum())
 
-    def shard(self, rank: int = 0, size: int = 1, threads: int = 1) -> Shard:
+    def alone(self) -> Operator:
+        """Return the whole operator, for this thread."""
+        return self.shard(0, 1, 1).open(Team())
+
+    def shard(self, rank: int, size: int, threads: int) -> Shard:
         """Return the part of one member of a team, in a strip for each of its threads.
 
         Vectors are cut into equal rows and ``X`` into equal non-zeros, since the dense and the
@@ -213,6 +219,7 @@ class _Band:
         self._member, self._height, self._foreign = member, ends[-1], len(foreign)
         self._strips = member.map(split, range(len(matrices)))
         self.bytes = sum(_bytes(strip.own) + _bytes(strip.foreign) for strip in self._strips)
+        self.bytes += len(foreign) * _ROW_BYTES
 
         # Each member tells its peers, once, which of their rows it reads.
         starts = np.searchsorted(foreign, cut.source).tolist()
