@@ -35,7 +35,8 @@ def misses_a_value(bases: Bidiagonalization, values: np.ndarray, tol: float) -> 
     noise = space.random(_WIDTH, bases.dtype, seed)
     front = orthonormalize(space, noise, found, seed=seed + 1).orthonormal
     probe = Bidiagonalization(bases.operator, front, seed, deflated=found)
-    for _ in range(max(bases.products // (4 * bases.width), _LEAST_STEPS)):
+    taken = (bases.products - 2 * bases.size) // (2 * bases.width)  # less those for the residuals
+    for _ in range(max(taken // 2, _LEAST_STEPS)):
         probe.extend()
         ritz = probe.ritz(2 * _WIDTH)
         if missed := bool(ritz.values[0] > values[-1] + slack[-1]):

@@ -72,6 +72,7 @@ def lanczos_svd(
     tol: float = 1e-3,
     seed: int = 0,
     max_restarts: int = 100,
+    thorough: bool = True,
     guess: Decomposition | None = None,
     start: LanczosState | None = None,
     on_restart: OnRestart | None = None,
@@ -87,6 +88,8 @@ def lanczos_svd(
     Parameters
     ----------
     operator : Operator, array, SciPy matrix or LinearOperator
+    thorough : bool
+        Whether to search the deflated operator.
     guess : Decomposition, optional
         That of a similar matrix, to start from.
     start : LanczosState, optional
@@ -101,7 +104,7 @@ def lanczos_svd(
     check_rank(rank, operator.shape)
     wide = operator.left.size < operator.right.size
     hint = None if guess is None else guess.U if wide else guess.V
-    solver = _Solver(rank, tol, seed, max_restarts, hint, on_restart, tell)
+    solver = _Solver(rank, tol, seed, max_restarts, thorough, hint, on_restart, tell)
     # The member's own threads share out the rows, and idle BLAS threads would spin on their cores.
     with threadpool_limits(1, "blas"):
         result = solver.solve(operator.tall, start)
@@ -156,6 +159,7 @@ class _Solver:
     tol: float
     seed: int
     max_restarts: int
+    thorough: bool
     hint: np.ndarray | None
     on_restart: OnRestart | None
     tell: Callable[[int | str], None]
@@ -173,7 +177,7 @@ class _Solver:
             if result is None:
                 self.tell("float32 cannot reach the tolerance on this matrix; turning to float64")
                 dtype = DOUBLE
-            elif result.converged and misses_a_value(bases, result.S, self.tol):
+            elif self.thorough and result.converged and misses_a_value(bases, result.S, self.tol):
                 self.tell(f"over {width} singular values lie close together; widening the block")
                 width *= 2
             elif math.isinf(float(result.S[0]) * unit):

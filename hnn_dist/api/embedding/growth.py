@@ -52,7 +52,7 @@ def grow(
         )
         grown = growth.extended(dictionary, counted.sizes, induced)
         name = f"round{len(done) + 1}"
-        guide = decompose(grown, grown, guess, tol=tol, name=name, sequel=lambda *_: _unmerge)
+        guide = decompose(grown, grown, guess, rough=tol, name=name, sequel=lambda *_: _unmerge)
         with decompose.context.stage("grow"):
             induced = _induce(decompose.runtime, counted, dictionary, guide.U, induced)
         guide = replace(guide, U=guide.U[:0].copy())

@@ -69,12 +69,15 @@ class Decomposer:
         context_map: sparse.csr_array | None = None,
         guess: Decomposition | None = None,
         *,
-        tol: float | None = None,
+        rough: float | None = None,
         name: str = "lanczos",
         sequel: Callable[[int, slice], Sequel] | None = None,
     ) -> Decomposition:
-        """Return the result. ``sequel`` gives a member's, from its rank and its rows of ``U``."""
-        options = replace(self.options, tol=tol or self.options.tol)
+        """Return the result, or with the tolerance ``rough`` one that may miss a value.
+
+        ``sequel`` gives each member's, from its rank and its rows of ``U``.
+        """
+        options = replace(self.options, tol=rough or self.options.tol)
         matrix = replace(self.matrix, word_map=word_map, context_map=context_map)
 
         def arguments(pieces: Pieces | None, rank: int, size: int) -> list[_Work]:
@@ -82,7 +85,7 @@ class Decomposer:
             left, right = own_rows(shard.left, rank), own_rows(shard.right, rank)
             own = guess and replace(guess, U=guess.U[left], V=guess.V[right])
             then = sequel(rank, left) if sequel else None
-            return [_Work(shard, self.runtime.memory, options, own, pieces, then)]
+            return [_Work(shard, self.runtime.memory, options, not rough, own, pieces, then)]
 
         with self.context.stage("load"):
             maps = (arrays_of(word_map), arrays_of(context_map))
@@ -173,6 +176,7 @@ class _Work:
     shard: Shard
     memory: int
     options: SvdOptions
+    thorough: bool
     guess: Decomposition | None
     pieces: Pieces | None
     sequel: Sequel | None
@@ -189,7 +193,13 @@ def _lanczos(team: Team, work: _Work) -> tuple[Decomposition, dict[str, float]]:
         [start.products if start else 0, time.perf_counter(), team.messages, team.bytes]
     )
     result = lanczos_svd(
-        operator, **vars(work.options), guess=work.guess, start=start, on_restart=save, tell=tell
+        operator,
+        **vars(work.options),
+        thorough=work.thorough,
+        guess=work.guess,
+        start=start,
+        on_restart=save,
+        tell=tell,
     )
     after = [result.products, time.perf_counter(), team.messages, team.bytes]
     products, seconds, messages, size = (after - before).tolist()

@@ -163,7 +163,7 @@ def decomposition(setup: Setup) -> Iterator[Row]:
     def ours() -> Row:
         with connect(cluster_options(setup, 1)) as runtime:
             decompose = Decomposer(runtime, InvariantMatrix.of(matrix), SvdOptions(rank=rank))
-            decompose(tol=0.5)  # CuPy compiles on first use
+            decompose(rough=0.5)  # CuPy compiles on first use
             result, seconds = decompose(), decompose.team["seconds"]
         return {"seconds": seconds, "last value": float(result.S[-1]), "products": result.products}
 
