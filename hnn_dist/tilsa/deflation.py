@@ -6,29 +6,28 @@ of them is a good triplet, and the rest of the cluster is never seen. It is stil
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from hnn_dist.tilsa.bidiagonal import Bidiagonalization
 from hnn_dist.tilsa.orthogonal import orthonormalize
 
 _WIDTH, _CAPACITY, _LEAST_STEPS = 16, 128, 4
-_CLUSTER = 10
-"""Values this many tolerances apart, or more, are told apart before they converge."""
 
 
-def misses_a_value(bases: Bidiagonalization, values: np.ndarray, tol: float) -> bool:
+def misses_a_value(
+    bases: Bidiagonalization, values: np.ndarray, residuals: np.ndarray, tol: float
+) -> bool:
     """Say whether the deflated operator has a singular value above the last of ``values``.
 
-    ``bases`` starts with their Ritz vectors. Only a cluster that fills a block can hide a value,
-    so the search is made where half a block of values is that close. It takes half the steps that
-    the solve took, since a value shows long before it converges.
+    ``bases`` starts with their Ritz vectors. The search takes half the steps that the solve took,
+    since a value shows long before it converges, and is made only if a cluster could hide one.
     """
-    slack = max(tol, 1e-12) * np.maximum(values, 1e-3 * values[0])
-    half, space = bases.width // 2, bases.operator.right
-    if len(values) <= bases.width or not (
-        (values[:-half] - values[half:] <= _CLUSTER * slack[:-half]).any()
-    ):
+    scales = np.maximum(values, 1e-3 * values[0])
+    bar = values[-1] + max(tol, 1e-12) * scales[-1]
+    errors = residuals * scales + 10 * np.finfo(bases.dtype).eps * values[0]
+    if len(values) <= bases.width or not _has_cluster(values, errors, bases.width // 2, bar):
         return False
-    *whole, last = bases.right
+    space, (*whole, last) = bases.operator.right, bases.right
     wanted = np.arange(bases.width) < len(values) - len(whole) * bases.width
     found = [*whole, space.combine([last], np.diag(wanted))]
     seed = bases.seed + bases.products
@@ -39,9 +38,20 @@ def misses_a_value(bases: Bidiagonalization, values: np.ndarray, tol: float) -> 
     for _ in range(max(taken // 2, _LEAST_STEPS)):
         probe.extend()
         ritz = probe.ritz(2 * _WIDTH)
-        if missed := bool(ritz.values[0] > values[-1] + slack[-1]):
+        if missed := bool(ritz.values[0] > bar):
             break
         if probe.size == _CAPACITY:
             probe.restart(ritz, 2 * _WIDTH)
     bases.products += probe.products
     return missed
+
+
+def _has_cluster(values: np.ndarray, errors: np.ndarray, count: int, bar: float) -> bool:
+    """Say whether some ``count`` values above ``bar`` have not been told apart.
+
+    A vector that mixes those of several values has an error of about their spread. And to converge
+    on the last value, the solver has resolved any that lie about as far from it as from each other.
+    """
+    top, bottom = values[: len(values) - count + 1], values[count - 1 :]
+    unresolved = top - bottom <= 20 * sliding_window_view(errors, count).max(axis=1)
+    return bool((unresolved & (bottom - bar > 4 * (top - bottom))).any())

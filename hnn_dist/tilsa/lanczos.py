@@ -177,7 +177,11 @@ class _Solver:
             if result is None:
                 self.tell("float32 cannot reach the tolerance on this matrix; turning to float64")
                 dtype = DOUBLE
-            elif self.thorough and result.converged and misses_a_value(bases, result.S, self.tol):
+            elif (
+                self.thorough
+                and result.converged
+                and misses_a_value(bases, result.S, result.residuals, self.tol)
+            ):
                 self.tell(f"over {width} singular values lie close together; widening the block")
                 width *= 2
             elif math.isinf(float(result.S[0]) * unit):

@@ -27,6 +27,11 @@ def test_no_value_of_a_cluster_is_missed(seed):
     assert_has_values(lanczos_svd(sparse.diags_array(values), rank, tol=tol), values, tol)
 
 
+def test_a_dense_spectrum_with_no_cluster_costs_no_search():
+    matrix = sparse.diags_array(np.arange(1, 3001) ** -0.15)
+    assert lanczos_svd(matrix, 300).products == lanczos_svd(matrix, 300, thorough=False).products
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_outliers_and_common_means(seed):
     rng = np.random.default_rng(seed)
