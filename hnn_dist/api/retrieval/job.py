@@ -17,6 +17,7 @@ from hnn_dist.api.retrieval.inputs import FitOptions, Inputs
 from hnn_dist.api.retrieval.prepare import Prepared, prepare
 from hnn_dist.formats.stored.model_file import SavedModel, Side, in_memory, write_sides
 from hnn_dist.operators.distance.approximate import open_matrix
+from hnn_dist.operators.distance.matches import Matches
 from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.retrieval import hnn
 from hnn_dist.retrieval.criteria import Solution, find_bias
@@ -30,7 +31,7 @@ _PAIRS_TO_NARRATE = 10**10
 
 @dataclass(frozen=True)
 class Fitted:
-    """One method's solution. Its ``distances`` can be searched for as long as the context lasts."""
+    """One method's solution. It can be searched for as long as the context lasts."""
 
     source: Side
     target: Side
@@ -39,10 +40,15 @@ class Fitted:
     alignment: dict[str, Any]
     seconds: float
 
+    def search(self, k: int, rows: np.ndarray | None = None) -> Iterator[Matches]:
+        """Yield the best ``k`` targets of every source, or of ``rows``, in order."""
+        solution = self.solution
+        return self.distances.search(solution.bias, k, rows=rows, candidates=solution.candidates)
+
     def checked(self, context: Context) -> SavedModel:
         """Return the model. An approximate one says how far it agrees with an exact search."""
         with context.stage("search"):
-            agreement = self.distances.check(self.solution.bias)
+            agreement = self.distances.check(self.solution.bias, self.solution.candidates)
         facts = self.solution.facts() | {"approximation": agreement}
         settings = asdict(self.distances.settings)
         return SavedModel(self.source, self.target, self.solution.bias, settings, facts)

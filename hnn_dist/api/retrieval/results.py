@@ -42,7 +42,7 @@ def translate(
         rows = np.concatenate([wanted, np.setdiff1d(gold.rows, wanted)])
     tally, depth = Tally((m, n), gold, wanted), min(max(k, *CUTOFFS) if gold else k, n)
     with context.stage("search"):
-        for block in fitted.distances.search(fitted.solution.bias, depth, rows=rows):
+        for block in fitted.search(depth, rows):
             tally.add(block.rows, block.indices)
             listed = block.head(left, k)
             left -= len(listed.rows)
@@ -72,7 +72,7 @@ def compare(context: Context, inputs: Inputs, options: FitOptions, hub_k: int) -
         distances, started = fitted.distances, time.perf_counter()
         tally = tallies[distances.settings.method] = Tally(inputs.shape, inputs.gold, k=hub_k)
         with context.stage("search"):
-            for block in distances.search(fitted.solution.bias, min(depth, inputs.shape[1])):
+            for block in fitted.search(min(depth, inputs.shape[1])):
                 tally.add(block.rows, block.indices)
         methods[distances.settings.method] = {
             **fitted.solution.facts(),
