@@ -51,7 +51,8 @@ class ClusterOptions:
     timeout: float = option(
         60.0,
         within=POSITIVE,
-        help="Seconds to wait for the scheduler and the workers, at the start and if all are lost.",
+        help="Seconds to wait for the scheduler and the workers, at the start and if all are lost, "
+        "and for a member of a team that has stalled.",
     )
     tls_ca_file: Path | None = option(
         None, help="Certificate of the authority that a joined cluster trusts (PEM)."
