@@ -11,7 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
+from distributed import comm
 
+from hnn_dist.runtime import member
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.runtime.team import TeamBroken
@@ -96,9 +98,16 @@ def test_a_stuck_member_gives_its_task_up(runtime, client, tmp_path):
         pipe.write_bytes(b"")
 
 
-def test_members_that_wait_for_each_other_are_all_kept(runtime):
-    with pytest.raises(TeamBroken, match="waiting for others"):
-        runtime.run_team(lambda team: team.exchange({}, {1 - team.rank: ((1,), "f8")}).wait(), 2)
+def test_members_that_cannot_reach_each_other_are_all_kept(runtime, client):
+    async def refuse(*arguments, **credentials):
+        raise OSError("a firewall")
+
+    client.run(lambda: setattr(member, "connect", refuse))
+    try:
+        with pytest.raises(TeamBroken, match=r"waiting for others: .* cannot reach .*a firewall"):
+            runtime.run_team(count, 2)
+    finally:
+        client.run(lambda: setattr(member, "connect", comm.connect))
     assert runtime.remaining() == 2
 
 
