@@ -18,7 +18,6 @@ from hnn_dist.operators.distance.matches import Candidates, Columns, Matches
 from hnn_dist.operators.distance.placed import Order, Streamed
 from hnn_dist.operators.distance.strategy import Strategy
 from hnn_dist.runtime.executor import Remote, Runtime
-from hnn_dist.runtime.resources import Resources
 from hnn_dist.settings import Settings
 
 
@@ -52,9 +51,7 @@ class DistanceMatrix:
         self.runtime, self.sources, self.targets = runtime, sources, targets
         self.settings, self.shape, self._k = settings, (sources.shape[0], targets.shape[0]), k
         self.geometry = geometry = Geometry.of(settings.metric, sources, targets)
-        chosen = Strategy(
-            resources(runtime), (*self.shape, sources.shape[1]), geometry, settings, k
-        )
+        chosen = Strategy(runtime, (*self.shape, sources.shape[1]), geometry, settings, k)
         geometry.require_solvable(settings, chosen.precision)
         self.precision, self.layout = chosen.precision, chosen.layout
         self.spread, self.favours_sketch = geometry.spread, chosen.favours_sketch
@@ -178,8 +175,3 @@ class DistanceMatrix:
         """Order ``rows[span]``. Vectors in memory travel with the order; stored ones do not."""
         rows, index = (rows[span], slice(None)) if isinstance(rows, np.ndarray) else (rows, span)
         return Order(rows, index, span, weights, self.geometry, self._how.kernels)
-
-
-def resources(runtime: Runtime) -> Resources:
-    """Return what a :class:`Strategy` needs to know of a running cluster."""
-    return Resources(runtime.device, runtime.workers, runtime.threads, runtime.memory)
