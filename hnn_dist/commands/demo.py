@@ -61,7 +61,7 @@ def _retrieve(cluster: ClusterOptions) -> tuple[Inputs, dict[str, np.ndarray]]:
         inputs = load_inputs(context, options, *vectors, pairs=train, test=test)
         found: dict[str, np.ndarray] = {}
         for each in fit_methods(context, inputs, options, rivals=METHODS[:-1]):
-            matches = joined(each.distances.search(each.solution.bias, 10))
+            matches = joined(each.search(10))
             found[each.distances.settings.method] = matches.indices
     return inputs, found
 

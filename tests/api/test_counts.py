@@ -73,6 +73,7 @@ def test_options_choose_the_vocabulary(runtime, tmp_path, options, words):
     [
         ("tr", "Irmak ırmak İNSAN insan I\u0307nsan", ["insan", "ırmak"]),
         ("source", "IŞIK ışık", ["ışık"]),
+        ("azj_Latn", "I\u0307LAHI\u0302 ilahî Işıq " + "ev " * 40, ["ev", "ilahî", "ışıq"]),
         ("tr", "I think I", ["i", "think"]),
         ("en", "I saw İzmir " + "izmir " * 40, ["izmir", "i", "saw"]),
     ],
@@ -89,6 +90,9 @@ def test_case_folds_as_the_language_does(runtime, tmp_path, language, text, word
         ("我们今天去学校，他们在家里看书。", True),
         ("ฉันชอบกินข้าวผัดมาก วันนี้อากาศดีมาก", True),
         ("我们 今天 去 学校 ， 他们 看 书 。", False),
+        ("1234567\tjpn\t何してるの？\n1234568\tjpn\t私は学生です。", True),
+        ("ประเทศไทย มีชื่ออย่างเป็นทางการว่า ราชอาณาจักรไทย เป็นรัฐ พ.ศ. 2482 และ", True),
+        ("ประเทศไทย มี ชื่อ อย่าง เป็นทางการ ว่า ราชอาณาจักร ไทย", False),
         ("the word 学校 means school", False),
     ],
 )

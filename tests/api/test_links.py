@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from hnn_dist import InputError
@@ -48,6 +49,8 @@ def test_columns_of_ids_scores_and_credits_are_named_and_ignored(tmp_path, notes
             "0-0 1-2 2-1",
             [[2, 0, 0], [0, 1, 0], [0, 0, 1]],
         ),  # as eflomal counts
+        ("the\x01\x02the red house", "1-2 2-1", [[1, 0, 0], [0, 1, 0], [0, 0, 1]]),  # as both
+        ("the\x1fthe red house", "2-2 3-1", [[1, 0, 0], [0, 1, 0], [0, 0, 1]]),  # as eflomal
         ("the \u00a0 red house", "0-0 2-2 3-1", [[2, 0, 0], [0, 1, 0], [0, 0, 1]]),  # as fast_align
         ("the \u00a0 red house", "0-0 2-1", [[1, 0, 0], [0, 0, 0], [0, 0, 0]]),  # as either might
     ],
@@ -90,6 +93,7 @@ def test_bad_parallel_text_is_named(tmp_path, texts, message):
 def test_lists_count_a_pair_once_and_tables_add_weights():
     listed = [("The", "la"), ("red", "roja"), ("red", "roja"), ("dog", "perro")]
     assert weights(translations_of("t", PAIR, listed)) == [[1, 0, 0], [0, 0, 0], [0, 0, 1]]
+    assert weights(translations_of("t", PAIR, np.array(listed))) == np.diag([1, 0, 1]).tolist()
     weighted = [("the", "la", 2), ("the", "la", 0.5), ("red", "roja", 0)]
     assert weights(translations_of("t", PAIR, weighted)) == [[2.5, 0, 0], [0, 0, 0], [0, 0, 0]]
 
@@ -116,3 +120,25 @@ def test_labels():
     files = parse_files("en-es=a,b")
     assert len(files.paths) == 2
     assert parse_files(files) == files
+
+
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        ("id\ten\tes\n", "{2}\t{0}\t{1}"),
+        ("0\t2019\t2019\n", "{2}\t{0}\t{1}"),
+        ("the\t\tCC-BY\n", "{0}\t{1}\tCC-BY"),
+        ("", "eng\tspa\t{0}\t{1}"),
+        ("", "en/{2}.xml.gz\thttp://a.es/b\t{0}\t{1}\t0.9"),
+    ],
+)
+def test_most_lines_decide_which_columns_are_the_sides(tmp_path, header, line):
+    pairs = [("the house", "la casa"), ("red", "roja"), ("house", "casa")]
+    text = header + "".join(line.format(*pair, n) + "\n" for n, pair in enumerate(pairs))
+    links = "\n" * bool(header) + "0-0 1-1\n0-0\n0-0\n"
+    assert weights(read(tmp_path, text, links)) == [[1, 0, 0], [0, 2, 0], [0, 0, 1]]
+
+
+@pytest.mark.parametrize("start", ["<i>the</i>", '["the"]'])
+def test_text_may_start_with_a_tag_or_a_bracket(tmp_path, start):
+    assert weights(read(tmp_path, f"{start} house\n", "la casa\n", "1-1\n"))[1] == [0, 1, 0]

@@ -145,7 +145,11 @@ def test_a_very_long_run_names_the_faster_way(cli, pair, monkeypatch):
     ("files", "arguments", "message"),
     [
         ({}, ("--test", "absent.txt"), "absent.txt does not exist"),
-        ({"de.vec": "2 3\nd0 1 2 3\nd1 3 2 1\n"}, (), "8 dimensions and targets have 3"),
+        (
+            {"de.vec": "2 3\nd0 1 2 3\nd1 3 2 1\n"},
+            ("--aligned", "--mapping", "auto"),
+            "8 dimensions",
+        ),
         ({"de.vec": "2 2\nd0 1 2\nd1 nan 2\n"}, (), "line 3"),
         ({"de.vec": "3 2\nd0 1 2\nd1 2\nd2 2 1\n"}, (), "line 3"),
         ({"train.txt": ""}, (), "train.txt is empty"),

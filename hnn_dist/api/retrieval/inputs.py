@@ -88,8 +88,6 @@ def load_inputs(
     with context.stage("load"):
         source = _vectors("source", sources, words[0], options, context.client)
         target = _vectors("target", targets, words[1], options, context.client)
-        if (d := source.rows.shape[1]) != (e := target.rows.shape[1]):
-            raise InputError(f"sources have {d} dimensions and targets have {e}")
         if isinstance(pairs, Path):
             pairs = match_dictionary(pairs, source.vocabulary, target.vocabulary).pairs
         elif pairs is not None:

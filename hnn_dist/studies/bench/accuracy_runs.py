@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from hnn_dist.alignment.normalization import fit_normalization
 from hnn_dist.api.context import Context
 from hnn_dist.api.retrieval.inputs import FitOptions, Inputs
 from hnn_dist.api.retrieval.job import Fitted, fit_methods
-from hnn_dist.errors import InputError
 from hnn_dist.evaluation.precision import Gold
 from hnn_dist.operators.distance.matches import joined
 from hnn_dist.options import build
@@ -39,20 +37,6 @@ class Variant:
     seed_words: int | None = None
 
 
-def files_of(pair: str, vectors: Path, dictionaries: Path) -> list[Path]:
-    """Return the two vector files, the seed and the full dictionary of a pair such as en-es."""
-    names = [(vectors, f"{language}.vec") for language in pair.split("-")]
-    names += [(dictionaries, f"{pair}.0-5000.txt"), (dictionaries, f"{pair}.txt")]
-    files = []
-    for folder, name in names:
-        forms = [folder / (name + suffix) for suffix in ("", ".gz", ".xz")]
-        found = next((path for path in forms if path.exists()), None)
-        if found is None:
-            raise InputError(f"{forms[0]} does not exist, plain or compressed: check --pair")
-        files.append(found)
-    return files
-
-
 def run_variant(context: Context, data: Inputs, variant: Variant) -> dict[str, Any]:
     """Run the job of ``translate``, and score each method."""
     assert data.gold and data.pairs is not None
@@ -70,7 +54,7 @@ def run_variant(context: Context, data: Inputs, variant: Variant) -> dict[str, A
 
 def _precision(data: Inputs, gold: Gold, fitted: Fitted) -> dict[str, float]:
     """Return P@1 on all test words, and on those with no translation spelt like them."""
-    found = joined(fitted.distances.search(fitted.solution.bias, 1, rows=gold.rows))
+    found = joined(fitted.search(1, gold.rows))
     right = gold.first_hits(found.indices) == 1
     alike = [i for i, j in gold.pairs if data.source.words[i] == data.target.words[j]]
     return {"all": 100 * right.mean(), "unlike": 100 * right[~np.isin(gold.rows, alike)].mean()}

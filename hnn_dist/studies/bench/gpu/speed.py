@@ -108,7 +108,9 @@ def _solve(setup: Setup, runtime: Runtime, size: int) -> Row:
     distances = DistanceMatrix(runtime, sources, targets, settings, k=TOP_K)
     row: Row = {"compile": timed(distances.compile)[0], "load": timed(distances.place)[0]}
     row["solve"], solution = timed(lambda: find_bias(distances, settings))
-    row["search"], found = timed(lambda: joined(distances.search(solution.bias, TOP_K)))
+    row["search"], found = timed(
+        lambda: joined(distances.search(solution.bias, TOP_K, candidates=solution.candidates))
+    )
     row["solve + search"] = row["solve"] + row["search"]
     row["one pass"] = timed(partial(distances.log_preference, solution.bias, EPSILON))[0]
     row |= {"passes": solution.passes, "solver": solution.solver, "precision": distances.precision}
@@ -136,7 +138,9 @@ def other_solvers(setup: Setup) -> Iterator[Row]:
         distances.compile()
         distances.place()
         seconds, solution = timed(lambda: find_bias(distances, settings))
-        searching, found = timed(lambda: joined(distances.search(solution.bias, TOP_K)))
+        searching, found = timed(
+            lambda: joined(distances.search(solution.bias, TOP_K, candidates=solution.candidates))
+        )
         row = {"solve": seconds, "search": searching, "passes": solution.passes}
         return row | {"P@1, %": 100 * float(np.mean(found.indices[:, 0] == found.rows))}
 
