@@ -7,17 +7,13 @@ of two ranks must mirror each other, as NCCL's must when they first connect the 
 import ctypes
 import os
 import pickle
-import sys
 import tempfile
 import threading
 from collections import Counter, defaultdict
 from pathlib import Path
-from types import SimpleNamespace
-
-from tests.gpu import standin
 
 NCCL_UINT8 = 1
-available = True
+available = "NCCL_STANDIN" in os.environ  # the folder
 broken_rank = None
 aborted = Counter()
 _thread = threading.local()
@@ -95,12 +91,3 @@ class Stream:
                 assert len(data) == calls["recv"][1]
                 ctypes.memmove(calls["recv"][0], data, len(data))
         return True
-
-
-def _current_stream(device=-1):
-    return SimpleNamespace(ptr=standin.card.stream, record=lambda: "arithmetic")
-
-
-standin.modules["cupy"].cuda.Stream = Stream
-standin.modules["cupy"].cuda.get_current_stream = _current_stream
-standin.modules["cupy.cuda.nccl"] = sys.modules[__name__]

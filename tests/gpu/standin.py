@@ -18,6 +18,8 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 import scipy.sparse.linalg
 
+from tests.gpu import nccl_standin
+
 HOST_MODULES = {"cupy": np, "cupyx.scipy.sparse": scipy.sparse}
 REAL = {name: importlib.import_module(name) for name in HOST_MODULES}
 cupy = REAL["cupy"]
@@ -270,6 +272,7 @@ modules = {name: Namespace(REAL[name], host) for name, host in HOST_MODULES.item
 # These two load CUDA's libraries when imported. Dask does without the first.
 modules["cupyx.cusparse"] = None
 modules["cupyx.scipy.sparse.linalg"] = SimpleNamespace(svds=Function(scipy.sparse.linalg.svds))
+modules["cupy.cuda.nccl"] = nccl_standin
 vars(modules["cupy"]).update(
     vars(
         _like(
@@ -282,7 +285,10 @@ vars(modules["cupy"]).update(
             cuda=_like(
                 cupy.cuda,
                 Device=_device,
-                get_current_stream=lambda device=-1: SimpleNamespace(ptr=card.stream),
+                Stream=nccl_standin.Stream,
+                get_current_stream=lambda device=-1: SimpleNamespace(
+                    ptr=card.stream, record=lambda: "arithmetic"
+                ),
                 runtime=_like(
                     cupy.cuda.runtime,
                     getDevice=lambda: 0,

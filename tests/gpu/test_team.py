@@ -9,11 +9,13 @@ import dask
 import numpy as np
 import pytest
 
+import hnn_dist
 from hnn_dist.kernels.arrays import module_for, to_host
-from hnn_dist.runtime import devices
+from hnn_dist.runtime import checks, devices
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.runtime.team import TeamBroken
+from tests.gpu import nccl_standin
 from tests.runtime.test_internals import until
 
 
@@ -28,7 +30,7 @@ def client(stub_driver, tmp_path_factory):
         for name, value in (stub_driver | variables).items():
             patch.setenv(name, str(value))
         patch.setattr(devices, "count_gpus", lambda: 2)
-        preload = {"distributed.worker.preload": ["tests.gpu.nccl_standin", "tests.gpu.worker"]}
+        preload = {"distributed.worker.preload": ["tests.gpu.worker"]}
         with dask.config.set(preload), connect(ClusterOptions(workers=2)) as runtime:
             yield runtime.client
 
@@ -45,8 +47,6 @@ def transport(team):
 
 
 def aborted():
-    from tests.gpu import nccl_standin
-
     return nccl_standin.aborted.total()
 
 
@@ -87,8 +87,6 @@ def test_a_second_job_does_without(runtime, client, tmp_path):
 
 def test_after_a_failure_of_nccl_the_next_team_does_without(runtime):
     def fail(team):
-        from tests.gpu import nccl_standin
-
         def refuse():
             raise nccl_standin.NcclError("NCCL_ERROR_SYSTEM_ERROR")
 
@@ -126,13 +124,22 @@ def _barrier(parties, barriers={}):  # noqa: B006
     return barriers.setdefault(parties, threading.Barrier(parties))
 
 
-def test_counting_takes_every_core_and_gpu_tasks_still_take_turns(client, monkeypatch):
-    client.run(
-        lambda: setattr(__import__("hnn_dist.runtime.checks").runtime.checks, "CPU_COUNT", 6)
-    )
+def test_counting_takes_every_core_and_gpu_tasks_still_take_turns(client):
+    client.run(lambda: setattr(checks, "CPU_COUNT", 6))
     with connect(ClusterOptions(), client) as runtime:
         cores = runtime.on_cores()
         assert (runtime.slots, cores.slots, cores.device) == (2, 6, "cpu")
         counted = cores.gather(cores.map(company, range(18), 3))
         assert (len({pid for pid, _ in counted}), max(many for _, many in counted)) == (2, 3)
         assert {many for _, many in runtime.gather(runtime.map(company, range(8)))} == {1}
+
+
+def test_embed_counts_on_the_cores_and_decomposes_over_nccl(client, runtime, tmp_path):
+    words = np.random.default_rng(0).integers(0, 24, (300, 8))
+    text = [" ".join(f"w{chr(97 + word)}" for word in line) for line in words]
+    (path := tmp_path / "en.txt").write_text("\n".join(text))
+    before = sum(client.run(aborted).values())
+    found = hnn_dist.embed({"en": path}, rank=3, client=client, min_workers=2, scratch=tmp_path)
+    assert sum(client.run(aborted).values()) == before + 2
+    exact = hnn_dist.embed({"en": path}, rank=3, device="cpu")
+    np.testing.assert_allclose(found.decomposition.S, exact.decomposition.S, rtol=1e-4)

@@ -45,6 +45,7 @@ def library(monkeypatch, tmp_path):
     from tests.gpu import nccl_standin, standin
 
     monkeypatch.setattr(os, "environ", {"NCCL_STANDIN": str(tmp_path)})
+    monkeypatch.setattr(nccl_standin, "available", True)
     with standin.installed():
         yield nccl_standin
 

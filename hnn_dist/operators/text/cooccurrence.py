@@ -31,7 +31,6 @@ _BYTES_AN_ENTRY = 32
 """Counts, their sum with the next piece's, and both weighted copies."""
 
 _MOST_BAND_BYTES = 2 << 30
-"""Counting uses main memory, of which the budget of a GPU worker says nothing."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def count_words(
     counts: dict[str, Counter[str]] = {language: Counter() for language in pieces}
     owners = [language for language, paths in pieces.items() for _ in paths]
     paths = [path for language in pieces for path in pieces[language]]
-    found = runtime.stream(_tokenize, paths, pretokenized, keep_case, label="tokenising")
+    found = runtime.on_cores().stream(_tokenize, paths, pretokenized, keep_case, label="tokenising")
     for language, (words, frequencies) in zip(owners, found, strict=True):
         tally = counts[language]
         for word, frequency in zip(words.split("\n"), frequencies.tolist(), strict=False):
@@ -74,7 +73,7 @@ def count_cooccurrences(
 ) -> tuple[StoredMatrix, StoredMatrix]:
     """After :func:`count_words`, store ``X`` and ``X.T``, with one diagonal block a corpus."""
     folder.mkdir(parents=True, exist_ok=True)
-    tasks, offset = [], 0
+    runtime, tasks, offset = runtime.on_cores(), [], 0
     for corpus in corpora:
         vocabulary = runtime.submit(_positions, runtime.share("\n".join(corpus.words)))
         totals = runtime.reduce(np.add, runtime.map(_renumber, corpus.pieces, vocabulary, window))

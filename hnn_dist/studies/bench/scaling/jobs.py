@@ -108,4 +108,5 @@ def _run(config: Path, cluster: ClusterOptions, folder: Path) -> dict[str, Any]:
     work = {key: report[key] for key in report if key in ("passes", "products", "converged")}
     team = {f"team {key}": value for key, value in report.get("team", {}).items()}
     solver = sum(report["seconds"].get(stage, 0) for stage in ("solve", "search", "svd"))
+    solver = max(solver, team.get("team seconds", 0))  # the driver may miss a very short stage
     return {"seconds": seconds, "solver seconds": solver, **stages, **work, **team}
