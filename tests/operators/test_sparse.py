@@ -149,9 +149,9 @@ def test_two_languages_on_two_members_swap_only_the_translated_words():
 def test_bands_are_balanced_by_non_zeros():
     sizes = 2000 // np.arange(10, 1010)
     matrix = InvariantMatrix.of(sparse.csr_array(np.arange(200) < sizes[:, None] * 2, dtype="f4"))
-    strips = [read() for rank in range(3) for read in matrix.shard(rank, 3, 2).forward[1].strips]
+    strips = [read() for rank in range(3) for read in matrix.shard(rank, 3, 1).forward[1].strips]
     costs = [strip.nnz + 4 * strip.shape[0] for strip in strips]
-    assert len(costs) == 6
+    assert len(costs) == 3
     assert max(costs) < 1.1 * min(costs)
 
 

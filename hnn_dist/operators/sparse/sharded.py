@@ -24,6 +24,9 @@ _ROW_COST = 4
 
 _ROW_BYTES = 128  # of a usual block
 
+_STRIPS_A_THREAD = 4
+"""Entries differ in cost, by whether the cache holds their row, so threads take strips in turn."""
+
 _SEAM_SLACK = 0.03
 """The part of a member's share by which a cut may move, to fall between two languages."""
 
@@ -123,16 +126,17 @@ class InvariantMatrix:
         return self.shard(0, 1, 1).open(Team())
 
     def shard(self, rank: int, size: int, threads: int) -> Shard:
-        """Return the part of one member of a team, in a strip for each of its threads.
+        """Return the part of one member of a team, in strips for its threads.
 
         Vectors are cut into equal rows and ``X`` into equal non-zeros, since the dense and the
         sparse work each end in a wait for the slowest member.
         """
         left, right = (self._bounds(np.ones(length), size) for length in self.shape)
+        strips = _STRIPS_A_THREAD * threads if threads > 1 else 1
 
         def cut(matrix: SparseRows, bounds: tuple[int, ...], source: tuple[int, ...]) -> Cut:
             rows = own_rows(bounds, rank)
-            ends = np.add(balanced_bounds(matrix.row_sizes[rows] + _ROW_COST, threads), rows.start)
+            ends = np.add(balanced_bounds(matrix.row_sizes[rows] + _ROW_COST, strips), rows.start)
             return Cut([matrix.band(*pair) for pair in pairwise(ends.tolist())], source)
 
         def chain(after: Any, target: Any, core: SparseRows, before: Any, source: Any) -> tuple:
@@ -189,7 +193,7 @@ def times_unmerged(operator: Operator, array: np.ndarray, width: int) -> np.ndar
 
 
 class _Strip(NamedTuple):
-    """A thread's rows of a band, split by who holds the rows of the block that they read."""
+    """Some rows of a band, split by who holds the rows of the block that they read."""
 
     rows: slice
     own: kernels.Matrix
