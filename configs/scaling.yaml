@@ -1,5 +1,5 @@
-# Strong and weak scaling of both engines, at a size for 8 GPUs. Submit it with a script of jobs/.
-# The data is generated.
+# Whole jobs of both engines, and strong and weak scaling, at a size for 8 GPUs. Submit it with a
+# script of jobs/. The data is generated. To time jobs of your own: job: [embed.yaml, ...]
 command: bench scaling
 words: 500000
 vocabulary: 1000000

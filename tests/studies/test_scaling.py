@@ -35,9 +35,9 @@ def test_the_model_of_a_step_extrapolates_planted_costs():
         seconds = (3e-9 * nonzeros + 5e-7 * words) / workers + 0.01
         return trial(Size(words, words, nonzeros), workers, compute=seconds, workers=workers)
 
-    seen = [planted(10**4, 10**6, 1), planted(10**4, 10**7, 2), planted(10**5, 10**7, 2)]
+    seen = [planted(10**4, 10**7, 1), planted(10**5, 10**7, 2), planted(10**5, 10**8, 2)]
     swaps = [trial(Size(0, 0), 2, transfer=3e-4 + 2e-9 * n, sent=(3, n)) for n in (1, 10**7)]
-    model = StepModel.fit(100, swaps, seen)
+    model = StepModel.fit(100, 0.01, swaps, seen)
     assert model.rates[3:] == pytest.approx((1e-4, 2e-9))
     assert error(model, planted(10**7, 10**9, 1)) == pytest.approx(0, abs=1e-6)
 
@@ -60,7 +60,7 @@ def test_only_a_large_matrix_is_given_a_large_team(device):
 def test_the_model_predicts_what_members_send_and_the_driver_hears_no_more(members, monkeypatch):
     monkeypatch.setattr(trials, "RESTARTS", 0)
     team = SimpleNamespace(run_team=run_on_threads, workers=members, slots=members, threads=1)
-    small, large = (trials.lanczos_step(team, Size(n, n, 50 * n), 20) for n in (2000, 8000))
+    small, large = (trials.lanczos_step(team, Size(n, n, 40 * n), 20) for n in (1600, 4800))
     for each in (small, large):
         predicted = StepModel(20).work(each.size, members, members)
         assert each.traffic[:2] == pytest.approx(predicted[3:], rel=0.15)
@@ -92,12 +92,18 @@ def joining(three_workers):
     return ["--scheduler", three_workers.client.scheduler.address, "--repeats", 1]
 
 
-def test_the_command_measures_and_projects(cli, joining, tmp_path, monkeypatch):
+@pytest.fixture
+def jobs_in_this_process(cli, monkeypatch):
     def in_this_process(command, **_):
-        outcome = cli(*command[3:])
+        quick = ["mapping=procrustes", "method=csls"] if "vectors" in command[4] else []
+        outcome = cli(*command[3:], *quick)
         return subprocess.CompletedProcess(command, outcome.code, outcome.out, outcome.err)
 
     monkeypatch.setattr(jobs, "subprocess", SimpleNamespace(run=in_this_process))
+
+
+@pytest.mark.usefixtures("jobs_in_this_process")
+def test_the_command_measures_and_projects(cli, joining, tmp_path, monkeypatch):
     monkeypatch.setattr(trials, "RESTARTS", 0)
     sizes = ["--words", 1000, "--vocabulary", 1000, "--nonzeros", 8000, "--rank", 1]
     result = cli("bench", "scaling", *sizes, *joining, "--max-workers", 2, "--out", tmp_path)
@@ -117,6 +123,7 @@ def test_the_command_measures_and_projects(cli, joining, tmp_path, monkeypatch):
         assert (tmp_path / name).read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_a_users_job_is_run_afresh_and_no_earlier_result_remains(cli, joining, tmp_path):
     out, config = tmp_path / "out", tmp_path / "mine.yaml"
     sparse.save_npz(tmp_path / "x.npz", sparse.diags_array(np.arange(50.0)).tocsr())

@@ -29,8 +29,9 @@ class Work(NamedTuple):
 # No GPU has been measured. These are 45% of an H100's bandwidths, to its memory and over NVLink.
 GPU_BYTES, _LINK_BYTES = 1.5e12, 2e11
 RATES = {
-    "cpu": Work(4e-9, 1e-9, 1e-8, 5e-4, 1e-9),
-    "cuda": Work((8 + _ROW_BYTES) / GPU_BYTES, 16 / GPU_BYTES, 1e-8, 5e-5, 1 / _LINK_BYTES),
+    # Fitted on two cores of an Intel Xeon at 2.6 GHz, over loopback.
+    "cpu": Work(2.6e-9, 1.2e-9, 1.5e-8, 7.6e-4, 8.1e-10),
+    "cuda": Work((8 + _ROW_BYTES) / GPU_BYTES, 16 / GPU_BYTES, 1.5e-8, 5e-5, 1 / _LINK_BYTES),
 }
 
 

@@ -92,9 +92,13 @@ class StepModel:
     rates: Work = RATES["cpu"]
 
     @classmethod
-    def fit(cls, rank: int, exchanges: Sequence[Trial], trials: Sequence[Trial]) -> Self:
-        work = [cls(rank).work(t.size, t.workers, t.slots)[:3] for t in trials]
-        computing = _fit(work, [trial.split.compute for trial in trials])
+    def fit(
+        cls, rank: int, serial: float, exchanges: Sequence[Trial], trials: Sequence[Trial]
+    ) -> Self:
+        """``serial`` is the seconds of a step that every member repeats."""
+        work = [cls(rank).work(t.size, t.workers, t.slots) for t in trials]
+        shared = [max(t.split.compute - serial, t.split.compute / 2) for t in trials]
+        computing = *_fit([each[:2] for each in work], shared), serial / work[0].projected
         sending = _fit([t.traffic[:2] for t in exchanges], [t.split.total for t in exchanges])
         return cls(rank, Work(*computing, *sending))
 

@@ -178,8 +178,11 @@ def _engines(runtimes: dict[int, Runtime], options: Options) -> list[_Engine]:
     def fit_step(found: Sequence[Trial]) -> Model:
         heights = (1, matrix.rows // (4 * every.workers), matrix.rows // every.workers)
         exchanges = [trials.empty_exchange(every, rows, 5 * repeats) for rows in heights]
-        few = 4 * rank + 512  # so few words that the projected matrix is most of the work
-        return StepModel.fit(rank, exchanges, [*found, lanczos(1, Size(few, few, 8 * few))])
+        # So few words leave only the work that no team shares. Its tests of convergence are most
+        # of that, and come more often near the end, so this trial runs to the end.
+        few = 4 * rank + 512
+        serial = trials.lanczos_step(runtimes[1], Size(few, few, 8 * few), rank, more=20)
+        return StepModel.fit(rank, _told("Lanczos step", serial).split.total, exchanges, found)
 
     return [
         _Engine("HNN pass", Size(words, words), hnn, fit_pass),

@@ -68,15 +68,15 @@ def hnn_pass(runtime: Runtime, size: Size, repeats: int) -> Trial:
     return Trial(size, runtime.workers, runtime.slots, distances.describe()["blocks"], split)
 
 
-def lanczos_step(runtime: Runtime, size: Size, rank: int) -> Trial:
-    """Time a whole decomposition with one restart, and give the members' mean for a step."""
+def lanczos_step(runtime: Runtime, size: Size, rank: int, more: int = 0) -> Trial:
+    """Time a decomposition with one restart, or ``more``, and give the members' mean for a step."""
     matrix, dictionary = two_languages(size)
     whole = replace(InvariantMatrix.of(matrix, dictionary, dictionary), seams=[size.rows // 2])
     heard: list[int] = []
     members = runtime.run_team(
         _decompose,
         runtime.workers,
-        lambda i, n: [whole.shard(i, n, runtime.threads), min(rank, size.rows), RESTARTS],
+        lambda i, n: [whole.shard(i, n, runtime.threads), min(rank, size.rows), RESTARTS + more],
         lambda _, event: heard.append(len(pickle.dumps(event))),
     )
     steps, *totals = np.mean(members, axis=0).tolist()
