@@ -18,7 +18,7 @@ from hypothesis.extra.numpy import arrays
 from hnn_dist import InputError
 from hnn_dist.formats.io import text
 from hnn_dist.formats.stored.store import create_store
-from hnn_dist.formats.vectors import arrays as array_vectors
+from hnn_dist.formats.vectors import batches
 from hnn_dist.formats.vectors import binary as binary_vectors
 from hnn_dist.formats.vectors import text as text_vectors
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors, write_vec
@@ -52,8 +52,7 @@ def as_if_large(block=24):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "BLOCK_BYTES", block)
         patch.setattr(text_vectors, "BLOCKS_BEFORE_COMPILING", 0)
-        patch.setattr(binary_vectors, "BATCH_BYTES", block)
-        patch.setattr(array_vectors, "BATCH_BYTES", block)
+        patch.setattr(batches, "BATCH_BYTES", block)
         yield
 
 
@@ -243,18 +242,18 @@ REFUSED = {
     "whole rows of 3 float32": fvecs(ROWS)[:-4],
     "safetensors, but is damaged": safetensors.numpy.save({"a": ROWS})[:-4],
     r"several arrays \(a, b\)": safetensors.numpy.save({"a": ROWS, "b": ROWS}),
-    "does not hold vectors: it starts 'sun": "sun 0.5,1.5,2.5\nmoon 1.5,0.5,2.5\n",
+    "line 1: 'sun.* does not hold vectors": "sun 0.5,1.5,2.5\nmoon 1.5,0.5,2.5\n",
     "line 3: '1990' has '' where a number": CSV.replace("0.25,0.5", "0.25,"),
     "line 3: '1' has 5 cells": CSV.replace("1990", "1,990"),
     "line 4: '#' has 2 values": CSV[:-6],
     "row 0: '0' has .* beyond the range": saved(np.save, np.float64(ROWS) * 1e-170),
+    "line 2: .* does not hold vectors": "word,vector\nsun,[0.5 ... 1.5]\nmoon,[1.5 ... 2.5]\n",
     "is empty": b"\n \n",
     "no usable vectors": b"3 2\n",
     "does not hold vectors": b"house haus\nwater wasser\n",
     "bare matrix": saved(np.savetxt, ROWS),
     "3 values where 4": "4 4\n" + BODY,
     "limit is 1 to 65,536": b"3 900000000\na 1 2\n",
-    "claims 99,999,999,999 rows": b"99999999999 2\na 1 2\n",
     "fastText model.*print-word-vectors": b"\xba\x16\x4f\x2f\x0c" + bytes(100),
     "pickle.*save_word2vec_format": pickle.dumps({"a": [1.0]}),
     "row 4: '#' is cut short": binary(WORDS, ROWS)[:-5],
@@ -287,7 +286,7 @@ def test_a_refusal_names_the_cause_and_allocates_little(path, message):
 
 
 def test_a_header_that_claims_many_rows_allocates_nothing_for_them(path):
-    assert load(path, "2000000000 3\n" + BODY)[0] == WORDS
+    assert load(path, "99999999999 3\n" + BODY)[0] == WORDS
 
 
 @pytest.mark.parametrize("listing", ["{}\n", "{} 17\r\n", "{}\t17\n\n"])
@@ -319,6 +318,13 @@ TABLES = {
     "word2vec's counts": "4,3,,\n" + CSV,
     "row numbers": ",word,0,1,2\n" + lines("{n},{w},{},{},{}"),
     "words last": ",0,1,2,word\n" + lines("{n},{},{},{},{w}"),
+    "R": '"V1" "V2" "V3"\n' + lines('"{w}" {} {} {}'),
+    "a count beside the vectors": "word,count,d1,d2,d3\n" + lines("{w},7{n},{},{},{}"),
+    "a label beside the vectors": ",0,1,2,label\n" + lines("{w},{},{},{},{n}"),
+    "a count beside lists": "text,tokens,embedding\n" + lines('{w},3,"{row}"'),
+    "arrays over several lines": "text,embedding\n" + lines('{w},"[{}\n {}\n {}]"'),
+    "columns out of order": "word,d10,d8,d9\n" + lines("{w},{2},{0},{1}"),
+    "postgres": "word,vector\n" + lines('{w},"{{{},{},{}}}"'),
     "a column of lists": "text,embedding\n" + lines('{w},"{row}"'),
 }
 
@@ -328,7 +334,19 @@ def test_a_table_is_read_below_its_header(path, name):
     words, rows, warnings = load(path, TABLES[name] + "\n")
     assert (words, rows.tolist()) == (WORDS, ROWS.tolist())
     assert "header" in next(iter(warnings))
-    assert len(warnings) == 1 + (name in ("row numbers", "words last"))
+    assert len(warnings) == 1 + (name in ("row numbers", "words last") or "beside" in name)
+
+
+def test_whole_numbers_in_front_are_ids_unless_they_are_values(path):
+    assert load(path, ",id,0,1,2\n0,17,1.5,2,1\n1,5,3,4.5,1\n")[0] == ["17", "5"]
+    assert load(path, "3,-7,2\n-5,1,4\n")[1].tolist() == [[3, -7, 2], [-5, 1, 4]]
+
+
+def test_a_quotation_mark_that_is_a_word_swallows_no_rows(path):
+    body = '" 0.5 1 2\nsun 1.5 1 2\n"x 2.5 1 2\n'
+    assert load(path, "Vectors\n" + body, skip_bad_rows=True)[0] == ['"', "sun", '"x']
+    with pytest.raises(InputError, match=r"line 4: .*check its quotes"):
+        load(path, "word a b c\n" + body)
 
 
 def test_words_with_commas_do_not_make_a_table(path):
@@ -421,11 +439,10 @@ def test_text_reads_as_python_reads_each_number(path, vocabulary, style, gap, en
 def test_the_compiled_scanner_agrees_with_python_on_any_line(lines):
     block = "".join(f"w {line}\n" for line in lines).encode()
     fast, plain = (
-        text_vectors.parse_block(block, compiled, dimension=2, past_faults=True)
-        for compiled in (True, False)
+        text_vectors.parse_block(block, compiled, dimension=2) for compiled in (True, False)
     )
-    assert (b"".join(fast.words), fast.faults) == (b"".join(plain.words), plain.faults)
-    assert fast.rows[: fast.count].tobytes() == plain.rows[: plain.count].tobytes()
+    assert (fast.words, fast.faults, fast.length) == (plain.words, plain.faults, plain.length)
+    assert (fast.rows.tobytes(), list(fast.lines)) == (plain.rows.tobytes(), list(plain.lines))
 
 
 @seeded

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats.tables.dictionary import SWAP_RATIO
+from hnn_dist.formats.tables.dictionary import SWAP_RATIO, alternatives
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.notes import excerpt, note
 from hnn_dist.tilsa.dictionaries import Links
@@ -20,12 +20,16 @@ from hnn_dist.tilsa.dictionaries import Links
 
 @dataclass(frozen=True)
 class Translations:
-    """Weights between the spellings of two languages. ``name`` says where they came from."""
+    """Weights between the spellings of two languages. ``name`` says where they came from.
+
+    In those that a person ``listed``, a target's spelling may hold several words.
+    """
 
     name: str
     languages: tuple[str, str]
     spellings: tuple[Sequence[str], Sequence[str]]
     weights: sparse.csr_array
+    listed: bool = False
 
     def links(self, vocabularies: Mapping[str, Vocabulary]) -> Links:
         """Keep the pairs whose words are in the vocabularies. Refuse a useless or swapped table."""
@@ -53,10 +57,14 @@ class Translations:
     def _selectors(self, *vocabularies: Vocabulary) -> list[sparse.csr_array]:
         """Return, for each side, the 0/1 matrix from spellings to words."""
         selectors = []
-        for spellings, vocabulary in zip(self.spellings, vocabularies, strict=True):
-            found = [vocabulary.find(spelling) for spelling in spellings]
-            words = [word for word in found if word is not None]
-            starts = np.cumsum([0, *(word is not None for word in found)])
+        for side, vocabulary in enumerate(vocabularies):
+            spellings, words, starts = self.spellings[side], [], [0]
+            for cell in spellings:
+                parts = (
+                    alternatives(cell, vocabulary, self.name) if side and self.listed else [cell]
+                )
+                words += [word for word in map(vocabulary.find, parts) if word is not None]
+                starts.append(len(words))
             shape = (len(spellings), len(vocabulary.words))
             selectors.append(sparse.csr_array((np.ones(len(words)), words, starts), shape))
         return selectors
@@ -86,7 +94,7 @@ def translations_of(
     if set(values) == {1.0}:
         weights.data[:] = 1
     weights.eliminate_zeros()
-    return Translations(name, languages, (list(sources), list(targets)), weights)
+    return Translations(name, languages, (list(sources), list(targets)), weights, listed=True)
 
 
 def _entry(name: str, pair: Sequence[Any]) -> tuple[str, str, float]:

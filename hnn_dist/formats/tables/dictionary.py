@@ -10,8 +10,9 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.text import read_text
-from hnn_dist.formats.tables.cells import to_number
-from hnn_dist.formats.tables.reader import SOURCE, TARGET, WEIGHT, WORD, Column, Picked, Table
+from hnn_dist.formats.tables.cells import Picked, to_number
+from hnn_dist.formats.tables.header import SOURCE, TARGET, WEIGHT, WORD
+from hnn_dist.formats.tables.reader import Column, Table, note_columns
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.notes import excerpt, gathered, note
 
@@ -22,6 +23,8 @@ LEAST_SHARE = 0.5
 LEAST_PROBABILITY = 0.1
 # What Moses and fast_align link a word to when it has no translation.
 _NO_WORD = ("NULL", "<eps>")
+# Between translations in one cell. It is not in 1,000 or km/h.
+_OR = re.compile(r"\s*[;|]\s*|\s*,\s+|(?<=[^\W\d]),|\s+/\s+|(?<=\w{3})/(?=\w{3})")
 
 
 class Pair(NamedTuple):
@@ -85,8 +88,7 @@ def _further_translations(table: Table) -> list[Column]:
         alike = stem and column.heading.lower().startswith(stem)
         if column.place > target and not column.numeric and (varied or alike):
             found.append(column)
-    if found:
-        note("further columns of words were read as translations", table.describe(found))
+    note_columns("further columns of words were read as translations", table.path, found)
     return found
 
 
@@ -137,6 +139,16 @@ def _likely(path: Path, pairs: list[Pair], *, ranked: bool) -> list[Pair]:
     return [pair for pair in pairs if pair.weight >= least[pair.source]]
 
 
+def alternatives(cell: str, words: Vocabulary, where: object) -> list[str]:
+    """Read a cell such as ``haus, heim`` as several translations, unless it is a word itself."""
+    parts = [] if cell.isalpha() else list(filter(None, _OR.split(cell)))
+    known = len(parts) > 1 and any(words.find(part) is not None for part in parts)
+    if not known or words.find(cell) is not None:
+        return [cell]
+    note("a cell was split into several translations", f"{where}: {excerpt(cell)}")
+    return parts
+
+
 def match_dictionary(
     path: Path,
     source_words: Sequence[str] | Vocabulary,
@@ -153,7 +165,11 @@ def match_dictionary(
         words if isinstance(words, Vocabulary) else Vocabulary(words)
         for words in (source_words, target_words)
     )
-    entries = _read_dictionary(path, weigh_ranks=False, seed=seed)
+    entries = [
+        Pair(source, word, weight)
+        for source, cell, weight in _read_dictionary(path, weigh_ranks=False, seed=seed)
+        for word in alternatives(cell, targets, path)
+    ]
     matched: dict[tuple[int, int], None] = {}
     distinct: set[int | str] = set()
     unknown = []
@@ -206,8 +222,8 @@ def read_word_list(path: Path) -> list[str]:
 def read_row_names(path: Path, count: int) -> list[str]:
     """Read names for the ``count`` rows of an array.
 
-    A file with just that many lines is taken as it stands, but for a column of counts, so a name
-    may be a sentence. Any other is read as a word list.
+    A file with just that many lines is taken as it stands, but for a column of counts or of row
+    numbers, so a name may be a sentence. Any other is read as a word list.
     """
     lines = read_text(path).split("\n")[:-1]
     while len(lines) > count and not lines[-1].strip(" \t"):
@@ -216,7 +232,10 @@ def read_row_names(path: Path, count: int) -> list[str]:
         counted = [re.fullmatch(r"([^ \t]+)[ \t,;]\d+ *", line) for line in lines]
         if all(counted) and len({match[1] for match in counted if match}) == count > 1:
             return [match[1] for match in counted if match]
-        return [line.strip(" \t") or line for line in lines]
+        numbered = (re.match(r'"?(\d+)"?[\t,;]', line) for line in lines)
+        steps = {int(match[1]) - row if match else None for row, match in enumerate(numbered)}
+        if count == 1 or steps not in ({0}, {1}):
+            return [line.strip(" \t") or line for line in lines]
     words = read_word_list(path)
     if len(words) != count:
         raise InputError(
