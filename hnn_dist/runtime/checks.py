@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+from dask.system import CPU_COUNT
 from distributed import Worker
 from distributed.system import MEMORY_LIMIT
 from threadpoolctl import threadpool_limits
 
-from hnn_dist.runtime import internals
+from hnn_dist.runtime import internals, member
 
 _blas_limits: dict[tuple[str, str], threadpool_limits] = {}
 """What to undo in this process, by the driver and the worker."""
@@ -23,13 +24,15 @@ _blas_limits: dict[tuple[str, str], threadpool_limits] = {}
 
 @dataclass(frozen=True)
 class Process:
-    """Where a worker runs, and the bytes of main memory that it and its host may use."""
+    """Where a worker runs, and the bytes of main memory and the cores that it and its host have."""
 
+    id: str
     host: str
     is_driver: bool
     threads: int
     memory_limit: int | None
     host_memory: int
+    host_cores: int
 
 
 def process_name() -> str:
@@ -84,7 +87,9 @@ def enlist(driver: str, dask_worker: Worker) -> Process:
         import_module("scipy.linalg")  # it brings a second BLAS, and only loaded ones are limited
         _blas_limits.setdefault((driver, dask_worker.address), threadpool_limits(1))
     threads, limit = internals.threads_and_memory(dask_worker)
-    return Process(socket.gethostname(), is_driver, threads, limit, MEMORY_LIMIT)
+    member.listen(dask_worker)
+    host = socket.gethostname()
+    return Process(dask_worker.id, host, is_driver, threads, limit, MEMORY_LIMIT, CPU_COUNT)
 
 
 def discharge(driver: str, dask_worker: Worker) -> None:

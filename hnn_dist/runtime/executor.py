@@ -5,27 +5,29 @@ when the worker dies. Tasks must therefore be pure, and must not modify their ar
 inside this process copies nothing, so the driver must not modify what it has sent either.
 """
 
+import copy
 import logging
 import sys
+import threading
 import time
 import uuid
-import warnings
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import asdict
-from functools import reduce
+from dataclasses import asdict, replace
+from functools import cache, partial, reduce
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import dask
 from dask.utils import funcname
-from distributed import Client, Future
+from distributed import Client, Future, secede
 from threadpoolctl import ThreadpoolController
 
 from hnn_dist import progress
 from hnn_dist.runtime import waiting
+from hnn_dist.runtime.muster import Muster
 from hnn_dist.runtime.placement import Placement
 from hnn_dist.runtime.resources import Resources
 from hnn_dist.runtime.settings import ClusterOptions
@@ -51,9 +53,9 @@ class Runtime(Resources):
     data is cut in one way for the whole job.
     """
 
-    def __init__(self, client: Client, options: ClusterOptions, most: int | None = None) -> None:
+    def __init__(self, client: Client, options: ClusterOptions) -> None:
         self.client, self._options = client, options
-        self._workers = workers = Workers(client, options, most)
+        self._workers = workers = Workers(client, options)
         super().__init__(
             device=workers.devices.kind,
             workers=len(workers.fit),
@@ -64,6 +66,7 @@ class Runtime(Resources):
         self._relays = Relays(self.workers, self.submit)
         self._homes: dict[str, int] = {}  # of the tasks since the last review
         self._reviewed = time.monotonic()
+        self._cores = 0
         self._ledger: Ledger | None = None
         self._blas = _SharedBlas() if any(p.is_driver for p in workers.fit.values()) else None
         if self.workers > 1:
@@ -79,7 +82,20 @@ class Runtime(Resources):
 
     def narrowed(self, workers: int) -> "Runtime":
         """Return a runtime on only so many of the workers. Closing this one closes it too."""
-        return Runtime(self.client, self._options, workers)
+        return Runtime(self.client, replace(self._options, min_workers=1, max_workers=workers))
+
+    def on_cores(self) -> "Runtime":
+        """Return a runtime for tasks that need no GPU, with a slot for each core.
+
+        A GPU worker runs one task at a time, so that they do not pile up on its card. These
+        tasks give its thread back as soon as they have a core.
+        """
+        if self.device == "cpu":
+            return self
+        host = copy.copy(self)
+        host.device, host.memory = "cpu", self._workers.main_memory() // 2
+        host.threads = host._cores = self._options.threads or self._workers.cores()
+        return host
 
     def close(self) -> None:
         """Undo what the job did to the workers' settings."""
@@ -144,6 +160,31 @@ class Runtime(Resources):
                 advance(1)
                 yield result
 
+    def run_team(
+        self,
+        function: Callable[..., T],
+        size: int,
+        arguments: Callable[[int, int], Sequence[Any]] = lambda rank, size: (),
+        hear: Callable[[int, Any], None] = lambda rank, event: None,
+    ) -> list[T]:
+        """Return ``function(team, *arguments(rank, size))`` from each of ``size`` workers.
+
+        If fewer workers remain, the team is smaller. ``hear(rank, event)`` is called in this
+        thread with all that the members tell. An error of a member is raised here as itself.
+
+        Raises
+        ------
+        TeamBroken
+            If a member dies, or stalls for the timeout. No later team includes that worker.
+        """
+        with self._one_blas_thread():
+            return Muster(self.client, self._workers, size).run(function, arguments, hear)
+
+    def remaining(self) -> int:
+        """Count the workers that can work now, waiting up to the timeout if there are none."""
+        self._workers.await_any()
+        return len(self._workers.fit)
+
     @contextmanager
     def timed(self) -> Iterator[Ledger]:
         """Time the work inside. Afterwards the ledger's ``split`` says where the time went."""
@@ -170,14 +211,15 @@ class Runtime(Resources):
         self._workers.require_scheduler()
         batch = f"{funcname(function)}-{uuid.uuid4().hex}"
         keys = [f"{batch}-{i}" for i in range(len(calls))]
+        if self._cores:
+            function = partial(_on_a_core, self._cores, function)
         where = {key: self._place(key, home) for key, home in zip(keys, homes, strict=True)}
         placed = any(where.values())
         with (
             self._booked(keys),
             dask.annotate(workers=where.get, allow_other_workers=True) if placed else nullcontext(),
-            warnings.catch_warnings(),
+            waiting.large_tasks(),
         ):
-            warnings.filterwarnings("ignore", "Sending large graph")  # scattered data can be lost
             if len(calls) == 1:
                 return [self.client.submit(function, *calls[0], key=keys[0], priority=priority)]
             return self.client.map(function, *zip(*calls, strict=True), key=keys, priority=priority)
@@ -229,6 +271,17 @@ class Runtime(Resources):
 
     def _one_blas_thread(self) -> AbstractContextManager:
         return self._blas.limited() if self._blas else nullcontext()
+
+
+def _on_a_core(cores: int, function: Callable[..., T], *args: Any) -> T:
+    with _free_cores(cores):
+        secede()
+        return function(*args)
+
+
+@cache
+def _free_cores(cores: int) -> threading.Semaphore:
+    return threading.Semaphore(cores)
 
 
 class _SharedBlas:

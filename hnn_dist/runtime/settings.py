@@ -26,7 +26,9 @@ class ClusterOptions:
         "this process with a thread for each core.",
     )
     threads: int | None = option(
-        None, within=POSITIVE, help="Threads of each started worker. Default: cores / workers."
+        None,
+        within=POSITIVE,
+        help="Threads of each started worker. Default: cores / workers, of which one drives a GPU.",
     )
     scheduler: str | None = option(None, metavar="ADDRESS", help="Join this Dask scheduler.")
     scheduler_file: Path | None = option(None, help="Join the scheduler that this file names.")
@@ -43,10 +45,14 @@ class ClusterOptions:
     min_workers: int = option(
         1, within=POSITIVE, help="On a joined cluster, wait for this many workers before starting."
     )
+    max_workers: int | None = option(
+        None, within=POSITIVE, help="On a joined cluster, leave all but this many workers idle."
+    )
     timeout: float = option(
         60.0,
         within=POSITIVE,
-        help="Seconds to wait for the scheduler and the workers, at the start and if all are lost.",
+        help="Seconds to wait for the scheduler and the workers, at the start and if all are lost, "
+        "and for a member of a team that has stalled.",
     )
     tls_ca_file: Path | None = option(
         None, help="Certificate of the authority that a joined cluster trusts (PEM)."
@@ -57,6 +63,8 @@ class ClusterOptions:
     def __post_init__(self) -> None:
         if sum(way is not None for way in (self.workers, self.scheduler, self.scheduler_file)) > 1:
             raise InputError("give only one of --workers, --scheduler and --scheduler-file")
+        if self.max_workers and self.max_workers < self.min_workers:
+            raise InputError("--max-workers must be at least --min-workers")
         if (self.tls_ca_file or self.tls_cert or self.tls_key) and not self.joins:
             raise InputError("the --tls options need --scheduler or --scheduler-file")
         if bool(self.tls_ca_file) != bool(self.tls_cert) or (self.tls_key and not self.tls_cert):

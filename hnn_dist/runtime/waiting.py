@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import time
+import warnings
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -24,15 +25,16 @@ def watch(
     work: Coroutine[Any, Any, T],
     glance: Callable[[], None],
     roll_call: Callable[[], None],
+    interval: float = SECONDS_BETWEEN_GLANCES,
 ) -> T:
     """Run ``work`` on the client's event loop, calling back from this thread until it is done.
 
-    ``glance`` is called often, to show progress. ``roll_call`` raises if the wait is hopeless.
+    ``glance`` is called at each ``interval``. ``roll_call`` raises if the wait is hopeless.
     """
     running = asyncio.run_coroutine_threadsafe(work, internals.event_loop(client))
     called = time.monotonic()
     try:
-        while not concurrent.futures.wait([running], SECONDS_BETWEEN_GLANCES).done:
+        while not concurrent.futures.wait([running], interval).done:
             glance()
             if time.monotonic() - called > SECONDS_BETWEEN_ROLL_CALLS:
                 roll_call()
@@ -65,6 +67,14 @@ async def completion(client: Client, futures: Sequence[Future]) -> None:
     async for future in as_completed(futures, loop=client.loop):
         if future.status in ("error", "cancelled"):
             await client.gather([future], asynchronous=True)
+
+
+@contextmanager
+def large_tasks() -> Iterator[None]:
+    """Dask advises scattering large arguments, but scattered data is lost with its worker."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
 
 
 @contextmanager

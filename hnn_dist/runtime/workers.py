@@ -34,20 +34,24 @@ class Workers:
     fit : dict of str to Process
         The workers that may be given tasks, by address.
     unused : set of str
-        Workers beyond the ``most`` that were wanted, and those that joined later and failed a
-        check, which is no reason to end a run that is under way.
+        All others: those beyond ``max_workers``, those that stalled, and those that joined later
+        and failed a check, which is no reason to end a run that is under way.
     devices : Devices
+    trusts_nccl : bool
+        False once a team has broken with all of its workers in good health.
     """
 
-    def __init__(self, client: Client, options: ClusterOptions, most: int | None = None) -> None:
+    def __init__(self, client: Client, options: ClusterOptions) -> None:
         self._client = client
-        self._timeout = options.timeout
+        self.timeout, self._most = options.timeout, options.max_workers
+        self._refused: set[str] = set()
         self._address = client.scheduler.address
         self._driver = checks.process_name()
         self._paths: list[Path] = []
         self._empty_since: float | None = None
+        self.trusts_nccl = True
         present = self._await_workers(options.min_workers)
-        addresses = present[:most]
+        addresses = present[: self._most]
         self.unused = set(present) - set(addresses)
         try:
             # The scheduler unpacks tasks, so it needs the same software too.
@@ -66,6 +70,11 @@ class Workers:
         sharers = Counter(process.host for process in self.fit.values())
         return min(p.memory_limit or p.host_memory // sharers[p.host] for p in self.fit.values())
 
+    def cores(self) -> int:
+        """Give the cores of the worker that has fewest, if a host's are shared evenly."""
+        sharers = Counter(process.host for process in self.fit.values())
+        return min(max(p.threads, p.host_cores // sharers[p.host]) for p in self.fit.values())
+
     def require_readable(self, path: Path) -> None:
         """Refuse the workers that cannot read ``path``, now and when they join."""
         self._paths.append(path)
@@ -82,15 +91,17 @@ class Workers:
         for address in self.fit.keys() - present:
             host = self.fit.pop(address).host
             log.warning("the worker at %s on %s has left; its work will be redone", address, host)
-        self.unused &= present
-        if newcomers := sorted(present - self.fit.keys() - self.unused):
+        self._refused &= present
+        vacancies = self._most and self._most - len(self.fit)
+        if newcomers := sorted(present - self.fit.keys() - self._refused)[:vacancies]:
             with suppress(TimeoutError):  # they are asked again next time
                 self._admit(newcomers)
+        self.unused = present - self.fit.keys()
         self._empty_since = None if self.fit else self._empty_since or time.monotonic()
-        if self._empty_since and time.monotonic() - self._empty_since > self._timeout:
+        if self._empty_since and time.monotonic() - self._empty_since > self.timeout:
             raise ClusterError(
                 f"every worker has left, and none has joined {self._address} in "
-                f"{self._timeout:g} s. Start workers and run the same command again to resume"
+                f"{self.timeout:g} s. Start workers and run the same command again to resume"
             )
 
     def roll_call(self) -> None:
@@ -100,6 +111,30 @@ class Workers:
             self._ask_scheduler(internals.reschedule)
         except OSError as error:
             raise self._lost() from error
+
+    def await_any(self) -> None:
+        """Refresh until there is a worker, or it is time to give up."""
+        self.refresh()
+        while not self.fit:
+            time.sleep(0.1)
+            self.refresh()
+
+    def silent(self, addresses: Iterable[str], patience: float) -> set[str]:
+        """Give the workers that the scheduler has not heard from for so many seconds."""
+        try:
+            seconds = self._ask_scheduler(internals.heartbeats)
+        except OSError as error:
+            raise self._lost() from error
+        others = [a for a in addresses if a in self.fit and not self.fit[a].is_driver]
+        return {address for address in others if seconds.get(address, 0) > patience}
+
+    def set_aside(self, addresses: Iterable[str], problem: str) -> None:
+        """Give some workers no more work."""
+        for address in addresses:
+            if self.fit.pop(address, None):
+                log.warning("not using the worker at %s, which %s", address, problem)
+                self._refused.add(address)
+                self.unused.add(address)
 
     def close(self) -> None:
         """Give the workers back as they were."""
@@ -115,17 +150,17 @@ class Workers:
     def _present(self) -> set[str]:
         self.require_scheduler()
         try:
-            return set(self._client.nthreads(callback_timeout=self._timeout))
+            return set(self._client.nthreads(callback_timeout=self.timeout))
         except OSError as error:
             raise self._lost() from error
 
     def _await_workers(self, wanted: int) -> list[str]:
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + self.timeout
         while len(present := self._present()) < wanted:
             if time.monotonic() > deadline:
                 count = f"only {len(present)} of {wanted} workers" if present else "no workers"
                 raise ClusterError(
-                    f"the scheduler at {self._address} has {count} after {self._timeout:g} s. "
+                    f"the scheduler at {self._address} has {count} after {self.timeout:g} s. "
                     "Start them with `dask worker`, or raise --timeout"
                 )
             time.sleep(0.05)
@@ -140,9 +175,10 @@ class Workers:
         if self.devices.kind == "cuda":
             cards = self._ask(able, probe).items()
             problems |= {a: f"has no GPU: {c.reason}" for a, c in cards if isinstance(c, Missing)}
+            self.devices.places.update({a: c.place for a, c in cards if a not in problems})
         for address, problem in problems.items():
             log.warning("not using the worker at %s, which %s", address, problem)
-        self.unused |= problems.keys()
+        self._refused |= problems.keys()
         for address, process in self._enlist([a for a in able if a not in problems]).items():
             log.info("a worker has joined at %s on %s", address, process.host)
             self.fit[address] = process
@@ -168,7 +204,7 @@ class Workers:
             *args,
             workers=list(addresses),
             on_error="return",
-            callback_timeout=timeout or self._timeout,
+            callback_timeout=timeout or self.timeout,
         )
         for answer in answers.values():
             if isinstance(answer, Exception) and not isinstance(answer, OSError):
@@ -181,10 +217,10 @@ class Workers:
         async def call() -> Any:
             return await self._client.run_on_scheduler(question)
 
-        return self._client.sync(call, callback_timeout=self._timeout)
+        return self._client.sync(call, callback_timeout=self.timeout)
 
     def _silence(self, who: str) -> str:
-        return f"{who} did not answer in {self._timeout:g} s. Restart it, or raise --timeout"
+        return f"{who} did not answer in {self.timeout:g} s. Restart it, or raise --timeout"
 
     def _lost(self) -> ClusterError:
         return ClusterError(

@@ -1,7 +1,7 @@
 """``model.h5`` of ``embed``: the singular triplets, the words of their rows, and what made them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from hnn_dist.formats.stored.store import (
 KIND = "embedding"
 FORMAT_VERSION = 1
 ARRAYS = ("U", "S", "V", "residuals")
+VECTORS = ("U", "V")
 
 
 class SavedEmbedding(NamedTuple):
@@ -30,10 +31,33 @@ class SavedEmbedding(NamedTuple):
     induced: Mapping[str, list[tuple[str, str]]]
 
 
-def write_embedding(path: Path, saved: SavedEmbedding) -> None:
-    with write_hdf5(path, "w") as file:
+def add_rows(
+    path: Path,
+    shape: Sequence[int],
+    starts: Sequence[int],
+    rows: Sequence[np.ndarray],
+    *,
+    last: bool,
+) -> None:
+    """Write some rows of ``U`` and ``V``, for a matrix of ``shape``. The last adds checksums."""
+    with write_hdf5(path, "r+" if path.exists() else "w", seal=last) as file:
+        for name, size, start, part in zip(VECTORS, shape, starts, rows, strict=True):
+            dataset = file.require_dataset(name, (size, part.shape[1]), part.dtype)
+            dataset[start : start + len(part)] = part
+
+
+def map_vectors(path: Path) -> list[np.ndarray]:
+    """Map ``U`` and ``V`` into memory."""
+    with open_hdf5(path, verify=False) as file:
+        datasets = [file[name] for name in VECTORS]
+        return [np.memmap(path, d.dtype, "r", d.id.get_offset(), d.shape) for d in datasets]
+
+
+def complete(path: Path, saved: SavedEmbedding) -> None:
+    """Add all but ``U`` and ``V`` to a file that :func:`add_rows` filled."""
+    with write_hdf5(path, "r+") as file:
         file.attrs.update(format_version=FORMAT_VERSION, kind=KIND, report=json.dumps(saved.report))
-        file.update(saved.arrays)
+        file.update({name: saved.arrays[name] for name in ARRAYS if name not in VECTORS})
         write_words(file, "languages", list(saved.words))
         for language, words in saved.words.items():
             write_words(file, f"words/{language}", words)

@@ -175,8 +175,8 @@ def open_hdf5(path: Path, *, verify: bool = True) -> Iterator[h5py.File]:
 
 
 @contextmanager
-def write_hdf5(path: Path, mode: str) -> Iterator[h5py.File]:
-    """Open an HDF5 file to write it, and add checksums when the block ends.
+def write_hdf5(path: Path, mode: str, *, seal: bool = True) -> Iterator[h5py.File]:
+    """Open an HDF5 file to write it, and with ``seal`` add checksums when the block ends.
 
     A full disk is an ``OSError`` with its ``errno``. HDF5's own driver would fail again on
     closing, and hide the cause behind a ``RuntimeError``.
@@ -185,7 +185,8 @@ def write_hdf5(path: Path, mode: str) -> Iterator[h5py.File]:
     # Tracking their order lets attributes be over 64 kB.
     with path.open(access) as raw, h5py.File(raw, mode, rdcc_nbytes=0, track_order=True) as file:
         yield file
-        checksums.seal(file)
+        if seal:
+            checksums.seal(file)
 
 
 def read_label(file: h5py.File, name: str) -> str:

@@ -1,0 +1,118 @@
+"""The driver's side of a team: start the members, hear them, and end them all if one fails."""
+
+import pickle
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from dask.utils import funcname
+from distributed import Client, Future
+
+from hnn_dist.runtime import member, waiting
+from hnn_dist.runtime.team import TeamBroken
+from hnn_dist.runtime.workers import Workers
+
+T = TypeVar("T")
+
+SECONDS_TO_HEAR = 0.02
+SECONDS_TO_NOTICE = 4
+"""Reports and roll calls take up this much of the timeout."""
+
+
+class Muster:
+    """One team on the first ``size`` of the workers, or on all if they are fewer."""
+
+    def __init__(self, client: Client, workers: Workers, size: int) -> None:
+        workers.await_any()
+        # Neighbouring ranks exchange the most, so they should share a host.
+        chosen = sorted(workers.fit, key=lambda address: workers.fit[address].host)[:size]
+        cards = {workers.devices.places.get(address) for address in chosen}
+        self._client, self._workers = client, workers
+        self._roster = member.Roster(
+            name=f"team-{uuid.uuid4().hex}",
+            addresses=tuple(chosen),
+            ids=tuple(workers.fit[address].id for address in chosen),
+            device=workers.devices.kind,
+            timeout=workers.timeout,
+            nccl=len(cards) == len(chosen) > 1 and workers.trusts_nccl,
+            one_host=len({workers.fit[address].host for address in chosen}) == 1,
+        )
+        self._patience = max(workers.timeout - SECONDS_TO_NOTICE, workers.timeout / 2)
+        self._tasks: list[Future] = []
+        self._reports: deque[tuple[float, tuple[int, str, Any]]] = deque()
+        self._states = dict.fromkeys(chosen, member.WORKING)  # as is one that has yet to start
+        self._changed = time.monotonic()
+        self._silent: set[str] = set()
+        self._trouble = ""
+
+    def run(
+        self,
+        function: Callable[..., T],
+        arguments: Callable[[int, int], Sequence[Any]],
+        hear: Callable[[int, Any], None],
+    ) -> list[T]:
+        client, roster = self._client, self._roster
+        client.subscribe_topic(roster.name, self._reports.append)
+        try:
+            for rank, address in enumerate(roster.addresses):
+                args = (roster, rank, function, *arguments(rank, len(roster.addresses)))
+                key = f"{funcname(function)}-{roster.name}-{rank}"
+                with waiting.large_tasks():
+                    task = client.submit(member.serve, *args, key=key, workers=[address], retries=0)
+                self._tasks.append(task)
+            results = waiting.values(client, self._tasks)
+            glance = partial(self._hear, hear)
+            return waiting.watch(client, results, glance, self._roll_call, SECONDS_TO_HEAR)[0]
+        except TeamBroken:
+            self._workers.refresh()
+            if self._workers.fit.keys() >= set(roster.addresses):
+                self._workers.trusts_nccl = False
+            raise
+        finally:
+            for task in self._tasks:
+                task.release()  # the member sees that nobody wants its result, and stops
+            with suppress(Exception):  # Dask raises no narrower one if the scheduler is gone
+                client.unsubscribe_topic(roster.name)
+            self._hear(hear)
+
+    def _hear(self, hear: Callable[[int, Any], None]) -> None:
+        while self._reports:
+            rank, kind, value = self._reports.popleft()[1]
+            address = self._roster.addresses[rank]
+            if kind == "event":
+                reports, self._reports = self._reports, deque()  # one that raises hears no more
+                hear(rank, pickle.loads(value))
+                self._reports = reports
+            elif kind == "state":
+                self._states[address], self._changed = value, time.monotonic()
+            else:
+                self._trouble = f": {address} {value}"
+
+    def _roll_call(self) -> None:
+        roster, workers = self._roster, self._workers
+        workers.roll_call()
+        # Twice running, since all seem silent to a scheduler that has itself been suspended.
+        before, self._silent = self._silent, workers.silent(roster.addresses, self._patience)
+        workers.set_aside(before & self._silent, "does not answer")
+        states = self._states | {
+            address: member.WAITING
+            for address, task in zip(roster.addresses, self._tasks, strict=True)
+            if task.done()
+        }
+        stalled = (
+            member.WORKING not in states.values()
+            and member.WAITING in states.values()
+            and not all(task.done() for task in self._tasks)
+            and time.monotonic() - self._changed > self._patience
+        )
+        if stalled:
+            idle = [address for address, state in states.items() if state == member.IDLE]
+            workers.set_aside(idle, "is stuck")
+        if lost := [address for address in roster.addresses if address not in workers.fit]:
+            raise TeamBroken(f"the team has lost the worker at {lost[0]}")
+        if stalled:
+            raise TeamBroken(f"all members of the team are waiting for others{self._trouble}")
