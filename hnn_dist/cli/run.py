@@ -20,7 +20,7 @@ PASSES_FLAGS_ON = True
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # Naming a cluster on the command line replaces the config's way of reaching one.
 _CLUSTER_CHOICES = {"workers", "scheduler", "scheduler_file"}
-_CLUSTER_ACCESS = {"tls_ca_file", "tls_cert", "tls_key", "min_workers"}
+_CLUSTER_ACCESS = {"tls_ca_file", "tls_cert", "tls_key", "min_workers", "max_workers"}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,11 +27,11 @@ from threadpoolctl import ThreadpoolController
 
 from hnn_dist import progress
 from hnn_dist.runtime import waiting
-from hnn_dist.runtime.muster import Muster
 from hnn_dist.runtime.placement import Placement
 from hnn_dist.runtime.resources import Resources
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.runtime.sharing import Relays, Sealed
+from hnn_dist.runtime.team_driver import TeamDriver
 from hnn_dist.runtime.timings import Ledger, task_records
 from hnn_dist.runtime.workers import Workers
 
@@ -178,7 +178,7 @@ class Runtime(Resources):
             If a member dies, or stalls for the timeout. No later team includes that worker.
         """
         with self._one_blas_thread():
-            return Muster(self.client, self._workers, size).run(function, arguments, hear)
+            return TeamDriver(self.client, self._workers, size).run(function, arguments, hear)
 
     def remaining(self) -> int:
         """Count the workers that can work now, waiting up to the timeout if there are none."""

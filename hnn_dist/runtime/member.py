@@ -39,7 +39,7 @@ _nccl_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Roster:
+class Membership:
     """Who is in a team: by rank, each worker's address and the id of its present life."""
 
     name: str
@@ -51,21 +51,23 @@ class Roster:
     one_host: bool
 
 
-def serve(roster: Roster, rank: int, function: Callable[..., T], *args: Any) -> T:
+def serve(membership: Membership, rank: int, function: Callable[..., T], *args: Any) -> T:
     """Run ``function(team, *args)`` in a thread of its own, so that the task can always end."""
     worker = get_worker()
-    if worker.id != roster.ids[rank]:
+    if worker.id != membership.ids[rank]:
         raise TeamBroken(f"the worker at {worker.address} was restarted")
     secede()  # or two teams could each hold a thread that the other is waiting for
 
     def report(kind: str, value: Any) -> None:
-        worker.log_event(roster.name, (rank, kind, value))
+        worker.log_event(membership.name, (rank, kind, value))
 
     def work() -> None:
         try:
             mail = team.transport
             team.sum(np.zeros(1))  # an inbox lasts only while its member or a sender is there
-            team.transport = (roster.nccl and _between_gpus(team, worker, roster, stack)) or mail
+            team.transport = (
+                membership.nccl and _between_gpus(team, worker, membership, stack)
+            ) or mail
             team.messages = team.bytes = 0
             result = function(team, *args)
             team.transport = mail
@@ -77,16 +79,16 @@ def serve(roster: Roster, rank: int, function: Callable[..., T], *args: Any) -> 
 
     outcome: Future[T] = Future()
     with ExitStack() as stack:
-        connections = stack.enter_context(closing(_Connections(worker, roster, rank, report)))
+        connections = stack.enter_context(closing(_Connections(worker, membership, rank, report)))
         team = Team(
             rank,
-            len(roster.addresses),
+            len(membership.addresses),
             Mail(connections.post, connections.inbox),
             lambda _, event: report("event", pickle.dumps(event)),
-            device=roster.device,
+            device=membership.device,
             threads=internals.threads_and_memory(worker)[0],
         )
-        threading.Thread(target=work, name=roster.name, daemon=True).start()
+        threading.Thread(target=work, name=membership.name, daemon=True).start()
         if _supervise(team, outcome, internals.cancellation(worker), report):
             return outcome.result()
         team.dismissed.set()
@@ -94,13 +96,15 @@ def serve(roster: Roster, rank: int, function: Callable[..., T], *args: Any) -> 
         raise TeamBroken(f"the worker at {worker.address} was told to stop")
 
 
-def _between_gpus(team: Team, worker: Worker, roster: Roster, stack: ExitStack) -> nccl.Nccl | None:
+def _between_gpus(
+    team: Team, worker: Worker, membership: Membership, stack: ExitStack
+) -> nccl.Nccl | None:
     """Two communicators on one GPU can deadlock, so a second job's team does without."""
     if mine := _nccl_lock.acquire(blocking=False):
         stack.callback(_nccl_lock.release)
     if not nccl.unanimous(team, mine):
         return None
-    transport = nccl.join(team, worker.address, roster.one_host)
+    transport = nccl.join(team, worker.address, membership.one_host)
     return transport and stack.enter_context(closing(transport))
 
 
@@ -153,10 +157,10 @@ class _Connections:
     """One of Dask's connections to each peer that is sent anything, served by the worker's loop."""
 
     def __init__(
-        self, worker: Worker, roster: Roster, rank: int, report: Callable[[str, Any], None]
+        self, worker: Worker, membership: Membership, rank: int, report: Callable[[str, Any], None]
     ) -> None:
-        self.inbox = _inbox(roster.name, rank)
-        self._worker, self._roster, self._rank, self._report = worker, roster, rank, report
+        self.inbox = _inbox(membership.name, rank)
+        self._worker, self._membership, self._rank, self._report = worker, membership, rank, report
         self._loop = internals.event_loop(worker)
         self._outboxes: dict[int, asyncio.Queue] = {}
         self._senders: list[Future] = []
@@ -176,18 +180,20 @@ class _Connections:
             sender.cancel()
 
     async def _send(self, peer: int) -> None:
-        roster, comm = self._roster, None
-        greeting = {"team": roster.name, "sender": self._rank, "receiver": peer}
+        membership, comm = self._membership, None
+        greeting = {"team": membership.name, "sender": self._rank, "receiver": peer}
         try:
             comm = await connect(
-                roster.addresses[peer], roster.timeout / 2, **internals.credentials(self._worker)
+                membership.addresses[peer],
+                membership.timeout / 2,
+                **internals.credentials(self._worker),
             )
             await comm.write({"op": OPERATION, "reply": False, **greeting})
             while message := await self._outboxes[peer].get():
                 await comm.write(message)
             await comm.close()
         except OSError as error:
-            self._report("trouble", f"cannot reach {roster.addresses[peer]} ({error})")
+            self._report("trouble", f"cannot reach {membership.addresses[peer]} ({error})")
         finally:
             if comm:
                 comm.abort()

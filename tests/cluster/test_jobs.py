@@ -151,8 +151,8 @@ def test_the_kubernetes_manifest_agrees_with_itself_and_the_commands():
     driver, worker, scheduler = (pod["spec"]["containers"][0] for pod in pods)
 
     config = ROOT / Path(driver["args"][2]).relative_to("/data")
-    options = resolve(config, driver["args"][3:])[1].cluster
-    assert options.min_workers == cluster["worker"]["replicas"]
+    options = resolve(config, driver["args"][3:])[1]
+    assert options["min_workers"] == cluster["worker"]["replicas"]
     main = import_module("distributed.cli.dask_scheduler").main
     flags = main.make_context("scheduler", scheduler["args"][2:]).params
     service = cluster["scheduler"]["service"]

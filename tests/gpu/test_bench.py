@@ -43,7 +43,7 @@ def test_every_stage_passes_on_the_stand_in(cli, tmp_path):
     assert len(found) == len(command.STAGES) and "Stand-in" in outcome.out
     others = [status for rows in found.values() for status in rows if status != "ok"]
     assert all(status.startswith("skipped: needs") for status in others) and len(others) == 3
-    assert set(interpreter.launches) == {"sweep", "probe", "select", "pair_products"}
+    assert set(interpreter.launches) == {"sweep", "probe", "select", "pair_products", "add_rows"}
 
 
 def test_a_failing_stage_does_not_stop_the_rest(cli, tmp_path, monkeypatch):

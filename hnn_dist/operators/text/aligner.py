@@ -34,6 +34,7 @@ def count_links(
     ``shape`` gives the sizes of the two vocabularies. The driver holds the text and a table of the
     pairs of words that meet in a sentence. The workers hold four bytes for each pair of positions.
     """
+    runtime = runtime.on_cores()
     usable = np.flatnonzero(is_alignable(source) & is_alignable(target))
     if not len(usable):
         return sparse.csr_array(shape)

@@ -23,7 +23,7 @@ SECONDS_TO_NOTICE = 4
 """Reports and roll calls take up this much of the timeout."""
 
 
-class Muster:
+class TeamDriver:
     """One team on the first ``size`` of the workers, or on all if they are fewer."""
 
     def __init__(self, client: Client, workers: Workers, size: int) -> None:
@@ -32,7 +32,7 @@ class Muster:
         chosen = sorted(workers.fit, key=lambda address: workers.fit[address].host)[:size]
         cards = {workers.devices.places.get(address) for address in chosen}
         self._client, self._workers = client, workers
-        self._roster = member.Roster(
+        self._membership = member.Membership(
             name=f"team-{uuid.uuid4().hex}",
             addresses=tuple(chosen),
             ids=tuple(workers.fit[address].id for address in chosen),
@@ -55,12 +55,12 @@ class Muster:
         arguments: Callable[[int, int], Sequence[Any]],
         hear: Callable[[int, Any], None],
     ) -> list[T]:
-        client, roster = self._client, self._roster
-        client.subscribe_topic(roster.name, self._reports.append)
+        client, membership = self._client, self._membership
+        client.subscribe_topic(membership.name, self._reports.append)
         try:
-            for rank, address in enumerate(roster.addresses):
-                args = (roster, rank, function, *arguments(rank, len(roster.addresses)))
-                key = f"{funcname(function)}-{roster.name}-{rank}"
+            for rank, address in enumerate(membership.addresses):
+                args = (membership, rank, function, *arguments(rank, len(membership.addresses)))
+                key = f"{funcname(function)}-{membership.name}-{rank}"
                 with waiting.large_tasks():
                     task = client.submit(member.serve, *args, key=key, workers=[address], retries=0)
                 self._tasks.append(task)
@@ -69,20 +69,20 @@ class Muster:
             return waiting.watch(client, results, glance, self._roll_call, SECONDS_TO_HEAR)[0]
         except TeamBroken:
             self._workers.refresh()
-            if self._workers.fit.keys() >= set(roster.addresses):
+            if self._workers.fit.keys() >= set(membership.addresses):
                 self._workers.trusts_nccl = False
             raise
         finally:
             for task in self._tasks:
                 task.release()  # the member sees that nobody wants its result, and stops
             with suppress(Exception):  # Dask raises no narrower one if the scheduler is gone
-                client.unsubscribe_topic(roster.name)
+                client.unsubscribe_topic(membership.name)
             self._hear(hear)
 
     def _hear(self, hear: Callable[[int, Any], None]) -> None:
         while self._reports:
             rank, kind, value = self._reports.popleft()[1]
-            address = self._roster.addresses[rank]
+            address = self._membership.addresses[rank]
             if kind == "event":
                 reports, self._reports = self._reports, deque()  # one that raises hears no more
                 hear(rank, pickle.loads(value))
@@ -93,14 +93,14 @@ class Muster:
                 self._trouble = f": {address} {value}"
 
     def _roll_call(self) -> None:
-        roster, workers = self._roster, self._workers
+        membership, workers = self._membership, self._workers
         workers.roll_call()
         # Twice running, since all seem silent to a scheduler that has itself been suspended.
-        before, self._silent = self._silent, workers.silent(roster.addresses, self._patience)
+        before, self._silent = self._silent, workers.silent(membership.addresses, self._patience)
         workers.set_aside(before & self._silent, "does not answer")
         states = self._states | {
             address: member.WAITING
-            for address, task in zip(roster.addresses, self._tasks, strict=True)
+            for address, task in zip(membership.addresses, self._tasks, strict=True)
             if task.done()
         }
         stalled = (
@@ -112,7 +112,7 @@ class Muster:
         if stalled:
             idle = [address for address, state in states.items() if state == member.IDLE]
             workers.set_aside(idle, "is stuck")
-        if lost := [address for address in roster.addresses if address not in workers.fit]:
+        if lost := [address for address in membership.addresses if address not in workers.fit]:
             raise TeamBroken(f"the team has lost the worker at {lost[0]}")
         if stalled:
             raise TeamBroken(f"all members of the team are waiting for others{self._trouble}")
