@@ -83,6 +83,7 @@ INTERRUPTED = {
     "lanczos": (f"{TEXT} --rank 12 --tol 1e-8", ["counts", "lanczos"]),
     "growth": (f"{TEXT} --rank 4 --grow 2", ["counts", "growth"]),
     "matrix": ("--matrix X.npz --rank 12", ["lanczos"]),
+    "pieces": ("--matrix X.npz --rank 12", ["lanczos"]),  # a team's, as 1.1.0 writes them
 }
 
 
