@@ -28,7 +28,6 @@ def test_json_lines_give_their_text(read, notes):
     [
         ('{"title": "a"}\n', 1),
         ('[\n  {"text": "a"}\n]\n', 1),
-        ('["one sentence", "another"]\n', 1),
         ('{"text": "a"}\n{"text": "cut sh', 2),
     ],
 )
@@ -43,6 +42,7 @@ def test_other_json_is_refused_by_name(read, text, line):
         ('<doc id="1" title="A">\nsome text\n</doc>\n', "XML"),
         ('<?xml version="1.0"?>\n<text>a\n', "XML"),
         ('"gr\\u00fc\\u00dfe"\n"Stra\\u00dfe"\n', "JSON"),
+        ('["the", "cat"]\n["a", "dog"]\n', "JSON"),
         ("<s> a sentence </s>\n", None),
         ("<unk> said that\n", None),
         ('[Illustration]\n"Yes", "no"\n', None),

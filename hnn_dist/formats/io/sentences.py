@@ -31,8 +31,10 @@ _BARS = "|||"
 def read_corpus(path: Path, label: str = "") -> Iterator[str]:
     """Yield blocks of whole lines: those of plain text, or the texts in JSON Lines."""
     head, blocks = _peek(read_blocks(path, wrap=True, label=label))
-    if _is_json(head):
+    if _is_json(head) and head.lstrip("[ \t\n").startswith("{"):
         blocks = _json_texts(path, blocks)
+    elif _is_json(head):  # lists of tokens, whose brackets and quotes are only punctuation
+        note("a corpus looks like JSON lists, and was read as plain text", str(path))
     elif _XML.match(head):
         note(
             "a corpus looks like XML, whose tags were counted as words: take its text out",
