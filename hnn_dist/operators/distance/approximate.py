@@ -148,15 +148,15 @@ class ApproximateMatrix(DistanceMatrix):
 
     def _cluster(self, rows: Rows) -> Remote:
         runtime, count = self.runtime, rows.shape[0]
-        sample = self._order(rows, inverted_lists.sample_rows(count))
+        sample = self.operands.order(rows, inverted_lists.sample_rows(count))
         centres = runtime.submit(inverted_lists.fit_centres, sample, list_count(count))
         labels = runtime.map(inverted_lists.assign, self._orders(rows), centres)
-        whole = self._order(rows, slice(0, count))
+        whole = self.operands.order(rows, slice(0, count))
         return runtime.submit(inverted_lists.sort_into_lists, whole, centres, labels)
 
     def _orders(self, rows: Rows) -> list[Any]:
         size = even_rows(rows.shape[0], self.layout.block_rows, self.runtime.slots)
-        return [self._order(rows, span) for span in slices(rows.shape[0], size)]
+        return [self.operands.order(rows, span) for span in slices(rows.shape[0], size)]
 
 
 def open_matrix(

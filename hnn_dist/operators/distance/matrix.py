@@ -10,12 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from hnn_dist.kernels.arrays import Rows
-from hnn_dist.kernels.tiles import Draw, slices
+from hnn_dist.kernels.tiles import Draw
 from hnn_dist.operators.distance import passes, plans
 from hnn_dist.operators.distance.geometry import Geometry
 from hnn_dist.operators.distance.layout import SKETCH_ENTRIES
 from hnn_dist.operators.distance.matches import Candidates, Columns, Matches
-from hnn_dist.operators.distance.placed import Order, Streamed
+from hnn_dist.operators.distance.operands import Operands
 from hnn_dist.operators.distance.strategy import Strategy
 from hnn_dist.runtime.executor import Remote, Runtime
 from hnn_dist.settings import Settings
@@ -56,7 +56,10 @@ class DistanceMatrix:
         self.precision, self.layout = chosen.precision, chosen.layout
         self.spread, self.favours_sketch = geometry.spread, chosen.favours_sketch
         self._how = passes.Arithmetic(chosen.kernels, geometry.gain, chosen.noise)
-        self._spans = slices(self.shape[0], self.layout.block_rows)
+        self.operands = Operands(runtime, sources, targets, geometry, chosen.kernels, self.layout)
+        self._spans = self.operands.spans
+        self.sweeps = 0
+        """Products over all pairs so far."""
         self._weights = None if source_weights is None else source_weights / source_weights.sum()
         self._column_sums: dict[float, np.ndarray] = {}
 
@@ -77,7 +80,7 @@ class DistanceMatrix:
 
     def compile(self) -> None:
         """Have every worker compile its kernels, or load them from its cache."""
-        tiny = [self._order(self.sources, slice(0, 1))] * self.runtime.workers
+        tiny = [self.operands.order(self.sources, slice(0, 1))] * self.runtime.workers
         self.runtime.wait(self.runtime.map(self._tasks.warm_up, tiny, self._how, self.settings))
 
     def place(self) -> None:
@@ -137,11 +140,7 @@ class DistanceMatrix:
 
     def _queries(self, rows: np.ndarray | None) -> tuple[list[Any], list[Any]]:
         """Return the spans and the blocks of some sources, or of all."""
-        if rows is None:
-            return self._spans, self._blocks
-        size = min(self.layout.block_rows, max(256, math.ceil(len(rows) / self.runtime.slots)))
-        spans = [rows[part] for part in slices(len(rows), size)]
-        return spans, [self._order(self.sources, span) for span in spans]
+        return (self._spans, self._blocks) if rows is None else self.operands.queries(rows)
 
     def _map(self, task: Callable[..., Any], *args: Any) -> list[Remote]:
         return self.runtime.map(task, self._blocks, self._targets, self._how, *args)
@@ -153,25 +152,12 @@ class DistanceMatrix:
 
     @cached_property
     def _blocks(self) -> list[Any]:
-        weights, uniform = self._weights, 1 / self.shape[0]
-        orders = [
-            self._order(self.sources, span, uniform if weights is None else weights[span])
-            for span in self._spans
-        ]
-        return self.runtime.map(Order.load, orders) if self.layout.holds_sources else orders
+        return self.operands.load_blocks(self._weights)
 
     @cached_property
     def _targets(self) -> Remote:
-        whole = self._order(self.targets, slice(0, self.shape[1]))
-        if self.layout.holds_targets:
-            return self.runtime.submit(Order.load, whole)
-        return self.runtime.share(Streamed(whole, self.layout.chunk_rows))
+        return self.operands.load_targets()
 
     @cached_property
     def _kept(self) -> list[Any]:
         return self._map(passes.products) if self.layout.keeps_tiles else [None] * len(self._spans)
-
-    def _order(self, rows: Rows, span: Any, weights: np.ndarray | float = 1.0) -> Order:
-        """Order ``rows[span]``. Vectors in memory travel with the order; stored ones do not."""
-        rows, index = (rows[span], slice(None)) if isinstance(rows, np.ndarray) else (rows, span)
-        return Order(rows, index, span, weights, self.geometry, self._how.kernels)

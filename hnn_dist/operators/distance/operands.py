@@ -1,0 +1,58 @@
+"""How the two sides of a distance matrix get to the workers."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hnn_dist.kernels.arrays import Rows
+from hnn_dist.kernels.tiles import TileKernels, slices
+from hnn_dist.operators.distance.geometry import Geometry
+from hnn_dist.operators.distance.layout import Layout
+from hnn_dist.operators.distance.placed import Order, Streamed
+from hnn_dist.runtime.executor import Remote, Runtime
+
+
+@dataclass(frozen=True)
+class Operands:
+    """Sources in blocks and targets whole, cut as ``layout`` says. It holds nothing itself."""
+
+    runtime: Runtime
+    sources: Rows
+    targets: Rows
+    geometry: Geometry
+    kernels: TileKernels
+    layout: Layout
+
+    @property
+    def spans(self) -> list[slice]:
+        """The rows of each block of sources."""
+        return slices(self.sources.shape[0], self.layout.block_rows)
+
+    def load_blocks(self, weights: np.ndarray | None) -> list[Any]:
+        """Start loading the sources, whose ``weights`` sum to 1; or order them, if none stay."""
+        uniform = 1 / self.sources.shape[0]
+        orders = [
+            self.order(self.sources, span, uniform if weights is None else weights[span])
+            for span in self.spans
+        ]
+        return self.runtime.map(Order.load, orders) if self.layout.holds_sources else orders
+
+    def load_targets(self) -> Remote:
+        """Start loading the targets, or say where to stream them from."""
+        whole = self.order(self.targets, slice(0, self.targets.shape[0]))
+        if self.layout.holds_targets:
+            return self.runtime.submit(Order.load, whole)
+        return self.runtime.share(Streamed(whole, self.layout.chunk_rows))
+
+    def queries(self, rows: np.ndarray) -> tuple[list[Any], list[Any]]:
+        """Return the spans and the orders of some sources, cut so that every slot has work."""
+        size = min(self.layout.block_rows, max(256, math.ceil(len(rows) / self.runtime.slots)))
+        spans = [rows[part] for part in slices(len(rows), size)]
+        return spans, [self.order(self.sources, span) for span in spans]
+
+    def order(self, rows: Rows, span: Any, weights: np.ndarray | float = 1.0) -> Order:
+        """Order ``rows[span]``. Vectors in memory travel with the order; stored ones do not."""
+        rows, index = (rows[span], slice(None)) if isinstance(rows, np.ndarray) else (rows, span)
+        return Order(rows, index, span, weights, self.geometry, self.kernels)
