@@ -25,7 +25,8 @@ from numba.core.registry import cpu_target
 from hnn_dist import __version__
 
 PACKAGE = Path(__file__).parents[2]
-SOURCES = sorted([*PACKAGE.glob("kernels/**/*.py"), *PACKAGE.glob("formats/io/compiled.py")])
+_COMPILED = "kernels/*.py", "kernels/cpu/*.py", "formats/io/compiled.py"
+SOURCES = sorted(path for pattern in _COMPILED for path in PACKAGE.glob(pattern))
 """The files that hold compiled code, or anything that it can inline."""
 KEEP_UNUSED = 30 * 24 * 3600
 CHECKSUM_BYTES = 32
