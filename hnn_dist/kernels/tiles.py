@@ -35,7 +35,7 @@ class Packed:
 
 
 class Draw(NamedTuple):
-    """Asks for a sparse, unbiased sample of a row-stochastic matrix ``P``.
+    """Asks for a sparse, unbiased sample of a matrix ``P`` whose rows sum to about 1.
 
     Entry (i, j) is kept when ``P[i, j] > threshold * u[i, j]``, with the value
     ``max(P[i, j], threshold)``. The uniform number ``u[i, j]`` is the 31 low bits of
@@ -55,6 +55,28 @@ class SparseRows(NamedTuple):
     values: Array
 
 
+class Swept(NamedTuple):
+    """What one sweep finds, with ``E[i, j] = exp(L[i, j] - levels[i])``.
+
+    Attributes
+    ----------
+    mass : (n,) float64
+        ``sum_i weights[i] * E[i, j]``.
+    log_sums : (m,) float64
+        ``log sum_j exp(L[i, j])``, whatever the levels.
+    sample : SparseRows or None
+        Drawn from ``E``.
+    indices, values : (m, k) or None
+        Each row's best columns and their ``L / scale``, as :meth:`TileKernels.top_k` gives them.
+    """
+
+    mass: Array
+    log_sums: Array
+    sample: SparseRows | None = None
+    indices: Array | None = None
+    values: Array | None = None
+
+
 @dataclass(frozen=True)
 class TileKernels:
     """The plain kernels. Arguments and results are arrays on the device.
@@ -69,6 +91,11 @@ class TileKernels:
     @property
     def dtype(self) -> np.dtype:
         return np.dtype(np.float64 if self.precision == "double" else np.float32)
+
+    @property
+    def normalises(self) -> bool:
+        """Whether :meth:`sweep` takes one product with no ``levels`` too: it holds whole rows."""
+        return True
 
     def packed_bytes(self, count: int, dimension: int) -> int:
         """Return the size of what :meth:`pack` gives for ``count`` vectors."""
@@ -101,7 +128,7 @@ class TileKernels:
                 result[band] = peak + xp.log(total)
         return result
 
-    def column_mass(
+    def sweep(
         self,
         rows: Packed,
         columns: Packed,
@@ -109,28 +136,43 @@ class TileKernels:
         scale: float,
         weights: Array,
         *,
+        levels: Array | None = None,
         kept: Array | None = None,
         draw: Draw | None = None,
-    ) -> tuple[Array, SparseRows | None]:
-        """Return ``sum_i weights[i] * P[i, j]`` in float64, with ``P = softmax_j(L)``.
+        k: int = 0,
+    ) -> Swept:
+        """Return all that a pass of HNN needs, from one product.
 
-        This is one HNN pass. ``kept`` is the result of :meth:`products`, to use in place of
-        computing them. With ``draw``, a sample of ``P`` is returned as well.
+        ``levels`` are a guess at the rows' log-sums, to within 60. Without them the true ones are
+        taken, so that ``E`` is the plan. ``kept`` is the result of :meth:`products`, to use in
+        place of computing them.
         """
         xp = module_of(offset)
-        mass = xp.zeros(len(columns), dtype=np.float64)
-        entries = []
-        for band, tile in self._bands(rows, columns, offset, scale, kept):
-            _, total = _exponentiate(tile)
-            tile /= total.astype(tile.dtype)[:, None]
+        mass, log_sums = xp.zeros(len(columns), dtype=np.float64), xp.empty(len(rows))
+        entries, best = [], []
+        for band, tile in self._bands(rows, columns, offset / scale, 1.0, kept):
+            if k:
+                best.append(_take_best(tile.copy(), k))
+            peak, total = _exponentiate(tile, scale)
+            with np.errstate(divide="ignore"):  # a row of masked columns gives -inf
+                log_sums[band] = peak + xp.log(total)
+            if levels is not None:
+                total = xp.exp(xp.clip(levels[band] - peak, -80, 80))
+            tile /= xp.maximum(total, 1e-35).astype(tile.dtype)[:, None]
             mass += weights[band].astype(tile.dtype) @ tile
             if draw is not None:
                 entries.append(sample_tile(tile, draw, band))
-        if draw is None:
-            return mass, None
-        counts, indices, values = (xp.concatenate(parts) for parts in zip(*entries, strict=True))
-        starts = xp.concatenate([xp.zeros(1, dtype=np.int64), xp.cumsum(counts)])
-        return mass, SparseRows(starts, indices, values)
+        sample = None
+        if draw is not None:
+            counts, indices, values = map(xp.concatenate, zip(*entries, strict=True))
+            starts = xp.concatenate([xp.zeros(1, dtype=np.int64), xp.cumsum(counts)])
+            sample = SparseRows(starts, indices, values)
+        return Swept(mass, log_sums, sample, *map(xp.concatenate, zip(*best, strict=True)))
+
+    def column_mass(self, *arguments: Any, **options: Any) -> tuple[Array, SparseRows | None]:
+        """Return the ``mass`` and the ``sample`` of :meth:`sweep`."""
+        swept = self.sweep(*arguments, **options)
+        return swept.mass, swept.sample
 
     def top_k(self, rows: Packed, columns: Packed, offset: Array, k: int) -> tuple[Array, Array]:
         """Return the int64 columns and the values of each row's ``k <= n`` largest ``L``.
@@ -142,19 +184,16 @@ class TileKernels:
         indices = xp.empty((len(rows), k), dtype=np.int64)
         values = xp.empty((len(rows), k), dtype=self.dtype)
         for band, tile in self._bands(rows, columns, offset, 1.0):
-            each = xp.arange(len(tile))
-            for rank in range(k):  # k sweeps beat a partition on a GPU, and settle ties
-                best = tile.argmax(axis=1)
-                indices[band, rank], values[band, rank] = best, tile[each, best]
-                tile[each, best] = -np.inf
+            indices[band], values[band] = _take_best(tile, k)
         return indices, values
 
     def top_k_and_log_sum_exp(
         self, rows: Packed, columns: Packed, offset: Array, k: int, scale: float
     ) -> tuple[Array, Array, Array]:
         """Return :meth:`top_k`, and the log-sum-exp of ``scale`` times the same values."""
-        total = self.log_sum_exp(rows, columns, offset * scale, scale)
-        return *self.top_k(rows, columns, offset, k), total
+        ones = module_of(offset).ones(len(rows))
+        swept = TileKernels.sweep(self, rows, columns, offset * scale, scale, ones, k=k)
+        return swept.indices, swept.values, swept.log_sums
 
     def pair_products(self, rows: Packed, columns: Packed, indices: Array) -> Array:
         """Return ``rows[i] . columns[indices[i, r]]``, never in half precision."""
@@ -195,13 +234,27 @@ def ranked(indices: Array, values: Array, k: int) -> tuple[Array, Array]:
     return xp.take_along_axis(indices, order, axis=1), xp.take_along_axis(values, order, axis=1)
 
 
-def _exponentiate(tile: Array) -> tuple[Array, Array]:
-    """Replace ``tile`` with ``exp(tile - peak)``; return each row's peak and sum."""
+def _take_best(tile: Array, k: int) -> tuple[Array, Array]:
+    """Return the columns and values of each row's ``k`` largest, and strike them out."""
+    xp = module_of(tile)
+    each = xp.arange(len(tile))
+    indices, values = xp.empty((len(tile), k), np.int64), xp.empty((len(tile), k), tile.dtype)
+    for rank in range(k):  # k readings beat a partition on a GPU, and settle ties
+        best = tile.argmax(axis=1)
+        indices[:, rank], values[:, rank] = best, tile[each, best]
+        tile[each, best] = -np.inf
+    return indices, values
+
+
+def _exponentiate(tile: Array, scale: float = 1.0) -> tuple[Array, Array]:
+    """Replace ``tile`` with ``exp(scale * tile - peak)``; return each row's peak and sum."""
     xp = module_of(tile)
     peak = xp.maximum(tile.max(axis=1), np.finfo(tile.dtype).min)
     tile -= peak[:, None]
+    if scale != 1:
+        tile *= float(scale)
     xp.exp(tile, out=tile)
-    return peak, tile.sum(axis=1, dtype=np.float64)
+    return scale * peak.astype(np.float64), tile.sum(axis=1, dtype=np.float64)
 
 
 def sample_tile(plan: Array, draw: Draw, band: Any) -> tuple[Array, Array, Array]:

@@ -50,19 +50,39 @@ def test_log_sum_exp(kernels, shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_column_mass_is_the_same_from_kept_products(kernels, shape):
+def test_a_sweep_is_the_same_from_kept_products(kernels, shape):
     k, error = kernels
     x, y, offset, products = problem(*shape)
     weights = np.linspace(1, 2, len(x))
     arguments = k.pack(x), k.pack(y), offset, SCALE, weights
-    mass, sample = k.column_mass(*arguments)
+    mass, _, *unasked = k.sweep(*arguments)
     expected = weights @ softmax(SCALE * products + offset, axis=1)
     np.testing.assert_allclose(mass, expected, rtol=2 * SCALE * error, atol=1e-15)
-    assert sample is None
+    assert unasked == [None] * 3
     kept = k.products(*arguments[:2])
     assert kept.nbytes == k.kept_bytes(len(x), len(y))
     for _ in range(2):  # a pass must leave the kept tiles as they were
-        np.testing.assert_allclose(k.column_mass(*arguments, kept=kept)[0], mass, rtol=5e-5)
+        np.testing.assert_allclose(k.sweep(*arguments, kept=kept)[0], mass, rtol=5e-5)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_sweep_under_guessed_levels_gives_sums_sample_and_search(kernels, shape):
+    k, error = kernels
+    x, y, offset, products = problem(*shape)
+    logits, weights, count = SCALE * products + offset, np.linspace(1, 2, len(x)), min(5, len(y))
+    levels = logsumexp(logits, 1) + np.linspace(-3, 3, len(x))
+    entries, draw = np.exp(logits - levels[:, None]), keys(len(x), len(y), 1 / 20)
+    sides = k.pack(x), k.pack(y)
+    swept = k.sweep(*sides, offset, SCALE, weights, levels=levels, draw=draw, k=count)
+    np.testing.assert_allclose(swept.mass, weights @ entries, rtol=3 * SCALE * error, atol=1e-15)
+    np.testing.assert_allclose(swept.log_sums, logsumexp(logits, 1), atol=SCALE * error)
+    starts, columns, values = swept.sample
+    drawn = csr_array((values, columns, starts), shape=entries.shape).toarray()
+    np.testing.assert_allclose(drawn[entries > 0.06], entries[entries > 0.06], rtol=1e-2)
+    indices, values, sums = k.top_k_and_log_sum_exp(*sides, offset / SCALE, count, SCALE)
+    np.testing.assert_array_equal(swept.indices, indices)
+    np.testing.assert_allclose(swept.values, values, atol=1e-14)
+    np.testing.assert_allclose(swept.log_sums, sums, atol=1e-12)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -92,7 +112,7 @@ def test_masked_columns_count_for_nothing(kernels):
     a, b = k.pack(x), k.pack(y)
     expected = logsumexp(products[:, 698:] + offset[698:], 1)
     np.testing.assert_allclose(k.log_sum_exp(a, b, offset, 1.0), expected, atol=error)
-    assert not k.column_mass(a, b, offset, 1.0, np.ones(9))[0][:698].any()
+    assert not k.sweep(a, b, offset, 1.0, np.ones(9))[0][:698].any()
     indices, values = k.top_k(a, b, offset, 3)
     assert (indices[:, :2] >= 698).all()
     assert np.isneginf(values[:, 2]).all()
@@ -111,7 +131,7 @@ def test_the_sample_follows_its_rule(kernels):
     k, _ = kernels
     x, y, offset, products = problem(140, 600, 16)
     draw, plan = keys(140, 600, 1 / 20), softmax(5 * products + offset, axis=1)
-    _, sample = k.column_mass(k.pack(x), k.pack(y), offset, 5.0, np.ones(140), draw=draw)
+    sample = k.sweep(k.pack(x), k.pack(y), offset, 5.0, np.ones(140), draw=draw).sample
     drawn = csr_array((sample.values, sample.columns, sample.starts), shape=plan.shape).toarray()
     uniform = (draw.row_keys[:, None].astype(np.int64) + draw.column_keys) % 2**31 / 2**31
     expected = np.where(plan > uniform / 20, np.maximum(plan, 1 / 20), 0)

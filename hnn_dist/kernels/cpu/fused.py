@@ -9,7 +9,7 @@ import numpy as np
 from hnn_dist.kernels.cpu import products, sweeps
 from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE
 from hnn_dist.kernels.cpu.simd import aligned_empty
-from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels, slices
+from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, Swept, TileKernels, slices
 
 BAND = 128
 """Rows that share one reading of the columns. With a tile they fill half a second-level cache."""
@@ -67,7 +67,7 @@ class FusedKernels(TileKernels):
         sweeps.pair_products(rows.vectors, columns.vectors, np.ascontiguousarray(indices), result)
         return result
 
-    def column_mass(
+    def sweep(
         self,
         rows: Packed,
         columns: Packed,
@@ -75,28 +75,35 @@ class FusedKernels(TileKernels):
         scale: float,
         weights: np.ndarray,
         *,
+        levels: np.ndarray | None = None,
         kept: np.ndarray | None = None,
         draw: Draw | None = None,
-    ) -> tuple[np.ndarray, SparseRows | None]:
+        k: int = 0,
+    ) -> Swept:
         n = len(columns)
         # Kept products are not shared between rows, so a low band, which stays in cache, is best.
         band = PANEL if kept is not None else self._band(len(rows), n)
         kept = np.empty((0, 0, 0), dtype=np.float32) if kept is None else kept
-        offset = pad(offset / LN2, np.float32, -np.inf)
+        offset = pad(offset / scale, np.float32, -np.inf)
         tile, line = scratch(band)
         powers = aligned_empty((_chunks(n), band, CHUNK), np.float32)
         factors = np.empty((_chunks(n), band))
         mass = np.zeros(len(offset))
-        sampler = Sampler(draw, band)
+        sampler, best, log_sums = Sampler(draw, band), _no_best(len(rows), k), np.empty(len(rows))
         for part in slices(len(rows), band):
             sweeps.softmax_band(
                 *operand(rows), part.start, part.stop - part.start, *operand(columns),
-                kept, offset, scale / LN2, tile, line, powers, factors,
+                kept, offset, scale / LN2, tile, line, powers, factors, *best, log_sums,
             )  # fmt: skip
+            log_sums[part] *= LN2
+            if levels is not None:
+                sums = np.exp(np.clip(log_sums[part] - levels[part], -80, 80))
+                factors[:, : len(sums)] *= sums
+                sampler.widen(sums.max(), n)
             share = weights[part].astype(np.float64)
             sweeps.add_columns(powers, factors, share, line, mass, *sampler.arguments(part))
             sampler.collect(part)
-        return mass[:n], sampler.result()
+        return Swept(mass[:n], log_sums, sampler.result(), *(best if k else ()))
 
     def _scan(
         self,
@@ -108,8 +115,7 @@ class FusedKernels(TileKernels):
         k: int,
         sharpness: float,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        indices = np.zeros((len(rows), k), dtype=np.int64)
-        values = np.full((len(rows), k), -np.inf, dtype=np.float32)
+        indices, values = _no_best(len(rows), k)
         log_sums = np.empty(len(rows) if sharpness else 0)
         sweeps.scan(
             *operand(rows), *operand(columns), pad(offset, np.float32, -np.inf),
@@ -132,12 +138,19 @@ class Sampler:
         self.threshold = float(draw.threshold) if draw else 0.0
         self.row_keys = draw.row_keys.astype(np.int32) if draw else np.empty(0, np.int32)
         self.column_keys = pad(draw.column_keys, np.int32, 0) if draw else self.row_keys
-        # A row expects at most 1 / threshold independent entries, and will not reach this.
+        # A row of sum 1 expects at most 1 / threshold independent entries, and will not reach this.
         room = int(2 / self.threshold) + 64 if draw else 0
         self.counts = np.zeros(band, dtype=np.int64)
         self.columns = np.empty((band, room), dtype=np.int32)
         self.values = np.empty((band, room), dtype=np.float32)
         self.bands: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+
+    def widen(self, largest_sum: float, columns: int) -> None:
+        """Make room for rows that sum to more than 1."""
+        if self.threshold:
+            room = int(min(2 * largest_sum / self.threshold + 64, columns))
+            self.columns = np.empty((len(self.counts), room), dtype=np.int32)
+            self.values = np.empty(self.columns.shape, dtype=np.float32)
 
     def arguments(self, part: slice) -> tuple[Any, ...]:
         keys = self.row_keys[part], self.column_keys
@@ -160,6 +173,10 @@ class Sampler:
 def operand(packed: Packed) -> tuple[Any, Any]:
     """Return the two arrays that a sweep takes for one side."""
     return packed.panels, packed.scales
+
+
+def _no_best(count: int, k: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.zeros((count, k), dtype=np.int64), np.full((count, k), -np.inf, dtype=np.float32)
 
 
 def _padded(count: int) -> int:

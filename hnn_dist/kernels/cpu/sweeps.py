@@ -127,10 +127,12 @@ def scan(
                 if values.size and peak > values[top + r, -1]:
                     insert_best(line, width, left, indices, values, top + r)
                 if log_sums.size:
+                    # Rounded as in softmax_band, so that a search gives the same from either.
+                    total = write_powers(line, width, peak, sharpness, line, 0)
                     if peak > peaks[r]:
                         sums[r] *= np.exp2(sharpness * (peaks[r] - peak))
                         peaks[r] = peak
-                    sums[r] += write_powers(line, width, peaks[r], sharpness, line, 0)
+                    sums[r] += total * np.exp2(sharpness * (peak - peaks[r]))
         if log_sums.size:
             for r in range(height):
                 log_sums[top + r] = sharpness * peaks[r] + np.log2(sums[r])
@@ -165,16 +167,19 @@ def softmax_band(
     column_scales: np.ndarray,
     kept: np.ndarray,
     offset: np.ndarray,
-    scale: float,
+    sharpness: float,
     tile: np.ndarray,
     line: np.ndarray,
     powers: np.ndarray,
     factors: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+    log_sums: np.ndarray,
 ) -> None:
     """Compute some rows of the plan as ``powers[chunk, r, :] * factors[chunk, r]``.
 
     Each tile is exponentiated against its own peak, before the row's sum is known, so that the
-    products are needed only once.
+    products are needed only once. The last three outputs are those of :func:`scan`.
     """
     chunks, band = factors.shape
     peaks, sums = np.full(height, LOWEST), np.empty((chunks, height))
@@ -186,18 +191,22 @@ def softmax_band(
         else:
             multiply(rows, row_scales, None, top, height, columns, column_scales, left, width, tile)
         for r in range(height):
-            peak = write_logits(tile, r * STRIDE, width, scale, offset, left, line)
+            peak = write_logits(tile, r * STRIDE, width, 1.0, offset, left, line)
+            if values.size and peak > values[top + r, -1]:
+                insert_best(line, width, left, indices, values, top + r)
             sums[chunk, r] = write_powers(
-                line, width, peak, 1.0, powers, (chunk * band + r) * CHUNK
+                line, width, peak, sharpness, powers, (chunk * band + r) * CHUNK
             )
             factors[chunk, r] = peak
             peaks[r] = max(peaks[r], peak)
     totals = np.zeros(height)
     for chunk in range(chunks):
         for r in range(height):
-            below = factors[chunk, r] - peaks[r]
+            below = sharpness * (factors[chunk, r] - peaks[r])
             factors[chunk, r] = np.exp2(below) if below > simd.EXP2_FLOOR else 0.0
             totals[r] += factors[chunk, r] * sums[chunk, r]
+    for r in range(height):
+        log_sums[top + r] = sharpness * peaks[r] + np.log2(totals[r])
     for chunk in range(chunks):
         for r in range(height):
             factors[chunk, r] /= totals[r]
