@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from pathlib import Path
 
 from dask.system import CPU_COUNT
 from distributed import Worker
@@ -64,20 +63,6 @@ def software_problem(theirs: Mapping[str, str | None]) -> str | None:
             has = f"{name} {theirs[name]}" if theirs[name] else f"no {name}"
             return f"on {theirs['host']} has {has}, but this run uses {name} {ours}"
     return None
-
-
-def path_problem(path: Path, size: int | None) -> str | None:
-    """Say why this process does not see at ``path`` a file of ``size`` bytes, or a folder."""
-    where = f"on {socket.gethostname()} cannot read {path}"
-    try:
-        if not path.exists():
-            list(path.parent.iterdir())  # NFS remembers a missing name until the folder is listed
-        descriptor = os.open(path, os.O_RDONLY)
-    except OSError as error:
-        return f"{where} ({error.strerror})"
-    found = os.fstat(descriptor).st_size
-    os.close(descriptor)
-    return None if size in (None, found) else f"{where} (it has another file of that name)"
 
 
 def enlist(driver: str, dask_worker: Worker) -> Process:

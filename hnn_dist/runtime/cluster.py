@@ -1,8 +1,11 @@
 """Start or join a cluster."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import cache
 
 from distributed import Client
 
@@ -11,6 +14,8 @@ from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.joining import joined_cluster
 from hnn_dist.runtime.local import local_cluster
 from hnn_dist.runtime.settings import ClusterOptions
+
+log = logging.getLogger("hnn_dist")
 
 
 @contextmanager
@@ -27,4 +32,25 @@ def connect(options: ClusterOptions, client: Client | None = None) -> Iterator[R
             options = replace(options, min_workers=1)
         elif not isinstance(client, Client) or client.asynchronous:
             raise InputError(f"client must be a blocking distributed.Client, not {client!r}")
+        if options.dashboard:
+            log.info("Dask's dashboard is at %s", client.dashboard_link)
         yield stack.enter_context(closing(Runtime(client, options)))
+
+
+@contextmanager
+def connecting(
+    options: ClusterOptions, client: Client | None = None
+) -> Iterator[Callable[[], Runtime]]:
+    """Start a new cluster in the background, and give a function that waits for its runtime.
+
+    Someone else's workers are starting anyway, so that function is what joins them.
+    """
+    with ExitStack() as stack, ThreadPoolExecutor(1, "hnn-dist-start") as starter:
+
+        def start() -> Runtime:
+            return stack.enter_context(connect(options, client))
+
+        if client is not None or options.joins:
+            yield cache(start)
+        else:
+            yield starter.submit(start).result

@@ -144,20 +144,24 @@ def _driver_count() -> int | Missing:
     return Missing(NO_GPU) if failed or not count.value else count.value
 
 
+def gpus_to_use(options: ClusterOptions) -> int:
+    """Count the GPUs of this machine that the options ask for or allow."""
+    gpus = 0 if options.device == "cpu" else count_gpus()
+    if not isinstance(gpus, Missing):
+        return gpus
+    if options.device == "cuda":
+        raise InputError(
+            f"--device cuda: {gpus.reason}. Use --device cpu, or join GPU workers with --scheduler"
+        )
+    return 0
+
+
 def start_gpu_cluster(options: ClusterOptions, **listening: Any) -> LocalCluster | None:
-    """Start a worker on each GPU of this machine, or return None if the work is for the CPU.
+    """Start processes on this machine's GPUs, or return None if the work is for the CPU.
 
     ``listening`` holds the arguments of ``LocalCluster`` that concern addresses and logs.
     """
-    if options.device == "cpu":
-        return None
-    gpus = count_gpus()
-    if isinstance(gpus, Missing):
-        if options.device == "cuda":
-            raise InputError(
-                f"--device cuda: {gpus.reason}. Use --device cpu, or join GPU workers with "
-                "--scheduler"
-            )
+    if not (gpus := gpus_to_use(options)):
         return None
     workers, threads = options.workers_and_threads(gpus)
     shape = {"n_workers": workers, "threads_per_worker": threads}

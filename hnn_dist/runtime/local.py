@@ -1,23 +1,24 @@
-"""The cluster that a command starts for itself. Nothing in it listens beyond loopback."""
+"""The cluster that a command starts for itself. It listens on loopback alone, unless asked."""
 
 import logging
 import os
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 from multiprocessing import resource_tracker
 from typing import Any
 
 import dask
 from distributed import Client, LocalCluster, Scheduler, SpecCluster, Worker
 
-from hnn_dist.errors import ClusterError
+from hnn_dist.errors import ClusterError, InputError
 from hnn_dist.runtime import internals
 from hnn_dist.runtime.dedicated import DEDICATED, ONE_THREAD
-from hnn_dist.runtime.devices import start_gpu_cluster
-from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.runtime.devices import gpus_to_use, start_gpu_cluster
+from hnn_dist.runtime.settings import LOOPBACK, ClusterOptions
 
-LOOPBACK = "127.0.0.1"
 ANY_LOOPBACK_PORT = f"{LOOPBACK}:0"
 QUIET = logging.CRITICAL  # the runtime reports failures itself, in the user's terms
 NEVER = "1000 days"
@@ -30,13 +31,23 @@ LOCAL_SETTINGS = {
     # On a busy machine a worker may need more than Dask's 15 s to start again.
     "distributed.deploy.lost-worker-timeout": NEVER,
 }
+DASHBOARD_SETTINGS = {
+    "distributed.scheduler.http.routes": [
+        "distributed.http.scheduler.info",
+        "distributed.http.statics",
+    ],
+    "distributed.admin.system-monitor.interval": "500ms",
+}
 
 
 @contextmanager
 def local_cluster(options: ClusterOptions) -> Iterator[Client]:
     """Start workers on this machine, and give a client of theirs."""
+    if options.dashboard and not find_spec("bokeh"):
+        raise InputError("--dashboard needs Bokeh: pip install 'hnn_dist[dashboard]'")
+    settings = DEDICATED | LOCAL_SETTINGS | (DASHBOARD_SETTINGS if options.dashboard else {})
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(DEDICATED | LOCAL_SETTINGS))
+        stack.enter_context(dask.config.set(settings))
         stack.enter_context(_environment_kept())  # a nanny sets it again to restart its worker
         with _environment_kept(), _interrupts_held():
             cluster = stack.enter_context(_start(options))
@@ -47,18 +58,22 @@ def local_cluster(options: ClusterOptions) -> Iterator[Client]:
 
 
 def _start(options: ClusterOptions) -> SpecCluster:
+    workers, threads = options.workers_and_threads(gpus_to_use(options))
+    dashboard = {"dashboard": bool(options.dashboard)}
+    http = {"dashboard_address": options.dashboard or ANY_LOOPBACK_PORT}
     listening: dict[str, Any] = {
         "host": LOOPBACK,
-        "dashboard_address": ANY_LOOPBACK_PORT,
-        "scheduler_kwargs": {"dashboard": False},
+        "scheduler_kwargs": dashboard,
         "silence_logs": QUIET,
+        **http,
     }
-    workers, threads = options.workers_and_threads()
     try:
+        if options.workers is None and workers == 1:
+            return _inside_this_process(threads, dashboard | http)
+        # If another thread loaded this BLAS while a nanny's variables are set, it would keep them.
+        import_module("scipy.linalg")
         if cluster := start_gpu_cluster(options, **listening):
             return cluster
-        if options.workers is None:
-            return _inside_this_process(threads)
         return LocalCluster(n_workers=workers, threads_per_worker=threads, **listening)
     except RuntimeError as error:
         raise ClusterError(
@@ -67,12 +82,13 @@ def _start(options: ClusterOptions) -> SpecCluster:
         ) from error
 
 
-def _inside_this_process(threads: int) -> SpecCluster:
+def _inside_this_process(threads: int, dashboard: dict[str, Any]) -> SpecCluster:
     """Values pass by reference, no port accepts work, and the worker cannot be restarted."""
     internals.name_inproc_addresses(LOOPBACK)
     both = {"protocol": "inproc://", "dashboard": False, "dashboard_address": ANY_LOOPBACK_PORT}
+    scheduler = both | dashboard | {"port": 0, "worker_ttl": NEVER}
     return SpecCluster(
-        scheduler={"cls": Scheduler, "options": both | {"port": 0, "worker_ttl": NEVER}},
+        scheduler={"cls": Scheduler, "options": scheduler},
         workers={0: {"cls": Worker, "options": both | {"nthreads": threads}}},
         silence_logs=QUIET,
     )

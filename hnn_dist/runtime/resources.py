@@ -34,12 +34,15 @@ class Resources:
         """Tasks that the cluster runs at once."""
         return self.workers * self.threads
 
+    def __str__(self) -> str:
+        return f"{self.workers} x {self.threads} (workers x threads) on {self.device}"
+
 
 class ExpectedResources(Resources):
     """Those of a cluster that has not been started."""
 
     def describe(self) -> str:
-        return f"{self.workers} x {self.threads} (workers x threads) on {self.device}"
+        return str(self)
 
 
 def expected_resources(options: ClusterOptions) -> ExpectedResources:

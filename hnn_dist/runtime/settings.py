@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
 
 from hnn_dist.errors import InputError
 from hnn_dist.options import POSITIVE, option
+
+LOOPBACK = "127.0.0.1"
+DASHBOARD = f"{LOOPBACK}:8787"
 
 
 def parse_size(size: str | int) -> int:
@@ -15,6 +19,19 @@ def parse_size(size: str | int) -> int:
     return parse_bytes(size)
 
 
+def parse_listening_address(address: str | int | bool) -> str | None:
+    """Return ``HOST:PORT``. Only a host that is named is anything but loopback."""
+    if (switch := str(address).lower()) in ("true", "false"):
+        return DASHBOARD if switch == "true" else None
+    if switch.isdecimal():
+        address = f":{address}"
+    parts = urlsplit(f"//{str(address).removeprefix('http://')}")
+    if parts.path.strip("/") or not parts.netloc:
+        raise ValueError("give PORT, HOST or HOST:PORT")
+    host = parts.netloc.rpartition(":")[0] if parts.port is not None else parts.netloc.rstrip(":")
+    return f"{host or LOOPBACK}:{8787 if parts.port is None else parts.port}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class ClusterOptions:
     """Where the work runs."""
@@ -22,8 +39,8 @@ class ClusterOptions:
     workers: int | None = option(
         None,
         within=POSITIVE,
-        help="Start this many worker processes. Default: one a GPU, or else one worker inside "
-        "this process with a thread for each core.",
+        help="Start this many worker processes. Default: one for each of several GPUs, or else "
+        "one worker inside this process, which uses the GPU or every core.",
     )
     threads: int | None = option(
         None,
@@ -53,6 +70,12 @@ class ClusterOptions:
         within=POSITIVE,
         help="Seconds to wait for the scheduler and the workers, at the start and if all are lost, "
         "and for a member of a team that has stalled.",
+    )
+    dashboard: str | None = option(
+        None,
+        parse=parse_listening_address,
+        metavar="ADDRESS",
+        help=f"Serve Dask's dashboard while the job runs. Default address: {DASHBOARD}.",
     )
     tls_ca_file: Path | None = option(
         None, help="Certificate of the authority that a joined cluster trusts (PEM)."

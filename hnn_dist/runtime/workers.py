@@ -11,7 +11,7 @@ from typing import Any
 from distributed import Client
 
 from hnn_dist.errors import ClusterError
-from hnn_dist.runtime import checks, internals
+from hnn_dist.runtime import checks, internals, paths
 from hnn_dist.runtime.checks import Process
 from hnn_dist.runtime.devices import Missing, probe, survey
 from hnn_dist.runtime.settings import ClusterOptions
@@ -47,7 +47,7 @@ class Workers:
         self._refused: set[str] = set()
         self._address = client.scheduler.address
         self._driver = checks.process_name()
-        self._paths: list[Path] = []
+        self._paths: set[Path] = set()
         self._empty_since: float | None = None
         self.trusts_nccl = True
         present = self._await_workers(options.min_workers)
@@ -75,15 +75,29 @@ class Workers:
         sharers = Counter(process.host for process in self.fit.values())
         return min(max(p.threads, p.host_cores // sharers[p.host]) for p in self.fit.values())
 
+    def sees(self, path: Path) -> bool:
+        """Say whether every worker sees this very file or folder, which must exist, at ``path``.
+
+        After a yes, a worker that joins and does not see it is given no work.
+        """
+        if problems := self._unseen(path):
+            log.debug("no shared disk: the worker at %s %s", *next(iter(problems.items())))
+        return not problems
+
     def require_readable(self, path: Path) -> None:
         """Refuse the workers that cannot read ``path``, now and when they join."""
-        self._paths.append(path)
-        self.refresh()
+        _refuse(self._unseen(path), SHARED_PATHS)
+
+    def _unseen(self, path: Path) -> Problems:
+        self.await_any()
         others = [address for address, process in self.fit.items() if not process.is_driver]
         try:
-            _refuse(self._path_problems(others, path), SHARED_PATHS)
+            problems = self._path_problems(others, path)
         except TimeoutError:
             raise ClusterError(self._silence(f"a worker that was asked to read {path}")) from None
+        if not problems:
+            self._paths.add(path)
+        return problems
 
     def refresh(self) -> None:
         """Notice who has left, check who has joined, and give up on a cluster that stays empty."""
@@ -191,8 +205,10 @@ class Workers:
         return {a: problem for a, found in answers if (problem := checks.software_problem(found))}
 
     def _path_problems(self, addresses: list[str], path: Path) -> Problems:
-        size = path.stat().st_size if path.is_file() else None
-        answers = self._ask(addresses, checks.path_problem, path, size)
+        if not addresses:
+            return {}
+        with paths.witness(path) as witness:
+            answers = self._ask(addresses, paths.Witness.problem, witness)
         return {address: problem for address, problem in answers.items() if problem}
 
     def _ask(

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 import yaml
@@ -191,9 +192,13 @@ def test_a_foreign_worker_is_checked_limited_and_given_back(tmp_path, monkeypatc
         return {library["num_threads"] for library in threadpool_info()}
 
     # One relative name in two working folders stands for a path that the hosts do not share.
-    for folder, text in (("driver", "vectors"), ("worker", "other vectors")):
-        (tmp_path / folder).mkdir()
+    for age, (folder, text) in enumerate(
+        {"driver": "new vectors", "worker": "old vectors"}.items()
+    ):
+        (tmp_path / folder / "out").mkdir(parents=True)
         (tmp_path / folder / "both.h5").write_text(text)
+        os.utime(tmp_path / folder / "both.h5", (0, 1000 - age))
+        os.utime(tmp_path / folder / "out", (0, 0))
     (tmp_path / "driver" / "local.h5").touch()
     monkeypatch.chdir(tmp_path / "driver")
     with (
@@ -203,11 +208,10 @@ def test_a_foreign_worker_is_checked_limited_and_given_back(tmp_path, monkeypatc
     ):
         with connect(ClusterOptions(), client) as runtime:
             assert runtime.gather([runtime.submit(threads)]) == [{1}]
-            runtime.require_readable(tmp_path / "driver" / "local.h5")
-            with pytest.raises(ClusterError, match=r"worker at tcp.* cannot read local.h5 \(No"):
-                runtime.require_readable("local.h5")
-            with pytest.raises(ClusterError, match="another file of that name"):
-                runtime.require_readable("both.h5")
+            for name in ("local.h5", "both.h5", "out"):
+                assert runtime._workers.sees(tmp_path / "driver" / name)
+                assert not runtime._workers.sees(Path(name))
+            assert not any(Path("out").iterdir())
         assert client.submit(threads).result() == {min(2, len(os.sched_getaffinity(0)))}
 
 

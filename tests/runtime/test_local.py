@@ -1,0 +1,100 @@
+"""The cluster that a job starts for itself."""
+
+import os
+import socket
+import threading
+from urllib.request import urlopen
+
+import numpy as np
+import pytest
+
+from hnn_dist.errors import InputError
+from hnn_dist.kernels.arrays import module_for, to_host
+from hnn_dist.options import build
+from hnn_dist.runtime import devices, local
+from hnn_dist.runtime.cluster import connect, connecting
+from hnn_dist.runtime.settings import ClusterOptions
+from tests.gpu.conftest import cupy  # noqa: F401
+
+
+class Unpicklable:
+    def __reduce__(self):
+        raise TypeError("this was to be passed by reference")
+
+
+def test_one_gpu_is_driven_from_this_process_with_nothing_pickled(cupy, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(devices, "_driver_count", lambda: 1)
+    monkeypatch.setattr(local, "start_gpu_cluster", None)
+    with connect(ClusterOptions()) as runtime:
+        assert (runtime.device, runtime.workers, runtime.threads) == ("cuda", 1, 1)
+        assert runtime.describe()["gpus"] == ["Stand-in"]
+        host, made = np.arange(10.0**6), runtime.submit(Unpicklable)
+        held, arrived, process = runtime.gather(
+            [made, runtime.share(host), runtime.submit(os.getpid)]
+        )
+        assert runtime.gather([runtime.submit(id, made)]) == [id(held)]
+        assert np.shares_memory(arrived, host) and process == os.getpid()
+        sums = runtime.run_team(lambda team: to_host(team.sum(module_for("cuda").arange(3))), 2)
+        np.testing.assert_array_equal(sums, [[0, 1, 2]])
+
+
+def test_with_one_gpu_other_work_still_takes_every_core(cupy, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(devices, "_driver_count", lambda: 1)
+    monkeypatch.setattr("hnn_dist.runtime.checks.CPU_COUNT", 3)
+    with connect(ClusterOptions()) as runtime:
+        cores = runtime.on_cores()
+        arrivals = cores.map(
+            lambda _, barrier: barrier.wait(30), "abc", cores.submit(threading.Barrier, 3)
+        )
+        assert sorted(cores.gather(arrivals)) == [0, 1, 2]
+
+
+def test_a_cluster_starts_while_its_job_does_other_things(monkeypatch):
+    start, go_on = local._start, threading.Event()
+    monkeypatch.setattr(local, "_start", lambda options: go_on.wait(30) and start(options))
+    with connecting(ClusterOptions(device="cpu")) as ready:
+        go_on.set()
+        runtime = ready()
+        assert ready() is runtime
+        assert runtime.gather([runtime.submit(abs, -1)]) == [1]
+    assert runtime.client.status == "closed"
+
+
+def test_a_failure_to_start_is_raised_where_the_cluster_is_needed(monkeypatch):
+    monkeypatch.setattr(devices, "_driver_count", lambda: devices.Missing(devices.NO_DRIVER))
+    with connecting(ClusterOptions(device="cuda")) as ready, pytest.raises(InputError):
+        ready()
+
+
+@pytest.mark.parametrize(
+    ("given", "address"),
+    [
+        (True, "127.0.0.1:8787"),
+        ("false", None),
+        (9000, "127.0.0.1:9000"),
+        (":0", "127.0.0.1:0"),
+        ("0.0.0.0", "0.0.0.0:8787"),
+        ("http://[::1]:9000/", "[::1]:9000"),
+    ],
+)
+def test_the_dashboard_keeps_to_loopback_unless_a_host_is_named(given, address):
+    assert build(ClusterOptions, {"dashboard": given}).dashboard == address
+    assert build(ClusterOptions, {"dashboard": address}).dashboard == address
+
+
+@pytest.mark.parametrize("given", ["data/en.vec", "host:port", ":70000"])
+def test_what_is_no_address_is_refused(given):
+    with pytest.raises(InputError, match="--dashboard cannot be"):
+        build(ClusterOptions, {"dashboard": given})
+
+
+def test_the_dashboard_is_served_even_if_its_port_is_taken():
+    pytest.importorskip("bokeh")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        options = ClusterOptions(device="cpu", dashboard=f"127.0.0.1:{taken.getsockname()[1]}")
+        with pytest.warns(match="already in use"), connect(options) as runtime:
+            link = runtime.client.dashboard_link
+            assert link.startswith("http://127.0.0.1:")
+            for page in (link, link.replace("status", "statics/css/base.css")):
+                with urlopen(page) as answer:
+                    assert answer.status == 200
