@@ -9,5 +9,9 @@ class ClusterError(RuntimeError):
     """The cluster is unreachable, empty or unfit for the work."""
 
 
+class StorageError(OSError):
+    """The storage behind a URL is unreachable or refuses, whatever the file holds."""
+
+
 class ConvergenceWarning(UserWarning):
     """A solver stopped before it reached its tolerance."""

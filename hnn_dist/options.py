@@ -5,7 +5,8 @@ field's name to a value, and :func:`build` turns any of them into the dataclass.
 type is another dataclass is a group: its fields join the flat namespace.
 
 A field's annotation says what it takes: ``bool``, ``int``, ``float``, ``str``, ``Path``, a
-``Literal``, a union of those, or ``tuple[X, ...]`` for an option that may be repeated.
+``Literal``, a union of those, or ``tuple[X, ...]`` for an option that may be repeated. A ``Path``
+is local, and a ``Location`` may also be a URL.
 """
 
 import dataclasses
@@ -21,6 +22,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from hnn_dist.errors import InputError
+from hnn_dist.locations import Location, Url, locate, redact
 
 T = TypeVar("T")
 
@@ -89,14 +91,18 @@ class Option:
             try:
                 return self.parse(value)
             except (ValueError, TypeError) as error:
-                raise InputError(f"{self.flag} cannot be {value!r}: {error}") from None
+                raise InputError(f"{self.flag} cannot be {redact(repr(value))}: {error}") from None
+        if Path in self.kinds and isinstance(value, str | os.PathLike | Url):
+            if isinstance(place := locate(value), Url) and Url not in self.kinds:
+                raise InputError(f"{self.flag} must be a local path, not {place}")
+            return place
         for kind in self.kinds:
             try:
                 return _as_kind(kind, value)
             except (ValueError, TypeError, ArithmeticError):
                 continue
         wanted = " or ".join(_wording(kind) for kind in self.kinds if kind is not NoneType)
-        raise InputError(f"{self.flag} must be {wanted}, not {value!r}")
+        raise InputError(f"{self.flag} must be {wanted}, not {redact(repr(value))}")
 
 
 def option(
@@ -160,13 +166,13 @@ def flatten(options: Any) -> dict[str, Any]:
     return flat
 
 
-def rebase(value: Any, folder: Path) -> Any:
+def rebase(value: Any, folder: Location) -> Any:
     """Return options, or one option's value, with relative paths starting from ``folder``."""
     if isinstance(value, Path):
-        return folder / value
+        return value if value.is_absolute() else folder / str(value)
     if isinstance(value, tuple):
         return tuple(rebase(item, folder) for item in value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if dataclasses.is_dataclass(value) and not isinstance(value, type | Url):
         names = (field.name for field in dataclasses.fields(value))
         return dataclasses.replace(value, **{n: rebase(getattr(value, n), folder) for n in names})
     return value
@@ -193,16 +199,14 @@ def _as_kind(kind: Any, value: Any) -> Any:
             return kind(number)
     if kind in (bool, str) and isinstance(value, kind):
         return value
-    if kind is Path and isinstance(value, str | os.PathLike):
-        return Path(value).expanduser()
     raise ValueError(value)
 
 
 def _wording(kind: Any) -> str:
     if get_origin(kind) is Literal:
         return " or ".join(map(repr, get_args(kind)))
-    names = {bool: "true or false", int: "a whole number", float: "a number", Path: "a path"}
-    return names.get(kind, "text")
+    names = {bool: "true or false", int: "a whole number", float: "a number"}
+    return (names | {Path: "a path", Url: "a URL"}).get(kind, "text")
 
 
 def _plain(value: Any) -> Any:

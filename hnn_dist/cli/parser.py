@@ -13,6 +13,7 @@ from click.core import ParameterSource
 
 from hnn_dist.cli.commands import COMMANDS
 from hnn_dist.formats.io.text import TextOptions, decoding
+from hnn_dist.locations import Url
 from hnn_dist.options import Option, build, declared
 
 
@@ -73,7 +74,7 @@ def parameter(option: Option) -> click.Parameter:
 
 
 def _metavar(option: Option) -> str:
-    names = {int: "N", float: "X", Path: "PATH"}
+    names = {int: "N", float: "X", Path: "PATH", Url: "URL"}
     return "|".join(
         "|".join(get_args(kind)) if get_origin(kind) is Literal else names.get(kind, "TEXT")
         for kind in option.kinds

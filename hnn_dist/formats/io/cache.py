@@ -13,6 +13,7 @@ from pathlib import Path
 import platformdirs
 
 from hnn_dist.formats.io.identity import state
+from hnn_dist.locations import Location
 from hnn_dist.notes import note
 
 DAY = 24 * 3600
@@ -31,7 +32,7 @@ def cache_folder(chosen: Path | None) -> Path:
     return Path(tempfile.gettempdir(), "hnn_dist")
 
 
-def entry_name(paths: Sequence[Path], settings: object) -> str:
+def entry_name(paths: Sequence[Location], settings: object) -> str:
     """Return ``WHAT-STATE.h5``: which files are read and how, then what state they are in."""
     what = repr(([(str(path), str(path.resolve())) for path in paths], settings))
     now = repr([state(path) for path in paths])

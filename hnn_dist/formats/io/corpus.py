@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hnn_dist.errors import InputError
+from hnn_dist.locations import locate
 
 PIECE_BYTES = 16 << 20
 
@@ -19,7 +20,7 @@ class Labelled:
     """Files with the name of their language, or of their pair of languages."""
 
     label: str
-    paths: tuple[Path, ...]
+    paths: tuple[Any, ...]
 
     def __str__(self) -> str:
         return f"{self.label}={','.join(map(str, self.paths))}"
@@ -27,18 +28,22 @@ class Labelled:
 
 def parse_file(value: Any) -> Labelled:
     """Read ``LABEL=FILE``."""
+    if isinstance(value, Labelled):
+        return value
     label, equals, name = str(value).partition("=")
     if not (equals and name and _LABEL.fullmatch(label)):
         raise ValueError("put the language or languages first, as in en=FILE or en-es=FILE")
-    return Labelled(label, (Path(name).expanduser(),))
+    return Labelled(label, (locate(name),))
 
 
 def parse_files(value: Any) -> Labelled:
     """Read ``LABEL=FILE,FILE,...``, with at most three files."""
+    if isinstance(value, Labelled):
+        return value
     label, names = parse_file(value).label, str(value).partition("=")[2].split(",")
     if len(names) > 3 or not all(names):
         raise ValueError("give one to three files, separated by commas")
-    return Labelled(label, tuple(Path(name).expanduser() for name in names))
+    return Labelled(label, tuple(map(locate, names)))
 
 
 def check_languages(languages: Sequence[str]) -> None:

@@ -6,13 +6,16 @@ import uuid
 from pathlib import Path
 
 from hnn_dist.formats.io.streams import open_file
+from hnn_dist.locations import Location, Url
 
 SAMPLES = 64
 SAMPLE_BYTES = 1 << 16
 
 
-def stamp(path: Path) -> object:
+def stamp(path: Location) -> object:
     """Return what changes when a file is replaced, without reading it. None if it is gone."""
+    if isinstance(path, Url):
+        return path.version()
     try:
         status = path.stat()
     except OSError:
@@ -20,8 +23,10 @@ def stamp(path: Path) -> object:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def state(path: Path) -> object:
+def state(path: Location) -> object:
     """Return what changes when a file is edited, reading at most 4 MB of it."""
+    if isinstance(path, Url):
+        return path.version() or uuid.uuid4()
     if _is_pipe(path):
         return uuid.uuid4()
     with open_file(path) as file:
@@ -35,14 +40,19 @@ def state(path: Path) -> object:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, digest.digest()
 
 
-def fingerprint(path: Path) -> str:
-    """Return a digest of all of a file's bytes, which a copy shares."""
+def fingerprint(path: Location) -> str:
+    """Return a digest of all of a file's bytes, which a copy shares.
+
+    Where a storage keeps versions, a URL's stands in, so that its file need not be fetched.
+    """
+    if isinstance(path, Url) and (version := path.version()):
+        return version
     if _is_pipe(path):
         return uuid.uuid4().hex
     with open_file(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _is_pipe(path: Path) -> bool:
+def _is_pipe(path: Location) -> bool:
     """A pipe can be read only once, so it never matches."""
-    return path.exists() and not (path.is_file() or path.is_dir())
+    return isinstance(path, Path) and path.exists() and not (path.is_file() or path.is_dir())

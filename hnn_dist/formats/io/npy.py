@@ -14,6 +14,7 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.streams import open_bytes, replacing
+from hnn_dist.locations import Location
 
 MAGIC = b"\x93NUMPY"
 
@@ -29,7 +30,7 @@ _HEADER = re.compile(
 class ArrayReader:
     """The array at the start of a stream, read from first value to last."""
 
-    def __init__(self, path: Path, stream: IO[bytes]) -> None:
+    def __init__(self, path: Location, stream: IO[bytes]) -> None:
         self._path, self._stream = path, stream
         start = stream.read(8)
         if not start.startswith(MAGIC):
@@ -69,7 +70,7 @@ class ArrayReader:
         return self.take(self.size).reshape(self.shape, order="F" if self.by_columns else "C")
 
 
-def read_array(path: Path, *, member: str | None = None) -> np.ndarray:
+def read_array(path: Location, *, member: str | None = None) -> np.ndarray:
     """Read a user's array, which may be compressed, piped or a ``member`` of an ``.npz``."""
     with open_bytes(path, member=member) as stream:
         return ArrayReader(path, stream).whole()

@@ -4,6 +4,7 @@ import errno
 import io
 import os
 import re
+import tempfile
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from hnn_dist import progress
-from hnn_dist.errors import InputError
+from hnn_dist.errors import InputError, StorageError
+from hnn_dist.locations import Location, Url, size_of
 
 # How much of a file ``peek`` shows to the code that recognises its format.
 HEAD_BYTES = 1 << 18
@@ -56,7 +58,7 @@ _UNREADABLE = {
 class _Unpacked(io.RawIOBase):
     """The content of ``file`` as ``source`` yields it, with its failures and its size checked."""
 
-    def __init__(self, path: Path, file: Any, source: Any, advance: progress.Advance) -> None:
+    def __init__(self, path: Location, file: Any, source: Any, advance: progress.Advance) -> None:
         self._path, self._file, self._source, self._advance = path, file, source, advance
         self._produced = self._consumed = 0
 
@@ -79,21 +81,23 @@ class _Unpacked(io.RawIOBase):
         return size
 
 
-def open_file(path: Path) -> io.BufferedReader:
-    """Open a user's file as it is on disk."""
+def open_file(path: Location) -> io.BufferedReader:
+    """Open a user's file as it is stored."""
     try:
         return path.open("rb")
     except FileNotFoundError:
         raise InputError(f"{path} does not exist: check the path") from None
     except IsADirectoryError:
         raise InputError(f"{path} is a folder: name a file in it") from None
+    except StorageError:
+        raise
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from None
 
 
 @contextmanager
 def open_bytes(
-    path: Path, *, member: str | None = None, label: str = ""
+    path: Location, *, member: str | None = None, label: str = ""
 ) -> Iterator[io.BufferedReader]:
     """Open a plain, gzip, bzip2, xz, Zstandard or zip file, recognised by its content.
 
@@ -102,7 +106,7 @@ def open_bytes(
     with ExitStack() as stack:
         file = stack.enter_context(open_file(path))
         source = stack.enter_context(_unpack(path, file, member))
-        advance = stack.enter_context(progress.track(label, path.stat().st_size or None))
+        advance = stack.enter_context(progress.track(label, size_of(path) or None))
         stream: io.BufferedReader = io.BufferedReader(
             _Unpacked(path, file, source, advance), HEAD_BYTES
         )
@@ -113,7 +117,7 @@ def open_bytes(
         yield stream
 
 
-def zip_members(path: Path) -> list[str]:
+def zip_members(path: Location) -> list[str]:
     """Return the files in a zip archive, or nothing if ``path`` is something else."""
     if not path.is_file():
         return []
@@ -122,11 +126,17 @@ def zip_members(path: Path) -> list[str]:
 
 
 @contextmanager
-def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+def replacing(path: Location, *, durable: bool = True) -> Iterator[Path]:
     """Give a temporary name that becomes ``path`` if the block succeeds.
 
     The file is then on the disk, unless it need not be ``durable`` because no later run reads it.
+    The draft of a URL is local, and is uploaded.
     """
+    if isinstance(path, Url):
+        with tempfile.TemporaryDirectory(prefix="hnn-dist-") as folder:
+            yield Path(folder, "draft")
+            path.upload(Path(folder, "draft"))
+        return
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
     try:
         yield draft
@@ -156,7 +166,7 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _unpack(path: Path, file: Any, member: str | None) -> Any:
+def _unpack(path: Location, file: Any, member: str | None) -> Any:
     with _unpacking(path):
         if _ZIP.match(file.peek(4)):
             archive = zipfile.ZipFile(file)
@@ -168,10 +178,10 @@ def _unpack(path: Path, file: Any, member: str | None) -> Any:
 
 
 @contextmanager
-def _unpacking(path: Path) -> Iterator[None]:
+def _unpacking(path: Location) -> Iterator[None]:
     try:
         yield
-    except (InputError, MemoryError):
+    except (InputError, MemoryError, StorageError):
         raise
     except RuntimeError as error:  # A password, or a compression method that Python lacks.
         raise InputError(f"{path} cannot be unpacked ({error}): unpack it first") from None
@@ -187,7 +197,7 @@ def _members(archive: zipfile.ZipFile) -> list[str]:
     return [name for name in archive.namelist() if not hidden.search(name)]
 
 
-def _only_member(path: Path, archive: zipfile.ZipFile) -> str:
+def _only_member(path: Location, archive: zipfile.ZipFile) -> str:
     names = _members(archive)
     if "[Content_Types].xml" in names or "content.xml" in names:
         raise InputError(f"{path} is a spreadsheet or a document: save it as CSV")

@@ -12,11 +12,11 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.streams import open_bytes
+from hnn_dist.locations import Location
 from hnn_dist.notes import excerpt, note
 from hnn_dist.options import build, option
 
@@ -72,7 +72,7 @@ def vector_encoding(head: bytes) -> str:
     return stated_encoding() or next(marked, "utf-8")
 
 
-def decode(path: Path, data: bytes, encoding: str = "utf-8") -> str:
+def decode(path: Location, data: bytes, encoding: str = "utf-8") -> str:
     """Return valid text for whole lines. Tools cut long words at a byte, so that only warns."""
     try:
         return data.decode(encoding)
@@ -84,7 +84,7 @@ def decode(path: Path, data: bytes, encoding: str = "utf-8") -> str:
     return text
 
 
-def read_blocks(path: Path, *, wrap: bool = False, label: str = "") -> Iterator[str]:
+def read_blocks(path: Location, *, wrap: bool = False, label: str = "") -> Iterator[str]:
     """Yield the text of a file in pieces of about 1 MB that hold whole lines, ended by LF.
 
     ``wrap`` breaks a line over the limit at a space, for corpora that are one long line.
@@ -98,13 +98,13 @@ def read_blocks(path: Path, *, wrap: bool = False, label: str = "") -> Iterator[
             yield decode(path, block).replace("\n\ufeff", "\n").removeprefix("\ufeff")
 
 
-def read_lines(path: Path) -> Iterator[str]:
+def read_lines(path: Location) -> Iterator[str]:
     """Yield every line of a file, blank ones too, without its line end."""
     for block in read_blocks(path):
         yield from block[:-1].split("\n")
 
 
-def read_text(path: Path, *, limit: int = 1 << 30) -> str:
+def read_text(path: Location, *, limit: int = 1 << 30) -> str:
     """Return the whole text of a file of at most ``limit`` characters."""
     blocks, size = [], 0
     for block in read_blocks(path):
@@ -116,7 +116,7 @@ def read_text(path: Path, *, limit: int = 1 << 30) -> str:
 
 
 def line_blocks(
-    path: Path, stream: io.BufferedReader, encoding: str | None, *, wrap: bool = False
+    path: Location, stream: io.BufferedReader, encoding: str | None, *, wrap: bool = False
 ) -> Iterator[bytes]:
     """Yield pieces of whole lines in unchecked UTF-8, ended by LF. No ``encoding`` means any.
 
@@ -146,7 +146,9 @@ def line_blocks(
         yield rest + b"\n"
 
 
-def _detected(path: Path, chunks: Iterator[bytes], stream: io.BufferedReader) -> Iterator[bytes]:
+def _detected(
+    path: Location, chunks: Iterator[bytes], stream: io.BufferedReader
+) -> Iterator[bytes]:
     """Yield UTF-8. ASCII says nothing of an encoding, so chardet is shown what follows it."""
     line = 1
     for chunk in chunks:
@@ -174,7 +176,7 @@ def _detected(path: Path, chunks: Iterator[bytes], stream: io.BufferedReader) ->
 
 
 def _transcoded(
-    path: Path, chunks: Iterable[bytes], encoding: str, line: int = 1
+    path: Location, chunks: Iterable[bytes], encoding: str, line: int = 1
 ) -> Iterator[bytes]:
     if codecs.lookup(encoding).name.startswith("utf-8"):
         yield from chunks

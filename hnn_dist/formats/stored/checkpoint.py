@@ -9,13 +9,16 @@ import json
 import logging
 import zipfile
 from collections.abc import Mapping
+from fnmatch import fnmatch
 from pathlib import Path
 from time import monotonic
 from typing import Any, TypeVar, get_args, get_type_hints
 
 import numpy as np
 
+from hnn_dist.errors import StorageError
 from hnn_dist.formats.io.streams import replacing
+from hnn_dist.locations import Location, Url, contents
 
 log = logging.getLogger("hnn_dist")
 
@@ -31,7 +34,7 @@ class Checkpoint:
 
     Parameters
     ----------
-    folder : Path
+    folder : Path or Url
     name : str
         Which computation of the run this is.
     *identity
@@ -44,7 +47,7 @@ class Checkpoint:
         Whether :meth:`load` has returned a state.
     """
 
-    def __init__(self, folder: Path, name: str, *identity: Any) -> None:
+    def __init__(self, folder: Location, name: str, *identity: Any) -> None:
         self.name = name
         self.resumed = False
         self._digest = _digest((name, identity))
@@ -73,11 +76,13 @@ class Checkpoint:
     def load(self, cls: type[T], *, quiet: bool = False) -> T | None:
         """Return the saved state, its arrays in main memory, or None if there is no usable one."""
         if not self.path.exists():
-            if any(self.path.parent.glob(f"{self.name}.*.npz")):
+            if any(fnmatch(each.name, f"{self.name}.*.npz") for each in contents(self.path.parent)):
                 log.info("not resuming: the checkpoint is from other inputs or settings")
             return None
         try:
             state = self._read(cls)
+        except StorageError:
+            raise
         except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
             log.warning("ignoring the damaged checkpoint %s (%s)", self.path, error)
             return None
@@ -96,6 +101,8 @@ class Checkpoint:
 
 def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     """Return ``value`` as JSON data, moving its arrays into ``arrays``."""
+    if isinstance(value, Url):
+        return str(value)
     if dataclasses.is_dataclass(value):
         names = (field.name for field in dataclasses.fields(value))
         return {"fields": {name: _encode(getattr(value, name), arrays) for name in names}}

@@ -19,6 +19,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.formats.io.npy import ArrayReader, map_array, write_array
 from hnn_dist.formats.io.streams import open_file
 from hnn_dist.formats.stored.checksums import checksum
+from hnn_dist.locations import Location
 
 log = logging.getLogger("hnn_dist")
 
@@ -136,7 +137,7 @@ def check_map(
         )
 
 
-def read_shape(path: Path) -> tuple[int, int]:
+def read_shape(path: Location) -> tuple[int, int]:
     """Return the shape of the matrix in a file that ``scipy.sparse.save_npz`` wrote."""
     with _archive(path) as archive:
         rows, columns = map(int, archive["shape"])
@@ -145,23 +146,23 @@ def read_shape(path: Path) -> tuple[int, int]:
     return rows, columns
 
 
-def count_entries(path: Path) -> int:
+def count_entries(path: Location) -> int:
     """Return the number of stored entries, from the file's headers alone."""
     with _archive(path) as archive:
         return _member(path, archive, "data").size
 
 
-def read_matrix(path: Path) -> sparse.csr_array:
+def read_matrix(path: Location) -> sparse.csr_array:
     """Read a whole ``.npz`` matrix."""
     shape = read_shape(path)
-    with _archive(path):
-        matrix = sparse.load_npz(path)
+    with _archive(path), open_file(path) as file:
+        matrix = sparse.load_npz(file)
         if hasattr(matrix, "check_format"):
             matrix.check_format(full_check=True)
     return checked(matrix.reshape(shape), path)
 
 
-def store_matrix(path: Path, folder: Path) -> tuple[StoredMatrix, StoredMatrix]:
+def store_matrix(path: Location, folder: Path) -> tuple[StoredMatrix, StoredMatrix]:
     """Copy an ``.npz`` matrix into parts, a chunk at a time. Return it and its transpose."""
     shape = read_shape(path)
     folder.mkdir(parents=True, exist_ok=True)
@@ -180,7 +181,7 @@ def store_matrix(path: Path, folder: Path) -> tuple[StoredMatrix, StoredMatrix]:
     )
 
 
-def _chunks(path: Path, shape: tuple[int, int]) -> Iterator[tuple[sparse.csr_array, int, bool]]:
+def _chunks(path: Location, shape: tuple[int, int]) -> Iterator[tuple[sparse.csr_array, int, bool]]:
     """Yield terms: some compressed rows, the first one's index, and whether they are columns."""
     with _archive(path) as archive:
         layout = archive["format"].astype(str).item()
@@ -207,12 +208,12 @@ def _chunks(path: Path, shape: tuple[int, int]) -> Iterator[tuple[sparse.csr_arr
             yield read_matrix(path), 0, False
 
 
-def _member(path: Path, archive: Any, name: str) -> ArrayReader:
+def _member(path: Location, archive: Any, name: str) -> ArrayReader:
     return ArrayReader(path, archive.zip.open(f"{name}.npy"))
 
 
 @contextmanager
-def _archive(path: Path) -> Iterator[Any]:
+def _archive(path: Location) -> Iterator[Any]:
     damage = (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error)
     try:
         with open_file(path) as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:

@@ -3,10 +3,11 @@
 import json
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
+from hnn_dist.errors import StorageError
 from hnn_dist.formats.io.streams import replacing
+from hnn_dist.locations import Location
 
 FORMAT_VERSION = 1
 FILE_NAME = "report.json"
@@ -17,15 +18,17 @@ def record(facts: Mapping[str, Any]) -> dict[str, Any]:
     return _plain({"format_version": FORMAT_VERSION, **facts})
 
 
-def write_report(path: Path, facts: Mapping[str, Any]) -> None:
+def write_report(path: Location, facts: Mapping[str, Any]) -> None:
     with replacing(path) as draft:
         draft.write_text(json.dumps(record(facts), indent=2) + "\n", encoding="utf-8")
 
 
-def read_report(folder: Path) -> dict[str, Any]:
+def read_report(folder: Location) -> dict[str, Any]:
     """Return the report of the run that finished in ``folder``, or nothing if there is none."""
     try:
         report = json.loads((folder / FILE_NAME).read_bytes())
+    except StorageError:
+        raise
     except (OSError, ValueError):
         return {}
     return report if isinstance(report, dict) else {}

@@ -7,10 +7,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
-from pathlib import Path
+from typing import Any
 from unicodedata import normalize
 
 from hnn_dist.errors import InputError
+from hnn_dist.locations import Location
 from hnn_dist.notes import excerpt
 
 SAMPLE_LINES = 1000
@@ -33,7 +34,7 @@ class Sheet:
 
     def __init__(
         self,
-        path: Path,
+        path: Any,
         blocks: Iterator[str],
         columns: int,
         sampled: int = SAMPLE_LINES,
@@ -89,7 +90,9 @@ def quote(word: str) -> str:
     return '"' + word.replace('"', '""') + '"'
 
 
-def _csv_rows(path: Path, blocks: Iterable[str], delimiter: str, *, padded: bool) -> Iterator[Row]:
+def _csv_rows(
+    path: Location, blocks: Iterable[str], delimiter: str, *, padded: bool
+) -> Iterator[Row]:
     lines = chain.from_iterable(io.StringIO(block, newline="\n") for block in blocks)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=padded)
     try:

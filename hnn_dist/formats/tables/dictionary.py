@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from hnn_dist.formats.tables.cells import Picked, to_number
 from hnn_dist.formats.tables.header import SOURCE, TARGET, WEIGHT, WORD
 from hnn_dist.formats.tables.reader import Column, Table, note_columns
 from hnn_dist.formats.tables.vocabulary import Vocabulary
+from hnn_dist.locations import Location
 from hnn_dist.notes import excerpt, gathered, note
 
 # A file looks swapped if this many times more of its pairs match the other way round.
@@ -47,7 +47,7 @@ class MatchedPairs:
     source_count: int
 
 
-def read_pairs(path: Path) -> list[Pair]:
+def read_pairs(path: Location) -> list[Pair]:
     """Read a dictionary: a word and its translations on each line, and perhaps a weight.
 
     Every weight is positive. A lexicon gives its first ranks, or all that have a probability.
@@ -55,7 +55,7 @@ def read_pairs(path: Path) -> list[Pair]:
     return _read_dictionary(path, weigh_ranks=True)
 
 
-def _read_dictionary(path: Path, *, weigh_ranks: bool, seed: bool = False) -> list[Pair]:
+def _read_dictionary(path: Location, *, weigh_ranks: bool, seed: bool = False) -> list[Pair]:
     with gathered():
         table = Table(path, "a pair of words", (SOURCE, TARGET), (WEIGHT, "rank"))
         _, _, weight, rank = table.places
@@ -124,7 +124,7 @@ def _pairs(table: Table, rows: list[Picked], *, weighted: bool) -> Iterator[Pair
                 note("pairs of weight 0 were left out", table.where(row))
 
 
-def _likely(path: Path, pairs: list[Pair], *, ranked: bool) -> list[Pair]:
+def _likely(path: Location, pairs: list[Pair], *, ranked: bool) -> list[Pair]:
     """Keep the pairs that can stand for certain, as a mapping takes every pair of its seed."""
     best: dict[str, float] = {}
     for source, _, weight in pairs:
@@ -150,7 +150,7 @@ def alternatives(cell: str, words: Vocabulary, where: object) -> list[str]:
 
 
 def match_dictionary(
-    path: Path,
+    path: Location,
     source_words: Sequence[str] | Vocabulary,
     target_words: Sequence[str] | Vocabulary,
     *,
@@ -195,7 +195,7 @@ def match_dictionary(
 
 
 def _refuse_swapped(
-    path: Path, entries: list[Pair], forward: int, sources: Vocabulary, targets: Vocabulary
+    path: Location, entries: list[Pair], forward: int, sources: Vocabulary, targets: Vocabulary
 ) -> None:
     if SWAP_RATIO * forward >= len(entries):
         return
@@ -211,7 +211,7 @@ def _refuse_swapped(
         )
 
 
-def read_word_list(path: Path) -> list[str]:
+def read_word_list(path: Location) -> list[str]:
     """Read a word or phrase from each line, or from the first column of a table."""
     words = [cells[0] for _, cells in Table(path, "a word", (WORD,)).rows()]
     if not words:
@@ -219,7 +219,7 @@ def read_word_list(path: Path) -> list[str]:
     return words
 
 
-def read_row_names(path: Path, count: int) -> list[str]:
+def read_row_names(path: Location, count: int) -> list[str]:
     """Read names for the ``count`` rows of an array.
 
     A file with just that many lines is taken as it stands, but for a column of counts or of row
@@ -244,7 +244,7 @@ def read_row_names(path: Path, count: int) -> list[str]:
     return words
 
 
-def read_similarities(path: Path) -> list[tuple[str, str, float]]:
+def read_similarities(path: Location) -> list[tuple[str, str, float]]:
     """Read two words and a score from each line. The score is the first column of numbers."""
     words = (r"w(ord)?[ _]?1", r"w(ord)?[ _]?2")
     with gathered():

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import takewhile, zip_longest
 from operator import itemgetter
-from pathlib import Path
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.text import read_blocks
 from hnn_dist.formats.tables.cells import Picked, Row, Sheet, is_number, to_number
 from hnn_dist.formats.tables.header import COMMENT, Wanted, take_header
 from hnn_dist.formats.tables.header import WEIGHT as WEIGHT
+from hnn_dist.locations import Location
 from hnn_dist.notes import excerpt, note
 
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -50,7 +50,7 @@ def find_columns(header: list[str], sample: list[Row]) -> list[Column]:
     return [Column(place, name, each) for place, (name, each) in headed if any(each)]
 
 
-def note_columns(kind: str, path: Path, columns: Sequence[Column]) -> None:
+def note_columns(kind: str, path: Location, columns: Sequence[Column]) -> None:
     """Warn of any columns, naming each by its heading or its first cell."""
     if columns:
         names = (f"{c.place + 1} ({excerpt(c.heading or c.cells[0])})" for c in columns)
@@ -81,7 +81,7 @@ class Table(Sheet):
 
     def __init__(
         self,
-        path: Path,
+        path: Location,
         holds: str,
         words: Sequence[str],
         numbers: Sequence[str] = (),

@@ -1,7 +1,6 @@
 """A weight for each word: lines of ``word weight``, or a ``.npy`` with one number a row."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -10,10 +9,11 @@ from hnn_dist.formats.io.npy import read_array
 from hnn_dist.formats.tables.header import WEIGHT, WORD
 from hnn_dist.formats.tables.reader import Table
 from hnn_dist.formats.tables.vocabulary import Vocabulary
+from hnn_dist.locations import Location
 from hnn_dist.notes import excerpt, note
 
 
-def read_weights(path: Path, words: Sequence[str]) -> np.ndarray:
+def read_weights(path: Location, words: Sequence[str]) -> np.ndarray:
     """Return the weight of each of ``words``. One that the file lacks gets the smallest."""
     if path.suffix.lower() == ".npy":
         return read_array(path)

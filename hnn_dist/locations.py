@@ -1,0 +1,239 @@
+"""A path or a URL. A :class:`Url` answers the part of ``pathlib`` that readers use, through fsspec.
+
+It prints without its credentials and is no ``os.PathLike``, so it can neither leak them into a
+message nor be mistaken for a local file. fsspec is imported when the first one is used.
+"""
+
+import errno
+import hashlib
+import io
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
+from urllib.parse import unquote
+
+from hnn_dist.errors import InputError, StorageError
+
+# One request's worth. Less leaves the link idle between requests.
+BUFFER_BYTES = 8 << 20
+HIDDEN = "***"
+
+# fsspec chains file systems, as in simplecache::s3://bucket/key or zip://member::s3://bucket/key.
+_URL = re.compile(r"((?:\w+::)*([a-zA-Z][\w+.-]+)://)(.*?)(\?.*|::.*)?", re.DOTALL)
+# A name alone is a token on the web, but elsewhere a user or an Azure container.
+_LOGIN = re.compile(r"(?<=://)[^/@\s]*:(?!\d*/)[^\s?]*(?=@)|(?:(?<=ps://)|(?<=tp://))[^/\s]+(?=@)")
+_QUERY = re.compile(r"(://[^\s?]*\?)[^\s'\"]+")
+_VERSION_KEYS = re.compile(r"etag|generation|md5|digest|mtime|modif|updated|created", re.IGNORECASE)
+
+
+def redact(text: object) -> str:
+    """Return text with the login and the query of every URL in it hidden."""
+    return _QUERY.sub(rf"\1{HIDDEN}", _LOGIN.sub(HIDDEN, str(text)))
+
+
+@dataclass(frozen=True, order=True, repr=False)
+class Url:
+    """A file or a folder in any storage that fsspec knows. It can be sent to a worker."""
+
+    address: str
+
+    def __str__(self) -> str:
+        return redact(self.address)
+
+    def __repr__(self) -> str:
+        return f"Url({str(self)!r})"
+
+    def __truediv__(self, name: str) -> "Url":
+        start, _, path, end = self._parts
+        return Url(f"{start}{path.rstrip('/')}/{name}{end}")
+
+    @property
+    def _parts(self) -> tuple[str, ...]:
+        """What comes before the path, the protocol, the path, and what follows it."""
+        match = _URL.fullmatch(self.address)
+        assert match
+        return match.groups("")
+
+    @property
+    def name(self) -> str:
+        return Url(str(self))._parts[2].rstrip("/").rpartition("/")[2]
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix
+
+    @property
+    def parent(self) -> "Url":
+        start, _, path, end = self._parts
+        return Url(f"{start}{path.rstrip('/').rpartition('/')[0] or path}{end}")
+
+    def absolute(self) -> Self:
+        return self
+
+    resolve = absolute
+
+    @contextmanager
+    def reached(self) -> Iterator[tuple[Any, str]]:
+        """Give fsspec's file system and the path in it, with the block's failures explained."""
+        import fsspec
+
+        with self._explained():
+            try:
+                system, path = fsspec.url_to_fs(self.address)
+            except (ImportError, ValueError) as error:
+                raise InputError(self._unsupported(error)) from None
+            system.invalidate_cache()  # Other machines write here too.
+            yield system, path
+
+    def info(self) -> dict[str, Any]:
+        """Return what the storage knows of the file, or nothing if there is none."""
+        with suppress(FileNotFoundError), self.reached() as (system, path):
+            return system.info(path)
+        return {}
+
+    def exists(self) -> bool:
+        return bool(self.info())
+
+    def is_file(self) -> bool:
+        return self.info().get("type") == "file"
+
+    def is_dir(self) -> bool:
+        return self.info().get("type") == "directory"
+
+    def version(self) -> str | None:
+        """Return what changes when the file is replaced. None if the storage does not say."""
+        info = self.info()
+        marks = sorted((key, str(info[key])) for key in filter(_VERSION_KEYS.search, info))
+        known = repr((self.address, info.get("size"), marks))
+        return hashlib.sha256(known.encode()).hexdigest() if marks else None
+
+    def iterdir(self) -> Iterator["Url"]:
+        with self.reached() as (system, path):
+            found = {name.rstrip("/") for name in system.ls(path, detail=False)}
+        return (self / name.rpartition("/")[2] for name in sorted(found - {path.rstrip("/")}))
+
+    def open(self, mode: str = "rb", buffering: int = BUFFER_BYTES) -> io.BufferedReader:
+        """Open the file to read it. Each request fetches at least ``buffering`` bytes."""
+        assert mode == "rb"
+        with self.reached() as (system, path):
+            if system.info(path)["type"] == "directory":
+                raise IsADirectoryError
+            return io.BufferedReader(_Bytes(self, system.open(path, cache_type="none")), buffering)
+
+    def read_bytes(self) -> bytes:
+        with self.reached() as (system, path):
+            return system.cat_file(path)
+
+    def mkdir(self, *, parents: bool, exist_ok: bool) -> None:
+        """Do nothing: a folder appears with its first file, and a bucket is never made."""
+
+    def upload(self, file: Path) -> None:
+        """Store a local file here. In an object store it appears whole or not at all."""
+        with self.reached() as (system, path):
+            try:
+                with self._explained():
+                    system.put_file(str(file), path)
+            except FileNotFoundError:  # This storage has real folders.
+                system.makedirs(path.rpartition("/")[0], exist_ok=True)
+                system.put_file(str(file), path)
+
+    def replace(self, target: "Url") -> None:
+        """Move a file within its storage. An object store copies it, then deletes it."""
+        with self.reached() as (system, path), target.reached() as (_, destination):
+            system.mv(path, destination)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Each backend has exceptions of its own, and they quote the address."""
+        try:
+            yield
+        except (InputError, StorageError, MemoryError):
+            raise
+        except (FileNotFoundError, NotADirectoryError) as error:
+            if re.search(r"specified (bucket|container) does not exist", str(error)):
+                raise InputError(f"the bucket of {self} does not exist: check its name") from None
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self)) from None
+        except IsADirectoryError:
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(self)) from None
+        except Exception as error:
+            cause = redact(str(error).replace(self.address, str(self))) or type(error).__name__
+            raise StorageError(f"{self}: {cause}; check the endpoint and the credentials") from None
+
+    def _unsupported(self, error: Exception) -> str:
+        if isinstance(error, ImportError) and re.search(r"\bs3a?://", self.address):
+            return f"{self} needs s3fs: pip install 'hnn_dist[s3]'"
+        return f"{self} cannot be opened: {redact(error)}"
+
+
+Location = Path | Url
+
+
+def locate(value: str | os.PathLike[str] | Url) -> Location:
+    """Return a :class:`Url` for ``protocol://...``, and a path for ``file://`` and all else."""
+    if isinstance(value, Url):
+        return value
+    # The paths of universal-pathlib and cloudpathlib print as their URL.
+    if not (match := _URL.fullmatch(text := str(value))):
+        return Path(value).expanduser()
+    if HIDDEN in text:
+        raise InputError(f"{redact(text)} was recorded without its credentials: give the whole URL")
+    return Path(unquote(text[7:]).removeprefix("localhost")) if match[1] == "file://" else Url(text)
+
+
+def size_of(path: Location) -> int:
+    """Return the bytes in a file, or 0 for a pipe or a server that does not say."""
+    return (path.info().get("size") or 0) if isinstance(path, Url) else path.stat().st_size
+
+
+def remove(path: Location) -> None:
+    """Delete a file, or a folder with all that is in it, if it is there."""
+    if isinstance(path, Url):
+        with suppress(FileNotFoundError), path.reached() as (system, inside):
+            system.rm(inside, recursive=True)
+    elif path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def contents(folder: Location) -> list[Location]:
+    """Return what is in a folder, in order of name. A missing one holds nothing."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return sorted(folder.iterdir(), key=lambda path: path.name)
+    return []
+
+
+class _Bytes(io.RawIOBase):
+    """An open fsspec file, whose failures are explained."""
+
+    def __init__(self, url: Url, file: Any) -> None:
+        self._url, self._file = url, file
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return bool(getattr(self._file, "size", True)) and self._file.seekable()
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        with self._url._explained():
+            return self._file.readinto(buffer)
+
+    def readall(self) -> bytes:
+        with self._url._explained():
+            return self._file.read()
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
