@@ -64,6 +64,10 @@ class Url:
         return Url(str(self))._parts[2].rstrip("/").rpartition("/")[2]
 
     @property
+    def stem(self) -> str:
+        return PurePosixPath(self.name).stem
+
+    @property
     def suffix(self) -> str:
         return PurePosixPath(self.name).suffix
 
