@@ -52,6 +52,7 @@ class Option:
     parse: Callable[[Any], Any] | None
     metavar: str | None
     positional: bool
+    bare: str | None
 
     @property
     def flag(self) -> str:
@@ -113,11 +114,12 @@ def option(
     parse: Callable[[Any], Any] | None = None,
     metavar: str | None = None,
     positional: bool = False,
+    bare: str | None = None,
 ) -> Any:
     """Declare a dataclass field as an option. Without a default it is required.
 
     ``parse`` replaces the conversion that the annotation implies. It raises ``ValueError`` for a
-    bad value, and must accept its own result.
+    bad value, and must accept its own result. ``bare`` is what the flag means with no value.
     """
     details = {
         "help": help,
@@ -125,6 +127,7 @@ def option(
         "parse": parse,
         "metavar": metavar,
         "positional": positional,
+        "bare": bare,
     }
     return dataclasses.field(default=default, metadata=details)
 

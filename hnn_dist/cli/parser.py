@@ -65,11 +65,14 @@ def parameter(option: Option) -> click.Parameter:
         switchable = option.default is not False
         flag = f"{option.flag}/--no-{option.flag[2:]}" if switchable else option.flag
         return click.Option([flag, option.name], is_flag=True, help=option.help)
+    metavar = option.metavar or _metavar(option)
+    bare: dict[str, Any] = {"is_flag": False, "flag_value": option.bare} if option.bare else {}
     return click.Option(
         [option.flag, option.name],
         multiple=option.repeated,
-        metavar=option.metavar or _metavar(option),
+        metavar=f"[{metavar}]" if bare else metavar,
         help=option.help + _default_note(option),
+        **bare,
     )
 
 

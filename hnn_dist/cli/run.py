@@ -122,6 +122,7 @@ def _as_flags(words: Sequence[str], known: Mapping[str, Option]) -> Iterator[str
     """Spell ``NAME=VALUE`` as a flag, unless it is the value of the flag before it."""
     switches = {_dashed(name) for name, each in known.items() if bool in each.kinds}
     valued = {f"--{_dashed(name)}" for name in known if _dashed(name) not in switches}
+    valued -= {f"--{_dashed(name)}" for name, each in known.items() if each.bare}
     for before, word in pairwise(["", *words]):
         name, equals, text = word.removeprefix("--").partition("=")
         if _dashed(before) in valued and word.startswith("--"):

@@ -74,6 +74,7 @@ class ClusterOptions:
     dashboard: str | None = option(
         None,
         parse=parse_listening_address,
+        bare=DASHBOARD,
         metavar="ADDRESS",
         help=f"Serve Dask's dashboard while the job runs. Default address: {DASHBOARD}.",
     )
