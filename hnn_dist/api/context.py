@@ -8,9 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from hnn_dist import progress
 from hnn_dist.formats.io.text import stated_encoding
 from hnn_dist.formats.stored.checkpoint import Checkpoint
 from hnn_dist.formats.stored.report import record
+from hnn_dist.locations import Location
 from hnn_dist.notes import collecting
 from hnn_dist.options import flatten
 from hnn_dist.runtime import machine
@@ -56,15 +58,21 @@ class Context:
         self.command, self.options, self.client = command, options, client
         self._scratch = scratch
         self._clock = _Clock()
+        self._announced: set[str] = set()
         self._stack = ExitStack()
+        self._ready: Callable[[], Runtime] | None = None
         self._runtime: Runtime | None = None
         self._checkpoints: list[Checkpoint] = []
 
     def __enter__(self) -> Self:
         self._notes = self._stack.enter_context(collecting())
+        self._stack.enter_context(progress.watching())
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if kind is None and self._announced:
+            spent = (f"{stage} {seconds:.1f} s" for stage, seconds in self._clock.read().items())
+            progress.log.info("%s is done: %s", self.command, ", ".join(spent))
         self._stack.__exit__(kind, error, traceback)
 
     @cached_property
@@ -73,22 +81,42 @@ class Context:
         folder = TemporaryDirectory(prefix="hnn-dist-", dir=self._scratch)
         return Path(self._stack.enter_context(folder)).absolute()
 
+    @property
+    def checkpoints(self) -> Location:
+        """The folder of the checkpoints."""
+        return self.work / "checkpoints"
+
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        """Count the time inside towards ``seconds[name]``, less that of stages within it."""
+        """Count the time inside towards ``seconds[name]``, less that of stages within it.
+
+        Only its first beginning is logged, since some stages take turns many times a second.
+        """
+        if name not in self._announced:
+            self._announced.add(name)
+            progress.log.info("%s: started", name)
         outer = self._clock.switch(name)
         try:
-            yield
+            with progress.stage(name):
+                yield
         finally:
             self._clock.switch(outer)
+
+    def start(self, options: ClusterOptions) -> Callable[[], "Runtime"]:
+        """Let the cluster start in the background, while the job reads its inputs."""
+        if self._ready is None:
+            with self.stage("startup"):
+                from hnn_dist.runtime.cluster import connecting  # some jobs need no Dask
+
+                self._ready = self._stack.enter_context(connecting(options, self.client))
+        return self._ready
 
     def connect(self, options: ClusterOptions) -> "Runtime":
         """Return the job's runtime. The first call starts or joins the cluster."""
         if self._runtime is None:
             with self.stage("startup"):
-                from hnn_dist.runtime.cluster import connect  # some jobs need no Dask
-
-                self._runtime = self._stack.enter_context(connect(options, self.client))
+                self._runtime = self.start(options)()
+            progress.log.debug("the cluster: %s", self._runtime.describe())
         return self._runtime
 
     def checkpoint(self, name: str, *identity: Any) -> Checkpoint | NoCheckpoint:
@@ -97,7 +125,7 @@ class Context:
             return NoCheckpoint()
         if encoding := stated_encoding():
             identity = (*identity, encoding)
-        self._checkpoints.append(Checkpoint(self.work / "checkpoints", name, *identity))
+        self._checkpoints.append(Checkpoint(self.checkpoints, name, *identity))
         return self._checkpoints[-1]
 
     def resumed(self, cls: type[T], name: str, identity: tuple, compute: Callable[[], T]) -> T:

@@ -1,69 +1,115 @@
-"""Progress and warnings on standard error: bars on a terminal, occasional lines in a log."""
+"""Progress and warnings on standard error: a bar on a terminal, timestamped lines in a log."""
 
 import logging
 import sys
-import time
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import timedelta
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from hnn_dist import progress
+from hnn_dist.options import option
+from hnn_dist.report.log import Lines
 
 log = logging.getLogger("hnn_dist")
 
-SECONDS_BETWEEN_LINES = 30
+
+@dataclass(frozen=True)
+class ConsoleOptions:
+    """What a command says while it works."""
+
+    verbose: bool = option(
+        False, help="Also print every pass, each step's time, and the traceback of a failure."
+    )
+
+
+@dataclass(frozen=True)
+class PlanOptions:
+    """For the commands that can say beforehand what they will cost."""
+
+    dry_run: bool = option(
+        False, help="Do not run: print the plan, with the memory and the time of each stage."
+    )
 
 
 class _Handler(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.INFO)
+        self.terminal = sys.stderr.isatty()
+
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        # Looked up each time, because a live bar redirects it.
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        briefly = self.terminal and self.level > logging.DEBUG
+        if briefly and record.name == progress.log.name:
+            return  # the bar says it
+        # Scripts look for "warning: " at the start of a line.
+        lines = Lines(stamped=not briefly and record.levelno < logging.WARNING)
+        try:
+            # Looked up each time, because a live bar redirects it.
+            sys.stderr.write(lines.format(record) + "\n")
+            sys.stderr.flush()
+        except OSError:  # a reader that has gone away is no reason to lose the job
+            self.setLevel(logging.CRITICAL)
 
 
 @contextmanager
 def reporting() -> Iterator[None]:
     """Show the package's log, warnings and progress while a command runs."""
     handler = _Handler()
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    try:
-        with warnings.catch_warnings(), progress.shown_by(_bar if sys.stderr.isatty() else _lines):
-            warnings.showwarning = _show_warning
-            yield
-    finally:
-        log.removeHandler(handler)
+    with ExitStack() as stack:
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.DEBUG)  # the folder's log takes all, whatever is printed
+        stack.callback(log.removeHandler, handler)
+        log.addHandler(handler)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.showwarning = _show_warning
+        watch = stack.enter_context(progress.watching())
+        if handler.terminal:
+            stack.enter_context(progress.shown_by(_bar(watch)))
+        yield
+
+
+def be_verbose() -> None:
+    """Print the details too, for the rest of the command."""
+    for handler in log.handlers:
+        if isinstance(handler, _Handler):
+            handler.setLevel(logging.DEBUG)
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
     log.warning("%s", message)
 
 
-@contextmanager
-def _bar(label: str, total: float | None) -> Iterator[progress.Advance]:
+def _bar(watch: progress.Watch) -> progress.Display:
+    """Return a display of one line, which is there only while some work is open."""
     from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
+    from rich.progress import BarColumn, Progress
+    from rich.table import Table
+    from rich.text import Text
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
-        task = bars.add_task(escape(label), total=total)
-        yield lambda units: bars.advance(task, units)
+    class Bar(Progress):
+        def get_renderables(self) -> Iterator[Table]:
+            line, tasks = Table.grid(padding=(0, 1)), self.tasks
+            if shown := [task for task in tasks if task.total] or tasks:
+                line.add_row(BarColumn(16).render(shown[-1]), Text(watch.describe()))
+            yield line
 
+    bar = Bar(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    changing = threading.Lock()
 
-@contextmanager
-def _lines(label: str, total: float | None) -> Iterator[progress.Advance]:
-    started = last = time.monotonic()
-    done = 0.0
+    @contextmanager
+    def display(label: str, total: float | None) -> Iterator[progress.Advance]:
+        with changing:
+            task = bar.add_task(label, total=total)
+            bar.start()
+        try:
+            yield partial(bar.advance, task)
+        finally:
+            with changing:
+                bar.remove_task(task)
+                if not bar.tasks:
+                    bar.stop()
 
-    def advance(units: float) -> None:
-        nonlocal done, last
-        done += units
-        now = time.monotonic()
-        if total and 0 < done < total and now - last > SECONDS_BETWEEN_LINES:
-            last = now
-            left = timedelta(seconds=round((now - started) * (total - done) / done))
-            log.info("%s: %.0f%%, about %s left", label, 100 * done / total, left)
-
-    yield advance
+    return display

@@ -13,6 +13,7 @@ from hnn_dist import __version__
 from hnn_dist.cli.commands import COMMANDS, GROUPS
 from hnn_dist.cli.console import reporting
 from hnn_dist.errors import ClusterError, InputError
+from hnn_dist.locations import redact
 
 HELP = """Match two sets of vectors without hubs, or embed many languages in one space.
 
@@ -68,7 +69,8 @@ def run(arguments: Sequence[str] | None) -> int:
         with reporting():
             return group.main(arguments, prog_name="hnn-dist", standalone_mode=False) or 0
     except click.ClickException as error:
-        error.show()
+        error.show(shown := io.StringIO())
+        click.echo(redact(shown.getvalue()), err=True, nl=False)  # click quotes stray arguments
         return error.exit_code
     except click.Abort:
         return _fail("interrupted", 128 + signal.SIGINT)
@@ -81,5 +83,5 @@ def run(arguments: Sequence[str] | None) -> int:
 
 
 def _fail(message: object, code: int) -> int:
-    click.echo(f"error: {message}", err=True)
+    click.echo(f"error: {redact(message)}", err=True)
     return code

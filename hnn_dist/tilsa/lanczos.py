@@ -13,6 +13,7 @@ from hnn_dist.operators.sparse.blocks import Block, Member, Operator
 from hnn_dist.tilsa.bidiagonal import Bidiagonalization, LanczosState
 from hnn_dist.tilsa.deflation import misses_a_value
 from hnn_dist.tilsa.orthogonal import orthonormalize
+from hnn_dist.tilsa.standing import Standing
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 BLOCK_WIDTH = 32
@@ -76,7 +77,7 @@ def lanczos_svd(
     guess: Decomposition | None = None,
     start: LanczosState | None = None,
     on_restart: OnRestart | None = None,
-    tell: Callable[[int | str], None] = lambda news: None,
+    tell: Callable[[Standing | str], None] = lambda news: None,
 ) -> Decomposition:
     """Find the ``rank`` largest singular values of a matrix and their vectors.
 
@@ -97,7 +98,7 @@ def lanczos_svd(
     on_restart : callable, optional
         Called after each restart with a function that fetches the state, which is large.
     tell : callable, optional
-        Hears how many triplets have converged, and in words why the solver begins again.
+        Hears where the solver stands at every step, and in words why it begins again.
     """
     if not isinstance(operator, Operator):
         operator = Operator.of(operator)
@@ -162,7 +163,7 @@ class _Solver:
     thorough: bool
     hint: np.ndarray | None
     on_restart: OnRestart | None
-    tell: Callable[[int | str], None]
+    tell: Callable[[Standing | str], None]
 
     def solve(self, operator: Operator, start: LanczosState | None) -> Decomposition:
         """Iterate, and begin again in float64 or with a wider block if the result calls for it."""
@@ -230,13 +231,15 @@ class _Solver:
         """Leave the Ritz vectors in ``bases``, and return their values."""
         A = bases.operator
         width, keep, capacity = choose_sizes(A.shape, self.rank, bases.dtype, A.memory, bases.width)
-        found = self._count_converged(*bases.kept()) if bases.size else 0
+        found, error = self._assess(*bases.kept()) if bases.size else (0, None)
         while True:
             goal = min(max(bases.size + width * self._steps(bases, found), keep), capacity)
             while bases.size < goal:
+                self.tell(Standing(bases.products, bases.restarts, found, error))
                 bases.extend()
             ritz = bases.ritz(keep)
-            self.tell(found := self._count_converged(ritz.values, ritz.errors))
+            found, error = self._assess(ritz.values, ritz.errors)
+            self.tell(Standing(bases.products, bases.restarts, found, error))
 
             full = bases.size == capacity
             hopeless = not self._resolves(ritz.values, bases.dtype)
@@ -249,9 +252,11 @@ class _Solver:
                 if self.on_restart:
                     self.on_restart(bases.state)
 
-    def _count_converged(self, values: np.ndarray, errors: np.ndarray) -> int:
+    def _assess(self, values: np.ndarray, errors: np.ndarray) -> tuple[int, float]:
+        """Return how many triplets have converged, and the largest estimated residual."""
         target = max(0.9 * self.tol, 1e-15)  # a margin for the rounding that estimates do not see
-        return int((relative(errors[: self.rank], values[: self.rank]) <= target).sum())
+        residuals = relative(errors[: self.rank], values[: self.rank])
+        return int((residuals <= target).sum()), float(residuals.max())
 
     def _steps(self, bases: Bidiagonalization, found: int) -> int:
         """Return how many steps to take before the next test, which costs as much as a step.

@@ -9,6 +9,7 @@ from dask.utils import format_bytes
 
 from hnn_dist.api.embedding.inputs import InMemory
 from hnn_dist.formats.io.corpus import Labelled
+from hnn_dist.locations import size_of
 from hnn_dist.operators.sparse.cost import fastest_size
 from hnn_dist.runtime.resources import Resources, expected_resources
 from hnn_dist.runtime.settings import ClusterOptions
@@ -35,7 +36,7 @@ def estimate(corpora: Sequence[Labelled | InMemory], options: CountingOptions) -
     """Guess the size of ``X`` from the sizes of the files."""
     sizes: dict[str, float] = defaultdict(float)
     for each in corpora:
-        sizes[each.label] += sum(p.stat().st_size * _EXPANSION.get(p.suffix, 1) for p in each.paths)
+        sizes[each.label] += sum(size_of(p) * _EXPANSION.get(p.suffix, 1) for p in each.paths)
     words = nonzeros = 0
     for size in sizes.values():
         tokens = size / _BYTES_A_TOKEN
@@ -86,7 +87,7 @@ def describe(problem: Problem, options: EmbeddingOptions, where: ClusterOptions)
     basis = "" if problem.exact else " (estimated from the sizes of the corpora)"
     return {
         "matrix": f"{m:,} x {n:,} with {problem.nonzeros:,} non-zeros{basis}",
-        "cluster": cluster.describe(),
+        "cluster": str(cluster),
         "team": f"{members} of the {cluster.workers} workers",
         "blocks": f"{sizes.width} vectors of {dtype}, in bases of up to {sizes.capacity:,}",
         "passes": f"about {products // sizes.width:,} over X, which is {products:,} products",

@@ -49,14 +49,14 @@ def forecast(
     cluster = expected_resources(cluster_options)
     strategy = _strategy(cluster, sources, targets, settings, k)
     layout, (m, n, d) = strategy.layout, strategy.size
-    blocks, passes = strategy.blocks, _passes(strategy)
+    blocks, passes = strategy.blocks, expected_passes(settings, strategy.favours_sketch)
     sweeps = passes + 1
     reads = m * (1 if layout.holds_sources else sweeps)
     reads += n * (1 if layout.holds_targets else sweeps * blocks)
     packed = strategy.kernels.packed_bytes(n, d) * layout.holds_targets
     return {
         "matrix": f"{m:,} x {n:,} words of {d} dimensions, in {strategy.precision} precision",
-        "cluster": cluster.describe(),
+        "cluster": str(cluster),
         "blocks": f"{blocks:,} of up to {min(layout.block_rows, m):,} rows",
         "tiles": "kept between passes" if layout.keeps_tiles else "recomputed in every pass",
         "passes": f"about {passes}, and a search",
@@ -80,17 +80,16 @@ def _strategy(
     return Strategy(cluster, (m, n, max(d, e)), geometry, settings, k)
 
 
-def _passes(strategy: Strategy) -> int:
+def expected_passes(settings: Settings, favours_sketch: bool) -> int:
     """Return about how many passes finding the bias will take."""
-    settings = strategy.settings
     if settings.method != "hnn":
         return int(settings.method != "nn")
-    return min(_PASSES[hnn.solver_for(settings, strategy.favours_sketch)], settings.max_passes)
+    return min(_PASSES[hnn.solver_for(settings, favours_sketch)], settings.max_passes)
 
 
 def _seconds(strategy: Strategy) -> float:
     """Return about how long the bias and the search will take."""
-    cluster, passes = strategy.cluster, _passes(strategy)
+    cluster, passes = strategy.cluster, expected_passes(strategy.settings, strategy.favours_sketch)
     sweeps = passes + 1.0
     if strategy.settings.approximate:
         counts, lists = probe_counts(strategy.settings.effort), list_count(strategy.size[1])
