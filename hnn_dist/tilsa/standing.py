@@ -25,12 +25,16 @@ def expected_products(rank: int) -> int:
 
 
 @contextmanager
-def following(rank: int) -> Iterator[Callable[[Standing], None]]:
-    """Give a function that reports each standing as progress."""
+def following(rank: int) -> Iterator[Callable[[Standing | None], None]]:
+    """Give a function that reports each standing as progress. None ends the iteration."""
     update = None
 
-    def report(now: Standing) -> None:
+    def report(now: Standing | None) -> None:
         nonlocal update
+        if now is None:
+            update = None
+            stack.close()
+            return
         status = f"restart {now.restarts}"
         if now.error is not None:
             status += f", error {now.error:.2g}, {now.found} of {rank} values found"

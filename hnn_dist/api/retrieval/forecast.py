@@ -2,13 +2,17 @@
 
 import logging
 import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from dask.utils import format_bytes, format_time
 
+from hnn_dist import progress
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.operators.distance.geometry import Geometry
 from hnn_dist.operators.distance.inverted_lists import list_count, probe_counts
+from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.operators.distance.strategy import Strategy
 from hnn_dist.retrieval import hnn
 from hnn_dist.runtime.executor import FAN_IN, Runtime
@@ -40,6 +44,18 @@ def check_feasible(runtime: Runtime, sources: Rows, targets: Rows, settings: Set
             *(f"{count:,}" for count in strategy.size[:2]),
             wait,
         )
+
+
+def following_passes(
+    distances: DistanceMatrix, start: hnn.State | None
+) -> AbstractContextManager[Callable[[int, Sequence[float]], None]]:
+    """Give a function that reports HNN's passes and errors as progress."""
+    settings = distances.settings
+    if settings.method != "hnn":
+        return nullcontext(lambda passes, errors: None)
+    expected = expected_passes(settings, distances.favours_sketch)
+    done = start.passes if start else 0
+    return progress.converging(settings.tol, expected, settings.max_passes, done)
 
 
 def forecast(
