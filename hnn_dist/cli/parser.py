@@ -12,6 +12,8 @@ import click
 from click.core import ParameterSource
 
 from hnn_dist.cli.commands import COMMANDS
+from hnn_dist.cli.console import ConsoleOptions, PlanOptions, be_verbose
+from hnn_dist.cli.plan import show_plan
 from hnn_dist.formats.io.text import TextOptions, decoding
 from hnn_dist.locations import Url
 from hnn_dist.options import Option, build, declared
@@ -24,13 +26,15 @@ def command_module(name: str) -> ModuleType:
 
 def options_of(module: ModuleType) -> list[Option]:
     """Return a command's own options, and those that every command has."""
-    return [*declared(module.Options), *declared(TextOptions)]
+    return [*declared(module.Options), *declared(TextOptions), *declared(ConsoleOptions)]
 
 
 @contextmanager
 def applied(module: ModuleType, values: Mapping[str, Any]) -> Iterator[Any]:
     """Give a command its own options, with the common ones in force."""
     own = dict(values)
+    if own.pop("verbose", False):
+        be_verbose()
     with decoding(own.pop("encoding", None)):
         yield build(module.Options, own)
 
@@ -38,15 +42,22 @@ def applied(module: ModuleType, values: Mapping[str, Any]) -> Iterator[Any]:
 def command(name: str) -> click.Command:
     """Return the click command that parses a command's options and runs it."""
     module = command_module(name)
+    planning = list(declared(PlanOptions)) if hasattr(module, "forecast") else []
 
-    def invoke(**values: Any) -> None:
-        with applied(module, stated(click.get_current_context())) as options:
-            module.run(options)
+    def invoke(**defaulted: Any) -> None:
+        values = stated(click.get_current_context())
+        dry_run = planning and values.pop("dry_run", False)
+        with applied(module, values) as options:
+            if dry_run:
+                show_plan(name, module, options)
+            else:
+                module.run(options)
 
     # Click rewraps every paragraph that does not start with a backspace.
     text = inspect.cleandoc(module.Options.__doc__).replace("\n\nExample", "\n\n\b\nExample")
     passes_on = getattr(module, "PASSES_FLAGS_ON", False)
-    parameters = list(map(parameter, declared(module.Options) if passes_on else options_of(module)))
+    known = declared(module.Options) if passes_on else options_of(module) + planning
+    parameters = list(map(parameter, known))
     settings = {"ignore_unknown_options": passes_on}
     return click.Command(name.split()[-1], settings, invoke, parameters, help=text)
 

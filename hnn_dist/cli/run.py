@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import click
-import yaml
 
 from hnn_dist.cli.commands import COMMANDS
 from hnn_dist.cli.parser import applied, command_module, options_of, parameter, stated
+from hnn_dist.cli.plan import show_plan
 from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.config import Entry, read_config
-from hnn_dist.options import Option, flatten, hint, option, rebase
+from hnn_dist.options import Option, hint, option, rebase
 
 PASSES_FLAGS_ON = True
 
@@ -38,7 +38,8 @@ class Options:
     config: Path = option(positional=True, help="The YAML file.")
     overrides: tuple[str, ...] = option((), positional=True, help="Options that replace its own.")
     dry_run: bool = option(
-        False, help="Check the config and print the plan: blocks, passes, memory and bytes moved."
+        False,
+        help="Check the config and print the plan: memory, bytes moved and each stage's time.",
     )
 
 
@@ -46,13 +47,10 @@ def run(options: Options) -> None:
     command, values = resolve(options.config, options.overrides)
     module = command_module(command)
     with applied(module, values) as resolved:
-        if not options.dry_run:
+        if options.dry_run:
+            show_plan(command, module, resolved)
+        else:
             module.run(resolved)
-            return
-        flat = flatten(resolved) | {"encoding": values.get("encoding")}
-        _show({"command": command} | {k: v for k, v in flat.items() if v not in (None, [])})
-        if hasattr(module, "forecast"):
-            _show({"plan": module.forecast(resolved)})
 
 
 def resolve(path: Path, overrides: Sequence[str] = ()) -> tuple[str, dict[str, Any]]:
@@ -145,7 +143,3 @@ def _unless_empty(value: Any) -> Any:
     if isinstance(value, tuple):
         return list(takewhile(bool, reversed(value)))[::-1] or None
     return None if value == "" else value
-
-
-def _show(content: Mapping[str, Any]) -> None:
-    print(yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=100), end="")

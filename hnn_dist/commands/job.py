@@ -12,7 +12,7 @@ from hnn_dist.formats.stored.config import is_record, write_config
 from hnn_dist.formats.stored.folder import open_folder
 from hnn_dist.formats.stored.report import FILE_NAME, read_report, write_report
 from hnn_dist.options import rebase
-from hnn_dist.report import html
+from hnn_dist.report import html, log
 from hnn_dist.report.elements import Page
 
 View = Callable[[Mapping[str, Any]], Page]
@@ -21,7 +21,7 @@ View = Callable[[Mapping[str, Any]], Page]
 class Job(Context):
     """One run of a command, which holds the folder ``options.out``, or one that is thrown away.
 
-    Nothing in the folder changes until :meth:`finish`. A run that ends before it leaves the
+    Only the folder's log changes until :meth:`finish`. A run that ends before it leaves the
     earlier results as they were, and its checkpoints for the next run.
     """
 
@@ -39,6 +39,7 @@ class Job(Context):
                     f"{self.out} holds the results of {other}, which would be lost: choose "
                     "another --out"
                 )
+            self._stack.enter_context(log.kept(self.out, self.command))
             failure.pop_all()
         return super().__enter__()
 
