@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from hnn_dist.api.context import Context
 from hnn_dist.api.retrieval.forecast import forecast
 from hnn_dist.api.retrieval.inputs import FitOptions, Inputs, load_inputs
 from hnn_dist.kernels.arrays import Rows
+from hnn_dist.locations import Location
 from hnn_dist.options import option
 
 log = logging.getLogger("hnn_dist")
@@ -20,17 +20,19 @@ _USUAL_DIMENSION = 300
 
 @dataclass(frozen=True, kw_only=True)
 class _Paths:
-    source: Path = option(positional=True, help="Vectors of the language to translate from.")
-    target: Path = option(positional=True, help="Vectors of the language to translate into.")
-    out: Path = option(metavar="DIR", help="The folder for the results.")
-    train: Path | None = option(
+    source: Location = option(positional=True, help="Vectors of the language to translate from.")
+    target: Location = option(positional=True, help="Vectors of the language to translate into.")
+    out: Location = option(metavar="DIR", help="The folder for the results.")
+    train: Location | None = option(
         None,
         metavar="DICT",
         help="The seed dictionary. Without it or --aligned, identically spelt words are the seed.",
     )
-    test: Path | None = option(None, metavar="DICT", help="A dictionary to measure precision on.")
-    source_words: Path | None = option(None, help="Names for the rows of a bare source array.")
-    target_words: Path | None = option(None, help="Names for the rows of a bare target array.")
+    test: Location | None = option(
+        None, metavar="DICT", help="A dictionary to measure precision on."
+    )
+    source_words: Location | None = option(None, help="Names for the rows of a bare source array.")
+    target_words: Location | None = option(None, help="Names for the rows of a bare target array.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,16 +1,18 @@
 """``hnn-dist translate``: from two sets of vectors to a ranked dictionary and a saved model."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from hnn_dist.api.retrieval.inputs import load_wanted
+from hnn_dist.api.retrieval.inputs import Inputs, load_wanted
 from hnn_dist.api.retrieval.results import translate
 from hnn_dist.commands.files import FileOptions
 from hnn_dist.commands.job import Job, print_results
 from hnn_dist.evaluation.precision import CUTOFFS
 from hnn_dist.formats.stored import model_file
 from hnn_dist.formats.tables.lexicon import LexiconWriter
+from hnn_dist.formats.tables.lexicon_parquet import ParquetLexiconWriter, require_pyarrow
+from hnn_dist.formats.vectors.load import has_text_ids
+from hnn_dist.locations import Location
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.report.retrieval import translation_page
 
@@ -27,9 +29,16 @@ class Options(FileOptions):
     """
 
     top_k: int = option(10, within=POSITIVE, help="Translations to list for each source word.")
-    words: Path | None = option(
+    words: Location | None = option(
         None, help="List translations for these words only. All words still shape the bias."
     )
+    lexicon_format: Literal["tsv", "parquet"] = option(
+        "tsv", help="Write lexicon.tsv, or lexicon.parquet, in which integer ids stay integers."
+    )
+
+    def __post_init__(self) -> None:
+        if self.lexicon_format == "parquet":
+            require_pyarrow()
 
 
 def run(options: Options) -> None:
@@ -37,8 +46,7 @@ def run(options: Options) -> None:
         model_file.require_replaceable(options.out / model_file.FILE_NAME, model_file.FORMAT)
         inputs = options.load(job)
         wanted = load_wanted(options.words, inputs.source.vocabulary) if options.words else None
-        has_plan = options.retrieval.resolve().has_plan
-        with LexiconWriter(job.output("lexicon.tsv"), *inputs.words, has_plan) as lexicon:
+        with _writer(job, options, inputs) as lexicon:
             results = translate(
                 job,
                 inputs,
@@ -54,6 +62,16 @@ def run(options: Options) -> None:
 
 def forecast(options: Options) -> dict[str, Any]:
     return options.forecast(max(options.top_k, *CUTOFFS))
+
+
+def _writer(job: Job, options: Options, inputs: Inputs) -> LexiconWriter | ParquetLexiconWriter:
+    path = job.output(f"lexicon.{options.lexicon_format}")
+    has_plan = options.retrieval.resolve().has_plan
+    if options.lexicon_format == "tsv":
+        return LexiconWriter(path, *inputs.words, has_plan)
+    sides = (options.source, options.source_words), (options.target, options.target_words)
+    as_text = [not names and has_text_ids(file, options.reading) for file, names in sides]
+    return ParquetLexiconWriter(path, *inputs.words, has_plan, as_text)
 
 
 def _summary(report: dict[str, Any]) -> str:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from hnn_dist.formats.tables.dictionary import match_dictionary, read_row_names,
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
 from hnn_dist.kernels.arrays import Rows
+from hnn_dist.locations import Location, Url, locate
 from hnn_dist.notes import excerpt, note
 from hnn_dist.options import option
 from hnn_dist.retrieval.graph import Weights
@@ -78,17 +78,17 @@ def load_inputs(
     targets: Any,
     *,
     pairs: Any = None,
-    test: Path | None = None,
+    test: Location | None = None,
     words: tuple[Any, Any] = (None, None),
 ) -> Inputs:
-    """Read what is a ``Path``, and check what is an array."""
+    """Read what is a ``Location``, and check what is an array."""
     for path in (sources, targets, pairs, test):
-        if isinstance(path, Path) and not path.exists():  # said now, not after a million rows
+        if isinstance(path, Location) and not path.exists():  # said now, not after a million rows
             raise InputError(f"{path} does not exist: check the path")
     with context.stage("load"):
         source = _vectors("source", sources, words[0], options, context.client)
         target = _vectors("target", targets, words[1], options, context.client)
-        if isinstance(pairs, Path):
+        if isinstance(pairs, Location):
             pairs = match_dictionary(pairs, source.vocabulary, target.vocabulary).pairs
         elif pairs is not None:
             pairs = as_pairs(pairs, len(source.words), len(target.words))
@@ -98,18 +98,18 @@ def load_inputs(
 
 def _vectors(side: str, given: Any, words: Any, options: FitOptions, client: Any) -> Vectors:
     cosine = options.retrieval.metric == "cosine"
-    if isinstance(given, Path):
-        if not isinstance(words, str | os.PathLike | None):
+    if isinstance(given, Location):
+        if not isinstance(words, str | os.PathLike | Url | None):
             raise InputError(f"{side}_words must be a file of names, since {given} is a file")
-        names = Path(words).expanduser() if words else None
+        names = locate(words) if words else None
         store = load_vectors(given, options.reading, words_file=names, keep_zero=not cosine)
         return Vectors(store.words, store.rows, store.fingerprint)
     rows = as_vectors(f"{side}s", given, client, directions=cosine)
     if words is None:
         return Vectors(list(map(str, range(len(rows)))), rows, spelt=False)
     # A string is a sequence of names too, each one letter long.
-    if isinstance(words, os.PathLike) or (isinstance(words, str) and len(words) != len(rows)):
-        words = read_row_names(Path(words).expanduser(), len(rows))
+    if isinstance(words, os.PathLike | Url) or (isinstance(words, str) and len(words) != len(rows)):
+        words = read_row_names(locate(words), len(rows))
     if len(words) != len(rows):
         raise InputError(f"{side}_words has {len(words)} names for {len(rows)} vectors")
     words = list(map(str, words))
@@ -122,7 +122,7 @@ def _vectors(side: str, given: Any, words: Any, options: FitOptions, client: Any
 
 
 def load_gold(
-    path: Path, sources: Vocabulary, targets: Vocabulary, seed: np.ndarray | None
+    path: Location, sources: Vocabulary, targets: Vocabulary, seed: np.ndarray | None
 ) -> Gold:
     """Read a test dictionary, less the source words of the seed."""
     test = match_dictionary(path, sources, targets, seed=False)
@@ -139,7 +139,7 @@ def load_gold(
     return Gold(test.pairs[~seen], test.source_count - len(dropped))
 
 
-def load_wanted(path: Path, vocabulary: Vocabulary) -> np.ndarray:
+def load_wanted(path: Location, vocabulary: Vocabulary) -> np.ndarray:
     """Return the source rows of a list of words, each once, in the list's order."""
     rows = {}
     for word in read_word_list(path):

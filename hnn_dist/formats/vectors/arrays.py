@@ -3,25 +3,28 @@
 import io
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io import ranges
 from hnn_dist.formats.io.npy import ArrayReader, read_array
 from hnn_dist.formats.io.streams import open_bytes
 from hnn_dist.formats.io.text import decode, stated_encoding
 from hnn_dist.formats.stored import store
 from hnn_dist.formats.tables.dictionary import read_row_names
-from hnn_dist.formats.vectors.batches import Batch, as_float32, batch_rows
+from hnn_dist.formats.vectors.batches import Batch, Split, as_float32, batch_rows, renamed
+from hnn_dist.locations import Location, size_of
 from hnn_dist.notes import note
 
 _ID_NAME = re.compile(r"(.*_)?(ids?|keys?|words|vocab|names|index)\.npy", re.IGNORECASE)
 
 
 def read_npy(
-    path: Path, stream: io.BufferedReader, names: Path | list[str] | None
+    path: Location, stream: io.BufferedReader, names: Location | list[str] | None
 ) -> Iterator[Batch]:
     """Yield the rows of a ``.npy`` array. One that is stored by columns is held whole."""
     array = ArrayReader(path, stream)
@@ -29,7 +32,28 @@ def read_npy(
     return _batches(path, array.whole() if whole else array, array.shape, names)
 
 
-def read_npz(path: Path, members: list[str], words_file: Path | None) -> Iterator[Batch]:
+def split_npy(path: Location, stream: io.BufferedReader, names: Location | None) -> Split | None:
+    """Cut a plain ``.npy`` file into ranges of rows, if it holds numbers row by row."""
+    array = ArrayReader(path, stream)
+    if array.by_columns or len(array.shape) != 2 or array.dtype.kind not in "biuf":
+        return None
+    count, dimension = array.shape
+    batch_rows(path, dimension)  # only to refuse a wrong dimension
+    if count * dimension * array.dtype.itemsize > size_of(path):
+        return None  # It is cut short, though perhaps not within --max-words.
+    pieces = [partial(_read_rows, path, *span) for span in ranges.cut(0, count, 4 * dimension)]
+    return Split(pieces, partial(renamed, read_row_names(names, count)) if names else iter)
+
+
+def _read_rows(path: Location, start: int, stop: int) -> Iterator[Batch]:
+    with ranges.open_to_seek(path) as file:
+        array = ArrayReader(path, file)
+        file.seek(start * array.shape[1] * array.dtype.itemsize, io.SEEK_CUR)
+        rows = as_float32(array[start:stop])
+    yield Batch(list(map(str, range(start, stop))), rows, np.arange(start, stop))
+
+
+def read_npz(path: Location, members: list[str], words_file: Location | None) -> Iterator[Batch]:
     """Yield the rows of the matrix in an archive, named by its strings or ids if it has any."""
     if "indptr.npy" in members or {"row.npy", "col.npy"} <= set(members):
         raise InputError(f"{path} holds a sparse matrix: vectors must be a dense array")
@@ -42,7 +66,7 @@ def read_npz(path: Path, members: list[str], words_file: Path | None) -> Iterato
     texts = [name for name, header in lists.items() if header.dtype.kind in "USO"]
     length = headers[matrix].shape[:1]
     whole = [name for name, h in lists.items() if h.dtype.kind in "iu" and h.shape == length]
-    names: Path | list[str] | None = words_file
+    names: Location | list[str] | None = words_file
     if not names and (named := texts or list(filter(_ID_NAME.fullmatch, whole))):
         names = _read_strings(path, _choose(path, named, ("words", "vocab", "ids")))
     elif not names and whole:
@@ -51,7 +75,7 @@ def read_npz(path: Path, members: list[str], words_file: Path | None) -> Iterato
         yield from read_npy(path, stream, names)
 
 
-def read_hdf5(path: Path, words_file: Path | None) -> Iterator[Batch]:
+def read_hdf5(path: Path, words_file: Location | None) -> Iterator[Batch]:
     """Yield the rows of a store."""
     with store.open_hdf5(path) as file:
         if "vectors" not in file or "format_version" not in file.attrs:
@@ -64,7 +88,7 @@ def read_hdf5(path: Path, words_file: Path | None) -> Iterator[Batch]:
         yield from _batches(path, data, data.shape, words_file or store.read_words(file, "words"))
 
 
-def read_safetensors(path: Path, words_file: Path | None) -> Iterator[Batch]:
+def read_safetensors(path: Path, words_file: Location | None) -> Iterator[Batch]:
     """Yield the rows of the matrix in a safetensors file."""
     import ml_dtypes  # noqa: F401 (it gives NumPy the bfloat16 in which models are published)
     import safetensors
@@ -91,7 +115,7 @@ def fvecs_dimension(head: bytes) -> int | None:
 
 
 def read_floats(
-    path: Path, dimension: int, words_file: Path | None, *, lead: int = 0
+    path: Path, dimension: int, words_file: Location | None, *, lead: int = 0
 ) -> Iterator[Batch]:
     """Yield rows of little-endian float32, each after ``lead`` numbers that are no part of it."""
     count, rest = divmod(path.stat().st_size, 4 * (lead + dimension))
@@ -105,14 +129,14 @@ def read_floats(
 
 
 def _batches(
-    path: Path, data: Any, shape: tuple[int, ...], names: Path | list[str] | None
+    path: Location, data: Any, shape: tuple[int, ...], names: Location | list[str] | None
 ) -> Iterator[Batch]:
     """Yield one slice of ``data`` after another, named by a file or a list, or else from 0."""
     advice = "vectors must be a matrix of real numbers, one a row"
     if len(shape) != 2:
         raise InputError(f"{path} holds an array with shape {shape}: {advice}")
     count, step = shape[0], batch_rows(path, shape[1])
-    words = read_row_names(names, count) if isinstance(names, Path) else names
+    words = read_row_names(names, count) if isinstance(names, Location) else names
     if words is not None and len(words) != count:
         raise InputError(f"{path} has {count:,} vectors and {len(words):,} words: write it again")
     for start in range(0, count, step):
@@ -124,7 +148,7 @@ def _batches(
         yield Batch(named, as_float32(rows), np.arange(start, stop))
 
 
-def _read_strings(path: Path, member: str) -> list[str]:
+def _read_strings(path: Location, member: str) -> list[str]:
     array = read_array(path, member=member)
     if array.dtype.kind == "S":
         return [decode(path, word, stated_encoding() or "utf-8") for word in array.tolist()]
@@ -132,12 +156,12 @@ def _read_strings(path: Path, member: str) -> list[str]:
     return [decode(path, str(word).encode(errors="surrogatepass")) for word in array.tolist()]
 
 
-def _choose_matrix(path: Path, shapes: dict[str, tuple[int, ...]]) -> str:
+def _choose_matrix(path: Location, shapes: dict[str, tuple[int, ...]]) -> str:
     matrices = [name for name, shape in shapes.items() if len(shape) == 2]
     return _choose(path, matrices or list(shapes), ("vectors", "embeddings"))
 
 
-def _choose(path: Path, members: list[str], preferred: tuple[str, ...]) -> str:
+def _choose(path: Location, members: list[str], preferred: tuple[str, ...]) -> str:
     names = {member.removesuffix(".npy"): member for member in members}
     chosen = [name for name in preferred if name in names][:1] or list(names)
     if len(chosen) != 1:

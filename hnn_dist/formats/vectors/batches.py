@@ -1,13 +1,13 @@
 """What every reader of vectors yields, and the checks that all formats share."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 
 from hnn_dist.errors import InputError
+from hnn_dist.locations import Location
 from hnn_dist.notes import excerpt, note
 
 BATCH_BYTES = 4 << 20
@@ -19,7 +19,8 @@ class Batch:
     """Consecutive rows of a file.
 
     ``places`` numbers each row in the file's ``unit``. ``faults`` are the place of each row that
-    could not be read at all, and what is wrong with it.
+    could not be read at all, and what is wrong with it. ``path`` is the part of a folder that the
+    rows are in, and ``length`` the number of lines that they were read from.
     """
 
     words: list[str]
@@ -27,19 +28,57 @@ class Batch:
     places: np.ndarray
     unit: str = "row"
     faults: list[tuple[int, str]] = field(default_factory=list)
+    path: Location | None = None
+    length: int = 0
+
+    def findings(self) -> "Batch":
+        """Return all that the screen needs to know: in place of each row, NaN, 0 or 1."""
+        marks = np.where(np.isfinite(self.rows).all(axis=1), ~is_zero(self.rows), np.nan)
+        return replace(self, rows=marks.astype(np.float32)[:, None])
+
+
+Piece = Callable[[], Iterable[Batch]]
+"""Reads some of a file, in any process."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """A file in pieces that can be read side by side.
+
+    ``join`` takes the batches of all pieces in order, and completes each with what depends on the
+    others or on another file, such as the numbers of its lines.
+    """
+
+    pieces: Iterable[Piece]
+    join: Callable[[Iterable[Batch]], Iterator[Batch]] = iter
+
+    def batches(self) -> Iterator[Batch]:
+        return self.join(batch for piece in self.pieces for batch in piece())
+
+
+def renamed(names: Sequence[str], batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Give names to rows whose words are their numbers."""
+    return (replace(batch, words=[names[int(row)] for row in batch.words]) for batch in batches)
 
 
 @dataclass(frozen=True)
 class Screen:
     """Decides which rows of a file become part of the vocabulary."""
 
-    path: Path
+    path: Location
     max_words: int | None
     skip_bad_rows: bool
     keep_zero: bool
 
     def apply(self, batches: Iterable[Batch]) -> Iterator[tuple[list[str], np.ndarray]]:
-        """Yield the words and rows to keep. Nothing past the last word wanted is judged."""
+        """Yield the words and rows to keep."""
+        for batch, keep in self.select(batches):
+            if keep.any():
+                rows = batch.rows if keep.all() else batch.rows[keep]
+                yield list(compress(batch.words, keep.tolist())), rows
+
+    def select(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, np.ndarray]]:
+        """Yield each batch and a mask of its rows. Nothing past the last word wanted is judged."""
         seen: set[str] = set()
         for batch in batches:
             bad = ~np.isfinite(batch.rows).all(axis=1)
@@ -55,10 +94,7 @@ class Screen:
             self._report(batch, zero & wanted, "zero vectors have no direction and were left out")
             self._report(batch, repeated & wanted, "repeated words keep their first vector")
 
-            keep &= wanted
-            if keep.any():
-                rows = batch.rows if keep.all() else batch.rows[keep]
-                yield list(compress(batch.words, keep.tolist())), rows
+            yield batch, keep & wanted
             if end < np.inf:
                 return
         if not seen:
@@ -72,7 +108,7 @@ class Screen:
         if not faults:
             return
         place, problem = min(faults)
-        example = f"{self.path}, {batch.unit} {place}: {problem}"
+        example = f"{batch.path or self.path}, {batch.unit} {place}: {problem}"
         if not self.skip_bad_rows:
             raise InputError(f"{example}. Mend the file, or leave out such rows: --skip-bad-rows")
         note("damaged rows were left out", example, len(faults))
@@ -80,7 +116,7 @@ class Screen:
     def _report(self, batch: Batch, rows: np.ndarray, kind: str) -> None:
         if rows.any():
             first = rows.argmax()
-            where = f"{self.path}, {batch.unit} {batch.places[first]}"
+            where = f"{batch.path or self.path}, {batch.unit} {batch.places[first]}"
             note(kind, f"{where}: {excerpt(batch.words[first])}", rows.sum())
 
 
@@ -97,7 +133,7 @@ def _repeats(words: list[str], usable: np.ndarray, seen: set[str]) -> np.ndarray
     return repeated
 
 
-def batch_rows(path: Path, dimension: int) -> int:
+def batch_rows(path: Location, dimension: int) -> int:
     """Return how many rows make a batch. Refuse a dimension that only a wrong file has."""
     if not 0 < dimension <= MAX_DIMENSION:
         raise InputError(
@@ -123,7 +159,7 @@ def as_float32(values: np.ndarray) -> np.ndarray:
     return rows
 
 
-def note_count(path: Path, promised: int, found: int) -> None:
+def note_count(path: Location, promised: int, found: int) -> None:
     """Warn if a file that was read to its end does not hold the rows that its header promised."""
     example = f"{path}: the header says {promised:,} and the file has {found:,}"
     if found < promised:

@@ -3,13 +3,13 @@
 import io
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.text import decode, stated_encoding
 from hnn_dist.formats.vectors.batches import Batch, batch_rows, note_count
+from hnn_dist.locations import Location
 from hnn_dist.notes import excerpt
 
 MAX_WORD_BYTES = 64 << 10
@@ -34,7 +34,7 @@ def is_binary(head: bytes) -> bool:
     return bool(_NOT_ASCII_TEXT.search(body.partition(b" ")[2][: 4 * dimension + 256]))
 
 
-def read_binary_vectors(path: Path, stream: io.BufferedReader) -> Iterator[Batch]:
+def read_binary_vectors(path: Location, stream: io.BufferedReader) -> Iterator[Batch]:
     """Yield the rows of a file that :func:`is_binary` accepted."""
     promised, dimension = map(int, stream.readline().split())
     size = 4 * dimension * batch_rows(path, dimension)

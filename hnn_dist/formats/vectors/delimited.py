@@ -3,9 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import groupby, islice
-from pathlib import Path
 from statistics import mode
 
 import numpy as np
@@ -16,7 +14,8 @@ from hnn_dist.formats.tables.cells import Row, Sheet, to_number
 from hnn_dist.formats.tables.dictionary import read_row_names
 from hnn_dist.formats.tables.header import WORD, Wanted, take_header
 from hnn_dist.formats.tables.reader import Column, find_columns, note_columns
-from hnn_dist.formats.vectors.batches import Batch, as_float32, batch_rows
+from hnn_dist.formats.vectors.batches import Batch, as_float32, batch_rows, renamed
+from hnn_dist.locations import Location
 from hnn_dist.notes import excerpt
 
 SAMPLE_ROWS = 50
@@ -26,7 +25,9 @@ _LIST = re.compile(r"(?=.*[.\[{])[\[{]?\s*-?\.?\d[\d.e+-]*([,\s]+-?\.?\d[\d.e+-]
 _BRACKET = "\0"
 
 
-def read_table(path: Path, stream: io.BufferedReader, words_file: Path | None) -> Iterator[Batch]:
+def read_table(
+    path: Location, stream: io.BufferedReader, words_file: Location | None
+) -> Iterator[Batch]:
     """Yield the rows of a table, named by ``words_file``, else by their column, else from 0."""
     blocks = line_blocks(path, stream, vector_encoding(stream.peek(4)))
     sheet = Sheet(path, (decode(path, block) for block in blocks), 2, SAMPLE_ROWS, exported=True)
@@ -40,7 +41,7 @@ def read_table(path: Path, stream: io.BufferedReader, words_file: Path | None) -
     if words_file:
         batches = list(_batches(sheet, width, None, values))
         names = read_row_names(words_file, sum(len(b.words) + len(b.faults) for b in batches))
-        yield from (replace(b, words=[names[int(row)] for row in b.words]) for b in batches)
+        yield from renamed(names, batches)
     elif word is None and sheet.spaced and not header:
         raise InputError(
             f"{path} has numbers where each row's word should be: save a bare matrix as .npy, or "

@@ -3,7 +3,7 @@
 import errno
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,12 +14,16 @@ import numpy as np
 from hnn_dist import __version__
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io import cache
+from hnn_dist.formats.io.identity import stamp
+from hnn_dist.formats.io.parquet import find_parts
 from hnn_dist.formats.io.rendering import LineRenderer
 from hnn_dist.formats.io.text import stated_encoding
 from hnn_dist.formats.stored.store import VectorStore, create_store, open_store
-from hnn_dist.formats.vectors.batches import Screen, batch_rows
-from hnn_dist.formats.vectors.recognise import read_batches
-from hnn_dist.notes import excerpt, note
+from hnn_dist.formats.vectors.batches import Batch, Screen, Split, batch_rows
+from hnn_dist.formats.vectors.parquet import Columns, choose_columns, split_parquet
+from hnn_dist.formats.vectors.recognise import read_batches, split_file
+from hnn_dist.locations import Location
+from hnn_dist.notes import collecting, excerpt, note
 from hnn_dist.options import POSITIVE, option
 
 
@@ -35,8 +39,8 @@ class ReadOptions:
     )
     cache: Path | None = option(
         None,
-        help="Where parsed vectors are kept for later runs; workers must be able to read it. "
-        "Without it, $HNN_DIST_CACHE or the user's cache folder.",
+        help="Where parsed vectors are kept for later runs. Without it, $HNN_DIST_CACHE or the "
+        "user's cache folder.",
         metavar="DIR",
     )
     raw_dimension: int | None = option(
@@ -44,18 +48,33 @@ class ReadOptions:
         help="The length of a vector in files of raw float32 with no header, as LASER writes.",
         within=POSITIVE,
     )
+    id_column: tuple[str, ...] = option(
+        (),
+        help="The ids in Parquet. Without it, the first column of strings or integers. Repeat it "
+        "if the files differ.",
+        metavar="NAME",
+    )
+    vector_column: tuple[str, ...] = option(
+        (),
+        help="The vectors in Parquet that has several list columns. Repeat it if the files differ.",
+        metavar="NAME",
+    )
+
+    def unset(self) -> list[str]:
+        """Name the unused options that came after 1.0.0, which its checkpoints do not name."""
+        return [k for k in ("raw_dimension", "id_column", "vector_column") if not getattr(self, k)]
 
     def __repr__(self) -> str:
-        """Checkpoints hash this, and those of 1.0.0 do not name ``raw_dimension``."""
-        shown = (f"{k}={v!r}" for k, v in vars(self).items() if v or k != "raw_dimension")
+        """Checkpoints hash this."""
+        shown = (f"{k}={v!r}" for k, v in vars(self).items() if k not in self.unset())
         return f"ReadOptions({', '.join(shown)})"
 
 
 def load_vectors(
-    path: Path,
+    path: Location,
     options: ReadOptions,
     *,
-    words_file: Path | None = None,
+    words_file: Location | None = None,
     keep_zero: bool = False,
 ) -> VectorStore:
     """Return the vectors of a file, parsing it only if the cache does not have it as it is now.
@@ -63,16 +82,18 @@ def load_vectors(
     Parameters
     ----------
     path
-        word2vec text or binary, GloVe, CSV, ``.npy``, ``.npz``, safetensors, ``.fvecs``, raw
-        float32 or a store, recognised by content.
+        word2vec text or binary, GloVe, CSV, Parquet or a folder of it, ``.npy``, ``.npz``,
+        safetensors, ``.fvecs``, raw float32 or a store, recognised by content.
     words_file
         Names for the rows of an array, one a line. Without it they are ``0``, ``1``, ...
     keep_zero
         Keep zero vectors, which have a distance to others but no cosine.
     """
-    inputs = [path, words_file] if words_file else [path]
+    parts = find_parts(path)
+    inputs = [*(parts or [path]), *filter(None, [words_file])]
     settings = (__version__, replace(options, cache=None), keep_zero, stated_encoding())
     name = cache.entry_name(inputs, settings)
+    versioned = all(each.is_file() and stamp(each) for each in inputs)  # unlike a pipe
     folder = cache.cache_folder(options.cache) / "vectors"
     try:
         store = open_store(folder / name)
@@ -83,13 +104,19 @@ def load_vectors(
         cache.mark_used(folder / name)
         return store
 
+    def read() -> Generator[Batch, None, None]:
+        if parts:
+            yield from _split_parts(path, parts, options, words_file).batches()
+        else:
+            yield from read_batches(path, words_file, options.raw_dimension, options.cache)
+
     def parse_into(entry: Path) -> VectorStore:
         screen = Screen(path, options.max_words, options.skip_bad_rows, keep_zero)
-        batches = read_batches(path, words_file, options.raw_dimension)
+        batches = read()
         with create_store(entry) as writer, closing(batches):
             for words, rows in screen.apply(batches):
                 writer.append(words, rows)
-            if all(map(Path.is_file, inputs)) and cache.entry_name(inputs, settings) != name:
+            if versioned and cache.entry_name(inputs, settings) != name:
                 raise InputError(f"{path} changed while it was read: wait until it is complete")
         cache.prune(entry)
         return open_store(entry, verify=False)
@@ -97,9 +124,34 @@ def load_vectors(
     try:
         return parse_into(cache.writable(folder) / name)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not path.is_file():
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not (parts or path.is_file()):
             raise
         return parse_into(cache.substitute(folder, error) / name)
+
+
+def split_vectors(
+    path: Location, options: ReadOptions, words_file: Location | None
+) -> Split | None:
+    """Cut a file into pieces for the workers to read, if its format allows."""
+    parts = find_parts(path)
+    return _split_parts(path, parts, options, words_file) if parts else split_file(path, words_file)
+
+
+def has_text_ids(path: Location, options: ReadOptions) -> bool:
+    """Say whether a file declares its ids to be strings, though they may look like integers."""
+    with collecting(quiet=True):
+        parts = find_parts(path)
+        return bool(parts) and _columns(path, parts, options).text_ids
+
+
+def _columns(path: Location, parts: list[Location], options: ReadOptions) -> Columns:
+    return choose_columns(path, parts, options.id_column, options.vector_column)
+
+
+def _split_parts(
+    path: Location, parts: list[Location], options: ReadOptions, words_file: Location | None
+) -> Split:
+    return split_parquet(path, parts, _columns(path, parts, options), words_file)
 
 
 def write_vec(path: Path, words: Sequence[str], rows: Any) -> None:

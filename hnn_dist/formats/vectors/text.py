@@ -4,6 +4,7 @@
 the same values, and hands every other row to it.
 """
 
+import codecs
 import io
 import os
 import re
@@ -11,18 +12,34 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, pairwise, takewhile
-from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats.io.text import decode, line_blocks, vector_encoding
+from hnn_dist.formats.io import ranges
+from hnn_dist.formats.io.streams import HEAD_BYTES
+from hnn_dist.formats.io.text import (
+    BLOCK_BYTES,
+    MAX_LINE_BYTES,
+    decode,
+    line_blocks,
+    vector_encoding,
+)
 from hnn_dist.formats.tables.header import numbers_the_columns
-from hnn_dist.formats.vectors.batches import MAX_DIMENSION, Batch, batch_rows, is_zero, note_count
+from hnn_dist.formats.vectors.batches import (
+    MAX_DIMENSION,
+    Batch,
+    Split,
+    batch_rows,
+    is_zero,
+    note_count,
+)
+from hnn_dist.locations import Location, size_of
 from hnn_dist.notes import excerpt
 
 # Python reads this many blocks in less time than Numba takes to start.
@@ -31,7 +48,7 @@ BLOCKS_BEFORE_COMPILING = 12
 MAX_THREADS = 8
 SAMPLE_LINES = 25
 
-_HEADER = re.compile(rb"\s*(\d{1,30})[ \t]+(\d{1,30})[ \t]*\n")
+_HEADER = re.compile(rb"\s*(\d{1,30})[ \t]+(\d{1,30})[ \t]*\r?\n")
 _DECIMAL = re.compile(rb"[-+]?(\d*\.\d+|\d+\.|[\d.]+e[-+]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 # What stands before the last numbers of a line is then several cells, a fraction or in quotes.
 _NOT_A_WORD = re.compile(rb'.*(\t|[\s,;|]-?\d*[.,]\d+[\s,;|].*|\w[,;|]$)|".+"$|-?\d*\.\d+(e\S+)?$')
@@ -63,31 +80,62 @@ def is_plain(sample: bytes) -> bool:
     return dimension > 0 and 2 * sum(bool(_NOT_A_WORD.match(word)) for word in words) <= len(lines)
 
 
-def read_text_vectors(path: Path, stream: io.BufferedReader) -> Iterator[Batch]:
+def read_text_vectors(path: Location, stream: io.BufferedReader) -> Iterator[Batch]:
     """Yield the rows of a file that :func:`is_plain` accepted."""
     blocks = line_blocks(path, stream, vector_encoding(stream.peek(4)))
     first = next(blocks, b"")
-    line, promised = 1, None
-    if header := _HEADER.match(first):
-        promised, dimension = int(header[1]), int(header[2])
-        line += header[0].count(b"\n")
-        first = first[header.end() :]
-    elif lines := _first_lines(first):
+    dimension, header = _layout(path, first)
+    parse = partial(parse_block, dimension=dimension)
+    parsed = _parse_blocks(parse, chain([first[len(header) :]], blocks))
+    return _numbered(path, header, (_batch(path, each) for each in parsed))
+
+
+def split_text(path: Location, head: bytes) -> Split:
+    """Cut a plain file of UTF-8 whose lines end in LF or CRLF into ranges of whole lines."""
+    text = head.removeprefix(codecs.BOM_UTF8)
+    dimension, header = _layout(path, text if len(head) < HEAD_BYTES else text[: text.rfind(b"\n")])
+    size = size_of(path)
+    compiled = size > BLOCKS_BEFORE_COMPILING * BLOCK_BYTES
+    spans = ranges.cut(len(head) - len(text) + len(header), size)
+    pieces = [partial(_read_range, path, span, dimension, compiled) for span in spans]
+    return Split(pieces, partial(_numbered, path, header))
+
+
+def _layout(path: Location, start: bytes) -> tuple[int, bytes]:
+    """Return the dimension, and the header if there is one."""
+    if header := _HEADER.match(start):
+        dimension = int(header[2])
+    elif lines := _first_lines(start):
         dimension = mode(map(_count_values, lines))
     else:
         raise InputError(f"{path} is empty: check the path, or download it again")
     batch_rows(path, dimension)  # only to refuse a wrong dimension
+    return dimension, header[0] if header else b""
 
-    found = 0
-    parse = partial(parse_block, dimension=dimension)
-    for parsed in _parse_blocks(parse, chain([first], blocks)):
-        words = decode(path, parsed.words).split("\n")[:-1]
-        faults = [(line + offset, problem) for offset, problem in parsed.faults]
-        yield Batch(words, parsed.rows, line + parsed.lines, "line", faults)
-        line += parsed.length
-        found += len(words) + len(faults)
-    if promised is not None:
-        note_count(path, promised, found)
+
+def _read_range(
+    path: Location, span: tuple[int, int], dimension: int, compiled: bool
+) -> Iterator[Batch]:
+    text = ranges.lines_between(path, *span, longest=MAX_LINE_BYTES + 1)
+    for block in line_blocks(path, io.BufferedReader(io.BytesIO(text)), "utf-8"):
+        yield _batch(path, parse_block(block, compiled, dimension=dimension))
+
+
+def _batch(path: Location, parsed: _Parsed) -> Batch:
+    words = decode(path, parsed.words).split("\n")[:-1]
+    return Batch(words, parsed.rows, parsed.lines, "line", parsed.faults, length=parsed.length)
+
+
+def _numbered(path: Location, header: bytes, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Count the lines from the start of the file, and the rows against its header."""
+    line, found = 1 + header.count(b"\n"), 0
+    for batch in batches:
+        faults = [(line + offset, problem) for offset, problem in batch.faults]
+        yield replace(batch, places=line + batch.places, faults=faults)
+        line += batch.length
+        found += len(batch.words) + len(faults)
+    if header:
+        note_count(path, int(header.split()[0]), found)
 
 
 def parse_row(line: bytes, dimension: int) -> tuple[bytes, list[float]]:

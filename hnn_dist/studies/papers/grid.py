@@ -135,8 +135,8 @@ def _missing(pairs: dict[str, compare.Options]) -> list[Path]:
 
 def _identity(options: compare.Options) -> str:
     settings = [flatten(group) for group in (options.retrieval, options.alignment, options.reading)]
-    if not options.reading.raw_dimension:
-        del settings[-1]["raw_dimension"]  # the checkpoints of 1.0.0 do not name it
+    for name in options.reading.unset():
+        del settings[-1][name]
     return entry_name(_files(options), settings)
 
 

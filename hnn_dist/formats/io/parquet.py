@@ -1,0 +1,155 @@
+"""Parquet, as one file or as a folder of parts. pyarrow is imported when a part is opened."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from hnn_dist.errors import InputError, StorageError
+from hnn_dist.formats.io.ranges import open_to_seek
+from hnn_dist.locations import BUFFER_BYTES, Location
+from hnn_dist.notes import note
+
+FORMAT_VERSION = 1
+VERSION_KEY = b"hnn_dist.format_version"
+"""In the metadata of the files that are written here."""
+
+# The first page or the footer follows the mark, which alone could be the start of a word.
+_MAGIC = b"PAR1\x15"
+_SUFFIXES = (".parquet", ".parq", ".pq")
+_NO_DATA = re.compile(r"[._][^=]*|(README|LICENSE).*|.*(\.json|\.crc|_\$folder\$)")
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_ROWS_AT_ONCE = 1 << 14
+
+
+def arrow(subject: object) -> Any:
+    """Return pyarrow, or say that ``subject`` needs the extra."""
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise InputError(f"{subject} needs pyarrow: pip install 'hnn_dist[parquet]'") from None
+    return pyarrow
+
+
+def find_parts(path: Location) -> list[Location]:
+    """Return the Parquet files that ``path`` is or holds, in order. None if it is anything else."""
+    if path.is_file():
+        return [path] if _is_parquet(path) else []
+    parts: list[Location] = []
+    others: list[Location] = []
+    for file in _files(path) if path.is_dir() else ():
+        (parts if file.suffix.lower() in _SUFFIXES or _is_parquet(file) else others).append(file)
+    if parts and others:
+        note("files that are not Parquet were left out of a folder", str(others[0]), len(others))
+    return parts
+
+
+def _files(folder: Location) -> Iterator[Location]:
+    """Walk through hive partitions too, with part-10 after part-9."""
+    entries: list[Location] = [*folder.iterdir()]
+    names = {entry.name for entry in entries}
+    if names & {"_delta_log", ".hoodie"} or {"metadata", "data"} <= names:
+        raise InputError(
+            f"{folder} is a Delta, Hudi or Iceberg table, whose files include deleted rows: export "
+            "it as plain Parquet"
+        )
+    if "_temporary" in names and "_SUCCESS" not in names:
+        note("a folder of Parquet is still being written, so parts may be missing", str(folder))
+    for entry in sorted(entries, key=lambda entry: _in_number_order(entry.name)):
+        if not _NO_DATA.fullmatch(entry.name):
+            yield from _files(entry) if entry.is_dir() else [entry]
+
+
+def _in_number_order(name: str) -> list[Any]:
+    return [int(run) if odd % 2 else run for odd, run in enumerate(re.split(r"(\d+)", name))]
+
+
+def _is_parquet(file: Location) -> bool:
+    with open_to_seek(file) as stream:
+        return stream.read(len(_MAGIC)) == _MAGIC
+
+
+@contextmanager
+def open_part(part: Location) -> Iterator[Any]:
+    """Give a ``ParquetFile`` that reads a few pages at a time. Damage becomes an ``InputError``."""
+    pa = arrow(f"{part} is Parquet, which")
+    with open_to_seek(part) as stream:
+        try:
+            file = pa.parquet.ParquetFile(
+                stream, buffer_size=BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+            )
+            version = (file.metadata.metadata or {}).get(VERSION_KEY, b"1")
+            if not version.isdigit() or int(version) > FORMAT_VERSION:
+                raise InputError(
+                    f"{part} has format version {version.decode(errors='replace')}, and this "
+                    f"release reads up to {FORMAT_VERSION}: upgrade hnn_dist"
+                )
+            yield file
+        except (StorageError, MemoryError):
+            raise
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            cause = " ".join(str(error).split())
+            raise InputError(f"{part} is damaged or cut short ({cause}): copy it again") from None
+
+
+def read_columns(
+    part: Location, file: Any, names: Sequence[str], rows: int, groups: Sequence[int] | None = None
+) -> Iterator[list[Any]]:
+    """Yield the named columns of an open part, or of some of its row groups, ``rows`` at a time."""
+    if not file.metadata.num_rows:  # Its columns may have no type, or be missing.
+        return
+    for name in names:
+        if file.schema_arrow.names.count(name) != 1:
+            raise InputError(
+                f"{part} must have one column called {name!r}, as every part of its folder must: "
+                "write it again, or move it away"
+            )
+    for batch in file.iter_batches(rows, groups, names, use_threads=False):
+        yield [batch.column(name) for name in names]
+
+
+def first_with_rows(path: Location, parts: Sequence[Location]) -> Location:
+    """Return the part whose columns stand for those of all."""
+    for part in parts:
+        with open_part(part) as file:
+            if file.metadata.num_rows:
+                return part
+    raise InputError(f"{path} is empty: its Parquet has no rows. Check the path")
+
+
+def is_unnamed_index(name: str) -> bool:
+    """Say whether a column is the one that pandas or Dask adds for an index with no name."""
+    return bool(_UNNAMED_INDEX.fullmatch(name))
+
+
+def as_text(column: Any) -> list[str | None]:
+    """Return the values of a column as they are spelt in a text file, and None for a null."""
+    pa = arrow("Parquet")
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if isinstance(column, pa.ExtensionArray):  # such as UUID, which is stored as bytes
+        return [None if value is None else str(value) for value in column.to_pylist()]
+    try:
+        return column.cast(pa.large_string()).to_numpy(zero_copy_only=False).tolist()
+    except pa.ArrowInvalid:  # bytes that are no text, such as a hash
+        return [None if value is None else value.hex() for value in column.to_pylist()]
+
+
+def read_cells(path: Location, parts: Sequence[Location]) -> tuple[list[str], Iterator[list[str]]]:
+    """Return the headings of a table and its rows as text, with "" for a null."""
+    with open_part(first_with_rows(path, parts)) as file:
+        flat = [field.name for field in file.schema_arrow if not field.type.num_fields]
+        nested = [field.name for field in file.schema_arrow if field.type.num_fields]
+    if nested:
+        note("columns of lists or records were ignored", f"{path}: {', '.join(nested)}")
+    names = [name for name in flat if not is_unnamed_index(name)] or flat
+
+    def rows() -> Iterator[list[str]]:
+        for part in parts:
+            with open_part(part) as file:
+                for columns in read_columns(part, file, names, _ROWS_AT_ONCE):
+                    texts = ([cell or "" for cell in as_text(column)] for column in columns)
+                    yield from map(list, zip(*texts, strict=True))
+
+    return names, rows()
