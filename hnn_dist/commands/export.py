@@ -28,7 +28,7 @@ class Options:
 
     index gives queries.npy and index.npy, whose plain inner product ranks as the model does, with
     their words. muse gives dictionary.txt, csv gives lexicon.csv for spreadsheets, and vec gives
-    the aligned source.vec and target.vec. Only --mutual, and a model with no lexicon.tsv beside it,
+    the aligned source.vec and target.vec. Only --mutual, and a model with no lexicon beside it,
     need a search, which is what the cluster's options are for.
 
     Example:
@@ -88,7 +88,8 @@ def run(options: Options) -> None:
 
 def _select(job: Job, options: Options, model: Model) -> list[Entry]:
     cluster = asdict(options.cluster)
-    lexicon = options.model / "lexicon.tsv"
+    lexicon = options.model / "lexicon.parquet"
+    lexicon = lexicon if lexicon.is_file() else options.model / "lexicon.tsv"
     if lexicon.exists():
         entries = _read_whole(lexicon, model, options.top_k)
     else:
@@ -113,7 +114,8 @@ def _read_whole(lexicon: Path, model: Model, k: int) -> list[Entry]:
     with lexicon.open("rb") as file:
         file.seek(max(lexicon.stat().st_size - 4, 0))
         ends_a_line = file.read().rstrip(b"\0").endswith((b"\n", b"\r"))
-    entries = [e for e in read_lexicon(lexicon) if e.rank <= k] if ends_a_line else []
+    whole = ends_a_line or lexicon.suffix == ".parquet"  # which cannot be read without its end
+    entries = [e for e in read_lexicon(lexicon) if e.rank <= k] if whole else []
     if not entries or _stops_early(entries, read_report(lexicon.parent), model, k):
         raise InputError(
             f"{lexicon} was cut short: copy it again, or export {lexicon.with_name(FILE_NAME)} to "

@@ -10,6 +10,8 @@ import pytest
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.tables import lexicon_parquet
+from hnn_dist.formats.tables.dictionary import Pair, read_pairs, read_row_names
+from hnn_dist.formats.tables.lexicon import read_lexicon
 from hnn_dist.formats.tables.lexicon_parquet import ParquetLexiconWriter
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
 from hnn_dist.notes import collecting
@@ -207,3 +209,18 @@ def test_a_lexicon_is_written_a_group_at_a_time(path, monkeypatch, ids, as_text,
     }
     described = pq.read_metadata(path)
     assert (described.num_row_groups, described.metadata[b"hnn_dist.format_version"]) == (2, b"1")
+    assert next(read_lexicon(path)) == (ids[1], 1, "größe", 0.5, None)
+    save(path, {"source": WORDS}, {"hnn_dist.format_version": "2"})
+    with pytest.raises(InputError, match="format version 2"):
+        list(read_lexicon(path))
+
+
+def test_a_dictionary_in_parquet(path, notes):
+    save(path / "0.parquet", {"left": [0, 1], "doc": [10**12, 5], "__index_level_0__": [7, 9]})
+    save(path / "1.parquet", {"left": [2, None], "doc": [6, 6], "__index_level_0__": [1, 2]})
+    assert read_pairs(path) == [Pair("0", "1000000000000"), Pair("1", "5"), Pair("2", "6")]
+    assert "vectors, row 3" in str(notes)
+    save(file := path / "one", {"weight": [0.5, 2], "target": ['"', "a\tb"], "source": WORDS[:2]})
+    assert read_pairs(file) == [("null", '"', 0.5), ("two words", "a\tb", 2)]
+    save(file, {"name": WORDS})
+    assert read_row_names(file, 4) == WORDS

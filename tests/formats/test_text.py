@@ -159,7 +159,7 @@ def test_a_cut_archive_is_refused(path, pack):
         (gzip.compress(gzip.compress(b"a")), "compressed twice"),
         (tarred(b"a"), "tar archive"),
         (b"\x28\xb5\x2f\xfd....", "damaged or cut short"),
-        (b"PAR1\x15\x04" + bytes(99), "is Parquet.*as CSV"),
+        (b"PAR1\x15\x04" + bytes(99), "is Parquet.*plain file"),
         (b"<!DOCTYPE html>\n<p>Not found", "web page"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],

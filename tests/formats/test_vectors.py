@@ -232,7 +232,8 @@ def npy_claiming(shape, by_columns=False):
 
 
 REFUSED = {
-    "is Parquet.*read_parquet": b"PAR1\x15\x04" + bytes(99),
+    "cut short .*Parquet": b"PAR1\x15\x04" + bytes(99),
+    "is Parquet.*plain file": gzip.compress(b"PAR1\x15\x04" + bytes(99)),
     "is Arrow": b"ARROW1\0\0\xff",
     "SQLite": b"SQLite format 3\0" + bytes(99),
     "JSON Lines": '{"word": "a", "embedding": [0.5, 1.5, 2.5, 1, 2]}\n' * 3,

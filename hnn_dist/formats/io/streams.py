@@ -42,7 +42,7 @@ _UNREADABLE = {
         "is a Python pickle, which is never loaded: write a gensim model out with "
         "`save_word2vec_format`, or an array with `numpy.save`"
     ),
-    rb"PAR1\x15": f"is Parquet: open it with `pandas.read_parquet`, {_SAVE}",
+    rb"PAR1\x15": "is Parquet, which serves only as a plain file of vectors, a table or a corpus",
     rb"ARROW1\0|FEA1\0": f"is Arrow (Feather): open it with `pandas.read_feather`, {_SAVE}",
     rb"\xff{4}..\0\0\x10\0": f"is an Arrow stream: use `pyarrow.ipc.open_stream`, {_SAVE}",
     rb"SQLite format 3\0": f"is an SQLite database: query it with `sqlite3`, {_SAVE}",

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
-from typing import Any
 from unicodedata import normalize
 
 from hnn_dist.errors import InputError
@@ -32,9 +31,11 @@ class Sheet:
     other may have been typed, so its quotes may be words, and its tabs may be mixed with spaces.
     """
 
+    unit = "line"
+
     def __init__(
         self,
-        path: Any,
+        path: Location,
         blocks: Iterator[str],
         columns: int,
         sampled: int = SAMPLE_LINES,
@@ -57,6 +58,12 @@ class Sheet:
             self._rest = (row for row in rows if row[1])
         self.sample = list(islice(self._rest, sampled))
 
+    def take_cells(self, path: Location, rows: Iterable[list[str]]) -> None:
+        """Start from cells that need no splitting, in rows that count from 0."""
+        self.path, self.delimiter, self.spaced, self.unit = path, "\t", False, "row"
+        self._rest = enumerate(rows)
+        self.sample = list(islice(self._rest, SAMPLE_LINES))
+
     def __iter__(self) -> Iterator[Row]:
         return chain(self.sample, self._rest)
 
@@ -68,7 +75,7 @@ class Sheet:
     def where(self, row: Picked) -> str:
         """Name a line in a message."""
         text = self.delimiter.join(row[1]).strip(self.delimiter).replace("\t", " ")
-        return f"{self.path}, line {row[0]}: {excerpt(text)}"
+        return f"{self.path}, {self.unit} {row[0]}: {excerpt(text)}"
 
 
 def to_number(text: str) -> float | None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.parquet import find_parts
 from hnn_dist.formats.io.text import read_text
 from hnn_dist.formats.tables.cells import Picked, to_number
 from hnn_dist.formats.tables.header import SOURCE, TARGET, WEIGHT, WORD
@@ -225,7 +226,7 @@ def read_row_names(path: Location, count: int) -> list[str]:
     A file with just that many lines is taken as it stands, but for a column of counts or of row
     numbers, so a name may be a sentence. Any other is read as a word list.
     """
-    lines = read_text(path).split("\n")[:-1]
+    lines = [] if find_parts(path) else read_text(path).split("\n")[:-1]
     while len(lines) > count and not lines[-1].strip(" \t"):
         lines.pop()
     if len(lines) == count:

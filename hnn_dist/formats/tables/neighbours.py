@@ -9,6 +9,7 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io import npy
+from hnn_dist.formats.io.parquet import find_parts
 from hnn_dist.formats.io.streams import open_bytes
 from hnn_dist.formats.tables.header import SOURCE, TARGET
 from hnn_dist.formats.tables.lexicon import MEASURES, read_lexicon
@@ -33,13 +34,14 @@ class NeighbourLists:
 def read_neighbours(path: Path, depth: int) -> NeighbourLists:
     """Read the best ``depth`` neighbours of each source.
 
-    The file is a ``lexicon.tsv``; an ``.npy`` array of row numbers with a row for each source; or
+    The file is a lexicon; an ``.npy`` array of row numbers with a row for each source; or
     text whose lines hold a source and then one or more neighbours, with or without scores.
     """
-    with open_bytes(path) as stream:
-        head = stream.peek(256)[:256]
-    if head.startswith(npy.MAGIC):
-        return _read_array(path, depth)
+    if not find_parts(path):
+        with open_bytes(path) as stream:
+            head = stream.peek(256)[:256]
+        if head.startswith(npy.MAGIC):
+            return _read_array(path, depth)
     table = Table(path, "a source and a neighbour", (_QUERY, TARGET), MEASURES, ranked=True)
     if table.named and None not in table.places[:4]:
         return _gathered(path, map(itemgetter(0, 1, 2), read_lexicon(path)), depth)

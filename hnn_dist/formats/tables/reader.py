@@ -3,6 +3,8 @@
 1. :mod:`~hnn_dist.formats.tables.cells` finds the separator, and splits lines into cells.
 2. :mod:`~hnn_dist.formats.tables.header` takes the titles and the header off the top.
 3. :class:`Table` finds each wanted column: by its heading, or else by what its cells are like.
+
+Parquet has its cells and its header already, and joins at the third step.
 """
 
 import re
@@ -12,6 +14,7 @@ from itertools import takewhile, zip_longest
 from operator import itemgetter
 
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.parquet import find_parts, read_cells
 from hnn_dist.formats.io.text import read_blocks
 from hnn_dist.formats.tables.cells import Picked, Row, Sheet, is_number, to_number
 from hnn_dist.formats.tables.header import COMMENT, Wanted, take_header
@@ -90,10 +93,14 @@ class Table(Sheet):
         ranked: bool = False,
         strict: bool = False,
     ) -> None:
-        super().__init__(path, read_blocks(path), len(words) + required)
         self.holds, self.strict, self._count = holds, strict, len(words)
         self.wanted = Wanted(words, numbers, required, ranked)
-        self.header = take_header(self, self.wanted)
+        if parts := find_parts(path):
+            self.header, rows = read_cells(path, parts)
+            self.take_cells(path, rows)
+        else:
+            super().__init__(path, read_blocks(path), len(words) + required)
+            self.header = take_header(self, self.wanted)
         if self.spaced and len(words) == 1:
             self._join_phrases()
         if self.delimiter == "|":
