@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hnn_dist import progress
 from hnn_dist.api.context import Context
 from hnn_dist.api.embedding.forecast import team_size
 from hnn_dist.api.embedding.restarts import DamagedPiece, Manifest, Pieces, Restarts
@@ -21,6 +20,7 @@ from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.team import Team, TeamBroken
 from hnn_dist.tilsa.lanczos import BLOCK_WIDTH, Decomposition, lanczos_svd
 from hnn_dist.tilsa.settings import SvdOptions
+from hnn_dist.tilsa.standing import Standing, following
 
 log = logging.getLogger("hnn_dist")
 
@@ -146,23 +146,20 @@ class Decomposer:
 
     @contextmanager
     def _listening(self, restarts: Restarts) -> Iterator[Callable[[int, Any], None]]:
-        shown = 0
-
         def hear(rank: int, event: Any) -> None:
-            nonlocal shown
             match event:
                 case Manifest():
                     restarts.hear(event)
                 case Stage(name):
+                    report(None)
                     stage.close()
                     stage.enter_context(self.context.stage(name))
-                case int(found):
-                    advance(max(found - shown, 0))
-                    shown = max(found, shown)
+                case Standing():
+                    report(event)
                 case str(news):
                     log.info(news)
 
-        with progress.track("Lanczos", self.options.rank) as advance, ExitStack() as stage:
+        with ExitStack() as stage, following(self.options.rank) as report:
             yield hear
 
 
