@@ -5,14 +5,17 @@ message nor be mistaken for a local file. fsspec is imported when the first one 
 """
 
 import errno
+import glob
 import hashlib
 import io
 import os
+import posixpath
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 from urllib.parse import unquote
@@ -26,8 +29,9 @@ HIDDEN = "***"
 # fsspec chains file systems, as in simplecache::s3://bucket/key or zip://member::s3://bucket/key.
 _URL = re.compile(r"((?:\w+::)*([a-zA-Z][\w+.-]+)://)(.*?)(\?.*|::.*)?", re.DOTALL)
 # A name alone is a token on the web, but elsewhere a user or an Azure container.
-_LOGIN = re.compile(r"(?<=://)[^/@\s]*:(?!\d*/)[^\s?]*(?=@)|(?:(?<=ps://)|(?<=tp://))[^/\s]+(?=@)")
-_QUERY = re.compile(r"(://[^\s?]*\?)[^\s'\"]+")
+_LOGIN = re.compile(r"(?<=://)[^/@:\s]*:(?!:|\d+[/?])\S*(?=@)|(?<=(?:ps|tp)://)[^/\s]+(?=@)")
+_QUERY = re.compile(r"(://[^\s?]*\?)(?!\*{3})[^\s'\"]+")
+_KEYS_IN_BUCKET = re.compile(r"\b(s3a?|gc?s)://[^/]*:\S*@")
 _VERSION_KEYS = re.compile(r"etag|generation|md5|digest|mtime|modif|updated|created", re.IGNORECASE)
 
 
@@ -43,14 +47,16 @@ class Url:
     address: str
 
     def __str__(self) -> str:
-        return redact(self.address)
+        # In running text a space would end the URL.
+        return redact(self.address.replace(" ", "\0")).replace("\0", " ")
 
     def __repr__(self) -> str:
         return f"Url({str(self)!r})"
 
     def __truediv__(self, name: str) -> "Url":
         start, _, path, end = self._parts
-        return Url(f"{start}{path.rstrip('/')}/{name}{end}")
+        path = f"{path.rstrip('/')}/{name}"
+        return Url(f"{start}{posixpath.normpath(path) if name.startswith('.') else path}{end}")
 
     @property
     def _parts(self) -> tuple[str, ...]:
@@ -125,9 +131,10 @@ class Url:
         """Open the file to read it. Each request fetches at least ``buffering`` bytes."""
         assert mode == "rb"
         with self.reached() as (system, path):
-            if system.info(path)["type"] == "directory":
-                raise IsADirectoryError
-            return io.BufferedReader(_Bytes(self, system.open(path, cache_type="none")), buffering)
+            if system.info(path)["type"] != "directory":
+                file = system.open(path, cache_type="none")
+                return io.BufferedReader(_Bytes(self, file), buffering)
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(self))
 
     def read_bytes(self) -> bytes:
         with self.reached() as (system, path):
@@ -158,15 +165,23 @@ class Url:
             yield
         except (InputError, StorageError, MemoryError):
             raise
-        except (FileNotFoundError, NotADirectoryError) as error:
-            if re.search(r"specified (bucket|container) does not exist", str(error)):
-                raise InputError(f"the bucket of {self} does not exist: check its name") from None
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self)) from None
-        except IsADirectoryError:
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(self)) from None
         except Exception as error:
-            cause = redact(str(error).replace(self.address, str(self))) or type(error).__name__
-            raise StorageError(f"{self}: {cause}; check the endpoint and the credentials") from None
+            raise self._explanation(error) from None
+
+    def _explanation(self, error: BaseException) -> Exception:
+        text = str(error)
+        if re.search(r"specified (bucket|container) does not exist", text):
+            return InputError(f"the bucket of {self} does not exist: check its name")
+        if "support range requests" in text:
+            return InputError(f"{self} is on a server that sends no parts of files: download it")
+        if isinstance(error, FileNotFoundError | NotADirectoryError):
+            # Over HTTP, fsspec calls every failure a missing file.
+            cause = error.__cause__ if self._parts[1] in ("http", "https") else None
+            if not cause or getattr(cause, "status", None) == HTTPStatus.NOT_FOUND:
+                return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
+            error, text = cause, str(cause)
+        text = redact(text.replace(self.address, str(self))) or type(error).__name__
+        return StorageError(f"{self}: {text.rstrip('.')}; check the endpoint and the credentials")
 
     def _unsupported(self, error: Exception) -> str:
         if isinstance(error, ImportError) and re.search(r"\bs3a?://", self.address):
@@ -185,7 +200,12 @@ def locate(value: str | os.PathLike[str] | Url) -> Location:
     if not (match := _URL.fullmatch(text := str(value))):
         return Path(value).expanduser()
     if HIDDEN in text:
-        raise InputError(f"{redact(text)} was recorded without its credentials: give the whole URL")
+        raise InputError(f"{Url(text)} was recorded without its credentials: give the whole URL")
+    if _KEYS_IN_BUCKET.search(text):
+        raise InputError(
+            f"{Url(text)} has keys in it, where they do not work: put them in the environment, "
+            "as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY are for S3"
+        )
     return Path(unquote(text[7:]).removeprefix("localhost")) if match[1] == "file://" else Url(text)
 
 
@@ -198,6 +218,8 @@ def remove(path: Location) -> None:
     """Delete a file, or a folder with all that is in it, if it is there."""
     if isinstance(path, Url):
         with suppress(FileNotFoundError), path.reached() as (system, inside):
+            if glob.has_magic(inside):  # fsspec would delete whatever matches.
+                raise InputError(f"cannot write to {path}: choose a name without *, ? or [")
             system.rm(inside, recursive=True)
     elif path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)

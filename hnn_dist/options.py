@@ -181,6 +181,15 @@ def rebase(value: Any, folder: Location) -> Any:
     return value
 
 
+def urls_in(value: Any) -> Iterator[Url]:
+    """Yield the URLs among options, or in one option's value."""
+    if isinstance(value, Url):
+        yield value
+    elif isinstance(value, tuple) or dataclasses.is_dataclass(value):
+        for item in value if isinstance(value, tuple) else vars(value).values():
+            yield from urls_in(item)
+
+
 def _assemble(cls: Any, values: Mapping[str, Any]) -> Any:
     hints = get_type_hints(cls)
     arguments = {}

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, takewhile
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,6 +12,7 @@ from hnn_dist.cli.parser import applied, command_module, options_of, parameter, 
 from hnn_dist.cli.plan import show_plan
 from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.config import Entry, read_config
+from hnn_dist.locations import HIDDEN, Location, Url
 from hnn_dist.options import Option, hint, option, rebase
 
 PASSES_FLAGS_ON = True
@@ -35,7 +35,7 @@ class Options:
       hnn-dist run configs/million-words.yaml --max-words 50000 --workers 4 --dry-run
     """
 
-    config: Path = option(positional=True, help="The YAML file.")
+    config: Location = option(positional=True, help="The YAML file.")
     overrides: tuple[str, ...] = option((), positional=True, help="Options that replace its own.")
     dry_run: bool = option(
         False,
@@ -53,20 +53,24 @@ def run(options: Options) -> None:
             module.run(resolved)
 
 
-def resolve(path: Path, overrides: Sequence[str] = ()) -> tuple[str, dict[str, Any]]:
+def resolve(path: Location, overrides: Sequence[str] = ()) -> tuple[str, dict[str, Any]]:
     """Return the command that a config names, and its options' values. No input is opened."""
     entries = read_config(path)
     command = _command(path, entries.pop("command", None))
     known = {each.name: each for each in options_of(command_module(command))}
+    given = _read_overrides(overrides, known, command)
     values = {}
     for name, entry in entries.items():
         try:
             if name not in known:
                 raise InputError(f"{command} has no option {name!r}; {hint(name, known)}")
+            if name in given and HIDDEN in str(entry.value):
+                continue
             values[name] = rebase(_convert(known[name], entry.value), path.absolute().parent)
+            if isinstance(values[name], Url):
+                known[name].convert(values[name])  # Beside a config at a URL, no path is local.
         except InputError as error:
             raise InputError(f"{path}, line {entry.line}: {error}") from None
-    given = _read_overrides(overrides, known, command)
     replaced = _CLUSTER_CHOICES | _CLUSTER_ACCESS if given.keys() & _CLUSTER_CHOICES else set()
     values = {name: value for name, value in values.items() if name not in replaced} | given
     values = {name: value for name, value in values.items() if value is not None}
@@ -76,7 +80,7 @@ def resolve(path: Path, overrides: Sequence[str] = ()) -> tuple[str, dict[str, A
     return command, values
 
 
-def _command(path: Path, entry: Entry | None) -> str:
+def _command(path: Location, entry: Entry | None) -> str:
     names = [name for name in COMMANDS if name != "run"]
     if entry is None or entry.value is None:
         raise InputError(f"{path} has no line `command: NAME`; NAME is one of {', '.join(names)}")

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any
 
 from hnn_dist.api.embedding.forecast import Problem, describe, estimate
@@ -12,6 +11,7 @@ from hnn_dist.api.embedding.result import Embedding, save_embedding
 from hnn_dist.commands.job import Job
 from hnn_dist.errors import InputError
 from hnn_dist.formats.stored import embedding_file, matrices, model_file
+from hnn_dist.locations import Location
 from hnn_dist.notes import note
 from hnn_dist.options import declared, flatten, option
 from hnn_dist.report.embedding import embedding_page
@@ -37,10 +37,10 @@ class Options:
     """
 
     text: TextInputs
-    matrix: Path | None = option(None, help="X as a SciPy .npz file, in place of corpora.")
-    word_map: Path | None = option(None, help="D1, over the rows of --matrix, used as it is.")
-    context_map: Path | None = option(None, help="D2, over its columns, used as it is.")
-    out: Path = option(help="The folder for LANG.vec, model.h5 and report.json.")
+    matrix: Location | None = option(None, help="X as a SciPy .npz file, in place of corpora.")
+    word_map: Location | None = option(None, help="D1, over the rows of --matrix, used as it is.")
+    context_map: Location | None = option(None, help="D2, over its columns, used as it is.")
+    out: Location = option(help="The folder for LANG.vec, model.h5 and report.json.")
     embedding: EmbeddingOptions
     cluster: ClusterOptions
 
@@ -103,7 +103,7 @@ def _write(job: Job, embedding: Embedding) -> None:
             file.writelines(f"{source} {target}\n" for source, target in pairs)
 
 
-def _summary(report: dict[str, Any], out: Path) -> str:
+def _summary(report: dict[str, Any], out: Location) -> str:
     lines = [
         f"{name}: {each['words']:,} words; the dictionaries cover {each['coverage']['words']:.1f}% "
         f"of them and {each['coverage']['tokens']:.1f}% of their tokens"

@@ -3,17 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
+from hnn_dist.api.loading import load_saved
 from hnn_dist.api.retrieval.model import Model
 from hnn_dist.commands.job import Job
 from hnn_dist.errors import InputError
-from hnn_dist.formats.stored.model_file import FILE_NAME, SavedModel, read_model
+from hnn_dist.formats.stored.model_file import FILE_NAME, SavedModel
+from hnn_dist.formats.stored.remote import require_published
 from hnn_dist.formats.stored.report import read_report
 from hnn_dist.formats.tables import exports
 from hnn_dist.formats.tables.lexicon import Entry, read_lexicon
 from hnn_dist.formats.vectors.load import write_vec
+from hnn_dist.locations import Location, size_of
 from hnn_dist.notes import note
 from hnn_dist.operators.distance.augmented import Augmented
 from hnn_dist.operators.distance.geometry import Geometry
@@ -35,8 +37,8 @@ class Options:
       hnn-dist export en-de --out en-de-export --mutual
     """
 
-    model: Path = option(positional=True, help="A folder from `translate`, or a model file.")
-    out: Path = option(metavar="DIR", help="The folder for the results.")
+    model: Location = option(positional=True, help="A folder from `translate`, or a model file.")
+    out: Location = option(metavar="DIR", help="The folder for the results.")
     format: tuple[Literal["index", "muse", "csv", "vec"], ...] = option(
         ("index", "muse", "csv"), help="What to write. Repeat it for several."
     )
@@ -59,7 +61,8 @@ class Options:
 
 
 def run(options: Options) -> None:
-    saved = read_model(options.model)
+    described = options.model.is_dir() and read_report(options.model)
+    saved = load_saved(options.model)
     settings = Settings(**saved.settings)
     if options.min_probability and not settings.has_plan:
         raise InputError(
@@ -80,6 +83,8 @@ def run(options: Options) -> None:
                 exports.write_spreadsheet(job.output("lexicon.csv"), entries, settings.has_plan)
             _write_vectors(job, options, saved, settings)
         saved.require_current()
+        if described and read_report(options.model) != described:
+            raise InputError(f"{options.model} was written again meanwhile: export it again")
         files = job.finish(report)["files"]
     if options.has_pairs:
         print(f"{len(entries):,} pairs")
@@ -88,9 +93,9 @@ def run(options: Options) -> None:
 
 def _select(job: Job, options: Options, model: Model) -> list[Entry]:
     cluster = asdict(options.cluster)
-    lexicon = options.model / "lexicon.parquet"
-    lexicon = lexicon if lexicon.is_file() else options.model / "lexicon.tsv"
-    if lexicon.exists():
+    lexicon, is_folder = options.model / "lexicon.parquet", options.model.is_dir()
+    lexicon = lexicon if is_folder and lexicon.is_file() else options.model / "lexicon.tsv"
+    if is_folder and lexicon.exists():
         entries = _read_whole(lexicon, model, options.top_k)
     else:
         entries = list(_search(model, options.top_k, cluster))
@@ -109,16 +114,17 @@ def _select(job: Job, options: Options, model: Model) -> list[Entry]:
     return entries
 
 
-def _read_whole(lexicon: Path, model: Model, k: int) -> list[Entry]:
+def _read_whole(lexicon: Location, model: Model, k: int) -> list[Entry]:
     """Return the first ``k`` ranks of a lexicon. Refuse one that has lost its end."""
+    require_published(lexicon, content=lexicon)
     with lexicon.open("rb") as file:
-        file.seek(max(lexicon.stat().st_size - 4, 0))
+        file.seek(max(size_of(lexicon) - 4, 0))
         ends_a_line = file.read().rstrip(b"\0").endswith((b"\n", b"\r"))
     whole = ends_a_line or lexicon.suffix == ".parquet"  # which cannot be read without its end
     entries = [e for e in read_lexicon(lexicon) if e.rank <= k] if whole else []
     if not entries or _stops_early(entries, read_report(lexicon.parent), model, k):
         raise InputError(
-            f"{lexicon} was cut short: copy it again, or export {lexicon.with_name(FILE_NAME)} to "
+            f"{lexicon} was cut short: copy it again, or export {lexicon.parent / FILE_NAME} to "
             "search anew"
         )
     return entries

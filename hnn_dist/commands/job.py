@@ -9,9 +9,11 @@ from typing import Any, Self
 from hnn_dist.api.context import Context
 from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.config import is_record, write_config
-from hnn_dist.formats.stored.folder import open_folder
+from hnn_dist.formats.stored.folder import OutputFolder, open_folder
+from hnn_dist.formats.stored.remote import RemoteFolder, open_remote, require_published
 from hnn_dist.formats.stored.report import FILE_NAME, read_report, write_report
-from hnn_dist.options import rebase
+from hnn_dist.locations import Location
+from hnn_dist.options import flatten, rebase, urls_in
 from hnn_dist.report import html, log
 from hnn_dist.report.elements import Page
 
@@ -30,8 +32,8 @@ class Job(Context):
     def __enter__(self) -> Self:
         with ExitStack() as failure:
             failure.push(self)
-            self.out: Path = self.options.out or self.work
-            self._folder = self._stack.enter_context(open_folder(self.out))
+            self.out: Location = self.options.out or self.work
+            self._folder = self._open(self.out)
             self.work = self._folder.work
             earlier = read_report(self.out)
             if earlier and (other := earlier.get("command", "another program")) != self.command:
@@ -39,9 +41,22 @@ class Job(Context):
                     f"{self.out} holds the results of {other}, which would be lost: choose "
                     "another --out"
                 )
+            for url in urls_in(self.options):
+                if url != self.out:
+                    require_published(url)
             self._stack.enter_context(log.kept(self.out, self.command))
             failure.pop_all()
         return super().__enter__()
+
+    def _open(self, out: Location) -> OutputFolder | RemoteFolder:
+        if isinstance(out, Path):
+            return self._stack.enter_context(open_folder(out))
+        cache = flatten(self.options).get("cache")
+        return self._stack.enter_context(open_remote(out, cache and Path(cache)))
+
+    @property
+    def checkpoints(self) -> Location:
+        return self._folder.checkpoints
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         super().__exit__(kind, error, traceback)

@@ -1,12 +1,12 @@
 """``hnn-dist lookup``: the translations of a few words, from a saved model."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
+from hnn_dist.api.loading import load_saved
 from hnn_dist.api.retrieval.model import Model
 from hnn_dist.errors import InputError
-from hnn_dist.formats.stored.model_file import read_model
 from hnn_dist.formats.tables.lexicon import COLUMNS, cell
+from hnn_dist.locations import Location
 from hnn_dist.options import POSITIVE, option
 
 
@@ -21,13 +21,13 @@ class Options:
       hnn-dist lookup en-de house water --top-k 3
     """
 
-    model: Path = option(positional=True, help="A folder from `translate`, or a model file.")
+    model: Location = option(positional=True, help="A folder from `translate`, or a model file.")
     words: tuple[str, ...] = option(positional=True, help="Source words.")
     top_k: int = option(5, within=POSITIVE, help="Translations to list for each word.")
 
 
 def run(options: Options) -> None:
-    model = Model(read_model(options.model))
+    model = Model(load_saved(options.model))
     known, unknown, lines = [], [], []
     for word in options.words:
         try:

@@ -1,17 +1,17 @@
 """``hnn-dist evaluate hubness``."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
-from hnn_dist.commands.evaluate.models import by_short_name
+from hnn_dist.commands.evaluate.models import by_short_name, published
 from hnn_dist.commands.job import Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.hubness import PAPER_K, Occurrences, worst_hubs
 from hnn_dist.formats.tables.neighbours import NeighbourLists, read_neighbours
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
+from hnn_dist.locations import Location
 from hnn_dist.notes import excerpt, note
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.report.evaluation import hubness_page
@@ -29,17 +29,19 @@ class Options:
       hnn-dist evaluate hubness neighbours.npy --targets 1000000 --hub-k 10
     """
 
-    lists: tuple[Path, ...] = option(positional=True, help="The neighbour lists.")
+    lists: tuple[Location, ...] = option(positional=True, help="The neighbour lists.")
     hub_k: int = option(
         PAPER_K, within=POSITIVE, help="Count how often each target is in a top this long."
     )
-    target: Path | None = option(
+    target: Location | None = option(
         None, help="The vectors that were searched, which give the targets' number and ranks."
     )
     targets: int | None = option(
         None, within=POSITIVE, help="The number of targets that were searched, without --target."
     )
-    out: Path | None = option(None, metavar="DIR", help="Also write report.json and report.html.")
+    out: Location | None = option(
+        None, metavar="DIR", help="Also write report.json and report.html."
+    )
     reading: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
@@ -51,7 +53,7 @@ def run(options: Options) -> None:
     paths = by_short_name(options.lists, "LISTS")
     with Job("evaluate hubness", options) as job:
         with job.stage("load"):
-            lists = [read_neighbours(path, options.hub_k) for path in options.lists]
+            lists = [read_neighbours(published(path), options.hub_k) for path in options.lists]
             targets = Vocabulary(_target_words(options, lists))
         k = min(each.indices.shape[1] for each in lists)
         if k < options.hub_k:
@@ -84,7 +86,7 @@ def _target_words(options: Options, lists: list[NeighbourLists]) -> list[str]:
 
 
 def _renumbered(
-    path: Path, lists: NeighbourLists, vocabulary: Vocabulary, target: Path | None
+    path: Location, lists: NeighbourLists, vocabulary: Vocabulary, target: Location | None
 ) -> np.ndarray:
     """Return the lists as rows of the vocabulary. Row numbers are taken as rows of ``target``."""
     size, rows = len(vocabulary.words), []

@@ -1,12 +1,11 @@
 """``hnn-dist evaluate lexicon``."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
 from hnn_dist.api.retrieval.inputs import load_gold
-from hnn_dist.commands.evaluate.models import by_short_name
+from hnn_dist.commands.evaluate.models import by_short_name, published
 from hnn_dist.commands.job import Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.comparison import compare_rankings
@@ -15,6 +14,7 @@ from hnn_dist.formats.tables.dictionary import read_pairs
 from hnn_dist.formats.tables.neighbours import NeighbourLists, read_neighbours
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
+from hnn_dist.locations import Location
 from hnn_dist.notes import collecting, excerpt, note
 from hnn_dist.options import option
 from hnn_dist.report.evaluation import lexicon_page
@@ -31,17 +31,19 @@ class Options:
       hnn-dist evaluate lexicon nn/lexicon.tsv hnn/lexicon.tsv --test test.txt --target de.vec
     """
 
-    lexicons: tuple[Path, ...] = option(positional=True, help="The ranked translations.")
-    test: Path = option(metavar="DICT", help="The right translations.")
-    train: Path | None = option(
+    lexicons: tuple[Location, ...] = option(positional=True, help="The ranked translations.")
+    test: Location = option(metavar="DICT", help="The right translations.")
+    train: Location | None = option(
         None, metavar="DICT", help="The seed dictionary, whose source words are not scored."
     )
-    target: Path | None = option(
+    target: Location | None = option(
         None,
         help="The target vectors. Pairs whose translation has none are then left out, as translate "
         "does; otherwise they count as misses.",
     )
-    out: Path | None = option(None, metavar="DIR", help="Also write report.json and report.html.")
+    out: Location | None = option(
+        None, metavar="DIR", help="Also write report.json and report.html."
+    )
     reading: ReadOptions = field(default_factory=ReadOptions)
 
 
@@ -59,8 +61,8 @@ def run(options: Options) -> None:
     print_results(report, lexicon_page(report))
 
 
-def _read(path: Path) -> NeighbourLists:
-    lists = read_neighbours(path, max(CUTOFFS))
+def _read(path: Location) -> NeighbourLists:
+    lists = read_neighbours(published(path), max(CUTOFFS))
     if (depth := lists.indices.shape[1]) < min(max(CUTOFFS), len(lists.targets)):
         kind = "lists are shorter than 10, so precision beyond their length is a lower bound"
         note(kind, f"{path}: {depth} a word")

@@ -1,24 +1,29 @@
 """Name the files and the models of an evaluation, for its tables, and load the models."""
 
+import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.similarity import WordVectors
 from hnn_dist.formats.io.corpus import Labelled
+from hnn_dist.formats.stored.remote import require_published
 from hnn_dist.formats.stored.store import VectorStore
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
+from hnn_dist.locations import Location, locate, redact
 
 
 def parse_model(value: Any) -> Labelled:
     """Read ``[NAME=]FILE[,FILE]``. Unlike a language, a name is any text: by default, the file."""
-    name, files = str(value).split("=", 1) if "=" in str(value) else ("", str(value))
+    if isinstance(value, Labelled):
+        return value
+    named = re.fullmatch(r"(?![^=]*://[^=]*\?)([^=]*)=(.*)", str(value))  # not a query's =
+    name, files = named.groups() if named else ("", str(value))
     paths = files.split(",")
     if len(paths) > 2 or not all(paths):
         raise ValueError("give one file, or two separated by a comma, perhaps after NAME=")
-    return Labelled(name or paths[0], tuple(Path(path).expanduser() for path in paths))
+    return Labelled(name or redact(paths[0]), tuple(map(locate, paths)))
 
 
 def require_distinct(names: Sequence[str], flag: str) -> None:
@@ -27,7 +32,7 @@ def require_distinct(names: Sequence[str], flag: str) -> None:
         raise InputError(f"{flag} has {repeated[0]!r} twice: give each a name of its own")
 
 
-def by_short_name(paths: Sequence[Path], flag: str) -> dict[str, Path]:
+def by_short_name(paths: Sequence[Location], flag: str) -> dict[str, Location]:
     """Name files by their own names, by their folders' or in full, whichever differ."""
     require_distinct(full := list(map(str, paths)), flag)
     choices = [path.name for path in paths], [path.parent.name for path in paths], full
@@ -35,15 +40,21 @@ def by_short_name(paths: Sequence[Path], flag: str) -> dict[str, Path]:
     return dict(zip(names, paths, strict=True))
 
 
+def published(path: Location) -> Location:
+    """Return a file to evaluate, unless it is at a URL and not what its run put there."""
+    require_published(path, content=path)
+    return path
+
+
 def load_model(model: Labelled, reading: ReadOptions) -> tuple[WordVectors, WordVectors]:
     """Return the vectors of the first language and of the second, which may be the same."""
-    stores = [load_vectors(path, reading) for path in model.paths]
+    stores = [load_vectors(published(path), reading) for path in model.paths]
     require_one_dimension(model.paths, stores)
     sides = [WordVectors(store.rows, Vocabulary(store.words).find) for store in stores]
     return sides[0], sides[-1]
 
 
-def require_one_dimension(paths: Sequence[Path], stores: Sequence[VectorStore]) -> None:
+def require_one_dimension(paths: Sequence[Location], stores: Sequence[VectorStore]) -> None:
     if (first := stores[0].rows.shape[1]) != (second := stores[-1].rows.shape[1]):
         raise InputError(
             f"{paths[0]} has {first} dimensions and {paths[1]} has {second}, so they cannot share "

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 from operator import attrgetter
-from pathlib import Path
 from typing import Any
 
 from hnn_dist.commands.job import Job, print_results
 from hnn_dist.evaluation.preference import gold_preference, preference_summary
 from hnn_dist.formats.tables.dictionary import match_dictionary, read_pairs
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
+from hnn_dist.locations import Location
 from hnn_dist.notes import collecting
 from hnn_dist.options import option
 from hnn_dist.report.evaluation import preference_page
@@ -22,12 +22,16 @@ class Options:
       hnn-dist evaluate preference en-de.txt --source en.vec --target de.vec
     """
 
-    dictionary: Path = option(positional=True, help="The right translations, as many as possible.")
-    source: Path | None = option(
+    dictionary: Location = option(
+        positional=True, help="The right translations, as many as possible."
+    )
+    source: Location | None = option(
         None, help="Source vectors, to keep only the words that they have."
     )
-    target: Path | None = option(None, help="Target vectors, likewise. The paper uses both.")
-    out: Path | None = option(None, metavar="DIR", help="Also write report.json and report.html.")
+    target: Location | None = option(None, help="Target vectors, likewise. The paper uses both.")
+    out: Location | None = option(
+        None, metavar="DIR", help="Also write report.json and report.html."
+    )
     reading: ReadOptions = field(default_factory=ReadOptions)
 
 
@@ -39,7 +43,7 @@ def run(options: Options) -> None:
 
 
 def measure(
-    dictionary: Path, source: Path | None, target: Path | None, reading: ReadOptions
+    dictionary: Location, source: Location | None, target: Location | None, reading: ReadOptions
 ) -> dict[str, Any]:
     """Return the variances of the preference, and the targets that are preferred most."""
     with collecting(quiet=True):

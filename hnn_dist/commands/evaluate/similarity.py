@@ -1,7 +1,6 @@
 """``hnn-dist evaluate similarity``."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from hnn_dist.commands.evaluate import models
@@ -11,6 +10,7 @@ from hnn_dist.evaluation.similarity import compare_models, score_set
 from hnn_dist.formats.io.corpus import Labelled
 from hnn_dist.formats.tables.dictionary import read_similarities
 from hnn_dist.formats.vectors.load import ReadOptions
+from hnn_dist.locations import Location
 from hnn_dist.notes import note
 from hnn_dist.options import option
 from hnn_dist.report.evaluation import similarity_page
@@ -28,14 +28,16 @@ class Options:
       hnn-dist evaluate similarity en-es.txt --vectors run/en.vec,run/es.vec
     """
 
-    sets: tuple[Path, ...] = option(positional=True, help="The similarity sets.")
+    sets: tuple[Location, ...] = option(positional=True, help="The similarity sets.")
     vectors: tuple[Labelled, ...] = option(
         parse=models.parse_model,
         metavar="[NAME=]FILE[,FILE]",
         help="A model; repeat to compare. With two files the sets are cross-lingual, and each "
         "pair's second word is looked up in the second.",
     )
-    out: Path | None = option(None, metavar="DIR", help="Also write report.json and report.html.")
+    out: Location | None = option(
+        None, metavar="DIR", help="Also write report.json and report.html."
+    )
     reading: ReadOptions = field(default_factory=ReadOptions)
 
 

@@ -1,5 +1,6 @@
-"""Whole files between a URL and the local disk, for formats that need a real file."""
+"""Local copies of files at URLs, for the formats that are mapped into memory."""
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from hnn_dist import progress
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io import cache
-from hnn_dist.formats.io.streams import open_file, replacing
+from hnn_dist.formats.io.streams import open_file, sync
 from hnn_dist.locations import BUFFER_BYTES, Location, Url, size_of
 
 
@@ -23,21 +24,27 @@ def local_copy(path: Location, folder: Path | None = None) -> Iterator[Path]:
         return
     copy = cache.writable(cache.cache_folder(folder)) / f"{cache.entry_name([path], None)}.copy"
     if not copy.exists():
-        get(path, copy)
+        _fetch(path, copy)
         cache.prune(copy)
     try:
         yield copy
     except InputError as error:
+        copy.unlink(missing_ok=True)  # The fault may be the copy's own.
         raise InputError(str(error).replace(str(copy), str(path))) from None
 
 
-def get(url: Url, path: Path) -> None:
-    """Fetch a file, which appears whole or not at all."""
-    with (
-        open_file(url) as source,
-        progress.track(f"fetching {url.name}", size_of(url) or None) as advance,
-        replacing(path) as draft,
-        draft.open("wb") as file,
-    ):
-        while piece := source.read(BUFFER_BYTES):
-            advance(file.write(piece))
+def _fetch(url: Url, copy: Path) -> None:
+    draft = copy.with_name(f".{copy.name}.{uuid.uuid4().hex[:8]}.part")
+    try:
+        with (
+            open_file(url) as source,
+            progress.track(f"fetching {url.name}", size_of(url) or None) as advance,
+            draft.open("wb") as file,
+        ):
+            while piece := source.read(BUFFER_BYTES):
+                advance(file.write(piece))
+        sync(draft)
+        if not copy.exists():  # Another process may have fetched it, and be reading it.
+            draft.replace(copy)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -10,6 +10,7 @@ import yaml
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.text import read_text
+from hnn_dist.locations import Location
 
 FORMAT_VERSION = 1
 MAX_CHARACTERS = 1_000_000
@@ -27,7 +28,7 @@ class Entry:
     line: int
 
 
-def read_config(path: Path) -> dict[str, Entry]:
+def read_config(path: Location) -> dict[str, Entry]:
     """Return the entries of a config, with ``-`` in their names read as ``_``.
 
     No object is ever constructed from the file. Values stay text, as on a command line, for the
@@ -61,13 +62,13 @@ def write_config(path: Path, command: str, values: Mapping[str, Any]) -> None:
     path.write_text(RECORD_HEADER + text, encoding="utf-8")
 
 
-def is_record(path: Path) -> bool:
+def is_record(path: Location) -> bool:
     """Tell a config that :func:`write_config` wrote from one that a person did."""
     with path.open("rb") as file:
         return file.readline() == RECORD_HEADER.encode()
 
 
-def _parse(path: Path, text: str) -> yaml.Node | None:
+def _parse(path: Location, text: str) -> yaml.Node | None:
     try:
         return yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -77,7 +78,7 @@ def _parse(path: Path, text: str) -> yaml.Node | None:
         raise InputError(f"{path} is not YAML: {_SHAPE}") from None
 
 
-def _value(path: Path, node: yaml.Node) -> str | list[str] | None:
+def _value(path: Location, node: yaml.Node) -> str | list[str] | None:
     if isinstance(node, yaml.ScalarNode) or not _PLAIN_TAG.fullmatch(node.tag):
         return None if node.tag == "tag:yaml.org,2002:null" else _text(path, node)
     texts = []
@@ -87,7 +88,7 @@ def _value(path: Path, node: yaml.Node) -> str | list[str] | None:
     return texts
 
 
-def _text(path: Path, node: yaml.Node) -> str:
+def _text(path: Location, node: yaml.Node) -> str:
     if isinstance(node, yaml.ScalarNode) and _PLAIN_TAG.fullmatch(node.tag):
         return node.value
     line = node.start_mark.line + 1

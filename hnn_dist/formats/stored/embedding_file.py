@@ -1,12 +1,14 @@
 """``model.h5`` of ``embed``: the singular triplets, the words of their rows, and what made them."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hnn_dist.formats.io.transfer import local_copy
 from hnn_dist.formats.stored.report import read_report
 from hnn_dist.formats.stored.store import (
     check_version,
@@ -15,6 +17,7 @@ from hnn_dist.formats.stored.store import (
     write_hdf5,
     write_words,
 )
+from hnn_dist.locations import Location, contents
 
 KIND = "embedding"
 FORMAT_VERSION = 1
@@ -65,10 +68,10 @@ def complete(path: Path, saved: SavedEmbedding) -> None:
             write_words(file, f"induced/{label}", [word for pair in pairs for word in pair])
 
 
-def read_embedding(path: Path) -> SavedEmbedding:
+def read_embedding(path: Location) -> SavedEmbedding:
     """Read the whole file. Release 1.0.0 kept the report and the pairs only in files beside it."""
-    with open_hdf5(path) as file:
-        check_version(path, file, FORMAT_VERSION)
+    with local_copy(path) as copy, open_hdf5(copy) as file:
+        check_version(copy, file, FORMAT_VERSION)
         arrays = {name: file[name][:] for name in ARRAYS}
         words = {name: read_words(file, f"words/{name}") for name in read_words(file, "languages")}
         if "report" in file.attrs:
@@ -80,12 +83,12 @@ def read_embedding(path: Path) -> SavedEmbedding:
     return SavedEmbedding(arrays, words, report, induced)
 
 
-def _beside(path: Path) -> tuple[dict[str, Any], dict[str, list[str]]]:
+def _beside(path: Location) -> tuple[dict[str, Any], dict[str, list[str]]]:
     report = read_report(path.parent)
     if report.get("command") != "embed" or path.name not in report["files"]:
         return {}, {}
     return report, {
-        file.name.partition(".")[0]: file.read_text("utf-8").replace("\n", " ").split(" ")[:-1]
-        for file in path.parent.glob("*.induced.txt")
-        if file.name in report["files"]
+        file.name.partition(".")[0]: re.split(r"\r?\n| ", file.read_bytes().decode())[:-1]
+        for file in contents(path.parent)
+        if file.name.endswith(".induced.txt") and file.name in report["files"]
     }

@@ -14,12 +14,18 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.locks import locked
 from hnn_dist.formats.io.streams import sync
 from hnn_dist.formats.stored.report import FILE_NAME as REPORT
 from hnn_dist.formats.stored.report import read_report
+from hnn_dist.locations import Url, remove
+
+WORK, FINISHED = ".work", "finished"
+
+Place = TypeVar("Place", Path, Url)
 
 
 class OutputFolder:
@@ -27,9 +33,10 @@ class OutputFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.work = path / ".work"
+        self.work = path / WORK
+        self.checkpoints = self.work / "checkpoints"
         self.staged = self.work / "staged"
-        self._finished = self.work / "finished"
+        self._finished = self.work / FINISHED
 
     def publish(self) -> None:
         """Make the staged files the folder's results, and remove the unfinished state."""
@@ -46,16 +53,7 @@ class OutputFolder:
         self.staged.mkdir(parents=True)
 
     def _move_in(self) -> None:
-        """The report leaves first and arrives last, so it never stands beside a mixed result."""
-        if report := read_report(self._finished):
-            for name in set(read_report(self.path).get("files", ())) - set(report["files"]):
-                if name == Path(name).name and name.strip("."):
-                    _remove(self.path / name)
-            _remove(self.path / REPORT)
-        for path in sorted(self._finished.iterdir(), key=lambda path: path.name == REPORT):
-            if path.is_dir():
-                _remove(self.path / path.name)
-            path.replace(self.path / path.name)
+        move_in(self._finished, self.path)
         self._finished.rmdir()
         sync(self.path)
 
@@ -66,16 +64,32 @@ class OutputFolder:
             _remove_if_empty(Path(folder))
 
 
+def move_in(finished: Place, folder: Place) -> None:
+    """The report leaves first and arrives last, so it never stands beside a mixed result."""
+    if report := read_report(finished):
+        for name in set(read_report(folder).get("files", ())) - set(report["files"]):
+            if name == Path(name).name and name.strip("."):
+                remove(folder / name)
+        remove(folder / REPORT)
+    for path in sorted(finished.iterdir(), key=lambda path: path.name == REPORT):
+        if path.is_dir():
+            remove(folder / path.name)
+        path.replace(folder / path.name)
+
+
 @contextmanager
-def open_folder(path: Path) -> Iterator[OutputFolder]:
-    """Create and lock an output folder. One that is new and stays empty is removed again."""
+def open_folder(path: Path, shown: Url | None = None) -> Iterator[OutputFolder]:
+    """Create and lock an output folder. One that is new and stays empty is removed again.
+
+    ``shown`` is the URL that it stands in for.
+    """
     path = path.absolute()
     with ExitStack() as stack:
         if not path.exists():
             stack.callback(_remove_if_empty, path)
         try:
             path.mkdir(parents=True, exist_ok=True)
-            refusal = f"{path} is in use by another run"
+            refusal = f"{shown or path} is in use by another run"
             stack.enter_context(
                 locked(path / ".lock", refusal, "wait for it, or choose another --out")
             )
@@ -93,10 +107,3 @@ def open_folder(path: Path) -> Iterator[OutputFolder]:
 def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):
         folder.rmdir()
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

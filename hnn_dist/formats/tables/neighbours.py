@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from operator import itemgetter
-from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from hnn_dist.formats.io.streams import open_bytes
 from hnn_dist.formats.tables.header import SOURCE, TARGET
 from hnn_dist.formats.tables.lexicon import MEASURES, read_lexicon
 from hnn_dist.formats.tables.reader import Table
+from hnn_dist.locations import Location
 
 _QUERY = rf"{SOURCE}|(query|word)([ _]?(id|word))?|q?id"
 
@@ -31,7 +31,7 @@ class NeighbourLists:
     numbered: bool = False
 
 
-def read_neighbours(path: Path, depth: int) -> NeighbourLists:
+def read_neighbours(path: Location, depth: int) -> NeighbourLists:
     """Read the best ``depth`` neighbours of each source.
 
     The file is a lexicon; an ``.npy`` array of row numbers with a row for each source; or
@@ -48,7 +48,7 @@ def read_neighbours(path: Path, depth: int) -> NeighbourLists:
     return _gathered(path, _ranked(table), depth)
 
 
-def _read_array(path: Path, depth: int) -> NeighbourLists:
+def _read_array(path: Location, depth: int) -> NeighbourLists:
     array = npy.read_array(path)
     if array.dtype.kind not in "iu" or array.ndim not in (1, 2) or not array.size:
         raise InputError(
@@ -74,7 +74,7 @@ def _ranked(table: Table) -> Iterator[tuple[str, int, str]]:
             yield source, listed[source], neighbour
 
 
-def _gathered(path: Path, ranked: Iterable[tuple[str, int, str]], depth: int) -> NeighbourLists:
+def _gathered(path: Location, ranked: Iterable[tuple[str, int, str]], depth: int) -> NeighbourLists:
     sources: dict[str, int] = {}
     targets: dict[str, int] = {}
     entries = (

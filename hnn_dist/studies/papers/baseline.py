@@ -7,7 +7,6 @@ of the source language is aligned with word ``j`` of the target language.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -24,6 +23,7 @@ from hnn_dist.formats.io.corpus import Labelled, parse_file, parse_files
 from hnn_dist.formats.stored.store import VectorStore
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors, write_vec
+from hnn_dist.locations import Location
 from hnn_dist.options import option
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.tilsa.settings import CountingOptions
@@ -54,7 +54,7 @@ class Options:
         metavar="LANG-LANG=FILE,FILE[,LINKS]",
         help="Line-aligned text, as for embed.",
     )
-    out: Path = option(metavar="DIR", help="The folder for LANG.vec and report.json.")
+    out: Location = option(metavar="DIR", help="The folder for LANG.vec and report.json.")
     reading: ReadOptions = field(default_factory=ReadOptions)
     cluster: ClusterOptions = field(default_factory=ClusterOptions)
 

@@ -6,7 +6,6 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import permutations
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +18,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.formats.io.cache import entry_name
 from hnn_dist.formats.io.corpus import Labelled, check_languages, parse_file
 from hnn_dist.formats.vectors.load import ReadOptions
+from hnn_dist.locations import Location, Url, locate
 from hnn_dist.notes import collecting
 from hnn_dist.options import flatten, option
 from hnn_dist.report import html
@@ -51,15 +51,15 @@ class Options:
     vectors: tuple[Labelled, ...] = option(
         parse=parse_file, metavar="LANG=FILE", help="A language's vectors; give two or more."
     )
-    train: Path = option(help="The seed dictionaries. {pair} stands for en-de and the like.")
-    test: Path = option(help="The test dictionaries, likewise.")
+    train: Location = option(help="The seed dictionaries. {pair} stands for en-de and the like.")
+    test: Location = option(help="The test dictionaries, likewise.")
     pair: tuple[str, ...] = option(
         (), metavar="LANG-LANG", help="Run only this pair; may be repeated. Default: all."
     )
     published: Literal["table2", "table3"] | None = option(
         None, help="Show this table of the HNN paper beside the results."
     )
-    out: Path = option(metavar="DIR", help="The folder for the results.")
+    out: Location = option(metavar="DIR", help="The folder for the results.")
     retrieval: RetrievalOptions = field(default_factory=RetrievalOptions)
     alignment: AlignmentOptions = field(default_factory=AlignmentOptions)
     reading: ReadOptions = field(default_factory=ReadOptions)
@@ -113,8 +113,8 @@ def _comparisons(options: Options) -> dict[str, compare.Options]:
         name: compare.Options(
             source=files[every[name][0]],
             target=files[every[name][1]],
-            train=Path(str(options.train).replace("{pair}", name)),
-            test=Path(str(options.test).replace("{pair}", name)),
+            train=_of_pair(options.train, name),
+            test=_of_pair(options.test, name),
             out=options.out,
             **groups,
         )
@@ -122,13 +122,17 @@ def _comparisons(options: Options) -> dict[str, compare.Options]:
     }
 
 
-def _files(options: compare.Options) -> list[Path]:
+def _of_pair(path: Location, name: str) -> Location:
+    return locate((path.address if isinstance(path, Url) else str(path)).replace("{pair}", name))
+
+
+def _files(options: compare.Options) -> list[Location]:
     weighting = options.alignment.weighting
     paths = options.source, options.target, options.train, options.test
     return [path for path in (*paths, weighting.source_weights, weighting.target_weights) if path]
 
 
-def _missing(pairs: dict[str, compare.Options]) -> list[Path]:
+def _missing(pairs: dict[str, compare.Options]) -> list[Location]:
     paths = dict.fromkeys(path for each in pairs.values() for path in _files(each))
     return [path for path in paths if not path.exists()]
 
@@ -146,7 +150,7 @@ def _compare(options: compare.Options) -> _Finished:
     with collecting(quiet=True):
         preference = measure(options.test, options.source, options.target, options.reading)
     result = {key: report[key] for key in _KEPT} | {"preference": preference}
-    return _Finished(json.dumps(result), (options.out / html.FILE_NAME).read_text(encoding="utf-8"))
+    return _Finished(json.dumps(result), (options.out / html.FILE_NAME).read_bytes().decode())
 
 
 def grid_page(report: Report) -> Page:

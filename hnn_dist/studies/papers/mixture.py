@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from hnn_dist.commands.job import Job, print_results
 from hnn_dist.evaluation.hubness import Occurrences
 from hnn_dist.evaluation.precision import CUTOFFS, Gold
+from hnn_dist.locations import Location
 from hnn_dist.operators.distance.matches import joined
 from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.options import POSITIVE, Range, option
@@ -50,7 +50,9 @@ class Options:
     epsilon: float = option(0.1, within=POSITIVE, help="Temperature of ISF and HNN.")
     iterations: int = option(100, within=POSITIVE, help="Iterations of the primal solver.")
     seed: int = option(7, within=_SEED, help="Seed of the samples.")
-    out: Path | None = option(None, metavar="DIR", help="Also write the report and the figures.")
+    out: Location | None = option(
+        None, metavar="DIR", help="Also write the report and the figures."
+    )
     cluster: ClusterOptions = field(default_factory=ClusterOptions)
 
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from hnn_dist.formats.io.corpus import Labelled, check_languages, parse_file, sp
 from hnn_dist.formats.tables.dictionary import read_pairs
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.formats.vectors.load import write_vec
+from hnn_dist.locations import Location
 from hnn_dist.notes import collecting
 from hnn_dist.options import NON_NEGATIVE, POSITIVE, option
 from hnn_dist.report.elements import Chart, Listing, Page, Report, Section, Series, verdict
@@ -58,7 +58,7 @@ class Options:
     )
     rank: int = option(30, within=POSITIVE, help="Dimensions of each of the three embeddings.")
     seed: int = option(0, within=NON_NEGATIVE, help="Seed of Lanczos's random start.")
-    out: Path = option(metavar="DIR", help="The folder for the results.")
+    out: Location = option(metavar="DIR", help="The folder for the results.")
 
 
 class _Mode:

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.text import read_lines
 from hnn_dist.formats.tables.reader import WEIGHT, Table
+from hnn_dist.locations import Location
 from hnn_dist.notes import collecting
 from hnn_dist.studies.parsing.treebank import COLUMNS, Sentence, read_treebank
 
@@ -15,7 +15,7 @@ Triple = tuple[str, str, str]
 _HEADINGS = ("subject|head", "verb|relation", "object|tail")
 
 
-def read_triples(path: Path) -> Counter[Triple]:
+def read_triples(path: Location) -> Counter[Triple]:
     """Count the triples of a file. Those of a treebank are lemmas, in lower case."""
     with collecting(quiet=True):
         lines = (line for line in read_lines(path) if line.strip())
@@ -42,7 +42,7 @@ def _clauses(sentence: Sentence) -> Iterator[Triple]:
             yield subjects[head], words[head], word
 
 
-def _read_rows(path: Path) -> Counter[Triple]:
+def _read_rows(path: Location) -> Counter[Triple]:
     holds = "three words, and perhaps a whole count from 1"
     table = Table(path, holds, _HEADINGS, (WEIGHT,), strict=True)
     counts: Counter[Triple] = Counter()

@@ -15,6 +15,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.formats.io.cache import entry_name
 from hnn_dist.formats.io.corpus import Labelled
 from hnn_dist.formats.vectors.load import ReadOptions
+from hnn_dist.locations import Location
 from hnn_dist.notes import note
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.report.elements import Cell, Listing, Page, Report, Section
@@ -45,9 +46,9 @@ class Options:
       hnn-dist evaluate parsing --train en.conllu --test es.conllu --vectors en.vec,es.vec --out las
     """
 
-    train: Path = option(help="The treebank to learn from.")
-    test: tuple[Path, ...] = option(help="A treebank of the second language; may be repeated.")
-    dev: Path | None = option(None, help="A treebank of the first language, scored as well.")
+    train: Location = option(help="The treebank to learn from.")
+    test: tuple[Location, ...] = option(help="A treebank of the second language; may be repeated.")
+    dev: Location | None = option(None, help="A treebank of the first language, scored as well.")
     vectors: tuple[Labelled, ...] = option(
         (),
         parse=models.parse_model,
@@ -56,7 +57,7 @@ class Options:
     )
     seeds: int = option(3, within=POSITIVE, help="Parsers to train for each model.")
     epochs: int = option(4, within=POSITIVE, help="Passes over the training treebank.")
-    out: Path = option(metavar="DIR", help="The folder for report.json and report.html.")
+    out: Location = option(metavar="DIR", help="The folder for report.json and report.html.")
     reading: ReadOptions = field(default_factory=ReadOptions)
     cluster: ClusterOptions = field(default_factory=ClusterOptions)
 
@@ -93,7 +94,7 @@ def run(options: Options) -> None:
     print_results(report, parsing_page(report))
 
 
-def _examples(path: Path) -> Examples:
+def _examples(path: Location) -> Examples:
     sentences = read_treebank(path)
     examples = Examples(sentences)
     usable = len(np.unique(examples.sentences))

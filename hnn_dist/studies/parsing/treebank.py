@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.text import read_lines
+from hnn_dist.locations import Location
 from hnn_dist.notes import excerpt
 
 COLUMNS = 10
@@ -28,7 +28,7 @@ class Sentence:
     relations: list[str]
 
 
-def read_treebank(path: Path) -> list[Sentence]:
+def read_treebank(path: Location) -> list[Sentence]:
     """Read every sentence, passing over the lines of multiword tokens and of empty nodes."""
     try:
         from conllu.exceptions import ParseException
@@ -55,7 +55,7 @@ def read_treebank(path: Path) -> list[Sentence]:
 _UNPARSED: dict[str, Any] = dict.fromkeys(("feats", "deps", "misc"), lambda cells, i: None)
 
 
-def _paragraphs(path: Path) -> Iterator[tuple[int, list[str]]]:
+def _paragraphs(path: Location) -> Iterator[tuple[int, list[str]]]:
     """Yield each sentence's lines of tokens, and the number of its first."""
     held: list[str] = []
     for number, line in enumerate(chain(read_lines(path), [""]), 1):

@@ -1,10 +1,10 @@
 """``hnn-dist generate``: synthetic input of any size for ``translate``."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from hnn_dist.commands.job import Job
 from hnn_dist.formats.stored.store import create_store
+from hnn_dist.locations import Location
 from hnn_dist.options import NON_NEGATIVE, POSITIVE, Range, option
 from hnn_dist.studies.synthetic.vectors import Languages
 
@@ -23,7 +23,7 @@ class Options:
     """
 
     words: int = option(within=Range("at least 100", lambda n: n >= 100), help="Words a side.")
-    out: Path = option(metavar="DIR", help="The folder for the files.")
+    out: Location = option(metavar="DIR", help="The folder for the files.")
     dimension: int = option(300, within=POSITIVE, help="Length of a vector.")
     seed: int = option(0, within=NON_NEGATIVE, help="The same seed gives the same languages.")
 
