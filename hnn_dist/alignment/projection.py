@@ -1,12 +1,12 @@
 """What takes one side's raw vectors to the shared space: a chain of steps, applied row by row."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from hnn_dist.errors import InputError
-from hnn_dist.kernels.arrays import Rows
+from hnn_dist.kernels.arrays import Array, Rows, module_of
 from hnn_dist.operators.distance.geometry import unit
 
 _OPERATIONS = {
@@ -31,11 +31,12 @@ class Projection:
         """Return both projections in turn."""
         return Projection(self.steps + later.steps)
 
-    def apply(self, rows: np.ndarray) -> np.ndarray:
-        """Return raw vectors (count, d) in the shared space, as float32."""
-        rows = np.asarray(rows, dtype=np.float32)
+    def apply(self, rows: Array) -> Array:
+        """Return raw vectors (count, d) in the shared space, as float32 on their device."""
+        xp = module_of(rows)
+        rows = xp.asarray(rows, dtype=np.float32)
         for kind, values in self.steps:
-            rows = _OPERATIONS[kind](rows, values)
+            rows = _OPERATIONS[kind](rows, xp.asarray(values))
         return rows
 
     def to_arrays(self) -> dict[str, np.ndarray]:
@@ -56,14 +57,19 @@ class Projection:
 
 @dataclass(frozen=True)
 class Projected:
-    """Vectors that pass through a projection as they are read."""
+    """Vectors that pass through a projection as they are read, here or by a worker."""
 
     rows: Rows
     projection: Projection
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.rows.shape[0], self[:1].shape[1]
+        widths = [values.shape[1] for kind, values in self.projection.steps if kind == "linear"]
+        return self.rows.shape[0], widths[-1] if widths else self.rows.shape[1]
+
+    @property
+    def function(self) -> Callable[[Array], Array]:
+        return self.projection.apply
 
     def __getitem__(self, rows: slice | np.ndarray, /) -> np.ndarray:
         return self.projection.apply(self.rows[rows])

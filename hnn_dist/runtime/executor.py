@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import uuid
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, replace
@@ -31,6 +31,7 @@ from hnn_dist.runtime.placement import Placement
 from hnn_dist.runtime.resources import Resources
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.runtime.sharing import Relays, Sealed
+from hnn_dist.runtime.supply import Supply
 from hnn_dist.runtime.team_driver import TeamDriver
 from hnn_dist.runtime.timings import Ledger, task_records
 from hnn_dist.runtime.workers import Workers
@@ -51,6 +52,11 @@ class Runtime(Resources):
 
     Its resources describe the cluster as it was at the start, and do not follow it, so that the
     data is cut in one way for the whole job.
+
+    Attributes
+    ----------
+    supply : Supply
+        Gets rows to tasks.
     """
 
     def __init__(self, client: Client, options: ClusterOptions) -> None:
@@ -63,7 +69,9 @@ class Runtime(Resources):
             memory=options.budget(workers.devices.memory, workers.main_memory()),
         )
         self._placement = Placement(workers.fit)
-        self._relays = Relays(self.workers, self.submit)
+        self._relays = Relays(self.workers, self._start_one, self._placement.address)
+        self.supply = Supply(self, in_process=all(p.is_driver for p in workers.fit.values()))
+        self._narrowed: list[Runtime] = []
         self._homes: dict[str, int] = {}  # of the tasks since the last review
         self._reviewed = time.monotonic()
         self._cores = 0
@@ -76,13 +84,24 @@ class Runtime(Resources):
         """Summarise the cluster for a report."""
         return asdict(self) | {"gpus": list(self._workers.devices.names)}
 
+    def sees(self, path: Path) -> bool:
+        """Say whether every worker sees this very file or folder, which must exist."""
+        return self._workers.sees(Path(path))
+
+    def host_slots(self) -> int:
+        """Count the slots on the host that has fewest. A task that runs alone may use them all."""
+        hosts = Counter(process.host for process in self._workers.fit.values())
+        return self.threads * min(hosts.values(), default=1)
+
     def require_readable(self, path: Path) -> None:
         """Raise ``ClusterError``, naming the worker, unless every worker can read ``path``."""
         self._workers.require_readable(Path(path))
 
     def narrowed(self, workers: int) -> "Runtime":
         """Return a runtime on only so many of the workers. Closing this one closes it too."""
-        return Runtime(self.client, replace(self._options, min_workers=1, max_workers=workers))
+        options = replace(self._options, min_workers=1, max_workers=workers)
+        self._narrowed.append(Runtime(self.client, options))
+        return self._narrowed[-1]
 
     def on_cores(self) -> "Runtime":
         """Return a runtime for tasks that need no GPU, with a slot for each core.
@@ -99,17 +118,40 @@ class Runtime(Resources):
 
     def close(self) -> None:
         """Undo what the job did to the workers' settings."""
+        while self._narrowed:
+            self._narrowed.pop().close()
+        self.supply.close()
         self._workers.close()
 
     def submit(self, function: Callable[..., Any], *args: Any, home: int | None = None) -> Remote:
         """Start ``function(*args)``. Tasks with the same ``home`` prefer the same worker."""
-        return self._start(function, [args], [home])[0]
+        return self._start_one(function, self._relays.nearest(args, home or 0), home)
+
+    def anywhere(self, function: Callable[..., Any], calls: Sequence[tuple]) -> list[Remote]:
+        """Start ``function(*call)`` for each call, with no home: Dask runs it near its inputs."""
+        return self._start(function, calls, [None] * len(calls))
 
     def share(self, value: Any) -> Remote:
         """Send a value to the cluster once, for many tasks to use."""
         shared = self.submit(Sealed.open, Sealed(value))
         self._relays.add(shared)
         return shared
+
+    def on_each(
+        self, function: Callable[..., Any], arguments: Callable[[], Sequence[Any]]
+    ) -> Remote:
+        """Start ``function(*arguments())`` on every worker, and on any that joins when it is due.
+
+        A task that takes the result, as an argument of its own and not inside another, receives
+        the value that its home made. So nothing large passes between workers.
+        """
+        if self.workers == 1:
+            return self.submit(function, *arguments())
+        handle = self.submit(_nothing)
+        self._relays.add_own(handle, function, arguments)
+        for home in range(self.workers):
+            self._relays.nearest([handle], home)
+        return handle
 
     def map(self, function: Callable[..., Any], parts: Iterable[Any], *args: Any) -> list[Remote]:
         """Start ``function(part, *args)`` for each part, at the home of its position."""
@@ -129,6 +171,7 @@ class Runtime(Resources):
 
     def wait(self, remotes: Sequence[Remote], label: str = "") -> None:
         """Block until the tasks are done, leaving their values on the workers."""
+        remotes = [each for remote in remotes for each in self._relays.all_copies(remote)]
         with waiting.tally(label, remotes) as glance:
             self._await(waiting.completion(self.client, remotes), glance)
 
@@ -152,7 +195,11 @@ class Runtime(Resources):
     ) -> Iterator[T]:
         """Yield ``function(part, *args)`` in order, with few results in memory at a time."""
         tasks = (self.submit(function, part, *args, home=i) for i, part in enumerate(parts))
-        with self._one_blas_thread(), progress.track(label, len(parts)) as advance:
+        return self.in_order(tasks, len(parts), label)
+
+    def in_order(self, tasks: Iterator[Remote], count: int, label: str = "") -> Iterator[Any]:
+        """Yield the values of ``count`` tasks, drawing each from ``tasks`` when there is room."""
+        with self._one_blas_thread(), progress.track(label, count) as advance:
             running = deque(islice(tasks, 2 * self.slots))
             while running:
                 (result,) = self.gather([running.popleft()])
@@ -197,6 +244,11 @@ class Runtime(Resources):
             self._ledger = None
         wall = time.perf_counter() - started
         ledger.settle(task_records(self.client, ledger.keys, wall), wall, self.workers, self.slots)
+
+    def _start_one(
+        self, function: Callable[..., Any], args: Sequence[Any], home: int | None
+    ) -> Remote:
+        return self._start(function, [tuple(args)], [home])[0]
 
     def _start(
         self,
@@ -251,6 +303,7 @@ class Runtime(Resources):
         """Move work away from the workers that left or lag, and to those that joined."""
         self._workers.refresh()
         workers = list(self._workers.fit)
+        self._relays.keep_only(workers)
         elapsed = time.monotonic() - self._reviewed
         records = task_records(self.client, self._homes, elapsed) if len(workers) > 1 else []
         slow = {address for address in workers if self._placement.pace(address) > 1}
@@ -271,6 +324,10 @@ class Runtime(Resources):
 
     def _one_blas_thread(self) -> AbstractContextManager:
         return self._blas.limited() if self._blas else nullcontext()
+
+
+def _nothing() -> None:
+    return None
 
 
 def _on_a_core(cores: int, function: Callable[..., T], *args: Any) -> T:

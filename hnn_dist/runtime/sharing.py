@@ -1,6 +1,7 @@
-"""Send one value to many workers as a tree, so that no worker serves all the others."""
+"""Values that many workers need: each task takes the copy that is nearest to it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,23 +20,43 @@ class Sealed:
         return self.value
 
 
+@dataclass
+class _Copies:
+    """One copy for each ``group`` of workers, made by the task that ``call(handle)`` gives."""
+
+    group: int
+    call: Callable[[Future], tuple[Callable[..., Any], Sequence[Any]]]
+    by_address: dict[str | None, Future] = field(default_factory=dict)
+
+
 class Relays:
-    """Each group of ``FAN_OUT`` workers fetches a shared value from one of its members.
+    """Makes the copies of a value, each when a task first needs it.
 
     Parameters
     ----------
     workers : int
-    submit : callable
-        The runtime's.
+    start : callable
+        ``start(function, args, home)`` starts a task, with its arguments as they are.
+    address : callable
+        Gives the worker of a home.
     """
 
-    def __init__(self, workers: int, submit: Callable[..., Future]) -> None:
-        self._workers, self._submit = workers, submit
-        self._copies: WeakKeyDictionary[Future, dict[int, Future]] = WeakKeyDictionary()
+    def __init__(
+        self, workers: int, start: Callable[..., Future], address: Callable[[int], str | None]
+    ) -> None:
+        self._workers, self._start, self._address = workers, start, address
+        self._copies: WeakKeyDictionary[Future, _Copies] = WeakKeyDictionary()
 
     def add(self, shared: Future) -> None:
+        """Have each ``FAN_OUT`` workers fetch a value from one of them, so none serves all."""
         if self._workers > FAN_OUT:
-            self._copies[shared] = {}
+            self._copies[shared] = _Copies(FAN_OUT, lambda shared: (relay, [shared]))
+
+    def add_own(
+        self, handle: Future, function: Callable[..., Any], arguments: Callable[[], Sequence[Any]]
+    ) -> None:
+        """Have ``handle`` stand for ``function(*arguments())``, which each worker runs itself."""
+        self._copies[handle] = _Copies(1, lambda _: (function, arguments()))
 
     def nearest(self, args: Sequence[Any], home: int) -> list[Any]:
         """Return a task's arguments, with each shared value replaced by its group's copy."""
@@ -44,11 +65,25 @@ class Relays:
             for arg in args
         ]
 
-    def _copy(self, shared: Future, home: int) -> Future:
-        copies, first = self._copies[shared], home % self._workers // FAN_OUT * FAN_OUT
-        if first not in copies:
-            copies[first] = self._submit(relay, shared, home=first)
-        return copies[first]
+    def all_copies(self, remote: Future) -> list[Future]:
+        """Return the copies that exist of a value, or the value itself."""
+        return (
+            list(self._copies[remote].by_address.values()) if remote in self._copies else [remote]
+        )
+
+    def keep_only(self, addresses: Collection[str]) -> None:
+        """Let go of the copies of workers that have left, which Dask would rebuild on others."""
+        for copies in self._copies.values():
+            copies.by_address = {a: c for a, c in copies.by_address.items() if a in addresses}
+
+    def _copy(self, handle: Future, home: int) -> Future:
+        copies = self._copies[handle]
+        if copies.group > 1:
+            home = home % self._workers // copies.group * copies.group
+        address = self._address(home)
+        if address not in copies.by_address:
+            copies.by_address[address] = self._start(*copies.call(handle), home)
+        return copies.by_address[address]
 
 
 def relay(value: Any) -> Any:

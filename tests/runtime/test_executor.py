@@ -161,11 +161,11 @@ def test_an_own_cluster_is_on_loopback_and_leaves_no_trace(workers, capfd):
 def test_a_shared_value_reaches_many_workers_through_relays(runtime):
     homes = []
 
-    def submit(function, value, home):
+    def start(function, args, home):
         homes.append(home)
-        return runtime.submit(function, value)
+        return runtime.submit(function, *args)
 
-    relays, shared, other = Relays(64, submit), runtime.share("bias"), runtime.share("other")
+    relays, shared, other = Relays(64, start, str), runtime.share("bias"), runtime.share("other")
     relays.add(shared)
     copies, others = zip(*(relays.nearest([shared, other], i) for i in range(128)), strict=True)
     assert homes == list(range(0, 64, 8))

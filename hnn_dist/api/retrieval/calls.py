@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from hnn_dist.api.context import Context
@@ -14,6 +13,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.formats.io.text import decoding
 from hnn_dist.formats.vectors.load import ReadOptions
 from hnn_dist.kernels.arrays import to_host
+from hnn_dist.locations import Location, locate
 from hnn_dist.options import build
 
 
@@ -61,11 +61,11 @@ def fit(
         If HNN stops at ``max_passes``.
     """
     sources, targets, pairs = map(_path_or_value, (sources, targets, pairs))
-    has_file = isinstance(sources, Path) or isinstance(targets, Path)
+    has_file = isinstance(sources, Location) or isinstance(targets, Location)
     if aligned is None:
         aligned = not (has_file or pairs is not None or {"mapping", "self_learning"} & set(options))
     weights = {"source_weights": source_weights, "target_weights": target_weights}
-    files = {name: w for name, w in weights.items() if isinstance(_path_or_value(w), Path)}
+    files = {name: w for name, w in weights.items() if isinstance(_path_or_value(w), Location)}
     p, q = (None if w is None or name in files else to_host(w) for name, w in weights.items())
     encoding = options.pop("encoding", None)
     chosen = build(FitOptions, options | files | {"aligned": aligned})
@@ -80,4 +80,4 @@ def fit(
 
 
 def _path_or_value(value: Any) -> Any:
-    return Path(value).expanduser() if isinstance(value, str | os.PathLike) else value
+    return locate(value) if isinstance(value, str | os.PathLike) else value

@@ -33,6 +33,7 @@ from hnn_dist.formats.stored.store import (
     write_hdf5,
     write_words,
 )
+from hnn_dist.locations import Location
 
 FORMAT = "hnn_dist retrieval model"
 FORMAT_VERSION = 1
@@ -127,14 +128,16 @@ def read_model(path: Path) -> SavedModel:
         return SavedModel(source, target, file["bias"][:], settings, solution, origin)
 
 
-def kind_of(path: Path) -> str | None:
+def kind_of(path: Location) -> str | None:
     """Return what a file of ours says that it is, unverified, or None for any other path."""
-    with suppress(OSError, KeyError), h5py.File(path, "r", locking=False) as file:
+    if not path.is_file():
+        return None
+    with suppress(OSError, KeyError), path.open("rb", 1 << 16) as raw, h5py.File(raw, "r") as file:
         return read_label(file, "format") or read_label(file, "kind") or None
     return None
 
 
-def require_replaceable(path: Path, kind: str) -> None:
+def require_replaceable(path: Location, kind: str) -> None:
     """Refuse to write one kind of model over another."""
     if (found := kind_of(path)) not in (None, kind):
         raise InputError(

@@ -16,6 +16,7 @@ from hnn_dist.formats.io.rendering import LineRenderer
 from hnn_dist.formats.tables.cells import quote, to_number
 from hnn_dist.formats.tables.header import SOURCE, TARGET
 from hnn_dist.formats.tables.reader import Table
+from hnn_dist.locations import Location
 
 COLUMNS = ("source", "rank", "target", "score", "probability")
 MEASURES = ("rank", "score", "probability")
@@ -99,7 +100,7 @@ class LexiconWriter:
             self._file.write(self._renderer.render(cells, values))
 
 
-def read_lexicon(path: Path) -> Iterator[Entry]:
+def read_lexicon(path: Location) -> Iterator[Entry]:
     """Yield the entries of a lexicon, in the order of the file."""
     holds = "a whole line of a lexicon"
     table = Table(path, holds, (SOURCE, TARGET), MEASURES, required=2, strict=True, ranked=True)

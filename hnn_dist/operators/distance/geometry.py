@@ -1,23 +1,33 @@
 """Both metrics as inner products, and the precision that those need."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import Array, Rows, module_of
 from hnn_dist.kernels.tiles import Precision, slices
+from hnn_dist.runtime.rows import SCANNED_ROWS
 from hnn_dist.settings import Settings
 
 _SAMPLE = 1024
-_BAND = 2048
 _FAR = 4  # times the median radius
 _NARROW_CONE = 0.1  # the median radius of unit vectors whose cosines all but equal 1
 _NOISE = {"half": 1.2e-5, "single": 2e-7, "double": 1e-15}
 # Radii whose products are normal numbers in float32, and the ratio of two that float64 resolves.
 _LEAST_RADIUS, _MOST_RADIUS, _MOST_RATIO = 1e-15, 1e18, 1e11
+
+
+Scan = Callable[[Callable[[np.ndarray], Any], Rows], Iterable[Any]]
+"""Gives a function's value for each band of some rows. A runtime's supply has one too."""
+
+
+def scan_here(function: Callable[[np.ndarray], Any], rows: Rows) -> Iterable[Any]:
+    """Scan in this thread."""
+    return (function(rows[band]) for band in slices(rows.shape[0], SCANNED_ROWS))
 
 
 class Extent(NamedTuple):
@@ -48,8 +58,8 @@ class Geometry:
     targets: Extent = Extent()
 
     @classmethod
-    def of(cls, metric: str, sources: Rows, targets: Rows) -> Self:
-        """Measure a sample. With a centre every row is read too, since any one may be far."""
+    def of(cls, metric: str, sources: Rows, targets: Rows, scan: Scan = scan_here) -> Self:
+        """Measure a sample. With a centre every row is scanned too, since any one may be far."""
         x = sources[evenly(sources.shape[0], 32)].astype(np.float64)
         y = targets[evenly(targets.shape[0], _SAMPLE)].astype(np.float64)
         geometry = cls(metric == "cosine")
@@ -59,16 +69,16 @@ class Geometry:
         radius = np.median(np.linalg.norm(some - centre, axis=1))
         if not geometry.cosine or 0 < radius < _NARROW_CONE:
             geometry = replace(geometry, centre=centre.astype(np.float32))
-            extents = geometry._extent(sources), geometry._extent(targets)
+            extents = geometry._extent(sources, scan), geometry._extent(targets, scan)
             geometry = replace(geometry, sources=extents[0], targets=extents[1])
         gap = near_gap(geometry.distances(x, y), 8)
         return replace(geometry, gap=gap) if gap > 1e-13 * geometry.spread else geometry
 
-    def covering(self, queries: np.ndarray) -> Self:
+    def covering(self, queries: Rows, scan: Scan = scan_here) -> Self:
         """Return the geometry for further sources, which may lie farther out."""
-        if self.centre is None or not len(queries):
+        if self.centre is None or not queries.shape[0]:
             return self
-        farthest, row, _ = self._extent(queries)
+        farthest, row, _ = self._extent(queries, scan)
         return replace(self, sources=max(self.sources, Extent(farthest, row, self.sources.usual)))
 
     @property
@@ -158,11 +168,12 @@ class Geometry:
         farthest = max(self.sources.farthest, self.targets.farthest)
         return farthest <= _MOST_RADIUS and not 0 < usual < _LEAST_RADIUS
 
-    def _extent(self, rows: Rows) -> Extent:
+    def _costs(self, vectors: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
-            costs = np.hstack(
-                [self.prepare(rows[band])[1] for band in slices(rows.shape[0], _BAND)]
-            )
+            return self.prepare(vectors)[1]
+
+    def _extent(self, rows: Rows, scan: Scan) -> Extent:
+        costs = np.hstack(list(scan(self._costs, rows)))
         radii = np.sqrt(2 / self.gain * costs)
         usual = radii[~far_rows(costs)].max()
         return Extent(float(radii.max()), int(radii.argmax()), float(usual))

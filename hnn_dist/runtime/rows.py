@@ -1,0 +1,155 @@
+"""The kinds of rows that a job can be given, and the portion of them that a task takes.
+
+=================================================  ===========================================
+Rows                                               How a task gets them
+=================================================  ===========================================
+with a ``path``: a URL, or a file that it sees     It reads them.
+a Dask array, as :class:`LazyRows`                 It is computed once, in blocks on the workers.
+an array in memory, or a file that it cannot see   They are sent once, in blocks to the workers.
+a :class:`View` of any of these                    It gets the raw rows, and projects them.
+=================================================  ===========================================
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from hnn_dist.errors import InputError
+from hnn_dist.kernels.arrays import Array, Rows
+
+SCANNED_ROWS = 2048
+"""The height of a band wherever all rows are scanned, so that sums do not depend on who scans."""
+
+
+@runtime_checkable
+class View(Protocol):
+    """Rows that are other ``rows`` after a function, which acts on each row and on any device."""
+
+    @property
+    def rows(self) -> Rows: ...
+
+    @property
+    def function(self) -> Callable[[Array], Array]: ...
+
+
+class Portion(NamedTuple):
+    """The rows ``span`` of ``pieces`` laid end to end, after ``functions``.
+
+    Dask looks inside tuples and lists, so pieces that are on the workers arrive as values.
+    """
+
+    pieces: list[Any]
+    span: slice | np.ndarray
+    functions: tuple[Callable[[Array], Array], ...] = ()
+
+    @property
+    def size(self) -> int:
+        return self.span.stop - self.span.start if isinstance(self.span, slice) else len(self.span)
+
+    def part(self, some: slice) -> "Portion":
+        """Return a run of these rows."""
+        if not isinstance(self.span, slice):
+            return self._replace(span=self.span[some])
+        rows = range(self.span.start, self.span.stop)[some]
+        return self._replace(span=slice(rows.start, rows.stop))
+
+    def read(self, xp: Any = np) -> Array:
+        """Return the rows as an array of the module ``xp``, which also applies the functions."""
+        if len(self.pieces) == 1:
+            rows = self.pieces[0][self.span]
+        else:
+            places, order = locate_rows([len(piece) for piece in self.pieces], self.span)
+            rows = _joined([self.pieces[piece][index] for piece, index in places], order)
+        rows = xp.asarray(rows)
+        for function in self.functions:
+            rows = function(rows)
+        return rows
+
+    def bands(self, height: int, xp: Any = np) -> Iterator[Array]:
+        """Read ``height`` rows at a time."""
+        for start in range(0, self.size, height):
+            yield self.part(slice(start, start + height)).read(xp)
+
+
+class LazyRows:
+    """A Dask array of float32 rows, of which this process computes only those that it reads."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array.rechunk({1: -1})
+        self.shape: tuple[int, int] = array.shape
+        self._held: Any = None
+        self._client: Any = None
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice | np.ndarray, /) -> np.ndarray:
+        import dask
+
+        array, client = self.current()
+        places, order = locate_rows(array.chunks[0], rows)
+        blocks = self._blocks if client else array.to_delayed().ravel()
+        pieces = [dask.delayed(take)(blocks[block], index) for block, index in places]
+        return _joined(dask.compute(*pieces, scheduler=client), order)
+
+    def keep_on(self, client: Any) -> Any:
+        """Return the array as it is kept on the workers of ``client``, computing it only once."""
+        if client is not self._client:
+            self._held, self._client = client.persist(self.array), client
+            self.__dict__.pop("_blocks", None)
+        return self._held
+
+    def current(self) -> tuple[Any, Any]:
+        """Return the array that is kept and its client or, if that has closed, the one given."""
+        if self._client is not None and self._client.status == "running":
+            return self._held, self._client
+        if any(client.status != "running" for client in self.owners()):
+            raise InputError(
+                "the vectors were on a Dask cluster that has closed: use or save the result "
+                "while its client is open"
+            )
+        return self.array, None
+
+    def owners(self) -> set[Any]:
+        """Return the clients on whose workers some of the given array lies already."""
+        from distributed import futures_of
+
+        return {future.client for future in futures_of(self.array)}
+
+    @cached_property
+    def _blocks(self) -> np.ndarray:
+        return self._held.to_delayed().ravel()
+
+
+def locate_rows(
+    heights: Sequence[int], span: slice | np.ndarray
+) -> tuple[list[tuple[int, Any]], np.ndarray | None]:
+    """Return the blocks that hold some rows, each with its index for them.
+
+    The second result puts what those give in the order asked for, if it is not so already.
+    """
+    bounds = np.cumsum([0, *heights])
+    if isinstance(span, slice):
+        start, stop, step = span.indices(int(bounds[-1]))
+        if step != 1:
+            return locate_rows(heights, np.arange(start, stop, step))
+        cuts = np.clip([start - bounds[:-1], stop - bounds[:-1]], 0, heights).T.tolist()
+        places: list[tuple[int, Any]] = [(i, slice(a, b)) for i, (a, b) in enumerate(cuts) if a < b]
+        return places or [(0, slice(0, 0))], None
+    order = None
+    if (np.diff(span) < 0).any():
+        span, order = np.unique(span, return_inverse=True)
+    groups = np.split(span, np.searchsorted(span, bounds[1:-1]))
+    places = [(i, rows - bounds[i]) for i, rows in enumerate(groups) if len(rows)]
+    return places or [(0, slice(0, 0))], order
+
+
+def take(block: np.ndarray, index: Any) -> np.ndarray:
+    return block[index]
+
+
+def _joined(pieces: Sequence[np.ndarray], order: np.ndarray | None) -> np.ndarray:
+    rows = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+    return rows if order is None else rows[order]
