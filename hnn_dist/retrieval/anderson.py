@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hnn_dist.kernels.arrays import Array, module_of, to_host
 from hnn_dist.retrieval.balance import Imbalance
 
 MEMORY = 10
@@ -21,7 +22,7 @@ class History:
     errors: tuple[float, ...] = ()
 
 
-def accelerate(history: History, bias: np.ndarray, found: Imbalance) -> tuple[np.ndarray, History]:
+def accelerate(history: History, bias: Array, found: Imbalance) -> tuple[Array, History]:
     """Return the next bias to evaluate, and the history to pass with its result."""
     if len(history.errors) > 1 and not found.error <= SETBACK * min(history.errors):
         # A plain step never increases the error, so take one from the best point and start over.
@@ -33,16 +34,22 @@ def accelerate(history: History, bias: np.ndarray, found: Imbalance) -> tuple[np
         (*history.steps[-MEMORY:], found.step),
         (*history.errors[-MEMORY:], found.error),
     )
-    steps = np.stack(history.steps)
-    mix = _shortest_mix(steps * np.sqrt(found.wanted))
-    return mix @ np.stack(history.points) + mix @ steps, history
+    xp = module_of(bias)
+    changes = xp.stack(history.steps)
+    changes[:-1] -= found.step
+    changes *= xp.sqrt(found.wanted)
+    mix = _shortest_mix(to_host(changes @ changes.T)).tolist()
+    moves = zip(mix, history.points, history.steps, strict=True)
+    return sum(share * (point + step) for share, point, step in moves), history
 
 
-def _shortest_mix(steps: np.ndarray) -> np.ndarray:
-    """Return the weights, summing to 1, of the shortest combination of some rows."""
-    changes = steps[:-1] - steps[-1]
-    gram = changes @ changes.T
+def _shortest_mix(products: np.ndarray) -> np.ndarray:
+    """Return the weights, summing to 1, of the shortest combination of some steps.
+
+    ``products`` is the Gram matrix of each earlier step less the last, and of the last itself.
+    """
+    gram = products[:-1, :-1]
     # The ridge keeps nearly dependent steps from sending the mix far away.
-    ridge = np.diag(RIDGE * (np.diag(gram) + steps[-1] @ steps[-1]) + np.finfo(float).tiny)
-    earlier = np.linalg.solve(gram + ridge, -changes @ steps[-1])
+    ridge = np.diag(RIDGE * (np.diag(gram) + products[-1, -1]) + np.finfo(float).tiny)
+    earlier = np.linalg.solve(gram + ridge, -products[:-1, -1])
     return np.append(earlier, 1 - earlier.sum())

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
+from hnn_dist.kernels.arrays import Array, module_of
 
 _LOG_NOTHING = -33.0  # just above the least preference that a pass reports
 
@@ -22,8 +22,8 @@ class Imbalance(NamedTuple):
     """
 
     error: float
-    step: np.ndarray
-    wanted: np.ndarray
+    step: Array
+    wanted: Array
 
 
 @dataclass(frozen=True)
@@ -36,17 +36,17 @@ class Goal:
 
     epsilon: float
     balance: float
-    log_weights: np.ndarray | float = 0.0
+    log_weights: Array | float = 0.0
 
-    def imbalance(self, bias: np.ndarray, log_preference: np.ndarray) -> Imbalance:
-        t, eps = self.balance, self.epsilon
+    def imbalance(self, bias: Array, log_preference: Array) -> Imbalance:
+        xp, t, eps = module_of(bias), self.balance, self.epsilon
         log_q = self.log_weights - bias * ((1 - t) / (t * eps))
         log_q -= log_q.max()
-        q = np.exp(log_q)
+        q = xp.exp(log_q)
         total = q.sum()
         q /= total
-        error = float(np.abs(np.exp(log_preference) - q).sum())
-        log_q -= np.log(total)
+        error = float(xp.abs(xp.exp(log_preference) - q).sum())
+        log_q -= xp.log(total)
         # A far target gets nothing and is due nothing. The ratio of two such zeros is no guide.
-        idle = np.maximum(log_q, log_preference) < _LOG_NOTHING
-        return Imbalance(error, np.where(idle, 0.0, t * eps * (log_q - log_preference)), q)
+        idle = xp.maximum(log_q, log_preference) < _LOG_NOTHING
+        return Imbalance(error, xp.where(idle, 0.0, t * eps * (log_q - log_preference)), q)

@@ -10,6 +10,9 @@ from typing import Protocol
 import numpy as np
 
 from hnn_dist.operators.distance.matches import Candidates, Columns, Matches
+from hnn_dist.operators.distance.sketch import Sketch, Step, Stepped
+
+__all__ = ["Distances", "Plan", "Sketch", "Stepped"]
 
 
 class Plan(Protocol):
@@ -33,6 +36,10 @@ class Distances(Plan, Protocol):
     def favours_sketch(self) -> bool:
         """Whether a pass costs so much more than a round on a sketch that sketches pay."""
 
+    @property
+    def is_even(self) -> bool:
+        """Whether no target can be so far from all sources that an unbiased pass loses it."""
+
     def column_log_sums(self, epsilon: float) -> Columns:
         """Return ``log sum_i exp(-D[i, j] / epsilon)``, with source weights of mean 1."""
 
@@ -42,8 +49,22 @@ class Distances(Plan, Protocol):
     def finer_log_preference(self, bias: np.ndarray, epsilon: float) -> Columns | None:
         """Return a better estimate than :meth:`log_preference` gives, or None if that is exact."""
 
-    def sketch(self, bias: np.ndarray, epsilon: float, seed: int) -> tuple[np.ndarray, Plan]:
-        """Return ``log pf``, and a cheap model of it that is exact at this bias."""
+    def sketch(
+        self,
+        bias: np.ndarray,
+        epsilon: float,
+        step: Step,
+        *,
+        seed: int,
+        levels: np.ndarray | None = None,
+        aim: float | None = None,
+    ) -> tuple[Stepped, Candidates | None]:
+        """Sample the plan during a pass, and take ``step`` on the sample, where it is.
+
+        ``levels`` come from the step that gave this bias. A pass with an ``aim`` need resolve no
+        smaller error than that. One without may be the last, so it has the full precision and does
+        the work of :meth:`search` as well, which takes the candidates that are returned.
+        """
 
     def dense_plan(self) -> Plan:
         """Return an evaluator that holds every entry of the plan."""
@@ -58,5 +79,5 @@ class Distances(Plan, Protocol):
     ) -> Iterator[Matches]:
         """Yield the best ``k`` targets of every source, or of ``rows``, in order.
 
-        An approximate search is quicker and better with the ``candidates`` of the bias's solve.
+        It is quicker, or if approximate also better, with the ``candidates`` of the bias's solve.
         """

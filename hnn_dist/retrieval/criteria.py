@@ -24,15 +24,15 @@ class Solution:
     bias : (n,) float64
         In units of distance.
     passes : int
-        Evaluations over all pairs, the start and the final check included.
+        Evaluations of the preference, or of the start's column sums.
     converged : bool
         False when HNN stopped at ``max_passes``.
     errors : tuple of float
-        HNN's marginal error after each pass but the start. Empty for the other methods.
+        HNN's marginal error after each pass but ISF's. Empty for the other methods.
     solver : str or None
         HNN's solver.
     candidates : Candidates or None
-        What an approximate solve found for the search, which takes it along with the bias.
+        What the solve found for the search, which takes it along with the bias.
     """
 
     bias: np.ndarray
@@ -75,7 +75,7 @@ def find_bias(
         return Solution(nearest / 2, passes=1, candidates=candidates)
 
     log_weights = 0.0 if target_weights is None else np.log(target_weights / target_weights.mean())
-    state = hnn.solve(distances, settings, log_weights, start=start, on_step=on_step)
+    state, candidates = hnn.solve(distances, settings, log_weights, start=start, on_step=on_step)
     converged = state.errors[-1] <= settings.tol
     if not converged:
         warnings.warn(
@@ -88,7 +88,7 @@ def find_bias(
     solver = hnn.solver_for(settings, distances.favours_sketch)
     finer = distances.finer_log_preference(state.bias, settings.epsilon)
     if finer is None:
-        return Solution(state.bias, state.passes, converged, state.errors, solver)
+        return Solution(state.bias, state.passes, converged, state.errors, solver, candidates)
     goal = Goal(settings.epsilon, settings.balance, log_weights)
     bias = state.bias + goal.imbalance(state.bias, finer.values).step
     return Solution(bias, state.passes + 1, converged, state.errors, solver, finer.candidates)

@@ -1,6 +1,6 @@
 """Hubless Nearest Neighbor: find the bias under which every target is equally preferred.
 
-All solvers share one loop: a pass gives the preference, and a rule gives the next bias.
+In every solver a pass gives the preference, and a rule gives the next bias.
 
 =========  ====================================================================================
 primal     The paper's Algorithm 1: Sinkhorn's steps, on a plan held entry by entry.
@@ -13,9 +13,11 @@ sketch     Each pass also samples the plan; the next bias solves the problem on 
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
+from hnn_dist.operators.distance.matches import Candidates
 from hnn_dist.retrieval import sketched
 from hnn_dist.retrieval.anderson import History, accelerate
 from hnn_dist.retrieval.balance import Goal, Imbalance
@@ -30,12 +32,15 @@ GRADIENT_RATE = 0.6
 COLD = 1 / 100
 WARM_ERROR = 0.005
 
+MAY_BE_LAST = 2.0
+"""A pass whose error is expected within this many times ``tol`` does the search's work too."""
+
 
 @dataclass(frozen=True)
 class State:
     """All that the loop carries from pass to pass, and so all that a checkpoint holds.
 
-    ``errors`` has the marginal error of each pass after the start. ``bias`` is the next to
+    ``errors`` has the marginal error of each pass but ISF's start. ``bias`` is the next to
     evaluate, or the solution once ``finished``.
     """
 
@@ -62,61 +67,115 @@ def solve(
     *,
     start: State | None = None,
     on_step: Callable[[State], None] = lambda state: None,
-) -> State:
-    """Iterate to ``settings.tol`` or ``settings.max_passes``.
+) -> tuple[State, Candidates | None]:
+    """Iterate to ``settings.tol`` or ``settings.max_passes``; also return what the search can use.
 
     The last error of the result comes from a full pass at its bias and at the true epsilon.
     """
     solver = solver_for(settings, distances.favours_sketch)
-    plan = distances.dense_plan() if solver == "primal" else distances
-    state = start
+    kind = _Sketching if solver == "sketch" else _Iterating
+    passes, state = kind(distances, settings, log_weights, solver), start
     if state is None:
         state = _start(distances, settings, log_weights, solver)
         on_step(state)
     while not state.finished:
         last = state.passes + 1 >= settings.max_passes
-        goal = Goal(settings.epsilon if last else state.temperature, settings.balance, log_weights)
-        if solver == "sketch":
-            log_preference, plan = distances.sketch(state.bias, goal.epsilon, state.passes)
-        else:
-            log_preference = plan.log_preference(state.bias, goal.epsilon)
-        found = goal.imbalance(state.bias, log_preference)
-        state = replace(state, passes=state.passes + 1, errors=(*state.errors, found.error))
-        if last or (goal.epsilon == settings.epsilon and found.error <= settings.tol):
+        epsilon = settings.epsilon if last else state.temperature
+        enough = np.inf if last else settings.tol if epsilon == settings.epsilon else -np.inf
+        error, moved = passes.take(state, epsilon, enough)
+        state = replace(moved or state, passes=state.passes + 1, errors=(*state.errors, error))
+        if moved is None:
             state = replace(state, history=History(), finished=True)
         else:
-            state = _cool(_step(solver, state, found, goal, plan, settings.tol), settings.epsilon)
-        if solver == "sketch":
-            plan = distances  # frees the sample before the next is drawn
+            state = _cool(state, settings.epsilon)
         on_step(state)
-    return state
+    return state, passes.candidates
+
+
+@dataclass
+class _Passes:
+    """``take`` gives a pass's error, and the state after its step, unless it is ``enough``."""
+
+    distances: Distances
+    settings: Settings
+    log_weights: np.ndarray | float
+    solver: str
+    candidates: Candidates | None = None
+
+
+class _Iterating(_Passes):
+    """A pass brings the preference here, and a rule on n-vectors gives the next bias."""
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return self.distances.dense_plan() if self.solver == "primal" else self.distances
+
+    def take(self, state: State, epsilon: float, enough: float) -> tuple[float, State | None]:
+        goal = Goal(epsilon, self.settings.balance, self.log_weights)
+        found = goal.imbalance(state.bias, self._plan.log_preference(state.bias, epsilon))
+        if found.error <= enough or enough == np.inf:
+            return found.error, None
+        if self.solver == "anderson":
+            bias, history = accelerate(state.history, state.bias, found)
+            return found.error, replace(state, bias=bias, history=history)
+        step = _gradient_step(found, goal) if self.solver == "gradient" else found.step
+        return found.error, replace(state, bias=state.bias + step)
+
+
+class _Sketching(_Passes):
+    """The workers take the step, and only the next bias comes here."""
+
+    _levels: tuple[float, np.ndarray | None] = (0.0, None)
+
+    def take(self, state: State, epsilon: float, enough: float) -> tuple[float, State | None]:
+        settings, expected = self.settings, sketched.expected_error(state.errors)
+        early = expected > MAY_BE_LAST * enough
+        # An unconverged result must still report its true error, so its rows are summed first.
+        known = self._levels[0] == epsilon and enough < np.inf
+        step = sketched.Step(
+            settings.balance,
+            self.log_weights,
+            state.errors[-1:],
+            state.radius,
+            settings.tol,
+            enough,
+        )
+        self.candidates = None  # frees those of a pass that was not the last after all
+        stepped, self.candidates = self.distances.sketch(
+            state.bias,
+            epsilon,
+            step,
+            seed=state.passes,
+            levels=self._levels[1] if known else None,
+            aim=max(expected, settings.tol) if early else None,
+        )
+        if stepped.bias is None:
+            return stepped.error, None
+        self._levels = epsilon, stepped.levels
+        radius = sketched.adjust(state.radius, (*state.errors, stepped.error))
+        return stepped.error, replace(state, bias=stepped.bias, radius=radius)
 
 
 def _start(
     distances: Distances, settings: Settings, log_weights: np.ndarray | float, solver: str
 ) -> State:
-    """Normalise the columns once, which with balance 1 is ISF. The gradient starts from NN."""
+    """Normalise the columns once, which with balance 1 is ISF.
+
+    The gradient starts from NN, as in the paper. So does a sketch where that is safe: its first
+    step gains more than ISF's.
+    """
     temperature = settings.epsilon
     if solver in ("anderson", "sketch"):
         while temperature < COLD * distances.spread and settings.max_passes > 2:
             temperature *= 2
-    if solver == "gradient" or settings.max_passes == 1:
+    if (
+        solver == "gradient"
+        or (solver == "sketch" and distances.is_even)
+        or settings.max_passes == 1
+    ):
         return State(np.zeros(distances.shape[1]), temperature, passes=0)
     step = log_weights - distances.column_log_sums(temperature).values
     return State(settings.balance * temperature * step, temperature, passes=1)
-
-
-def _step(solver: str, state: State, found: Imbalance, goal: Goal, plan: Plan, tol: float) -> State:
-    if solver == "anderson":
-        bias, history = accelerate(state.history, state.bias, found)
-        return replace(state, bias=bias, history=history)
-    if solver == "sketch":
-        radius = sketched.adjust(state.radius, state.errors)
-        bias = sketched.solve(plan, goal, state.bias, found, radius=radius, tol=tol)
-        return replace(state, bias=bias, radius=radius)
-    if solver == "gradient":
-        return replace(state, bias=state.bias + _gradient_step(found, goal))
-    return replace(state, bias=state.bias + found.step)
 
 
 def _gradient_step(found: Imbalance, goal: Goal) -> np.ndarray:

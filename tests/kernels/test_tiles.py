@@ -139,10 +139,10 @@ def test_the_sample_follows_its_rule(kernels):
     assert drawn.sum() == pytest.approx(140, rel=0.06)
 
     factors, weights = np.linspace(0.5, 2, 600), np.linspace(1, 3, 140)
-    scaled = drawn * factors
-    for half_step in (sampled.column_mass, sampled.plain_column_mass):
-        found = half_step(sample, factors, weights)
-        np.testing.assert_allclose(found, weights @ (scaled / scaled.sum(1, keepdims=True)))
+    rounds, columns = sampled.for_rounds(sample, 600), np.ones(600)
+    np.testing.assert_allclose(rounds.row_sums(factors), drawn @ factors, rtol=1e-6)
+    rounds.add_columns(columns, factors, weights)
+    np.testing.assert_allclose(columns, 1 + (weights / (drawn @ factors)) @ drawn, rtol=1e-6)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")

@@ -15,6 +15,7 @@ from hnn_dist.operators.distance.layout import Demand, Layout
 from hnn_dist.operators.distance.matches import joined
 from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.retrieval.criteria import find_bias
+from hnn_dist.retrieval.hnn import solver_for
 from hnn_dist.settings import METHODS, Settings
 from tests import oracles
 from tests.oracles import centred, clouds
@@ -90,11 +91,12 @@ def test_three_workers_give_what_one_gives(runtime, three_workers, tmp_path, sol
 def test_a_worker_stays_within_its_budget(runtime, tmp_path, megabytes, method):
     x, y = stored(tmp_path, *clouds(1500, 2500, d=200))
     chosen = Settings(method=method, epsilon=0.1, precision="half", tol=0.01)
-    roomy = DistanceMatrix(runtime, x, y, chosen)
-    roomy.compile()
-    expected = find_bias(roomy, chosen).bias
     with patched(runtime, "memory", megabytes * 10**6):
         matrix = DistanceMatrix(runtime, x, y, chosen)
+    roomy = DistanceMatrix(runtime, x, y, chosen)
+    roomy.compile()
+    same_solver = replace(chosen, solver=solver_for(chosen, matrix.favours_sketch))
+    expected = find_bias(roomy, same_solver).bias
     tracemalloc.start()
     try:
         bias = find_bias(matrix, chosen).bias

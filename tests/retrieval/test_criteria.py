@@ -125,7 +125,7 @@ def test_a_resumed_solve_repeats_no_pass(runtime, solver):
     whole = find_bias(distances, settings, on_step=states.append)
     resumed = find_bias(distances, settings, start=states[2], on_step=later.append)
     np.testing.assert_array_equal(resumed.bias, whole.bias)
-    assert [state.passes for state in later] == list(range(4, whole.passes + 1))
+    assert [state.passes for state in later] == list(range(states[2].passes + 1, whole.passes + 1))
 
 
 @pytest.mark.parametrize("method", METHODS)

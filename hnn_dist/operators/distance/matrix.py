@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from hnn_dist.operators.distance.geometry import Geometry
 from hnn_dist.operators.distance.layout import SKETCH_ENTRIES
 from hnn_dist.operators.distance.matches import Candidates, Columns, Matches
 from hnn_dist.operators.distance.operands import Operands
+from hnn_dist.operators.distance.sketch import Step, Stepped, take_step
 from hnn_dist.operators.distance.strategy import Strategy
 from hnn_dist.runtime.executor import Remote, Runtime
 from hnn_dist.settings import Settings
@@ -36,7 +37,7 @@ class DistanceMatrix:
     """
 
     _tasks: Any = passes
-    """The module whose ``column_mass`` and ``warm_up`` the workers run."""
+    """The module whose ``warm_up`` the workers run."""
 
     def __init__(
         self,
@@ -51,15 +52,17 @@ class DistanceMatrix:
         self.runtime, self.sources, self.targets = runtime, sources, targets
         self.settings, self.shape, self._k = settings, (sources.shape[0], targets.shape[0]), k
         self.geometry = geometry = Geometry.of(settings.metric, sources, targets)
-        chosen = Strategy(runtime, (*self.shape, sources.shape[1]), geometry, settings, k)
+        size = *self.shape, sources.shape[1]
+        self._strategy = chosen = Strategy(runtime, size, geometry, settings, k)
         geometry.require_solvable(settings, chosen.precision)
         self.precision, self.layout = chosen.precision, chosen.layout
         self.spread, self.favours_sketch = geometry.spread, chosen.favours_sketch
+        self.is_even = geometry.centre is None and not settings.approximate
         self._how = passes.Arithmetic(chosen.kernels, geometry.gain, chosen.noise)
         self.operands = Operands(runtime, sources, targets, geometry, chosen.kernels, self.layout)
         self._spans = self.operands.spans
-        self.sweeps = 0
-        """Products over all pairs so far."""
+        self.sweeps: float = 0
+        """Readings of all pairs so far, whether their products were computed or kept."""
         self._weights = None if source_weights is None else source_weights / source_weights.sum()
         self._column_sums: dict[float, np.ndarray] = {}
 
@@ -92,31 +95,60 @@ class DistanceMatrix:
         if epsilon not in self._column_sums:  # ISF's bias is also HNN's start
             parts = self._map(passes.column_log_sums, epsilon)
             self._column_sums[epsilon] = self.runtime.reduce(np.logaddexp, parts, "column sums")
+            self.sweeps += 1
         return Columns(self._column_sums[epsilon] + math.log(self.shape[0]))
 
     def column_nearest(self, k: int) -> Columns:
         parts = self._map(passes.column_nearest, k)
         nearest = self.runtime.reduce(partial(passes.merge_nearest, k), parts, "nearest sources")
+        self.sweeps += 1
         return Columns(nearest.mean(axis=1, dtype=np.float64))
 
     def log_preference(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
-        parts = self._pass(partial(passes.mass_alone, self._tasks.column_mass), bias, epsilon)
-        return plans.log_of_mass(self.runtime.reduce(operator.add, parts, "pass"), self.shape[0])
+        if self._tasks is not passes:
+            shares = self._shares(self.runtime.share(bias), epsilon, passes.Ask())
+            parts = self.runtime.map(operator.attrgetter("mass"), shares)
+            return passes.log_of_mass(self.runtime.reduce(operator.add, parts), self.shape[0])
+        parts = self._pass(passes.mass_alone, self.runtime.share(bias), epsilon, passes.Ask())
+        self.sweeps += 1 if self._how.kernels.normalises and self.layout.holds_targets else 2
+        return passes.log_of_mass(self.runtime.reduce(operator.add, parts, "pass"), self.shape[0])
 
     def finer_log_preference(self, bias: np.ndarray, epsilon: float) -> Columns | None:
         return None
 
     def sketch(
-        self, bias: np.ndarray, epsilon: float, seed: int
-    ) -> tuple[np.ndarray, plans.Sketch]:
-        rng = np.random.default_rng(seed)
+        self,
+        bias: np.ndarray,
+        epsilon: float,
+        step: Step,
+        *,
+        seed: int,
+        levels: np.ndarray | None = None,
+        aim: float | None = None,
+    ) -> tuple[Stepped, Candidates | None]:
+        rng, runtime, exact = (
+            np.random.default_rng(seed),
+            self.runtime,
+            not self.settings.approximate,
+        )
         keys = [rng.integers(2**31, size=count, dtype=np.int32) for count in self.shape]
-        draw = self.runtime.share(Draw(1 / SKETCH_ENTRIES, *keys))
-        shares = self._pass(self._tasks.column_mass, bias, epsilon, draw)
-        sketch = plans.Sketch(self.runtime, shares, bias, self.shape[0])
-        return sketch.anchor, sketch
+        ask = passes.Ask(Draw(1 / SKETCH_ENTRIES, *keys), self._k * (exact and not aim), levels)
+        if exact and aim and (kernels := self._strategy.rough_kernels(epsilon, aim)):
+            ask = replace(ask, rough=replace(self._how, kernels=kernels))
+        shared = runtime.share(bias)
+        shares = self._shares(shared, epsilon, ask)
+        guesses = exact and not self._how.kernels.normalises
+        stepped, sweeps = take_step(
+            runtime, shares, step, shared, epsilon, rows=self.shape[0], predict=guesses
+        )
+        self.sweeps += sweeps * exact
+        if not ask.k or stepped.bias is not None:
+            return stepped, None
+        found: Any = (None, runtime.map(passes.found_by, shares))
+        return stepped, Candidates(*found)
 
     def dense_plan(self) -> plans.DensePlan:
+        self.sweeps += 1
         return plans.DensePlan(self.runtime, self._map, self.shape[0])
 
     def search(
@@ -127,6 +159,11 @@ class DistanceMatrix:
         rows: np.ndarray | None = None,
         candidates: Candidates | None = None,
     ) -> Iterator[Matches]:
+        if candidates and rows is None and k <= self._k:  # the last pass has searched
+            return self.runtime.stream(
+                Matches.head, list(candidates.forward or ()), self.shape[0], k
+            )
+        self.sweeps += 1 if rows is None else len(rows) / self.shape[0]
         arguments = self._targets, self._how, self.runtime.share(bias), k, self.settings.temperature
         return self.runtime.stream(
             passes.search, self._queries(rows)[1], *arguments, label="search"
@@ -145,10 +182,16 @@ class DistanceMatrix:
     def _map(self, task: Callable[..., Any], *args: Any) -> list[Remote]:
         return self.runtime.map(task, self._blocks, self._targets, self._how, *args)
 
-    def _pass(self, task: Callable[..., Any], bias: np.ndarray, *args: Any) -> list[Remote]:
+    def _shares(self, bias: Remote, epsilon: float, ask: passes.Ask) -> list[Remote]:
+        """Start a pass that leaves a :class:`passes.Share` of each block on the workers."""
+        if self._tasks is not passes:
+            return self._pass(self._tasks.column_mass, bias, epsilon, self.runtime.share(ask.draw))
+        return self._pass(passes.column_mass, bias, epsilon, self.runtime.share(ask))
+
+    def _pass(self, task: Callable[..., Any], *args: Any) -> list[Remote]:
         """Like :meth:`_map`, for a task that also takes what its block keeps between passes."""
-        parts, shared = list(zip(self._blocks, self._kept, strict=True)), self.runtime.share(bias)
-        return self.runtime.starmap(task, parts, self._targets, self._how, shared, *args)
+        parts = list(zip(self._blocks, self._kept, strict=True))
+        return self.runtime.starmap(task, parts, self._targets, self._how, *args)
 
     @cached_property
     def _blocks(self) -> list[Any]:

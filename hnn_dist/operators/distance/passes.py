@@ -3,16 +3,15 @@
 Vectors of n values arrive and leave in main memory. All else stays on the device.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from hnn_dist.kernels import sampled
 from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
-from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels, ranked
+from hnn_dist.kernels.tiles import Draw, Packed, TileKernels, ranked
 from hnn_dist.operators.distance.matches import Matches
 from hnn_dist.operators.distance.placed import Block, Order, Streamed, row_numbers
 from hnn_dist.settings import Settings
@@ -22,6 +21,11 @@ Targets = Block | Streamed
 
 SPARE_CANDIDATES = 8
 """Half precision finds this many more than it is asked for, and float32 then ranks them."""
+
+SMALLEST_MASS = 1e-15
+"""Column sums below this share of a row are not resolved, and are raised to it."""
+
+_WORST_GUESS = 30.0  # at a row's log-sum; further off, float32 may have overflowed
 
 
 @dataclass(frozen=True)
@@ -36,28 +40,78 @@ class Arithmetic:
         """Return the part of ``bias - D`` that depends on the target alone."""
         return module_for(self.kernels.device).asarray(bias[targets.span]) - targets.costs
 
+    def centred_offset(self, bias: np.ndarray, targets: Block) -> tuple[Array, float]:
+        """Return the offset over the gain less its largest, and that: float32 suits small ones."""
+        offset = self.offset(bias, targets) / self.gain
+        shift = float(offset.max())
+        return offset - shift, shift
+
+
+@dataclass(frozen=True)
+class Ask:
+    """What a pass is to do besides summing the columns.
+
+    Attributes
+    ----------
+    draw : Draw, optional
+        Sample the plan.
+    k : int
+        Search for so many targets of each source.
+    levels : (m,) array, optional
+        A guess at each source's log-sum, which saves some kernels a sweep.
+    rough : Arithmetic, optional
+        Quicker kernels than those that the vectors were packed for.
+    """
+
+    draw: Draw | None = None
+    k: int = 0
+    levels: np.ndarray | None = None
+    rough: Arithmetic | None = None
+
 
 @dataclass(frozen=True)
 class Share:
-    """A block's share of the preference, with its rows' weights and any sample of its plan."""
+    """A block's share of the preference, with its rows' weights and any sample of its plan.
+
+    If the rows were divided by a guess, they add ``excess`` times their weights to ``mass``.
+    """
 
     mass: np.ndarray
     weights: Array
-    entries: SparseRows | None = None
+    sample: Any = None
+    log_sums: Array = None
+    excess: Array = 1.0
+    found: Matches | None = None
+    sweeps: int = 1
+    is_rough: bool = False
 
     def __sizeof__(self) -> int:
-        return sum(array.nbytes for array in (*(self.entries or ()), self.weights, self.mass))
+        arrays = *(self.sample or ()), self.weights, self.mass, self.log_sums, self.excess
+        found = vars(self.found).values() if self.found else ()
+        return sum(getattr(array, "nbytes", 0) for array in (*arrays, *found))
 
-    def sampled_mass(self, factors: np.ndarray) -> np.ndarray:
-        """Return the share according to the sample, with its columns scaled by ``factors``."""
-        assert self.entries is not None
-        factors = module_of(self.weights).asarray(factors)
-        return to_host(sampled.column_mass(self.entries, factors, self.weights))
+    @property
+    def totals(self) -> Array:
+        return self.weights * self.excess
+
+    def sampled_mass(self, _: np.ndarray) -> None:
+        warm_rounds(self)
 
 
-def mass_alone(task: Callable[..., Share], *arguments: Any) -> np.ndarray:
-    """Run a ``column_mass`` whose results are only to be added up."""
-    return task(*arguments).mass
+def log_of_mass(mass: Array, rows: int) -> Array:
+    """Return the logarithm of column sums, finite even for a target that no source wants."""
+    xp = module_of(mass)
+    return xp.log(xp.maximum(mass, SMALLEST_MASS / rows))
+
+
+def mass_alone(*arguments: Any) -> np.ndarray:
+    """Run a :func:`column_mass` whose results are only to be added up."""
+    return column_mass(*arguments).mass
+
+
+def found_by(share: Share) -> Matches | None:
+    """Keep the matches of a pass, and let its sample go."""
+    return share.found
 
 
 def warm_up(order: Order, how: Arithmetic, settings: Settings) -> None:
@@ -65,10 +119,16 @@ def warm_up(order: Order, how: Arithmetic, settings: Settings) -> None:
     block, bias = order.load(), np.zeros(1)
     search(block, block, how, bias, 1, 1.0)
     if settings.method == "hnn":
-        column_mass(block, None, block, how, bias, 1.0)
-        if how.kernels.device == "cpu":
-            kept, draw = products(block, block, how), Draw(0.5, *np.zeros((2, 1), np.int32))
-            column_mass(block, kept, block, how, bias, 1.0, draw).sampled_mass(bias + 1)
+        kept = products(block, block, how) if how.kernels.device == "cpu" else None
+        draw = Draw(0.5, *np.zeros((2, 1), np.int32))
+        for k in 0, 1:
+            warm_rounds(column_mass(block, kept, block, how, bias, 1.0, Ask(draw, k)))
+
+
+def warm_rounds(share: Share) -> None:
+    """Call the kernels of a round on the sample of a pass over one target."""
+    sample, ones = sampled.for_rounds(share.sample, 1), module_of(share.weights).ones(1)
+    sample.add_columns(sample.row_sums(ones), ones, share.weights)
 
 
 def products(block: Block, targets: Block, how: Arithmetic) -> Array:
@@ -92,9 +152,9 @@ def column_mass(
     how: Arithmetic,
     bias: np.ndarray,
     epsilon: float,
-    draw: Draw | None = None,
+    ask: Ask,
 ) -> Share:
-    """Return the block's share of the preference and, with ``draw``, a sample of its plan."""
+    """Return the block's share of the preference, and what else is asked for."""
     block, scale = sources.load(), how.gain / epsilon
     xp = module_of(block.costs)
     if isinstance(targets, Streamed):  # the rows' sums need a sweep of their own
@@ -106,16 +166,38 @@ def column_mass(
         )
         offset = xp.log(block.weights) - reduce(xp.logaddexp, log_sums)
         log_mass = _sum_columns(block, offset, targets, how, epsilon) + bias / epsilon
-        return Share(np.exp(log_mass), block.weights)
+        return Share(np.exp(log_mass), block.weights, sweeps=2)
+    rows, columns, draw = block.packed, targets.packed, ask.draw
+    if ask.rough:
+        how = ask.rough
+        rows, columns = (how.kernels.pack(side.vectors) for side in (rows, columns))
     if draw is not None:
-        keys = draw.row_keys[block.span], draw.column_keys
-        draw = Draw(draw.threshold, *map(xp.asarray, keys))
-    offset = how.offset(bias, targets) / epsilon
-    offset -= offset.max()  # the plan is the same, and float32 holds small numbers best
-    mass, sample = how.kernels.column_mass(
-        block.packed, targets.packed, offset, scale, block.weights, kept=kept, draw=draw
+        draw = Draw(draw.threshold, *map(xp.asarray, (draw.row_keys[block.span], draw.column_keys)))
+    offset, shift = how.centred_offset(bias, targets)
+    k = min(ask.k, len(columns))
+    sweep = partial(
+        how.kernels.sweep, rows, columns, scale * offset, scale, block.weights, kept=kept, draw=draw
     )
-    return Share(to_host(mass), block.weights, sample)
+    sweep = partial(sweep, k=k and _with_spares(k, columns, how))
+    swept, excess, sweeps = None, 1.0, 0
+    if ask.levels is not None:
+        levels = xp.asarray(ask.levels[block.span]) - scale * shift
+        swept, sweeps = sweep(levels=levels), 1
+        if bool((abs(swept.log_sums - levels) < _WORST_GUESS).all()):
+            excess = xp.exp(swept.log_sums - levels)
+        else:
+            swept = None
+    if swept is None:
+        swept, sweeps = sweep(), sweeps + (1 if how.kernels.normalises else 2)
+    found = None
+    if k:
+        rough = swept.indices, swept.values, swept.log_sums
+        indices, values, log_sums = _refined(rows, columns, offset, rough, k, how, scale)
+        found = matches(block, indices, values + shift, log_sums + scale * shift, how, epsilon)
+    rows_sums = swept.log_sums + scale * shift, excess
+    return Share(
+        to_host(swept.mass), block.weights, swept.sample, *rows_sums, found, sweeps, bool(ask.rough)
+    )
 
 
 def column_nearest(sources: Sources, targets: Targets, how: Arithmetic, k: int) -> np.ndarray:
@@ -151,13 +233,13 @@ def search(
     values = xp.empty((len(block), 0), dtype=np.float64)
     log_sums = xp.full(len(block), -np.inf)
     for chunk in targets.chunks():
-        offset = how.offset(bias, chunk) / how.gain
+        offset, shift = how.centred_offset(bias, chunk)
         found, scores, log_sum = best_columns(block.packed, chunk.packed, offset, k, how, scale)
         indices, values = ranked(
-            xp.hstack([indices, found + chunk.span.start]), xp.hstack([values, scores]), k
+            xp.hstack([indices, found + chunk.span.start]), xp.hstack([values, scores + shift]), k
         )
         if scale:
-            log_sums = xp.logaddexp(log_sums, log_sum)
+            log_sums = xp.logaddexp(log_sums, log_sum + scale * shift)
     return matches(block, indices, values, log_sums, how, epsilon)
 
 
@@ -186,19 +268,36 @@ def best_columns(
     k: int,
     how: Arithmetic,
     scale: float | None = None,
-) -> tuple[Array, Array, Array | None]:
+) -> tuple[Array, Array, Array]:
     """Return each row's top ``k`` of ``product + offset``, ranked in at least float32.
 
     With ``scale``, the third result is each row's log-sum-exp of ``scale`` times those values.
+    Without, it is None.
     """
-    kernels, xp = how.kernels, module_of(offset)
     k = min(k, len(columns))
-    wanted = min(k + SPARE_CANDIDATES * (kernels.precision == "half"), len(columns))
-    log_sums = None
+    wanted = _with_spares(k, columns, how)
     if scale:
-        found, rough, log_sums = kernels.top_k_and_log_sum_exp(rows, columns, offset, wanted, scale)
+        rough = how.kernels.top_k_and_log_sum_exp(rows, columns, offset, wanted, scale)
     else:
-        found, rough = kernels.top_k(rows, columns, offset, wanted)
+        rough = *how.kernels.top_k(rows, columns, offset, wanted), None
+    return _refined(rows, columns, offset, rough, k, how, scale)
+
+
+def _with_spares(k: int, columns: Packed, how: Arithmetic) -> int:
+    return min(k + SPARE_CANDIDATES * (how.kernels.precision == "half"), len(columns))
+
+
+def _refined(
+    rows: Packed,
+    columns: Packed,
+    offset: Array,
+    candidates: tuple[Array, Array, Array | None],
+    k: int,
+    how: Arithmetic,
+    scale: Any,
+) -> tuple[Array, Array, Any]:
+    """Score a sweep's candidates again, and put the new scores into its log-sums too."""
+    kernels, xp, (found, rough, log_sums) = how.kernels, module_of(offset), candidates
     # Scoring every precision the same way makes the result independent of the device.
     exact = kernels.pair_products(rows, columns, found) + offset[found]
     if log_sums is not None:
@@ -206,7 +305,7 @@ def best_columns(
         gained = share_of(scale * exact, shift) - share_of(scale * rough, shift)
         log_sums = log_sums + xp.log1p(xp.maximum(gained.sum(axis=1), -0.999))
     indices, values = ranked(found, exact, k)
-    if k < wanted < len(columns):
+    if k < found.shape[1] < len(columns):
         # Where the spare candidates are all within rounding of the last, one may be missing.
         (unsure,) = xp.nonzero(values[:, -1] - rough[:, -1] < 6 * how.noise / how.gain)
         if len(unsure):

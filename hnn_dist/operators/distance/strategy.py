@@ -2,12 +2,13 @@
 
 import logging
 import math
+from dataclasses import replace
 
 from dask.utils import format_bytes
 
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.select import choose_kernels
-from hnn_dist.kernels.tiles import Precision
+from hnn_dist.kernels.tiles import Precision, TileKernels
 from hnn_dist.operators.distance.geometry import Geometry
 from hnn_dist.operators.distance.layout import Demand
 from hnn_dist.runtime.resources import Resources
@@ -17,8 +18,10 @@ log = logging.getLogger("hnn_dist")
 
 # Below this many pairs a pass takes milliseconds, and half precision would save none of them.
 _PAIRS_FOR_HALF = 10**7
-# A pass over this many pairs a core costs as much as a sketch's rounds.
-_PAIRS_FOR_SKETCH = 2 * 10**7
+# Below this many, a pass is quicker than forming a team for the rounds on a sketch.
+_PAIRS_FOR_SKETCH = 10**6
+# Packing the targets again costs a task as much as this many of its rows.
+_ROWS_FOR_ROUGH = 1024
 
 
 class Strategy:
@@ -36,7 +39,7 @@ class Strategy:
         k: int = 10,
     ) -> None:
         m, n, dimension = size
-        self.cluster, self.size, self.settings = cluster, size, settings
+        self.cluster, self.size, self.settings, self.geometry = cluster, size, settings, geometry
         self.precision = _choose_precision(geometry, settings, cluster.device, size)
         self.noise = geometry.noise(self.precision, cluster.device, dimension)
         kernels = choose_kernels(cluster.device, self.precision, 0)
@@ -44,9 +47,8 @@ class Strategy:
         self.layout = layout = demand.layout()
         self.kernels = choose_kernels(cluster.device, self.precision, layout.workspace)
         self.blocks = math.ceil(m / layout.block_rows)
-        # On a GPU a pass is so short that the driver's share of a sketch's rounds would rival it.
-        large = settings.approximate or m * n / cluster.slots >= _PAIRS_FOR_SKETCH
-        self.favours_sketch = cluster.device == "cpu" and layout.fits_sketch and large
+        large = settings.approximate or m * n >= _PAIRS_FOR_SKETCH
+        self.favours_sketch = layout.fits_sketch and large
 
         solver = settings.solver if settings.method == "hnn" else None
         if solver == "sketch" and not layout.fits_sketch:
@@ -57,6 +59,18 @@ class Strategy:
                 f"--solver primal holds the whole {m:,} x {n:,} plan, about {format_bytes(needed)} "
                 "a worker: raise --memory, lower --max-words or use --solver auto"
             )
+
+    def rough_kernels(self, epsilon: float, aim: float) -> TileKernels | None:
+        """Return half precision for an early pass of a solve in single, if it will do and pays."""
+        (_, n, dimension), layout, cluster = self.size, self.layout, self.cluster
+        if (self.settings.precision, self.precision) != ("auto", "single") or layout.keeps_tiles:
+            return None
+        half = choose_kernels(cluster.device, "half", layout.workspace)
+        copies = cluster.threads * half.packed_bytes(n + layout.block_rows, dimension)
+        early = replace(self.settings, epsilon=epsilon, tol=aim)
+        pays = layout.block_rows >= _ROWS_FOR_ROUGH and layout.peak_bytes + copies <= cluster.memory
+        will_do = self.geometry.resolves(early, "half", cluster.device, dimension)
+        return half if pays and will_do else None
 
 
 def _choose_precision(

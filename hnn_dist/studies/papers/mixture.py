@@ -138,7 +138,8 @@ def _solve(
         if state.finished or checkpoint.due:
             checkpoint.save(_Progress(state, tuple(path), np.array(list(path.values()))))
 
-    return hnn.solve(distances, settings, start=saved.state if saved else None, on_step=keep), path
+    state, _ = hnn.solve(distances, settings, start=saved.state if saved else None, on_step=keep)
+    return state, path
 
 
 def _without_places(options: Options) -> Options:
