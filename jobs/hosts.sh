@@ -3,12 +3,12 @@
 #
 #   jobs/hosts.sh HOST[,HOST...] CONFIG.yaml [OVERRIDE...]
 #
-# Every host must see the current folder, and the environment that holds hnn-dist, at the same
-# paths as this one. A host gets a worker for each GPU, or else one worker with all its cores.
+# Every host needs the environment that holds hnn-dist, at the same path as this one. They need not
+# share a disk. A host gets a worker for each GPU, or else one worker with all its cores.
 # The script ends with the driver's exit code, and the workers end with the script.
 #
 #   HNN_DEVICE   cpu leaves GPUs unused.
-#   HNN_ADDRESS  The name or address by which the hosts reach this one. Default: its host name.
+#   HNN_ADDRESS  The name or address by which the hosts reach this one. Default: it is found.
 #   HNN_SSH      The command that runs a shell line on a host. Default: ssh -o BatchMode=yes
 #   NCCL_SOCKET_IFNAME  Lets Lanczos use NCCL between hosts, unencrypted, on this interface.
 set -euo pipefail
@@ -20,6 +20,20 @@ fi
 IFS=, read -ra hosts <<<"$1"
 read -ra ssh <<<"${HNN_SSH:-ssh -o BatchMode=yes}"
 dask=$(command -v dask) || { echo "error: activate the environment of hnn-dist" >&2; exit 2; }
+
+# On Debian a host's own name stands for 127.0.1.1, so also ask the others how they reach us.
+address() {
+    local ours found candidate host lookup
+    ours=$(hostname -I 2>/dev/null) lookup="getent ahostsv4 $(hostname) 2>/dev/null"
+    found=$(sh -c "$lookup")
+    for host in "${hosts[@]}"; do
+        found+=" $("${ssh[@]}" "$host" "$lookup; echo \${SSH_CONNECTION%% *}" </dev/null)"
+        for candidate in $found; do
+            [[ " $ours " != *" $candidate "* ]] || { echo "$candidate" && return; }
+        done
+    done
+    read -r candidate _ <<<"$ours $(hostname)" && echo "$candidate"
+}
 
 private=$(mktemp -d "$PWD/.hnn-dist-job.XXXXXX")
 scheduler='' driver=''
@@ -52,12 +66,21 @@ trap 'exit 143' TERM
 hnn-dist keygen "$private/dask.yaml" >/dev/null
 export DASK_CONFIG=$private/dask.yaml
 
-listen=(--protocol tls --scheduler-file "$private/scheduler.json")
-listen+=(--no-dashboard --dashboard-address 127.0.0.1:0)
-"$dask" scheduler --host "${HNN_ADDRESS:-$(hostname)}" --port 0 "${listen[@]}" 2>&4 3>&- &
+listen=(--protocol tls --no-dashboard --dashboard-address 127.0.0.1:0)
+"$dask" scheduler --host "${HNN_ADDRESS:-$(address)}" --port 0 "${listen[@]}" \
+    --scheduler-file "$private/scheduler.json" 2>&4 3>&- &
 scheduler=$!
+until contact=$(grep -so 'tls://[^"]*"' "$private/scheduler.json"); do
+    kill -0 "$scheduler" 2>/dev/null || { echo "error: the scheduler did not start" >&2; exit 1; }
+    sleep 0.1
+done
+listen+=(--death-timeout 300 "${contact%\"}")
 
-variables=("DASK_CONFIG=$DASK_CONFIG")
+# The key goes to a host's standard input, where no list of processes shows it.
+receive="export DASK_CONFIG=\$(mktemp); head -c $(wc -c <"$DASK_CONFIG") >\"\$DASK_CONFIG\""
+# shellcheck disable=SC2016  # for the host's shell
+linger='trap : HUP PIPE; read -r _; rm -f "$DASK_CONFIG"; kill $! 2>/dev/null; wait'
+variables=(env)
 [[ -z ${NCCL_SOCKET_IFNAME:-} ]] || variables+=("NCCL_SOCKET_IFNAME=$NCCL_SOCKET_IFNAME")
 count=0
 for host in "${hosts[@]}"; do
@@ -70,9 +93,11 @@ for host in "${hosts[@]}"; do
         worker=("$dask" worker)
         count=$((count + 1))
     fi
-    line=$(printf '%q ' env "${variables[@]}" "${worker[@]}" "${listen[@]}")
-    "${ssh[@]}" "$host" "$line --death-timeout 300 & read -r _; kill \$! 2>/dev/null; wait" \
-        <"$private/alive" 2>&4 3>&- &
+    line=$(printf '%q ' "${variables[@]}" "${worker[@]}" "${listen[@]}")
+    (
+        exec <"$private/alive" 2>&4 3>&-
+        cat "$DASK_CONFIG" - | "${ssh[@]}" "$host" "$receive; $line & $linger"
+    ) &
 done
 
 # The user's overrides come last, and so win.

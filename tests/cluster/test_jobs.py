@@ -68,9 +68,84 @@ def test_slurm_runs_both_engines_requeues_and_passes_on_failure(
     assert not list(tmp_path.glob(".hnn-dist-job*"))
 
 
-# Two hosts on a bridge. The script's own namespace, which has nothing else, is the third.
+# They stand in for Dask and for us, and say what they were given.
+DASK = """#!/bin/sh
+gpus=${CUDA_VISIBLE_DEVICES:-none}
+case $1 in
+    cuda) echo "$gpus" | tr , '\\n' | sed "s/^/GPU /; s/$/ of $SLURM_CPUS_ON_NODE CPUs/";;
+    worker) echo "$3 threads, $5";;
+esac >>"$SLURM_JOB_ID.workers"
+exec sleep 60
+"""
+DRIVER = """#!/bin/sh
+[ "$1" = keygen ] && exit
+for _ in $(seq 300); do
+    [ "$(cat "$SLURM_JOB_ID.workers" | wc -l)" = "$8" ] && exit
+    sleep 0.1
+done 2>/dev/null
+echo "the driver waited for $8 workers" >>"$SLURM_JOB_ID.workers"
+"""
+BOTH_GPUS = ["GPU 0 of {0} CPUs", "GPU 1 of {0} CPUs"]
+ALLOCATIONS = {  # of a node with 8 CPUs and 2 GPUs
+    "--gpus-per-node 2": [each.format(4) for each in BOTH_GPUS],
+    "--gres gpu:2 --cpus-per-gpu 3": [each.format(6) for each in BOTH_GPUS],
+    "--ntasks 2 --gpus-per-task 1 --cpus-per-task 2": [each.format(4) for each in BOTH_GPUS],
+    "--gpus 2 --ntasks-per-gpu 1": [each.format(2) for each in BOTH_GPUS],
+    "--exclusive": [each.format(8) for each in BOTH_GPUS],
+    "--exclusive --mem 8G | --device cpu": ["8 threads, 8192MiB"],
+    "--exclusive --cpus-per-task 2 --mem 8G | device=cpu": ["2 threads, 8192MiB"],
+    "--ntasks-per-node 2 --cpus-per-task 2 --mem-per-cpu 1G": ["2 threads, 2048MiB"] * 2,
+    "--gpus 1 --mem-per-gpu 3G | --device=cpu": ["4 threads, 3072MiB"],
+}
+
+
+def test_slurm_gives_the_workers_what_was_asked_for_in_any_words(slurm, family, tmp_path):
+    for name, text in {"dask": DASK, "hnn-dist": DRIVER, "run.yaml": ""}.items():
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    lines = ["[ \"$(sinfo -h -o '%c %G')\" = '8 gpu:2' ] || exit 77", 'PATH="$PWD:$PATH"']
+    for words in ALLOCATIONS:
+        flags, _, overrides = words.partition("|")
+        lines.append(f"sbatch --parsable {flags} {JOBS / 'slurm.sbatch'} run.yaml {overrides}")
+    lines.append('while [ -n "$(squeue -h -n hnn-dist)" ]; do sleep 0.2; done')
+    result = family.run([*slurm, "bash", "-c", "\n".join(lines)], cwd=tmp_path)
+    if result.returncode == 77:
+        pytest.skip("this Slurm is not one node with 8 CPUs and 2 GPUs")
+    found = [(tmp_path / f"{job}.workers").read_text() for job in result.stdout.split()]
+    assert dict(zip(ALLOCATIONS, map(str.splitlines, found), strict=True)) == ALLOCATIONS
+
+
+JOBQUEUE = """
+import sys
+import hnn_dist
+from dask_jobqueue import SLURMCluster
+from distributed import Client
+
+loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
+flags = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0"]
+with SLURMCluster(
+    cores=2, processes=1, memory="2GB", scheduler_options=loopback, worker_extra_args=flags
+) as cluster, Client(cluster) as client:
+    cluster.adapt(minimum=0, maximum=1)
+    model = hnn_dist.fit(*sys.argv[1:], aligned=True, client=client, timeout=120)
+    print(model.converged, *client.nthreads().values())
+"""
+
+
+def test_dask_jobqueue_submits_workers_when_a_job_needs_them(slurm, retrieval, family, tmp_path):
+    pytest.importorskip("dask_jobqueue")
+    files = [retrieval.config.with_name(name) for name in ("x.npy", "y.npy")]
+    result = family.run([*slurm, sys.executable, "-c", JOBQUEUE, *files], cwd=tmp_path)
+    assert result.stdout.split() == ["True", "2"], result.stderr
+
+
+# Two hosts on a bridge. The script's own namespace, which has nothing else, is the third,
+# and its name stands for a loopback address, as on Debian.
 NETWORK = """
     set -e
+    hostname head
+    printf '127.0.0.1 localhost\\n127.0.1.1 head\\n' >hosts
+    mount --bind hosts /etc/hosts
     mount -t tmpfs tmpfs /run
     ip link set lo up
     ip link add name hub up type bridge
@@ -118,9 +193,11 @@ found = {
 json.dump(found, open("stranger.json", "w"))
 """
 
+# A host sees neither the job's folder nor its key, and ssh tells it nothing of the caller.
 SSH = """#!/bin/sh
 case "$1 $2" in host3*worker*) ip netns exec host3 {python} stranger.py </dev/null;; esac
-exec ip netns exec "$1" env -u DASK_CONFIG sh -c "$2"
+folder=$PWD && cd /
+exec ip netns exec "$1" env -u DASK_CONFIG TMPDIR=/run sh -c "$2"
 """
 
 
@@ -131,11 +208,12 @@ def test_hosts_in_separate_networks_work_over_tls_and_refuse_a_stranger(
         pytest.skip("no `ip` command (iproute2)")
     (tmp_path / "stranger.py").write_text(STRANGER)
     (tmp_path / "ssh").write_text(SSH.format(python=sys.executable))
-    script = f"{NETWORK}\nexec {JOBS / 'hosts.sh'} host2,host3 {retrieval.config} --out out"
-    variables = {"HNN_SSH": "sh ssh", "HNN_ADDRESS": "10.0.0.1", "HNN_DEVICE": "cpu"}
-    result = family.run([*unshare, "sh", "-c", script], cwd=tmp_path, **variables)
+    script = f"{NETWORK}\n{JOBS / 'hosts.sh'} host2,host3 {retrieval.config} --out out; ls /run"
+    variables = {"HNN_SSH": "sh ssh", "HNN_DEVICE": "cpu"}
+    result = family.run([*unshare, "--uts", "sh", "-c", script], cwd=tmp_path, **variables)
     assert result.returncode == 0, result.stderr
     assert "Traceback" not in result.stderr
+    assert "tmp." not in result.stdout, "a host has kept the key"
     retrieval.check(tmp_path / "out")
     assert retrieval.report(tmp_path / "out")["hardware"]["cluster"]["workers"] == 2
     found = json.loads((tmp_path / "stranger.json").read_text())
@@ -163,3 +241,6 @@ def test_the_kubernetes_manifest_agrees_with_itself_and_the_commands():
         assert variables["DASK_SCHEDULER_ADDRESS"] == f"tls://{name}-scheduler:{flags['port']}"
         mounts = {Path(mount["mountPath"]) for mount in container["volumeMounts"]}
         assert Path(variables["DASK_CONFIG"]).parent in mounts
+        assert container["image"].startswith("registry.invalid/")
+        assert "memory" in container["resources"]["limits"]
+    assert worker["resources"]["limits"]["memory"] == worker["resources"]["requests"]["memory"]
