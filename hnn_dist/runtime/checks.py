@@ -7,23 +7,26 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 
+import psutil
 from dask.system import CPU_COUNT
 from distributed import Worker
 from distributed.system import MEMORY_LIMIT
 from threadpoolctl import threadpool_limits
 
-from hnn_dist.runtime import internals, member
-
-_blas_limits: dict[tuple[str, str], threadpool_limits] = {}
-"""What to undo in this process, by the driver and the worker."""
+from hnn_dist.runtime import holds, internals, member
 
 
 @dataclass(frozen=True)
 class Process:
-    """Where a worker runs, and the bytes of main memory and the cores that it and its host have."""
+    """Where a worker runs, and the bytes of main memory and the cores that it and its host have.
+
+    A container is a host of its own. Without limits it shares its machine with the others there.
+    """
 
     id: str
     host: str
@@ -32,6 +35,8 @@ class Process:
     memory_limit: int | None
     host_memory: int
     host_cores: int
+    machine: str
+    machine_memory: int
 
 
 def process_name() -> str:
@@ -65,19 +70,26 @@ def software_problem(theirs: Mapping[str, str | None]) -> str | None:
     return None
 
 
-def enlist(driver: str, dask_worker: Worker) -> Process:
+def enlist(job: str, driver: str, dask_worker: Worker) -> Process:
     """Keep a worker's BLAS to one thread, since it runs a task on each core, and describe it."""
-    is_driver = driver == process_name()
+    is_driver, holder = driver == process_name(), (job, dask_worker.id)
     if not is_driver and os.environ.get("OPENBLAS_NUM_THREADS") != "1":
         import_module("scipy.linalg")  # it brings a second BLAS, and only loaded ones are limited
-        _blas_limits.setdefault((driver, dask_worker.address), threadpool_limits(1))
+        holds.hold(holder, threadpool_limits, 1)
+    holds.hold(holder, member.listening, dask_worker)
     threads, limit = internals.threads_and_memory(dask_worker)
-    member.listen(dask_worker)
-    host = socket.gethostname()
-    return Process(dask_worker.id, host, is_driver, threads, limit, MEMORY_LIMIT, CPU_COUNT)
+    host, machine = socket.gethostname(), (_machine(), psutil.virtual_memory().total)
+    return Process(
+        dask_worker.id, host, is_driver, threads, limit, MEMORY_LIMIT, CPU_COUNT, *machine
+    )
 
 
-def discharge(driver: str, dask_worker: Worker) -> None:
-    """Undo :func:`enlist`."""
-    if limits := _blas_limits.pop((driver, dask_worker.address), None):
-        limits.restore_original_limits()
+def discharge(job: str, dask_worker: Worker) -> None:
+    """Undo what a job did to a worker's settings."""
+    holds.release((job, dask_worker.id))
+
+
+def _machine() -> str:
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text()
+    return socket.gethostname()

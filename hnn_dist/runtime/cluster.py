@@ -29,11 +29,11 @@ def connect(options: ClusterOptions, client: Client | None = None) -> Iterator[R
             client = stack.enter_context(joined_cluster(options))
         elif client is None:
             client = stack.enter_context(local_cluster(options))
-            options = replace(options, min_workers=1)
+            options = replace(options, min_workers=1, dashboard=None)
         elif not isinstance(client, Client) or client.asynchronous:
             raise InputError(f"client must be a blocking distributed.Client, not {client!r}")
         if options.dashboard:
-            log.info("Dask's dashboard is at %s", client.dashboard_link)
+            log.info("the cluster's dashboard, if it serves one, is at %s", client.dashboard_link)
         yield stack.enter_context(closing(Runtime(client, options)))
 
 

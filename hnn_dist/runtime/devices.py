@@ -5,7 +5,8 @@ import logging
 import os
 import socket
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from distributed import Client, LocalCluster, Nanny, Worker
 
 from hnn_dist.errors import InputError
-from hnn_dist.runtime import internals
+from hnn_dist.runtime import holds, internals, nccl
 from hnn_dist.runtime.checks import process_name
 from hnn_dist.runtime.settings import ClusterOptions
 
@@ -66,16 +67,6 @@ class Devices:
     places: dict[str, str] = field(default_factory=dict, compare=False)
 
 
-def survey(client: Client, requested: str) -> Devices:
-    """Choose the device from the workers' hardware; this machine's does not count."""
-    if requested == "cpu":
-        return Devices()
-    devices = decide(client.run(probe), requested)
-    if devices.kind == "cuda":
-        _relay_warnings(client)
-    return devices
-
-
 def probe() -> Card | Missing:
     """Describe the GPU that this process would use, and make it ready for work."""
     found = count_gpus()
@@ -92,7 +83,6 @@ def probe() -> Card | Missing:
         # The slices of one partitioned card share a bus address, but not their memory.
         slice_ = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0]
         place = slice_ if slice_.startswith("MIG-") else device.pci_bus_id
-        internals.receive_arrays_with(cupy)
     except Exception as error:
         return Missing(f"CuPy cannot use the GPU ({error})", has_gpu=True)
     return Card(name, f"{socket.gethostname()} {place}", free)
@@ -191,7 +181,30 @@ class _PinnedNanny(Nanny):
         super().__init__(scheduler, name=name, env=environment, **options)
 
 
-def _relay_warnings(client: Client) -> None:
+def equip(job: str, driver: str, dask_worker: Worker) -> None:
+    """Set a worker up for a job on its GPU, until it is discharged."""
+    holder = (job, dask_worker.id)
+    holds.hold(holder, _gpu_given_back)
+    if not dask_worker.address.startswith("inproc://"):
+        holds.hold(holder, internals.receiving_arrays_with, import_module("cupy"))
+    if process_name() != driver:  # else the log is the driver's already
+        holds.hold(holder, _sending_warnings, dask_worker)
+
+
+def free_gpu_memory() -> None:
+    """Let other libraries in this process have the memory that CuPy keeps for reuse."""
+    import_module("cupy").get_default_memory_pool().free_all_blocks()
+
+
+@contextmanager
+def _gpu_given_back() -> Iterator[None]:
+    with holds.environment_kept(nccl.VARIABLES):
+        yield
+    free_gpu_memory()
+
+
+@contextmanager
+def showing_warnings(client: Client) -> Iterator[None]:
     """Show here, once each, what the GPU kernels warn of on the workers."""
     seen = set()
 
@@ -201,14 +214,19 @@ def _relay_warnings(client: Client) -> None:
             log.warning("%s", event[1])
 
     client.subscribe_topic(WARNING_TOPIC, show)
-    client.run(_install_relay, process_name())
+    yield
+    if client.status == "running":
+        client.unsubscribe_topic(WARNING_TOPIC)
 
 
-def _install_relay(driver: str, dask_worker: Worker) -> None:
-    if process_name() != driver:  # else the log is the driver's already
-        logger = logging.getLogger(WARNING_TOPIC)
-        logger.handlers = [_Relay(dask_worker)]
-        logger.propagate = False
+@contextmanager
+def _sending_warnings(worker: Worker) -> Iterator[None]:
+    logger, relay = logging.getLogger(WARNING_TOPIC), _Relay(worker)
+    logger.addHandler(relay)
+    logger.propagate = False
+    yield
+    logger.removeHandler(relay)
+    logger.propagate = True
 
 
 class _Relay(logging.Handler):

@@ -7,9 +7,10 @@ import asyncio
 import logging
 import os
 import signal
-from collections.abc import Callable, Coroutine
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib import import_module
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from distributed import Client, Nanny, Scheduler, SpecCluster, Status, Worker
 from distributed.comm import inproc
 from distributed.metrics import time
 from distributed.protocol import dask_deserialize
+from distributed.scheduler import heartbeat_interval
 from distributed.utils import LoopRunner, silence_logging_cmgr
 
 
@@ -70,9 +72,11 @@ def threads_and_memory(worker: Worker) -> tuple[int, int | None]:
     return worker.state.nthreads, worker.memory_manager.memory_limit
 
 
-def receive_arrays_with(cupy: Any) -> None:
+@contextmanager
+def receiving_arrays_with(cupy: Any) -> Iterator[None]:
     """Dask takes in another worker's array through RMM or Numba's CUDA target; we need neither."""
     import_module("distributed.protocol.cupy")  # now, or it would later register over ours
+    theirs = dask_deserialize.dispatch(cupy.ndarray)
 
     @dask_deserialize.register(cupy.ndarray)
     def receive(header: dict[str, Any], frames: list[Any]) -> Any:
@@ -80,10 +84,20 @@ def receive_arrays_with(cupy: Any) -> None:
         shape, dtype, strides = (header[key] for key in ("shape", "typestr", "strides"))
         return cupy.asarray(np.ndarray(shape, dtype, frame, strides=strides))
 
+    try:
+        yield
+    finally:
+        dask_deserialize.register(cupy.ndarray, theirs)
 
-def handle(worker: Worker, operation: str, handler: Callable[..., Coroutine]) -> None:
+
+@contextmanager
+def handling(worker: Worker, operation: str, handler: Callable[..., Coroutine]) -> Iterator[None]:
     """Pass ``handler`` each connection to the worker whose first message names ``operation``."""
     worker.handlers[operation] = handler
+    try:
+        yield
+    finally:
+        del worker.handlers[operation]
 
 
 def credentials(worker: Worker) -> dict[str, Any]:
@@ -100,6 +114,24 @@ def cancellation(worker: Worker) -> Callable[[], bool]:
 def heartbeats(dask_scheduler: Scheduler) -> dict[str, float]:
     """Give the seconds since the scheduler heard from each worker."""
     return {address: time() - each.last_seen for address, each in dask_scheduler.workers.items()}
+
+
+def overdue(dask_scheduler: Scheduler) -> set[str]:
+    """Give the workers that have been silent for longer than the cluster's ``worker-ttl``.
+
+    Dask itself looks only once in that time, and so may wait for twice as long.
+    """
+    ttl = max(
+        dask_scheduler.worker_ttl or inf, 10 * heartbeat_interval(len(dask_scheduler.workers))
+    )
+    return {address for address, age in heartbeats(dask_scheduler).items() if age > ttl}
+
+
+async def give_up(addresses: list[str], dask_scheduler: Scheduler) -> None:
+    """Remove workers within a second, and have them restarted if they have nannies that answer."""
+    await dask_scheduler.restart_workers(
+        addresses, timeout=1, wait_for_workers=False, on_error="return", stimulus_id="hnn-dist-ttl"
+    )
 
 
 def event_loop(owner: Client | Worker) -> asyncio.AbstractEventLoop:

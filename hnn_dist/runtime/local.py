@@ -1,8 +1,8 @@
 """The cluster that a command starts for itself. It listens on loopback alone, unless asked."""
 
 import logging
-import os
 import signal
+import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
@@ -16,12 +16,17 @@ from distributed import Client, LocalCluster, Scheduler, SpecCluster, Worker
 from hnn_dist.errors import ClusterError, InputError
 from hnn_dist.runtime import internals
 from hnn_dist.runtime.dedicated import DEDICATED, ONE_THREAD
-from hnn_dist.runtime.devices import gpus_to_use, start_gpu_cluster
+from hnn_dist.runtime.devices import free_gpu_memory, gpus_to_use, start_gpu_cluster
+from hnn_dist.runtime.holds import environment_kept
 from hnn_dist.runtime.settings import LOOPBACK, ClusterOptions
+
+log = logging.getLogger("hnn_dist")
 
 ANY_LOOPBACK_PORT = f"{LOOPBACK}:0"
 QUIET = logging.CRITICAL  # the runtime reports failures itself, in the user's terms
 NEVER = "1000 days"
+SET_BY_NANNIES = (*ONE_THREAD, "PYTHONHASHSEED")
+"""A nanny gives its worker variables by setting them in this process."""
 
 LOCAL_SETTINGS = {
     # Monitoring that nobody reads takes the interpreter lock from the tasks.
@@ -43,22 +48,39 @@ DASHBOARD_SETTINGS = {
 @contextmanager
 def local_cluster(options: ClusterOptions) -> Iterator[Client]:
     """Start workers on this machine, and give a client of theirs."""
-    if options.dashboard and not find_spec("bokeh"):
-        raise InputError("--dashboard needs Bokeh: pip install 'hnn_dist[dashboard]'")
+    if options.dashboard:
+        _check_dashboard(options.dashboard)
     settings = DEDICATED | LOCAL_SETTINGS | (DASHBOARD_SETTINGS if options.dashboard else {})
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(settings))
-        stack.enter_context(_environment_kept())  # a nanny sets it again to restart its worker
-        with _environment_kept(), _interrupts_held():
-            cluster = stack.enter_context(_start(options))
+        stack.enter_context(environment_kept(SET_BY_NANNIES))  # also when they restart workers
+        with environment_kept(SET_BY_NANNIES), _interrupts_held():
+            gpus = gpus_to_use(options)  # NVIDIA's driver starts threads
+            inside = options.workers is None and gpus <= 1
+            if inside and gpus:
+                stack.callback(free_gpu_memory)
+            cluster = stack.enter_context(_start(options, gpus, inside))
             stack.callback(cluster.sync, internals.stop_workers, cluster)
         client = stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
         internals.send_without_delay(client, cluster.scheduler)
+        if options.dashboard:
+            log.info("the dashboard is at %s", client.dashboard_link)
         yield client
 
 
-def _start(options: ClusterOptions) -> SpecCluster:
-    workers, threads = options.workers_and_threads(gpus_to_use(options))
+def _check_dashboard(address: str) -> None:
+    host = address.rpartition(":")[0].strip("[]")
+    try:  # Dask copes with a port that is in use, but not with a host that is not ours
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, 0), family=family).close()
+    except OSError:
+        raise InputError(f"--dashboard {address}: {host} is no address of this machine") from None
+    if not find_spec("bokeh"):
+        raise InputError("--dashboard needs Bokeh: pip install 'hnn_dist[dashboard]'")
+
+
+def _start(options: ClusterOptions, gpus: int, inside: bool) -> SpecCluster:
+    workers, threads = options.workers_and_threads(gpus)
     dashboard = {"dashboard": bool(options.dashboard)}
     http = {"dashboard_address": options.dashboard or ANY_LOOPBACK_PORT}
     listening: dict[str, Any] = {
@@ -68,7 +90,7 @@ def _start(options: ClusterOptions) -> SpecCluster:
         **http,
     }
     try:
-        if options.workers is None and workers == 1:
+        if inside:
             return _inside_this_process(threads, dashboard | http)
         # If another thread loaded this BLAS while a nanny's variables are set, it would keep them.
         import_module("scipy.linalg")
@@ -92,20 +114,6 @@ def _inside_this_process(threads: int, dashboard: dict[str, Any]) -> SpecCluster
         workers={0: {"cls": Worker, "options": both | {"nthreads": threads}}},
         silence_logs=QUIET,
     )
-
-
-@contextmanager
-def _environment_kept() -> Iterator[None]:
-    """A nanny gives its worker variables by setting them in this process."""
-    before = {name: os.environ.get(name) for name in (*ONE_THREAD, "PYTHONHASHSEED")}
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -141,9 +141,9 @@ def _inbox(team: str, rank: int) -> _Inbox:
         return _inboxes.setdefault((team, rank), _Inbox())
 
 
-def listen(worker: Worker) -> None:
+def listening(worker: Worker) -> AbstractContextManager:
     """Let a worker take in members' arrays, at the address where it listens already."""
-    internals.handle(worker, OPERATION, _receive)
+    return internals.handling(worker, OPERATION, _receive)
 
 
 async def _receive(comm: Comm, team: str, sender: int, receiver: int) -> None:

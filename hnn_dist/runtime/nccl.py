@@ -21,7 +21,7 @@ from hnn_dist.runtime.team import Arrival, Expected, Team, TeamBroken
 
 log = logging.getLogger("hnn_dist.kernels.gpu")
 
-INTERFACE = "NCCL_SOCKET_IFNAME"
+VARIABLES = INTERFACE, DIAGNOSTICS = "NCCL_SOCKET_IFNAME", "NCCL_RAS_ENABLE"
 ID_BYTES = 128
 
 
@@ -80,7 +80,7 @@ def join(team: Team, address: str, one_host: bool) -> Nccl | None:
     if not unanimous(team, named not in (None, "=lo") or ours != "=lo" or one_host):
         return _without(f"NCCL does not encrypt; to use it between hosts, set {INTERFACE}")
     os.environ.setdefault(INTERFACE, ours)
-    os.environ.setdefault("NCCL_RAS_ENABLE", "0")  # a port for diagnostics
+    os.environ.setdefault(DIAGNOSTICS, "0")  # they would open another port
     name = np.frombuffer(nccl.get_unique_id() if team.rank == 0 else bytes(ID_BYTES), np.uint8)
     name, transport, problem = team.sum(name).tobytes(), None, "on another worker"
     team.waiting = True

@@ -38,14 +38,7 @@ class Resources:
         return f"{self.workers} x {self.threads} (workers x threads) on {self.device}"
 
 
-class ExpectedResources(Resources):
-    """Those of a cluster that has not been started."""
-
-    def describe(self) -> str:
-        return str(self)
-
-
-def expected_resources(options: ClusterOptions) -> ExpectedResources:
+def expected_resources(options: ClusterOptions) -> Resources:
     """Start nothing and contact nothing. What the options leave open is as on this machine.
 
     A cluster to be joined has ``min_workers`` workers, and a GPU 80 GB.
@@ -55,7 +48,7 @@ def expected_resources(options: ClusterOptions) -> ExpectedResources:
     gpus = max(gpus, int(options.device == "cuda"))
     here, threads = options.workers_and_threads(gpus)
     gpu_memory = int(USABLE_SHARE * ASSUMED_GPU_BYTES) if gpus else None
-    return ExpectedResources(
+    return Resources(
         device="cuda" if gpus else "cpu",
         workers=options.min_workers if options.joins else here,
         threads=threads,

@@ -2,6 +2,7 @@
 
 import logging
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -11,9 +12,10 @@ from typing import Any
 from distributed import Client
 
 from hnn_dist.errors import ClusterError
-from hnn_dist.runtime import checks, internals, paths
+from hnn_dist.runtime import checks, devices, holds, internals, paths
+from hnn_dist.runtime.arrivals import await_workers
 from hnn_dist.runtime.checks import Process
-from hnn_dist.runtime.devices import Missing, probe, survey
+from hnn_dist.runtime.devices import Devices, Missing, probe
 from hnn_dist.runtime.settings import ClusterOptions
 
 log = logging.getLogger("hnn_dist")
@@ -46,7 +48,9 @@ class Workers:
         self.timeout, self._most = options.timeout, options.max_workers
         self._refused: set[str] = set()
         self._address = client.scheduler.address
-        self._driver = checks.process_name()
+        self._job, self._driver = uuid.uuid4().hex, checks.process_name()
+        self._enlisted: set[str] = set()
+        self._overdue: set[str] = set()
         self._paths: set[Path] = set()
         self._empty_since: float | None = None
         self.trusts_nccl = True
@@ -58,17 +62,28 @@ class Workers:
             if problem := checks.software_problem(self._ask_scheduler(checks.software_question())):
                 raise ClusterError(f"the scheduler {problem}. {SAME_SOFTWARE}")
             _refuse(self._software_problems(addresses), SAME_SOFTWARE)
-            self.devices = survey(client, options.device)
+            # Only the workers' hardware counts, not this machine's.
+            cards = {} if options.device == "cpu" else self._ask(addresses, probe)
+            self.devices = devices.decide(cards, options.device) if cards else Devices()
             self.fit = self._enlist(addresses)
         except TimeoutError:
             raise ClusterError(self._silence("a worker")) from None
         if not self.fit:
             raise ClusterError(f"the workers of {self._address} left before the work began")
+        if self.devices.kind == "cuda":
+            holds.hold(self._job, devices.showing_warnings, client)
 
     def main_memory(self) -> int:
-        """Give the bytes that the smallest worker has. Without a limit, a host's are shared."""
-        sharers = Counter(process.host for process in self.fit.values())
-        return min(p.memory_limit or p.host_memory // sharers[p.host] for p in self.fit.values())
+        """Give the bytes that the smallest worker has. Without a limit, they are shared evenly."""
+        on_host = Counter(process.host for process in self.fit.values())
+        on_machine = Counter(process.machine for process in self.fit.values())
+        return min(
+            min(
+                p.memory_limit or p.host_memory // on_host[p.host],
+                p.machine_memory // on_machine[p.machine],
+            )
+            for p in self.fit.values()
+        )
 
     def cores(self) -> int:
         """Give the cores of the worker that has fewest, if a host's are shared evenly."""
@@ -101,11 +116,12 @@ class Workers:
 
     def refresh(self) -> None:
         """Notice who has left, check who has joined, and give up on a cluster that stays empty."""
-        present = self._present()
+        present = set(self._present())
         for address in self.fit.keys() - present:
             host = self.fit.pop(address).host
             log.warning("the worker at %s on %s has left; its work will be redone", address, host)
         self._refused &= present
+        self._enlisted &= present
         vacancies = self._most and self._most - len(self.fit)
         if newcomers := sorted(present - self.fit.keys() - self._refused)[:vacancies]:
             with suppress(TimeoutError):  # they are asked again next time
@@ -119,19 +135,25 @@ class Workers:
             )
 
     def roll_call(self) -> None:
-        """During a wait: refresh, and start the tasks that were left without any worker."""
+        """During a wait: refresh, give up on frozen workers, and start the tasks left with none."""
         self.refresh()
         try:
+            # Twice running, since all seem silent to a scheduler that has itself been suspended.
+            before, self._overdue = self._overdue, self._ask_scheduler(internals.overdue)
+            if frozen := sorted(before & self._overdue & self.fit.keys()):
+                self._ask_scheduler(internals.give_up, frozen)
             self._ask_scheduler(internals.reschedule)
         except OSError as error:
             raise self._lost() from error
 
     def await_any(self) -> None:
         """Refresh until there is a worker, or it is time to give up."""
-        self.refresh()
-        while not self.fit:
-            time.sleep(0.1)
+
+        def refreshed() -> dict[str, int]:
             self.refresh()
+            return {address: process.threads for address, process in self.fit.items()}
+
+        await_workers(self._client, refreshed, 1)
 
     def silent(self, addresses: Iterable[str], patience: float) -> set[str]:
         """Give the workers that the scheduler has not heard from for so many seconds."""
@@ -152,33 +174,33 @@ class Workers:
 
     def close(self) -> None:
         """Give the workers back as they were."""
+        holds.release(self._job)
         if self._client.status == "running":
             with suppress(OSError):
-                self._ask(self.fit, checks.discharge, self._driver, timeout=SECONDS_TO_DISCHARGE)
+                self._ask(self._enlisted, checks.discharge, self._job, timeout=SECONDS_TO_DISCHARGE)
 
     def require_scheduler(self) -> None:
         """Raise if the connection has broken: the scheduler has then forgotten our blocks."""
         if self._client.status != "running":
             raise self._lost()
 
-    def _present(self) -> set[str]:
+    def _present(self) -> dict[str, int]:
         self.require_scheduler()
         try:
-            return set(self._client.nthreads(callback_timeout=self.timeout))
+            return self._client.nthreads(callback_timeout=self.timeout)
         except OSError as error:
             raise self._lost() from error
 
     def _await_workers(self, wanted: int) -> list[str]:
-        deadline = time.monotonic() + self.timeout
-        while len(present := self._present()) < wanted:
-            if time.monotonic() > deadline:
-                count = f"only {len(present)} of {wanted} workers" if present else "no workers"
-                raise ClusterError(
-                    f"the scheduler at {self._address} has {count} after {self.timeout:g} s. "
-                    "Start them with `dask worker`, or raise --timeout"
-                )
-            time.sleep(0.05)
-        return sorted(present)
+        present = await_workers(self._client, self._present, wanted, self.timeout)
+        if len(present) < wanted:
+            count = f"only {len(present)} of {wanted} workers" if present else "no workers"
+            unreachable = " Other hosts cannot reach that address." * ("://127." in self._address)
+            raise ClusterError(
+                f"the scheduler at {self._address} has {count} after {self.timeout:g} s."
+                f"{unreachable} Start workers with `dask worker`, or raise --timeout"
+            )
+        return present
 
     def _admit(self, addresses: list[str]) -> None:
         problems = self._software_problems(addresses)
@@ -198,7 +220,10 @@ class Workers:
             self.fit[address] = process
 
     def _enlist(self, addresses: list[str]) -> dict[str, Process]:
-        return self._ask(addresses, checks.enlist, self._driver)
+        self._enlisted.update(addresses)
+        if self.devices.kind == "cuda":
+            self._ask(addresses, devices.equip, self._job, self._driver)
+        return self._ask(addresses, checks.enlist, self._job, self._driver)
 
     def _software_problems(self, addresses: list[str]) -> Problems:
         answers = self._ask(addresses, checks.software_question()).items()
@@ -227,11 +252,11 @@ class Workers:
                 raise answer
         return {address: a for address, a in sorted(answers.items()) if not isinstance(a, OSError)}
 
-    def _ask_scheduler(self, question: Callable) -> Any:
+    def _ask_scheduler(self, question: Callable, *args: Any) -> Any:
         """Run ``question`` on the scheduler. Dask's own call has no time limit."""
 
         async def call() -> Any:
-            return await self._client.run_on_scheduler(question)
+            return await self._client.run_on_scheduler(question, *args)
 
         return self._client.sync(call, callback_timeout=self.timeout)
 

@@ -13,7 +13,7 @@ import pytest
 from distributed import Client, LocalCluster, Status, get_worker
 from distributed.batched import BatchedSend
 from distributed.comm import connect, inproc
-from distributed.protocol import deserialize, serialize
+from distributed.protocol import dask_deserialize, deserialize, serialize
 
 import hnn_dist
 from hnn_dist.runtime import internals
@@ -108,10 +108,12 @@ def test_a_stranded_task_starts_only_when_rescheduled():
 
 @pytest.mark.parametrize("order", "CF")
 def test_a_gpu_array_is_received_by_cupy_alone(cupy, order):  # noqa: F811
-    internals.receive_arrays_with(cupy)
     values = np.arange(6.0).reshape(2, 3).copy(order)
     header, frames = serialize(cupy.asarray(values), serializers=["dask"], on_error="raise")
-    np.testing.assert_array_equal(cupy.asnumpy(deserialize(header, frames)), values)
+    theirs = dask_deserialize.dispatch(cupy.ndarray)
+    with internals.receiving_arrays_with(cupy):
+        np.testing.assert_array_equal(cupy.asnumpy(deserialize(header, frames)), values)
+    assert dask_deserialize.dispatch(cupy.ndarray) is theirs
 
 
 def test_a_coroutine_on_the_event_loop_can_use_the_client(client):
@@ -136,9 +138,9 @@ def test_a_worker_connects_to_a_handler_of_ours(client):
         await comm.close()
         return list(answer)
 
-    internals.handle(worker, "echo", echo)
-    running = asyncio.run_coroutine_threadsafe(call(), internals.event_loop(worker))
-    assert running.result(30) == ["first", "second"]
+    with internals.handling(worker, "echo", echo):
+        running = asyncio.run_coroutine_threadsafe(call(), internals.event_loop(worker))
+        assert running.result(30) == ["first", "second"]
 
 
 def test_a_task_can_tell_that_it_was_cancelled(client):
@@ -161,6 +163,21 @@ def test_a_heartbeat_renews_a_workers_age(client):
 
     until(lambda: 0.2 < age() < 30)
     until(lambda: age() < 0.2)
+
+
+def test_a_worker_past_the_clusters_patience_is_overdue_and_can_be_given_up(client):
+    scheduler, worker = client.cluster.scheduler, client.cluster.workers[0]
+    assert not client.run_on_scheduler(internals.overdue)
+    worker.periodic_callbacks["heartbeat"].stop()
+
+    def aged(dask_scheduler):
+        dask_scheduler.workers[worker_address].last_seen -= dask_scheduler.worker_ttl + 1
+        return internals.overdue(dask_scheduler)
+
+    worker_address = worker.address
+    assert client.run_on_scheduler(aged) == {worker_address}
+    client.run_on_scheduler(internals.give_up, [worker_address])
+    assert not scheduler.workers
 
 
 def test_an_own_loop_times_out_even_inside_another():

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -108,6 +109,28 @@ def test_too_few_workers_time_out(workers, message):
         pass
 
 
+@pytest.mark.parametrize("wanted", [1, 3])
+def test_an_adaptive_cluster_is_woken_from_zero_to_the_workers_asked_for(wanted):
+    with start(0) as cluster:
+        cluster.adapt(minimum=0, maximum=4, interval="50ms", wait_count=10**6)
+        with join(cluster.scheduler_address, min_workers=wanted, timeout=30) as runtime:
+            assert runtime.workers == wanted
+            resize(cluster, 0)
+            assert runtime.run_team(lambda team: team.size, 1) == [1]
+            assert runtime.gather([runtime.submit(abs, -1)]) == [1]
+            assert not cluster.scheduler.unrunnable
+
+
+def test_containers_without_limits_share_their_machines_memory():
+    with start(2, memory_limit=None) as cluster, join(cluster.scheduler_address) as runtime:
+        fit = runtime._workers.fit
+        for address, process in fit.items():
+            fit[address] = replace(process, host=address, host_memory=64, machine_memory=64)
+        assert runtime._workers.main_memory() == 32
+        fit.update({address: replace(process, host_memory=20) for address, process in fit.items()})
+        assert runtime._workers.main_memory() == 20
+
+
 def test_losing_every_worker_times_out():
     with start(1) as cluster, join(cluster.scheduler_address, timeout=1) as runtime:
         resize(cluster, 0)
@@ -183,7 +206,7 @@ def test_a_worker_of_another_version_is_refused_at_first_and_avoided_later(tmp_p
         message = f"worker at {address} on {socket.gethostname()} has hnn_dist 0.9, but"
         with pytest.raises(ClusterError, match=message), join(cluster.scheduler_address):
             pass
-        under_way.require_readable(tmp_path)
+        assert under_way._workers.sees(tmp_path)
         assert under_way.gather([under_way.submit(worker_name, i) for i in range(8)]) == [0] * 8
 
 

@@ -1,20 +1,25 @@
 """The cluster that a job starts for itself."""
 
+import errno
+import logging
 import os
+import signal
 import socket
 import threading
+from unittest.mock import Mock
 from urllib.request import urlopen
 
+import dask
 import numpy as np
 import pytest
 
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import module_for, to_host
 from hnn_dist.options import build
-from hnn_dist.runtime import devices, local
+from hnn_dist.runtime import devices, local, nccl
 from hnn_dist.runtime.cluster import connect, connecting
 from hnn_dist.runtime.settings import ClusterOptions
-from tests.gpu.conftest import cupy  # noqa: F401
+from tests.gpu.conftest import cupy, stub_driver  # noqa: F401
 
 
 class Unpicklable:
@@ -49,9 +54,46 @@ def test_with_one_gpu_other_work_still_takes_every_core(cupy, monkeypatch):  # n
         assert sorted(cores.gather(arrivals)) == [0, 1, 2]
 
 
+def test_a_frozen_worker_is_given_up_without_waiting_for_dasks_next_look():
+    with connect(ClusterOptions(workers=1, threads=1, device="cpu")) as runtime:
+        (frozen,) = runtime.gather([runtime.submit(os.getpid)])
+        scheduler = runtime.client.cluster.scheduler
+        for look in scheduler.periodic_callbacks.values():
+            look.stop()
+        scheduler.worker_ttl = 1
+        os.kill(frozen, signal.SIGSTOP)
+        assert runtime.gather([runtime.submit(os.getpid)]) != [frozen]
+
+
+def test_a_joined_gpu_worker_is_given_back_when_the_last_job_ends(stub_driver, monkeypatch):  # noqa: F811
+    def settings(dask_worker):
+        from distributed.protocol import dask_deserialize  # the worker's, not a copy of ours
+
+        logger = logging.getLogger(devices.WARNING_TOPIC)
+        receiver = dask_deserialize.dispatch(module_for("cuda").ndarray).__name__
+        variables = [name for name in os.environ if name.startswith("NCCL")]
+        return len(logger.handlers), logger.propagate, receiver, variables, {*dask_worker.handlers}
+
+    for name, value in stub_driver.items():
+        monkeypatch.setenv(name, value)
+    with (
+        dask.config.set({"distributed.worker.preload": ["tests.gpu.worker"]}),
+        local.local_cluster(ClusterOptions(workers=1, device="cpu")) as client,
+    ):
+        before = client.run(settings)
+        with connect(ClusterOptions(device="cuda"), client):
+            client.run(lambda: os.environ.setdefault(nccl.INTERFACE, "=lo"))  # as a team does
+            during = client.run(settings)
+            with connect(ClusterOptions(device="cuda"), client):
+                pass
+            assert client.run(settings) == during
+        assert client.run(settings) == before
+    assert all(a != b for a, b in zip(*before.values(), *during.values(), strict=True))
+
+
 def test_a_cluster_starts_while_its_job_does_other_things(monkeypatch):
     start, go_on = local._start, threading.Event()
-    monkeypatch.setattr(local, "_start", lambda options: go_on.wait(30) and start(options))
+    monkeypatch.setattr(local, "_start", lambda *args: go_on.wait(30) and start(*args))
     with connecting(ClusterOptions(device="cpu")) as ready:
         go_on.set()
         runtime = ready()
@@ -86,6 +128,13 @@ def test_the_dashboard_keeps_to_loopback_unless_a_host_is_named(given, address):
 def test_what_is_no_address_is_refused(given):
     with pytest.raises(InputError, match="--dashboard cannot be"):
         build(ClusterOptions, {"dashboard": given})
+
+
+def test_a_dashboard_on_another_hosts_address_is_refused(monkeypatch):
+    monkeypatch.setattr(socket, "create_server", Mock(side_effect=OSError(errno.EADDRNOTAVAIL, "")))
+    options = ClusterOptions(device="cpu", dashboard=":0")
+    with pytest.raises(InputError, match="no address of this machine"), connect(options):
+        pass
 
 
 def test_the_dashboard_is_served_even_if_its_port_is_taken():
