@@ -51,6 +51,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
         "studies.bench.retrieval",
         "Time exact retrieval beside NumPy, POT and FAISS.",
     ),
+    "bench sweeps": ("studies.bench.sweeps", "Count the sweeps of the solve and the search."),
     "bench large": (
         "studies.bench.large",
         "Compare exact and approximate retrieval on a large pair.",

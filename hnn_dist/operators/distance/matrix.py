@@ -51,13 +51,17 @@ class DistanceMatrix:
     ) -> None:
         self.runtime, self.sources, self.targets = runtime, sources, targets
         self.settings, self.shape, self._k = settings, (sources.shape[0], targets.shape[0]), k
-        self.geometry = geometry = Geometry.of(settings.metric, sources, targets)
+        self.geometry = geometry = Geometry.of(
+            settings.metric, sources, targets, runtime.supply.scan
+        )
         size = *self.shape, sources.shape[1]
         self._strategy = chosen = Strategy(runtime, size, geometry, settings, k)
         geometry.require_solvable(settings, chosen.precision)
         self.precision, self.layout = chosen.precision, chosen.layout
         self.spread, self.favours_sketch = geometry.spread, chosen.favours_sketch
         self.is_even = geometry.centre is None and not settings.approximate
+        self.guesses = not (chosen.kernels.normalises or settings.approximate)
+        """Whether a sketch's pass divides the rows by a guess at their sums."""
         self._how = passes.Arithmetic(chosen.kernels, geometry.gain, chosen.noise)
         self.operands = Operands(runtime, sources, targets, geometry, chosen.kernels, self.layout)
         self._spans = self.operands.spans
@@ -137,9 +141,8 @@ class DistanceMatrix:
             ask = replace(ask, rough=replace(self._how, kernels=kernels))
         shared = runtime.share(bias)
         shares = self._shares(shared, epsilon, ask)
-        guesses = exact and not self._how.kernels.normalises
         stepped, sweeps = take_step(
-            runtime, shares, step, shared, epsilon, rows=self.shape[0], predict=guesses
+            runtime, shares, step, shared, epsilon, rows=self.shape[0], predict=self.guesses
         )
         self.sweeps += sweeps * exact
         if not ask.k or stepped.bias is not None:
