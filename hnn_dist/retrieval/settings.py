@@ -34,8 +34,8 @@ class RetrievalOptions:
     )
     solver: Solver = option(
         Settings.solver,
-        help="HNN's solver. auto is the faster of sketch and anderson; primal and gradient are "
-        "the paper's Algorithms 1 and 2.",
+        help="HNN's solver. auto is sketch, or anderson for a tiny job or a tight --memory; primal "
+        "and gradient are the paper's Algorithms 1 and 2.",
     )
     max_passes: int = option(
         Settings.max_passes, within=POSITIVE, help="Passes after which HNN stops unconverged."
