@@ -24,9 +24,12 @@ SECONDS_TO_NOTICE = 4
 
 
 class TeamDriver:
-    """One team on the first ``size`` of the workers, or on all if they are fewer."""
+    """One team on the first ``size`` of the workers, or on all if they are fewer.
 
-    def __init__(self, client: Client, workers: Workers, size: int) -> None:
+    A ``brief`` team does without NCCL, which would take longer to set up than its work does.
+    """
+
+    def __init__(self, client: Client, workers: Workers, size: int, brief: bool = False) -> None:
         workers.await_any()
         # Neighbouring ranks exchange the most, so they should share a host.
         chosen = sorted(workers.fit, key=lambda address: workers.fit[address].host)[:size]
@@ -38,7 +41,7 @@ class TeamDriver:
             ids=tuple(workers.fit[address].id for address in chosen),
             device=workers.devices.kind,
             timeout=workers.timeout,
-            nccl=len(cards) == len(chosen) > 1 and workers.trusts_nccl,
+            nccl=len(cards) == len(chosen) > 1 and workers.trusts_nccl and not brief,
             one_host=len({workers.fit[address].host for address in chosen}) == 1,
         )
         self._patience = max(workers.timeout - SECONDS_TO_NOTICE, workers.timeout / 2)
@@ -69,7 +72,7 @@ class TeamDriver:
             return waiting.watch(client, results, glance, self._roll_call, SECONDS_TO_HEAR)[0]
         except TeamBroken:
             self._workers.refresh()
-            if self._workers.fit.keys() >= set(membership.addresses):
+            if membership.nccl and self._workers.fit.keys() >= set(membership.addresses):
                 self._workers.trusts_nccl = False
             raise
         finally:

@@ -34,7 +34,8 @@ class Workers:
     Attributes
     ----------
     fit : dict of str to Process
-        The workers that may be given tasks, by address.
+        The workers that may be given tasks, by address. The first ones are in the order of their
+        hosts, as a team's ranks are, so that a member is at the home of its number.
     unused : set of str
         All others: those beyond ``max_workers``, those that stalled, and those that joined later
         and failed a check, which is no reason to end a run that is under way.
@@ -223,7 +224,8 @@ class Workers:
         self._enlisted.update(addresses)
         if self.devices.kind == "cuda":
             self._ask(addresses, devices.equip, self._job, self._driver)
-        return self._ask(addresses, checks.enlist, self._job, self._driver)
+        enlisted = self._ask(addresses, checks.enlist, self._job, self._driver)
+        return dict(sorted(enlisted.items(), key=lambda entry: entry[1].host))
 
     def _software_problems(self, addresses: list[str]) -> Problems:
         answers = self._ask(addresses, checks.software_question()).items()

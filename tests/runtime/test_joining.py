@@ -11,6 +11,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -19,7 +20,7 @@ from distributed.utils import LoopRunner
 from threadpoolctl import threadpool_info
 
 from hnn_dist.errors import ClusterError, InputError
-from hnn_dist.runtime import executor
+from hnn_dist.runtime import checks, executor
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
 
@@ -119,6 +120,22 @@ def test_an_adaptive_cluster_is_woken_from_zero_to_the_workers_asked_for(wanted)
             assert runtime.run_team(lambda team: team.size, 1) == [1]
             assert runtime.gather([runtime.submit(abs, -1)]) == [1]
             assert not cluster.scheduler.unrunnable
+
+
+def test_a_member_is_at_the_home_of_its_rank_whatever_the_order_of_hosts(monkeypatch):
+    with start(2) as cluster:
+        enlist, first = checks.enlist, min(cluster.scheduler.workers)
+
+        def apart(job, driver, dask_worker):
+            host = "b" if dask_worker.address == first else "a"
+            return replace(enlist(job, driver, dask_worker), host=host)
+
+        monkeypatch.setattr(
+            "hnn_dist.runtime.workers.checks", SimpleNamespace(**vars(checks) | {"enlist": apart})
+        )
+        with join(cluster.scheduler_address) as runtime:
+            homes = runtime.gather(runtime.map(lambda _: get_worker().address, range(2)))
+            assert homes == list(runtime._workers.fit) and homes[1] == first
 
 
 def test_containers_without_limits_share_their_machines_memory():
