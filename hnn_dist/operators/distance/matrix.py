@@ -85,10 +85,13 @@ class DistanceMatrix:
         """Summarise the arithmetic and the layout for a report."""
         return {"precision": self.precision, "blocks": len(self._spans), **asdict(self.layout)}
 
-    def compile(self) -> None:
-        """Have every worker compile its kernels, or load them from its cache."""
+    def compiling(self) -> list[Remote]:
+        """Have every worker start to compile its kernels, or to load them from its cache."""
         tiny = [self.operands.order(self.sources, slice(0, 1))] * self.runtime.workers
-        self.runtime.wait(self.runtime.map(self._tasks.warm_up, tiny, self._how, self.settings))
+        return self.runtime.map(self._tasks.warm_up, tiny, self._how, self.settings)
+
+    def compile(self) -> None:
+        self.runtime.wait(self.compiling())
 
     def place(self) -> None:
         """Load the vectors that the workers hold."""
@@ -130,11 +133,8 @@ class DistanceMatrix:
         levels: np.ndarray | None = None,
         aim: float | None = None,
     ) -> tuple[Stepped, Candidates | None]:
-        rng, runtime, exact = (
-            np.random.default_rng(seed),
-            self.runtime,
-            not self.settings.approximate,
-        )
+        rng, runtime = np.random.default_rng(seed), self.runtime
+        exact = not self.settings.approximate
         keys = [rng.integers(2**31, size=count, dtype=np.int32) for count in self.shape]
         ask = passes.Ask(Draw(1 / SKETCH_ENTRIES, *keys), self._k * (exact and not aim), levels)
         if exact and aim and (kernels := self._strategy.rough_kernels(epsilon, aim)):
@@ -163,14 +163,18 @@ class DistanceMatrix:
         candidates: Candidates | None = None,
     ) -> Iterator[Matches]:
         if candidates and rows is None and k <= self._k:  # the last pass has searched
-            return self.runtime.stream(
-                Matches.head, list(candidates.forward or ()), self.shape[0], k
-            )
+            found = self.runtime.in_order(iter(candidates.forward or ()), len(self._spans))
+            return (block.head(len(block.rows), k) for block in found)
         self.sweeps += 1 if rows is None else len(rows) / self.shape[0]
         arguments = self._targets, self._how, self.runtime.share(bias), k, self.settings.temperature
         return self.runtime.stream(
             passes.search, self._queries(rows)[1], *arguments, label="search"
         )
+
+    def search_on_workers(self, bias: np.ndarray, k: int) -> list[Remote]:
+        """Start an exact search that leaves the :class:`Matches` of each block on the workers."""
+        self.sweeps += 1
+        return self._map(passes.search, self.runtime.share(bias), k, self.settings.temperature)
 
     def check(
         self, bias: np.ndarray, candidates: Candidates | None = None
