@@ -37,6 +37,10 @@ class Work:
     def __post_init__(self) -> None:
         self._resumed, self._moved = self.done, self.started
 
+    @property
+    def share(self) -> float:
+        return min(self.done / self.total, 1.0) if self.total else 0.0
+
     def advance(self, units: float) -> None:
         if units:
             self.done, self._moved = self.done + units, monotonic()
@@ -65,13 +69,12 @@ class Watch:
         facts = []
         if pieces := [work for work in works if not work.is_stage]:
             outer, inner = pieces[0], pieces[-1]
-            part = min(inner.done / inner.total, 1) if inner.total else 0.0
             if outer.status:
                 facts.append(outer.status)
             if not inner.status:
                 label = "" if inner.label == stage else inner.label
-                facts.append(f"{label} {part:.0%}".strip() if inner.total else label)
-            if (left := outer.seconds_left(part if inner is not outer else 0.0)) is not None:
+                facts.append(f"{label} {inner.share:.0%}".strip() if inner.total else label)
+            if (left := outer.seconds_left(inner.share if inner is not outer else 0.0)) is not None:
                 facts.append(f"about {_clock(left)} left")
         facts.append(f"{_clock(monotonic() - self.started)} in all")
         return f"{stage}: {', '.join(filter(None, facts))}"

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -65,8 +65,8 @@ class Context:
         self._checkpoints: list[Checkpoint] = []
 
     def __enter__(self) -> Self:
-        self._notes = self._stack.enter_context(collecting())
-        self._stack.enter_context(progress.watching())
+        self._notes = self.enter(collecting())
+        self.enter(progress.watching())
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
@@ -75,11 +75,15 @@ class Context:
             progress.log.info("%s is done: %s", self.command, ", ".join(spent))
         self._stack.__exit__(kind, error, traceback)
 
+    def enter(self, manager: AbstractContextManager[T]) -> T:
+        """Keep a context manager open for as long as the job lasts."""
+        return self._stack.enter_context(manager)
+
     @cached_property
     def work(self) -> Path:
         """A folder for what the job passes to its workers."""
         folder = TemporaryDirectory(prefix="hnn-dist-", dir=self._scratch)
-        return Path(self._stack.enter_context(folder)).absolute()
+        return Path(self.enter(folder)).absolute()
 
     @property
     def checkpoints(self) -> Location:
@@ -108,7 +112,7 @@ class Context:
             with self.stage("startup"):
                 from hnn_dist.runtime.cluster import connecting  # some jobs need no Dask
 
-                self._ready = self._stack.enter_context(connecting(options, self.client))
+                self._ready = self.enter(connecting(options, self.client))
         return self._ready
 
     def connect(self, options: ClusterOptions) -> "Runtime":
