@@ -29,7 +29,8 @@ HIDDEN = "***"
 # fsspec chains file systems, as in simplecache::s3://bucket/key or zip://member::s3://bucket/key.
 _URL = re.compile(r"((?:\w+::)*([a-zA-Z][\w+.-]+)://)(.*?)(\?.*|::.*)?", re.DOTALL)
 # A name alone is a token on the web, but elsewhere a user or an Azure container.
-_LOGIN = re.compile(r"(?<=://)[^/@:\s]*:(?!:|\d+[/?])\S*(?=@)|(?<=(?:ps|tp)://)[^/\s]+(?=@)")
+_TOKEN = r"(?<=(?:ttps|http)://)[^/\s]+(?=@)"
+_LOGIN = re.compile(rf"(?<=://)[^/@:\s]*:(?!:|\d+[/?])\S*(?=@)|{_TOKEN}")
 _QUERY = re.compile(r"(://[^\s?]*\?)(?!\*{3})[^\s'\"]+")
 _KEYS_IN_BUCKET = re.compile(r"\b(s3a?|gc?s)://[^/]*:\S*@")
 _VERSION_KEYS = re.compile(r"etag|generation|md5|digest|mtime|modif|updated|created", re.IGNORECASE)
@@ -64,6 +65,11 @@ class Url:
         match = _URL.fullmatch(self.address)
         assert match
         return match.groups("")
+
+    @property
+    def on_web(self) -> bool:
+        """Whether this is HTTP, which has files but no folders."""
+        return self._parts[1] in ("http", "https")
 
     @property
     def name(self) -> str:
@@ -176,7 +182,7 @@ class Url:
             return InputError(f"{self} is on a server that sends no parts of files: download it")
         if isinstance(error, FileNotFoundError | NotADirectoryError):
             # Over HTTP, fsspec calls every failure a missing file.
-            cause = error.__cause__ if self._parts[1] in ("http", "https") else None
+            cause = error.__cause__ if self.on_web else None
             if not cause or getattr(cause, "status", None) == HTTPStatus.NOT_FOUND:
                 return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
             error, text = cause, str(cause)

@@ -30,6 +30,7 @@ from hnn_dist.options import build, flatten, option, rebase
             "zip://a.vec::https://me:secret@host/a.zip?k=1",
             "zip://a.vec::https://***@host/a.zip?***",
         ),
+        ("sftp://me@host/a.vec", None),
         ("abfs://container@account.net/a.vec", None),
         ("http://host:8080/v@1/a.vec", None),
         ("s3://bucket/12:00@x/a.vec", None),

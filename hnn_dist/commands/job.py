@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from hnn_dist.api.context import Context
 from hnn_dist.errors import InputError
+from hnn_dist.formats.stored import model_file
 from hnn_dist.formats.stored.config import is_record, write_config
 from hnn_dist.formats.stored.folder import OutputFolder, open_folder
 from hnn_dist.formats.stored.remote import RemoteFolder, open_remote, require_published
@@ -42,7 +43,7 @@ class Job(Context):
                     "another --out"
                 )
             for url in urls_in(self.options):
-                if url != self.out:
+                if url.name != model_file.FILE_NAME:  # which is whole by itself
                     require_published(url)
             self._stack.enter_context(log.kept(self.out, self.command))
             failure.pop_all()

@@ -9,9 +9,10 @@ every other file, so that a reader can tell a whole folder from a part or a mixt
 """
 
 import hashlib
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +50,9 @@ class RemoteFolder:
             raise StorageError(f"{finished / name} was lost: let no other run write to {self.path}")
         write_report(finished / REPORT, read_report(self.staged) | {"checksums": listed})
         move_in(finished, self.path)
-        remove(self.path / WORK)
-        remove(self.work)
+        with suppress(StorageError):
+            remove(self.path / WORK)
+        shutil.rmtree(self.work, ignore_errors=True)
 
 
 @contextmanager
@@ -87,7 +89,7 @@ def require_published(file: Location, content: Location | None = None) -> None:
 
     Only ``content``, which is the file or a copy of it, is read. Any other file passes.
     """
-    if not isinstance(file, Url):
+    if not isinstance(file, Url) or file.on_web or not file.is_file():
         return
     folder = file.parent
     try:
