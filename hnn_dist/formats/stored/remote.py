@@ -42,10 +42,9 @@ class RemoteFolder:
         files = [path for path in self.staged.iterdir() if path.name != REPORT]
         listed = {file.name: {"bytes": size_of(file), "xxh3": _checksum(file)} for file in files}
         finished = self.path / WORK / FINISHED / uuid.uuid4().hex[:8]
-        with progress.track("uploading", sum(map(size_of, files))) as advance:
-            for file in files:
+        for file in files:
+            with progress.track(f"uploading {file.name}", None):
                 (finished / file.name).upload(file)
-                advance(size_of(file))
         if name := _first_unlike(finished, listed):
             raise StorageError(f"{finished / name} was lost: let no other run write to {self.path}")
         write_report(finished / REPORT, read_report(self.staged) | {"checksums": listed})
