@@ -91,8 +91,9 @@ def forecast(options: Options) -> dict[str, Any]:
         shape = MatrixInputs(options.matrix, *maps).checked_shape(svd.rank)
         problem = Problem(shape, matrices.count_entries(options.matrix), exact=True)
     else:
-        check_growth(options.embedding, text.translations(counting))
-        problem = estimate(text.corpus, counting)
+        translations = text.translations(counting)
+        check_growth(options.embedding, translations)
+        problem = estimate(text.corpus, counting, translations)
     return describe(problem, options.embedding, options.cluster)
 
 
