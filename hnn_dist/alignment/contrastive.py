@@ -10,12 +10,14 @@ itself on hubs that retrieval will put down anyway.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from hnn_dist.alignment.linear import Mapping, onto_sphere
-from hnn_dist.kernels.tiles import slices
+from hnn_dist.kernels.arrays import Array, module_of, to_host
+from hnn_dist.kernels.crew import Crew
+from hnn_dist.kernels.edges import EdgeKernels, Edges, Pattern
+from hnn_dist.operators.distance.geometry import unit
 
 _RIVALS = 8
 _TEMPERATURE = 0.06
@@ -25,9 +27,8 @@ _RATE_A_DIMENSION, _RATE_A_PAIR = 1 / 20, 1 / 700
 _MOMENTUM = 0.8
 
 
-@dataclass(frozen=True)
-class Contest:
-    """One direction of the loss. Row r is a query, its partner in column 0, and its rivals."""
+class Contest(NamedTuple):
+    """One direction of the loss. Column r is a query, its partner in row 0, and its rivals."""
 
     queries: np.ndarray
     candidates: np.ndarray
@@ -38,61 +39,131 @@ class Contest:
     def of(cls, pairs: np.ndarray, neighbors: np.ndarray, bias: np.ndarray) -> "Contest":
         """Set ``pairs`` (p, 2) against each query's ``neighbors``. ``bias`` is in cosine units."""
         queries, partners = pairs.T
-        candidates = np.column_stack([partners, neighbors[queries, :_RIVALS]])
+        candidates = np.vstack([partners, neighbors[queries, :_RIVALS].T])
         offsets = bias[candidates].astype(np.float32)
         # A word's other translations are not its rivals.
-        right = np.isin(queries[:, None] * len(bias) + candidates, queries * len(bias) + partners)
-        offsets[:, 1:][right[:, 1:]] = -np.inf
+        right = np.isin(queries * len(bias) + candidates[1:], queries * len(bias) + partners)
+        offsets[1:][right] = -np.inf
         weights = 1 / np.bincount(queries)[queries]
+        queries = np.broadcast_to(queries, candidates.shape)
         return cls(queries, candidates, offsets, (weights / weights.sum()).astype(np.float32))
 
-    def pull(self, a: np.ndarray, b: np.ndarray) -> sparse.csr_array:
-        """Return minus the loss's derivative by each ``a[i] . b[c]``, times the temperature."""
-        logits = self.offsets.copy()
-        for band in slices(len(logits), 64):  # the gathered rows stay in cache
-            logits[band] += (b[self.candidates[band]] @ a[self.queries[band], :, None])[..., 0]
-        shares = np.exp((logits - logits.max(axis=1, keepdims=True)) / _TEMPERATURE)
-        shares /= -shares.sum(axis=1, keepdims=True)
-        shares[:, 0] += 1
-        rows, ranks = np.nonzero(np.abs(shares) > 1e-3)
-        places = self.queries[rows], self.candidates[rows, ranks]
-        return sparse.csr_array(
-            (shares[rows, ranks] * self.weights[rows], places), (len(a), len(b))
-        )
 
+@dataclass(frozen=True)
+class Loss:
+    """Both contests on the device, with each pair of words that meet in them listed once.
 
-def train(x: np.ndarray, y: np.ndarray, forward: Contest, backward: Contest) -> Mapping:
-    """Return a correction to the unit vectors ``x`` and ``y``, which are roughly aligned already.
-
-    A few steps of gradient descent with momentum from the identity: stopping early is what keeps
-    the mapping from learning the pairs by heart.
+    Attributes
+    ----------
+    contests : two tuples
+        Each has its pairs' places in the ``pattern``, its offsets and its weights.
     """
-    matrices = np.stack([np.eye(x.shape[1], dtype=np.float32)] * 2)
-    rate = min(_RATE_A_DIMENSION * x.shape[1], _RATE_A_PAIR * len(forward.queries))
-    velocity = np.zeros_like(matrices)
+
+    kernels: EdgeKernels
+    x: Array
+    y: Array
+    pattern: Pattern
+    contests: list[tuple[Array, Array, Array]]
+
+    @classmethod
+    def of(
+        cls, kernels: EdgeKernels, x: Array, y: Array, forward: Contest, backward: Contest
+    ) -> "Loss":
+        """Take the vectors before any mapping, which are on the kernels' device."""
+        crew, xp = kernels.crew, kernels.crew.xp
+        rows = xp.asarray(np.append(forward.queries, backward.candidates))
+        columns = xp.asarray(np.append(forward.candidates, backward.queries))
+        pattern, places = Pattern.of(rows, columns, (len(x), len(y)))
+        parts = places[: forward.offsets.size], places[forward.offsets.size :]
+        contests = [
+            (part.reshape(each.offsets.shape), xp.asarray(each.offsets), xp.asarray(each.weights))
+            for part, each in zip(parts, (forward, backward), strict=True)
+        ]
+        return cls(kernels, _directions(crew, x), _directions(crew, y), pattern, contests)
+
+    def descent(self, left: Array, right: Array) -> tuple[Array, Array]:
+        """Return minus the gradient by each side's matrix, times the temperature."""
+        kernels, (ahead, behind, order) = self.kernels, self.pattern
+        crew, xp = kernels.crew, kernels.crew.xp
+        (a, a_scale), (b, b_scale) = self._mapped(self.x, left), self._mapped(self.y, right)
+        cosines, scales = xp.empty((2, len(order)), dtype=a.dtype)
+
+        def compare(band: slice) -> None:
+            some = slice(int(ahead.starts[band.start]), int(ahead.starts[band.stop]))
+            i, j = ahead.rows[some], ahead.columns[some]
+            scales[some] = a_scale[i] * b_scale[j]
+            cosines[some] = kernels.products(a, b, i, j) * scales[some]
+
+        crew.bands(compare, len(a))
+        pulls = sum(crew.map(lambda contest: _pulls(cosines, *contest), self.contests))
+        radial, across = pulls * cosines, (pulls * scales).astype(a.dtype)
+        by_left = self._by_matrix(self.x, a, a_scale, b, ahead, across, radial)
+        return by_left, self._by_matrix(self.y, b, b_scale, a, behind, across[order], radial[order])
+
+    def _by_matrix(
+        self,
+        raw: Array,
+        own: Array,
+        scale: Array,
+        other: Array,
+        edges: Edges,
+        across: Array,
+        radial: Array,
+    ) -> Array:
+        """Pull each mapped vector towards the ``other`` side's, and carry that back to the matrix.
+
+        A pull along the vector itself would change only its length, and is taken out.
+        """
+        crew = self.kernels.crew
+        back = (-crew.xp.bincount(edges.rows, radial, len(own)) * scale**2).astype(own.dtype)
+
+        def moment(band: slice) -> Array:
+            force = own[band] * back[band, None]
+            self.kernels.add_product(force, edges, across, other, band)
+            return raw[band].T @ force
+
+        return sum(crew.each(moment, crew.cut(len(own))))
+
+    def _mapped(self, rows: Array, matrix: Array) -> tuple[Array, Array]:
+        """Return ``rows @ matrix``, and what would scale each to length 1."""
+        crew, xp = self.kernels.crew, self.kernels.crew.xp
+        mapped = xp.empty((len(rows), matrix.shape[1]), dtype=rows.dtype)
+
+        def squares(band: slice) -> Array:
+            some = xp.matmul(rows[band], matrix, out=mapped[band])
+            return xp.einsum("ij,ij->i", some, some)
+
+        return mapped, xp.maximum(xp.concatenate(crew.bands(squares, len(rows))), 1e-12) ** -0.5
+
+
+def train(loss: Loss, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
+    """Return better matrices for the two sides than these, which align them roughly.
+
+    Each is multiplied by a correction, which takes a few steps of gradient descent with momentum
+    from the identity: stopping early is what keeps the mapping from learning the pairs by heart.
+    """
+    xp, pairs = loss.kernels.crew.xp, len(loss.contests[0][2])
+    starts = [xp.asarray(matrix, dtype=loss.x.dtype) for matrix in (left, right)]
+    matrices, velocities = [each.copy() for each in starts], [0.0, 0.0]
+    rate = min(_RATE_A_DIMENSION * left.shape[1], _RATE_A_PAIR * pairs)
     for _ in range(_STEPS):
-        velocity = _MOMENTUM * velocity + rate * descent(x, y, matrices, forward, backward)
-        matrices += velocity
-    return onto_sphere(*matrices)
+        for side, (start, descent) in enumerate(zip(starts, loss.descent(*matrices), strict=True)):
+            velocities[side] = _MOMENTUM * velocities[side] + rate * (start.T @ descent)
+            matrices[side] += start @ velocities[side]
+    return [to_host(matrix) for matrix in matrices]
 
 
-def descent(
-    x: np.ndarray, y: np.ndarray, matrices: np.ndarray, forward: Contest, backward: Contest
-) -> np.ndarray:
-    """Return minus the loss's gradient by both ``matrices`` (2, d, d), times the temperature."""
-    (a, a_scale), (b, b_scale) = _directions(x @ matrices[0]), _directions(y @ matrices[1])
-    pull = forward.pull(a, b) + backward.pull(b, a).T
-    result = np.empty_like(matrices)
-    sides = (x, a, a_scale, pull @ b), (y, b, b_scale, pull.T @ a)
-    for side, (raw, mapped, scale, force) in enumerate(sides):
-        force -= mapped * np.einsum("ij,ij->i", mapped, force)[:, None]
-        force *= scale
-        result[side] = raw.T @ force
-    return result
+def _directions(crew: Crew, rows: Array) -> Array:
+    """The loss ignores a vector's length, and at length 1 no square can overflow."""
+    return crew.fill(crew.xp.empty_like(rows), lambda band: unit(rows[band]))
 
 
-def _directions(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Scale rows to length 1 in place; return them and the factors."""
-    scale = 1 / np.sqrt(np.maximum(np.einsum("ij,ij->i", rows, rows), 1e-12))[:, None]
-    rows *= scale
-    return rows, scale
+def _pulls(cosines: Array, places: Array, offsets: Array, weights: Array) -> Array:
+    """Return minus a contest's derivative by each cosine, times the temperature."""
+    xp = module_of(cosines)
+    logits = cosines[places] + offsets
+    shares = xp.exp((logits - logits.max(axis=0)) / _TEMPERATURE)
+    shares /= -shares.sum(axis=0)
+    shares[0] += 1
+    shares *= weights * (xp.abs(shares) > 1e-3)  # a pair with no pull costs nothing
+    return xp.bincount(places.ravel(), shares.ravel(), len(cosines))

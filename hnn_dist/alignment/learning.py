@@ -6,12 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from hnn_dist import progress
 from hnn_dist.alignment import contrastive, linear
 from hnn_dist.alignment.linear import Mapping, Moments
+from hnn_dist.alignment.projection import Projection
 from hnn_dist.alignment.sample import Sample
+from hnn_dist.kernels.arrays import Array
+from hnn_dist.kernels.crew import ALONE, Crew
+from hnn_dist.operators.distance.resident import Resident
 from hnn_dist.retrieval import marginals
-from hnn_dist.retrieval.graph import NeighborGraph, Search
+from hnn_dist.retrieval.graph import NeighborGraph, Shortlists
 from hnn_dist.retrieval.tuning import fixed_choice
 from hnn_dist.settings import Metric
 
@@ -37,23 +40,57 @@ class Recipe:
 
 
 @dataclass(frozen=True)
+class Seed:
+    """Pairs of a sample, with their moments and those of any pairs beyond the sample."""
+
+    pairs: np.ndarray
+    moments: Moments
+
+    def __add__(self, other: "Seed") -> "Seed":
+        return Seed(np.concatenate([self.pairs, other.pairs]), self.moments + other.moments)
+
+
+@dataclass(frozen=True)
 class MappedSample:
-    """A sample under a mapping, which was fitted to ``pairs`` of words."""
+    """A sample under a mapping, which was fitted to ``pairs`` of words.
+
+    Attributes
+    ----------
+    vectors : two arrays
+        The sample's, on the crew's device and not yet mapped.
+    shortlists : two arrays or None
+        Those of the graph under the mapping before this one.
+    """
 
     sample: Sample
     metric: Metric
-    search: Search
+    crew: Crew
+    vectors: tuple[Array, Array]
     mapping: Mapping = Mapping()
     pairs: int = 0
+    shortlists: Shortlists | None = None
+
+    @classmethod
+    def of(cls, sample: Sample, metric: Metric, crew: Crew = ALONE) -> "MappedSample":
+        vectors = crew.xp.asarray(sample.sources), crew.xp.asarray(sample.targets)
+        return cls(sample, metric, crew, vectors)
+
+    def seed(self, pairs: np.ndarray) -> Seed:
+        return Seed(pairs, Moments.of(self.sample.sources, self.sample.targets, pairs, self.crew))
 
     @cached_property
-    def vectors(self) -> tuple[np.ndarray, np.ndarray]:
-        source, target = self.mapping
-        return source.apply(self.sample.sources), target.apply(self.sample.targets)
+    def space(self) -> Resident:
+        return self.space_of(slice(None))
+
+    def space_of(self, sources: slice | np.ndarray) -> Resident:
+        """Return the distances from some sources to every target."""
+        x = projected(self.crew, self.vectors[0][sources], self.mapping.source)
+        y = projected(self.crew, self.vectors[1], self.mapping.target)
+        return Resident.of(x, y, self.metric, self.crew)
 
     @cached_property
     def graph(self) -> NeighborGraph:
-        return NeighborGraph.of(*self.vectors, self.metric, self.search)
+        return NeighborGraph.within(self.space, self.shortlists)
 
     @cached_property
     def biases(self) -> tuple[np.ndarray, np.ndarray]:
@@ -72,46 +109,49 @@ class MappedSample:
         lead = np.ptp(np.sort(scores)[:, -2:], axis=1)
         return pairs[np.sort(np.argsort(lead, kind="stable")[int(_DOUBTFUL_SHARE * len(lead)) :])]
 
-    def dictionary(self, seed: np.ndarray) -> np.ndarray:
-        """Return the seed, and a translation for each other source that has a likely one.
+    def induced(self, seed: np.ndarray) -> np.ndarray:
+        """Return a translation for each source that the seed lacks and that has a likely one.
 
         The same spelling comes before a match, provided that the vectors are neighbours too:
         that leaves out false friends such as English and German "die".
         """
-        alike = self.sample.alike
+        alike, pairs = self.sample.alike, seed
         for more in alike[self.graph.holds(alike)], self.confident_matches():
-            seed = np.concatenate([seed, more[~np.isin(more[:, 0], seed[:, 0])]])
-        return seed
+            pairs = np.concatenate([pairs, more[~np.isin(more[:, 0], pairs[:, 0])]])
+        return pairs[len(seed) :]
 
-    def refitted(
-        self, recipe: Recipe, seed: np.ndarray, more: Moments | None = None
-    ) -> "MappedSample":
-        """Return the sample after one more fit: a round of self-learning, if the recipe has any.
-
-        ``more`` holds seed pairs that are not in the sample.
-        """
-        pairs = self.dictionary(seed) if recipe.rounds else seed
-        fitted = self.solved(recipe.mapping, pairs, more)
+    def refitted(self, recipe: Recipe, seed: Seed) -> "MappedSample":
+        """Return the sample after one more fit: a round of self-learning, if the recipe has any."""
+        if recipe.rounds:
+            seed += self.seed(self.induced(seed.pairs))
         if recipe.mapping != "contrastive":
-            return fitted
-        guide = self if recipe.rounds else fitted
+            fitted = self.solved(recipe.mapping, seed)
+            return replace(fitted, shortlists=self.graph.shortlists) if recipe.rounds else fitted
+        guide = self if recipe.rounds else self.solved(recipe.mapping, seed)
+        graph, pairs = guide.graph, seed.pairs
         # Between unit vectors, a squared distance is twice the cosine distance.
         biases = [bias / (1 if self.metric == "cosine" else 2) for bias in guide.biases]
-        forward = contrastive.Contest.of(pairs, guide.graph.forward.indices, biases[1])
-        backward = contrastive.Contest.of(pairs[:, ::-1], guide.graph.backward.indices, biases[0])
-        correction = contrastive.train(*fitted.vectors, forward, backward)
-        return replace(fitted, mapping=fitted.mapping.followed_by(correction))
+        forward = contrastive.Contest.of(pairs, graph.forward.indices, biases[1])
+        backward = contrastive.Contest.of(pairs[:, ::-1], graph.backward.indices, biases[0])
+        loss = contrastive.Loss.of(graph.space.kernels, *self.vectors, forward, backward)
+        matrices = contrastive.train(loss, *linear.weighted_directions(seed.moments))
+        mapping, count = linear.onto_sphere(*matrices), seed.moments.count
+        return replace(self, mapping=mapping, pairs=count, shortlists=graph.shortlists)
 
-    def solved(
-        self, mapping: str, pairs: np.ndarray, more: Moments | None = None
-    ) -> "MappedSample":
+    def solved(self, mapping: str, seed: Seed) -> "MappedSample":
         """Return the sample under the closed form that a kind of mapping is, or starts from."""
-        moments = Moments.of(self.sample.sources, self.sample.targets, pairs)
-        moments = moments + more if more else moments
-        return replace(self, mapping=_CLOSED_FORMS[mapping](moments), pairs=moments.count)
+        return replace(self, mapping=_CLOSED_FORMS[mapping](seed.moments), pairs=seed.moments.count)
 
 
-def rehearse(mapped: MappedSample, recipe: Recipe, seed: np.ndarray) -> MappedSample:
+def projected(crew: Crew, rows: Array, projection: Projection) -> Array:
+    """Return ``projection.apply(rows)``, for rows on the crew's device."""
+    if not projection.steps:
+        return rows
+    out = crew.xp.empty((len(rows), projection.apply(rows[:1]).shape[1]), dtype=np.float32)
+    return crew.fill(out, lambda band: projection.apply(rows[band]))
+
+
+def rehearse(mapped: MappedSample, recipe: Recipe, seed: Seed) -> MappedSample:
     """Run all of a recipe but its last fit, which :meth:`MappedSample.refitted` adds.
 
     The result is close enough to the final mapping to judge settings in, so held-out pairs can
@@ -119,25 +159,27 @@ def rehearse(mapped: MappedSample, recipe: Recipe, seed: np.ndarray) -> MappedSa
     """
     if not recipe.rounds:
         return mapped.refitted(recipe, seed)
-    small = len(seed) < _PAIRS_A_DIMENSION * mapped.sample.dimension
+    small = len(seed.pairs) < _PAIRS_A_DIMENSION * mapped.sample.dimension
     mapped = _warmed_up(mapped, recipe, seed) if small else mapped.solved(recipe.mapping, seed)
-    with progress.track("self-learning", recipe.rounds - 1) as advance:
-        for _ in range(recipe.rounds - 1):
-            mapped = mapped.refitted(recipe, seed)
-            advance(1)
+    earlier = [recipe] * (recipe.rounds - 1)
+    if recipe.mapping == "contrastive" and len(earlier) > 1:
+        # With two trainings to come, a third adds nothing on held-out words.
+        earlier[0] = replace(recipe, mapping="reweighted")
+    for each in earlier:
+        mapped = mapped.refitted(each, seed)
     return mapped
 
 
-def _warmed_up(mapped: MappedSample, recipe: Recipe, seed: np.ndarray) -> MappedSample:
+def _warmed_up(mapped: MappedSample, recipe: Recipe, seed: Seed) -> MappedSample:
     """Grow a small seed among the most frequent words, where rounds are cheap and errors few."""
     whole = mapped.sample
-    head = Sample.of(whole.sources, whole.targets, seed, whole.alike, _WARM_UP_HEAD)
-    current = replace(mapped, sample=head).solved(recipe.mapping, head.seed)
-    with progress.track("growing the seed", _WARM_UP_ROUNDS) as advance:
-        for _ in range(_WARM_UP_ROUNDS):
-            before = current.pairs
-            current = current.solved(recipe.mapping, current.dictionary(head.seed))
-            advance(1)
-            if current.pairs < _WARM_UP_GROWTH * before:
-                break
-    return replace(current, sample=whole)
+    head = Sample.of(whole.sources, whole.targets, seed.pairs, whole.alike, _WARM_UP_HEAD)
+    current = MappedSample.of(head, mapped.metric, mapped.crew)
+    seed = current.seed(head.seed)
+    current = current.solved(recipe.mapping, seed)
+    for _ in range(_WARM_UP_ROUNDS):
+        before = current.pairs
+        current = current.solved(recipe.mapping, seed + current.seed(current.induced(seed.pairs)))
+        if current.pairs < _WARM_UP_GROWTH * before:
+            break
+    return replace(mapped, mapping=current.mapping, pairs=current.pairs)

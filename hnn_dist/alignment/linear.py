@@ -8,10 +8,11 @@ import numpy as np
 
 from hnn_dist.alignment.normalization import of_usual_length
 from hnn_dist.alignment.projection import Projection
-from hnn_dist.kernels.arrays import Rows
+from hnn_dist.kernels.arrays import Rows, to_host
+from hnn_dist.kernels.crew import ALONE, Crew
 from hnn_dist.kernels.tiles import slices
 
-_BAND = 4096
+_BAND = 2048
 _CCA_KEPT = 0.8
 
 
@@ -35,17 +36,19 @@ class Moments:
     xy: np.ndarray
 
     @classmethod
-    def of(cls, source: Rows, target: Rows, pairs: np.ndarray) -> "Moments":
+    def of(cls, source: Rows, target: Rows, pairs: np.ndarray, crew: Crew = ALONE) -> "Moments":
         """Sum over ``pairs`` (p, 2) of row numbers, a band at a time, leaving out fill values."""
         d, e = source.shape[1], target.shape[1]
         total = cls(0, np.zeros((d, d)), np.zeros((e, e)), np.zeros((d, e)))
         usual = of_usual_length(source), of_usual_length(target)
-        for band in slices(len(pairs), _BAND):
+
+        def of_band(band: slice) -> "Moments":
             x, y = source[pairs[band, 0]], target[pairs[band, 1]]
             kept = usual[0](x) & usual[1](y)
-            x, y = x[kept].astype(np.float64), y[kept].astype(np.float64)
-            total += cls(len(x), x.T @ x, y.T @ y, x.T @ y)
-        return total
+            x, y = (crew.xp.asarray(side[kept]).astype(np.float64) for side in (x, y))
+            return cls(len(x), *map(to_host, (x.T @ x, y.T @ y, x.T @ y)))
+
+        return sum(crew.each(of_band, slices(len(pairs), _BAND)), total)
 
     def __add__(self, other: "Moments") -> "Moments":
         count = self.count + other.count
@@ -78,9 +81,14 @@ def cca(moments: Moments) -> Mapping:
 
 def reweighted(moments: Moments) -> Mapping:
     """Whiten both sides, rotate them together, and weigh each direction by its correlation."""
+    return onto_sphere(*weighted_directions(moments))
+
+
+def weighted_directions(moments: Moments) -> tuple[np.ndarray, np.ndarray]:
+    """Return the two matrices of :func:`reweighted`."""
     left, correlations, right = _canonical(moments)
     weights = correlations / correlations[0] if correlations[0] > 0 else 1.0
-    return onto_sphere(left * weights, right * weights)
+    return left * weights, right * weights
 
 
 def onto_sphere(left: np.ndarray, right: np.ndarray) -> Mapping:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hnn_dist.kernels.arrays import Rows
+from hnn_dist.retrieval.graph import Weights
 
 HEAD = 20_000
 
@@ -42,6 +43,11 @@ class Sample:
     def dimension(self) -> int:
         """The larger of the two sides', which decides how many pairs a mapping needs."""
         return max(self.sources.shape[1], self.targets.shape[1])
+
+    def weights(self, whole: Weights) -> Weights:
+        """Return the marginals of the sample's rows, given those of the vocabularies."""
+        p, q = (w if w is None else w[rows] for w, rows in zip(whole, self.rows, strict=True))
+        return p, q
 
     @classmethod
     def of(

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from hnn_dist.alignment.learning import MappedSample, Recipe, rehearse
+from hnn_dist.alignment.learning import MappedSample, Recipe, Seed, rehearse
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.retrieval.tuning import clear_winner, hits
 
 ROUNDS = 3
 
 _LEAST_WORDS, _LEAST_WORDS_A_DIMENSION = 200, 4
+_CANDIDATES = 4  # half precision finds these, and single precision the nearest of them
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def recipes_for(
 
 
 def select(
-    mapped: MappedSample, recipes: list[Recipe], seed: np.ndarray, held_out: np.ndarray
+    mapped: MappedSample, recipes: list[Recipe], seed: Seed, held_out: np.ndarray
 ) -> Selection:
     """Rehearse each recipe on ``seed``. The first wins unless ``held_out`` prefers another."""
     if not len(held_out):
@@ -49,9 +50,11 @@ def select(
     words = np.unique(held_out[:, 0])
     rehearsals = [rehearse(mapped, recipe, seed) for recipe in recipes]
     results = []
-    for rehearsal in rehearsals:
-        sources, targets = rehearsal.vectors
-        results.append(hits(held_out, mapped.search(sources[words], targets, 1).indices[:, 0]))
+    for recipe, rehearsal in zip(recipes, rehearsals, strict=True):
+        # Self-learning will need every source for its last round.
+        space = rehearsal.space.of_sources(words) if recipe.rounds else rehearsal.space_of(words)
+        answers = space.nearest_among(space.candidates(_CANDIDATES), 1).indices[:, 0]
+        results.append(hits(held_out, answers))
     winner = clear_winner(results, 0)
     precisions = {
         recipe.mapping: round(100 * float(result.mean()), 2)

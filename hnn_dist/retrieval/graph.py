@@ -5,40 +5,28 @@ much of the kernel's mass, so they enter as a rank-one term estimated from a sam
 self-learning use it; the bias that a user gets never comes from here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from hnn_dist.operators.distance.geometry import Geometry, evenly, near_gap
-from hnn_dist.settings import Metric, Settings
+from hnn_dist.kernels.arrays import Array, module_of, to_host
+from hnn_dist.kernels.edges import EdgeKernels, Edges, Pattern
+from hnn_dist.operators.distance.geometry import evenly, near_gap
+from hnn_dist.operators.distance.resident import Nearest as Nearest
+from hnn_dist.operators.distance.resident import Resident
+from hnn_dist.settings import Metric
 
 NEIGHBORS = 20
 
+_CANDIDATES = 48
+_LEAST_RECALL = 0.85  # of the neighbours; those that are missed are nearly all among the last
 _SAMPLED = 128
 _ITERATIONS = 15
 # The contrast of word vectors is two to six times the gap among their neighbours.
 _USUAL_GAPS, _MOST_GAPS = 3, 7
 _LEAST_EXPONENT = -150.0  # keeps every sum positive, however small epsilon is
-
-
-class Nearest(NamedTuple):
-    """Each query's nearest vectors and their distances: (queries, k), nearest first."""
-
-    indices: np.ndarray
-    distances: np.ndarray
-
-    def scores(self, bias: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
-        """Return ``bias[j] - D[i, j]`` for the listed pairs of some queries."""
-        return bias[self.indices[rows]] - self.distances[rows]
-
-    def best(self, bias: np.ndarray) -> np.ndarray:
-        """Return each query's first choice under a bias."""
-        return self.indices[np.arange(len(self.indices)), self.scores(bias).argmax(axis=1)]
-
 
 Search = Callable[[np.ndarray, np.ndarray, int], Nearest]
 """``search(queries, vectors, k)``, in the metric of the run."""
@@ -46,37 +34,65 @@ Search = Callable[[np.ndarray, np.ndarray, int], Nearest]
 Weights = tuple[np.ndarray | None, np.ndarray | None]
 """The sources' and the targets' marginal, of any scale. None is uniform."""
 
+Shortlists = tuple[Array, Array]
+"""The candidates of each source and of each target, among which their neighbours were found."""
+
 
 @dataclass(frozen=True)
 class NeighborGraph:
     """The nearest pairs of two sets of vectors in one space, and a sample of the rest."""
 
-    sources: np.ndarray
-    targets: np.ndarray
-    metric: Metric
+    space: Resident
     forward: Nearest
     backward: Nearest
+    shortlists: Shortlists | None = None
 
     @classmethod
     def of(
         cls, sources: np.ndarray, targets: np.ndarray, metric: Metric, search: Search
     ) -> "NeighborGraph":
+        """Have a ``search`` find the neighbours, for vectors that are too many for one worker."""
         forward = search(sources, targets, min(NEIGHBORS, len(targets)))
         backward = search(targets, sources, min(NEIGHBORS, len(sources)))
-        return cls(sources, targets, metric, forward, backward)
+        return cls(Resident.of(sources, targets, metric), forward, backward)
+
+    @classmethod
+    def within(cls, space: Resident, earlier: Shortlists | None = None) -> "NeighborGraph":
+        """Find the neighbours, among the ``earlier`` shortlists if those still hold them.
+
+        Ranking a shortlist again costs a tenth of a search, and a mapping that is refitted moves
+        few words far. The sampled rows and columns tell whether this one has.
+        """
+
+        def among(lists: Shortlists) -> "NeighborGraph":
+            forward = space.nearest_among(lists[0], NEIGHBORS)
+            return cls(space, forward, space.turned().nearest_among(lists[1], NEIGHBORS), lists)
+
+        if earlier is not None and (graph := among(earlier)).recall() >= _LEAST_RECALL:
+            return graph
+        return among(space.candidates_both_ways(_CANDIDATES))
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.sources), len(self.targets)
+        return self.space.shape
 
     @cached_property
     def contrast(self) -> float:
         """The contrast against the median target, whatever the topics."""
-        return _contrasts(self.sources, self.targets, self.metric)[0]
+        return _contrasts(self.space)[0]
 
     @cached_property
     def epsilon_unit(self) -> float:
-        return distance_contrast(self.sources, self.targets, self.metric)
+        return distance_contrast(self.space)
+
+    def recall(self) -> float:
+        """Estimate the share of the true neighbours that are listed, on the side with fewer."""
+        shares = []
+        for (rows, tile), listed in zip(self._samples, (self.forward, self.backward), strict=True):
+            distances, last = to_host(tile), listed.indices.shape[1] - 1
+            bounds = np.partition(distances, last, axis=1)[:, last, None]
+            shares.append(np.mean(np.take_along_axis(distances, listed.indices[rows], 1) <= bounds))
+        return float(min(shares))
 
     def holds(self, pairs: np.ndarray) -> np.ndarray:
         """Return, for each pair, whether either word is among the other's nearest."""
@@ -96,84 +112,135 @@ class NeighborGraph:
 
     def kernel(self, epsilon: float) -> "SparseKernel":
         """Return ``exp(-D / epsilon)``, with each row divided by its largest entry."""
-        nearest = self.forward.distances[:, 0].astype(np.float64)
-        near, (tall, wide) = self._excess, self._tail_excess
+        crew, (pattern, excess), (wide, tall) = self.space.crew, self._listed, self._tail_excess
 
-        def power(excess: np.ndarray) -> np.ndarray:
-            return np.exp(np.maximum(excess.astype(np.float64) / -epsilon, _LEAST_EXPONENT))
+        def power(excess: Array) -> Array:
+            exponents = excess.astype(np.float64)
+            exponents /= -epsilon
+            return crew.xp.exp(crew.xp.maximum(exponents, _LEAST_EXPONENT, out=exponents))
 
-        entries = sparse.csr_array((power(near.data), near.indices, near.indptr), near.shape)
-        row_tail, column_tail = power(tall).mean(axis=1), power(wide).mean(axis=0)
-        return SparseKernel(entries, row_tail, column_tail / column_tail.mean(), nearest, epsilon)
+        def mean_power(tile: Array) -> Array:
+            means = crew.xp.empty(tile.shape[1], dtype=np.float64)
+            return crew.fill(means, lambda band: power(tile[:, band]).mean(axis=0))
 
-    @cached_property
-    def _excess(self) -> sparse.csr_array:
-        """The listed distances, less their row's smallest."""
-        (m, n), forward, backward = self.shape, self.forward, self.backward
-        ahead = np.arange(m)[:, None] * n + forward.indices
-        behind = backward.indices * n + np.arange(n)[:, None]
-        keys, first = np.unique(np.append(ahead, behind), return_index=True)
-        rows, columns = np.divmod(keys, n)
-        excess = np.append(forward.distances, backward.distances)[first]
-        excess = np.maximum(excess - forward.distances[rows, 0], 0)
-        return sparse.csr_array((excess, columns, np.searchsorted(rows, np.arange(m + 1))), (m, n))
+        entries, column_tail = power(excess), mean_power(wide)
+        return SparseKernel(
+            self.space.kernels,
+            Factor(pattern.ahead, entries, mean_power(tall)),
+            Factor(pattern.behind, entries[pattern.order], column_tail / column_tail.mean()),
+            self.forward.distances[:, 0].astype(np.float64),
+            epsilon,
+        )
 
     @cached_property
-    def _tail_excess(self) -> tuple[np.ndarray, np.ndarray]:
-        """The same for some whole columns and rows, with ``inf`` for the listed pairs."""
-        rows, columns = (evenly(count, _SAMPLED) for count in self.shape)
-        nearest = self.forward.distances[:, :1]
-        tall = _distances(self.sources, self.targets[columns], self.metric) - nearest
-        wide = _distances(self.sources[rows], self.targets, self.metric) - nearest[rows]
-        for block, listed in (tall, self._excess[:, columns]), (wide, self._excess[rows]):
-            block[listed.tocoo().coords] = np.inf
-        return np.maximum(tall, 0), np.maximum(wide, 0)
+    def _samples(self) -> list[tuple[np.ndarray, Array]]:
+        """Some sources with their distances to every target, and the same from the targets."""
+        sides = self.space, self.space.turned()
+        picks = [evenly(count, _SAMPLED) for count in self.shape]
+        return [(i, side.of_sources(i).whole()) for i, side in zip(picks, sides, strict=True)]
+
+    @cached_property
+    def _listed(self) -> tuple[Pattern, Array]:
+        """The listed pairs, and their distances less their row's smallest."""
+        (m, n), forward, backward, xp = self.shape, self.forward, self.backward, self.space.crew.xp
+        rows = np.append(np.arange(m).repeat(forward.indices.shape[1]), backward.indices)
+        columns = np.append(forward.indices, np.arange(n).repeat(backward.indices.shape[1]))
+        distances = np.append(forward.distances, backward.distances)
+        pattern, places = Pattern.of(xp.asarray(rows), xp.asarray(columns), self.shape)
+        excess = np.empty(len(pattern.order), distances.dtype)
+        excess[to_host(places)] = np.maximum(distances - forward.distances[rows, 0], 0)
+        return pattern, xp.asarray(excess)
+
+    @cached_property
+    def _tail_excess(self) -> tuple[Array, Array]:
+        """The same for the sampled rows and columns, with ``inf`` for the listed pairs."""
+        xp, pattern = self.space.crew.xp, self._listed[0]
+        (rows, wide), (columns, tall) = self._samples
+        nearest = xp.asarray(self.forward.distances[:, 0])
+        wide, tall = xp.maximum(wide - nearest[rows, None], 0), xp.maximum(tall - nearest, 0)
+        for tile, picks, edges in (wide, rows, pattern.ahead), (tall, columns, pattern.behind):
+            lines = xp.full(len(edges.starts) - 1, -1, dtype=np.int32)
+            lines[picks] = xp.arange(len(picks), dtype=np.int32)
+            (listed,) = xp.nonzero(lines[edges.rows] >= 0)
+            tile[lines[edges.rows[listed]], edges.columns[listed]] = np.inf
+        return wide, tall
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A kernel as one side sees it: its listed entries, and that side's half of the tail."""
+
+    edges: Edges
+    entries: Array
+    tail: Array
 
 
 @dataclass(frozen=True)
 class SparseKernel:
-    """``K[i, j] = exp(-nearest[i] / epsilon) * (entries + outer(row_tail, column_tail))[i, j]``."""
+    """``K[i, j] = exp(-nearest[i] / epsilon) * (entries[i, j] + rows.tail[i] * columns.tail[j])``.
 
-    entries: sparse.csr_array
-    row_tail: np.ndarray
-    column_tail: np.ndarray
+    It is held on the device. Weights and biases are in main memory.
+    """
+
+    kernels: EdgeKernels
+    rows: Factor
+    columns: Factor
     nearest: np.ndarray
     epsilon: float
 
     def isf_bias(self) -> np.ndarray:
         exponents = (self.nearest.min() - self.nearest) / self.epsilon
-        scales = np.exp(np.maximum(exponents, _LEAST_EXPONENT))
-        return -self.epsilon * np.log(self._column_sums(scales))
+        scales = self.kernels.crew.xp.asarray(np.exp(np.maximum(exponents, _LEAST_EXPONENT)))
+        sums = self._sums(self.columns, self.rows, scales[:, None])
+        return -self.epsilon * np.log(to_host(sums)[:, 0])
 
     def hnn_biases(self, balance: float, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
         """Return a bias for the sources, as seen from a target, and HNN's for the targets."""
-        p, q = (1.0 if side is None else side / side.max() for side in weights)
-        v = np.ones(self.entries.shape[1])
+        source_bias, target_bias = self.many_hnn_biases([balance], [weights])
+        return source_bias[0], target_bias[0]
+
+    def many_hnn_biases(
+        self, balances: Sequence[float], weights: Sequence[Weights]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return :meth:`hnn_biases` with a row for each setting. All share each reading of K."""
+        xp, rows, columns = self.kernels.crew.xp, self.rows, self.columns
+        p, q = (
+            xp.asarray(np.column_stack([_scaled(each[side], len(own.tail)) for each in weights]))
+            for side, own in enumerate((rows, columns))
+        )
+        balance, v = xp.asarray(np.array(balances, dtype=np.float64)), xp.ones_like(q)
         for _ in range(_ITERATIONS):
-            u = p / (self.entries @ v + self.row_tail * (self.column_tail @ v))
-            v = (q / self._column_sums(u)) ** balance
-            v = np.maximum(v / v.max(), np.exp(2 * _LEAST_EXPONENT))  # a far target's is largest
-        return balance * (self.epsilon * np.log(u) + self.nearest), self.epsilon * np.log(v)
+            u = p / self._sums(rows, columns, v)
+            v = (q / self._sums(columns, rows, u)) ** balance
+            # A far target's is the largest.
+            v = xp.maximum(v / v.max(axis=0), float(np.exp(2 * _LEAST_EXPONENT)))
+        log_u, log_v = to_host(xp.log(u)).T, to_host(xp.log(v)).T
+        source_biases = np.array(balances)[:, None] * (self.epsilon * log_u + self.nearest)
+        return source_biases, self.epsilon * log_v
 
-    def _column_sums(self, u: np.ndarray) -> np.ndarray:
-        return self.entries.T @ u + self.column_tail * (self.row_tail @ u)
+    def _sums(self, own: Factor, other: Factor, scales: Array) -> Array:
+        """Return the sums along one side of the kernel, for each column of ``scales``."""
+        sums = module_of(scales).outer(own.tail, other.tail @ scales)
+        self.kernels.add_product(sums, own.edges, own.entries, scales, slice(0, len(sums)))
+        return sums
 
 
-def distance_contrast(sources: np.ndarray, targets: np.ndarray, metric: Metric) -> float:
+def distance_contrast(space: Resident) -> float:
     """Return how much nearer a typical source's nearest target is than its median one.
 
     It is the unit of an automatic ``epsilon``: it follows the scale of the distances, and how
     well the two sides are aligned. Among tight topics the median target is in another topic and
     says nothing of the choice to be made, so the gap among the near targets gives the contrast.
     """
-    contrast, gap = _contrasts(sources, targets, metric)
+    contrast, gap = _contrasts(space)
     return _USUAL_GAPS * gap if contrast > _MOST_GAPS * gap else contrast
 
 
-def _contrasts(sources: np.ndarray, targets: np.ndarray, metric: Metric) -> tuple[float, float]:
+def _contrasts(space: Resident) -> tuple[float, float]:
     """Return the nearest target's lead on the median one and on the last neighbour; never 0."""
-    block = _distances(sources[evenly(len(sources), 2 * _SAMPLED)], targets, metric)
-    middle = np.median(block[:, evenly(len(targets), 8 * _SAMPLED)], axis=1)
+    m, n = space.shape
+    block = to_host(space.of_sources(evenly(m, 2 * _SAMPLED)).whole())
+    middle = np.median(block[:, evenly(n, 8 * _SAMPLED)], axis=1)
     contrast, gap = float(np.median(middle - block.min(axis=1))), near_gap(block, NEIGHBORS)
     typical = float(np.median(middle))
     tie = 100 * np.finfo(block.dtype).eps * typical
@@ -181,7 +248,5 @@ def _contrasts(sources: np.ndarray, targets: np.ndarray, metric: Metric) -> tupl
     return contrast, gap if gap > tie else contrast
 
 
-def _distances(sources: np.ndarray, targets: np.ndarray, metric: Metric) -> np.ndarray:
-    geometry = Geometry.of(metric, sources, targets)
-    dtype = geometry.dtype(Settings(method="nn"))
-    return geometry.distances(np.asarray(sources, dtype), np.asarray(targets, dtype))
+def _scaled(weights: np.ndarray | None, count: int) -> np.ndarray:
+    return np.ones(count) if weights is None else weights / np.float64(weights.max())

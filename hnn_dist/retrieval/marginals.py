@@ -1,12 +1,12 @@
 """Marginals other than uniform: how much of the plan each word sends or receives."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from hnn_dist.errors import InputError
+from hnn_dist.locations import Location
 from hnn_dist.options import option
 from hnn_dist.retrieval.graph import NeighborGraph, Weights
 
@@ -25,10 +25,10 @@ class MarginalOptions:
         "the weights as word counts. auto takes weights as they are, is uniform with an explicit "
         "--balance, and otherwise chooses between uniform and rank.",
     )
-    source_weights: Path | None = option(
+    source_weights: Location | None = option(
         None, metavar="FILE", help="A word and its weight on each line, or a .npy of one a row."
     )
-    target_weights: Path | None = option(None, metavar="FILE", help="The same for the targets.")
+    target_weights: Location | None = option(None, metavar="FILE", help="The same for the targets.")
 
 
 def by_rank(m: int, n: int) -> Weights:

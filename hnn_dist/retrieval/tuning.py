@@ -1,14 +1,14 @@
 """Choose what the user left as ``auto``, by precision on held-out pairs."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hnn_dist.retrieval import marginals
-from hnn_dist.retrieval.graph import NeighborGraph, Weights
+from hnn_dist.retrieval.graph import NeighborGraph, SparseKernel, Weights
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.settings import Settings
 
@@ -69,9 +69,8 @@ def tune(
     words = np.unique(held_out[:, 0])
     choices, results = [], []
     for choice, bias in _biases(graph, options, weights, start):
-        best = graph.forward.scores(bias, words).argmax(axis=1)
         choices.append(choice)
-        results.append(hits(held_out, graph.forward.indices[words, best]))
+        results.append(hits(held_out, graph.forward.best(bias, words)))
     usual = choices.index(start)
     winner = clear_winner(results, usual)
     reason = "no other values clearly beat the usual ones" if winner == usual else "clearly best"
@@ -104,29 +103,29 @@ def clear_winner(results: Sequence[np.ndarray], usual: int) -> int:
 
 def _biases(
     graph: NeighborGraph, options: RetrievalOptions, weights: Weights | None, start: Choice
-) -> Iterator[tuple[Choice, np.ndarray]]:
-    """Yield every candidate with its bias on the graph. ``start`` is one of them."""
+) -> list[tuple[Choice, np.ndarray]]:
+    """Return every candidate with its bias on the graph. ``start`` is one of them."""
     if options.method == "csls":
-        for k in sorted({*_CSLS_KS, start.csls_k}):
-            yield replace(start, csls_k=k), graph.csls_bias(k)
-        return
-    for temperature in _grid(_TEMPERATURES, start.temperature, options.epsilon):
-        warm = replace(start, temperature=temperature)
-        kernel = graph.kernel(warm.settings(options, graph.epsilon_unit).epsilon)
+        sizes = sorted({*_CSLS_KS, start.csls_k})
+        return [(replace(start, csls_k=k), graph.csls_bias(k)) for k in sizes]
+    temperatures = _grid(_TEMPERATURES, start.temperature, options.epsilon)
+    starts = [replace(start, temperature=each) for each in temperatures]
+    kernels = [graph.kernel(each.settings(options, graph.epsilon_unit).epsilon) for each in starts]
+    ranked, stated = marginals.by_rank(*graph.shape), weights or marginals.UNIFORM
+
+    def solve(warm: Choice, kernel: SparseKernel) -> list[tuple[Choice, np.ndarray]]:
         if options.method == "isf":
-            yield warm, kernel.isf_bias()
-            continue
+            return [(warm, kernel.isf_bias())]
         choices = [
             replace(warm, balance=balance, by_rank=by_rank)
             for balance in _grid(_BALANCES, start.balance, options.balance)
             for by_rank in sorted({False, start.by_rank})
         ]
         strengths = [each.settings(options, graph.epsilon_unit).balance for each in choices]
-        ranked, stated = marginals.by_rank(*graph.shape), weights or marginals.UNIFORM
         sides = [ranked if each.by_rank else stated for each in choices]
-        with ThreadPoolExecutor() as pool:  # sparse products release the GIL
-            solved = list(pool.map(kernel.hnn_biases, strengths, sides))
-        yield from ((choice, bias) for choice, (_, bias) in zip(choices, solved, strict=True))
+        return list(zip(choices, kernel.many_hnn_biases(strengths, sides)[1], strict=True))
+
+    return list(chain(*graph.space.crew.map(solve, starts, kernels)))
 
 
 def _grid(values: Sequence[float], usual: float, stated: float | str) -> list[float]:

@@ -2,11 +2,15 @@ import numpy as np
 from scipy.special import log_softmax
 
 from hnn_dist.alignment import contrastive
-from hnn_dist.alignment.contrastive import Contest
+from hnn_dist.alignment.contrastive import Contest, Loss
+from hnn_dist.alignment.linear import onto_sphere
 from hnn_dist.alignment.projection import Projection, unit
+from hnn_dist.kernels.crew import Crew
+from hnn_dist.kernels.edges import EdgeKernels
 from tests.languages import dense_search, languages
 
 TEMPERATURE = 0.06
+KERNELS = EdgeKernels(Crew())
 
 
 def loss(a, b, pairs, neighbors, bias):
@@ -36,7 +40,7 @@ def test_descent_is_the_gradient_of_the_stated_loss():
 
     at, step = np.eye(6) + 0.1 * rng.standard_normal((2, 6, 6)), rng.standard_normal((2, 6, 6))
     contests = Contest.of(pairs, ahead, g), Contest.of(pairs[:, ::-1], behind, f)
-    slope = np.vdot(contrastive.descent(x, y, at, *contests), step) / -TEMPERATURE
+    slope = np.vdot(Loss.of(KERNELS, x, y, *contests).descent(*at), step) / -TEMPERATURE
     measured = (total(at + 1e-6 * step) - total(at - 1e-6 * step)) / 2e-6
     np.testing.assert_allclose(slope, measured, rtol=1e-2)
 
@@ -48,4 +52,5 @@ def test_training_improves_retrieval_of_unseen_words():
     backward = Contest.of(pairs[:, ::-1], dense_search()(y, x, 8).indices, np.zeros(1500))
     unseen = slice(1000, None)
     before = data.precision(Projection(), Projection(), unseen)
-    assert data.precision(*contrastive.train(x, y, forward, backward), unseen) > before + 20
+    trained = contrastive.train(Loss.of(KERNELS, x, y, forward, backward), np.eye(64), np.eye(64))
+    assert data.precision(*onto_sphere(*trained), unseen) > before + 20

@@ -6,7 +6,7 @@ from tests.languages import dense_search, languages
 
 
 def space_of(data, seed, alike=NO_PAIRS):
-    return MappedSample(Sample.of(data.x, data.y, seed, alike), "cosine", dense_search())
+    return MappedSample.of(Sample.of(data.x, data.y, seed, alike), "cosine")
 
 
 def test_confident_matches_are_one_to_one_and_purer_than_nearest_neighbours():
@@ -22,8 +22,8 @@ def test_the_seed_outranks_spelling_and_false_friends_are_dropped():
     order = dense_search()(data.x, data.y, len(data.y)).indices
     seed = np.array([[0, order[0, 5]]])
     alike = np.array([[0, order[0, 1]], [1, order[1, 1]], [2, order[2, -1]]])
-    pairs = space_of(data, seed, alike).dictionary(seed)
-    assert pairs[pairs[:, 0] < 2].tolist() == [[0, order[0, 5]], [1, order[1, 1]]]
+    pairs = space_of(data, seed, alike).induced(seed)
+    assert pairs[pairs[:, 0] < 2].tolist() == [[1, order[1, 1]]]
     assert alike[2].tolist() not in pairs.tolist()
 
 
@@ -31,5 +31,6 @@ def test_self_learning_grows_a_seed_smaller_than_the_dimension():
     data = languages()
     seed = data.pairs(slice(20))
     space = space_of(data, seed)
+    seed = space.seed(seed)
     assert data.precision(*rehearse(space, Recipe("procrustes"), seed).mapping) < 70
     assert data.precision(*rehearse(space, Recipe("procrustes", 1), seed).mapping) > 98

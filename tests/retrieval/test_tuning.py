@@ -4,6 +4,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
 from hnn_dist.errors import InputError
+from hnn_dist.operators.distance.resident import Resident
 from hnn_dist.retrieval import marginals
 from hnn_dist.retrieval.graph import NeighborGraph, distance_contrast
 from hnn_dist.retrieval.marginals import UNIFORM
@@ -14,6 +15,10 @@ from tests.languages import dense_search, languages
 
 def graph_of(x, y, metric="cosine"):
     return NeighborGraph.of(x, y, metric, dense_search(metric))
+
+
+def contrast_of(x, y, metric):
+    return distance_contrast(Resident.of(x, y, metric))
 
 
 def dense_bias(distances, epsilon, balance, p, q):
@@ -40,6 +45,27 @@ def test_the_graph_stands_in_for_the_dense_matrix(metric):
         assert np.std(found - exact) < 0.15 * np.std(exact)
 
 
+@pytest.mark.parametrize("metric", ["cosine", "sqeuclidean"])
+@pytest.mark.parametrize(("moved", "reused"), [(0.05, True), (1.5, False)])
+def test_shortlists_are_reused_only_while_they_hold_the_neighbours(metric, moved, reused):
+    data = languages(500, rotate=False)
+    earlier = NeighborGraph.within(Resident.of(data.x, data.y, metric)).shortlists
+    x = data.x + moved * np.random.default_rng(1).standard_normal(data.x.shape, np.float32)
+    graph = NeighborGraph.within(Resident.of(x, data.y, metric), earlier)
+    exact = graph_of(x, data.y, metric)
+    assert (graph.shortlists is earlier) == reused
+    np.testing.assert_allclose(graph.forward.distances, exact.forward.distances, rtol=1e-4)
+    np.testing.assert_allclose(graph.backward.distances, exact.backward.distances, rtol=1e-4)
+
+
+def test_settings_solved_together_are_those_solved_alone():
+    data = languages(200, rotate=False)
+    kernel = graph_of(data.x[:150], data.y).kernel(0.05)
+    balances, weights = (0.4, 1.0), (marginals.by_rank(150, 200), UNIFORM)
+    alone = np.array([np.hstack(each) for each in map(kernel.hnn_biases, balances, weights)])
+    np.testing.assert_allclose(np.hstack(kernel.many_hnn_biases(balances, weights)), alone)
+
+
 def test_a_tiny_epsilon_and_an_outlier_give_finite_biases():
     data = languages(200, rotate=False)
     data.x[0] *= 1e3
@@ -50,18 +76,18 @@ def test_a_tiny_epsilon_and_an_outlier_give_finite_biases():
 
 def test_contrast_follows_the_scale_and_is_never_zero():
     data = languages(rotate=False)
-    plain = distance_contrast(data.x, data.y, "sqeuclidean")
-    assert distance_contrast(data.x * 100, data.y * 100, "sqeuclidean") == pytest.approx(
+    plain = contrast_of(data.x, data.y, "sqeuclidean")
+    assert contrast_of(data.x * 100, data.y * 100, "sqeuclidean") == pytest.approx(
         1e4 * plain, rel=1e-3
     )
     for metric in ("cosine", "sqeuclidean"):
-        assert distance_contrast(np.ones((3, 4)), np.ones((1, 4)), metric) > 0
+        assert contrast_of(np.ones((3, 4)), np.ones((1, 4)), metric) > 0
 
 
 def test_repeated_targets_do_not_shrink_the_contrast():
     data = languages(100, rotate=False)
-    repeated = distance_contrast(data.x, data.y.repeat(25, axis=0), "cosine")
-    assert repeated == pytest.approx(distance_contrast(data.x, data.y, "cosine"), rel=0.05)
+    repeated = contrast_of(data.x, data.y.repeat(25, axis=0), "cosine")
+    assert repeated == pytest.approx(contrast_of(data.x, data.y, "cosine"), rel=0.05)
 
 
 def test_any_gold_translation_is_a_hit():

@@ -3,28 +3,27 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hnn_dist.alignment.learning import MappedSample
+from hnn_dist.alignment.decisions import Answer, Question, decide
 from hnn_dist.alignment.linear import Mapping, Moments
 from hnn_dist.alignment.normalization import fit_normalization
 from hnn_dist.alignment.projection import Projected, Projection
-from hnn_dist.alignment.sample import NO_PAIRS, Sample, Words, hold_out, spelt_alike
-from hnn_dist.alignment.selection import recipes_for, select
+from hnn_dist.alignment.sample import NO_PAIRS, Sample, Words, spelt_alike
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.errors import InputError
 from hnn_dist.formats.tables.weights import read_weights
 from hnn_dist.kernels.arrays import Rows
+from hnn_dist.kernels.crew import Crew
 from hnn_dist.kernels.tiles import slices
+from hnn_dist.locations import Location
 from hnn_dist.notes import note
 from hnn_dist.operators.distance.matches import joined
 from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.retrieval import marginals, tuning
-from hnn_dist.retrieval.graph import Nearest, Weights, distance_contrast
+from hnn_dist.retrieval.graph import Nearest, Weights
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.settings import Method, Metric, Settings
@@ -73,8 +72,8 @@ def prepare(
 ) -> Prepared:
     """Fit the mapping and resolve every ``auto``.
 
-    Only the centre reads every vector. The rest works on a :class:`Sample`, so its cost does not
-    grow with the vocabulary.
+    Only the centre reads every vector. The rest is one task on a :class:`Sample`, so its cost does
+    not grow with the vocabulary.
 
     Parameters
     ----------
@@ -105,25 +104,28 @@ def prepare(
     if steps == "auto":
         steps = "none" if aligned else "unit,center,unit"
     plain = Mapping(fit_normalization(steps, source), fit_normalization(steps, target))
+    sample = Sample.of(source, target, seed, alike)
     sides = Projected(source, plain.source), Projected(target, plain.target)
-    sample = Sample.of(*sides, seed, alike)
-    mapped = MappedSample(sample, retrieval.metric, partial(nearest, runtime, retrieval.metric))
-    tunes = pairs is not None and any(tuning.open_options(each, stated) for each in methods)
+    question = Question(
+        sample,
+        plain,
+        shape,
+        alignment=None if aligned else alignment,
+        left_out=Moments.of(*sides, NO_PAIRS if aligned else sample.left_out),
+        methods=methods,
+        marginals=stated and sample.weights(stated),
+        has_dictionary=pairs is not None,
+    )
+    answer = _ask(runtime, question)
     report: dict[str, Any] = {"normalize": steps}
-
-    rehearsal, held_out = mapped, sample.seed
     if not aligned:
-        left_out = Moments.of(*sides, sample.left_out)
-        mapped, rehearsal, held_out, facts = _map(mapped, alignment, left_out, tunes)
         report["mapping"] = {"seed": "identical spellings" if pairs is None else "dictionary"}
-        report["mapping"] |= {"seed_pairs": len(seed), **facts}
+        report["mapping"] |= {"seed_pairs": len(seed), **answer.facts}
+        _note_if_poor(answer.facts)
 
-    judged = held_out if tunes else NO_PAIRS
-    verdicts = [_settle(rehearsal, judged, each, stated, shape) for each in methods]
-    scales = any("epsilon" in verdict.facts["open"] for verdict in verdicts)
-    contrast = distance_contrast(*mapped.vectors, retrieval.metric) if scales else 1.0
+    verdicts = answer.verdicts
     settings = [
-        v.choice.settings(each, contrast) for v, each in zip(verdicts, methods, strict=True)
+        v.choice.settings(each, answer.contrast) for v, each in zip(verdicts, methods, strict=True)
     ]
     ranked = any(verdict.choice.by_rank for verdict in verdicts)
     chosen = marginals.by_rank(*shape) if ranked else stated or marginals.UNIFORM
@@ -132,7 +134,7 @@ def prepare(
         each.method: _described(each, verdict, report["marginals"])
         for each, verdict in zip(settings, verdicts, strict=True)
     }
-    whole = plain.followed_by(mapped.mapping)
+    whole = plain.followed_by(answer.mapping)
     return Prepared(*whole, settings[0], *chosen, report, tuple(settings[1:]))
 
 
@@ -156,55 +158,19 @@ def _seed(pairs: np.ndarray | None, alike: np.ndarray, aligned: bool) -> np.ndar
     return alike
 
 
-def _map(
-    mapped: MappedSample, options: AlignmentOptions, left_out: Moments, tunes: bool
-) -> tuple[MappedSample, MappedSample, np.ndarray, dict[str, Any]]:
-    """Return the final mapping, a rehearsal of it, the pairs held out from that, and the facts."""
-    sample = mapped.sample
-    shape = len(sample.sources), len(sample.targets)
-    recipes, why = recipes_for(options, shape, sample.dimension)
-    judges = tunes or len(recipes) > 1
-    seed, held_out = hold_out(sample.seed) if judges else (sample.seed, NO_PAIRS)
-    selection = select(mapped, recipes, seed, held_out)
-    recipe, final = selection.recipe, selection.rehearsal
-    if recipe.rounds or len(held_out) or left_out.count:
-        final = final.refitted(recipe, sample.seed, left_out)
-    facts = {"kind": recipe.mapping, "self_learning": recipe.rounds, "fitted_pairs": final.pairs}
-    facts |= {"why": why} | selection.facts
-    precision = selection.facts.get("held_out_nn_precision", {}).get(recipe.mapping, 100)
+def _ask(runtime: Runtime, question: Question) -> Answer:
+    """Have one worker decide, on its GPU or on all the cores that the job has on its host."""
+    crew = Crew(runtime.device, runtime.host_slots() if runtime.device == "cpu" else 1)
+    return runtime.gather([runtime.submit(decide, question, crew)], "aligning")[0]
+
+
+def _note_if_poor(facts: dict[str, Any]) -> None:
+    precision = facts.get("held_out_nn_precision", {}).get(facts["kind"], 100)
     if precision < _POOR_PRECISION:
         note(
             "the mapping translates few words that it was not fitted to: try a larger seed",
             f"P@1 {precision:g}% on {facts['held_out_words']:,} held-out words",
         )
-    return final, selection.rehearsal, held_out, facts
-
-
-def _settle(
-    mapped: MappedSample,
-    held_out: np.ndarray,
-    options: RetrievalOptions,
-    stated: Weights | None,
-    shape: tuple[int, int],
-) -> tuning.Verdict:
-    """Choose values for one method's autos."""
-    names = tuning.open_options(options, stated)
-    if not names:
-        return tuning.Verdict(tuning.Choice(), {"open": names})
-    tunes = len(np.unique(held_out[:, 0])) >= tuning.LEAST_WORDS
-    # Aligned vectors with no seed skip the graph, and with it the evidence for rank marginals.
-    ranked = "marginals" in names and (tunes or mapped.pairs > 0)
-    start = tuning.fixed_choice(
-        shape, by_rank=ranked and marginals.sorted_by_frequency(mapped.graph)
-    )
-    if not tunes:
-        why = "fixed values: no seed dictionary, or too few words to hold out"
-        return tuning.Verdict(start, {"open": names, "why": why})
-    if stated is not None:
-        p, q = (w if w is None else w[i] for w, i in zip(stated, mapped.sample.rows, strict=True))
-        stated = p, q
-    choice, facts = tuning.tune(mapped.graph, held_out, options, stated, start)
-    return tuning.Verdict(choice, {"open": names, **facts})
 
 
 def _described(settings: Settings, verdict: tuning.Verdict, marginals_name: str) -> dict[str, Any]:
@@ -226,7 +192,7 @@ def _stated_marginals(
 ) -> Weights | None:
     """Return the marginals that the options imply, or None when they are left to tuning."""
 
-    def read(side: int, path: Path | None) -> np.ndarray | None:
+    def read(side: int, path: Location | None) -> np.ndarray | None:
         if path is None:
             return arrays[side]
         return read_weights(path, words[side] if words else [*map(str, range(shape[side]))])

@@ -1,0 +1,123 @@
+"""All that is learnt from a sample: the mapping, and a value for each ``auto``.
+
+It is one task. The sample is small, and the steps are too short and too many to be sent round a
+cluster, so they run on the GPU or the cores of one worker.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hnn_dist.alignment.learning import MappedSample, Seed, projected
+from hnn_dist.alignment.linear import Mapping, Moments
+from hnn_dist.alignment.sample import NO_PAIRS, Sample, hold_out
+from hnn_dist.alignment.selection import recipes_for, select
+from hnn_dist.alignment.settings import AlignmentOptions
+from hnn_dist.kernels.arrays import to_host
+from hnn_dist.kernels.crew import Crew
+from hnn_dist.retrieval import marginals, tuning
+from hnn_dist.retrieval.graph import Weights, distance_contrast
+from hnn_dist.retrieval.settings import RetrievalOptions
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is to be decided, and from what.
+
+    Attributes
+    ----------
+    sample : Sample
+        Of raw vectors, which ``normalization`` is still to be applied to.
+    shape : two ints
+        The size of each whole vocabulary.
+    alignment : AlignmentOptions or None
+        None if the vectors share a space already.
+    left_out : Moments
+        Those of the seed pairs that are not in the sample.
+    marginals : two arrays, or None
+        The stated ones, of the sample's rows. None if the choice is open.
+    has_dictionary : bool
+        Whether the seed is fit to tune on, as identical spellings are not.
+    """
+
+    sample: Sample
+    normalization: Mapping
+    shape: tuple[int, int]
+    alignment: AlignmentOptions | None
+    left_out: Moments
+    methods: Sequence[RetrievalOptions]
+    marginals: Weights | None
+    has_dictionary: bool
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A mapping with the evidence for it, each method's verdict, and the unit of its epsilon."""
+
+    mapping: Mapping
+    facts: dict[str, Any]
+    verdicts: list[tuning.Verdict]
+    contrast: float
+
+
+def decide(question: Question, crew: Crew) -> Answer:
+    """Fit the mapping, and tune each method under it."""
+    raw, methods = question.sample, question.methods
+    sources, targets = (
+        to_host(projected(crew, crew.xp.asarray(rows, dtype=np.float32), steps))
+        for rows, steps in zip((raw.sources, raw.targets), question.normalization, strict=True)
+    )
+    sample = replace(raw, sources=sources, targets=targets)
+    mapped = MappedSample.of(sample, methods[0].metric, crew)
+    left_open = [name for each in methods for name in tuning.open_options(each, question.marginals)]
+    tunes = question.has_dictionary and bool(left_open)
+
+    rehearsal, held_out, facts = mapped, sample.seed, dict[str, Any]()
+    if question.alignment:
+        mapped, rehearsal, held_out, facts = _map(
+            mapped, question.alignment, question.left_out, tunes
+        )
+    judged = held_out if tunes else NO_PAIRS
+    verdicts = [_settle(rehearsal, judged, each, question) for each in methods]
+    contrast = distance_contrast(mapped.space) if "epsilon" in left_open else 1.0
+    return Answer(mapped.mapping, facts, verdicts, contrast)
+
+
+def _map(
+    mapped: MappedSample, options: AlignmentOptions, left_out: Moments, tunes: bool
+) -> tuple[MappedSample, MappedSample, np.ndarray, dict[str, Any]]:
+    """Return the final mapping, a rehearsal of it, the pairs held out from that, and the facts."""
+    sample = mapped.sample
+    shape = len(sample.sources), len(sample.targets)
+    recipes, why = recipes_for(options, shape, sample.dimension)
+    judges = tunes or len(recipes) > 1
+    kept, held_out = hold_out(sample.seed) if judges else (sample.seed, NO_PAIRS)
+    seed = mapped.seed(kept)
+    selection = select(mapped, recipes, seed, held_out)
+    recipe, final = selection.recipe, selection.rehearsal
+    if recipe.rounds or len(held_out) or left_out.count:
+        final = final.refitted(recipe, seed + mapped.seed(held_out) + Seed(NO_PAIRS, left_out))
+    facts = {"kind": recipe.mapping, "self_learning": recipe.rounds, "fitted_pairs": final.pairs}
+    return final, selection.rehearsal, held_out, facts | {"why": why} | selection.facts
+
+
+def _settle(
+    mapped: MappedSample, held_out: np.ndarray, options: RetrievalOptions, question: Question
+) -> tuning.Verdict:
+    """Choose values for one method's autos."""
+    names = tuning.open_options(options, question.marginals)
+    if not names:
+        return tuning.Verdict(tuning.Choice(), {"open": names})
+    tunes = len(np.unique(held_out[:, 0])) >= tuning.LEAST_WORDS
+    # Aligned vectors with no seed skip the graph, and with it the evidence for rank marginals.
+    ranked = "marginals" in names and (tunes or mapped.pairs > 0)
+    start = tuning.fixed_choice(
+        question.shape, by_rank=ranked and marginals.sorted_by_frequency(mapped.graph)
+    )
+    if not tunes:
+        why = "fixed values: no seed dictionary, or too few words to hold out"
+        return tuning.Verdict(start, {"open": names, "why": why})
+    choice, facts = tuning.tune(mapped.graph, held_out, options, question.marginals, start)
+    return tuning.Verdict(choice, {"open": names, **facts})

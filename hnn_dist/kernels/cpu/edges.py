@@ -1,0 +1,171 @@
+"""The edge contract, compiled: nothing is gathered, and one product serves both searches."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hnn_dist.formats.io.jit import jit
+from hnn_dist.kernels.cpu import simd
+from hnn_dist.kernels.cpu.fused import BAND, operand, pad, scratch
+from hnn_dist.kernels.cpu.products import CHUNK, STRIDE, multiply
+from hnn_dist.kernels.cpu.simd import LANES, inlined, kernel, load, splat
+from hnn_dist.kernels.edges import EdgeKernels, Edges
+from hnn_dist.kernels.pointers import prefetch
+from hnn_dist.kernels.tiles import TileKernels, slices
+
+_BLOCKS = 16  # of each side, and so the most threads that a search can use
+_LONGEST_LIST = 4 * LANES  # a bit for each place, in one integer
+_AHEAD = 2  # pairs between asking the memory for a vector and using it
+_LINE = 64
+
+_summing = jit(fastmath={"reassoc", "contract"})
+
+
+class _Lists(NamedTuple):
+    """A block of vectors, and the nearest that each has met so far, in no order."""
+
+    panels: np.ndarray
+    scales: np.ndarray
+    first: int
+    costs: np.ndarray
+    indices: np.ndarray
+    distances: np.ndarray
+    farthest: np.ndarray
+
+
+@dataclass(frozen=True)
+class CompiledEdgeKernels(EdgeKernels):
+    """For C-contiguous float32 or float64 arrays in main memory."""
+
+    def products(
+        self, x: np.ndarray, y: np.ndarray, rows: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
+        result = np.empty(len(rows), dtype=x.dtype)
+        _products(x, y, rows, columns, result)
+        return result
+
+    def add_product(
+        self, out: np.ndarray, edges: Edges, values: np.ndarray, panel: np.ndarray, band: slice
+    ) -> None:
+        _add_product(out, edges.starts[band.start :], edges.columns, values, panel)
+
+    def nearest_both_ways(
+        self,
+        tiles: TileKernels,
+        x: np.ndarray,
+        y: np.ndarray,
+        costs: tuple[np.ndarray, np.ndarray],
+        k: int,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if tiles.precision != "half" or k % LANES or k > min(_LONGEST_LIST, len(x), len(y)):
+            return super().nearest_both_ways(tiles, x, y, costs, k)
+        rows, columns = self._blocks(tiles, x, costs[0], k), self._blocks(tiles, y, costs[1], k)
+        few, many = sorted((rows, columns), key=len)
+        # In a round no two threads share a block, so the lists need no lock and no merging.
+        for turn in range(len(many)):
+            partners = (many[turn:] + many[:turn])[: len(few)]
+            self.crew.map(lambda a, b: _meet(a, b, scratch(BAND)[0]), few, partners)
+        return np.vstack([b.indices for b in rows]), np.vstack([b.indices for b in columns])
+
+    def _blocks(
+        self, tiles: TileKernels, vectors: np.ndarray, costs: np.ndarray, k: int
+    ) -> list[_Lists]:
+        def empty(span: slice) -> _Lists:
+            count = span.stop - span.start
+            return _Lists(
+                *operand(tiles.pack(vectors[span])),
+                span.start,
+                pad(costs[span], np.float32, np.inf),
+                np.zeros((count, k), dtype=np.int32),
+                np.full((count, k), np.inf, dtype=np.float32),
+                pad(np.full(count, np.inf), np.float32, np.inf),
+            )
+
+        return self.crew.map(empty, slices(len(vectors), -(-len(vectors) // _BLOCKS)))
+
+
+@kernel
+def _meet(a: _Lists, b: _Lists, tile: np.ndarray) -> None:
+    """Offer every pair of two blocks to the lists of both its vectors."""
+    for top in range(0, len(a.indices), len(tile)):
+        height = min(len(tile), len(a.indices) - top)
+        for left in range(0, len(b.costs), CHUNK):
+            width = min(CHUNK, len(b.costs) - left)
+            multiply(a.panels, a.scales, None, top, height, b.panels, b.scales, left, width, tile)
+            for i in range(top, top + height):
+                at = (i - top) * STRIDE - left
+                for start in range(left, left + width, LANES):
+                    line = load(b.costs, start) + splat(a.costs[i]) - load(tile, at + start)
+                    ahead = simd.greater(splat(a.farthest[i]), line)
+                    behind = simd.greater(load(b.farthest, start), line)
+                    while ahead:
+                        j = start + simd.lowest_bit(ahead)
+                        ahead &= ahead - 1
+                        distance = b.costs[j] + a.costs[i] - tile[i - top, j - left]
+                        if distance < a.farthest[i]:
+                            _admit(a.indices, a.distances, a.farthest, i, b.first + j, distance)
+                    while behind:
+                        j = start + simd.lowest_bit(behind)
+                        behind &= behind - 1
+                        distance = b.costs[j] + a.costs[i] - tile[i - top, j - left]
+                        _admit(b.indices, b.distances, b.farthest, j, a.first + i, distance)
+
+
+@inlined
+def _admit(
+    indices: np.ndarray,
+    distances: np.ndarray,
+    farthest: np.ndarray,
+    i: int,
+    index: int,
+    distance: float,
+) -> None:
+    """Put a vector in the place of the farthest of list ``i``. No branch depends on the data."""
+    k, nearer = indices.shape[1], 0
+    for lane in range(0, k, LANES):
+        nearer |= simd.greater(splat(farthest[i]), load(distances, i * k + lane)) << lane
+    place = simd.lowest_bit(~nearer)
+    indices[i, place], distances[i, place] = index, distance
+    peak = load(distances, i * k)
+    for lane in range(LANES, k, LANES):
+        peak = simd.maximum(load(distances, i * k + lane), peak)
+    farthest[i] = simd.largest(peak)
+
+
+@inlined
+def _fetch(vectors: np.ndarray, row: int) -> None:
+    for k in range(0, vectors.shape[1], _LINE // vectors.itemsize):
+        prefetch(vectors, row * vectors.shape[1] + k)
+
+
+@_summing
+def _products(
+    x: np.ndarray, y: np.ndarray, rows: np.ndarray, columns: np.ndarray, out: np.ndarray
+) -> None:
+    for edge in range(len(out)):
+        _fetch(y, columns[min(edge + _AHEAD, len(out) - 1)])
+        i, j, total = np.uint64(rows[edge]), np.uint64(columns[edge]), x.dtype.type(0)
+        for k in range(x.shape[1]):
+            total += x[i, k] * y[j, k]
+        out[edge] = total
+
+
+@_summing
+def _add_product(
+    out: np.ndarray, starts: np.ndarray, columns: np.ndarray, values: np.ndarray, panel: np.ndarray
+) -> None:
+    """Zeros are skipped, and four rows are added at once so that their loads overlap."""
+    factors, rows = np.empty(len(panel) + 3, out.dtype), np.empty(len(panel) + 3, np.uint64)
+    for i in range(len(out)):
+        count = 0
+        for edge in range(starts[i], starts[i + 1]):
+            factors[count], rows[count] = values[edge], columns[edge]
+            count += values[edge] != 0
+        for spare in range(count, count + 3):
+            factors[spare], rows[spare] = 0, rows[0]
+        for e in range(0, count, 4):
+            a, b, c, d = factors[e], factors[e + 1], factors[e + 2], factors[e + 3]
+            p, q, r, s = rows[e], rows[e + 1], rows[e + 2], rows[e + 3]
+            for k in range(out.shape[1]):
+                out[i, k] += a * panel[p, k] + b * panel[q, k] + c * panel[r, k] + d * panel[s, k]

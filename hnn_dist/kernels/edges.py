@@ -1,0 +1,90 @@
+"""Arithmetic on listed pairs of a row and a column, and the search that lists the near ones.
+
+:class:`EdgeKernels` is the reference, and runs on NumPy and CuPy. The tuned CPU version
+subclasses it and passes the same tests.
+"""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import NamedTuple
+
+import numpy as np
+
+from hnn_dist.kernels.arrays import Array, module_of
+from hnn_dist.kernels.crew import Crew
+from hnn_dist.kernels.tiles import TileKernels, slices
+
+_GATHERED_BYTES = 64 << 20
+
+
+class Edges(NamedTuple):
+    """Distinct pairs sorted by row, in int32. Row ``i`` has ``starts[i]:starts[i + 1]``."""
+
+    starts: Array
+    rows: Array
+    columns: Array
+
+    @classmethod
+    def of(cls, rows: Array, columns: Array, count: int) -> "Edges":
+        """Index pairs that are sorted already, for ``count`` rows."""
+        xp = module_of(rows)
+        starts = xp.searchsorted(rows, xp.arange(count + 1, dtype=rows.dtype))
+        return cls(*(part.astype(np.int32) for part in (starts, rows, columns)))
+
+
+class Pattern(NamedTuple):
+    """Distinct pairs, seen from both sides: ``behind`` is ``ahead[order]``, turned round."""
+
+    ahead: Edges
+    behind: Edges
+    order: Array
+
+    @classmethod
+    def of(cls, rows: Array, columns: Array, shape: tuple[int, int]) -> tuple["Pattern", Array]:
+        """Return the pattern of some pairs, and the place of each of them in ``ahead``."""
+        xp, (m, n) = module_of(rows), shape
+        keys, places = xp.unique(rows.astype(np.int64) * n + columns, return_inverse=True)
+        rows, columns = keys // n, keys % n
+        order = xp.argsort(columns * m + rows)
+        behind = Edges.of(columns[order], rows[order], n)
+        return cls(Edges.of(rows, columns, m), behind, order), places
+
+
+@dataclass(frozen=True)
+class EdgeKernels:
+    """The plain kernels. Arguments and results are arrays on the crew's device."""
+
+    crew: Crew
+
+    def products(self, x: Array, y: Array, rows: Array, columns: Array) -> Array:
+        """Return ``x[rows[e]] . y[columns[e]]``."""
+        result = self.crew.xp.empty(len(rows), dtype=x.dtype)
+        for band in slices(len(rows), _GATHERED_BYTES // x[0].nbytes):
+            result[band] = (x[rows[band]] * y[columns[band]]).sum(axis=1)
+        return result
+
+    def add_product(
+        self, out: Array, edges: Edges, values: Array, panel: Array, band: slice
+    ) -> None:
+        """Add the rows ``band`` of ``S @ panel`` to ``out``. ``S`` has ``values`` at ``edges``."""
+        sparse = import_module("cupyx.scipy.sparse" if module_of(out) is not np else "scipy.sparse")
+        shape = len(edges.starts) - 1, len(panel)
+        matrix = sparse.csr_matrix((values, edges.columns, edges.starts), shape=shape)
+        out += (matrix @ panel)[band]
+
+    def nearest(self, tiles: TileKernels, x: Array, y: Array, costs: Array, k: int) -> Array:
+        """Return each row's ``k`` columns of least ``costs[j] - x[i] . y[j]``, in any order.
+
+        They are as exact as the precision of ``tiles``.
+        """
+        columns, k = tiles.pack(y), min(k, len(y))
+        return self.crew.fill(
+            self.crew.xp.empty((len(x), k), dtype=np.int32),
+            lambda band: tiles.top_k(tiles.pack(x[band]), columns, -costs, k)[0],
+        )
+
+    def nearest_both_ways(
+        self, tiles: TileKernels, x: Array, y: Array, costs: tuple[Array, Array], k: int
+    ) -> tuple[Array, Array]:
+        """Return :meth:`nearest` for the rows and for the columns, given the costs of each."""
+        return self.nearest(tiles, x, y, costs[1], k), self.nearest(tiles, y, x, costs[0], k)
