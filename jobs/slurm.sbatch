@@ -7,7 +7,7 @@
 # Submit from a folder that every node sees, with hnn-dist on PATH. The job ends with the driver's
 # exit code. Shortly before its time limit it stops the driver and requeues itself to resume.
 #
-#   HNN_DEVICE     cpu or cuda. Default: the config's device, or cuda if the job has GPUs.
+#   HNN_DEVICE     cpu or cuda. Default: cuda if the job has GPUs and the config does not say cpu.
 #   HNN_INTERFACE  The network interface between nodes, such as ib0.
 #   HNN_REQUEUES   How often the job may requeue itself. Default: 10.
 #   NCCL_SOCKET_IFNAME  Lets Lanczos use NCCL between nodes, unencrypted, on this interface.
@@ -48,8 +48,8 @@ if [[ ${gpus[*]:-} != *[1-9]* ]]; then # not every version and plugin words them
     for node in "${nodes[@]}"; do gpus[$node]=${SLURM_GPUS_ON_NODE:-0}; done
 fi
 
-# The workers must suit the device that the driver will be told last.
-device=$(printf '%s\n' "$(grep '^device' "$1")" "device=${HNN_DEVICE:-}" "${*:2}" |
+# The workers must suit the device. Of the config, HNN_DEVICE and the overrides, the last wins.
+device=$(printf '%s\n' "$(grep -s '^device:.*cpu' "$1")" "device=${HNN_DEVICE:-}" "${*:2}" |
     grep -oE "(^| |--)device[=: '\"]+(cpu|cuda|auto)" | grep -oE '[a-z]+$' | tail -n 1) || true
 if [[ ${device:-auto} == auto ]]; then
     [[ ${gpus[*]} == *[1-9]* ]] && device=cuda || device=cpu
