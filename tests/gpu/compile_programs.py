@@ -18,14 +18,14 @@ from hnn_dist.kernels.gpu import gpu_kernels, launch, programs
 from hnn_dist.kernels.gpu.shapes import shapes_for
 from tests.gpu import standin
 
+_MASS = ["lift", "weights", "totals", "masses"]
 OUTPUTS = {
     "sum": ["peaks", "totals"],
-    "mass": ["lift", "totals"],
-    "search": ["maxima"],
-    "both": ["maxima", "peaks", "totals"],
-    "sample": ["lift", "marks", "row_keys", "column_keys"],
+    "mass": _MASS,
+    "sample": [*_MASS, "marks", "counts", "row_keys", "column_keys"],
+    "search": [],
 }
-INTEGERS = {"marks", "row_keys", "column_keys"}
+TYPES = {"marks": "i8", "counts": "i4", "row_keys": "i4", "column_keys": "i4"}
 
 
 class Config(ctypes.Structure):
@@ -45,12 +45,20 @@ def start(cupy, dimension, precision, mode, rank=0):
         side = launch.Side(rows, cupy.arange(300, dtype="i4"), np.array([0, 300]))
         launch.probe(side, side, cupy.zeros(300), 2.0, cupy.zeros((300, 5), "f4"))
         return programs.probe, rows.panels
-    shape = shapes_for(rows.layout, int(standin.card.capability) // 10)[int(rank)]
-    shape = shape.roomier() if mode in ("sample", "both") else shape
-    arrays = {name: cupy.zeros(1, "i4" if name in INTEGERS else "f4") for name in OUTPUTS[mode]}
-    arrays["factor"] = 3.0 if mode == "both" else None
+    shape = shapes_for(mode, rows.layout, int(standin.card.capability) // 10)[int(rank)]
+    arrays = {name: cupy.zeros(1, TYPES.get(name, "f4")) for name in OUTPUTS[mode]}
+    arrays["rate"] = 3.0 if mode == "sample" else None
     launch.Sweep(rows, rows, shape, cupy.zeros(300), 2.0).run(slice(0, 300), **arrays)
     return programs.sweep, rows.panels
+
+
+def main_loop(machine_code):
+    """Spell the longest loop: P for a product on Hopper, w a wait for products, e an exponential,
+    | a barrier, and c a copy into the pipeline's buffers."""
+    jumps = re.finditer(r"BRA.* `\((\.L_x_\d+)\)", machine_code)
+    loops = [machine_code[machine_code.index(f"{jump[1]}:") : jump.start()] for jump in jumps]
+    names = {"HGMMA": "P", "WARPGROUP.DEPBAR": "w", "MUFU.EX2": "e", "BAR.SYNC": "|", "LDGSTS": "c"}
+    return "".join(map(names.get, re.findall("|".join(names), max(loops, key=len, default=""))))
 
 
 def describe(program, first):
@@ -60,6 +68,8 @@ def describe(program, first):
         file.flush()
         command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
         usage = subprocess.check_output(command, text=True)
+        command = [triton.knobs.nvidia.nvdisasm.path, "-c", file.name]
+        machine_code = subprocess.run(command, text=True, capture_output=True, check=True).stdout
     driver = ctypes.CDLL("libcuda.so.1")
     return {
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
@@ -68,10 +78,12 @@ def describe(program, first):
         "products": sorted(
             set(re.findall(r"(?:wgmma\.mma_async|mma\.sync)\S+", kernel.asm["ptx"]))
         ),
+        "loop": main_loop(machine_code),
         "prefetches": "cp.async" in kernel.asm["ptx"],
         "narrow_loads": bool(re.search(r"ld\.global\.b16", kernel.asm["ptx"])),
         "stream": Config.in_dll(driver, "last_config").stream,
         "pointer_passed": ctypes.c_uint64.in_dll(driver, "last_pointers").value == first.data.ptr,
+        "driver_left": triton.runtime.driver._active is not None,
         "torch": "torch" in sys.modules,
     }
 

@@ -292,6 +292,7 @@ vars(modules["cupy"]).update(
                 runtime=_like(
                     cupy.cuda.runtime,
                     getDevice=lambda: 0,
+                    setDevice=lambda device: None,
                     getDeviceCount=lambda: 1,
                     getDeviceProperties=lambda device: {"name": b"Stand-in"},
                 ),

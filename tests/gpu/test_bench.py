@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from hnn_dist.runtime import devices, local
+from hnn_dist.runtime import devices
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.studies.bench.gpu import checks, command, speed, stages
 
@@ -24,7 +24,6 @@ def statuses(folder):
 def one_gpu(cupy, monkeypatch):
     """The stand-in as this machine's GPU, with the worker and every stage inside this process."""
     monkeypatch.setattr(devices, "_driver_count", lambda: 1)
-    monkeypatch.setattr(local, "start_gpu_cluster", lambda *args, **listening: None)
     monkeypatch.setattr(command, "run_apart", lambda stage, setup, _: stages.run_here(stage, setup))
     monkeypatch.setattr(checks, "WORKERS", (1,))
     monkeypatch.setattr(speed, "SHAPES", speed.SHAPES[-1:])

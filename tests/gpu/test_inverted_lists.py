@@ -59,3 +59,7 @@ def test_column_mass(cupy):
     plan = softmax(SCALE * scores + np.log(np.maximum(weights, 1)), axis=1)
     np.testing.assert_allclose(mass.get(), shares @ plan, rtol=2e-5)
     assert sample is None
+    doubled = np.log(2) + logsumexp(SCALE * scores, b=weights, axis=1)  # as if of two shards
+    more = cupy.asarray(shares), None, cupy.asarray(doubled)
+    half, _ = FusedListKernels(tiles).column_mass(*sides, SCALE, *more)
+    np.testing.assert_allclose(half.get(), shares @ plan / 2, rtol=2e-5)

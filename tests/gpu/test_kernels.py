@@ -1,15 +1,15 @@
 """The GPU kernels' own source, on the strict stand-in, against dense float64."""
 
-import pickle
 import sys
 import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.special import logsumexp, softmax
 
-from hnn_dist.kernels.gpu import fused, gpu_kernels, launch, shapes
+from hnn_dist.kernels.gpu import fused, gpu_kernels, launch, sample, selfcheck, shapes
 from hnn_dist.kernels.gpu.panels import Layout
 from hnn_dist.kernels.tiles import Draw, TileKernels
 
@@ -44,8 +44,9 @@ def check_pass(cupy, kernels, x, y, offset, scale, error):
     weights = np.linspace(0, 1, len(x) + 1)[::-1][: len(x)]
     sides = kernels.pack(x), kernels.pack(y), cupy.asarray(offset), scale
     total = kernels.log_sum_exp(*sides).get()
-    mass, sample = kernels.column_mass(*sides, cupy.asarray(weights))
-    assert total.dtype == mass.dtype == np.float64 and sample is None
+    mass, log_sums, *rest = kernels.sweep(*sides, cupy.asarray(weights), levels=cupy.asarray(total))
+    assert total.dtype == mass.dtype == log_sums.dtype == np.float64 and rest == [None] * 3
+    np.testing.assert_allclose(log_sums.get(), total, atol=error, rtol=0)
     np.testing.assert_allclose(total, logsumexp(logits, axis=1), atol=error, rtol=0)
     np.testing.assert_allclose(mass.get(), weights @ softmax(logits, axis=1), rtol=error)
 
@@ -75,11 +76,11 @@ def test_pieces_tile_the_dimension_within_the_padding():
 
 @pytest.mark.parametrize("shape", [shapes.HELD, shapes.WIDE, shapes.SQUARE, shapes.SMALL], ids=str)
 def test_every_shape_in_many_bands_and_chunks(cupy, monkeypatch, shape):
-    monkeypatch.setattr(fused, "working_shape", lambda layout: shape)
-    monkeypatch.setattr(launch, "_LEAST_SPAN", 2)
+    monkeypatch.setattr(selfcheck, "working_shape", lambda program, layout: shape)
+    monkeypatch.setattr(launch, "LEAST_SPAN", 2)
     monkeypatch.setattr(launch, "_STREAMED_GANG", 2)
     x, y, offset, products = problem(330, 530, 20)
-    kernels = kernels_for("half", 48_000)
+    kernels = kernels_for("half", 30_000)
     check_pass(cupy, kernels, x, y, offset, SCALE, ERROR["half"])
     found, _ = kernels.top_k(kernels.pack(x[:9]), kernels.pack(y), cupy.asarray(offset), 3)
     np.testing.assert_array_equal(found.get(), np.argsort(-products[:9] - offset)[:, :3])
@@ -95,7 +96,7 @@ def test_norms_beyond_the_range_of_float16(cupy, kind, left, right):
 
 @pytest.mark.parametrize("kind", ["half", "single", "plain"])
 def test_masked_tiles_and_chunks(cupy, monkeypatch, kind):
-    monkeypatch.setattr(launch, "_LEAST_SPAN", 1)
+    monkeypatch.setattr(launch, "LEAST_SPAN", 1)
     x, y, offset, products = problem(7, 600, 24)
     offset[:300] = offset[310:597] = -np.inf
     kernels = kernels_for(kind)
@@ -105,13 +106,14 @@ def test_masked_tiles_and_chunks(cupy, monkeypatch, kind):
     indices, values = (a.get() for a in kernels.top_k(rows, columns, cupy.asarray(offset), 15))
     np.testing.assert_array_equal(indices[:, :13], np.argsort(-products - offset)[:, :13])
     assert np.isneginf(values[:, 13:]).all() and indices.min() >= 0 and indices.max() < len(y)
-    assert np.isneginf(kernels.log_sum_exp(rows, columns, cupy.full(600, -np.inf), 1.0).get()).all()
+    swept = kernels.sweep(rows, columns, cupy.full(600, -np.inf), 1.0, cupy.ones(7))
+    assert np.isneginf(swept.log_sums.get()).all() and not swept.mass.get().any()
 
 
 @pytest.mark.parametrize(
     ("kind", "narrow"), [("half", 0), ("single", 0), ("half", 999), ("plain", 0)]
 )
-@pytest.mark.parametrize(("n", "k"), [(1, 1), (21, 21), (700, 4), (1300, 18)])
+@pytest.mark.parametrize(("n", "k"), [(1, 1), (21, 21), (700, 4), (800, 11)])
 def test_top_k_gives_ties_to_the_lower_column(cupy, monkeypatch, kind, narrow, n, k):
     monkeypatch.setattr(fused, "NARROW", narrow)
     random = np.random.default_rng(n)
@@ -125,6 +127,9 @@ def test_top_k_gives_ties_to_the_lower_column(cupy, monkeypatch, kind, narrow, n
     scores = x @ y.T + offset
     both = kernels.top_k_and_log_sum_exp(*sides, k, 0.7)
     np.testing.assert_array_equal(both[0].get(), indices.get())
+    if n == 700 and not narrow:
+        swept = kernels.sweep(*sides[:2], 3 * sides[2], 3.0, cupy.ones(4), levels=both[2], k=k)
+        np.testing.assert_array_equal(swept.indices.get(), indices.get())
     assert indices.dtype == np.int64 and values.dtype == np.float32
     np.testing.assert_array_equal(indices.get(), np.argsort(-scores, kind="stable")[:, :k])
     np.testing.assert_array_equal(values.get(), -np.sort(-scores)[:, :k])
@@ -187,27 +192,68 @@ def test_selection_spans_blocks_and_survives_nan(cupy):
     assert found[1].min() >= 0 and found[1].max() < 2500
 
 
-@pytest.mark.parametrize("kind", ["half", "single", "plain"])
-@pytest.mark.parametrize("threshold", [0.05, 1e9])
-def test_the_sample_is_the_one_that_the_keys_define(cupy, kind, threshold):
-    x, y, offset, products = problem(140, 150, 32)
-    offset[40:50] = -np.inf
+def drawing(cupy, m, n, threshold):
+    """Return a draw on the device, and the number that each entry must exceed."""
     random = np.random.default_rng(1)
-    keys = [random.integers(0, 2**32, len(side), dtype=np.uint32) for side in (x, y)]
-    kernels = kernels_for(kind, 400_000)
-    _, sample = kernels.column_mass(
-        *(kernels.pack(x), kernels.pack(y), cupy.asarray(offset), 10.0, cupy.ones(len(x))),
-        draw=Draw(threshold, *map(cupy.asarray, keys)),
-    )
-    starts, columns, values = (a.get() for a in sample)
-    assert [a.dtype for a in sample] == [np.int64, np.int32, np.float32]
-    found = np.zeros(products.shape)
-    found[np.repeat(np.arange(len(x)), np.diff(starts)), columns] = values
-    plan = softmax(10 * products + offset, axis=1)
-    level = threshold * ((keys[0][:, None] + keys[1]) & 0x7FFFFFFF) / 2**31
-    expected = np.where(plan > level, np.maximum(plan, threshold), 0)
-    clear = abs(plan - level) > ERROR[kind] * plan
-    np.testing.assert_allclose(found[clear], expected[clear], rtol=ERROR[kind])
+    keys = [random.integers(0, 2**32, count, dtype=np.uint32) for count in (m, n)]
+    bars = threshold * ((keys[0][:, None] + keys[1]) & 0x7FFFFFFF) / 2**31
+    return Draw(threshold, *map(cupy.asarray, keys)), bars
+
+
+def dense(drawn, n):
+    assert [a.dtype for a in drawn] == [np.int64, np.int32, np.float32]
+    matrix = sparse.csr_array(tuple(a.get() for a in drawn[::-1]), (len(drawn.starts) - 1, n))
+    assert matrix.has_canonical_format
+    return matrix.toarray()
+
+
+@pytest.mark.parametrize(
+    ("kind", "threshold"), [("half", 0.05), ("single", 0.05), ("plain", 0.05), ("half", 1e9)]
+)
+def test_one_product_gives_the_sums_the_sample_and_the_top_k(cupy, monkeypatch, kind, threshold):
+    from tests.gpu.interpreter import launches
+
+    monkeypatch.setattr(launch, "LEAST_SPAN", 2)
+    x, y, offset, products = problem(140, 270, 32)
+    offset[40:50] = -np.inf
+    logits, weights = 10 * products + offset, np.linspace(0, 1e-40, 140)
+    levels = logsumexp(logits, axis=1) + np.linspace(-3, 3, 140)
+    draw, bars = drawing(cupy, 140, 270, threshold)
+    kernels, error = kernels_for(kind, 1_800_000), ERROR[kind]
+    if kind == "plain":  # it takes the weights in float32 as they are
+        weights *= 1e40
+    sides = kernels.pack(x), kernels.pack(y), cupy.asarray(offset), 10.0, cupy.asarray(weights)
+    swept = kernels.sweep(*sides, levels=cupy.asarray(levels), draw=draw, k=2)
+    assert launches["sweep"] == launches["select"] // 2  # one for each band
+
+    plan = np.exp(logits - levels[:, None])
+    np.testing.assert_allclose(swept.mass.get(), weights @ plan, rtol=error)
+    np.testing.assert_allclose(swept.log_sums.get(), logsumexp(logits, axis=1), atol=error)
+    np.testing.assert_array_equal(swept.indices.get(), np.argsort(-logits)[:, :2])
+    np.testing.assert_allclose(swept.values.get(), -np.sort(-logits)[:, :2] / 10, atol=1e-6)
+    expected = np.where(plan > bars, np.maximum(plan, threshold), 0)
+    clear = abs(plan - bars) > error * plan
+    np.testing.assert_allclose(dense(swept.sample, 270)[clear], expected[clear], rtol=error)
+
+
+def test_levels_far_from_the_sums_neither_lose_a_sum_nor_flood_the_sample(cupy):
+    x, y, offset, products = problem(4, 1000, 8)
+    logits, kernels = products + offset, kernels_for("single")
+    errors = np.array([-60, 60, -20, 0])
+    levels = logsumexp(logits, axis=1) + errors
+    draw, bars = drawing(cupy, 4, 1000, 0.5)
+    sides = kernels.pack(x), kernels.pack(y), cupy.asarray(offset), 1.0, cupy.ones(4)
+    swept = kernels.sweep(*sides, levels=cupy.asarray(levels), draw=draw)
+    plan = np.exp(logits - levels[:, None])
+    np.testing.assert_allclose(swept.log_sums.get(), levels - errors, atol=2e-5)
+    np.testing.assert_allclose(swept.mass.get(), plan.sum(axis=0), rtol=2e-5)
+    excess = np.maximum(np.exp(-errors) / sample.CROWDED, 1)[:, None]
+    expected = np.where(plan > excess * bars, np.maximum(plan, excess * 0.5), 0)
+    np.testing.assert_allclose(dense(swept.sample, 1000), expected, rtol=1e-4)
+    assert 100 < len(swept.sample.values) < 160
+
+    swept = kernels.sweep(*sides, levels=cupy.asarray([-200, np.nan, -np.inf, 200]), draw=draw, k=2)
+    assert not np.isfinite(swept.log_sums.get()).any() and not len(swept.sample.values)
 
 
 def test_sizes_are_as_declared(cupy):
@@ -218,60 +264,28 @@ def test_sizes_are_as_declared(cupy):
         assert kernels.kept_bytes(300, 300) is None
 
 
-def test_temporary_arrays_fit_the_workspace(cupy, monkeypatch):
+@pytest.mark.parametrize("wanted", ["top k", "sums", "sample"])
+def test_temporary_arrays_fit_the_workspace(cupy, monkeypatch, wanted):
     def no_program(program, grid, **arguments):  # the interpreter's own arrays would be counted
-        for name in ("peaks", "totals", "chosen", "out"):
+        for name in ("peaks", "totals", "masses", "maxima", "chosen", "out", "marks", "counts"):
             if arguments.get(name) is not None:
                 arguments[name].fill(1)
 
     kernels = kernels_for("half", 4 << 20)
     side, offset = kernels.pack(np.ones((20_000, 8))), cupy.zeros(20_000)
-    fused.working_shape(side.layout)
+    few, ones = kernels.pack(np.ones((500, 8))), cupy.ones(500)
+    draw = Draw(0.1, cupy.zeros(500, "i4"), cupy.zeros(20_000, "i4"))
+    work = {
+        "top k": lambda: kernels.top_k(few, side, offset, 10),
+        "sums": lambda: kernels.sweep(side, side, offset, 1.0, offset, levels=offset)[:2],
+        "sample": lambda: kernels.sweep(few, side, offset, 1.0, ones, levels=ones, draw=draw)[2],
+    }
     monkeypatch.setattr(launch, "_launch", no_program)
     tracemalloc.start()
     try:
-        indices, values = kernels.top_k(side, side, offset, 10)
+        results = work[wanted]()
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak - indices.nbytes - values.nbytes < kernels.workspace
-
-
-class TestFallback:
-    def run(self, cupy):
-        x, y, offset, _ = problem(9, 70, 11)
-        fused.working_shape.cache_clear()
-        check_pass(cupy, pickle.loads(pickle.dumps(kernels_for("half"))), x, y, offset, 3.0, 1e-2)
-        fused.working_shape.cache_clear()
-
-    def test_without_triton_plain_cupy_answers_and_warns_once(self, cupy, monkeypatch, caplog):
-        monkeypatch.delitem(sys.modules, "hnn_dist.kernels.gpu.driver")
-        monkeypatch.setitem(sys.modules, "triton", None)
-        self.run(cupy)
-        (warning,) = (record for record in caplog.records if record.levelname == "WARNING")
-        assert "plain CuPy" in warning.message and "triton" in warning.message
-        fused.failures.clear()
-
-    def test_a_shape_that_does_not_fit_gives_way_to_the_next(self, cupy, monkeypatch):
-        driver, tried = sys.modules["hnn_dist.kernels.gpu.driver"], []
-
-        def small_card(program, grid, arguments, launch=driver.launch):
-            tried.append(arguments["ROWS"])
-            if arguments["ROWS"] > 64:
-                raise RuntimeError("out of resource: shared memory")
-            launch(program, grid, arguments)
-
-        monkeypatch.setattr(driver, "launch", small_card)
-        self.run(cupy)
-        assert tried == [256, 128, 64, 64, 64, 64]
-
-    def test_a_miscompiled_program_is_not_used(self, cupy, monkeypatch, caplog):
-        driver = sys.modules["hnn_dist.kernels.gpu.driver"]
-
-        def wrong(program, grid, arguments, launch=driver.launch):
-            launch(program, grid, {**arguments, "scale": 0.9 * arguments["scale"]})
-
-        monkeypatch.setattr(driver, "launch", wrong)
-        self.run(cupy)
-        assert "the compiled program is wrong" in caplog.text
-        fused.failures.clear()
+    vectors = 4 * offset.nbytes  # of one number a column, which the layout counts apart
+    assert peak - sum(a.nbytes for a in results) - vectors < kernels.workspace

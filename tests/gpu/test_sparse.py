@@ -61,11 +61,11 @@ def test_a_result_in_columns_is_left_to_cusparse(cupy, launches):
 
 @pytest.mark.parametrize("fault", ["is wrong", "ImportError"])
 def test_cusparse_stands_in_for_a_faulty_program(cupy, launches, monkeypatch, caplog, fault):
-    def launch(out, *arrays):
+    def launch(*arguments):
         if fault == "ImportError":
             raise ImportError("no Triton")
 
-    monkeypatch.setattr("hnn_dist.kernels.gpu.sparse_program.launch", launch)
+    monkeypatch.setattr("hnn_dist.kernels.gpu.driver.launch", launch)
     for _ in range(2):
         check_product(cupy, ragged([5, 9], "f4"), 32, "f4")
     (warning,) = caplog.messages
@@ -73,13 +73,13 @@ def test_cusparse_stands_in_for_a_faulty_program(cupy, launches, monkeypatch, ca
 
 
 def test_addresses_past_32_bits(cupy, launches):
-    from hnn_dist.kernels.gpu.sparse_program import launch
+    from hnn_dist.kernels.gpu.launch import add_rows
     from tests.gpu.standin import DeviceArray
 
     panel = np.zeros((2**26 + 2, 32), "f4")  # pages that are never touched take no memory
     panel[-1] = np.arange(32)
     out, parts = cupy.zeros((1, 32), "f4"), np.array([[0, 1], [2**26 + 1, 0]], "i4")
-    launch(out, *map(cupy.asarray, parts), cupy.ones(1, "f4"), DeviceArray(panel))
+    add_rows(out, *map(cupy.asarray, parts), cupy.ones(1, "f4"), DeviceArray(panel))
     assert out.get()[0].tolist() == list(range(32))
 
 
@@ -88,7 +88,7 @@ def test_it_compiles_to_wide_loads_with_no_stack(request, stub_driver, capabilit
     environment = {**os.environ, **stub_driver, "SHARED_LIMIT": "49152"}
     environment.pop("TRITON_INTERPRET", None)
     environment.setdefault("TRITON_CACHE_DIR", str(request.config.cache.mkdir("triton")))
-    cases = ["f4,i4,f4,32", "f4,i8,f8,5"]
+    cases = ["f4,i4,f4,32", "f4,i8,f8,1"]
     command = [sys.executable, "-m", "tests.gpu.compile_sparse", capability, *cases]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

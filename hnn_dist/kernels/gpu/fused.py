@@ -3,17 +3,17 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import TypeVar
 
 import numpy as np
 
-from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
+from hnn_dist.kernels.arrays import Array, module_of
+from hnn_dist.kernels.gpu import selfcheck
 from hnn_dist.kernels.gpu.launch import LaunchError, pair_products
 from hnn_dist.kernels.gpu.panels import Layout, Paneled, make_panels
 from hnn_dist.kernels.gpu.reductions import Reductions
-from hnn_dist.kernels.gpu.shapes import GROUP, TileShape, shapes_for
-from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels, slices
+from hnn_dist.kernels.gpu.shapes import AMPERE, GROUP, Program
+from hnn_dist.kernels.tiles import Draw, Packed, Swept, TileKernels, slices
 
 T = TypeVar("T")
 
@@ -31,8 +31,12 @@ class FusedKernels(TileKernels):
     """Kernels that never write a tile to memory, for ``"half"`` and ``"single"`` precision.
 
     Both accumulate in float32. ``top_k`` ranks its candidates and gives its values in float32
-    under either. The weights of ``column_mass`` must not be negative.
+    under either. Where levels far too low would crowd a sample, its threshold is raised.
     """
+
+    @property
+    def normalises(self) -> bool:
+        return False
 
     def packed_bytes(self, count: int, dimension: int) -> int:
         layout = Layout(dimension, self.precision == "single")
@@ -52,7 +56,7 @@ class FusedKernels(TileKernels):
         result = self._fused("sum", rows, columns, lambda r: r.log_sum_exp(offset, scale))
         return super().log_sum_exp(rows, columns, offset, scale) if result is None else result
 
-    def column_mass(
+    def sweep(
         self,
         rows: Packed,
         columns: Packed,
@@ -60,16 +64,17 @@ class FusedKernels(TileKernels):
         scale: float,
         weights: Array,
         *,
+        levels: Array | None = None,
         kept: Array | None = None,
         draw: Draw | None = None,
-    ) -> tuple[Array, SparseRows | None]:
-        def fused(reductions: Reductions) -> tuple[Array, SparseRows | None]:
-            normaliser = reductions.log_sum_exp(offset, scale)
-            mass = reductions.column_mass(offset, scale, weights, normaliser)
-            return mass, draw and reductions.sample(offset, scale, normaliser, draw)
+        k: int = 0,
+    ) -> Swept:
+        def fused(reductions: Reductions) -> Swept:
+            known = self.log_sum_exp(rows, columns, offset, scale) if levels is None else levels
+            return reductions.sweep(offset, scale, weights, known, draw, k)
 
-        return self._fused("sample" if draw else "mass", rows, columns, fused) or (
-            super().column_mass(rows, columns, offset, scale, weights, kept=kept, draw=draw)
+        return self._fused("sample" if draw else "mass", rows, columns, fused) or super().sweep(
+            rows, columns, offset, scale, weights, levels=levels, kept=kept, draw=draw, k=k
         )
 
     def top_k(self, rows: Packed, columns: Packed, offset: Array, k: int) -> tuple[Array, Array]:
@@ -84,7 +89,7 @@ class FusedKernels(TileKernels):
     def top_k_and_log_sum_exp(
         self, rows: Packed, columns: Packed, offset: Array, k: int, scale: float
     ) -> tuple[Array, Array, Array]:
-        result = self._fused("search and sum", rows, columns, lambda r: r.top_k(offset, k, scale))
+        result = self._fused("sum", rows, columns, lambda r: r.top_k(offset, k, scale))
         if result is None:
             return super().top_k_and_log_sum_exp(rows, columns, offset, k, scale)
         return result[0], result[1], result[2]
@@ -99,16 +104,18 @@ class FusedKernels(TileKernels):
                 result[band] = pair_products(rows, columns, owners, indices[band] % len(columns))
             return result
 
-        result = self._fused("pairs", rows, columns, fused)
+        result = self._fused("search", rows, columns, fused)
         return super().pair_products(rows, columns, indices) if result is None else result
 
     def _fused(
-        self, name: str, rows: Packed, columns: Packed, work: Callable[[Reductions], T]
+        self, program: Program, rows: Packed, columns: Packed, work: Callable[[Reductions], T]
     ) -> T | None:
         def fused(a: Paneled, b: Paneled) -> T:
-            return work(Reductions(a, b, working_shape(a.layout), self.workspace))
+            selfcheck.compile_all(a.layout)
+            shape = selfcheck.working_shape(program, a.layout)
+            return work(Reductions(a, b, shape, self.workspace))
 
-        return unless_failing(name, rows, columns, fused)
+        return unless_failing(program, rows, columns, fused)
 
 
 def unless_failing(
@@ -117,7 +124,7 @@ def unless_failing(
     """Return the result of ``work``, or None if the plain kernel has to stand in."""
     if not (isinstance(rows, Paneled) and isinstance(columns, Paneled)):
         return None
-    if (name, rows.layout) in failures:
+    if selfcheck.generation() < AMPERE or (name, rows.layout) in failures:
         return None
     try:
         return work(rows, columns)
@@ -131,33 +138,3 @@ def unless_failing(
             )
         failures[name, rows.layout] = str(error)
         return None
-
-
-@cache
-def working_shape(layout: Layout) -> TileShape:
-    """Return the first tile shape that compiles, fits this GPU and gives the right answer."""
-    generation = int(module_for("cuda").cuda.Device().compute_capability) // 10
-    *preferred, last = shapes_for(layout, generation)
-    for shape in preferred:
-        try:
-            return _checked(layout, shape)
-        except LaunchError as error:
-            log.info("the tile shape %s is unusable: %s", shape, error)
-    return _checked(layout, last)
-
-
-def _checked(layout: Layout, shape: TileShape) -> TileShape:
-    """Compare one small sweep with NumPy, since a compiler's mistake would otherwise be silent."""
-    xp = module_for("cuda")
-    size = (shape.rows + shape.columns + 3, layout.dimension)
-    vectors = np.random.default_rng(0).standard_normal(size, dtype=np.float32)
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    sides = vectors[: shape.rows], vectors[shape.rows :]
-    offset = np.linspace(-1, 1, len(sides[1]))
-    expected = np.log(np.exp(10 * sides[0].astype(np.float64) @ sides[1].T + offset).sum(axis=1))
-    rows, columns = (make_panels(xp.asarray(side), layout.split, 1 << 24) for side in sides)
-    found = Reductions(rows, columns, shape, 1 << 24).log_sum_exp(xp.asarray(offset), 10.0)
-    error = np.abs(to_host(found) - expected).max()
-    if not error < (2e-4 if layout.split else 2e-2):
-        raise LaunchError(f"the compiled program is wrong by {error:.1g}")
-    return shape

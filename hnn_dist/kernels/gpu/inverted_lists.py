@@ -4,20 +4,24 @@ A list's block takes the tensor cores microseconds, so a loop over lists would s
 Python, and be slower than an exact pass.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
 
 import numpy as np
 
-from hnn_dist.kernels.arrays import Array, module_of, to_host
-from hnn_dist.kernels.gpu import launch
+from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
+from hnn_dist.kernels.gpu import launch, selfcheck
 from hnn_dist.kernels.gpu.fused import unless_failing
 from hnn_dist.kernels.gpu.launch import Side
-from hnn_dist.kernels.gpu.panels import Paneled
+from hnn_dist.kernels.gpu.panels import Layout, Paneled
 from hnn_dist.kernels.gpu.reductions import CANDIDATE_BYTES, LOG2_E, merge
-from hnn_dist.kernels.gpu.shapes import GROUP, LOWEST
+from hnn_dist.kernels.gpu.shapes import GROUP, LIST, LOWEST
 from hnn_dist.kernels.inverted_lists import ListKernels, Probes
-from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, slices
+from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels, slices
+
+T = TypeVar("T")
 
 _SLOT_BYTES = 64
 
@@ -29,10 +33,7 @@ class FusedListKernels(ListKernels):
     def scan(
         self, rows: Packed, columns: Packed, probes: Probes, offset: Array, k: int, scale: float
     ) -> tuple[Array, Array, Array]:
-        def fused(a: Paneled, b: Paneled) -> tuple[Array, Array, Array]:
-            return _ListScan(a, b, probes, offset, self.tiles.workspace).scan(k, scale)
-
-        result = unless_failing("lists", rows, columns, fused)
+        result = self._fused(rows, columns, probes, offset, lambda lists: lists.scan(k, scale))
         return result or super().scan(rows, columns, probes, offset, k, scale)
 
     def column_mass(
@@ -44,12 +45,47 @@ class FusedListKernels(ListKernels):
         scale: float,
         weights: Array,
         draw: Draw | None = None,
+        log_sums: Array | None = None,
     ) -> tuple[Array, SparseRows | None]:
-        def fused(a: Paneled, b: Paneled) -> tuple[Array, None]:
-            return _ListScan(a, b, probes, offset, self.tiles.workspace).mass(scale, weights), None
+        def fused(lists: _ListScan) -> tuple[Array, None]:
+            known = lists.scan(0, scale)[2] if log_sums is None else log_sums
+            return lists.mass(scale, weights, known), None
 
-        result = None if draw else unless_failing("lists", rows, columns, fused)
-        return result or super().column_mass(rows, columns, probes, offset, scale, weights, draw)
+        result = None if draw else self._fused(rows, columns, probes, offset, fused)
+        given = () if log_sums is None else (log_sums,)
+        return result or super().column_mass(
+            rows, columns, probes, offset, scale, weights, draw, *given
+        )
+
+    def _fused(
+        self,
+        rows: Packed,
+        columns: Packed,
+        probes: Probes,
+        offset: Array,
+        work: Callable[["_ListScan"], T],
+    ) -> T | None:
+        def fused(a: Paneled, b: Paneled) -> T:
+            check(a.layout)
+            return work(_ListScan(a, b, probes, offset, self.tiles.workspace))
+
+        return unless_failing("lists", rows, columns, fused)
+
+
+@cache
+def check(layout: Layout) -> None:
+    """Compare both binaries of the program with NumPy, on a long list and a short one."""
+    xp, random = module_for("cuda"), np.random.default_rng(0)
+    m, bounds = LIST.rows + 3, np.array([0, 9, 10]) * GROUP // 2
+    (x, rows), (y, columns) = (selfcheck.vectors(random, size, layout) for size in (m, bounds[-1]))
+    offset, who = np.linspace(-0.1, 0.1, len(y)), np.r_[:m, :m:2].astype(np.int32)
+    probes = Probes(bounds, np.array([0, m, len(who)]), who, np.ones(len(who), np.float32))
+    wanted = selfcheck.K, selfcheck.SCALE
+    right = ListKernels(TileKernels("cpu", "double")).scan(x, y, probes, offset, *wanted)
+    probes = probes._replace(rows=xp.asarray(who), weights=xp.asarray(probes.weights))
+    found = _ListScan(rows, columns, probes, xp.asarray(offset), selfcheck.WORKSPACE).scan(*wanted)
+    selfcheck.compare(found[1], right[1])
+    selfcheck.compare(found[2], right[2])
 
 
 class _ListScan:
@@ -64,9 +100,9 @@ class _ListScan:
         self.lists = Side(columns, self.xp.arange(len(columns), dtype=np.int32), probes.bounds)
         self.most_groups = -(-int(np.diff(probes.bounds).max()) // GROUP)
 
-    def mass(self, scale: float, weights: Array) -> Array:
+    def mass(self, scale: float, weights: Array, log_sums: Array) -> Array:
         xp = self.xp
-        share = xp.log(weights) - self.scan(0, scale)[2]
+        share = xp.log(weights) - log_sums
         shares = share.astype(np.float32)[self.probes.rows] + xp.log(self.probes.weights)
         peaks, totals = launch.probe(self.lists, self.queries, shares / scale, scale * LOG2_E)
         return xp.exp(merge(peaks[None, :], totals[None, :]) + scale * self.offset)

@@ -7,17 +7,20 @@ import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_of
 from hnn_dist.kernels.gpu.panels import Paneled, round_up
-from hnn_dist.kernels.gpu.shapes import LIST, LOWEST, TileShape, pieces
+from hnn_dist.kernels.gpu.shapes import LIST, LOWEST, WORD, TileShape, pieces
 from hnn_dist.kernels.tiles import Packed
 
 _CHUNK_BYTES = 10 << 20  # the programs of a chunk share its columns through the L2 cache
 _ENOUGH_PROGRAMS = 2048  # a dozen for each multiprocessor, so that none idles for long
-_LEAST_SPAN = 8  # tiles that repay loading a program's rows
+LEAST_SPAN = 8  # tiles that repay loading a program's rows
 _MAX_GRID = 65535  # CUDA's limit on the second and third axes
 _STREAMED_GANG = 32  # row blocks running side by side: streamed rows must stay in the cache too
-_OPTIONAL = ("factor", "lift", "peaks", "totals", "maxima", "marks", "row_keys", "column_keys")
+_SUMS = ("lift", "weights", "peaks", "totals", "masses")
+_SAMPLE = ("marks", "counts", "rate", "row_keys", "column_keys")
 _PAIRS = 32  # of one program
 _SELECTED_ROWS = 4
+_SPARSE_TILE = {"ROWS": 16, "STEP": 4, "COLUMNS": 32}
+_VECTOR_TILE = {"ROWS": 8, "STEP": 64, "COLUMNS": 1}  # the threads share a row's entries instead
 
 
 class LaunchError(RuntimeError):
@@ -33,6 +36,8 @@ class Sweep:
         The number of columns, padded to whole tiles.
     chunks : int
         The partial results that each row gets.
+    lists : (int, int)
+        The number of a row's lists of marks, and the places in each.
     """
 
     def __init__(
@@ -45,16 +50,20 @@ class Sweep:
         tiles = self.width // shape.columns
         cached = _CHUNK_BYTES // (2 * layout.stride * shape.columns)
         spread = tiles * _ceil_div(len(rows), shape.rows) // _ENOUGH_PROGRAMS
-        span = max(min(cached, spread), _LEAST_SPAN, _ceil_div(tiles, _MAX_GRID))
+        span = min(max(min(cached, spread), LEAST_SPAN, _ceil_div(tiles, _MAX_GRID)), tiles)
         self.chunks = _ceil_div(tiles, span)
+        self.lists = self.chunks * shape.columns // WORD, span
         starts, widths = (None, None) if shape.step else pieces(layout.dimension)
         self._arguments = {
-            **dict.fromkeys(_OPTIONAL),
+            **dict.fromkeys(_SUMS + _SAMPLE),
             "columns": columns.panels,
             "offset": self.padded(offset),
             "scale": float(scale) / (rows.gain * columns.gain),
             "tiles": tiles,
             "span": span,
+            "factor": 1.0,
+            "maxima": self._xp.empty(1, dtype=np.float32),
+            "groups": 0,
             "ROWS": shape.rows,
             "COLUMNS": shape.columns,
             "DEPTH": layout.depth,
@@ -75,6 +84,11 @@ class Sweep:
     def partials(self, band: slice) -> Array:
         """Return room for ``peaks`` or ``totals``."""
         return self._xp.empty((self.chunks, band.stop - band.start), dtype=np.float32)
+
+    def masses(self, band: slice) -> Array:
+        """Return room for the column sums of each block of rows."""
+        blocks = _ceil_div(band.stop - band.start, self._shape.rows)
+        return self._xp.empty((blocks, self.width), dtype=np.float32)
 
     def run(self, band: slice, **arrays: Array | float) -> None:
         """Fill the outputs among ``arrays``, whose rows count from the start of the band."""
@@ -163,6 +177,15 @@ def pair_products(rows: Packed, columns: Packed, left: Array, right: Array) -> A
         STEP=64,
     )
     return out
+
+
+def add_rows(out: Array, starts: Array, indices: Array, values: Array, panel: Array) -> None:
+    """Add the product of compressed sparse rows and ``panel`` to ``out``."""
+    count, width = out.shape
+    arrays = {"out": out, "starts": starts, "indices": indices, "values": values, "panel": panel}
+    tile = _VECTOR_TILE if width == 1 else _SPARSE_TILE
+    grid = _ceil_div(count, tile["ROWS"]), _ceil_div(width, tile["COLUMNS"])
+    _launch("add_rows", grid, **arrays, count=count, width=width, **tile)
 
 
 def _launch(program: str, grid: tuple[int, ...], **arguments: Any) -> None:

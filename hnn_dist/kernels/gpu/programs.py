@@ -15,7 +15,7 @@ WORD = tl.constexpr(shapes.WORD)
 LOWEST = tl.constexpr(shapes.LOWEST)
 
 
-@triton.jit(do_not_specialize=["m", "tiles", "span", "lift", "row_keys"])
+@triton.jit(do_not_specialize=["m", "tiles", "span", "groups", "lift", "weights", "row_keys"])
 def sweep(
     rows,
     columns,
@@ -26,10 +26,15 @@ def sweep(
     span,
     factor,
     lift,
+    weights,
     peaks,
     totals,
+    masses,
     maxima,
+    groups,
     marks,
+    counts,
+    rate,
     row_keys,
     column_keys,
     ROWS: tl.constexpr,
@@ -42,23 +47,27 @@ def sweep(
 ):
     """Reduce ``L = scale * rows @ columns.T + offset``, which never leaves the registers.
 
-    A program takes ``ROWS`` of the ``m`` rows through ``span`` of the column ``tiles``: one
-    chunk. ``columns``, ``offset`` and ``column_keys`` are padded to whole tiles. It writes
+    A program takes one block of ``ROWS`` of the ``m`` rows through ``span`` of the column
+    ``tiles``: one chunk. ``columns``, ``offset`` and ``column_keys`` are padded to whole tiles.
+    With ``E = 2**(L + lift[i])`` it writes
 
-    - ``peaks[chunk, i] = max_j L`` and ``totals[chunk, i] = sum_j 2**(L - peak)``;
-    - or, where the caller knows a safe ``lift``, ``totals[chunk, i] = sum_j 2**(L + lift[i])``;
-    - ``maxima[i, g]``, the largest ``L`` in each group of columns;
-    - ``marks[i, w]``, one bit a column: whether ``2**(L + lift[i])`` exceeds the 31 low bits
-      of ``row_keys[i] + column_keys[j]``.
-
-    A ``factor`` multiplies ``L`` for the sums alone, so that its rounding breaks no tie.
+    - ``totals[chunk, i] = sum_j E`` and ``masses[block, j] = sum_i weights[i] * E``;
+    - or, where no safe ``lift`` is known, ``peaks[chunk, i] = max_j L`` and the ``totals`` with
+      minus that as the lift;
+    - unless ``groups`` is 0, ``maxima[i, :groups]``, the largest ``L`` in each group of columns.
+      ``factor`` then multiplies ``L`` for all else, so that its rounding breaks no tie;
+    - a list for each row, chunk and word of a tile, with its length in ``counts`` and ``span``
+      places in ``marks``. An item is a word's number and, below it, a bit for each column:
+      whether ``rate * E`` exceeds the 31 low bits of ``row_keys[i] + column_keys[j]``. Empty
+      words, which are nearly all, are left out.
     """
-    block = tl.program_id(2) * tl.num_programs(0) + tl.program_id(0)
-    if block.to(tl.int64) * ROWS >= m:
+    block = (tl.program_id(2) * tl.num_programs(0) + tl.program_id(0)).to(tl.int64)
+    if block * ROWS >= m:
         return
-    i = block.to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    i = block * ROWS + tl.arange(0, ROWS)
     inside = i < m
     nearest = tl.minimum(i, m - 1)
+    chunk = tl.program_id(1).to(tl.int64)
     first = tl.program_id(1) * span
     last = tl.minimum(first + span, tiles)
     stride: tl.constexpr = 2 * DEPTH if SPLIT else DEPTH
@@ -66,33 +75,66 @@ def sweep(
     peak = tl.full((ROWS,), LOWEST, tl.float32)
     total = tl.zeros((ROWS,), tl.float32)
     if lift is not None:
-        lift = tl.load(lift + nearest)[:, None]
+        lift = tl.load(lift + i, mask=inside, other=float("-inf"))[:, None]
+        weights = tl.load(weights + nearest)[:, None]
+        masses += block * tiles * COLUMNS
     if marks is not None:
         row_keys = tl.load(row_keys + nearest)[:, None]
+        words: tl.constexpr = COLUMNS // WORD
+        lists = (i[:, None] * tl.cdiv(tiles, span) + chunk) * words + tl.arange(0, words)[None, :]
+        count = tl.zeros((ROWS, words), tl.int32)
 
     if STEP is None:
-        # Triton reloads an operand on every turn of a loop unless it is also used outside it.
-        # Taking the first tile here keeps the held rows in their registers.
         held = _hold(rows, inside, STARTS, WIDTHS)
-        tile = _held_tile(held, columns, offset, scale, first, COLUMNS, DEPTH, STARTS, WIDTHS)
-        peak, total = _add(tile, peak, total, factor, lift, totals)
-        _record(tile, i, inside, first, tiles, maxima, marks, lift, row_keys, column_keys)
-        first += 1
+        widest: tl.constexpr = len(WIDTHS) - 1
+        piece = _piece(columns, first, COLUMNS, DEPTH, STARTS[widest], WIDTHS[widest])
+        ahead = tl.dot(held[widest], piece)
     for t in range(first, last):
+        j = _column_range(t, COLUMNS)
+        shift = tl.load(offset + j)[None, :]  # first: the products hide its latency
+        if marks is not None:
+            keys = tl.load(column_keys + j)[None, :]
         if STEP is None:
-            tile = _held_tile(held, columns, offset, scale, t, COLUMNS, DEPTH, STARTS, WIDTHS)
+            for p in tl.static_range(widest):
+                narrow = _piece(columns, t, COLUMNS, DEPTH, STARTS[p], WIDTHS[p])
+                ahead = tl.dot(held[p], narrow, ahead)
+            tile = ahead * scale + shift
+            # Triton waits for a product at once, unless only the next turn's products read it.
+            # So the next tile's widest piece is multiplied while this tile is reduced.
+            after = tl.minimum(t + 1, last - 1)
+            wide = _piece(columns, after, COLUMNS, DEPTH, STARTS[widest], WIDTHS[widest])
+            ahead = tl.dot(held[widest], wide)
         else:
             start = columns + tl.cast(t, tl.int64) * (COLUMNS * stride)
             product = _streamed(rows, start, tl.arange(0, COLUMNS) * stride, DEPTH, SPLIT, STEP)
-            tile = product * scale + tl.load(offset + _column_range(t, COLUMNS))[None, :]
-        peak, total = _add(tile, peak, total, factor, lift, totals)
-        _record(tile, i, inside, t, tiles, maxima, marks, lift, row_keys, column_keys)
+            tile = product * scale + shift
+        # The exponentials depend on this branch, which is decided at run time. Without it the
+        # assembler moves them in front of the product that was to hide them.
+        if totals is None or groups > 0:
+            best = tl.max(tl.reshape(tile, (ROWS, COLUMNS // GROUP, GROUP)), 2)
+            place = i[:, None] * groups + _column_range(t, COLUMNS // GROUP)[None, :]
+            tl.store(maxima + place, best, mask=inside[:, None])
+            tile *= factor
+        if peaks is not None:
+            peak, total = _add(tile, peak, total)
+        if lift is not None:
+            plan = tl.exp2(tile + lift)
+            total += tl.sum(plan, 1)
+            if marks is not None:
+                word = _drawn(plan * rate, row_keys + keys)
+            shares = plan * weights
+            tl.store(masses + j, _column_sums(shares) if STEP is None else tl.sum(shares, 0))
+        if marks is not None:
+            item = _column_range(t, words)[None, :] << WORD | word.to(tl.uint32).to(tl.int64)
+            tl.store(marks + lists * span + count, item, mask=word != 0)
+            count += word != 0
 
-    place = tl.program_id(1).to(tl.int64) * m + i
     if peaks is not None:
-        tl.store(peaks + place, peak, mask=inside)
+        tl.store(peaks + chunk * m + i, peak, mask=inside)
     if totals is not None:
-        tl.store(totals + place, total, mask=inside)
+        tl.store(totals + chunk * m + i, total, mask=inside)
+    if marks is not None:
+        tl.store(counts + lists, count, mask=inside[:, None])
 
 
 @triton.jit(do_not_specialize=["left", "right", "groups"])
@@ -131,7 +173,7 @@ def probe(
         j = tl.load(right + tl.minimum(q, last - 1)).to(tl.int64)
         shift = tl.load(offset + q, mask=q < last, other=float("-inf"))[None, :]
         tile = _streamed(rows, columns, j * stride, DEPTH, SPLIT, STEP) * scale + shift
-        peak, total = _add(tile, peak, total, factor, None, totals)
+        peak, total = _add(tile * factor, peak, total)
         if maxima is not None:
             tl.store(maxima + p * groups + group, tl.max(tile, 1), mask=p < stop)
     tl.store(peaks + p, peak, mask=p < stop)
@@ -149,33 +191,20 @@ def _hold(rows, inside, STARTS: tl.constexpr, WIDTHS: tl.constexpr):
     for p in tl.static_range(len(WIDTHS)):
         piece = tl.load(rows + STARTS[p] + tl.arange(0, WIDTHS[p])[None, :])
         if p == len(WIDTHS) - 1:
-            # What comes straight from a load is put in shared memory, which has no room for the
-            # widest piece. The result of an operation is kept in registers.
+            # What comes straight from a load is put in shared memory, which cannot feed the tensor
+            # cores both operands at their rate. The result of an operation is kept in registers.
             piece = tl.where(inside[:, None], piece, 0.0)
         held = held + (piece,)  # noqa: RUF005 (Triton has no unpacking)
     return held
 
 
 @triton.jit
-def _held_tile(
-    held,
-    columns,
-    offset,
-    scale,
-    t,
-    COLUMNS: tl.constexpr,
-    DEPTH: tl.constexpr,
-    STARTS: tl.constexpr,
-    WIDTHS: tl.constexpr,
+def _piece(
+    columns, t, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, START: tl.constexpr, WIDTH: tl.constexpr
 ):
-    shift = tl.load(offset + _column_range(t, COLUMNS))  # first: the products hide its latency
     columns += tl.cast(t, tl.int64) * (COLUMNS * DEPTH)
-    across = tl.arange(0, COLUMNS)[None, :] * DEPTH
-    product = tl.zeros((held[0].shape[0], COLUMNS), tl.float32)
-    for p in tl.static_range(len(WIDTHS)):
-        down = STARTS[p] + tl.arange(0, WIDTHS[p])[:, None]
-        product = tl.dot(held[p], tl.load(columns + (across + down)), product)
-    return product * scale + shift[None, :]
+    down = START + tl.arange(0, WIDTH)[:, None]
+    return tl.load(columns + (tl.arange(0, COLUMNS)[None, :] * DEPTH + down))
 
 
 @triton.jit
@@ -193,39 +222,31 @@ def _streamed(rows, columns, across, DEPTH: tl.constexpr, SPLIT: tl.constexpr, S
 
 
 @triton.jit
-def _add(tile, peak, total, factor, lift, totals):
-    if totals is not None:
-        if factor is not None:
-            tile *= factor
-        if lift is None:
-            higher = tl.maximum(peak, tl.max(tile, 1))
-            total = total * tl.exp2(peak - higher) + tl.sum(tl.exp2(tile - higher[:, None]), 1)
-            peak = higher
-        else:
-            total += tl.sum(tl.exp2(tile + lift), 1)
-    return peak, total
+def _add(tile, peak, total):
+    higher = tl.maximum(peak, tl.max(tile, 1))
+    return higher, total * tl.exp2(peak - higher) + tl.sum(tl.exp2(tile - higher[:, None]), 1)
 
 
 @triton.jit
-def _record(tile, i, inside, t, tiles, maxima, marks, lift, row_keys, column_keys):
-    height: tl.constexpr = tile.shape[0]
+def _column_sums(tile):
+    """Sum the 16 rows of each of 8 warps, then those in one thread: half ``tl.sum``'s shuffles."""
     width: tl.constexpr = tile.shape[1]
-    if maxima is not None:
-        best = tl.max(tl.reshape(tile, (height, width // GROUP, GROUP)), 2)
-        _store_tile(maxima, best, i, inside, t, tiles)
-    if marks is not None:
-        keys = row_keys + tl.load(column_keys + _column_range(t, width))[None, :]
-        kept = tl.exp2(tile + lift) > (keys & 0x7FFFFFFF).to(tl.float32)
-        bits = tl.where(kept, 1 << (tl.arange(0, width) % WORD)[None, :], 0)
-        words = tl.sum(tl.reshape(bits, (height, width // WORD, WORD)), 2)
-        _store_tile(marks, words, i, inside, t, tiles)
+    sums = tl.sum(tl.reshape(tile, (8, tile.shape[0] // 8, width)), 1)
+    sums = tl.reshape(tl.trans(sums), (width, 2, 2, 2))
+    for _ in tl.static_range(3):
+        even, odd = tl.split(sums)
+        sums = even + odd
+    return sums
 
 
 @triton.jit
-def _store_tile(out, values, i, inside, t, tiles):
-    width: tl.constexpr = values.shape[1]
-    place = (i[:, None] * tiles + t) * width + tl.arange(0, width)[None, :]
-    tl.store(out + place, values, mask=inside[:, None])
+def _drawn(chances, keys):
+    """Return words with a bit for each entry: whether it exceeds the 31 low bits of its key."""
+    height: tl.constexpr = keys.shape[0]
+    width: tl.constexpr = keys.shape[1]
+    drawn = chances > (keys & 0x7FFFFFFF).to(tl.float32)
+    bits = tl.where(drawn, 1 << (tl.arange(0, width) % WORD)[None, :], 0)
+    return tl.sum(tl.reshape(bits, (height, width // WORD, WORD)), 2)
 
 
 @triton.jit(do_not_specialize=["count", "width", "k"])
@@ -275,3 +296,35 @@ def pair_products(
         a = tl.load(rows + k, mask=k < DIMENSION, other=0.0)
         partial += a * tl.load(columns + k, mask=k < DIMENSION, other=0.0)
     tl.store(out + p, tl.sum(partial, 1), mask=p < count)
+
+
+@triton.jit(do_not_specialize=["count"])
+def add_rows(
+    out,
+    starts,
+    indices,
+    values,
+    panel,
+    count,
+    width,
+    ROWS: tl.constexpr,
+    STEP: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
+    """Add ``ROWS`` rows of ``matrix @ panel`` to ``out``, ``STEP`` entries of each at a time."""
+    i = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    j = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    first = tl.load(starts + i, mask=i < count, other=0).to(tl.int64)
+    lengths = (tl.load(starts + i + 1, mask=i < count, other=0) - first).to(tl.int32)
+    total = tl.zeros((ROWS, STEP, COLUMNS), out.dtype.element_ty)
+    for taken in range(0, tl.max(lengths, 0), STEP):
+        k = taken + tl.arange(0, STEP)[None, :, None]
+        entry, present = first[:, None, None] + k, k < lengths[:, None, None]
+        row = tl.load(indices + entry, mask=present, other=0).to(tl.int64)
+        value = tl.load(values + entry, mask=present, other=0.0).to(total.dtype)
+        column = j[None, None, :]
+        read = tl.load(panel + row * width + column, mask=present & (column < width), other=0.0)
+        total += value * read
+    out += i[:, None] * width + j[None, :]
+    inside = (i < count)[:, None] & (j < width)[None, :]
+    tl.store(out, tl.load(out, mask=inside) + tl.sum(total, 1), mask=inside)

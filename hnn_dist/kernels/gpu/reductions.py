@@ -13,17 +13,15 @@ import numpy as np
 from hnn_dist.kernels.arrays import Array, module_of
 from hnn_dist.kernels.gpu.launch import Sweep, largest, pair_products
 from hnn_dist.kernels.gpu.panels import Paneled
-from hnn_dist.kernels.gpu.shapes import GROUP, WORD, TileShape
-from hnn_dist.kernels.tiles import Draw, SparseRows, slices
+from hnn_dist.kernels.gpu.sample import Sampler
+from hnn_dist.kernels.gpu.shapes import GROUP, LOWEST, TileShape
+from hnn_dist.kernels.tiles import Draw, Swept, slices
 
 LOG2_E = math.log2(math.e)
 
 # Bytes of temporary arrays for one item, with the intermediates that CuPy makes.
 _CHUNK_BYTES = 32
 CANDIDATE_BYTES = 48
-_WORD_BYTES = 16
-_MARKED_WORD_BYTES = 16 * WORD
-_ENTRY_BYTES = 80
 
 
 @dataclass(frozen=True)
@@ -48,89 +46,59 @@ class Reductions:
             result[band] = merge(peaks, totals)
         return result
 
-    def column_mass(self, offset: Array, scale: float, weights: Array, normaliser: Array) -> Array:
-        """Sum ``weights[i] * exp(L[i, j] - normaliser[i])`` over the rows; no weight is negative.
+    def sweep(
+        self, offset: Array, scale: float, weights: Array, levels: Array, draw: Draw | None, k: int
+    ) -> Swept:
+        """Take the sums of the rows and of the columns, the sample and the top k in one product.
 
-        This is the same sweep with the two sides exchanged. Its terms are at most the weights, so
-        it needs no running maximum.
+        Each block of rows writes its own column sums: at a million words a side that is 31 GB,
+        a band at a time, or 20 ms of an H100's memory.
         """
-        share = self.xp.log2(weights.astype(np.float64)) - normaliser * LOG2_E
-        sweep = Sweep(self.columns, self.rows, self.shape, share, scale * LOG2_E)
-        lift = (offset * LOG2_E).astype(np.float32)
-        mass = self.xp.empty(len(self.columns), dtype=np.float64)
-        for band in self._bands(len(self.columns), _CHUNK_BYTES * sweep.chunks):
-            totals = sweep.partials(band)
-            sweep.run(band, lift=lift[band], totals=totals)
-            mass[band] = totals.sum(axis=0, dtype=np.float64)
-        return mass
-
-    def sample(self, offset: Array, scale: float, normaliser: Array, draw: Draw) -> SparseRows:
-        """Mark the drawn entries with one bit each in a sweep, then compute those alone."""
-        xp = self.xp
-        sweep = Sweep(
-            self.rows, self.columns, self.shape.roomier(), offset * LOG2_E, scale * LOG2_E
-        )
-        lift = (31 - math.log2(draw.threshold) - normaliser * LOG2_E).astype(np.float32)
-        row_keys = (draw.row_keys & 0x7FFFFFFF).astype(np.int32)
-        column_keys = xp.zeros(sweep.width, dtype=np.int32)
-        column_keys[: len(self.columns)] = draw.column_keys & 0x7FFFFFFF
-        words = sweep.width // WORD
-        expected = min(len(self.columns), math.ceil(1 / draw.threshold))
-        row_bytes = _WORD_BYTES * words + _MARKED_WORD_BYTES * min(words, expected)
-        parts = []
-        for band in self._bands(len(self.rows), row_bytes + _ENTRY_BYTES * expected):
-            marks = xp.empty((band.stop - band.start, words), dtype=np.int32)
-            sweep.run(
-                band, lift=lift[band], marks=marks, row_keys=row_keys[band], column_keys=column_keys
-            )
-            i, j = _marked(marks)
-            i += band.start
-            products = pair_products(self.rows, self.columns, i, j)
-            plan = xp.exp(offset[j] - normaliser[i] + products * float(scale))
-            counts = xp.diff(xp.searchsorted(i, xp.arange(band.start, band.stop + 1)))
-            values = xp.maximum(plan, draw.threshold).astype(np.float32)
-            parts.append((counts, j.astype(np.int32), values))
-        counts, indices, values = (xp.concatenate(part) for part in zip(*parts, strict=True))
-        starts = xp.concatenate([xp.zeros(1, dtype=np.int64), xp.cumsum(counts)])
-        return SparseRows(starts, indices, values)
+        xp, n = self.xp, len(self.columns)
+        search = _Search(self, offset / scale, k, scale) if k else None
+        exponents = offset * LOG2_E, scale * LOG2_E
+        sweep = search.sweep if search else Sweep(self.rows, self.columns, self.shape, *exponents)
+        sampler = Sampler(self.rows, self.columns, sweep, offset, scale, draw) if draw else None
+        # Float32's range is left to the levels, whatever the size of the weights.
+        unit = xp.maximum(xp.abs(weights).max().astype(np.float64), np.finfo(np.float64).tiny)
+        weights = (weights / unit).astype(np.float32)
+        mass, log_sums = xp.zeros(n, dtype=np.float64), xp.empty(len(self.rows), dtype=np.float64)
+        row_bytes = _CHUNK_BYTES * sweep.chunks + 4 * sweep.width // self.shape.rows
+        row_bytes += sum(part.row_bytes for part in (search, sampler) if part)
+        for band in self._bands(len(self.rows), row_bytes):
+            totals, masses, lift = sweep.partials(band), sweep.masses(band), _lift(levels[band])
+            arrays = {"weights": weights[band], "totals": totals, "masses": masses}
+            arrays |= search.arrays(band) if search else {}
+            arrays |= sampler.arrays(band) if sampler else {}
+            sweep.run(band, lift=lift, **arrays)
+            mass += masses.sum(axis=0, dtype=np.float64)[:n]
+            sums = totals.sum(axis=0, dtype=np.float64)
+            log_sums[band] = (xp.log2(sums) - lift) / LOG2_E
+            if sampler:
+                if (excess := sampler.excess(sums)) is not None:
+                    sweep.run(band, lift=_lift(levels[band] + xp.log(excess)), **arrays)
+                sampler.collect(band, arrays, levels, excess, self.workspace)
+            if search:
+                search.collect(band, arrays["maxima"], log_sums)
+            del masses, arrays
+        found = (search.indices, search.values) if search else ()
+        return Swept(unit * mass, log_sums, sampler.rows_drawn() if sampler else None, *found)
 
     def top_k(self, offset: Array, k: int, scale: float | None = None) -> tuple[Array, ...]:
-        """Return the columns and values, and with ``scale`` the log-sum-exp from the same sweep.
-
-        A row's k best columns lie in the k groups whose maxima are largest. The sweep therefore
-        keeps only those maxima, at a cost that does not depend on the data, and the columns of
-        the k best groups are scored again in float32.
-        """
-        xp, m = self.xp, len(self.rows)
-        shape = self.shape if scale is None else self.shape.roomier()
-        sweep = Sweep(self.rows, self.columns, shape, offset, 1.0)
-        groups = sweep.width // GROUP
-        kept = min(k, groups)
-        exact_offset = sweep.padded(offset)
-        indices = xp.empty((m, k), dtype=np.int64)
-        values = xp.empty((m, k), dtype=np.float32)
-        total = xp.empty(m, dtype=np.float64)
-        row_bytes = 4 * groups + CANDIDATE_BYTES * kept * GROUP + _CHUNK_BYTES * sweep.chunks
-        for band in self._bands(m, row_bytes):
-            maxima = xp.empty((band.stop - band.start, groups), dtype=np.float32)
-            if scale is None:
-                sweep.run(band, maxima=maxima)
+        """Return the columns and values, and with ``scale`` the log-sum-exp from the same sweep."""
+        search = _Search(self, offset, k, scale or 1.0)
+        sweep = search.sweep
+        log_sums = None if scale is None else self.xp.empty(len(self.rows), dtype=np.float64)
+        for band in self._bands(len(self.rows), search.row_bytes + _CHUNK_BYTES * sweep.chunks):
+            arrays = search.arrays(band)
+            if log_sums is None:
+                sweep.run(band, **arrays)
             else:
-                factor = float(scale) * LOG2_E
                 peaks, totals = sweep.partials(band), sweep.partials(band)
-                sweep.run(band, maxima=maxima, peaks=peaks, totals=totals, factor=factor)
-                total[band] = merge(peaks, totals)
-            each = xp.arange(len(maxima))[:, None]
-            chosen = xp.sort(largest(maxima, kept), axis=1)  # so that ties go to the lower column
-            rough = maxima[each, chosen].astype(np.float64)
-            del maxima
-            candidates, scores = self._score_groups(chosen, band, exact_offset)
-            best = each, largest(scores, k)
-            indices[band], values[band] = candidates[best], scores[best]
-            if scale is not None and not self.rows.layout.split:
-                exact = scores.reshape(*chosen.shape, GROUP).max(axis=2).astype(np.float64)
-                total[band] = _exchange(total[band], rough * scale, exact * scale)
-        return (indices, values) if scale is None else (indices, values, total)
+                sweep.run(band, peaks=peaks, totals=totals, **arrays)
+                log_sums[band] = merge(peaks, totals)
+            search.collect(band, arrays.pop("maxima"), log_sums)
+        return (search.indices, search.values) + (() if scale is None else (log_sums,))
 
     def narrow_top_k(self, offset: Array, k: int) -> tuple[Array, Array]:
         """Select from whole rows of float32 products."""
@@ -144,20 +112,53 @@ class Reductions:
             values[band] = scores[xp.arange(len(best))[:, None], best]
         return indices, values
 
-    def _score_groups(self, groups: Array, band: slice, offset: Array) -> tuple[Array, Array]:
-        """Return the columns of each row's groups, and their values in float32."""
-        xp = self.xp
-        candidates = groups[:, :, None] * GROUP + xp.arange(GROUP, dtype=np.int32)
-        candidates = candidates.reshape(len(groups), -1)
-        scores = offset[candidates]
-        candidates = xp.minimum(candidates, len(self.columns) - 1)  # the padding's offset is -inf
-        owners = xp.arange(band.start, band.stop)[:, None]
-        scores += pair_products(self.rows, self.columns, owners, candidates)
-        return candidates, scores
-
     def _bands(self, count: int, row_bytes: int) -> list[slice]:
         size = self.workspace // row_bytes
         return slices(count, size - size % self.shape.rows or size)
+
+
+class _Search:
+    """Each row's top k of ``product + offset``, from a sweep whose sums are of ``scale`` times it.
+
+    A row's k best columns lie in the k groups whose maxima are largest. The sweep therefore keeps
+    only those maxima, at a cost that does not depend on the data, and the columns of the k best
+    groups are scored again in float32.
+    """
+
+    def __init__(self, over: Reductions, offset: Array, k: int, scale: float) -> None:
+        self.xp, self.rows, self.columns, self.scale = over.xp, over.rows, over.columns, scale
+        self.sweep = Sweep(over.rows, over.columns, over.shape, offset, 1.0)
+        self.offset, self.groups = self.sweep.padded(offset), self.sweep.width // GROUP
+        self.k, self.kept = k, min(k, self.groups)
+        self.row_bytes = 4 * self.groups + CANDIDATE_BYTES * self.kept * GROUP
+        self.indices = self.xp.empty((len(over.rows), k), dtype=np.int64)
+        self.values = self.xp.empty((len(over.rows), k), dtype=np.float32)
+
+    def arrays(self, band: slice) -> dict[str, Any]:
+        """Return the arguments that make the sweep search."""
+        maxima = self.xp.empty((band.stop - band.start, self.groups), dtype=np.float32)
+        return {"maxima": maxima, "groups": self.groups, "factor": float(self.scale) * LOG2_E}
+
+    def collect(self, band: slice, maxima: Array, log_sums: Array | None) -> None:
+        """Rank the band's candidates, and put their float32 values into its ``log_sums``."""
+        xp, each = self.xp, self.xp.arange(len(maxima))[:, None]
+        chosen = xp.sort(largest(maxima, self.kept), axis=1)  # so that ties go to the lower column
+        candidates = chosen[:, :, None] * GROUP + xp.arange(GROUP, dtype=np.int32)
+        candidates = candidates.reshape(len(chosen), -1)
+        scores = self.offset[candidates]
+        candidates = xp.minimum(candidates, len(self.columns) - 1)  # the padding's offset is -inf
+        scores += pair_products(self.rows, self.columns, each + band.start, candidates)
+        best = each, largest(scores, self.k)
+        self.indices[band], self.values[band] = candidates[best], scores[best]
+        if log_sums is not None and not self.rows.layout.split:
+            rough = maxima[each, chosen].astype(np.float64)
+            exact = scores.reshape(*chosen.shape, GROUP).max(axis=2).astype(np.float64)
+            log_sums[band] = _exchange(log_sums[band], rough * self.scale, exact * self.scale)
+
+
+def _lift(levels: Array) -> Array:
+    """Return what the program adds to its exponents: finite for a row of masked columns too."""
+    return module_of(levels).minimum(-LOG2_E * levels, -LOWEST).astype(np.float32)
 
 
 def merge(peaks: Array, totals: Array) -> Array:
@@ -178,11 +179,3 @@ def _exchange(total: Array, old: Array, new: Array) -> Array:
     base = xp.maximum(total, np.finfo(np.float32).min)[:, None]
     rest = xp.maximum(1 - xp.exp(old - base).sum(axis=1), 0.0)
     return total + xp.log(rest + xp.exp(new - base).sum(axis=1))
-
-
-def _marked(marks: Array) -> tuple[Array, Array]:
-    """Return the row and column of each set bit, in row-major order."""
-    xp = module_of(marks)
-    rows, words = xp.nonzero(marks)
-    which, bits = xp.nonzero((marks[rows, words][:, None] >> xp.arange(WORD, dtype=np.int32)) & 1)
-    return rows[which], words[which] * WORD + bits

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
+from hnn_dist.kernels.gpu import launch
 
 log = logging.getLogger("hnn_dist.kernels.gpu")
 
@@ -39,7 +40,9 @@ def upload(matrix: sparse.csr_array) -> Any:
 
 def add_product(out: Array, matrix: Any, panel: Array) -> None:
     """Add ``matrix @ panel`` to ``out``, by cuSPARSE if the program cannot."""
-    variant = (matrix.dtype, matrix.indices.dtype, panel.dtype, panel.shape[1] % 16 == 0)
+    # Triton makes one binary for a width of 1, one for multiples of 16 and one for the rest.
+    like = 1 if panel.shape[1] == 1 else 35 if panel.shape[1] % 16 else 48
+    variant = (matrix.dtype, matrix.indices.dtype, panel.dtype, like)
     if out.flags.c_contiguous and out.dtype == panel.dtype and works(*variant):
         _add_by_rows(out, matrix, module_of(panel).ascontiguousarray(panel))
     else:
@@ -47,30 +50,29 @@ def add_product(out: Array, matrix: Any, panel: Array) -> None:
 
 
 def _add_by_rows(out: Array, matrix: Any, panel: Array) -> None:
-    launch = import_module("hnn_dist.kernels.gpu.sparse_program").launch
     if not hasattr(matrix, "pieces"):
-        launch(out, matrix.indptr, matrix.indices, matrix.data, panel)
+        launch.add_rows(out, matrix.indptr, matrix.indices, matrix.data, panel)
         return
-    starts, *adding_pieces = matrix.pieces
+    starts, firsts, numbers, ones = matrix.pieces
     partial = module_of(out).zeros((len(starts) - 1, out.shape[1]), dtype=out.dtype)
-    launch(partial, starts, matrix.indices, matrix.data, panel)
-    launch(out, *adding_pieces, partial)
+    launch.add_rows(partial, starts, matrix.indices, matrix.data, panel)
+    launch.add_rows(out, firsts, numbers, ones, partial)
 
 
 @cache
-def works(stored: np.dtype, index: np.dtype, dtype: np.dtype, aligned: bool) -> bool:
+def works(stored: np.dtype, index: np.dtype, dtype: np.dtype, width: int) -> bool:
     """Compare one compiled variant with SciPy, since a compiler's mistake would be silent."""
     xp, rng = module_for("cuda"), np.random.default_rng(0)
-    matrix = sparse.random_array((37, 50), density=0.2, format="csr", dtype=stored, rng=rng)
-    panel = rng.random((50, 48 if aligned else 35)).astype(dtype)
+    matrix = sparse.random_array((37, 300), density=0.25, format="csr", dtype=stored, rng=rng)
+    panel = rng.random((300, width)).astype(dtype)
     parts = (matrix.indptr.astype(index), matrix.indices.astype(index), matrix.data, panel)
-    out = xp.ones((37, panel.shape[1]), dtype=dtype)
+    out = xp.ones((37, width), dtype=dtype)
     try:
-        import_module("hnn_dist.kernels.gpu.sparse_program").launch(out, *map(xp.asarray, parts))
+        launch.add_rows(out, *map(xp.asarray, parts))
         if np.allclose(to_host(out), 1 + matrix @ panel, rtol=100 * np.finfo(dtype).eps, atol=0):
             return True
         problem = "its result is wrong"
-    except Exception as error:  # Triton's failures, from its import on, share no base class
-        problem = f"{type(error).__name__}: {str(error).strip().rpartition(chr(10))[2]}"
+    except launch.LaunchError as error:
+        problem = str(error)
     log.warning("the GPU's sparse kernel is unavailable (%s); cuSPARSE takes its place", problem)
     return False

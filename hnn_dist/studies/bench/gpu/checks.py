@@ -1,6 +1,7 @@
 """Every GPU path against dense float64 on the host."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from hnn_dist.operators.distance.matches import joined
 from hnn_dist.operators.sparse.sharded import InvariantMatrix
 from hnn_dist.retrieval.criteria import find_bias
 from hnn_dist.runtime.cluster import connect
+from hnn_dist.runtime.devices import count_gpus
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.settings import Settings
@@ -72,25 +74,36 @@ def _check_kernels(setup: Setup, kernels: TileKernels, dimension: int) -> Row:
     bias[: n // 4] = -np.inf
     keys = [random.integers(2**31, size=len(side), dtype=np.int32) for side in (x, y)]
     scores = x.astype(np.float64) @ y.astype(np.float64).T + bias
-    total, plan = logsumexp(scale * scores, axis=1), softmax(scale * scores, axis=1)
+    total = logsumexp(scale * scores, axis=1)
+    levels = total + random.uniform(-1, 1, len(x))  # as a solver guesses them
+    plan = np.exp(scale * scores - levels[:, None])
     best = -np.sort(-scores, axis=1)[:, :K]
 
     sides = kernels.pack(x), kernels.pack(y)
     offset, draw = xp.asarray(scale * bias), Draw(0.01, *map(xp.asarray, keys))
-    mass, sample = kernels.column_mass(*sides, offset, scale, xp.asarray(weights), draw=draw)
+    sweep = partial(kernels.sweep, *sides, offset, scale, xp.asarray(weights))
+    swept = [sweep(levels=xp.asarray(levels), draw=d, k=k) for d in (None, draw) for k in (0, K)]
+    sample, again = swept[-1].sample, sweep(levels=xp.asarray(levels), draw=draw, k=K)
+    mass = weights @ plan + 1e-20
     found, _ = kernels.top_k(*sides, xp.asarray(bias), K)
     _, values, also_total = kernels.top_k_and_log_sum_exp(*sides, xp.asarray(bias), K, scale)
     rescored = to_host(kernels.pair_products(*sides, found)) + bias[to_host(found)]
     level = draw.threshold / 2**31 * ((keys[0][:, None] + keys[1]) & 0x7FFFFFFF)
     drawn = np.where(plan > level, np.maximum(plan, draw.threshold), 0)
-    assert sample is not None
+    assert sample is not None and again.sample is not None
+    twice = zip((*swept[-1][:2], *sample), (*again[:2], *again.sample), strict=True)
+    if not all(np.array_equal(to_host(a), to_host(b)) for a, b in twice):
+        return failure("a sweep does not repeat to the last bit")
     starts, columns, entries = map(to_host, sample)
     drawn[np.repeat(np.arange(len(x)), np.diff(starts)), columns] -= entries
+    drawn /= np.maximum(plan, 1)
     clear = abs(plan - level) > _ALLOWED[kernels.precision] * plan  # else rounding may decide
 
     errors = {
         "log-sum-exp": _largest(to_host(kernels.log_sum_exp(*sides, offset, scale)) - total),
-        "mass": _largest((to_host(mass) - weights @ plan) / (weights @ plan + 1e-20)),
+        "sweep's rows": _largest(*(to_host(each.log_sums) - total for each in swept)),
+        "sweep's columns": _largest(*((to_host(each.mass) + 1e-20) / mass - 1 for each in swept)),
+        "sweep's top k": scale * _largest(*(to_host(each.values) - best for each in swept[1::2])),
         "top k": scale * _largest(rescored - best),
         "top k and sum": _largest(scale * (to_host(values) - best), to_host(also_total) - total),
     }
@@ -112,7 +125,7 @@ def _check_far_offsets(setup: Setup) -> Row:
     vectors[-len(y) :], offset[-len(y) :] = xp.asarray(y), 0.0
     chosen = choose_kernels(setup.device, "half", WORKSPACE)
     sides = chosen.pack(x), chosen.pack(vectors)
-    mass, _ = chosen.column_mass(*sides, offset, 10.0, xp.ones(len(x)))
+    mass = chosen.sweep(*sides, offset, 10.0, xp.ones(len(x))).mass
     _, values = chosen.top_k(*sides, offset, K)
     errors = {
         "mass": _largest(to_host(mass[-len(y) :]) / softmax(10 * scores, axis=1).sum(axis=0) - 1),
@@ -135,8 +148,8 @@ def solvers(setup: Setup) -> Iterator[Row]:
 
 
 def cluster_options(setup: Setup, workers: int) -> ClusterOptions:
-    if setup.device == "cuda":
-        return ClusterOptions(workers=workers, device="cuda")
+    if setup.device == "cuda":  # by default a host's only GPU is driven from this process
+        return ClusterOptions(workers=None if workers == count_gpus() else workers, device="cuda")
     return ClusterOptions(workers=None if workers == 1 else workers, device="cpu")
 
 

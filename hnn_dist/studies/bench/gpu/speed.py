@@ -14,7 +14,9 @@ from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.gpu import shapes
 from hnn_dist.kernels.gpu.panels import Layout, make_panels
 from hnn_dist.kernels.gpu.reductions import Reductions
+from hnn_dist.kernels.gpu.selfcheck import generation
 from hnn_dist.kernels.gpu.shapes import TileShape
+from hnn_dist.kernels.tiles import Draw
 from hnn_dist.operators.distance.approximate import open_matrix
 from hnn_dist.operators.distance.matches import joined
 from hnn_dist.operators.distance.matrix import DistanceMatrix
@@ -36,11 +38,10 @@ _COMPARED_ROWS = 20_000
 SHAPES = (
     shapes.HELD,
     replace(shapes.HELD, stages=4),
-    replace(shapes.HELD, rows=128),
-    replace(shapes.HELD, rows=128, warps=4, stages=2),
+    replace(shapes.HELD, rows=64, warps=4, stages=2),  # two programs to a multiprocessor
     shapes.WIDE,
-    replace(shapes.WIDE, rows=256, columns=128),
     shapes.SQUARE,
+    shapes.TALL,
 )
 
 
@@ -66,25 +67,28 @@ def ceiling(setup: Setup) -> Iterator[Row]:
 
 
 def tile_shapes(setup: Setup) -> Iterator[Row]:
-    """The two sweeps of an HNN pass in half precision, under each tile shape."""
-    if setup.device != "cuda":
-        yield skip("tile shapes belong to the GPU kernels")
+    """Each program's sweep in half precision, under each tile shape."""
+    if setup.device != "cuda" or generation() < shapes.AMPERE:
+        yield skip("tile shapes belong to the fused GPU kernels")
         return
     xp, n = setup.xp, min(setup.sizes[-1], 2**18)
     sides = planted_pair(n, n, setup.dimension, setup.seed)
     rows, columns = (make_panels(xp.asarray(side[:]), False, WORKSPACE) for side in sides)
     offset, weights = xp.zeros(n), xp.ones(n)
-    generation = int(xp.cuda.Device().compute_capability) // 10
-    default = shapes.shapes_for(rows.layout, generation)[0]
+    keys = np.random.default_rng(setup.seed).integers(2**31, size=(2, n), dtype=np.int32)
+    draw = Draw(1 / 64, *map(xp.asarray, keys))
+    default = shapes.shapes_for("mass", rows.layout, generation())[0]
 
     def measure(shape: TileShape) -> Row:
         reductions = Reductions(rows, columns, shape, WORKSPACE)
         row_sums = partial(reductions.log_sum_exp, offset, 1 / EPSILON)
-        column_sums = partial(reductions.column_mass, offset, 1 / EPSILON, weights, row_sums())
-        first, second = setup.seconds(row_sums), setup.seconds(column_sums)
-        row = {"words": n, "row sums, s": first, "column sums, s": second}
-        row["TFLOP/s"] = teraflops(n, n, 2 * setup.dimension, first + second)
-        wrong = not abs(to_host(column_sums()).mean() - 1) < 1e-3
+        sweep = partial(reductions.sweep, offset, 1 / EPSILON, weights, row_sums())
+        row: Row = {"words": n, "row sums, s": setup.seconds(row_sums)}
+        row["all sums, s"] = setup.seconds(partial(sweep, None, 0))
+        row["and a sample, s"] = setup.seconds(partial(sweep, draw, 0))
+        row[f"or the top {TOP_K}, s"] = setup.seconds(partial(sweep, None, TOP_K))
+        row["TFLOP/s"] = teraflops(n, n, setup.dimension, row["all sums, s"])
+        wrong = not abs(to_host(sweep(None, 0).mass).mean() - 1) < 1e-3
         return row | (failure("the plan's mass is not conserved") if wrong else {})
 
     for shape in dict.fromkeys((default, *SHAPES)):

@@ -1,0 +1,109 @@
+"""Choose each program's tile shape by running it, since a compiler's mistake would be silent."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import get_args
+
+import numpy as np
+from scipy import sparse
+
+from hnn_dist.kernels.arrays import Array, module_for, to_host
+from hnn_dist.kernels.gpu.launch import LEAST_SPAN, LaunchError
+from hnn_dist.kernels.gpu.panels import Layout, Paneled, make_panels
+from hnn_dist.kernels.gpu.reductions import Reductions
+from hnn_dist.kernels.gpu.shapes import Program, TileShape, shapes_for
+from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels
+
+log = logging.getLogger("hnn_dist.kernels.gpu")
+
+SCALE, K, WORKSPACE = 10.0, 3, 1 << 26
+_ALLOWED = 2e-4
+_BORDERLINE = 3  # entries of a sample that rounding may decide
+
+
+def generation() -> int:
+    """Return the major compute capability of this thread's GPU."""
+    return int(module_for("cuda").cuda.Device().compute_capability) // 10
+
+
+@cache
+def compile_all(layout: Layout) -> None:
+    """Compile and check the programs side by side: Triton's compiler releases the GIL.
+
+    A program that fails here fails again, and is reported, when it is first needed.
+    """
+    runtime = module_for("cuda").cuda.runtime
+    with ThreadPoolExecutor(initializer=runtime.setDevice, initargs=(runtime.getDevice(),)) as pool:
+        for program in get_args(Program):
+            pool.submit(working_shape, program, layout)
+
+
+@cache
+def working_shape(program: Program, layout: Layout) -> TileShape:
+    """Return the first tile shape with which a program compiles, fits this GPU and is right."""
+    *preferred, last = shapes_for(program, layout, generation())
+    for shape in preferred:
+        try:
+            check(program, layout, shape)
+        except LaunchError as error:
+            log.info("the tile shape %s is unusable for the %s: %s", shape, program, error)
+        else:
+            return shape
+    check(program, layout, last)
+    return last
+
+
+def check(program: Program, layout: Layout, shape: TileShape) -> None:
+    """Compare each branch of a program with NumPy, on two blocks of rows and two chunks.
+
+    The first chunk has tiles enough to refill every buffer of the pipeline.
+    """
+    xp, random = module_for("cuda"), np.random.default_rng(0)
+    m, n = shape.rows + 3, (LEAST_SPAN + 1) * shape.columns + 3
+    (x, rows), (y, columns) = (vectors(random, count, layout) for count in (m, n))
+    offset, weights, plain = np.linspace(-1, 1, n), random.random(m), TileKernels("cpu", "double")
+    levels = plain.log_sum_exp(x, y, offset, SCALE) + random.uniform(-1, 1, m)
+    keys = [random.integers(2**31, size=count, dtype=np.int32) for count in (m, n)]
+    right = plain.sweep(x, y, offset, SCALE, weights, levels=levels, draw=Draw(0.05, *keys), k=K)
+    reductions = Reductions(rows, columns, shape, WORKSPACE)
+    offset, weights, levels = map(xp.asarray, (offset, weights, levels))
+    if program == "search":
+        compare(reductions.top_k(offset / SCALE, K)[1], right.values)
+    elif program == "sum":
+        compare(reductions.log_sum_exp(offset, SCALE), right.log_sums)
+        _, values, log_sums = reductions.top_k(offset / SCALE, K, SCALE)
+        compare(values, right.values)
+        compare(log_sums, right.log_sums)
+    else:
+        draw = Draw(0.05, *map(xp.asarray, keys)) if program == "sample" else None
+        for k in (0, K):
+            found = reductions.sweep(offset, SCALE, weights, levels, draw, k)
+            compare(xp.log(found.mass), np.log(right.mass))
+            compare(found.log_sums, right.log_sums)
+            if k:
+                compare(found.values, right.values)
+            if found.sample and right.sample:
+                _compare_samples(found.sample, right.sample, (m, n))
+
+
+def vectors(random: np.random.Generator, count: int, layout: Layout) -> tuple[Packed, Paneled]:
+    """Return unit vectors that the layout holds all but exactly: in float64, and on the GPU."""
+    drawn = random.standard_normal((count, layout.dimension))
+    drawn /= np.linalg.norm(drawn, axis=1, keepdims=True)
+    drawn = drawn.astype(np.float32 if layout.split else np.float16).astype(np.float32)
+    held = make_panels(module_for("cuda").asarray(drawn), layout.split, WORKSPACE)
+    return Packed(drawn.astype(np.float64)), held
+
+
+def compare(found: Array, right: Array) -> None:
+    """Raise ``LaunchError`` unless a result on the GPU is the right one."""
+    error = np.abs(to_host(found) - right).max()
+    if not error < _ALLOWED:
+        raise LaunchError(f"the compiled program is wrong by {error:.1g}")
+
+
+def _compare_samples(found: SparseRows, right: SparseRows, shape: tuple[int, int]) -> None:
+    a, b = (sparse.csr_array(tuple(map(to_host, s[::-1])), shape).toarray() for s in (found, right))
+    if (wrong := np.count_nonzero(~np.isclose(a, b, rtol=_ALLOWED))) > _BORDERLINE:
+        raise LaunchError(f"the compiled program is wrong in {wrong} entries of its sample")
