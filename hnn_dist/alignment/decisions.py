@@ -5,14 +5,14 @@ cluster, so they run on the GPU or the cores of one worker.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hnn_dist.alignment.learning import MappedSample, Seed, projected
 from hnn_dist.alignment.linear import Mapping, Moments
-from hnn_dist.alignment.sample import NO_PAIRS, Sample, hold_out
+from hnn_dist.alignment.sample import NO_PAIRS, Outline, Sample, hold_out
 from hnn_dist.alignment.selection import recipes_for, select
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.kernels.arrays import to_host
@@ -28,8 +28,6 @@ class Question:
 
     Attributes
     ----------
-    sample : Sample
-        Of raw vectors, which ``normalization`` is still to be applied to.
     shape : two ints
         The size of each whole vocabulary.
     alignment : AlignmentOptions or None
@@ -42,7 +40,7 @@ class Question:
         Whether the seed is fit to tune on, as identical spellings are not.
     """
 
-    sample: Sample
+    outline: Outline
     normalization: Mapping
     shape: tuple[int, int]
     alignment: AlignmentOptions | None
@@ -62,14 +60,14 @@ class Answer:
     contrast: float
 
 
-def decide(question: Question, crew: Crew) -> Answer:
-    """Fit the mapping, and tune each method under it."""
-    raw, methods = question.sample, question.methods
+def decide(question: Question, raw: Sequence[np.ndarray], crew: Crew) -> Answer:
+    """Fit the mapping to the outline's ``raw`` rows, and tune each method under it."""
     sources, targets = (
         to_host(projected(crew, crew.xp.asarray(rows, dtype=np.float32), steps))
-        for rows, steps in zip((raw.sources, raw.targets), question.normalization, strict=True)
+        for rows, steps in zip(raw, question.normalization, strict=True)
     )
-    sample = replace(raw, sources=sources, targets=targets)
+    sample = Sample(**vars(question.outline), sources=sources, targets=targets)
+    methods = question.methods
     mapped = MappedSample.of(sample, methods[0].metric, crew)
     left_open = [name for each in methods for name in tuning.open_options(each, question.marginals)]
     tunes = question.has_dictionary and bool(left_open)

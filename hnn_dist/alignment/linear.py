@@ -1,6 +1,7 @@
 """Mappings with a closed form. Each needs only the second moments of the paired vectors."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -38,17 +39,26 @@ class Moments:
     @classmethod
     def of(cls, source: Rows, target: Rows, pairs: np.ndarray, crew: Crew = ALONE) -> "Moments":
         """Sum over ``pairs`` (p, 2) of row numbers, a band at a time, leaving out fill values."""
-        d, e = source.shape[1], target.shape[1]
-        total = cls(0, np.zeros((d, d)), np.zeros((e, e)), np.zeros((d, e)))
         usual = of_usual_length(source), of_usual_length(target)
 
         def of_band(band: slice) -> "Moments":
-            x, y = source[pairs[band, 0]], target[pairs[band, 1]]
-            kept = usual[0](x) & usual[1](y)
-            x, y = (crew.xp.asarray(side[kept]).astype(np.float64) for side in (x, y))
-            return cls(len(x), *map(to_host, (x.T @ x, y.T @ y, x.T @ y)))
+            return cls.of_rows(source[pairs[band, 0]], target[pairs[band, 1]], usual, crew)
 
-        return sum(crew.each(of_band, slices(len(pairs), _BAND)), total)
+        nothing = cls.zero(source.shape[1], target.shape[1])
+        return sum(crew.each(of_band, slices(len(pairs), _BAND)), nothing)
+
+    @classmethod
+    def of_rows(
+        cls, x: np.ndarray, y: np.ndarray, usual: Sequence[Callable], crew: Crew = ALONE
+    ) -> "Moments":
+        """Sum over paired rows that pass each side's test ``usual``."""
+        kept = usual[0](x) & usual[1](y)
+        x, y = (crew.xp.asarray(side[kept]).astype(np.float64) for side in (x, y))
+        return cls(len(x), *map(to_host, (x.T @ x, y.T @ y, x.T @ y)))
+
+    @classmethod
+    def zero(cls, d: int, e: int) -> "Moments":
+        return cls(0, np.zeros((d, d)), np.zeros((e, e)), np.zeros((d, e)))
 
     def __add__(self, other: "Moments") -> "Moments":
         count = self.count + other.count

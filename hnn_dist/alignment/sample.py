@@ -19,51 +19,65 @@ Words = tuple[Sequence[str], Sequence[str]]
 
 
 @dataclass(frozen=True)
-class Sample:
-    """The first rows of each side and the seed's words, in memory and in their order.
+class Outline:
+    """Which words are in a sample: the first of each side and those of the seed, in their order.
 
     Attributes
     ----------
     rows : two int64 arrays
-        Where each side's vectors came from.
+        Where each side's vectors come from.
     seed, alike : (p, 2) int64
         The seed pairs and the identically spelt words, by position in the sample.
     left_out : (p, 2) int64
         Pairs of a very large seed that are not in the sample, by original row.
     """
 
-    sources: np.ndarray
-    targets: np.ndarray
     rows: tuple[np.ndarray, np.ndarray]
     seed: np.ndarray
     alike: np.ndarray
     left_out: np.ndarray
 
-    @property
-    def dimension(self) -> int:
-        """The larger of the two sides', which decides how many pairs a mapping needs."""
-        return max(self.sources.shape[1], self.targets.shape[1])
+    @staticmethod
+    def among(
+        shape: tuple[int, int], seed: np.ndarray, alike: np.ndarray, head: int = HEAD
+    ) -> "Outline":
+        """Take ``head`` rows of each vocabulary, and the words of ``seed`` beyond them."""
+        beyond = np.random.default_rng(0).permutation(np.flatnonzero(seed.max(axis=1) >= head))
+        excess = np.sort(beyond[_PAIRS_BEYOND_HEAD:])
+        kept = np.delete(seed, excess, axis=0)
+        left, right = (
+            np.union1d(np.arange(min(head, count)), kept[:, column])
+            for column, count in enumerate(shape)
+        )
+        inside = np.column_stack([left.searchsorted(kept[:, 0]), right.searchsorted(kept[:, 1])])
+        return Outline((left, right), inside, alike[alike.max(axis=1) < head], seed[excess])
 
     def weights(self, whole: Weights) -> Weights:
         """Return the marginals of the sample's rows, given those of the vocabularies."""
         p, q = (w if w is None else w[rows] for w, rows in zip(whole, self.rows, strict=True))
         return p, q
 
+
+@dataclass(frozen=True)
+class Sample(Outline):
+    """An outline with its vectors, in main memory."""
+
+    sources: np.ndarray
+    targets: np.ndarray
+
+    @property
+    def dimension(self) -> int:
+        """The larger of the two sides', which decides how many pairs a mapping needs."""
+        return max(self.sources.shape[1], self.targets.shape[1])
+
     @classmethod
     def of(
         cls, source: Rows, target: Rows, seed: np.ndarray, alike: np.ndarray, head: int = HEAD
     ) -> "Sample":
-        """Take ``head`` rows a side, and the words of ``seed`` beyond them."""
-        beyond = np.random.default_rng(0).permutation(np.flatnonzero(seed.max(axis=1) >= head))
-        excess = np.sort(beyond[_PAIRS_BEYOND_HEAD:])
-        kept = np.delete(seed, excess, axis=0)
-        left, right = (
-            np.union1d(np.arange(min(head, side.shape[0])), kept[:, column])
-            for column, side in enumerate((source, target))
-        )
-        inside = np.column_stack([left.searchsorted(kept[:, 0]), right.searchsorted(kept[:, 1])])
-        alike = alike[alike.max(axis=1) < head]
-        return cls(source[left], target[right], (left, right), inside, alike, seed[excess])
+        """Choose the words as :meth:`among` does, and read them."""
+        outline = cls.among((source.shape[0], target.shape[0]), seed, alike, head)
+        left, right = outline.rows
+        return cls(**vars(outline), sources=source[left], targets=target[right])
 
 
 def spelt_alike(words: Words | None) -> np.ndarray:

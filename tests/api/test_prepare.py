@@ -86,6 +86,7 @@ def test_a_stated_balance_means_uniform_marginals_unless_others_are_stated(run, 
 
 def test_seed_pairs_beyond_the_sample_still_count(run, monkeypatch):
     monkeypatch.setattr(sample, "_PAIRS_BEYOND_HEAD", 50)
+    monkeypatch.setattr("hnn_dist.api.retrieval.prepare._PAIRS_A_TASK", 700)
     big = languages(21_000, 4)
     pairs = big.pairs(slice(None))
     prepared = run(big, pairs, mapping="procrustes", normalize="none", method="nn")

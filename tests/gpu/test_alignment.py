@@ -19,7 +19,7 @@ def test_the_card_decides_as_the_cpu_does(cupy, monkeypatch, metric, seed):
     monkeypatch.setattr(resident, "choose_kernels", TileKernels)  # the interpreter is slow
     data = languages(400, noise=0.4, stretch=0.6)
     question = question_about(data, seed, metric)
-    expected, found = decide(question, Crew()), decide(question, Crew("cuda"))
+    expected, found = (decide(question, (data.x, data.y), Crew(each)) for each in ("cpu", "cuda"))
     assert traffic["operations"] > 1000
     assert found.facts["kind"] == expected.facts["kind"] == "contrastive"
     assert found.verdicts == expected.verdicts

@@ -1,7 +1,7 @@
 """Everything between loading and solving: normalise, fit the mapping, settle each ``auto``."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from hnn_dist.alignment.decisions import Answer, Question, decide
 from hnn_dist.alignment.linear import Mapping, Moments
-from hnn_dist.alignment.normalization import fit_normalization
+from hnn_dist.alignment.normalization import fit_normalization, of_usual_length
 from hnn_dist.alignment.projection import Projected, Projection
-from hnn_dist.alignment.sample import NO_PAIRS, Sample, Words, spelt_alike
+from hnn_dist.alignment.sample import NO_PAIRS, Outline, Words, spelt_alike
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.errors import InputError
 from hnn_dist.formats.tables.weights import read_weights
@@ -26,12 +26,14 @@ from hnn_dist.retrieval import marginals, tuning
 from hnn_dist.retrieval.graph import Nearest, Weights
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.runtime.executor import Runtime
+from hnn_dist.runtime.rows import Portion
 from hnn_dist.settings import Method, Metric, Settings
 
 log = logging.getLogger("hnn_dist")
 
 _LEAST_ALIKE = 10
 _POOR_PRECISION = 5.0
+_PAIRS_A_TASK = 16384
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def prepare(
 ) -> Prepared:
     """Fit the mapping and resolve every ``auto``.
 
-    Only the centre reads every vector. The rest is one task on a :class:`Sample`, so its cost does
+    Only the centre reads every vector. The rest is one task on a sample, so its cost does
     not grow with the vocabulary.
 
     Parameters
@@ -103,20 +105,20 @@ def prepare(
     steps = alignment.normalize
     if steps == "auto":
         steps = "none" if aligned else "unit,center,unit"
-    plain = Mapping(fit_normalization(steps, source), fit_normalization(steps, target))
-    sample = Sample.of(source, target, seed, alike)
+    plain = Mapping(*(fit_normalization(steps, s, runtime.supply.scan) for s in (source, target)))
     sides = Projected(source, plain.source), Projected(target, plain.target)
+    outline = Outline.among(shape, seed, alike)
     question = Question(
-        sample,
+        outline,
         plain,
         shape,
         alignment=None if aligned else alignment,
-        left_out=Moments.of(*sides, NO_PAIRS if aligned else sample.left_out),
+        left_out=_moments(runtime, sides, NO_PAIRS if aligned else outline.left_out),
         methods=methods,
-        marginals=stated and sample.weights(stated),
+        marginals=stated and outline.weights(stated),
         has_dictionary=pairs is not None,
     )
-    answer = _ask(runtime, question)
+    answer = _ask(runtime, question, (source, target))
     report: dict[str, Any] = {"normalize": steps}
     if not aligned:
         report["mapping"] = {"seed": "identical spellings" if pairs is None else "dictionary"}
@@ -158,10 +160,33 @@ def _seed(pairs: np.ndarray | None, alike: np.ndarray, aligned: bool) -> np.ndar
     return alike
 
 
-def _ask(runtime: Runtime, question: Question) -> Answer:
+def _ask(runtime: Runtime, question: Question, sides: Sequence[Rows]) -> Answer:
     """Have one worker decide, on its GPU or on all the cores that the job has on its host."""
     crew = Crew(runtime.device, runtime.host_slots() if runtime.device == "cpu" else 1)
-    return runtime.gather([runtime.submit(decide, question, crew)], "aligning")[0]
+    portions = list(map(runtime.supply.portion, sides, question.outline.rows))
+    return runtime.gather([runtime.submit(align, question, portions, crew)], "aligning")[0]
+
+
+def align(question: Question, portions: list[Portion], crew: Crew) -> Answer:
+    """Read the sample and decide, on a worker."""
+    return decide(question, crew.map(Portion.read, portions), crew)
+
+
+def _moments(runtime: Runtime, sides: Sequence[Rows], pairs: np.ndarray) -> Moments:
+    """Have the workers sum over pairs, which may be as many as the words."""
+    nothing = Moments.zero(sides[0].shape[1], sides[1].shape[1])
+    if not len(pairs):
+        return nothing
+    cores, usual = runtime.on_cores(), [of_usual_length(side) for side in sides]
+    runs = slices(len(pairs), _PAIRS_A_TASK)
+    portions = (list(map(runtime.supply.portion, sides, pairs[run].T)) for run in runs)
+    tasks = (cores.submit(seed_moments, each, usual) for each in portions)
+    return sum(cores.in_order(tasks, len(runs), "reading the seed"), nothing)
+
+
+def seed_moments(portions: list[Portion], usual: Sequence[Callable]) -> Moments:
+    """Read paired rows and sum over them, on a worker."""
+    return Moments.of_rows(portions[0].read(), portions[1].read(), usual)
 
 
 def _note_if_poor(facts: dict[str, Any]) -> None:
