@@ -8,7 +8,6 @@ import re
 import string
 import sys
 import unicodedata
-from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -53,17 +52,18 @@ def fold(spelling: str, *, keep_case: bool = False) -> str:
     return unicodedata.normalize("NFC", word.replace(_SOFT_HYPHEN, "") or word)
 
 
-def with_turkish_case(blocks: Iterable[str], language: str) -> Iterator[str]:
-    """Lower each capital I to a dotless one, if the text is Turkish or spelt like it.
+def is_turkic(sample: str, language: str) -> bool:
+    """Say whether text is Turkish or spelt like it.
 
     A label such as ``tr`` may mean something else, so the letters have the last word.
     """
     named = re.split("[-_]", language.lower())[0] in _TURKIC
-    turkic = None
-    for block in blocks:
-        if turkic is None:
-            turkic = block.count("ı") + block.count("İ") > (0 if named else len(block) / 100)
-        yield _PLAIN_I.sub("ı", block) if turkic else block
+    return sample.count("ı") + sample.count("İ") > (0 if named else len(sample) / 100)
+
+
+def with_turkish_case(text: str) -> str:
+    """Lower each capital I to a dotless one."""
+    return _PLAIN_I.sub("ı", text)
 
 
 @cache

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from dask.utils import funcname
 from distributed import Client, Future
 
-from hnn_dist.runtime import member, waiting
+from hnn_dist.runtime import errands, member, waiting
 from hnn_dist.runtime.team import TeamBroken
 from hnn_dist.runtime.workers import Workers
 
@@ -76,8 +76,8 @@ class TeamDriver:
                 self._workers.trusts_nccl = False
             raise
         finally:
-            for task in self._tasks:
-                task.release()  # the member sees that nobody wants its result, and stops
+            while self._tasks:
+                self._tasks.pop().release()  # the member sees that it is unwanted, and stops
             with suppress(Exception):  # Dask raises no narrower one if the scheduler is gone
                 client.unsubscribe_topic(membership.name)
             self._hear(hear)
@@ -88,12 +88,30 @@ class TeamDriver:
             address = self._membership.addresses[rank]
             if kind == "event":
                 reports, self._reports = self._reports, deque()  # one that raises hears no more
-                hear(rank, pickle.loads(value))
+                if not isinstance(event := pickle.loads(value), errands.Errand):
+                    hear(rank, event)
+                elif self._tasks:  # and not after the team has ended
+                    errands.run(event, partial(self._call, address))
                 self._reports = reports
             elif kind == "state":
                 self._states[address], self._changed = value, time.monotonic()
             else:
                 self._trouble = f": {address} {value}"
+
+    def _call(self, address: str, function: Callable[..., T], *args: Any) -> T:
+        """Call a function in a member's process. The team is not stalled while it is served."""
+
+        async def call() -> T:
+            return (await self._client.run(function, *args, workers=[address]))[address]
+
+        def glance() -> None:
+            self._changed = time.monotonic()
+
+        glance()
+        try:
+            return waiting.watch(self._client, call(), glance, self._roll_call)
+        except OSError as error:
+            raise TeamBroken(f"the team has lost the worker at {address}") from error
 
     def _roll_call(self) -> None:
         membership, workers = self._membership, self._workers

@@ -5,6 +5,7 @@ import shutil
 import signal
 import time
 from pathlib import Path
+from threading import get_ident
 
 import numpy as np
 import pytest
@@ -74,10 +75,12 @@ def test_three_members_grow_and_write_what_one_does(three_workers, cli, tmp_path
 
 
 def test_the_driver_writes_for_workers_that_may_only_read(embedding, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("hnn_dist.api.embedding.job._can_write", lambda path: False)
-    monkeypatch.setattr(Checkpoint, "save", lambda *arguments: pytest.fail("a worker wrote"))
+    monkeypatch.setattr("hnn_dist.api.reach._can_write", lambda path: False)
+    writers, save = set(), Checkpoint.save
+    monkeypatch.setattr(Checkpoint, "save", lambda *a: writers.add(get_ident()) or save(*a))
     assert cli(*embedding.arguments(tmp_path)).code == 0
     embedding.check(tmp_path)
+    assert writers == {get_ident()}
 
 
 @pytest.fixture(scope="module")

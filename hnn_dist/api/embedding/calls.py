@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from hnn_dist.api.context import Context
@@ -14,12 +13,13 @@ from hnn_dist.api.embedding.result import Embedding
 from hnn_dist.errors import ConvergenceWarning, InputError
 from hnn_dist.formats.io.corpus import Labelled
 from hnn_dist.formats.io.text import decoding
+from hnn_dist.locations import Location, Url, locate
 from hnn_dist.options import build
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.tilsa.lanczos import Decomposition
 from hnn_dist.tilsa.settings import EmbeddingOptions, SvdOptions
 
-File = str | os.PathLike[str]
+File = str | os.PathLike[str] | Url
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ def embed(
     Parameters
     ----------
     corpora : mapping
-        For each language, a file of plain or compressed text, or an iterable of sentences. A
+        For each language, a file or URL of text, or an iterable of sentences. A
         sentence is a string or a list of tokens; tokens are split again unless ``pretokenized``.
     dictionaries : mapping, optional
         For a pair of languages such as ``"en-es"``, a file, or an iterable of
@@ -57,8 +57,8 @@ def embed(
         For a pair of languages, the files of line-aligned text, and perhaps one of Pharaoh
         alignments. Without that the text is aligned here.
     scratch : path, optional
-        Where to keep the tokens and the matrix while the call lasts. Every worker must reach it.
-        The default is the system's temporary folder.
+        Where to keep the tokens and the matrix while the call lasts. It is fastest where the
+        workers can reach it. The default is the system's temporary folder.
     client : distributed.Client, optional
         The cluster to use. Without one, the call starts its own.
     **options
@@ -125,13 +125,13 @@ def decompose(
 
 
 def _given(argument: str, label: str, value: Any) -> Labelled | InMemory:
-    if isinstance(value, str | os.PathLike):
-        return Labelled(label, (Path(value),))
+    if isinstance(value, str | os.PathLike | Url):
+        return Labelled(label, (locate(value),))
     return InMemory(label, f"{argument}[{label!r}]", value)
 
 
-def _paths(files: File | Sequence[File]) -> tuple[Path, ...]:
-    return tuple(map(Path, [files] if isinstance(files, str | os.PathLike) else files))
+def _paths(files: File | Sequence[File]) -> tuple[Location, ...]:
+    return tuple(map(locate, [files] if isinstance(files, str | os.PathLike | Url) else files))
 
 
 def _warn_unless_converged(result: Decomposition) -> None:

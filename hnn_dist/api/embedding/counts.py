@@ -2,34 +2,43 @@
 
 import logging
 import shutil
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from hnn_dist.api.reach import is_for_workers, is_shared
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.corpus import write_pieces
-from hnn_dist.formats.io.sentences import is_unsegmented
+from hnn_dist.formats.io.sentences import NotPlain, is_unsegmented, split_corpus
 from hnn_dist.formats.stored.matrices import PARTS_FOLDER, StoredMatrix
-from hnn_dist.kernels.tokens import with_turkish_case
-from hnn_dist.notes import note
-from hnn_dist.operators.text.cooccurrence import Corpus, count_cooccurrences, count_words
-from hnn_dist.runtime.executor import Runtime
+from hnn_dist.kernels.tokens import is_turkic, with_turkish_case
+from hnn_dist.locations import Location
+from hnn_dist.notes import collecting, note
+from hnn_dist.operators.text.cooccurrence import (
+    Corpus,
+    count_cooccurrences,
+    count_words,
+    tokenize_piece,
+)
+from hnn_dist.runtime.executor import Remote, Runtime
 from hnn_dist.tilsa.settings import CountingOptions
 
 log = logging.getLogger("hnn_dist")
 
 
 class Source(NamedTuple):
-    """Some text in one language: blocks of whole lines, and a name for messages."""
+    """Some text in one language: blocks of whole lines, a name for messages, and any file."""
 
     language: str
     name: str
     blocks: Iterable[str]
+    path: Location | None = None
 
 
 @dataclass(frozen=True)
@@ -66,18 +75,22 @@ def count_corpora(
     folder: Path,
     on_vocabulary: Callable[[int], None] = lambda size: None,
 ) -> Counted:
-    """Count text into ``folder``, which the workers must be able to read and write.
+    """Count text into ``folder``, through the driver if the workers do not share it.
 
     ``on_vocabulary`` hears the number of words before any pair is counted, and may refuse it.
     """
     text = folder.absolute() / "text"
     text.mkdir(parents=True, exist_ok=True)
     try:
-        runtime.require_readable(text)
-        pieces = _spool(sources, text, options)
-        counts = count_words(
-            runtime, pieces, pretokenized=options.pretokenized, keep_case=options.keep_case
-        )
+        shared = is_shared(runtime, text)
+        pieces: dict[str, list[Remote]] = defaultdict(list)
+        homes = count()
+        for number, source in enumerate(sources):
+            stem = text / str(number)
+            pieces[source.language] += _tokenize(
+                runtime.on_cores(), source, options, stem, shared, homes
+            )
+        counts = count_words(runtime, pieces)
         languages = tuple(
             _choose_words(language, counts.pop(language), sources, options) for language in pieces
         )
@@ -86,6 +99,7 @@ def count_corpora(
             runtime,
             [Corpus(pieces[each.name], each.words, each.frequencies) for each in languages],
             text.with_name(PARTS_FOLDER),
+            shared=shared,
             window=options.window,
             scheme=options.weighting,
             smoothing=options.smoothing,
@@ -98,36 +112,66 @@ def count_corpora(
 
 def as_counted(source: Source, options: CountingOptions) -> Iterator[str]:
     """Yield text ready to be cut into words, with a warning if that will not find its words."""
-    blocks = source.blocks
-    if not options.keep_case:
-        blocks = with_turkish_case(blocks, source.language)
-    for number, block in enumerate(blocks):
-        if number == 0 and is_unsegmented(block):
-            kind = "text with no spaces between its words: segment it, and pass --pretokenized"
-            note(kind, source.name)
-        yield block
+    blocks, turkic = _looked_at(source, options)
+    return map(with_turkish_case, blocks) if turkic else blocks
 
 
-def _spool(
-    sources: Sequence[Source], folder: Path, options: CountingOptions
-) -> Mapping[str, list[Path]]:
-    """A compressed stream cannot be read from the middle, so it is cut up for the workers."""
-    pieces: dict[str, list[Path]] = {}
-    for number, source in enumerate(sources):
-        blocks = as_counted(source, options)
-        written = list(write_pieces(blocks, folder / str(number)))
-        if not written:
-            raise InputError(
-                f"{source.name} is empty: a corpus needs text, a sentence on each line"
-            )
-        pieces.setdefault(source.language, []).extend(written)
+def _looked_at(source: Source, options: CountingOptions) -> tuple[Iterator[str], bool]:
+    """Judge a source by its first block. Return all blocks, and whether case is as in Turkish."""
+    blocks = iter(source.blocks)
+    first = list(islice(blocks, 1))
+    if is_unsegmented(sample := "".join(first)):
+        kind = "text with no spaces between its words: segment it, and pass --pretokenized"
+        note(kind, source.name)
+    return chain(first, blocks), not options.keep_case and is_turkic(sample, source.language)
+
+
+def _tokenize(
+    runtime: Runtime,
+    source: Source,
+    options: CountingOptions,
+    stem: Path,
+    shared: bool,
+    homes: Iterator[int],
+) -> list[Remote]:
+    """Start tokenising a source, whose pieces the workers read, or the driver writes or sends."""
+    blocks, turkic = _looked_at(source, options)
+
+    def start(read: Callable[[], bytes]) -> Remote:
+        rules, home = (options.pretokenized, options.keep_case), next(homes)
+        kept = stem.with_name(f"piece{home}") if shared else None
+        return runtime.submit(tokenize_piece, read, kept, *rules, home=home)
+
+    if source.path and is_for_workers(runtime, source.path):
+        try:
+            with collecting(quiet=True):  # The first block has given the same warnings.
+                pieces = [start(partial(_encoded, r, turkic)) for r in split_corpus(source.path)]
+            runtime.wait(pieces, "tokenising")
+            if pieces:
+                return pieces
+        except NotPlain:
+            log.info("the driver reads %s, which is not all plain UTF-8", source.name)
+    pieces = []
+    for file in write_pieces(map(with_turkish_case, blocks) if turkic else blocks, stem):
+        pieces.append(start(file.read_bytes if shared else partial(bytes, file.read_bytes())))
+        if not shared:
+            file.unlink()
+            runtime.wait(
+                pieces[-2 * runtime.slots - 1 : -2 * runtime.slots]
+            )  # or all would queue here
+    if not pieces:
+        raise InputError(f"{source.name} is empty: a corpus needs text, a sentence on each line")
     return pieces
+
+
+def _encoded(read: Callable[[], str], turkic: bool) -> bytes:
+    return (with_turkish_case(read()) if turkic else read()).encode(errors="replace")
 
 
 def _choose_words(
     language: str, counts: Counter[str], sources: Sequence[Source], options: CountingOptions
 ) -> Language:
-    frequent = sorted(word for word, count in counts.items() if count >= options.min_count)
+    frequent = sorted(word for word, times in counts.items() if times >= options.min_count)
     if not frequent:
         cause = (
             f"has no word that occurs {options.min_count} times: lower --min-count, or add text"

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +20,11 @@ from hnn_dist.formats.io.corpus import (
     split_pair,
 )
 from hnn_dist.formats.io.identity import fingerprint
+from hnn_dist.formats.io.parquet import find_parts
 from hnn_dist.formats.io.sentences import read_corpus
 from hnn_dist.formats.stored import matrices
 from hnn_dist.formats.tables.dictionary import read_pairs
+from hnn_dist.locations import Location
 from hnn_dist.notes import collecting
 from hnn_dist.options import option
 from hnn_dist.tilsa.lanczos import check_rank
@@ -39,7 +40,7 @@ class InMemory:
     label: str
     name: str
     items: Iterable[Any]
-    paths: tuple[Path, ...] = ()
+    paths: tuple[Location, ...] = ()
 
     def __str__(self) -> str:
         return self.name
@@ -53,7 +54,7 @@ class TextInputs:
         (),
         parse=parse_file,
         metavar="LANG=FILE",
-        help="Text with a sentence on each line, or JSON Lines. Repeat for each file.",
+        help="Text with a sentence on each line, JSON Lines or Parquet. Repeat for each file.",
     )
     dictionary: tuple[Labelled | InMemory, ...] = option(
         (),
@@ -92,7 +93,9 @@ class TextInputs:
 
     def contents(self) -> list[tuple[str, str]]:
         """Return what identifies the corpora to a checkpoint."""
-        return [(each.label, fingerprint(path)) for each in self.corpus for path in each.paths]
+        with collecting(quiet=True):
+            files = [(c.label, find_parts(p) or [p]) for c in self.corpus for p in c.paths]
+        return [(label, fingerprint(file)) for label, some in files for file in some]
 
 
 def corpus_sources(corpora: Sequence[Labelled | InMemory]) -> list[Source]:
@@ -102,7 +105,8 @@ def corpus_sources(corpora: Sequence[Labelled | InMemory]) -> list[Source]:
         if isinstance(each, InMemory):
             sources.append(Source(each.label, each.name, _blocks(iter(each.items))))
         for path in each.paths:
-            sources.append(Source(each.label, str(path), read_corpus(path, f"reading {path.name}")))
+            blocks = read_corpus(path, f"reading {path.name}")
+            sources.append(Source(each.label, str(path), blocks, path))
     return sources
 
 
@@ -117,10 +121,10 @@ def _blocks(sentences: Iterator[str | Sequence[str]]) -> Iterator[str]:
         yield "".join((each if isinstance(each, str) else " ".join(each)) + "\n" for each in some)
 
 
-def _require_text(path: Path) -> None:
+def _require_text(path: Location) -> None:
     """Refuse a blank or unreadable corpus before any is counted. A pipe cannot be read twice."""
     with collecting(quiet=True):
-        blank = path.is_file() and not any(map(str.strip, read_corpus(path)))
+        blank = (path.is_file() or path.is_dir()) and not any(map(str.strip, read_corpus(path)))
     if blank:
         raise InputError(f"{path} is empty: a corpus needs text, a sentence on each line")
 
@@ -128,9 +132,9 @@ def _require_text(path: Path) -> None:
 class MatrixInputs(NamedTuple):
     """``X``, ``D1`` and ``D2``: each a file, or what :func:`as_matrix` gives."""
 
-    matrix: Path | sparse.csr_array
-    word_map: Path | sparse.csr_array | None
-    context_map: Path | sparse.csr_array | None
+    matrix: Location | sparse.csr_array
+    word_map: Location | sparse.csr_array | None
+    context_map: Location | sparse.csr_array | None
 
     def checked_shape(self, rank: int) -> tuple[int, int]:
         """Return the shape of ``X``, having checked the two maps and the rank against it."""
@@ -142,11 +146,17 @@ class MatrixInputs(NamedTuple):
         return shape
 
     def read_maps(self) -> list[sparse.csr_array | None]:
-        return [matrices.read_matrix(each) if isinstance(each, Path) else each for each in self[1:]]
+        return [
+            matrices.read_matrix(each) if isinstance(each, Location) else each for each in self[1:]
+        ]
 
 
-def _name_and_shape(given: Path | sparse.csr_array, name: str) -> tuple[object, tuple[int, int]]:
-    return (given, matrices.read_shape(given)) if isinstance(given, Path) else (name, given.shape)
+def _name_and_shape(
+    given: Location | sparse.csr_array, name: str
+) -> tuple[object, tuple[int, int]]:
+    return (
+        (given, matrices.read_shape(given)) if isinstance(given, Location) else (name, given.shape)
+    )
 
 
 def as_matrix(matrix: Any, name: str) -> sparse.csr_array:

@@ -1,6 +1,5 @@
 """From text, or from a ready matrix, to one space for all languages."""
 
-import os
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -18,12 +17,13 @@ from hnn_dist.api.embedding.parallel import Bitext
 from hnn_dist.api.embedding.result import Embedding
 from hnn_dist.api.embedding.solver import Decomposer
 from hnn_dist.api.embedding.writing import Output
+from hnn_dist.api.reach import is_shared
 from hnn_dist.formats.io.identity import fingerprint
 from hnn_dist.formats.stored import matrices
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.kernels import sparse as kernels
+from hnn_dist.locations import Location
 from hnn_dist.notes import note
-from hnn_dist.operators.sparse.blocks import Operator
 from hnn_dist.operators.sparse.sharded import InvariantMatrix
 from hnn_dist.operators.text import cooccurrence
 from hnn_dist.runtime.executor import Runtime
@@ -49,6 +49,7 @@ def embed_text(
     With ``out``, the workers write the vectors in that folder, and the result only maps them.
     """
     counting = options.counting
+    context.start(cluster)
     with context.stage("load"):
         translations = text.translations(counting)
         check_growth(options, translations)
@@ -84,34 +85,24 @@ def embed_matrix(
         word_map, context_map = given.read_maps()
         runtime = _connect(context, cluster, counts=False)
         require_room(runtime, options, shape)
-        if isinstance(given.matrix, Path):
-            folder, identity = context.work / matrices.PARTS_FOLDER, fingerprint(given.matrix)
-            parts = matrices.store_matrix(given.matrix, folder)
-            runtime.require_readable(folder)
-            writable = runtime.map(_can_write, [folder] * runtime.workers)
-            matrix, shared = InvariantMatrix(*parts), all(runtime.gather(writable))
+        if isinstance(given.matrix, Location):
+            parts = matrices.store_matrix(given.matrix, context.work / matrices.PARTS_FOLDER)
+            matrix, identity = InvariantMatrix(*parts), fingerprint(given.matrix)
+            shared = is_shared(runtime, context.work)
         else:
             matrix, identity, shared = InvariantMatrix.of(given.matrix), None, False
     least = least_workers(cluster)
     decompose = Decomposer(runtime, matrix, options, context, least, identity, shared)
-    result = _deliver(decompose, Output(out, {}, 0.0) if out else None, word_map, context_map)
+    output = Output(out, {}, 0.0, shared) if out else None
+    result = _deliver(decompose, output, word_map, context_map)
     return Embedding({}, result, 0.0, decompose.report(result))
-
-
-def _can_write(folder: Path) -> bool:
-    return os.access(folder, os.W_OK)
 
 
 def _deliver(decompose: Decomposer, output: Output | None, *arguments: Any) -> Decomposition:
     """Decompose, and bring the vectors to the driver or write them."""
     if output is None:
         return decompose(*arguments)
-    if decompose.shared:
-        return output.accept(decompose(*arguments, sequel=output.sequel))
-    result = decompose(*arguments)
-    with decompose.context.stage("write"):  # alone, as a team of one
-        alone = Operator.of(sparse.coo_array(decompose.matrix.shape))
-        return output.accept(output.sequel(0, alone.left.rows)(alone, result))
+    return output.accept(decompose(*arguments, sequel=output.sequel))
 
 
 def _connect(context: Context, cluster: ClusterOptions, *, counts: bool) -> Runtime:
@@ -142,10 +133,10 @@ def embed_counted(
         _warn_of_coverage(facts, growing=options.grow > 0)
     seams = list(accumulate(counted.sizes.values()))[:-1]
     matrix = InvariantMatrix(counted.rows, counted.columns, seams=seams)
-    least = least_workers(cluster)
-    decompose = Decomposer(runtime, matrix, options.svd, context, least, identity, shared=True)
+    least, shared = least_workers(cluster), is_shared(runtime, context.work)
+    decompose = Decomposer(runtime, matrix, options.svd, context, least, identity, shared)
     words = {each.name: each.words for each in languages}
-    output = Output(out, words, options.power) if out else None
+    output = Output(out, words, options.power, shared) if out else None
     if dictionary is None or not options.grow:
         result = _deliver(decompose, output, dictionary, dictionary)
         report: dict[str, Any] = decompose.report(result) | {"languages": facts}

@@ -5,7 +5,6 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.formats.io.sentences import open_parallel
 from hnn_dist.kernels.links import Sentences
 from hnn_dist.kernels.tokens import LINE_END, fold, tokenize
+from hnn_dist.locations import Location
 from hnn_dist.notes import excerpt, note
 from hnn_dist.operators.text.aligner import LONGEST_SENTENCE, count_links, is_alignable
 from hnn_dist.runtime.executor import Runtime
@@ -55,7 +55,7 @@ class Bitext:
 
 
 def read_parallel(
-    paths: Sequence[Path], languages: tuple[str, str], options: CountingOptions
+    paths: Sequence[Location], languages: tuple[str, str], options: CountingOptions
 ) -> Translations | Bitext:
     """Read two files of text, or one with both sides, and then any file of links."""
     *sides, links = open_parallel(paths)
@@ -90,7 +90,7 @@ def _as_words(text: Text, options: CountingOptions, *, spaced: bool = False) -> 
     return Text(name, Sentences(renumber[lines.words], lines.starts), list(numbers))
 
 
-def _number_tokens(path: Path, blocks: Iterable[str], **rules: bool) -> Text:
+def _number_tokens(path: Location, blocks: Iterable[str], **rules: bool) -> Text:
     numbers: dict[str, int] = {}
     pieces = [np.empty(0, np.int32)]
     for block in blocks:

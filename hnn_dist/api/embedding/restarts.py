@@ -5,11 +5,12 @@ then the earlier one stands, so a checkpoint is never a mixture.
 """
 
 import logging
-import shutil
 import uuid
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ import numpy as np
 
 from hnn_dist.api.context import Context
 from hnn_dist.formats.stored.checkpoint import Checkpoint
+from hnn_dist.locations import Location, contents, remove
 from hnn_dist.operators.sparse.blocks import Operator, own_rows
+from hnn_dist.runtime import errands
 from hnn_dist.tilsa.bidiagonal import LanczosState
 
 log = logging.getLogger("hnn_dist")
@@ -42,27 +45,35 @@ class Manifest:
     def name(self) -> str:
         return f"{self.team}-{self.products}"
 
-    def piece(self, folder: Path, rank: int) -> Checkpoint:
+    def piece(self, folder: Location, rank: int) -> Checkpoint:
         return Checkpoint(folder / self.name, f"member{rank}", self)
 
 
 @dataclass
 class Pieces:
-    """A member's side: where the pieces are, which to start from, and its team's name."""
+    """A member's side: where the pieces are, which to start from, and its team's name.
 
-    folder: Path
+    Unless the folder is ``shared``, the driver reads and writes for the member.
+    """
+
+    folder: Location
     start: Manifest | None
     team: str
+    shared: bool
     _last: Checkpoint | None = None
 
     def load(self, tall: Operator) -> LanczosState | None:
         """Return this member's rows, from the pieces that hold any."""
-        if (saved := self.start) is None:
+        if self.start is None:
             return None
+        call = errands.caller(tall.left.member.team, shared=self.shared)
+        return call(partial(self._read, self.start, tall.left.rows, tall.right.rows))
+
+    def _read(self, saved: Manifest, own_left: slice, own_right: slice) -> LanczosState:
         states = []
         for rank in range(len(saved.left) - 1):
-            left = _within(tall.left.rows, own_rows(saved.left, rank))
-            right = _within(tall.right.rows, own_rows(saved.right, rank))
+            left = _within(own_left, own_rows(saved.left, rank))
+            right = _within(own_right, own_rows(saved.right, rank))
             if left.stop > left.start or right.stop > right.start:
                 piece = saved.piece(self.folder, rank)
                 if (whole := piece.load(LanczosState, quiet=True)) is None:
@@ -83,7 +94,8 @@ class Pieces:
             state = fetch()
             manifest = Manifest(self.team, state.products, tall.left.bounds, tall.right.bounds)
             self._last = manifest.piece(self.folder, member.team.rank)
-            self._last.save(state)
+            with self._last.paced():
+                errands.caller(member.team, shared=self.shared)(partial(self._last.save, state))
             member.team.tell(manifest)
 
 
@@ -103,15 +115,18 @@ class Restarts:
             self.latest.piece(self._folder, 0).save(state)
 
     @property
-    def _folder(self) -> Path:
-        return self._context.work / "checkpoints" / f"{self._checkpoint.path.stem}.{LAYOUT}"
+    def _folder(self) -> Location:
+        return self._context.checkpoints / f"{self._checkpoint.path.stem}.{LAYOUT}"
 
-    def for_new_team(self) -> Pieces:
+    def for_new_team(self, shared: bool) -> Pieces:
         """Remove what earlier teams left unfinished, and give the members their side."""
-        for each in self._folder.glob("*"):
+        for each in contents(self._folder):
             if not self.latest or each.name != self.latest.name:
-                shutil.rmtree(each, ignore_errors=True)
-        return Pieces(self._folder, self.latest, uuid.uuid4().hex[:8])
+                with suppress(OSError):
+                    remove(each)
+        # The workers may lack the credentials for a URL.
+        shared = shared and isinstance(self._folder, Path)
+        return Pieces(self._folder, self.latest, uuid.uuid4().hex[:8], shared)
 
     def hear(self, manifest: Manifest) -> None:
         """Count a piece as written. The last of a restart makes that the checkpoint."""
@@ -121,7 +136,8 @@ class Restarts:
             with self._context.stage("checkpoint"):
                 self._checkpoint.save(manifest)
                 if earlier:
-                    shutil.rmtree(self._folder / earlier.name, ignore_errors=True)
+                    with suppress(OSError):
+                        remove(self._folder / earlier.name)
 
     def forget(self, damage: DamagedPiece) -> None:
         log.warning("ignoring the damaged checkpoint %s", damage)

@@ -14,6 +14,7 @@ from hnn_dist.formats.stored.embedding_file import (
     complete,
     read_embedding,
 )
+from hnn_dist.locations import Location
 from hnn_dist.notes import note
 from hnn_dist.tilsa.dictionaries import language_rows
 from hnn_dist.tilsa.lanczos import Decomposition
@@ -59,7 +60,7 @@ def save_embedding(path: Path, embedding: Embedding, report: dict[str, Any]) -> 
     complete(path, SavedEmbedding(arrays, embedding.words, report, embedding.induced))
 
 
-def load_embedding(path: Path) -> Embedding:
+def load_embedding(path: Location) -> Embedding:
     arrays, words, report, induced = read_embedding(path)
     if not report:
         note(

@@ -14,8 +14,10 @@ from scipy import sparse
 from hnn_dist.api.context import Context
 from hnn_dist.api.embedding.forecast import team_size
 from hnn_dist.api.embedding.restarts import DamagedPiece, Manifest, Pieces, Restarts
+from hnn_dist.formats.stored.matrices import StoredMatrix
 from hnn_dist.operators.sparse.blocks import Operator, own_rows
 from hnn_dist.operators.sparse.sharded import InvariantMatrix, Shard
+from hnn_dist.runtime import errands
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.team import Team, TeamBroken
 from hnn_dist.tilsa.lanczos import BLOCK_WIDTH, Decomposition, lanczos_svd
@@ -48,7 +50,8 @@ class Decomposer:
     identity
         All that ``X`` depends on.
     shared : bool
-        Whether the workers can write in ``context.work``. If not, a new team starts afresh.
+        Whether the workers can read and write in ``context.work``. If not, the driver does so for
+        them. A matrix that is not stored there has no checkpoints, and a new team starts afresh.
     team : dict
         Of the last call: the workers, the steps that they took and their seconds, and the most
         messages and bytes that one of them sent in a step.
@@ -85,7 +88,8 @@ class Decomposer:
             left, right = own_rows(shard.left, rank), own_rows(shard.right, rank)
             own = guess and replace(guess, U=guess.U[left], V=guess.V[right])
             then = sequel(rank, left) if sequel else None
-            return [_Work(shard, self.runtime.memory, options, not rough, own, pieces, then)]
+            memory, relayed = self.runtime.memory, self._stored and not self.shared
+            return [_Work(shard, memory, relayed, options, not rough, own, pieces, then)]
 
         with self.context.stage("load"):
             maps = (arrays_of(word_map), arrays_of(context_map))
@@ -111,14 +115,18 @@ class Decomposer:
             "team": self.team,
         }
 
+    @property
+    def _stored(self) -> bool:
+        return isinstance(self.matrix.rows, StoredMatrix)
+
     def _persevere(self, arguments: Callable[..., list["_Work"]], restarts: Restarts) -> list[Any]:
         """Form teams until one finishes."""
         broken = 0
         while True:
             size, start = self._size(), restarts.latest
             # A lone worker with nothing to resume later is not worth the time that saving takes.
-            saves = self.shared and (size > 1 or self.context.resumable or start)
-            pieces = restarts.for_new_team() if saves else None
+            saves = self._stored and (size > 1 or self.context.resumable or start)
+            pieces = restarts.for_new_team(self.shared) if saves else None
             try:
                 with self._listening(restarts) as hear:
                     return self.runtime.run_team(_lanczos, size, partial(arguments, pieces), hear)
@@ -172,6 +180,7 @@ def arrays_of(matrix: sparse.csr_array | None) -> tuple[np.ndarray, ...]:
 class _Work:
     shard: Shard
     memory: int
+    relayed: bool
     options: SvdOptions
     thorough: bool
     guess: Decomposition | None
@@ -182,7 +191,8 @@ class _Work:
 def _lanczos(team: Team, work: _Work) -> tuple[Decomposition, dict[str, float]]:
     """Do one member's part. Return its rows of the result, and what the steps cost it."""
     tell = team.tell if team.rank == 0 else lambda news: None
-    operator, pieces = work.shard.open(team, work.memory), work.pieces
+    relay = errands.caller(team, shared=False) if work.relayed else None
+    operator, pieces = work.shard.open(team, work.memory, relay), work.pieces
     tell(Stage("svd"))
     start = pieces.load(operator.tall) if pieces else None
     save = partial(pieces.save, operator.tall) if pieces else None

@@ -12,11 +12,14 @@ import numpy as np
 from hnn_dist.api.embedding.solver import Sequel, Stage
 from hnn_dist.formats.io.rendering import LineRenderer
 from hnn_dist.formats.stored import embedding_file, model_file
+from hnn_dist.kernels.tiles import slices
 from hnn_dist.operators.sparse.blocks import Member, Operator
+from hnn_dist.runtime import errands
 from hnn_dist.tilsa.dictionaries import language_rows
 from hnn_dist.tilsa.lanczos import Decomposition
 
 _ROWS_A_BATCH = 2048
+_BATCHES_A_BAND = 16
 
 
 @dataclass
@@ -24,11 +27,13 @@ class Output:
     """A folder for ``U`` and ``V`` in ``model.h5``, and for a ``.vec`` of each language.
 
     Each team writes in a draft folder of its own, which a member of a broken one cannot reach.
+    Unless the folder is ``shared``, the members pass their rows to the driver, a band at a time.
     """
 
     folder: Path
     words: Mapping[str, list[str]]
     power: float
+    shared: bool
     _draft: Path | None = None
 
     def sequel(self, rank: int, rows: slice) -> Sequel:
@@ -43,7 +48,7 @@ class Output:
             name: self.words[name][max(rows.start - span.start, 0) : max(rows.stop - span.start, 0)]
             for name, span in language_rows(sizes).items()
         }
-        return partial(_write, self._draft, sizes, own, self.power)
+        return partial(_write, self._draft, self.shared, sizes, own, self.power)
 
     def accept(self, result: Decomposition) -> Decomposition:
         """Keep the last team's files. The result maps their vectors, and reads them when used."""
@@ -57,6 +62,7 @@ class Output:
 
 def _write(
     folder: Path,
+    shared: bool,
     sizes: Mapping[str, int],
     words: Mapping[str, list[str]],
     power: float,
@@ -72,23 +78,33 @@ def _write(
     lines = {name: _render(member, words[name], result.U[spans[name]], scales) for name in words}
     for _ in range(team.rank):
         member.gather(0)
-    starts = A.left.rows.start, A.right.rows.start
-    path, last = folder / model_file.FILE_NAME, team.rank == team.size - 1
-    embedding_file.add_rows(path, A.shape, starts, (result.U, result.V), last=last)
+    call, path = errands.caller(team, shared=shared), folder / model_file.FILE_NAME
+    bands = slices(max(len(result.U), len(result.V), 1), _BATCHES_A_BAND * _ROWS_A_BATCH)
+    for band in bands:
+        starts = A.left.rows.start + band.start, A.right.rows.start + band.start
+        rows, last = (result.U[band], result.V[band]), team.rank == team.size - 1
+        last &= band is bands[-1]
+        call(partial(embedding_file.add_rows, path, A.shape, starts, rows, last=last))
     for name, text in lines.items():
-        with (folder / f"{name}.vec").open("ab") as file:
-            header = [f"{sizes[name]} {len(scales)}\n".encode()] if team.rank == 0 else []
-            file.writelines([*header, *text])
+        text[:0] = [f"{sizes[name]} {len(scales)}\n".encode()] if team.rank == 0 else []
+        for band in slices(len(text), _BATCHES_A_BAND):
+            call(partial(_append, folder / f"{name}.vec", text[band]))
     for _ in range(team.rank + 1, team.size):
         member.gather(0)
     return replace(result, U=result.U[:0].copy(), V=result.V[:0].copy())
 
 
+def _append(path: Path, text: list) -> None:
+    with path.open("ab") as file:
+        file.writelines(text)
+
+
 def _render(member: Member, words: list[str], rows: np.ndarray, scales: np.ndarray) -> list:
     renderer = LineRenderer(words, " ")
 
-    def render(start: int) -> memoryview:
+    def render(start: int) -> np.ndarray:
         batch = rows[start : start + _ROWS_A_BATCH].astype(np.float32, copy=False) * scales
-        return renderer.render(start + np.arange(len(batch))[:, None], batch)
+        text = renderer.render(start + np.arange(len(batch))[:, None], batch)
+        return np.frombuffer(text, np.uint8)  # which, unlike a view, can be sent
 
     return member.map(render, range(0, len(words), _ROWS_A_BATCH))

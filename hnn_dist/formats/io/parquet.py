@@ -1,12 +1,14 @@
 """Parquet, as one file or as a folder of parts. pyarrow is imported when a part is opened."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 
 from hnn_dist.errors import InputError, StorageError
-from hnn_dist.formats.io.ranges import open_to_seek
+from hnn_dist.formats.io.ranges import cut, open_to_seek
 from hnn_dist.locations import BUFFER_BYTES, Location
 from hnn_dist.notes import note
 
@@ -116,6 +118,29 @@ def first_with_rows(path: Location, parts: Sequence[Location]) -> Location:
             if file.metadata.num_rows:
                 return part
     raise InputError(f"{path} is empty: its Parquet has no rows. Check the path")
+
+
+def cut_groups(file: Any) -> list[list[int]]:
+    """Cut the row groups of an open part into runs that each suit one task."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    starts = [0, *accumulate(max(group.total_byte_size, 1) for group in groups)]
+    runs = (range(*(bisect_left(starts, end) for end in span)) for span in cut(0, starts[-1]))
+    return [list(run) for run in runs if run]
+
+
+def kind(held: Any) -> str:
+    """Say what a type holds: "text", "integer", "float", "null", or the plural for a list."""
+    types = arrow("Parquet").types
+    held = getattr(held, "storage_type", held)
+    if types.is_dictionary(held):
+        return kind(held.value_type)
+    if types.is_nested(held):
+        return kind(held.value_type) + "s" if hasattr(held, "value_type") else "record"
+    if types.is_integer(held) or (types.is_decimal(held) and not held.scale):
+        return "integer"
+    if types.is_floating(held) or types.is_decimal(held):
+        return "float"
+    return "text" if "string" in str(held) or "binary" in str(held) else str(held)
 
 
 def is_unnamed_index(name: str) -> bool:

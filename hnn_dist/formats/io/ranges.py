@@ -1,9 +1,11 @@
 """Ranges of bytes in a URL, of which each worker reads its own."""
 
 import io
+from collections.abc import Iterator
 from itertools import pairwise
 
 from hnn_dist.formats.io.streams import open_file
+from hnn_dist.formats.io.text import MAX_LINE_BYTES, line_blocks
 from hnn_dist.locations import Location, Url, size_of
 
 # The cut depends on the file alone, so that a job resumes on a cluster of any size.
@@ -32,11 +34,13 @@ def is_plain_file(path: Location, head: bytes) -> bool:
         return file.seekable() and file.read(len(head)) == head
 
 
-def lines_between(path: Location, start: int, stop: int, longest: int = -1) -> bytes:
-    """Return the lines that start in a range. The last is followed for ``longest`` bytes."""
+def lines_between(path: Location, start: int, stop: int) -> Iterator[bytes]:
+    """Yield blocks of the lines that start in a range of UTF-8, as :func:`line_blocks` does."""
     with open_to_seek(path) as file:
         file.seek(first := max(start - 1, 0))
         text = file.read(stop - first)
         if start:
             text = text.partition(b"\n")[2]
-        return text + file.readline(longest) if text and not text.endswith(b"\n") else text
+        if text and not text.endswith(b"\n"):
+            text += file.readline(MAX_LINE_BYTES + 1)
+    return line_blocks(path, io.BufferedReader(io.BytesIO(text)), "utf-8")

@@ -1,19 +1,24 @@
-"""Running text as it is published: plain or JSON Lines, and parallel text in one file or two."""
+"""Running text as it is published: plain, JSON Lines or Parquet, and parallel text."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain
-from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats.io.text import read_blocks
+from hnn_dist.formats.io import parquet
+from hnn_dist.formats.io.ranges import cut, is_plain_file, lines_between
+from hnn_dist.formats.io.streams import HEAD_BYTES, open_bytes
+from hnn_dist.formats.io.text import read_blocks, stated_encoding
+from hnn_dist.locations import Location, size_of
 from hnn_dist.notes import excerpt, note
 
 _SAMPLE = 1 << 16
 _ROWS = 200
+_TEXTS_A_BLOCK = 1000
 _TEXT_FIELDS = ("text", "content", "sentence", "body")
 _JSON = re.compile(r'\s*(\[\s*)*(\{\s*"[^"\n]*"\s*:|(?<=[\[\s])"[^"\n]*"\s*(,\s*"|\] *[\n,\]]))')
 _DECLARED = re.compile(r"\s*<(\?xml|!DOCTYPE|tmx)")
@@ -28,10 +33,14 @@ _LINKS = re.compile(r"(\s*\d+[-?p]\d+)+\s*")
 _BARS = "|||"
 
 
-def read_corpus(path: Path, label: str = "") -> Iterator[str]:
-    """Yield blocks of whole lines: those of plain text, or the texts in JSON Lines."""
+def read_corpus(path: Location, label: str = "") -> Iterator[str]:
+    """Yield blocks of whole lines: those of plain text, or the texts in JSON Lines or Parquet."""
+    if parts := parquet.find_parts(path):
+        column = _text_column(path, parts)
+        yield from (block for part in parts for block in _parquet_texts(part, column))
+        return
     head, blocks = _peek(read_blocks(path, wrap=True, label=label))
-    if _is_json(head) and head.lstrip("[ \t\n").startswith("{"):
+    if _is_json_lines(head):
         blocks = _json_texts(path, blocks)
     elif _is_json(head):  # lists of tokens, whose brackets and quotes are only punctuation
         note("a corpus looks like JSON lists, and was read as plain text", str(path))
@@ -43,6 +52,59 @@ def read_corpus(path: Path, label: str = "") -> Iterator[str]:
     elif len(_ESCAPE.findall(head)) > 2:
         note("a corpus has JSON's escapes, which were counted as words: decode it", str(path))
     yield from blocks
+
+
+class NotPlain(Exception):
+    """A range of a corpus has something that only :func:`read_corpus` can place or mend."""
+
+
+def split_corpus(path: Location) -> list[Callable[[], str]]:
+    """Return readers of parts of Parquet or of a plain file, and none for any other corpus."""
+    if parts := parquet.find_parts(path):
+        column = _text_column(path, parts)
+        readers: list[Callable[[], str]] = []
+        for part in parts:
+            with parquet.open_part(part) as file:
+                readers += [
+                    partial(_read_groups, part, column, g) for g in parquet.cut_groups(file)
+                ]
+        return readers
+    with open_bytes(path) as stream:
+        head = stream.peek(HEAD_BYTES)
+    if not ((stated_encoding() or "utf-8").startswith("utf-8") and is_plain_file(path, head)):
+        return []
+    is_json = _is_json_lines(head[:_SAMPLE].decode("utf-8-sig", "replace"))
+    return [partial(_read_range, path, span, is_json) for span in cut(0, size_of(path))]
+
+
+def _read_range(path: Location, span: tuple[int, int], is_json: bool) -> str:
+    try:
+        blocks = (block.decode() for block in lines_between(path, *span))
+        texts = (block.replace("\n\ufeff", "\n") for block in blocks)
+        return "".join(_json_texts(path, texts) if is_json else texts)
+    except (UnicodeDecodeError, InputError):
+        raise NotPlain from None
+
+
+def _text_column(path: Location, parts: list[Location]) -> str:
+    with parquet.open_part(parquet.first_with_rows(path, parts)) as file:
+        texts = [field.name for field in file.schema_arrow if parquet.kind(field.type) == "text"]
+    named = [name for name in _TEXT_FIELDS if name in texts][:1] or texts
+    if len(named) != 1:
+        raise InputError(
+            f'{path} has {len(texts)} columns of strings: call that of the text "text"'
+        )
+    return named[0]
+
+
+def _parquet_texts(part: Location, column: str, groups: list[int] | None = None) -> Iterator[str]:
+    with parquet.open_part(part) as file:
+        for (texts,) in parquet.read_columns(part, file, [column], _TEXTS_A_BLOCK, groups):
+            yield "\n".join(filter(None, parquet.as_text(texts))).replace("\r", "\n") + "\n"
+
+
+def _read_groups(part: Location, column: str, groups: list[int]) -> str:
+    return "".join(_parquet_texts(part, column, groups))
 
 
 def is_unsegmented(text: str) -> bool:
@@ -57,15 +119,15 @@ def is_unsegmented(text: str) -> bool:
 class Parallel(NamedTuple):
     """The two sides of parallel text and any links, each as its file and its blocks of lines."""
 
-    source: tuple[Path, Iterable[str]]
-    target: tuple[Path, Iterable[str]]
-    links: tuple[Path, Iterable[str]] | None
+    source: tuple[Location, Iterable[str]]
+    target: tuple[Location, Iterable[str]]
+    links: tuple[Location, Iterable[str]] | None
 
 
-def open_parallel(paths: Iterable[Path]) -> Parallel:
+def open_parallel(paths: Iterable[Location]) -> Parallel:
     """Recognise two files of text, or one with both sides, and then any file of links."""
     heads = []
-    files: list[tuple[Path, Iterable[str]]] = []
+    files: list[tuple[Location, Iterable[str]]] = []
     for path in paths:
         head, blocks = _peek(read_blocks(path))
         if kind := "JSON" if _is_json(head) else _DECLARED.match(head) and "XML, such as TMX":
@@ -86,7 +148,7 @@ def open_parallel(paths: Iterable[Path]) -> Parallel:
     return Parallel(files[0], files[1], files[2] if files[2:] else None)
 
 
-def _columns(path: Path, head: str, separator: str) -> tuple[list[int], int]:
+def _columns(path: Location, head: str, separator: str) -> tuple[list[int], int]:
     """Return the first two columns that hold sentences, and the number of columns.
 
     Most lines decide, since the first may be a header or have an empty side.
@@ -108,7 +170,7 @@ def _columns(path: Path, head: str, separator: str) -> tuple[list[int], int]:
     return sorted(ranked[:2]), width
 
 
-def _sides(path: Path, blocks: Iterable[str], head: str, separator: str) -> list[list[str]]:
+def _sides(path: Location, blocks: Iterable[str], head: str, separator: str) -> list[list[str]]:
     """Cut lines that hold both sides into the blocks of each."""
     columns, width = _columns(path, head, separator)
     sides: list[list[str]] = [[], []]
@@ -137,7 +199,11 @@ def _is_json(head: str) -> bool:
     return head.lstrip()[:1] in "[{" and bool(_JSON.match(head))
 
 
-def _json_texts(path: Path, blocks: Iterable[str]) -> Iterator[str]:
+def _is_json_lines(head: str) -> bool:
+    return _is_json(head) and head.lstrip("[ \t\n").startswith("{")
+
+
+def _json_texts(path: Location, blocks: Iterable[str]) -> Iterator[str]:
     number = 0
     for block in blocks:
         lines = block[:-1].split("\n")
@@ -146,7 +212,7 @@ def _json_texts(path: Path, blocks: Iterable[str]) -> Iterator[str]:
         number += len(lines)
 
 
-def _text(path: Path, number: int, line: str) -> str:
+def _text(path: Location, number: int, line: str) -> str:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError):

@@ -8,7 +8,8 @@ import hashlib
 import json
 import logging
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
 from time import monotonic
@@ -64,13 +65,18 @@ class Checkpoint:
 
         ``state`` is a dataclass of arrays, scalars, paths, containers and further dataclasses.
         """
-        started = monotonic()
         arrays: dict[str, Any] = {}
         header = {"format_version": FORMAT_VERSION, "identity": self._digest}
         text = json.dumps(header | {"state": _encode(state, arrays)})
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(self.path) as draft, draft.open("wb") as file:
+        with self.paced(), replacing(self.path) as draft, draft.open("wb") as file:
             np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+    @contextmanager
+    def paced(self) -> Iterator[None]:
+        """Take the block for a save, whose duration decides when the next is :attr:`due`."""
+        started = monotonic()
+        yield
         self._next_save = monotonic() + WORK_PER_SAVE * (monotonic() - started)
 
     def load(self, cls: type[T], *, quiet: bool = False) -> T | None:

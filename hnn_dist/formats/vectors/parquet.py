@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats.io import ranges
 from hnn_dist.formats.io.parquet import (
     arrow,
     as_text,
+    cut_groups,
     first_with_rows,
     is_unnamed_index,
+    kind,
     open_part,
     read_columns,
 )
@@ -43,12 +44,12 @@ def choose_columns(
     """Take the first of the names that the file has. With none, go by the types of its columns."""
     part = first_with_rows(path, parts)
     with open_part(part) as file:
-        kinds = {field.name: _kind(field.type) for field in file.schema_arrow}
+        kinds = {field.name: kind(field.type) for field in file.schema_arrow}
         listing = ", ".join(f"{field.name} ({field.type})" for field in [*file.schema_arrow][:8])
         listing += ", ..." * (len(kinds) > 8)
 
         def having(*wanted: str) -> list[str]:
-            return [name for name, kind in kinds.items() if kind in wanted]
+            return [name for name, held in kinds.items() if held in wanted]
 
         def named(names: Sequence[str], fitting: list[str], what: str) -> list[str]:
             found = [name for name in names if name in fitting][:1]
@@ -106,16 +107,15 @@ def _pieces(
     for part in parts:
         with open_part(part) as file:
             sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
-            index = _range_index(file) if indexed else None
+            index, runs = _range_index(file) if indexed else None, cut_groups(file)
         starts = np.cumsum([0, *sizes])
         numbers = range(before, before + starts[-1])
         # An index from 0 with no name only counts the rows of its own part.
         if index and (index["name"] or (index["start"], index["step"]) != (0, 1)):
             stated = range(index["start"], index["stop"], index["step"])
             numbers = stated if len(stated) == len(numbers) else numbers
-        for span in ranges.cut(0, starts[-1], 4 * columns.dimension):
-            if groups := [*range(*np.searchsorted(starts, span))]:
-                yield partial(_read, part, columns, groups, int(starts[groups[0]]), numbers)
+        for groups in runs:
+            yield partial(_read, part, columns, groups, int(starts[groups[0]]), numbers)
         before += int(starts[-1])
 
 
@@ -126,7 +126,7 @@ def _read(
     step = batch_rows(part, columns.dimension)
     with open_part(part) as file:
         for lists, *ids in read_columns(part, file, names, step, groups):
-            if _kind(lists.type) not in ("floats", "integers", "nulls"):
+            if kind(lists.type) not in ("floats", "integers", "nulls"):
                 raise InputError(f"{part} has {lists.type} in {names[0]!r}: write it as numbers")
             stop = first + len(lists)
             words = as_text(ids[0]) if ids else [*map(str, numbers[first:stop])]
@@ -181,18 +181,3 @@ def _range_index(file: Any) -> dict[str, Any] | None:
     """pandas keeps an index of evenly spaced integers in the metadata, and not in a column."""
     indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
     return next((index for index in indexes if isinstance(index, dict)), None)
-
-
-def _kind(held: Any) -> str:
-    """Say what a type holds: "text", "integer", "float", "null", or the plural for a list."""
-    types = arrow("Parquet").types
-    held = getattr(held, "storage_type", held)
-    if types.is_dictionary(held):
-        return _kind(held.value_type)
-    if types.is_nested(held):
-        return _kind(held.value_type) + "s" if hasattr(held, "value_type") else "record"
-    if types.is_integer(held) or (types.is_decimal(held) and not held.scale):
-        return "integer"
-    if types.is_floating(held) or types.is_decimal(held):
-        return "float"
-    return "text" if "string" in str(held) or "binary" in str(held) else str(held)

@@ -23,13 +23,7 @@ import numpy as np
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io import ranges
 from hnn_dist.formats.io.streams import HEAD_BYTES
-from hnn_dist.formats.io.text import (
-    BLOCK_BYTES,
-    MAX_LINE_BYTES,
-    decode,
-    line_blocks,
-    vector_encoding,
-)
+from hnn_dist.formats.io.text import BLOCK_BYTES, decode, line_blocks, vector_encoding
 from hnn_dist.formats.tables.header import numbers_the_columns
 from hnn_dist.formats.vectors.batches import (
     MAX_DIMENSION,
@@ -116,8 +110,7 @@ def _layout(path: Location, start: bytes) -> tuple[int, bytes]:
 def _read_range(
     path: Location, span: tuple[int, int], dimension: int, compiled: bool
 ) -> Iterator[Batch]:
-    text = ranges.lines_between(path, *span, longest=MAX_LINE_BYTES + 1)
-    for block in line_blocks(path, io.BufferedReader(io.BytesIO(text)), "utf-8"):
+    for block in ranges.lines_between(path, *span):
         yield _batch(path, parse_block(block, compiled, dimension=dimension))
 
 

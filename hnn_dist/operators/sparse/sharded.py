@@ -8,7 +8,7 @@ after another, so a band of ``X`` reads only from the members that hold its lang
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -17,6 +17,7 @@ from scipy import sparse
 
 from hnn_dist.kernels import sparse as kernels
 from hnn_dist.operators.sparse.blocks import Block, Member, Operator, Space, own_rows
+from hnn_dist.runtime.errands import Caller
 from hnn_dist.runtime.team import Team
 
 _ROW_COST = 4
@@ -75,16 +76,27 @@ class Shard:
     forward: tuple[Cut | None, ...]
     backward: tuple[Cut | None, ...]
 
-    def open(self, team: Team, memory: float = np.inf) -> Operator:
-        """Read the bands. ``memory`` is the bytes that one member may hold."""
+    def open(self, team: Team, memory: float = np.inf, relay: Caller | None = None) -> Operator:
+        """Read the bands. ``memory`` is the bytes that one member may hold.
+
+        Those of ``X`` are read by ``relay``, if they are in files that the member cannot reach.
+        """
         member = Member(team)
-        forward, backward = (
-            tuple(_Band(member, cut) for cut in cuts if cut)
-            for cuts in (self.forward, self.backward)
-        )
+
+        def factors(first: Cut | None, core: Any, last: Cut | None) -> tuple[_Band, ...]:
+            if relay:
+                strips = relay(partial(_read, core.strips))
+                core = core._replace(strips=[strip.tocsr for strip in strips])
+            return tuple(_Band(member, cut) for cut in (first, core, last) if cut)
+
+        forward, backward = factors(*self.forward), factors(*self.backward)
         held = member.gather(sum(band.bytes for band in forward + backward)).sum()
         left, right = Space(member, self.left), Space(member, self.right)
         return Operator(left, right, forward, backward, memory * team.size - held)
+
+
+def _read(strips: list[Reader]) -> list[sparse.csr_array]:
+    return [read() for read in strips]
 
 
 @dataclass(frozen=True)
