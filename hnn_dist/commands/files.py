@@ -1,17 +1,20 @@
 """The files of ``translate`` and ``compare``."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hnn_dist.api.context import Context
-from hnn_dist.api.retrieval.forecast import forecast
 from hnn_dist.api.retrieval.inputs import FitOptions, Inputs, load_inputs
-from hnn_dist.kernels.arrays import Rows
+from hnn_dist.api.retrieval.outline import Outline, is_large, outline
+from hnn_dist.api.retrieval.plan import Request, plan
+from hnn_dist.formats.tables.dictionary import read_word_list
 from hnn_dist.locations import Location
 from hnn_dist.options import option
+from hnn_dist.settings import Method
 
 log = logging.getLogger("hnn_dist")
 
@@ -45,18 +48,25 @@ class FileOptions(FitOptions, _Paths):
             context, self, self.source, self.target, pairs=self.train, test=self.test, words=words
         )
 
-    def forecast(self, k: int) -> dict[str, Any]:
-        """Describe the run, with no cluster. The inputs are read and checked if they exist."""
-        files = (self.source, self.target, self.train, self.test)
+    def forecast(
+        self, k: int, *, wanted: Location | None = None, rivals: Sequence[Method] = ()
+    ) -> dict[str, Any]:
+        """Describe the run, with no cluster. Small inputs are read and checked; of large, the head.
+
+        ``wanted`` lists the only words to search for.
+        """
+        files = (self.source, self.target, self.train, self.test, wanted)
         missing = [str(path) for path in files if path and not path.exists()]
-        sources: Rows
-        targets: Rows
         if missing and (words := self.reading.max_words):
             log.warning("%s does not exist; planning for --max-words vectors", missing[0])
-            sources = targets = np.broadcast_to(np.float32(1), (words, _USUAL_DIMENSION))
+            sides = [Outline.of(np.broadcast_to(np.float32(1), (words, _USUAL_DIMENSION)))] * 2
+        elif not missing and (is_large(self.source) or is_large(self.target)):
+            named = (self.source, self.source_words), (self.target, self.target_words)
+            sides = [outline(path, self.reading, names) for path, names in named]
         else:
             with Context("forecast", self) as context:
                 inputs = self.load(context)
-            sources, targets = inputs.source.rows, inputs.target.rows
-        described = forecast(sources, targets, self.retrieval.resolve(), self.cluster, k)
+            sides = [Outline.of(inputs.source.rows), Outline.of(inputs.target.rows)]
+        queries = len(list(read_word_list(wanted))) if wanted and wanted.is_file() else None
+        described = plan(sides[0], sides[1], self, Request(k, bool(self.train), queries, rivals))
         return ({"missing": missing} if missing else {}) | described

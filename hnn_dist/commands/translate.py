@@ -61,7 +61,7 @@ def run(options: Options) -> None:
 
 
 def forecast(options: Options) -> dict[str, Any]:
-    return options.forecast(max(options.top_k, *CUTOFFS))
+    return options.forecast(max(options.top_k, *CUTOFFS), wanted=options.words)
 
 
 def _writer(job: Job, options: Options, inputs: Inputs) -> LexiconWriter | ParquetLexiconWriter:
