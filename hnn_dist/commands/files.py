@@ -42,11 +42,10 @@ class _Paths:
 class FileOptions(FitOptions, _Paths):
     """Two files of vectors, their dictionaries, and how to match them."""
 
-    def load(self, context: Context) -> Inputs:
-        words = self.source_words, self.target_words
-        return load_inputs(
-            context, self, self.source, self.target, pairs=self.train, test=self.test, words=words
-        )
+    def load(self, context: Context, *, on_cluster: bool = True) -> Inputs:
+        sides, words = (self.source, self.target), (self.source_words, self.target_words)
+        given: dict[str, Any] = {"pairs": self.train, "test": self.test, "words": words}
+        return load_inputs(context, self, *sides, **given, on_cluster=on_cluster)
 
     def forecast(
         self, k: int, *, wanted: Location | None = None, rivals: Sequence[Method] = ()
@@ -65,7 +64,7 @@ class FileOptions(FitOptions, _Paths):
             sides = [outline(path, self.reading, names) for path, names in named]
         else:
             with Context("forecast", self) as context:
-                inputs = self.load(context)
+                inputs = self.load(context, on_cluster=False)
             sides = [Outline.of(inputs.source.rows), Outline.of(inputs.target.rows)]
         queries = len(list(read_word_list(wanted))) if wanted and wanted.is_file() else None
         described = plan(sides[0], sides[1], self, Request(k, bool(self.train), queries, rivals))

@@ -80,14 +80,20 @@ def load_inputs(
     pairs: Any = None,
     test: Location | None = None,
     words: tuple[Any, Any] = (None, None),
+    on_cluster: bool = False,
 ) -> Inputs:
-    """Read what is a ``Location``, and check what is an array."""
+    """Read what is a ``Location``, and check what is an array.
+
+    With ``on_cluster``, the job's cluster starts meanwhile, and its workers read the URLs.
+    """
     for path in (sources, targets, pairs, test):
         if isinstance(path, Location) and not path.exists():  # said now, not after a million rows
             raise InputError(f"{path} does not exist: check the path")
+    if on_cluster:
+        context.start(options.cluster)
     with context.stage("load"):
-        source = _vectors("source", sources, words[0], options, context.client)
-        target = _vectors("target", targets, words[1], options, context.client)
+        source = _vectors("source", sources, words[0], options, context, on_cluster)
+        target = _vectors("target", targets, words[1], options, context, on_cluster)
         if isinstance(pairs, Location):
             pairs = match_dictionary(pairs, source.vocabulary, target.vocabulary).pairs
         elif pairs is not None:
@@ -96,15 +102,23 @@ def load_inputs(
     return Inputs(source, target, pairs, gold)
 
 
-def _vectors(side: str, given: Any, words: Any, options: FitOptions, client: Any) -> Vectors:
+def _vectors(
+    side: str, given: Any, words: Any, options: FitOptions, context: Context, on_cluster: bool
+) -> Vectors:
     cosine = options.retrieval.metric == "cosine"
     if isinstance(given, Location):
         if not isinstance(words, str | os.PathLike | Url | None):
             raise InputError(f"{side}_words must be a file of names, since {given} is a file")
         names = locate(words) if words else None
+        if on_cluster and isinstance(given, Url):
+            from hnn_dist.api.retrieval.remote import read_url  # some jobs need no Dask
+
+            runtime = context.connect(options.cluster)
+            if read := read_url(runtime, given, options.reading, names, keep_zero=not cosine):
+                return Vectors(*read)
         store = load_vectors(given, options.reading, words_file=names, keep_zero=not cosine)
         return Vectors(store.words, store.rows, store.fingerprint)
-    rows = as_vectors(f"{side}s", given, client, directions=cosine)
+    rows = as_vectors(f"{side}s", given, context.client, directions=cosine)
     if words is None:
         return Vectors(list(map(str, range(len(rows)))), rows, spelt=False)
     # A string is a sequence of names too, each one letter long.
