@@ -89,8 +89,8 @@ def _summary(report: dict[str, Any]) -> str:
         )
     if check := report["approximation"]:
         lines.append(
-            f"approximate: an exact search has the same first choice for {check['agreement']:.1%} "
-            f"of {check['checked']:,} sampled words"
+            "approximate: an exact run would have the same first choice for about "
+            f"{check['agreement']:.1%} of the sources (estimated from {check['checked']:,})"
         )
     if report["precision"]:
         lines.append("  ".join(f"P@{k} {value:.2f}" for k, value in report["precision"].items()))

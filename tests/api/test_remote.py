@@ -17,13 +17,13 @@ from hnn_dist.notes import collecting
 
 ROWS = np.random.default_rng(0).normal(size=(120, 4)).astype(np.float32)
 ROWS[30], ROWS[100, 2] = 0, np.nan
-WORDS = [f"wört {row % 110}" for row in range(120)]
+WORDS = [f"wört{row % 110}" for row in range(120)]
 
 
 def text(path, start=b"\xef\xbb\xbf121 4\r\n", end="\r\n"):
     lines = [f"{word} {' '.join(map(str, row))}" for word, row in zip(WORDS, ROWS, strict=True)]
     lines[50:50] = [""] * 900  # Some pieces have no row.
-    path.write_bytes(start + end.join(lines).encode().replace("ört 7 ".encode(), b"\xc3 ", 1))
+    path.write_bytes(start + end.join(lines).encode().replace("ört7 ".encode(), b"\xc3 ", 1))
 
 
 def glove(path):
@@ -62,9 +62,7 @@ def test_the_workers_find_what_the_driver_does(three_workers, tmp_path, write):
             words, rows, _ = read(three_workers, path, **options)
         assert words == store.words
         assert len(rows.array.chunks[0]) > 1
-        np.testing.assert_array_equal(
-            rows.array.compute(scheduler=three_workers.client), store.rows
-        )
+        np.testing.assert_array_equal(rows[:], store.rows)
         assert json.dumps(found, sort_keys=True).replace("local://", "") == json.dumps(
             expected, sort_keys=True
         )

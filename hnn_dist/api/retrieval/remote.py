@@ -77,7 +77,9 @@ def _read(runtime: Runtime, split: Split, screen: Screen) -> tuple[list[str], La
             blocks.append(runtime.submit(_kept, parsed[home], keep, digest, screen.path, home=home))
             heights.append(int(keep.sum()))
             fingerprint.update(digest.encode() + keep.tobytes())
-    return words, LazyRows(_stacked(blocks, heights, dimension)), fingerprint.hexdigest()
+    rows = LazyRows(_stacked(blocks, heights, dimension))
+    runtime.supply.hold(rows)
+    return words, rows, fingerprint.hexdigest()
 
 
 def _parse(piece: Piece) -> tuple[np.ndarray, _Findings]:
