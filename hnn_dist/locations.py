@@ -139,7 +139,7 @@ class Url:
         with self.reached() as (system, path):
             if system.info(path)["type"] != "directory":
                 file = system.open(path, cache_type="none")
-                return io.BufferedReader(_Bytes(self, file), buffering)
+                return io.BufferedReader(_Bytes(self, system, file), buffering)
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(self))
 
     def read_bytes(self) -> bytes:
@@ -243,8 +243,9 @@ def contents(folder: Location) -> list[Location]:
 class _Bytes(io.RawIOBase):
     """An open fsspec file, whose failures are explained."""
 
-    def __init__(self, url: Url, file: Any) -> None:
+    def __init__(self, url: Url, system: Any, file: Any) -> None:
         self._url, self._file = url, file
+        self._system = system  # That of an archive closes its files when it is collected.
 
     def readable(self) -> bool:
         return True

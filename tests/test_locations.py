@@ -3,6 +3,7 @@ import http.server
 import pickle
 import sys
 import threading
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -102,6 +103,13 @@ def test_a_replaced_file_has_another_identity_and_another_copy(tmp_path):
     assert all(before != after for before, after in zip(seen[0], seen[2], strict=True))
     with pytest.raises(InputError, match=f"^{url} is bad"), local_copy(url) as copy:
         raise InputError(f"{copy} is bad")
+
+
+def test_a_member_of_an_archive_is_read(tmp_path):
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.writestr("one", "a b\n")
+        archive.writestr("two", "c d\n")
+    assert read_text(Url(f"zip://two::local://{tmp_path}/all.zip")) == "c d\n"
 
 
 def test_a_name_is_never_taken_for_a_pattern_to_delete(tmp_path):
