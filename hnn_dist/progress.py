@@ -73,7 +73,9 @@ class Watch:
                 facts.append(outer.status)
             if not inner.status:
                 label = "" if inner.label == stage else inner.label
-                facts.append(f"{label} {inner.share:.0%}".strip() if inner.total else label)
+                label = f"next {label}" if label and outer.status.startswith(label) else label
+                is_divided = (inner.total or 0) > 1
+                facts.append(f"{label} {inner.share:.0%}".strip() if is_divided else label)
             if (left := outer.seconds_left(inner.share if inner is not outer else 0.0)) is not None:
                 facts.append(f"about {_clock(left)} left")
         facts.append(f"{_clock(monotonic() - self.started)} in all")

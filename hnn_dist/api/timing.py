@@ -22,8 +22,8 @@ DISK_BYTES = 5e8
 """Bytes a second that a disk is taken to write."""
 
 # Seconds on the core that :func:`pace` compares with, an Intel Xeon at 2.6 GHz.
-_PROBE = 0.0025
-_IMPORTS, _REPORT = 2.2, 0.9
+_PROBE = 0.0036
+_IMPORTS, _REPORT = 1.9, 0.8
 _SECONDS_A_PROBE = 0.15
 _SCALING = 0.9  # cores share caches and the interpreter
 

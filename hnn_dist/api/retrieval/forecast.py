@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 from hnn_dist import progress
 from hnn_dist.kernels.arrays import Rows
@@ -23,8 +22,8 @@ _RATE = {"cpu": 1e11, "cuda": 2e13}
 _SLOWDOWN = {"half": 1, "single": 2, "double": 6}
 _LONG_SECONDS = 15 * 60
 
-# Passes to 1e-3 on real word vectors at the paper's settings.
-_PASSES = {"sketch": 6, "anderson": 15, "sinkhorn": 45, "primal": 45, "gradient": 80}
+# Passes to 1e-3 on real word vectors.
+_PASSES = {"sketch": 5, "anderson": 15, "sinkhorn": 45, "primal": 45, "gradient": 80}
 
 
 def check_feasible(runtime: Runtime, sources: Rows, targets: Rows, settings: Settings) -> None:
@@ -82,12 +81,3 @@ def assumed_rate(strategy: Strategy) -> float:
     cluster = strategy.cluster
     processors = cluster.slots if cluster.device == "cpu" else cluster.workers
     return _RATE[cluster.device] * processors / _SLOWDOWN[strategy.precision]
-
-
-def forecast(sources: Rows, targets: Rows, settings: Settings, cluster: Any, k: int) -> Any:
-    """Plan for vectors that have been read, with the usual alignment."""
-    from hnn_dist.api.retrieval import inputs, outline, plan
-    from hnn_dist.retrieval.settings import RetrievalOptions
-
-    options = inputs.FitOptions(retrieval=RetrievalOptions(**vars(settings)), cluster=cluster)
-    return plan.plan(*map(outline.Outline.of, (sources, targets)), options, plan.Request(k))  # type: ignore

@@ -25,9 +25,10 @@ from hnn_dist.settings import Method, Settings
 
 # Seconds of the reference core for each word, beside the products: in a round of self-learning,
 # in tuning a method, and in the rounds on one sketch.
-_LEARNING, _TUNING, _SKETCH = 2e-5, 2e-5, 2e-5
+_LEARNING, _TUNING, _SKETCH = 2e-5, 2e-5, 1e-5
 # In matrix products of a word by a square matrix: a closed-form fit, and a contrastive one.
 _FIT, _CONTRAST = 3, 20
+_PASS, _KEPT = 1.1, 0.6  # a pass of HNN, and one over kept tiles, beside a sweep that only sums
 _PROBING = 2.0  # a probe's product beside a pass's, which has long rows and no gathering
 _PROBED_ROWS, _PROBED_COLUMNS, _WORKSPACE = 512, 16_384, 64 << 20
 
@@ -59,7 +60,7 @@ def plan(source: Outline, target: Outline, options: FitOptions, request: Request
         "cluster": str(cluster),
         "blocks": f"{blocks:,} of up to {min(layout.block_rows, m):,} rows",
         "tiles": "kept between passes" if layout.keeps_tiles else "recomputed in every pass",
-        "passes": f"about {passes}, and a search",
+        "passes": f"about {passes}, and the search",
         "memory a worker": f"{format_bytes(layout.peak_bytes)} of {format_bytes(cluster.memory)}",
         "bytes moved": {
             "from the store": format_bytes(4 * d * reads),
@@ -110,7 +111,11 @@ def _sweeps(settings: Settings, strategy: Strategy, share: float) -> tuple[float
     is_sketch = hnn.solver_for(settings, strategy.favours_sketch) == "sketch"
     sketches = passes - 1 if settings.method == "hnn" and is_sketch else 0
     if not settings.approximate:
-        return 1.5 * passes, share, sketches
+        layout = strategy.layout
+        if settings.method != "hnn":
+            return passes, share, 0
+        cost = _KEPT if layout.keeps_tiles else _PASS if layout.holds_targets else 2
+        return passes * cost, 0 if is_sketch and layout.holds_targets else share, sketches
     m, n, _ = strategy.size
     lists = list_count(n)
     light, wide = (min(nprobe.total / lists, 1) for nprobe in probe_counts(settings.effort))
