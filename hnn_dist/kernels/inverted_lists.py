@@ -5,7 +5,7 @@ number of lists that it stands for in a sum. The queries of one list and its col
 block, so the reference here runs the tile kernels of either device, a list at a time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -122,13 +122,16 @@ class ListKernels:
         scale: float,
         weights: Array,
         draw: Draw | None = None,
+        log_sums: Array | None = None,
     ) -> tuple[Array, SparseRows | None]:
         """Return ``sum_i weights[i] * P[i, j]`` and, with ``draw``, a sample of ``P``.
 
         ``P`` is the softmax of ``scale * (product + offset)`` over each row's weighted probes.
+        Where these are only some of a row's probes, ``log_sums`` has its sum over all of them.
         """
         xp = module_of(offset)
-        log_sums = self.scan(rows, columns, probes, offset, 0, scale)[2]
+        if log_sums is None:
+            log_sums = self.scan(rows, columns, probes, offset, 0, scale)[2]
         mass = xp.zeros(len(columns))
         entries = []
         for who, counts, span, a, b in self._blocks(rows, columns, probes):
@@ -141,12 +144,7 @@ class ListKernels:
                 lengths, found, values = sample_tile(plan, local, who)
                 owners = xp.searchsorted(lengths.cumsum(), xp.arange(len(found)), side="right")
                 entries.append((who[owners], found + span.start, values))
-        if draw is None:
-            return mass, None
-        owners, found, values = (xp.concatenate(parts) for parts in zip(*entries, strict=True))
-        order = xp.argsort(owners)
-        starts = xp.searchsorted(owners[order], xp.arange(len(rows) + 1))
-        return mass, SparseRows(starts, found[order], values[order])
+        return mass, None if draw is None else by_rows(entries, len(rows))
 
     def _blocks(
         self, rows: Packed, columns: Packed, probes: Probes
@@ -164,13 +162,23 @@ class ListKernels:
             )
 
 
+def by_rows(entries: Sequence[tuple[Array, Array, Array]], count: int) -> SparseRows:
+    """Join pieces of a matrix of ``count`` rows, each its entries' rows, columns and values."""
+    xp = module_of(entries[0][0])
+    owners, columns, values = (xp.concatenate(parts) for parts in zip(*entries, strict=True))
+    order = xp.argsort(owners, kind="stable")
+    starts = xp.searchsorted(owners[order], xp.arange(count + 1))
+    return SparseRows(starts, columns[order], values[order])
+
+
 def _chances(scores: Array, nprobe: ProbeCounts) -> Array:
     """Return 1 for each row's best lists, and for the others a chance that falls with the score."""
     xp, count = module_of(scores), scores.shape[1]
     if nprobe.total >= count:
         return xp.ones_like(scores)
-    last = count - nprobe.best
-    scores = scores - xp.partition(scores, last, axis=1)[:, last, None]
+    # CuPy sorts whole rows unless the partition's place is near their start.
+    last = nprobe.best - 1
+    scores = scores + xp.partition(-scores, last, axis=1)[:, last, None]
     certain = scores >= 0
     if not nprobe.sampled:
         return certain.astype(scores.dtype)

@@ -58,6 +58,14 @@ def test_column_mass_and_its_sample(case):
     )
 
 
+def test_column_mass_under_the_sums_of_more_probes(case):
+    kernels, arguments, values, counts = case
+    log_sums = logsumexp(SCALE * values, 1, b=counts) + np.linspace(0, 9, M)
+    mass, _ = kernels.column_mass(*arguments, SCALE, np.ones(M), log_sums=log_sums)
+    plan = counts * np.exp(SCALE * values - log_sums[:, None])
+    np.testing.assert_allclose(mass, plan.sum(axis=0), rtol=1e-4)
+
+
 def _weights(kernels, x, centres, lift, nprobe):
     """Return the weight of every row's probe of every list, or 0."""
     rng = np.random.default_rng(2)

@@ -57,9 +57,14 @@ class FusedListKernels(ListKernels):
         scale: float,
         weights: np.ndarray,
         draw: Draw | None = None,
+        log_sums: np.ndarray | None = None,
     ) -> tuple[np.ndarray, SparseRows | None]:
         operands, everyone = _operands(rows, columns, probes, offset), slice(0, len(rows))
-        _, _, peaks, sums = _scanned(operands, len(rows), 0, scale)
+        if log_sums is None:
+            _, _, peaks, sums = _scanned(operands, len(rows), 0, scale)
+        else:  # any float32 at or above a row's largest value serves as its peak
+            peaks = (log_sums / scale).astype(np.float32).astype(np.float64)
+            sums = np.exp(log_sums - scale * peaks)
         mass, sampler = np.zeros(len(columns)), Sampler(draw, len(rows))
         _add_columns(
             operands, scale / LN2, peaks, sums, weights, scratch(1)[1], mass,
