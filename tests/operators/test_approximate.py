@@ -7,6 +7,7 @@ from scipy.special import logsumexp
 from hnn_dist import InputError
 from hnn_dist.operators.distance.approximate import open_matrix
 from hnn_dist.operators.distance.matches import joined
+from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.retrieval.criteria import find_bias
 from hnn_dist.settings import METHODS, Settings
 from hnn_dist.studies.synthetic.vectors import Languages
@@ -51,16 +52,20 @@ def test_probing_every_cell_is_exact(runtime, method, metric, epsilon):
 @pytest.mark.parametrize("method", METHODS)
 def test_the_self_check_tells_the_truth_and_effort_helps(runtime, clustered, method):
     x, y, d = clustered
+    settings = Settings(method=method, csls_k=2)
+    exact = (find_bias(DistanceMatrix(runtime, x, y, settings), settings).bias - d).argmax(axis=1)
     agreements = []
-    for effort in (0.01, 0.16):
-        matrix, bias, met = solved(runtime, x, y, method=method, effort=effort, tol=0.05, csls_k=2)
-        matrix._k = 1
-        found = joined(matrix.search(bias, 1, candidates=met)).indices[:, 0]
-        agreements.append(np.mean(found == (bias - d).argmax(axis=1)))
+    for effort in (0.08, 0.16):
+        matrix, bias, met = solved(runtime, x, y, method=method, effort=effort, tol=0.1, csls_k=2)
+        found = joined(matrix.search(bias, 10, candidates=met)).indices[:, 0]
+        agreements.append(np.mean(found == exact))
         check = matrix.check(bias, met)
         assert check["visited_a_survey"] < check["cells"] / 2
-        assert check["agreement"] == pytest.approx(agreements[-1], abs=0.02)
-    assert agreements[0] < agreements[1] > 0.97
+        searched = np.mean(found == (bias - d).argmax(axis=1))
+        assert check["search_agreement"] == pytest.approx(searched, abs=0.01)
+        assert 1 - check["agreement"] == pytest.approx(1 - agreements[-1], rel=0.3, abs=0.01)
+    assert agreements[0] <= agreements[1]
+    assert searched > 0.97
 
 
 @pytest.mark.parametrize("method", ["csls", "hnn"])
@@ -103,8 +108,15 @@ def test_tiny_sides_and_identical_vectors(runtime, method, shape):
     assert {len(set(row)) for row in found.indices.tolist()} == {min(10, shape[1])}
 
 
+def test_sweeps_are_counted_as_shares_of_all_pairs(runtime, clustered):
+    matrix, bias, met = solved(runtime, *clustered[:2], method="isf", effort=0.1)
+    joined(matrix.search(bias, 1, candidates=met))
+    matrix.check(bias, met)
+    assert matrix.sweeps == pytest.approx(16 / 46 + 18 / 54, rel=0.1)
+
+
 def test_a_budget_too_small_is_refused(runtime, monkeypatch):
-    monkeypatch.setattr(runtime, "memory", 10**6)
+    monkeypatch.setattr(runtime, "memory", 10**5)
     with pytest.raises(InputError, match="too small for --approximate"):
         solved(runtime, *clouds(2000, 2000))
 

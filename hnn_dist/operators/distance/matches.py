@@ -1,8 +1,8 @@
 """What reductions and searches return."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,25 @@ class Survey(NamedTuple):
     log_sums: np.ndarray
 
 
-class Candidates(NamedTuple):
-    """Near pairs from an approximate solve: each target's sources, with ``-D`` as their scores,
-    and for HNN each source's targets."""
+class Forward(NamedTuple):
+    """HNN's last step: the sources' survey under ``bias``, the ``source_bias`` that makes their
+    rows sum to their weights, and the columns' sums under that."""
 
-    reverse: Survey
-    forward: Survey | None = None
+    surveys: Sequence[Any]
+    bias: np.ndarray
+    source_bias: np.ndarray
+    column_log_sums: np.ndarray
+
+
+class Candidates(NamedTuple):
+    """What a solve leaves on the workers for the search.
+
+    After an approximate one, ``reverse`` is the targets' :class:`Survey`, in blocks, and
+    ``forward`` is HNN's :class:`Forward`. After an exact one, it is each block's :class:`Matches`.
+    """
+
+    reverse: Sequence[Any]
+    forward: Any = None
 
 
 class Columns(NamedTuple):

@@ -1,53 +1,58 @@
-"""What one task of an approximate pass computes: a block of rows against the lists it probes."""
+"""The programs of the approximate mode: a block of rows against the lists that it probes.
+
+:mod:`hnn_dist.operators.distance.shards` says how they run. ``offset`` is that of ``Index``.
+"""
+
+from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_of, to_host
-from hnn_dist.kernels.inverted_lists import ProbeCounts, Probes
+from hnn_dist.kernels.inverted_lists import ProbeCounts, Probes, by_rows
 from hnn_dist.kernels.select import choose_list_kernels
-from hnn_dist.kernels.tiles import Draw, ranked
-from hnn_dist.operators.distance import inverted_lists, passes
-from hnn_dist.operators.distance.inverted_lists import InvertedLists, choose_probes
+from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels, ranked
+from hnn_dist.operators.distance import kmeans, passes
+from hnn_dist.operators.distance.inverted_lists import (
+    Guide,
+    Shard,
+    ShardOrder,
+    choose_probes,
+    sort_into_lists,
+)
 from hnn_dist.operators.distance.matches import Matches, Survey
-from hnn_dist.operators.distance.passes import Arithmetic, Share, Sources
-from hnn_dist.operators.distance.placed import Order
-from hnn_dist.settings import Settings
+from hnn_dist.operators.distance.passes import Arithmetic, Share
+from hnn_dist.operators.distance.placed import Block, Order
+from hnn_dist.operators.distance.shards import InOneTask, Steps
 
-
-def choose(
-    rows: Sources, lists: InvertedLists, how: Arithmetic, bias: np.ndarray, nprobe: ProbeCounts
-) -> Probes:
-    """Return the lists that each row is to probe."""
-    offset = _offset(lists, how, bias)
-    return choose_probes(rows.load(), lists, offset, nprobe, choose_list_kernels(how.kernels))
+_Met = tuple[Array, Array, Array]
+"""Rows' best columns, their ``product + offset``, and the rows' log-sums."""
+_Mass = tuple[np.ndarray, np.ndarray, SparseRows | None]
+"""A shard's members, their mass, and the entries drawn among them."""
 
 
 def survey(
-    rows: Sources,
-    lists: InvertedLists,
+    on: Steps,
+    block: Block,
+    guide: Guide | None,
+    offset: np.ndarray,
     how: Arithmetic,
-    bias: np.ndarray,
     k: int,
     epsilon: float | None,
-    nprobe: ProbeCounts,
 ) -> Survey:
-    """Probe once. Every row must be able to meet ``k`` columns; sums need an ``epsilon``."""
-    block, offset = rows.load(), lists.arrange(_offset(lists, how, bias), -np.inf)
-    probes = choose(block, lists, how, bias, nprobe)
-    scale = how.gain / epsilon if epsilon else 0.0
-    found, values, sums = choose_list_kernels(how.kernels).scan(
-        block.packed, lists.packed, probes, offset, k, scale
-    )
-    scores = (how.gain * values - block.costs[:, None]).astype(how.kernels.dtype)
-    sums = sums - block.costs / (epsilon or 1.0)
-    return Survey(*map(to_host, (lists.members[found].astype(np.int32), scores, sums)))
+    """Probe once, or with no ``guide`` meet every column. Sums need an ``epsilon``."""
+    probes = None if guide is None else on.block(choose_probes, block, guide, how.kernels)
+    met = on.shards(_scan, block, probes, offset, how, k, how.gain / epsilon if epsilon else 0.0)
+    return on.block(_surveyed, met, block, how, k, epsilon)
 
 
 def rank(
-    part: tuple[Sources, Survey, np.ndarray],
-    lists: InvertedLists,
+    on: Steps,
+    block: Block,
+    seen: Survey,
+    suggested: np.ndarray,
+    offset: np.ndarray,
     how: Arithmetic,
-    bias: np.ndarray,
     k: int,
     epsilon: float | None,
 ) -> Matches:
@@ -55,14 +60,121 @@ def rank(
 
     The survey may have been made under a slightly different bias.
     """
-    rows, seen, suggested = part
-    block, xp = rows.load(), module_of(lists.costs)
+    candidates = on.block(_distinct, block, seen, suggested)
+    values = on.shards(_rescore, block, candidates, offset, how)
+    return on.block(_ranked, values, block, seen, candidates, how, k, epsilon)
+
+
+def column_mass(
+    on: Steps,
+    block: Block,
+    probes: Probes,
+    offset: np.ndarray,
+    how: Arithmetic,
+    epsilon: float,
+    columns: int,
+    draw: Draw | None = None,
+) -> Share:
+    """Return the block's share of the preference and, with ``draw``, a sample of its plan."""
+    scale, log_sums = how.gain / epsilon, None
+    if on.count > 1:
+        log_sums = on.block(_log_sums, on.shards(_scan, block, probes, offset, how, 0, scale))
+    parts = on.shards(_mass, block, probes, offset, how, scale, draw, log_sums)
+    return on.block(_share, parts, block, columns)
+
+
+def warm_up(order: Order, how: Arithmetic) -> None:
+    """Call every kernel once, on one vector."""
+    block, offset, keys = order.load(), np.array([0, -np.inf]), np.zeros(1, np.int32)
+    centres = kmeans.fit_centres(InOneTask([block]), 1, order.geometry, how.kernels)
+    bounds, members = sort_into_lists(np.zeros(1, np.int32))
+    on = InOneTask([ShardOrder([order], members, 0, centres.shape[1]).load()])
+    guide = Guide(centres, centres[:, 0].copy(), bounds, ProbeCounts(1))
+    survey(on, block, None, offset, how, 1, 1.0)
+    probes = choose_probes(block, guide, how.kernels)
+    if how.kernels.device == "cpu":  # with only one list there was nothing to choose
+        two = np.repeat(centres, 2, axis=0)
+        choose_probes(block, guide._replace(centres=two, lift=two[:, 0]), how.kernels)
+    share = column_mass(on, block, probes, offset, how, 1.0, 1, Draw(0.5, keys, keys))
+    passes.warm_rounds(share)
+
+
+def _scan(
+    shard: Shard,
+    block: Block,
+    probes: Probes | None,
+    offset: np.ndarray,
+    how: Arithmetic,
+    k: int,
+    scale: float,
+) -> _Met | None:
+    sides, offset = (block.packed, shard.packed), shard.arrange(offset)
+    if probes is None:
+        found, values, sums = _scan_all(*sides, offset, how.kernels, k, scale)
+    elif len((own := shard.own(probes)).rows):
+        found, values, sums = choose_list_kernels(how.kernels).scan(*sides, own, offset, k, scale)
+    else:
+        return None
+    return shard.members[found], values, sums
+
+
+def _scan_all(
+    rows: Packed, columns: Packed, offset: Array, kernels: TileKernels, k: int, scale: float
+) -> _Met:
+    xp, k = module_of(offset), min(k, len(columns))
+    if scale:
+        found, rough, sums = kernels.top_k_and_log_sum_exp(rows, columns, offset, k, scale)
+    else:
+        (found, rough), sums = kernels.top_k(rows, columns, offset, k), xp.zeros(len(rows))
+    values = kernels.pair_products(rows, columns, found) + offset[found]
+    return *ranked(found, xp.where(rough > -np.inf, values, -np.inf), k), sums
+
+
+def _surveyed(
+    met: Iterable[_Met | None], block: Block, how: Arithmetic, k: int, epsilon: float | None
+) -> Survey:
+    xp = module_of(block.costs)
+
+    def merge(a: _Met, b: _Met) -> _Met:
+        best = ranked(xp.hstack([a[0], b[0]]), xp.hstack([a[1], b[1]]), k) if k else a[:2]
+        return *best, xp.logaddexp(a[2], b[2])
+
+    found, values, sums = reduce(merge, filter(None, met))
+    scores = (how.gain * values - block.costs[:, None]).astype(how.kernels.dtype)
+    return Survey(*map(to_host, (found, scores, sums - block.costs / (epsilon or 1.0))))
+
+
+def _distinct(block: Block, seen: Survey, suggested: np.ndarray) -> Array:
+    """Return each row's candidates in ascending order, with -1 in place of a repeat."""
+    xp = module_of(block.costs)
     candidates = xp.sort(xp.asarray(np.hstack([seen.indices, suggested]), dtype=np.int64), axis=1)
-    distinct = candidates >= 0
-    distinct[:, 1:] &= candidates[:, 1:] != candidates[:, :-1]
-    candidates = xp.maximum(candidates, 0)
-    values = how.kernels.pair_products(block.packed, lists.packed, lists.places[candidates])
-    values = xp.where(distinct, values + _offset(lists, how, bias)[candidates], -np.inf)
+    candidates[:, 1:] = xp.where(candidates[:, 1:] == candidates[:, :-1], -1, candidates[:, 1:])
+    return candidates
+
+
+def _rescore(
+    shard: Shard, block: Block, candidates: Array, offset: np.ndarray, how: Arithmetic
+) -> Array:
+    """Return the candidates' ``product + offset``, or ``-inf`` for those of other shards."""
+    xp = module_of(candidates)
+    places = xp.full(len(offset), -1, dtype=np.int64)
+    places[shard.members] = xp.arange(len(shard.members))
+    places = places[candidates]
+    values = how.kernels.pair_products(block.packed, shard.packed, xp.maximum(places, 0))
+    return xp.where(places >= 0, values + xp.asarray(offset)[candidates], -np.inf)
+
+
+def _ranked(
+    rescored: Iterable[Array],
+    block: Block,
+    seen: Survey,
+    candidates: Array,
+    how: Arithmetic,
+    k: int,
+    epsilon: float | None,
+) -> Matches:
+    xp = module_of(candidates)
+    values = reduce(xp.maximum, rescored)
     indices, best = ranked(candidates, values, k)
     log_sums = xp.asarray(seen.log_sums)
     if epsilon:  # the candidates' terms of each sum are now known better
@@ -75,51 +187,42 @@ def rank(
     return passes.matches(block, indices, best, log_sums, how, epsilon)
 
 
-def exact_best(
-    rows: Sources, lists: InvertedLists, how: Arithmetic, bias: np.ndarray
-) -> np.ndarray:
-    """Return each row's best score over all columns."""
-    block, offset = rows.load(), lists.arrange(_offset(lists, how, bias), -np.inf)
-    _, best, _ = passes.best_columns(block.packed, lists.packed, offset, 1, how)
-    return to_host((how.gain * best[:, 0] - block.costs).astype(how.kernels.dtype))
+def _log_sums(met: Iterable[_Met | None]) -> Array:
+    return reduce(lambda a, b: module_of(a).logaddexp(a, b), (m[2] for m in met if m))
 
 
-def column_mass(
-    rows: Sources,
+def _mass(
+    shard: Shard,
+    block: Block,
     probes: Probes,
-    lists: InvertedLists,
+    offset: np.ndarray,
     how: Arithmetic,
-    bias: np.ndarray,
-    epsilon: float,
-    draw: Draw | None = None,
-) -> Share:
-    """Return the block's share of the preference and, with ``draw``, a sample of its plan."""
-    block, offset, xp = rows.load(), _offset(lists, how, bias), module_of(lists.costs)
+    scale: float,
+    draw: Draw | None,
+    log_sums: Array | None,
+) -> _Mass | None:
+    if not len((own := shard.own(probes)).rows):
+        return None
     if draw is not None:
-        keys = xp.asarray(draw.row_keys[block.span]), lists.arrange(xp.asarray(draw.column_keys), 0)
-        draw = Draw(draw.threshold, *keys)
-    arranged = lists.arrange(offset - offset.max(), -np.inf)
+        row_keys = module_of(block.costs).asarray(draw.row_keys[block.span])
+        draw = Draw(draw.threshold, row_keys, shard.arrange(draw.column_keys))
     mass, entries = choose_list_kernels(how.kernels).column_mass(
-        block.packed, lists.packed, probes, arranged, how.gain / epsilon, block.weights, draw
+        block.packed, shard.packed, own, shard.arrange(offset), scale, block.weights, draw, log_sums
     )
     if entries is not None:
-        entries = entries._replace(columns=lists.members[entries.columns].astype(np.int32))
-    return Share(to_host(mass[lists.places]), block.weights, entries)
+        entries = entries._replace(columns=shard.members[entries.columns])
+    return to_host(shard.members), to_host(mass), entries
 
 
-def warm_up(order: Order, how: Arithmetic, settings: Settings) -> None:
-    """Call every kernel once, on one vector."""
-    bias, nprobe, keys = np.zeros(1), ProbeCounts(1), np.zeros(2, np.int32)
-    centres = inverted_lists.fit_centres(order, 1)
-    lists = inverted_lists.sort_into_lists(order, centres, [inverted_lists.assign(order, centres)])
-    exact_best(order, lists, how, bias)
-    probes = choose(order, lists, how, bias, nprobe)
-    if how.kernels.device == "cpu":  # with only one list there was nothing to choose
-        kernels, two = choose_list_kernels(how.kernels), np.repeat(centres, 2, axis=0)
-        list(kernels.choose(order.load().packed, two, two[:, 0], nprobe, keys[:1], keys))
-    draw = Draw(0.5, keys[:1], keys[:1])
-    column_mass(order, probes, lists, how, bias, 1.0, draw).sampled_mass(bias + 1)
-
-
-def _offset(lists: InvertedLists, how: Arithmetic, bias: np.ndarray) -> Array:
-    return (module_of(lists.costs).asarray(bias) - lists.costs) / how.gain
+def _share(parts: Iterable[_Mass | None], block: Block, columns: int) -> Share:
+    xp, mass, samples = module_of(block.costs), np.zeros(columns + 1), []
+    for members, some, entries in filter(None, parts):
+        mass[members] = some
+        samples += [entries] if entries else []
+    if len(samples) > 1:
+        pieces = [
+            (xp.searchsorted(starts, xp.arange(len(values)), side="right") - 1, found, values)
+            for starts, found, values in samples
+        ]
+        samples = [by_rows(pieces, len(block))]
+    return Share(mass[:-1], block.weights, samples[0] if samples else None)
