@@ -2,10 +2,11 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from hnn_dist.cli.entry import run
-from hnn_dist.studies.bench import million, retrieval
+from hnn_dist.studies.bench import large_peers, million, retrieval
 
 
 @pytest.fixture(scope="module")
@@ -38,10 +39,18 @@ def test_approximate_is_set_beside_exact_whatever_an_earlier_run_left(cli, data,
         (tmp_path / name).write_bytes((data / f"{name}.txt").read_text().encode("utf-16-le"))
         options += [f"--{name}", tmp_path / name]
     assert cli("bench", "large", data / "source.h5", data / "target.h5", *options).code == 0
-    ((exact, approximate),) = tables(tmp_path / "large.json")
+    (exact, approximate), (_, *peers) = tables(tmp_path / "large.json")
+    assert peers[0]["search"].startswith("FAISS IVF15,PQ8x4fs,RFlat")
+    assert min(peer["same as exact run %"] for peer in peers) > 95
     assert exact["total s"] > 0
     assert approximate["P@1"] == exact["P@1"] > 0
     assert approximate["same as exact run %"] == 100
+
+
+def test_a_peer_that_is_not_installed_is_left_out(monkeypatch, caplog):
+    monkeypatch.setattr(large_peers, "find_spec", lambda module: None)
+    assert not list(large_peers.race(np.eye(3), np.eye(3)))
+    assert "pip install scann" in caplog.text
 
 
 def test_the_skewness_is_named_after_the_depth_that_was_counted(tmp_path, monkeypatch):

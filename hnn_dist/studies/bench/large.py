@@ -6,15 +6,20 @@ from pathlib import Path
 import numpy as np
 
 from hnn_dist.formats.io.text import decoding
+from hnn_dist.formats.stored.model_file import read_model
 from hnn_dist.formats.tables.lexicon import read_lexicon
+from hnn_dist.operators.distance.geometry import unit
 from hnn_dist.options import option
 from hnn_dist.settings import METHODS, Method
+from hnn_dist.studies.bench.large_peers import race
 from hnn_dist.studies.bench.results import Row, publish, run_translate
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Run each method exactly and approximately, at the paper's settings with Procrustes.
+
+    NN is also set beside FAISS and ScaNN, where they are installed.
 
     Example:
       hnn-dist bench large en.vec de.vec --train train.txt --test test.txt --out bench/large
@@ -29,7 +34,8 @@ class Options:
 
 
 def run(options: Options) -> None:
-    rows = []
+    rows: list[Row] = []
+    tables = {"Exact and approximate retrieval": rows}
     for method in options.method:
         exact, right, _ = _measure(options, method, "exact")
         rough, found, check = _measure(options, method, "approximate", "--approximate")
@@ -39,7 +45,20 @@ def run(options: Options) -> None:
             "same as exact run %": 100 * np.mean(found == right),
         }
         rows += [exact, rough | comparison]
-    publish(options.out, "large", {"Exact and approximate retrieval": rows})
+        if method == "nn":
+            tables["Approximate NN beside its peers"] = _beside_peers(options, rows[-1])
+    publish(options.out, "large", tables)
+
+
+def _beside_peers(options: Options, ours: Row) -> list[Row]:
+    """The peers get the mapped vectors of our run."""
+    model = read_model(options.out / "nn-approximate")
+    own = {
+        "search": "--approximate",
+        "build + search s": ours["solve + search s"],
+        "same as exact run %": ours["same as exact run %"],
+    }
+    return [own, *race(unit(model.source.rows[:]), unit(model.target.rows[:]))]
 
 
 def _measure(options: Options, method: str, mode: str, *flags: str) -> tuple[Row, np.ndarray, Row]:
