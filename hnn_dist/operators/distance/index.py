@@ -44,7 +44,7 @@ class Index:
         self._operands, self._rows, self._runtime = operands, rows, operands.runtime
         count, layout = rows.shape[0], operands.layout
         sample = np.sort(np.random.default_rng(0).choice(count, sample_size(count), replace=False))
-        parts = [operands.order(rows, sample[part]) for part in self._cut(len(sample), 1)]
+        parts: list[Any] = [operands.order(rows, sample[s]) for s in self._cut(len(sample), 1)]
         if layout.holds_targets:
             parts = self._runtime.map(Order.load, parts)
         arguments = list_count(count), operands.geometry, operands.kernels

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 from dask.system import CPU_COUNT
@@ -55,7 +56,7 @@ def _faiss(targets: np.ndarray) -> tuple[str, Search]:
 
     lists, dimension = _lists(1024, len(targets)), targets.shape[1]
     recipe, nprobe = f"IVF{lists},PQ{dimension // 2}x4fs,RFlat", min(lists, 128)
-    index = faiss.index_factory(dimension, recipe, faiss.METRIC_INNER_PRODUCT)
+    index: Any = faiss.index_factory(dimension, recipe, faiss.METRIC_INNER_PRODUCT)
     index.train(targets)
     index.add(targets)
     index.k_factor = 10
