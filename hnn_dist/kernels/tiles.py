@@ -169,11 +169,6 @@ class TileKernels:
             sample = SparseRows(starts, indices, values)
         return Swept(mass, log_sums, sample, *map(xp.concatenate, zip(*best, strict=True)))
 
-    def column_mass(self, *arguments: Any, **options: Any) -> tuple[Array, SparseRows | None]:
-        """Return the ``mass`` and the ``sample`` of :meth:`sweep`."""
-        swept = self.sweep(*arguments, **options)
-        return swept.mass, swept.sample
-
     def top_k(self, rows: Packed, columns: Packed, offset: Array, k: int) -> tuple[Array, Array]:
         """Return the int64 columns and the values of each row's ``k <= n`` largest ``L``.
 

@@ -36,9 +36,6 @@ class DistanceMatrix:
         The longest list that :meth:`search` will be asked for, which needs room.
     """
 
-    _tasks: Any = passes
-    """The module whose ``warm_up`` the workers run."""
-
     def __init__(
         self,
         runtime: Runtime,
@@ -88,7 +85,7 @@ class DistanceMatrix:
     def compiling(self) -> list[Remote]:
         """Have every worker start to compile its kernels, or to load them from its cache."""
         tiny = [self.operands.order(self.sources, slice(0, 1))] * self.runtime.workers
-        return self.runtime.map(self._tasks.warm_up, tiny, self._how, self.settings)
+        return self.runtime.map(passes.warm_up, tiny, self._how, self.settings)
 
     def compile(self) -> None:
         self.runtime.wait(self.compiling())
@@ -112,10 +109,6 @@ class DistanceMatrix:
         return Columns(nearest.mean(axis=1, dtype=np.float64))
 
     def log_preference(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
-        if self._tasks is not passes:
-            shares = self._shares(self.runtime.share(bias), epsilon, passes.Ask())
-            parts = self.runtime.map(operator.attrgetter("mass"), shares)
-            return passes.log_of_mass(self.runtime.reduce(operator.add, parts), self.shape[0])
         parts = self._pass(passes.mass_alone, self.runtime.share(bias), epsilon, passes.Ask())
         self.sweeps += 1 if self._how.kernels.normalises and self.layout.holds_targets else 2
         return passes.log_of_mass(self.runtime.reduce(operator.add, parts, "pass"), self.shape[0])
@@ -147,8 +140,7 @@ class DistanceMatrix:
         self.sweeps += sweeps * exact
         if not ask.k or stepped.bias is not None:
             return stepped, None
-        found: Any = (None, runtime.map(passes.found_by, shares))
-        return stepped, Candidates(*found)
+        return stepped, Candidates(None, runtime.map(passes.found_by, shares))
 
     def dense_plan(self) -> plans.DensePlan:
         self.sweeps += 1
@@ -163,7 +155,7 @@ class DistanceMatrix:
         candidates: Candidates | None = None,
     ) -> Iterator[Matches]:
         if candidates and rows is None and k <= self._k:  # the last pass has searched
-            found = self.runtime.in_order(iter(candidates.forward or ()), len(self._spans))
+            found = self.runtime.in_order(iter(candidates.forward), len(self._spans))
             return (block.head(len(block.rows), k) for block in found)
         self.sweeps += 1 if rows is None else len(rows) / self.shape[0]
         arguments = self._targets, self._how, self.runtime.share(bias), k, self.settings.temperature
@@ -191,8 +183,6 @@ class DistanceMatrix:
 
     def _shares(self, bias: Remote, epsilon: float, ask: passes.Ask) -> list[Remote]:
         """Start a pass that leaves a :class:`passes.Share` of each block on the workers."""
-        if self._tasks is not passes:
-            return self._pass(self._tasks.column_mass, bias, epsilon, self.runtime.share(ask.draw))
         return self._pass(passes.column_mass, bias, epsilon, self.runtime.share(ask))
 
     def _pass(self, task: Callable[..., Any], *args: Any) -> list[Remote]:

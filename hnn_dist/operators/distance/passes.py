@@ -94,9 +94,6 @@ class Share:
     def totals(self) -> Array:
         return self.weights * self.excess
 
-    def sampled_mass(self, _: np.ndarray) -> None:
-        warm_rounds(self)
-
 
 def log_of_mass(mass: Array, rows: int) -> Array:
     """Return the logarithm of column sums, finite even for a target that no source wants."""

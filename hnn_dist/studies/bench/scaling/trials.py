@@ -184,7 +184,7 @@ def _dense_kernel(size: Size, device: str) -> Callable[[], Any]:
     xp, kernels = module_for(device), choose_kernels(device, "half", 256 << 20)
     x, y = (kernels.pack(xp.asarray(_vectors(count, 0))) for count in (size.rows, size.columns))
     offset, weights = xp.zeros(size.columns), xp.ones(size.rows)
-    return lambda: to_host(kernels.column_mass(x, y, offset, 1 / PASS.epsilon, weights)[0])
+    return lambda: to_host(kernels.sweep(x, y, offset, 1 / PASS.epsilon, weights).mass)
 
 
 def _sparse_kernel(size: Size, device: str) -> Callable[[], Any]:
