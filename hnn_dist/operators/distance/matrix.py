@@ -140,7 +140,7 @@ class DistanceMatrix:
         self.sweeps += sweeps * exact
         if not ask.k or stepped.bias is not None:
             return stepped, None
-        return stepped, Candidates(None, runtime.map(passes.found_by, shares))
+        return stepped, Candidates((), runtime.map(passes.found_by, shares))
 
     def dense_plan(self) -> plans.DensePlan:
         self.sweeps += 1

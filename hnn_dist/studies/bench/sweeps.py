@@ -1,6 +1,7 @@
 """``hnn-dist bench sweeps``: how often the default solver and its search read all pairs."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -27,6 +28,7 @@ class Options(FileOptions):
       hnn-dist bench sweeps en.vec de.vec --train train.txt --out bench/sweeps
     """
 
+    out: Path = option(metavar="DIR", help="The folder for the results.")
     row_sums: tuple[RowSums, ...] = option(("exact", "guessed"), help="May be repeated.")
 
 
