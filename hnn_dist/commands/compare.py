@@ -13,6 +13,7 @@ from hnn_dist.options import POSITIVE, option
 from hnn_dist.report import html
 from hnn_dist.report.hubness import by_method, tail_chart
 from hnn_dist.report.retrieval import comparison_page
+from hnn_dist.settings import METHODS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +41,7 @@ def run(options: Options) -> None:
 
 
 def forecast(options: Options) -> dict[str, Any]:
-    return options.forecast(max(options.hub_k, *CUTOFFS))
+    return options.forecast(max(options.hub_k, *CUTOFFS), rivals=METHODS[:-1])
 
 
 def compare(options: Options) -> dict[str, Any]:
