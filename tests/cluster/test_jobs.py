@@ -197,25 +197,25 @@ json.dump(found, open("stranger.json", "w"))
 SSH = """#!/bin/sh
 case "$1 $2" in host3*worker*) ip netns exec host3 {python} stranger.py </dev/null;; esac
 folder=$PWD && cd /
-exec ip netns exec "$1" env -u DASK_CONFIG TMPDIR=/run sh -c "$2"
+exec ip netns exec "$1" env -u DASK_CONFIG TMPDIR=/run sh -c "mount -t tmpfs none $folder; $2"
 """
 
 
 def test_hosts_in_separate_networks_work_over_tls_and_refuse_a_stranger(
-    retrieval, family, unshare, tmp_path
+    embedding, family, unshare, tmp_path
 ):
     if not shutil.which("ip"):
         pytest.skip("no `ip` command (iproute2)")
     (tmp_path / "stranger.py").write_text(STRANGER)
     (tmp_path / "ssh").write_text(SSH.format(python=sys.executable))
-    script = f"{NETWORK}\n{JOBS / 'hosts.sh'} host2,host3 {retrieval.config} --out out; ls /run"
+    script = f"{NETWORK}\n{JOBS / 'hosts.sh'} host2,host3 {embedding.config} --out out; ls /run"
     variables = {"HNN_SSH": "sh ssh", "HNN_DEVICE": "cpu"}
     result = family.run([*unshare, "--uts", "sh", "-c", script], cwd=tmp_path, **variables)
     assert result.returncode == 0, result.stderr
     assert "Traceback" not in result.stderr
     assert "tmp." not in result.stdout, "a host has kept the key"
-    retrieval.check(tmp_path / "out")
-    assert retrieval.report(tmp_path / "out")["hardware"]["cluster"]["workers"] == 2
+    embedding.check(tmp_path / "out")
+    assert embedding.report(tmp_path / "out")["hardware"]["cluster"]["workers"] == 2
     found = json.loads((tmp_path / "stranger.json").read_text())
     assert found.pop("address").startswith("tls://10.0.0.1:")
     assert found == {"no certificate": "refused", "no TLS": "refused", "the job's key": "Scheduler"}
