@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import yaml
+from scipy import sparse
 
 import hnn_dist
 from hnn_dist import progress
@@ -166,3 +168,27 @@ def test_a_refused_run_starts_no_log_and_loses_none(tmp_path):
     (tmp_path / FILE_NAME).write_text("earlier\n")
     refuse()
     assert re.match("earlier\n.*refused: no such", (tmp_path / FILE_NAME).read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def embed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sparse.save_npz("X.npz", sparse.random_array((60, 50), density=0.2, format="csr", rng=0))
+    return ["embed", "--matrix", "X.npz", "--rank", "4", "--out", "out"]
+
+
+def test_a_command_tells_its_stages_and_keeps_the_details_in_its_log(cli, embed, tmp_path):
+    plain = cli(*embed)
+    assert re.search(
+        f"(?m)^{STAMP}svd: started\n(.*\n)*{STAMP}ended at restart 0, error", plain.err
+    )
+    assert "the cluster: " not in plain.err
+    assert "the cluster: " in cli("run", "out/config.yaml", "verbose=true").err
+    assert (tmp_path / "out" / FILE_NAME).read_text().count("the cluster: ") == 2
+
+
+def test_a_command_takes_a_dry_run_itself(cli, embed, tmp_path):
+    plan = yaml.safe_load(cli(*embed, "--dry-run").out)["plan"]
+    assert plan["matrix"] == "60 x 50 with 600 non-zeros"
+    assert list(plan["seconds"]) == ["startup", "load", "svd", "write", "total"]
+    assert not (tmp_path / "out").exists()
