@@ -1,12 +1,14 @@
 """The plan of a dry run: a retrieval job's layout, memory, traffic and time, with no cluster."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from dask.utils import format_bytes
+from numba.core.event import install_recorder
 
 from hnn_dist.alignment.sample import HEAD
 from hnn_dist.alignment.selection import recipes_for
@@ -18,7 +20,7 @@ from hnn_dist.kernels.select import choose_kernels
 from hnn_dist.kernels.tiles import TileKernels
 from hnn_dist.operators.distance.inverted_lists import list_count, probe_counts
 from hnn_dist.operators.distance.strategy import Strategy
-from hnn_dist.retrieval import hnn, tuning
+from hnn_dist.retrieval import hnn, marginals, tuning
 from hnn_dist.runtime.executor import FAN_IN
 from hnn_dist.runtime.resources import expected_resources
 from hnn_dist.settings import Method, Settings
@@ -29,6 +31,7 @@ _LEARNING, _TUNING, _SKETCH = 2e-5, 2e-5, 1e-5
 # In matrix products of a word by a square matrix: a closed-form fit, and a contrastive one.
 _FIT, _CONTRAST = 3, 20
 _PASS, _KEPT = 1.1, 0.6  # a pass of HNN, and one over kept tiles, beside a sweep that only sums
+_OTHER_KERNELS = 2.0  # their compiling, beside that of the probed ones
 _PROBING = 2.0  # a probe's product beside a pass's, which has long rows and no gathering
 _PROBED_ROWS, _PROBED_COLUMNS, _WORKSPACE = 512, 16_384, 64 << 20
 
@@ -55,6 +58,11 @@ def plan(source: Outline, target: Outline, options: FitOptions, request: Request
     blocks, passes = strategy.blocks, expected_passes(settings, strategy.favours_sketch)
     reads = m * (1 if layout.holds_sources else passes + 1)
     reads += n * (cluster.workers if layout.holds_targets else (passes + 1) * blocks)
+    started = time.process_time()
+    with install_recorder("numba:compile") as compilations:
+        seconds = _seconds(strategy, source.seconds + target.seconds, options, request)
+    if compilations.buffer:  # then the job's other kernels have not been compiled either
+        seconds["startup"] += _OTHER_KERNELS * (time.process_time() - started)
     return {
         "matrix": f"{m:,} x {n:,} words of {d} dimensions, in {strategy.precision} precision",
         "cluster": str(cluster),
@@ -67,7 +75,7 @@ def plan(source: Outline, target: Outline, options: FitOptions, request: Request
             "a pass, between workers": format_bytes(_traffic(blocks, cluster.workers) * 8 * n),
             "a pass, to and from the driver": format_bytes((1 + _root_values(blocks)) * 8 * n),
         },
-        **timing.account(_seconds(strategy, source.seconds + target.seconds, options, request)),
+        **timing.account(seconds),
     }
 
 
@@ -131,9 +139,11 @@ def _aligning(strategy: Strategy, options: FitOptions, request: Request, mapping
     m, n, d = strategy.size
     alignment, retrieval = options.alignment.under_preset(options.retrieval)
     methods = (replace(retrieval, method=each) for each in (retrieval.method, *request.rivals))
-    tuned = request.seeded * sum(bool(tuning.open_options(each, None)) for each in methods)
+    weights = None if retrieval.balance == "auto" else marginals.UNIFORM
+    opened = [tuning.open_options(each, weights) for each in methods]
+    tuned = request.seeded * sum(map(bool, opened))
     shape = min(m, HEAD), min(n, HEAD)
-    graphs, fits = int(bool(tuned) or (retrieval.method == "hnn" and not options.aligned)), 0
+    graphs, fits = int(bool(tuned) or ("marginals" in opened[0] and not options.aligned)), 0
     if not options.aligned:
         recipes = recipes_for(alignment, shape, d)[0]
         rounds = max(recipes[0].rounds, recipes[0].mapping == "contrastive")
