@@ -69,5 +69,6 @@ def prepare():
     importlib.import_module("hnn_dist.kernels.gpu.driver")
     # The interpreter pays for each program, not for each number, so give it few and large ones.
     launch._PAIRS, launch._SELECTED_ROWS = 2048, 128
+    launch._VECTOR_TILE |= {"ROWS": 256, "STEP": 128}
     for module in CHECKS:  # seconds for each layout here; test_selfcheck.py puts them back
         module.check = lambda *_: None

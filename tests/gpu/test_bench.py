@@ -10,7 +10,7 @@ import pytest
 
 from hnn_dist.runtime import devices
 from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.studies.bench.gpu import checks, command, speed, stages
+from hnn_dist.studies.bench.gpu import checks, command, job, speed, stages
 
 TOY = stages.Setup("cpu", (100,), 8, seed=0)
 
@@ -25,6 +25,7 @@ def one_gpu(cupy, monkeypatch):
     """The stand-in as this machine's GPU, with the worker and every stage inside this process."""
     monkeypatch.setattr(devices, "_driver_count", lambda: 1)
     monkeypatch.setattr(command, "run_apart", lambda stage, setup, _: stages.run_here(stage, setup))
+    monkeypatch.setattr(job, "RUNS", job.RUNS[:1])
     monkeypatch.setattr(checks, "WORKERS", (1,))
     monkeypatch.setattr(speed, "SHAPES", speed.SHAPES[-1:])
     monkeypatch.setattr(command.secrets, "randbits", lambda bits: 1)
@@ -33,9 +34,14 @@ def one_gpu(cupy, monkeypatch):
 
 
 @pytest.mark.usefixtures("one_gpu", "fused_only")
-def test_every_stage_passes_on_the_stand_in(cli, tmp_path):
+def test_every_stage_passes_on_the_stand_in(cli, tmp_path, monkeypatch):
     from tests.gpu import interpreter
 
+    def in_this_process(out, *arguments):  # the job's usual alignment has tests of its own
+        assert cli("translate", *arguments, "--aligned", "--threads", 1, "--out", out).code == 0
+        return json.loads((out / "report.json").read_text())
+
+    monkeypatch.setattr(job, "run_job", in_this_process)
     outcome = cli("bench", "gpu", "--size", 100, "--dimension", 24, "--out", tmp_path)
     assert outcome.code == 0, outcome.out
     found = statuses(tmp_path)

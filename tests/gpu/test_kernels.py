@@ -12,6 +12,7 @@ from scipy.special import logsumexp, softmax
 from hnn_dist.kernels.gpu import fused, gpu_kernels, launch, sample, selfcheck, shapes
 from hnn_dist.kernels.gpu.panels import Layout
 from hnn_dist.kernels.tiles import Draw, TileKernels
+from hnn_dist.operators.distance.passes import Arithmetic, best_columns
 
 pytestmark = pytest.mark.usefixtures("fused_only")
 
@@ -144,7 +145,11 @@ def test_search_scores_are_float32_and_come_with_the_normaliser(cupy, kind):
     found = kernels.top_k_and_log_sum_exp(*sides, cupy.asarray(offset), 3, SCALE)
     indices, values, total = (a.get() for a in found)
     np.testing.assert_array_equal(indices, np.argsort(-products - offset)[:, :3])
-    np.testing.assert_allclose(values, -np.sort(-products - offset)[:, :3], atol=2e-7)
+    best = -np.sort(-products - offset)[:, :3]
+    np.testing.assert_allclose(values, best, atol=ERROR[kind] / SCALE)
+    np.testing.assert_allclose(
+        kernels.top_k(*sides, cupy.asarray(offset), 3)[1].get(), best, atol=2e-7
+    )
     np.testing.assert_allclose(total, logsumexp(SCALE * (products + offset), 1), atol=ERROR[kind])
     pairs = kernels.pair_products(*sides, cupy.asarray(np.tile([332, 0, -1], (6, 1))))
     np.testing.assert_allclose(pairs.get(), products[:, [332, 0, -1]], atol=2e-7)
@@ -157,7 +162,7 @@ def test_half_precision_leaves_no_trace_in_a_dominant_probability(cupy):
     sides = kernels.pack(x), kernels.pack(y), cupy.zeros(200)
     expected = logsumexp(SCALE * x.astype(float) @ y.astype(float).T, axis=1)
     assert abs(kernels.log_sum_exp(*sides, SCALE).get() - expected).max() > 1e-3
-    total = kernels.top_k_and_log_sum_exp(*sides, 2, SCALE)[2]
+    total = best_columns(*sides, 2, Arithmetic(kernels, 1.0, 0.0), SCALE)[2]
     np.testing.assert_allclose(total.get(), expected, atol=2e-5, rtol=0)
 
 
@@ -229,8 +234,9 @@ def test_one_product_gives_the_sums_the_sample_and_the_top_k(cupy, monkeypatch, 
     plan = np.exp(logits - levels[:, None])
     np.testing.assert_allclose(swept.mass.get(), weights @ plan, rtol=error)
     np.testing.assert_allclose(swept.log_sums.get(), logsumexp(logits, axis=1), atol=error)
-    np.testing.assert_array_equal(swept.indices.get(), np.argsort(-logits)[:, :2])
-    np.testing.assert_allclose(swept.values.get(), -np.sort(-logits)[:, :2] / 10, atol=1e-6)
+    found = np.take_along_axis(logits, swept.indices.get(), axis=1)
+    np.testing.assert_allclose(found, -np.sort(-logits)[:, :2], atol=error)
+    np.testing.assert_allclose(swept.values.get(), -np.sort(-logits)[:, :2] / 10, atol=error / 10)
     expected = np.where(plan > bars, np.maximum(plan, threshold), 0)
     clear = abs(plan - bars) > error * plan
     np.testing.assert_allclose(dense(swept.sample, 270)[clear], expected[clear], rtol=error)

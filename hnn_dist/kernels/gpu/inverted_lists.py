@@ -52,9 +52,8 @@ class FusedListKernels(ListKernels):
             return lists.mass(scale, weights, known), None
 
         result = None if draw else self._fused(rows, columns, probes, offset, fused)
-        given = () if log_sums is None else (log_sums,)
         return result or super().column_mass(
-            rows, columns, probes, offset, scale, weights, draw, *given
+            rows, columns, probes, offset, scale, weights, draw, log_sums
         )
 
     def _fused(

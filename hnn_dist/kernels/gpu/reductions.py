@@ -79,7 +79,7 @@ class Reductions:
                     sweep.run(band, lift=_lift(levels[band] + xp.log(excess)), **arrays)
                 sampler.collect(band, arrays, levels, excess, self.workspace)
             if search:
-                search.collect(band, arrays["maxima"], log_sums)
+                search.collect(band, arrays["maxima"], summed=True)
             del masses, arrays
         found = (search.indices, search.values) if search else ()
         return Swept(unit * mass, log_sums, sampler.rows_drawn() if sampler else None, *found)
@@ -97,7 +97,7 @@ class Reductions:
                 peaks, totals = sweep.partials(band), sweep.partials(band)
                 sweep.run(band, peaks=peaks, totals=totals, **arrays)
                 log_sums[band] = merge(peaks, totals)
-            search.collect(band, arrays.pop("maxima"), log_sums)
+            search.collect(band, arrays.pop("maxima"), summed=scale is not None)
         return (search.indices, search.values) + (() if scale is None else (log_sums,))
 
     def narrow_top_k(self, offset: Array, k: int) -> tuple[Array, Array]:
@@ -139,8 +139,12 @@ class _Search:
         maxima = self.xp.empty((band.stop - band.start, self.groups), dtype=np.float32)
         return {"maxima": maxima, "groups": self.groups, "factor": float(self.scale) * LOG2_E}
 
-    def collect(self, band: slice, maxima: Array, log_sums: Array | None) -> None:
-        """Rank the band's candidates, and put their float32 values into its ``log_sums``."""
+    def collect(self, band: slice, maxima: Array, *, summed: bool) -> None:
+        """Rank the band's candidates.
+
+        If the sweep ``summed`` too, a group's best keeps the value that went into the sum. The
+        caller can then exchange it for a better one, which takes half precision's error out.
+        """
         xp, each = self.xp, self.xp.arange(len(maxima))[:, None]
         chosen = xp.sort(largest(maxima, self.kept), axis=1)  # so that ties go to the lower column
         candidates = chosen[:, :, None] * GROUP + xp.arange(GROUP, dtype=np.int32)
@@ -148,12 +152,12 @@ class _Search:
         scores = self.offset[candidates]
         candidates = xp.minimum(candidates, len(self.columns) - 1)  # the padding's offset is -inf
         scores += pair_products(self.rows, self.columns, each + band.start, candidates)
+        if summed and not self.rows.layout.split:
+            groups, rough = scores.reshape(*chosen.shape, GROUP), maxima[each, chosen][:, :, None]
+            is_best = groups == groups.max(axis=2, keepdims=True)
+            scores = xp.where(is_best, rough, groups).reshape(scores.shape)
         best = each, largest(scores, self.k)
         self.indices[band], self.values[band] = candidates[best], scores[best]
-        if log_sums is not None and not self.rows.layout.split:
-            rough = maxima[each, chosen].astype(np.float64)
-            exact = scores.reshape(*chosen.shape, GROUP).max(axis=2).astype(np.float64)
-            log_sums[band] = _exchange(log_sums[band], rough * self.scale, exact * self.scale)
 
 
 def _lift(levels: Array) -> Array:
@@ -167,15 +171,3 @@ def merge(peaks: Array, totals: Array) -> Array:
     top = peaks.max(axis=0)
     totals *= xp.exp2(peaks - top)
     return (xp.log2(totals.sum(axis=0, dtype=np.float64)) + top) / LOG2_E
-
-
-def _exchange(total: Array, old: Array, new: Array) -> Array:
-    """Replace some terms of each row's log-sum-exp.
-
-    The best columns dominate the sum. With their float32 values in it, half precision leaves
-    almost no trace in the probabilities.
-    """
-    xp = module_of(total)
-    base = xp.maximum(total, np.finfo(np.float32).min)[:, None]
-    rest = xp.maximum(1 - xp.exp(old - base).sum(axis=1), 0.0)
-    return total + xp.log(rest + xp.exp(new - base).sum(axis=1))

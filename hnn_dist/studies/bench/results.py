@@ -60,12 +60,17 @@ class PeakMemory:
 
 
 def run_translate(out: Path, *arguments: object) -> dict[str, Any]:
-    """Run a job at the paper's settings, in a new process and afresh, whatever ``out`` holds.
+    """Like :func:`run_job`, at the paper's settings."""
+    return run_job(out, *arguments, *_AS_THE_PAPER)
+
+
+def run_job(out: Path, *arguments: object) -> dict[str, Any]:
+    """Run ``translate`` in a new process and afresh, whatever ``out`` holds.
 
     Returns its report and its peak memory.
     """
     shutil.rmtree(out / ".work" / "checkpoints", ignore_errors=True)
-    words = [*map(str, arguments), *_AS_THE_PAPER]
+    words = [*map(str, arguments)]
     if encoding := stated_encoding():
         words += ["--encoding", encoding]
     command = [sys.executable, "-m", "hnn_dist", "translate", *words, "--out", str(out)]

@@ -6,12 +6,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 from hnn_dist.errors import ClusterError, InputError
 from hnn_dist.options import POSITIVE, Range, option
 from hnn_dist.runtime.devices import Missing, count_gpus, probe
-from hnn_dist.studies.bench.gpu import checks, peers, speed
+from hnn_dist.studies.bench.gpu import checks, job, peers, speed
 from hnn_dist.studies.bench.gpu.stages import FAILED, Setup, attempt, run_apart, run_here, skip
 from hnn_dist.studies.bench.results import Row, publish
 
@@ -42,7 +43,8 @@ STAGES = {
     "card": ("The GPU", _card, 0.1),
     "kernels": ("Kernels: largest errors against float64", checks.kernels, 0.25),
     "ceiling": ("The matrix-product ceiling", speed.ceiling, 0.05),
-    "sizes": ("HNN and the top 10, seconds by stage", speed.solves, 0.45),
+    "job": ("The whole job, seconds by stage", job.whole, 0.45),
+    "sizes": ("HNN and the top 10 alone, seconds by stage", speed.solves, 0.3),
     "peers": ("One iteration beside the peers", peers.iterations, 0.15),
     "workers": ("Solvers against float64", checks.solvers, 0.2),
     "shapes": ("Tile shapes", speed.tile_shapes, 0.15),
@@ -81,7 +83,11 @@ def run(options: Options) -> None:
         raise InputError(f"--stage must be one of {', '.join(STAGES)}, not {min(unknown)}")
     device = _choose_device(options.device)
     sizes = tuple(sorted(options.size or SIZES[device]))
-    setup = Setup(device, sizes, options.dimension, seed=secrets.randbits(32))
+    with TemporaryDirectory() as scratch:  # here, since a stage may be killed
+        _run_stages(options, Setup(device, sizes, options.dimension, secrets.randbits(32), scratch))
+
+
+def _run_stages(options: Options, setup: Setup) -> None:
     names = [name for name in STAGES if name in (options.stage or STAGES)]
     allowed, started = 60 * options.minutes, time.monotonic()
     scale = allowed / min(1.0, sum(STAGES[name][2] for name in names))
@@ -92,7 +98,7 @@ def run(options: Options) -> None:
         log.info("stage %s", name)
         began = time.monotonic()
         limit = min(share * scale, started + allowed - began)
-        if device == "cpu":
+        if setup.device == "cpu":
             rows = list(run_here(stage, setup))
         elif limit < _LEAST_SHARE * allowed:
             rows = [skip(f"no time was left; run it alone with --stage {name}")]

@@ -57,7 +57,7 @@ def ceiling(setup: Setup) -> Iterator[Row]:
         host = np.random.default_rng(0).standard_normal((side, side), dtype=np.float32)
         a, b = (setup.xp.asarray(host).astype(dtype) for _ in range(2))
         # Many in a row, so that a card that lowers its clock under load has done so.
-        count = 200 if dtype == "float16" else 10
+        count = max(side // 40, 2) if dtype == "float16" else 10
         seconds = setup.seconds(lambda: [(a @ b.T).shape for _ in range(count)]) / count
         rate = teraflops(side, side, side, seconds)
         return {"TFLOP/s": rate, f"one product at {n:,}, s": teraflops(n, n, setup.dimension, rate)}
@@ -116,8 +116,7 @@ def _solve(setup: Setup, runtime: Runtime, size: int) -> Row:
         lambda: joined(distances.search(solution.bias, TOP_K, candidates=solution.candidates))
     )
     row["solve + search"] = row["solve"] + row["search"]
-    row["one pass"] = timed(partial(distances.log_preference, solution.bias, EPSILON))[0]
-    row |= {"passes": solution.passes, "solver": solution.solver, "precision": distances.precision}
+    row |= {"sweeps": distances.sweeps, "solver": solution.solver, "precision": distances.precision}
 
     exact = DistanceMatrix(runtime, sources, targets, replace(settings, precision="single"))
     preference = np.exp(exact.log_preference(solution.bias, EPSILON))
@@ -145,7 +144,7 @@ def other_solvers(setup: Setup) -> Iterator[Row]:
         searching, found = timed(
             lambda: joined(distances.search(solution.bias, TOP_K, candidates=solution.candidates))
         )
-        row = {"solve": seconds, "search": searching, "passes": solution.passes}
+        row = {"solve": seconds, "search": searching, "sweeps": distances.sweeps}
         return row | {"P@1, %": 100 * float(np.mean(found.indices[:, 0] == found.rows))}
 
     with connect(cluster_options(setup, 1)) as runtime:

@@ -18,12 +18,13 @@ OK, FAILED, SKIPPED = "ok", "FAILED", "skipped"
 
 @dataclass(frozen=True)
 class Setup:
-    """What every stage is told. ``sizes`` ascend."""
+    """What every stage is told. ``sizes`` ascend, and ``scratch`` is a folder for files."""
 
     device: str
     sizes: tuple[int, ...]
     dimension: int
     seed: int
+    scratch: str = ""
 
     @property
     def xp(self) -> Any:
