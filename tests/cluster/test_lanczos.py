@@ -76,8 +76,13 @@ def test_three_members_grow_and_write_what_one_does(three_workers, cli, tmp_path
 
 def test_the_driver_writes_for_workers_that_may_only_read(embedding, cli, tmp_path, monkeypatch):
     monkeypatch.setattr("hnn_dist.api.reach._can_write", lambda path: False)
-    writers, save = set(), Checkpoint.save
-    monkeypatch.setattr(Checkpoint, "save", lambda *a: writers.add(get_ident()) or save(*a))
+    writers, original = set(), Checkpoint.save
+
+    def save(checkpoint, state):
+        writers.add(get_ident())
+        original(checkpoint, state)
+
+    monkeypatch.setattr(Checkpoint, "save", save)
     assert cli(*embedding.arguments(tmp_path)).code == 0
     embedding.check(tmp_path)
     assert writers == {get_ident()}
