@@ -38,7 +38,7 @@ class Sampler:
             3 * (self.lists * (8 * self.places + _LIST_BYTES) + _WORD_BYTES * words) // 2
         )
         self.lengths = self.xp.zeros(len(rows) + 1, dtype=np.int64)
-        self.entries: list[tuple[Array, Array]] = []
+        self.entries = [(self.xp.empty(0, dtype=np.int32), self.xp.empty(0, dtype=np.float32))]
 
     def arrays(self, band: slice) -> dict[str, Any]:
         """Return the arguments that make the sweep draw. Little of ``marks`` is ever touched."""
@@ -65,8 +65,10 @@ class Sampler:
         self, band: slice, arrays: dict[str, Any], levels: Array, excess: Array | None, room: int
     ) -> None:
         """Compute the band's marked entries in float32. ``room`` is the workspace."""
+        if not arrays["counts"].any():  # CuPy's searchsorted would read before an empty array
+            return
         xp, (owners, items) = self.xp, self._words(arrays["marks"], arrays["counts"])
-        for part in slices(len(items), room // (3 * WORD * _ENTRY_BYTES)) or [slice(0)]:
+        for part in slices(len(items), room // (3 * WORD * _ENTRY_BYTES)):
             which, bits = xp.nonzero((items[part, None] >> xp.arange(WORD)) & 1)
             within, j = owners[part][which], (items[part][which] >> WORD) * WORD + bits
             i = within + band.start
