@@ -213,11 +213,14 @@ class Runtime(Resources):
         size: int,
         arguments: Callable[[int, int], Sequence[Any]] = lambda rank, size: (),
         hear: Callable[[int, Any], None] = lambda rank, event: None,
+        *,
+        brief: bool = False,
     ) -> list[T]:
         """Return ``function(team, *arguments(rank, size))`` from each of ``size`` workers.
 
         If fewer workers remain, the team is smaller. ``hear(rank, event)`` is called in this
-        thread with all that the members tell. An error of a member is raised here as itself.
+        thread with all that the members tell. An error of a member is raised here as itself. A
+        ``brief`` team does without NCCL, whose set-up would outlast it.
 
         Raises
         ------
@@ -225,7 +228,8 @@ class Runtime(Resources):
             If a member dies, or stalls for the timeout. No later team includes that worker.
         """
         with self._one_blas_thread():
-            return TeamDriver(self.client, self._workers, size).run(function, arguments, hear)
+            team = TeamDriver(self.client, self._workers, size, brief=brief)
+            return team.run(function, arguments, hear)
 
     def remaining(self) -> int:
         """Count the workers that can work now, waiting up to the timeout if there are none."""

@@ -10,8 +10,8 @@ a :class:`View` of any of these                    It gets the raw rows, and pro
 =================================================  ===========================================
 """
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -21,6 +21,8 @@ from hnn_dist.kernels.arrays import Array, Rows
 
 SCANNED_ROWS = 2048
 """The height of a band wherever all rows are scanned, so that sums do not depend on who scans."""
+SMALL_BYTES = 32 << 20
+"""A lazy array up to this size is fetched when a call ends, and so outlasts its cluster."""
 
 
 @runtime_checkable
@@ -74,53 +76,103 @@ class Portion(NamedTuple):
 
 
 class LazyRows:
-    """A Dask array of float32 rows, of which this process computes only those that it reads."""
+    """A Dask array of float32 rows, of which this process computes only those that it reads.
+
+    Attributes
+    ----------
+    client : distributed.Client or None
+        The one whose workers were given the array to keep.
+    """
 
     def __init__(self, array: Any) -> None:
-        self.array = array.rechunk({1: -1})
+        self.array = self._given = array.rechunk({1: -1})
         self.shape: tuple[int, int] = array.shape
-        self._held: Any = None
-        self._client: Any = None
+        self.client: Any = None
+        self._lock = threading.Lock()
+        self._last: tuple[int, Any] = -1, None
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def __reduce__(self) -> tuple:
+        return np.asarray, (self[:],)  # what a cluster holds cannot be pickled
 
     def __getitem__(self, rows: slice | np.ndarray, /) -> np.ndarray:
         import dask
 
         array, client = self.current()
         places, order = locate_rows(array.chunks[0], rows)
+        if isinstance(rows, slice) and client is None:
+            return _joined([self._whole(array, block)[index] for block, index in places], order)
         blocks = self._blocks if client else array.to_delayed().ravel()
         pieces = [dask.delayed(take)(blocks[block], index) for block, index in places]
         return _joined(dask.compute(*pieces, scheduler=client), order)
 
     def keep_on(self, client: Any) -> Any:
-        """Return the array as it is kept on the workers of ``client``, computing it only once."""
-        if client is not self._client:
-            self._held, self._client = client.persist(self.array), client
-            self.__dict__.pop("_blocks", None)
+        """Return the array as the workers of ``client`` keep it. They compute it only once."""
+        if client is not self.client:
+            self._held, self.client = client.persist(self.current()[0]), client
+            self._blocks = self._held.to_delayed().ravel()
         return self._held
+
+    def expect(self, digests: Sequence[np.ndarray]) -> None:
+        """Refuse any block that has another :func:`digest` when it is computed again."""
+        self.array = self._given.map_blocks(
+            _unchanged, np.array(digests), meta=np.empty((0, 0), np.float32)
+        )
 
     def current(self) -> tuple[Any, Any]:
         """Return the array that is kept and its client or, if that has closed, the one given."""
-        if self._client is not None and self._client.status == "running":
-            return self._held, self._client
-        if any(client.status != "running" for client in self.owners()):
-            raise InputError(
-                "the vectors were on a Dask cluster that has closed: use or save the result "
-                "while its client is open"
-            )
+        if self.client is not None and self.client.status == "running":
+            return self._held, self.client
+        self.owners()  # which raises if one has closed
         return self.array, None
 
     def owners(self) -> set[Any]:
         """Return the clients on whose workers some of the given array lies already."""
-        from distributed import futures_of
+        return owners(self._given)
 
-        return {future.client for future in futures_of(self.array)}
+    def _whole(self, array: Any, block: int) -> np.ndarray:
+        """Keep the last block, or reading it in bands would compute it for each of them."""
+        with self._lock:
+            if self._last[0] != block:
+                self._last = block, array.blocks[block].compute()
+            return self._last[1]
 
-    @cached_property
-    def _blocks(self) -> np.ndarray:
-        return self._held.to_delayed().ravel()
+
+def owners(array: Any) -> set[Any]:
+    """Return the clients on whose workers some of a Dask array lies. They must still be open."""
+    from distributed import futures_of
+
+    clients = {future.client for future in futures_of(array)}
+    if any(client.status != "running" for client in clients):
+        raise InputError(
+            "the array was on a Dask cluster that has closed: use or save what comes from it "
+            "while its client is open"
+        )
+    return clients
+
+
+def open_client(rows: Rows) -> Any:
+    """Return the client whose workers hold these rows, or None."""
+    if isinstance(rows, View):
+        return open_client(rows.rows)
+    return rows.current()[1] if isinstance(rows, LazyRows) else None
+
+
+def digest(block: np.ndarray) -> np.ndarray:
+    """Return two sums of a block, which other rounding changes little and other values much."""
+    sizes = np.abs(block[:, :8]).sum(axis=1, dtype=np.float64)
+    return np.array([sizes.sum(), sizes @ np.arange(len(block))])
+
+
+def _unchanged(block: np.ndarray, digests: np.ndarray, block_id: Any = None) -> np.ndarray:
+    if not np.allclose(digest(block), digests[block_id[0]], rtol=1e-6, atol=0):
+        raise InputError(
+            "the Dask array gives other values than those that the model was fitted on: fit "
+            "again, and save the model before the array's data changes"
+        )
+    return block
 
 
 def locate_rows(

@@ -3,7 +3,6 @@
 import pickle
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -15,7 +14,7 @@ from distributed import Future, futures_of
 from hnn_dist import progress
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.tiles import slices
-from hnn_dist.runtime.rows import SCANNED_ROWS, LazyRows, Portion, View, locate_rows, take
+from hnn_dist.runtime.rows import SCANNED_ROWS, LazyRows, Portion, View, digest, locate_rows, take
 
 if TYPE_CHECKING:
     from hnn_dist.runtime.executor import Runtime
@@ -28,7 +27,9 @@ BLOCKS_UNDER_WAY = 4
 _BANDS_A_TASK = 16
 
 
-class _Blocks(NamedTuple):
+class Blocks(NamedTuple):
+    """Consecutive rows on the workers."""
+
     heights: list[int]
     remotes: list[Future]
 
@@ -43,7 +44,7 @@ class Supply:
     def __init__(self, runtime: "Runtime", *, in_process: bool) -> None:
         self._runtime, self._in_process = runtime, in_process
         self._sees = cache(runtime.sees)
-        self._held: dict[int, _Blocks] = {}
+        self._held: dict[int, Blocks] = {}
 
     def portion(self, rows: Rows, span: slice | np.ndarray) -> Portion:
         """Return ``rows[span]`` as a task's argument. No other rows reach that task's worker."""
@@ -52,7 +53,7 @@ class Supply:
             return raw._replace(functions=(*raw.functions, rows.function))
         if isinstance(span, slice):
             span = slice(*span.indices(rows.shape[0])[:2])
-        if self._read_by_workers(rows):
+        if self.read_by_workers(rows):
             return Portion([rows], span)
         whole = slice(0, Portion([], span).size)
         if not (blocks := self.hold(rows)):
@@ -62,14 +63,14 @@ class Supply:
         pieces = self._runtime.anywhere(take, [(blocks.remotes[i], index) for i, index in places])
         return Portion(pieces, whole if order is None else order)
 
-    def hold(self, rows: Rows) -> _Blocks | None:
+    def hold(self, rows: Rows) -> Blocks | None:
         """Put rows on the workers, unless they are there, or tasks get them in another way."""
         if isinstance(rows, View):
             return self.hold(rows.rows)
         if id(rows) not in self._held:
             if isinstance(rows, LazyRows):
                 self._held[id(rows)] = self._computed(rows) or self._sent(rows)
-            elif self._read_by_workers(rows) or self._in_process or _height(rows) > rows.shape[0]:
+            elif self.read_by_workers(rows) or self._in_process or _height(rows) > rows.shape[0]:
                 return None
             else:
                 self._held[id(rows)] = self._sent(rows)
@@ -89,24 +90,27 @@ class Supply:
     def close(self) -> None:
         self._held.clear()
 
-    def _read_by_workers(self, rows: Rows) -> bool:
+    def read_by_workers(self, rows: Rows) -> bool:
+        """Say whether the rows are at a URL, or in a file that every worker sees."""
         path = getattr(rows, "path", None)
         return self._sees(path) if isinstance(path, Path) else path is not None
 
-    def _computed(self, rows: LazyRows) -> _Blocks | None:
+    def _computed(self, rows: LazyRows) -> Blocks | None:
         """Give None for an array that only this process can compute."""
         client = self._runtime.client
         if rows.owners() - {client}:
             return None
-        with suppress(TypeError, pickle.PicklingError):  # such as one that reads an open file
+        try:
             array = rows.keep_on(client)
-            by_key = {future.key: future for future in futures_of(array)}
-            remotes = [by_key[key] for (key,) in array.__dask_keys__()]
-            self._runtime.wait(remotes, "computing vectors")
-            return _Blocks(list(array.chunks[0]), remotes)
-        return None
+        except (TypeError, pickle.PicklingError):  # such as one that reads an open file
+            return None
+        by_key = {future.key: future for future in futures_of(array)}
+        remotes = [by_key[key] for (key,) in array.__dask_keys__()]
+        digests = self._runtime.anywhere(digest, list(zip(remotes)))
+        rows.expect(self._runtime.gather(digests, "computing vectors"))
+        return Blocks(list(array.chunks[0]), remotes)
 
-    def _sent(self, rows: Rows) -> _Blocks:
+    def _sent(self, rows: Rows) -> Blocks:
         spans, runtime = slices(rows.shape[0], _height(rows)), self._runtime
         remotes: list[Future] = []
         with progress.track("sending vectors", len(spans)) as advance:
@@ -115,7 +119,7 @@ class Supply:
                 if home >= BLOCKS_UNDER_WAY:  # or all would queue in this process
                     runtime.wait([remotes[home - BLOCKS_UNDER_WAY]])
                 advance(1)
-        return _Blocks([span.stop - span.start for span in spans], remotes)
+        return Blocks([span.stop - span.start for span in spans], remotes)
 
 
 def _height(rows: Rows) -> int:

@@ -178,3 +178,13 @@ def test_a_narrowed_runtime_leaves_the_other_workers_idle(three_workers):
     two = three_workers.narrowed(2)
     tasks = [*two.map(lambda i: os.getpid(), range(6)), *(two.submit(os.getpid) for _ in range(6))]
     assert (two.workers, len(set(two.gather(tasks)))) == (2, 2)
+
+
+def test_each_task_takes_the_copy_that_its_own_worker_made(three_workers):
+    copies = three_workers.on_each(os.getpid, list)
+    three_workers.wait([copies])
+    pairs = three_workers.gather(
+        three_workers.map(lambda _, made: (made, os.getpid()), range(6), copies)
+    )
+    assert all(made == used for made, used in pairs)
+    assert len(set(pairs)) == 3

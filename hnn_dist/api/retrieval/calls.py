@@ -38,7 +38,7 @@ def fit(
     ----------
     sources, targets : paths, or (m, d) and (n, d) arrays
         Files of vectors, or NumPy, CuPy, Dask or SciPy sparse arrays. The model holds a float32
-        copy in main memory.
+        copy in main memory, except of a large Dask array, which stays on the workers.
     pairs : path, or (p, 2) integer array, optional
         The seed dictionary, as a file or as source and target rows. Without one, a mapping starts
         from identically spelt words.

@@ -1,10 +1,11 @@
 """From checked inputs to a bias: align, place the vectors on the workers, solve."""
 
 import logging
-import math
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,33 +13,44 @@ import numpy as np
 
 from hnn_dist.alignment.projection import Projected
 from hnn_dist.api.context import Context
-from hnn_dist.api.retrieval.forecast import check_feasible
+from hnn_dist.api.retrieval.forecast import check_feasible, following_passes
 from hnn_dist.api.retrieval.inputs import FitOptions, Inputs
+from hnn_dist.api.retrieval.keeping import outlasting, writing
 from hnn_dist.api.retrieval.prepare import Prepared, prepare
-from hnn_dist.formats.stored.model_file import SavedModel, Side, in_memory, write_sides
+from hnn_dist.errors import InputError
+from hnn_dist.formats.stored.model_file import SavedModel, Side, write_sides
+from hnn_dist.kernels.arrays import Rows
 from hnn_dist.operators.distance.approximate import open_matrix
 from hnn_dist.operators.distance.matches import Matches
 from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.retrieval import hnn
 from hnn_dist.retrieval.criteria import Solution, find_bias
+from hnn_dist.runtime.executor import Remote, Runtime
 from hnn_dist.settings import Method
 
 log = logging.getLogger("hnn_dist")
 
-# From this size a pass takes long enough that a user wants to hear of each.
-_PAIRS_TO_NARRATE = 10**10
-
 
 @dataclass(frozen=True)
 class Fitted:
-    """One method's solution. It can be searched for as long as the context lasts."""
+    """One method's solution. It can be searched for as long as the context lasts.
 
-    source: Side
-    target: Side
+    ``kept`` gives the two sides as a model holds them, which may take some waiting or copying.
+    """
+
+    kept: Callable[[], list[Side]]
     distances: DistanceMatrix
     solution: Solution
     alignment: dict[str, Any]
     seconds: float
+
+    @property
+    def source(self) -> Side:
+        return self.kept()[0]
+
+    @property
+    def target(self) -> Side:
+        return self.kept()[1]
 
     def search(self, k: int, rows: np.ndarray | None = None) -> Iterator[Matches]:
         """Yield the best ``k`` targets of every source, or of ``rows``, in order."""
@@ -51,7 +63,8 @@ class Fitted:
             agreement = self.distances.check(self.solution.bias, self.solution.candidates)
         facts = self.solution.facts() | {"approximation": agreement}
         settings = asdict(self.distances.settings)
-        return SavedModel(self.source, self.target, self.solution.bias, settings, facts)
+        with context.stage("write"):
+            return SavedModel(self.source, self.target, self.solution.bias, settings, facts)
 
 
 def fit_methods(
@@ -66,25 +79,34 @@ def fit_methods(
     """Yield the solution of each of the ``rivals``, and last that of the method in the options.
 
     All share one mapping and the vectors on the workers. ``k`` is the longest list that will be
-    searched for. With a ``file`` the mapped vectors go there, as the start of a model, and the
-    workers read it; without one they are held in memory and sent.
+    searched for. The workers map the raw vectors as they load them. With a ``file`` the mapped
+    vectors also go there meanwhile, as the start of a model.
     """
     runtime = context.connect(options.cluster)
-    if file:
-        runtime.require_readable(file.parent)
-    check_feasible(runtime, inputs.source.rows, inputs.target.rows, options.retrieval.resolve())
+    with context.stage("load"):
+        for side in inputs.source, inputs.target:
+            runtime.supply.hold(side.rows)
+        check_feasible(runtime, inputs.source.rows, inputs.target.rows, options.retrieval.resolve())
+    with context.stage("startup"):
+        compiling = _compile_ahead(runtime, inputs, options, k)
     with context.stage("align"):
         prepared = _align(context, inputs, options, tuple(rivals))
     with context.stage("load"):
-        source, target = _mapped(inputs, prepared, file)
-        if file:
-            runtime.require_readable(file)
-        weights = prepared.source_weights
-        shared = open_matrix(
-            runtime, source.rows, target.rows, prepared.settings, source_weights=weights, k=k
-        )
+        sides = [
+            Side(side.words, Projected(side.rows, projection), projection.to_arrays())
+            for side, projection in (
+                (inputs.source, prepared.source),
+                (inputs.target, prepared.target),
+            )
+        ]
+        shared = _open(context, runtime, sides, prepared, k)
         with context.stage("startup"):
-            shared.compile()
+            runtime.wait([*compiling, *shared.compiling()])
+        if file:
+            kept = context.enter(writing(runtime, file, sides))
+        else:
+            own = context.client is None
+            kept = cache(lambda: [outlasting(runtime, side, own_cluster=own) for side in sides])
         shared.place()
     for settings in (*prepared.rivals, prepared.settings):
         if rivals:
@@ -94,7 +116,20 @@ def fit_methods(
         with context.stage("solve"):
             solution = _solve(context, inputs, prepared, distances)
         seconds = time.perf_counter() - started
-        yield Fitted(source, target, distances, solution, prepared.report, seconds)
+        yield Fitted(kept, distances, solution, prepared.report, seconds)
+
+
+def _compile_ahead(runtime: Runtime, inputs: Inputs, options: FitOptions, k: int) -> list[Remote]:
+    """Let GPUs compile the likely kernels while the cores centre and the driver samples.
+
+    On CPUs that would only take a core from the alignment.
+    """
+    source, target, settings = inputs.source.rows, inputs.target.rows, options.retrieval.resolve()
+    usual = settings.metric == "cosine" and settings.precision == "auto"
+    if runtime.device == "cuda" and usual and source.shape[1] == target.shape[1]:
+        with suppress(InputError):  # raw vectors may be unfit where mapped ones are not
+            return open_matrix(runtime, source, target, settings, k=k).compiling()
+    return []
 
 
 def _align(
@@ -103,7 +138,7 @@ def _align(
     source, target, weighting = inputs.source, inputs.target, options.alignment.weighting
     choices = inputs.pairs, options.aligned, options.alignment, options.retrieval, rivals
     files = [path for path in (weighting.source_weights, weighting.target_weights) if path]
-    contents = [np.fromfile(path, np.uint8) for path in files if path.is_file()]
+    contents = [np.frombuffer(path.read_bytes(), np.uint8) for path in files if path.is_file()]
     identity = source.fingerprint, target.fingerprint, *choices, contents
     return context.resumed(
         Prepared,
@@ -124,13 +159,21 @@ def _align(
     )
 
 
-def _mapped(inputs: Inputs, prepared: Prepared, file: Path | None) -> list[Side]:
-    sides = [
-        Side(side.words, Projected(side.rows, projection), projection.to_arrays())
-        for side, projection in ((inputs.source, prepared.source), (inputs.target, prepared.target))
-    ]
-    rows = write_sides(file, *sides) if file else [in_memory(side.rows) for side in sides]
-    return [replace(side, rows=each) for side, each in zip(sides, rows, strict=True)]
+def _open(
+    context: Context, runtime: Runtime, sides: list[Side], prepared: Prepared, k: int
+) -> DistanceMatrix:
+    def over(sources: Rows, targets: Rows) -> DistanceMatrix:
+        weights = prepared.source_weights
+        return open_matrix(
+            runtime, sources, targets, prepared.settings, source_weights=weights, k=k
+        )
+
+    matrix = over(sides[0].rows, sides[1].rows)
+    # Targets that do not fit are read again by every task, so they are mapped once, beforehand.
+    reread = not matrix.layout.holds_targets and not prepared.settings.approximate
+    if reread and prepared.target.steps and runtime.sees(context.work):
+        return over(*write_sides(context.work / "space.h5", sides[0], sides[1]))
+    return matrix
 
 
 def _solve(
@@ -142,10 +185,21 @@ def _solve(
     mapping = prepared.source, prepared.target, prepared.source_weights, prepared.target_weights
     checkpoint = context.checkpoint(settings.method, *identity, *mapping)
 
-    def on_step(state: hnn.State) -> None:
-        checkpoint.save(state)
-        if state.errors and math.prod(inputs.shape) >= _PAIRS_TO_NARRATE:
-            log.info("pass %d: marginal error %.2g", state.passes, state.errors[-1])
-
     start, weights = checkpoint.load(hnn.State), prepared.target_weights
-    return find_bias(distances, settings, target_weights=weights, start=start, on_step=on_step)
+    unsaved: list[hnn.State] = []
+
+    def on_step(state: hnn.State) -> None:
+        unsaved[:] = [state]
+        if checkpoint.due:  # the workers wait meanwhile
+            checkpoint.save(unsaved.pop())
+        report(state.passes, state.errors)
+
+    with following_passes(distances, start) as report:
+        try:
+            return find_bias(
+                distances, settings, target_weights=weights, start=start, on_step=on_step
+            )
+        except BaseException:
+            if unsaved:
+                checkpoint.save(unsaved.pop())
+            raise

@@ -5,15 +5,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hnn_dist.alignment.projection import Projection
+from hnn_dist.alignment.projection import Projected, Projection
 from hnn_dist.api.arrays import as_queries
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.streams import replacing
@@ -27,19 +26,21 @@ from hnn_dist.formats.stored.model_file import (
 )
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.kernels.arrays import Rows
+from hnn_dist.locations import locate
 from hnn_dist.notes import excerpt
 from hnn_dist.operators.distance.augmented import Augmented
 from hnn_dist.operators.distance.geometry import Geometry
 from hnn_dist.operators.distance.local import LocalIndex
 from hnn_dist.operators.distance.matches import Matches, joined
 from hnn_dist.options import build
+from hnn_dist.runtime.rows import LazyRows, open_client
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.settings import Settings
 
 # Up to here a search takes less time than starting a cluster and loading its kernels.
 _LOCAL_PAIRS = 5 * 10**7
 
-_Search = Callable[["Model", Rows, int], Matches]
+_Search = Callable[..., Matches]
 
 
 class Translation(NamedTuple):
@@ -66,8 +67,9 @@ class Model:
     converged : bool
     marginal_error : float, or None for methods other than HNN
     approximation : dict, or None for an exact model
-        The self-check of the approximate mode: ``agreement`` is the share of ``checked`` sources
-        whose first choice an exact search confirms.
+        The self-check of the approximate mode, from ``checked`` sources: ``agreement`` estimates
+        the share of first choices that an exact run would share, and ``search_agreement`` is that
+        share for an exact search under this model's own bias.
     """
 
     def __init__(self, saved: SavedModel) -> None:
@@ -100,10 +102,12 @@ class Model:
         queries : (q, d) array, or (d,) for one query, optional
             New vectors of the source side, raw: the model normalises and maps them. By default,
             the sources that it was fitted on; if that was with ``approximate``, then so is a
-            search for them on a cluster. Any other search is exact.
+            search for them on a cluster. Any other search is exact. For a Dask array the results
+            are lazy, and can also be used as NumPy arrays. Large ones stay on the workers of
+            ``client`` until then.
         client : distributed.Client, optional
             The cluster to work on. Without it a small search runs in this process, and a large
-            one starts a cluster.
+            one starts a cluster, or uses the one that holds the model's vectors.
         **options
             Cluster options, such as ``workers``, ``device`` and ``memory``.
         """
@@ -114,9 +118,9 @@ class Model:
             chances = none if self._settings.has_plan else None
             return Matches(np.arange(0), none.astype(np.int64), none, chances)
         with self._searcher(rows.shape[0], client, options) as search:
-            return search(self, rows, k)
+            return search(self, rows, k, lazily=queries is not None and isinstance(rows, Projected))
 
-    def source_row(self, word: str) -> int:
+    def source_row(self, word: str | int) -> int:
         """Return the row of a source word: as written, else in another Unicode form or case.
 
         Raises
@@ -124,21 +128,23 @@ class Model:
         InputError
             If the word has no vector. The message suggests near spellings.
         """
-        row = self._vocabulary.find(word)
+        row = self._vocabulary.find(word := str(word))
         if row is None:
             near = " or ".join(map(excerpt, self._vocabulary.suggest(word)))
             hint = f": did you mean {near}?" if near else ""
             raise InputError(f"{excerpt(word)} is not among the source words{hint}")
         return row
 
-    def lookup(self, *words: str, k: int = 10) -> dict[str, list[Translation]]:
+    def lookup(self, *words: str | int, k: int = 10) -> dict[Any, list[Translation]]:
         """Return the ``k`` best translations of each word, by an exact search in this process.
 
         Words are found, or refused, as by :meth:`source_row`.
         """
         _check_k(k)
-        if not all(isinstance(word, str) for word in words):
-            raise InputError("words must be strings: for a list, write lookup(*words)")
+        if not all(isinstance(word, str | numbers.Integral) for word in words):
+            raise InputError(
+                "words must be strings or integer ids: for a list, write lookup(*words)"
+            )
         if not words:
             return {}
         rows = np.array([self.source_row(word) for word in words])
@@ -185,30 +191,35 @@ class Model:
         """
         return self._augmented.queries(self._queries(queries, None)[:])
 
-    def distances(self, queries: Any = None, *, chunks: int = 4096) -> Any:
+    def distances(self, queries: Any = None, *, chunks: int = 4096, client: Any = None) -> Any:
         """Return ``D``, queries by targets, as a lazy Dask array of square ``chunks``.
 
-        It is float32, or float64 where the model needs that.
+        It is float32, or float64 where the model needs that. ``client`` is the one that will
+        compute it, if not Dask's default: workers that cannot see the model's file are sent it.
         """
         from hnn_dist.operators.distance import lazy
 
-        rows = self._queries(queries, None)
-        geometry = self._geometry if queries is None else self._geometry.covering(rows[:])
-        dtype = geometry.dtype(self._settings)
-        return lazy.distance_matrix(rows, self._saved.target.rows, geometry, dtype, chunks)
+        rows = self._queries(queries, client)
+        if client and isinstance(raw := getattr(rows, "rows", None), LazyRows) and not raw.client:
+            raw.keep_on(client)
+        geometry = self._geometry if queries is None else self._geometry.covering(rows)
+        with self._computer(client) as runtime:
+            x, y = (lazy.as_dask(side, chunks, runtime) for side in (rows, self._saved.target.rows))
+        return lazy.distance_matrix(x, y, geometry, geometry.dtype(self._settings))
 
-    def plan(self, queries: Any = None, *, chunks: int = 4096) -> Any:
-        """Return ``P = softmax_j((bias - D) / epsilon)`` as a lazy Dask array."""
+    def plan(self, queries: Any = None, *, chunks: int = 4096, client: Any = None) -> Any:
+        """Return ``P = softmax_j((bias - D) / epsilon)`` as a lazy array like :meth:`distances`."""
         from hnn_dist.operators.distance import lazy
 
-        return lazy.plan(self.distances(queries, chunks=chunks), self.bias, self._settings.epsilon)
+        distances = self.distances(queries, chunks=chunks, client=client)
+        return lazy.plan(distances, self.bias, self._settings.epsilon)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one HDF5 file, which appears whole or not at all.
 
         In a folder that exists, the file is called ``model.h5``.
         """
-        saved, file = self._saved, Path(path).expanduser()
+        saved, file = self._saved, locate(path)
         file = file / FILE_NAME if file.is_dir() else file
         saved.require_current()
         if saved.origin and saved.origin[0] == file.resolve():
@@ -246,21 +257,51 @@ class Model:
 
         from hnn_dist.runtime.cluster import connect
 
+        if usual:
+            client = open_client(self._saved.target.rows)
         with connect(cluster, client) as runtime:
-            if self._saved.origin:
-                runtime.require_readable(self._saved.origin[0])
-            yield lambda model, rows, k: model._search_on(runtime, rows, k)
+            yield partial(Model._search_on, runtime=runtime, lasting=client is not None)
 
-    def _search_here(self, rows: Rows, k: int) -> Matches:
-        return self._index.search(rows[:], self.bias, k)
+    @contextmanager
+    def _computer(self, client: Any) -> Iterator[Any]:
+        """Give a runtime on the cluster that will compute a lazy array of the model's file."""
+        from dask.base import get_scheduler
 
-    def _search_on(self, runtime: Any, rows: Rows, k: int) -> Matches:
+        client = client or getattr(get_scheduler(), "__self__", None)
+        if not (self._saved.origin and hasattr(client, "nthreads") and client.nthreads()):
+            yield None
+            return
+
+        from hnn_dist.runtime.cluster import connect
+
+        with connect(ClusterOptions(device="cpu"), client) as runtime:
+            yield runtime
+
+    def _search_here(self, rows: Rows, k: int, *, lazily: bool = False) -> Matches:
+        found = self._index.search(rows[:], self.bias, k)
+        if lazily:
+            from hnn_dist.operators.distance import lazy
+
+            return lazy.as_lazy(found)
+        return found
+
+    def _search_on(
+        self, rows: Rows, k: int, *, lazily: bool = False, runtime: Any, lasting: bool
+    ) -> Matches:
         from hnn_dist.operators.distance.approximate import open_matrix
 
         approximate = self._settings.approximate and rows is self._saved.source.rows
         settings = replace(self._settings.for_search(), approximate=approximate)
+        runtime.supply.hold(rows)
         distances = open_matrix(runtime, rows, self._saved.target.rows, settings, k=k)
-        return joined(distances.search(self.bias, k))
+        if not lazily:
+            return joined(distances.search(self.bias, k))
+
+        from hnn_dist.operators.distance import lazy
+
+        if lasting and lazy.is_large(rows.shape[0], k):
+            return lazy.search(distances, self.bias, k)
+        return lazy.as_lazy(joined(distances.search(self.bias, k)))
 
     def _translations(self, found: Matches, row: int) -> list[Translation]:
         words = [self.target_words[index] for index in found.indices[row]]
@@ -272,9 +313,11 @@ class Model:
         source = self._saved.source
         if queries is None:
             return source.rows
-        first = next((a for _, a in sorted(source.projection.items()) if a.size), source.rows[:1].T)
-        raw = as_queries(queries, len(first), client, directions=self._settings.metric == "cosine")
-        return Projection.from_arrays(source.projection).apply(raw)
+        sized = (len(values) for _, values in sorted(source.projection.items()) if values.size)
+        dimension, cosine = next(sized, source.rows.shape[1]), self._settings.metric == "cosine"
+        raw = as_queries(queries, dimension, client, directions=cosine)
+        mapped = Projected(raw, Projection.from_arrays(source.projection))
+        return mapped if isinstance(raw, LazyRows) else mapped[:]
 
 
 def _check_k(k: Any) -> None:

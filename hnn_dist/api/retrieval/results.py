@@ -1,7 +1,7 @@
 """Search a fitted method as a stream, and report precision and hubs: ``translate``, ``compare``."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,10 @@ from hnn_dist.evaluation.hubness import worst_hubs
 from hnn_dist.evaluation.precision import CUTOFFS
 from hnn_dist.evaluation.tally import Tally, sample_translations
 from hnn_dist.formats.stored.model_file import write_solution
-from hnn_dist.operators.distance.matches import Matches
+from hnn_dist.operators.distance.matches import Matches, joined
 from hnn_dist.settings import METHODS
+
+_MATCHES_A_BATCH = 1 << 19
 
 
 def translate(
@@ -42,7 +44,7 @@ def translate(
         rows = np.concatenate([wanted, np.setdiff1d(gold.rows, wanted)])
     tally, depth = Tally((m, n), gold, wanted), min(max(k, *CUTOFFS) if gold else k, n)
     with context.stage("search"):
-        for block in fitted.search(depth, rows):
+        for block in _batched(fitted.search(depth, rows)):
             tally.add(block.rows, block.indices)
             listed = block.head(left, k)
             left -= len(listed.rows)
@@ -56,6 +58,7 @@ def translate(
         **_sizes(inputs),
         "listed": count,
         **model.solution,
+        "sweeps": _sweeps(fitted.distances.sweeps),
         "alignment": fitted.alignment,
         "matrix": fitted.distances.describe(),
         **tally.describe(options.retrieval.method, *inputs.words),
@@ -65,10 +68,10 @@ def translate(
 
 def compare(context: Context, inputs: Inputs, options: FitOptions, hub_k: int) -> dict[str, Any]:
     """Run all four methods in one shared space, and report how they differ."""
-    depth, file = max(hub_k, *CUTOFFS), context.work / "space.h5"
+    depth = max(hub_k, *CUTOFFS)
     tallies: dict[str, Tally] = {}
     methods: dict[str, Any] = {}
-    for fitted in fit_methods(context, inputs, options, rivals=METHODS[:-1], k=depth, file=file):
+    for fitted in fit_methods(context, inputs, options, rivals=METHODS[:-1], k=depth):
         distances, started = fitted.distances, time.perf_counter()
         tally = tallies[distances.settings.method] = Tally(inputs.shape, inputs.gold, k=hub_k)
         with context.stage("search"):
@@ -76,6 +79,7 @@ def compare(context: Context, inputs: Inputs, options: FitOptions, hub_k: int) -
                 tally.add(block.rows, block.indices)
         methods[distances.settings.method] = {
             **fitted.solution.facts(),
+            "sweeps": _sweeps(distances.sweeps),
             "seconds": fitted.seconds + time.perf_counter() - started,
             "hubness": tally.occurrences.summary(),
             "settings": asdict(distances.settings),
@@ -88,6 +92,7 @@ def compare(context: Context, inputs: Inputs, options: FitOptions, hub_k: int) -
     occurrences = {name: tally.occurrences for name, tally in tallies.items()}
     return {
         "methods": methods,
+        "sweeps": _sweeps(sum(each["sweeps"] for each in methods.values())),
         **scores,
         "hubs": worst_hubs(occurrences, "nn", inputs.target.words),
         "samples": sample_translations(tallies, *inputs.words, depth=1),
@@ -95,6 +100,24 @@ def compare(context: Context, inputs: Inputs, options: FitOptions, hub_k: int) -
         "alignment": fitted.alignment,
         "settings": methods["hnn"]["settings"],
     }
+
+
+def _batched(blocks: Iterable[Matches]) -> Iterator[Matches]:
+    """Join small blocks, so that several threads can write each."""
+    batch, size = [], 0
+    for block in blocks:
+        batch.append(block)
+        size += block.indices.size
+        if size >= _MATCHES_A_BATCH:
+            yield joined(batch)
+            batch, size = [], 0
+    if batch:
+        yield joined(batch)
+
+
+def _sweeps(count: float) -> float:
+    """A search of some sources is part of a sweep."""
+    return int(count) if count == int(count) else round(count, 3)
 
 
 def _sizes(inputs: Inputs) -> dict[str, Any]:

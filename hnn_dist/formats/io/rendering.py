@@ -5,14 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 
 
+def character_bounds(texts: Sequence[str]) -> np.ndarray:
+    """Return where each text starts when all are joined, and where the last one ends."""
+    return np.concatenate(([0], np.fromiter(map(len, texts), np.int64, len(texts)).cumsum()))
+
+
 class LineRenderer:
     """Renders lines whose text cells all come from ``texts``."""
 
     def __init__(self, texts: Sequence[str], separator: str) -> None:
-        encoded = list(map(str.encode, texts))
-        self._lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
-        self._bounds = np.concatenate(([0], np.cumsum(self._lengths)))
-        self._pool = np.frombuffer(b"".join(encoded), np.uint8)
+        self._pool = np.frombuffer("".join(texts).encode(), np.uint8)
+        self._bounds = character_bounds(texts)
+        if self._bounds[-1] < len(self._pool):  # UTF-8 marks the bytes that continue a character
+            starts = np.flatnonzero(self._pool & 0xC0 != 0x80)
+            self._bounds = np.append(starts, len(self._pool))[self._bounds]
+        self._lengths = np.diff(self._bounds)
         self._separator = ord(separator)
 
     def render(self, cells: np.ndarray, values: np.ndarray) -> memoryview:

@@ -1,7 +1,7 @@
 """Checksums that reveal damage to what was stored. XXH3 is about as quick as reading memory."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 
 import h5py
 import numpy as np
@@ -20,13 +20,29 @@ def checksum(arrays: Iterable[np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def seal(file: h5py.File) -> None:
-    """Add each dataset and ``@attribute`` that is new to the attribute ``checksums``."""
-    recorded = _recorded(file)
+def seal(file: h5py.File, filled: Mapping[str, str] | None = None) -> None:
+    """Add each dataset and ``@attribute`` that is new to the attribute ``checksums``.
+
+    ``filled`` has what :func:`fill` returned for some datasets, which need not be read back.
+    """
+    recorded = _recorded(file) | dict(filled or {})
     names = [f"@{name}" for name in file.attrs if name not in ("checksums", "format_version")]
     file.visititems(lambda name, item: names.append(name) if hasattr(item, "dtype") else None)
     added = {name: _describe(file, name) for name in names if name not in recorded}
     file.attrs["checksums"] = np.bytes_(json.dumps(recorded | added))
+
+
+def fill(data: h5py.Dataset, bands: Iterable[np.ndarray]) -> str:
+    """Write a dataset from its first row to its last, and return its entry for :func:`seal`."""
+
+    def written() -> Iterator[np.ndarray]:
+        start = 0
+        for band in bands:
+            data[start : start + len(band)] = band
+            start += len(band)
+            yield band.astype(data.dtype, copy=False)
+
+    return _label(data, written())
 
 
 def verify(file: h5py.File) -> None:
@@ -50,4 +66,8 @@ def _describe(file: h5py.File, name: str) -> str:
     if data.nbytes > _BAND_BYTES:
         step = max(_BAND_BYTES * len(data) // data.nbytes, 1)
         bands = (slice(start, start + step) for start in range(0, len(data), step))
-    return f"{data.dtype.str} {data.shape} {checksum(data[band] for band in bands)}"
+    return _label(data, (data[band] for band in bands))
+
+
+def _label(data: h5py.Dataset, bands: Iterable[np.ndarray]) -> str:
+    return f"{data.dtype.str} {data.shape} {checksum(bands)}"

@@ -9,11 +9,12 @@ attributes                      ``format``, ``format_version``; ``settings``, ``
 ``source_projection``, ``target_projection``  the steps from raw vectors to the shared space
 ==============================  ==============================================================
 
-The vectors are written first, because the workers read them from here to find the bias.
+The vectors are written first, while the workers find the bias.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,8 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.identity import stamp
+from hnn_dist.formats.io.threads import in_threads
+from hnn_dist.formats.stored import checksums
 from hnn_dist.formats.stored.store import (
     StoredRows,
     check_version,
@@ -73,28 +76,46 @@ class SavedModel:
             )
 
 
-def write_sides(path: Path, source: Side, target: Side) -> tuple[StoredRows, StoredRows]:
-    """Start a model file, a band of rows at a time, and return its two matrices."""
-    with write_hdf5(path, "w") as file:
+def write_sides(
+    path: Path, source: Side, target: Side, go_on: Callable[[], None] = lambda: None
+) -> tuple[StoredRows, StoredRows]:
+    """Start a model file, a band of rows at a time, and return its two matrices.
+
+    ``go_on`` is called before each band is read, and may raise.
+    """
+    filled = {}
+    with write_hdf5(path, "w", seal=False) as file:
         file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION)
         for name, side in (("source", source), ("target", target)):
             write_words(file, f"{name}_words", side.words)
             file.create_group(f"{name}_projection").update(side.projection)
             data = file.create_dataset(f"{name}s", side.rows.shape, "<f4")
-            _copy(side.rows, data)
+            filled[f"{name}s"] = checksums.fill(data, _bands(side.rows, go_on))
+        checksums.seal(file, filled)
+    with path.open("r+b") as raw:
+        os.fsync(raw.fileno())  # now, so that publishing the file need not wait for the disk
     return StoredRows(path, "sources"), StoredRows(path, "targets")
 
 
 def in_memory(rows: Any) -> np.ndarray:
     """Return just what :func:`write_sides` would store: rounding depends on the bands."""
-    return _copy(rows, np.empty(rows.shape, np.float32))
+    whole, start = np.empty(rows.shape, np.float32), 0
+    for band in _bands(rows, lambda: None):
+        whole[start : start + len(band)] = band
+        start += len(band)
+    return whole
 
 
-def _copy(rows: Any, into: Any) -> Any:
-    step = max(_BAND_BYTES // (4 * into.shape[1]), 1)
-    for start in range(0, len(into), step):
-        into[start : start + step] = rows[start : start + step]
-    return into
+def _bands(rows: Any, go_on: Callable[[], None]) -> Iterator[np.ndarray]:
+    """Read in several threads, because reading may map the rows too."""
+    count, width = rows.shape
+    step = max(_BAND_BYTES // (4 * width), 1)
+
+    def read(start: int) -> np.ndarray:
+        go_on()
+        return rows[start : start + step]
+
+    return in_threads(read, range(0, count, step))
 
 
 def write_solution(

@@ -5,14 +5,14 @@ Cells are quoted as in CSV, but only those that a CSV reader would otherwise mis
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import compress, count
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hnn_dist.errors import InputError
-from hnn_dist.formats.io.rendering import LineRenderer
+from hnn_dist.formats.io.rendering import LineRenderer, character_bounds
+from hnn_dist.formats.io.threads import in_threads
 from hnn_dist.formats.tables.cells import quote, to_number
 from hnn_dist.formats.tables.header import SOURCE, TARGET
 from hnn_dist.formats.tables.reader import Table
@@ -20,9 +20,10 @@ from hnn_dist.locations import Location
 
 COLUMNS = ("source", "rank", "target", "score", "probability")
 MEASURES = ("rank", "score", "probability")
-LINES_AT_ONCE = 1 << 17
+LINES_AT_ONCE = 1 << 16
 
 _NEEDS_QUOTES = re.compile(r'^"|[\t\r\n]')
+_MAY_NEED_QUOTES = re.compile(r'["\t\r\n]')
 
 
 class Entry(NamedTuple):
@@ -40,6 +41,14 @@ def cell(word: str) -> str:
     return quote(word) if _NEEDS_QUOTES.search(word) else word
 
 
+def _cells(words: list[str]) -> list[str]:
+    """Quote words in place. One search of them all is far quicker than a search of each."""
+    if marks := [found.start() for found in _MAY_NEED_QUOTES.finditer("".join(words))]:
+        for row in np.unique(np.searchsorted(character_bounds(words), marks, "right") - 1):
+            words[row] = cell(words[row])
+    return words
+
+
 class LexiconWriter:
     """Streams search results to a lexicon. Use it as a context manager."""
 
@@ -51,9 +60,7 @@ class LexiconWriter:
         with_probability: bool,
     ) -> None:
         self._path, self._with_probability = path, with_probability
-        self._words = [*source_words, *target_words]
-        for row in compress(count(), map(_NEEDS_QUOTES.search, self._words)):
-            self._words[row] = cell(self._words[row])
+        self._words = _cells([*source_words, *target_words])
         self._first_target = len(source_words)
         self._ranks = 0
 
@@ -84,7 +91,8 @@ class LexiconWriter:
             self._renderer = LineRenderer([*self._words, *map(str, range(1, k + 1))], "\t")
         numbers: Any = [scores, probabilities] if self._with_probability else [scores]
         step = max(LINES_AT_ONCE // max(k, 1), 1)
-        for start in range(0, len(sources) if k else 0, step):
+
+        def render(start: int) -> memoryview:
             part = slice(start, start + step)
             targets = target_indices[part].astype(np.int64)
             columns = (
@@ -97,7 +105,9 @@ class LexiconWriter:
             found = ((targets >= 0) & np.isfinite(scores[part])).ravel()
             if not found.all():
                 cells, values = cells[found], values[found]
-            self._file.write(self._renderer.render(cells, values))
+            return self._renderer.render(cells, values)
+
+        self._file.writelines(in_threads(render, range(0, len(sources) if k else 0, step)))
 
 
 def read_lexicon(path: Location) -> Iterator[Entry]:

@@ -1,7 +1,5 @@
 """Search in this process, for a few queries that do not repay a cluster."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from hnn_dist.kernels.arrays import Rows
@@ -11,6 +9,7 @@ from hnn_dist.operators.distance.geometry import Geometry
 from hnn_dist.operators.distance.matches import Matches
 from hnn_dist.operators.distance.passes import Arithmetic
 from hnn_dist.operators.distance.placed import Order, Streamed
+from hnn_dist.runtime.rows import Portion
 from hnn_dist.settings import Settings
 
 _CHUNK_BYTES = 4 << 20
@@ -32,12 +31,17 @@ class LocalIndex:
         settings, geometry = self._settings, self._geometry.covering(queries)
         geometry.require_solvable(settings)
         kernels = TileKernels("cpu", "single" if geometry.dtype(settings) == "f4" else "double")
-        count, dimension = self._targets.shape
-        whole = Order(self._targets, slice(0, count), slice(0, count), 1.0, geometry, kernels)
+        dimension = self._targets.shape[1]
+        whole = _order(self._targets, geometry, kernels)
         if kernels not in self._held:
             self._held[kernels] = Streamed(whole, _CHUNK_BYTES // (4 * dimension))
         elif isinstance(self._held[kernels], Streamed):
             self._held[kernels] = whole.load()
-        order = replace(whole, rows=queries, index=slice(None), span=slice(0, len(queries)))
+        order = _order(queries, geometry, kernels)
         how = Arithmetic(kernels, geometry.gain, noise=0.0)
         return passes.search(order, self._held[kernels], how, bias, k, settings.temperature)
+
+
+def _order(rows: Rows, geometry: Geometry, kernels: TileKernels) -> Order:
+    span = slice(0, rows.shape[0])
+    return Order(Portion([rows], span), span, 1.0, geometry, kernels)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,11 +41,11 @@ class Operands:
         return self.runtime.map(Order.load, orders) if self.layout.holds_sources else orders
 
     def load_targets(self) -> Remote:
-        """Start loading the targets, or say where to stream them from."""
-        whole = self.order(self.targets, slice(0, self.targets.shape[0]))
+        """Have each worker load the targets, or tell it where to stream them from."""
+        order = partial(self.order, self.targets, slice(0, self.targets.shape[0]))
         if self.layout.holds_targets:
-            return self.runtime.submit(Order.load, whole)
-        return self.runtime.share(Streamed(whole, self.layout.chunk_rows))
+            return self.runtime.on_each(Order.load, lambda: [order()])
+        return self.runtime.on_each(Streamed, lambda: [order(), self.layout.chunk_rows])
 
     def queries(self, rows: np.ndarray) -> tuple[list[Any], list[Any]]:
         """Return the spans and the orders of some sources, cut so that every slot has work."""
@@ -53,6 +54,6 @@ class Operands:
         return spans, [self.order(self.sources, span) for span in spans]
 
     def order(self, rows: Rows, span: Any, weights: np.ndarray | float = 1.0) -> Order:
-        """Order ``rows[span]``. Vectors in memory travel with the order; stored ones do not."""
-        rows, index = (rows[span], slice(None)) if isinstance(rows, np.ndarray) else (rows, span)
-        return Order(rows, index, span, weights, self.geometry, self.kernels)
+        """Order ``rows[span]``, for a task to take as an argument."""
+        portion = self.runtime.supply.portion(rows, span)
+        return Order(portion, span, weights, self.geometry, self.kernels)

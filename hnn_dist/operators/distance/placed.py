@@ -1,14 +1,18 @@
 """A block of vectors as a task sees it, and the order from which a task can make one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hnn_dist.kernels.arrays import Array, Rows, module_for
+from hnn_dist.kernels.arrays import Array, module_for
 from hnn_dist.kernels.tiles import Packed, TileKernels, slices
 from hnn_dist.operators.distance.geometry import Geometry
+from hnn_dist.runtime.rows import Portion
+
+# CuPy uploads through pinned memory of the same size, which it keeps.
+_BAND_BYTES = {"cpu": 2 << 20, "cuda": 64 << 20}
 
 
 @dataclass(frozen=True)
@@ -37,21 +41,32 @@ class Block:
         yield self
 
 
-@dataclass(frozen=True)
-class Order:
-    """Where a block's vectors are: ``rows[index]``, which are the rows ``span`` of their side."""
+class Order(NamedTuple):
+    """A block's vectors, which are the rows ``span`` of their side, before they are read.
 
-    rows: Rows
-    index: Any
+    It is a tuple for the same reason as its :class:`Portion`.
+    """
+
+    portion: Portion
     span: Any
     weights: np.ndarray | float
     geometry: Geometry
     kernels: TileKernels
 
+    def part(self, some: slice) -> "Order":
+        """Order a run of these rows, with no weights."""
+        span = Portion([], self.span).part(some).span
+        return self._replace(portion=self.portion.part(some), span=span, weights=1.0)
+
     def prepared(self) -> tuple[Array, Array]:
-        """Read the vectors onto the device; return them prepared, with their costs."""
-        xp = module_for(self.kernels.device)
-        return self.geometry.prepare(xp.asarray(self.rows[self.index], dtype=self.kernels.dtype))
+        """Read the vectors onto the device in bands; return them prepared, with their costs."""
+        xp, count = module_for(self.kernels.device), self.portion.size
+        width = self.portion.part(slice(0, 1)).read().shape[1]
+        vectors, costs = xp.empty((count, width), self.kernels.dtype), xp.empty(count, np.float64)
+        for band in slices(count, max(_BAND_BYTES[self.kernels.device] // (4 * width), 1)):
+            rows = self.portion.part(band).read(xp).astype(vectors.dtype, copy=False)
+            vectors[band], costs[band] = self.geometry.prepare(rows)
+        return vectors, costs
 
     def load(self) -> Block:
         vectors, costs = self.prepared()
@@ -68,7 +83,7 @@ class Streamed:
 
     def chunks(self) -> Iterator[Block]:
         for span in slices(self.whole.span.stop, self.chunk_rows):
-            yield replace(self.whole, index=span, span=span).load()
+            yield self.whole.part(span).load()
 
 
 def row_numbers(span: Any) -> np.ndarray:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from hnn_dist.options import POSITIVE, option
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.settings import Settings
+from hnn_dist.studies.bench import driver
 from hnn_dist.studies.bench.results import Row, publish, run_translate, timed
 from hnn_dist.studies.synthetic import generate
 
@@ -36,6 +38,11 @@ class Options:
     words: tuple[int, ...] = option(
         (100_000, 1_000_000), within=POSITIVE, help="Words a side; may be repeated."
     )
+    measure: Literal["approximate", "driver-time", "driver-memory"] = option(
+        "approximate",
+        help="Or measure the driver: its time in the default job, with a stand-in for the sweeps; "
+        "or its memory in a fit of Dask arrays.",
+    )
     source: Path | None = option(None, help="Real source vectors.")
     target: Path | None = option(None, help="Real target vectors.")
     train: Path | None = option(None, metavar="DICT", help="Their seed dictionary.")
@@ -47,6 +54,9 @@ class Options:
 
 def run(options: Options) -> None:
     out, tables = options.out, {}
+    if options.measure != "approximate":
+        publish(out, options.measure, _of_the_driver(options))
+        return
     real = options.source and _hardness(out / "real", options.source, options.target, options.train)
     with decoding("utf-8"):  # --encoding is for the user's files, not the generated ones
         if real:
@@ -56,9 +66,22 @@ def run(options: Options) -> None:
     publish(out, "million", tables)
 
 
+def _of_the_driver(options: Options) -> dict[str, list[Row]]:
+    out = options.out
+    if options.measure == "driver-memory":
+        rows = [driver.memory_when_lazy(out / f"lazy-{words}", words) for words in options.words]
+        return {f"Dask arrays of {driver.LAZY_DIMENSION} dimensions": rows}
+    with decoding("utf-8"):
+        return {
+            f"{words:,} words a side": driver.time_alone(out / f"run-{words}", _files(out, words))
+            for words in options.words
+        }
+
+
 def _files(out: Path, words: int) -> list[Path]:
     folder = out / f"data-{words}"
-    generate.generate(generate.Options(words=words, out=folder))
+    if not (folder / "report.json").exists():
+        generate.generate(generate.Options(words=words, out=folder))
     return [folder / name for name in ("source.h5", "target.h5", "train.txt", "test.txt")]
 
 

@@ -1,0 +1,168 @@
+"""What a job asks of its driver: the time of its one thread, and its memory."""
+
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import psutil
+
+import hnn_dist
+from hnn_dist.api.context import Context
+from hnn_dist.commands import translate
+from hnn_dist.operators.distance import matrix, passes
+from hnn_dist.operators.distance.matches import Matches
+from hnn_dist.operators.distance.placed import row_numbers
+from hnn_dist.operators.distance.sketch import Stepped
+from hnn_dist.options import build
+from hnn_dist.runtime import waiting
+from hnn_dist.runtime.cluster import connect
+from hnn_dist.runtime.executor import Remote, Runtime
+from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.studies.bench.results import PeakMemory, Row
+
+ERRORS = (0.8, 0.2, 0.03, 0.006, 0.0015, 0.0004)
+"""Of the passes that are stood in for: about those of real words."""
+SECONDS_A_PAIR = 1.2e-12
+"""The estimate for a sweep on one H100, which the stand-in sleeps."""
+
+LAZY_DIMENSION = 32
+_CHUNK_ROWS = 100_000
+_CHECKED_ROWS = 200
+
+
+def time_alone(out: Path, files: Sequence[Path]) -> list[Row]:
+    """Run the default ``translate`` with a stand-in for its passes, and time each stage.
+
+    The workers can wait for the driver's thread only while that works, so its CPU time bounds the
+    wait. The wall time outside all waits for tasks also counts the disk and its other threads.
+    """
+    shutil.rmtree(out, ignore_errors=True)
+    given = dict(zip(("source", "target", "train", "test"), files, strict=True))
+    options = build(
+        translate.Options, given | {"out": out, "solver": "sketch", "keep_tiles": "never"}
+    )
+    clock, errors = _StageClock(), iter(ERRORS)
+
+    def take_step(
+        runtime: Runtime, shares: Any, step: Any, bias: Remote, *_: Any, rows: int, **__: Any
+    ) -> Any:
+        runtime.wait(shares, "pass")
+        error, (after,) = next(errors), runtime.gather([runtime.submit(np.copy, bias)])
+        return Stepped(error, None if error == ERRORS[-1] else after, np.zeros(rows)), 1
+
+    def shares(self: matrix.DistanceMatrix, bias: Remote, _: float, ask: passes.Ask) -> Any:
+        arguments = bias, self.runtime.share(ask), self.runtime.slots
+        return self.runtime.map(_sweep, self.operands.spans, *arguments)
+
+    with (
+        patch.object(matrix, "take_step", take_step),
+        patch.object(matrix.DistanceMatrix, "_shares", shares),
+        clock.attached(),
+    ):
+        translate.run(options)
+    return clock.rows()
+
+
+def _sweep(span: slice, bias: np.ndarray, ask: passes.Ask, slots: int) -> passes.Share:
+    """Take a GPU's time, and give matches of the true size."""
+    rows, rng = row_numbers(span), np.random.default_rng(span.start)
+    time.sleep(SECONDS_A_PAIR * len(rows) * len(bias) * slots)
+    chances = rng.random((len(rows), ask.k), np.float32)
+    found = Matches(rows, rng.integers(len(bias), size=chances.shape), -chances, chances)
+    return passes.Share(np.empty(0), np.empty(0), found=found)
+
+
+class _StageClock:
+    def __init__(self) -> None:
+        self._cpu: dict[str, float] = defaultdict(float)
+        self._wall: dict[str, float] = defaultdict(float)
+        self._waited: dict[str, float] = defaultdict(float)
+        self._stage, self._since = "other", (time.thread_time(), time.perf_counter())
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        stage, watch = Context.stage, waiting.watch
+
+        @contextmanager
+        def timed_stage(context: Context, name: str) -> Iterator[None]:
+            outer = self._switch(name)
+            with stage(context, name):
+                yield
+            self._switch(outer)
+
+        def timed_watch(*arguments: Any, **options: Any) -> Any:
+            started = time.perf_counter()
+            result = watch(*arguments, **options)
+            self._waited[self._stage] += time.perf_counter() - started
+            return result
+
+        with (
+            patch.object(Context, "stage", timed_stage),
+            patch.object(waiting, "watch", timed_watch),
+        ):
+            yield
+        self._switch("other")
+
+    def rows(self) -> list[Row]:
+        columns = {
+            "driver's thread, CPU s": self._cpu,
+            "outside waits, s": {name: s - self._waited[name] for name, s in self._wall.items()},
+            "wall s": self._wall,
+        }
+        stages = [
+            {"stage": name} | {c: each[name] for c, each in columns.items()} for name in self._wall
+        ]
+        return [
+            *stages,
+            {"stage": "total"} | {c: sum(each.values()) for c, each in columns.items()},
+        ]
+
+    def _switch(self, stage: str) -> str:
+        now, previous = (time.thread_time(), time.perf_counter()), self._stage
+        self._cpu[previous] += now[0] - self._since[0]
+        self._wall[previous] += now[1] - self._since[1]
+        self._stage, self._since = stage, now
+        return previous
+
+
+class _DriverMemory(PeakMemory):
+    """This process alone, which holds the scheduler too."""
+
+    def _read(self) -> None:
+        self.bytes = max(self.bytes, psutil.Process().memory_info().rss)
+
+
+def memory_when_lazy(out: Path, words: int) -> Row:
+    """Fit two Dask arrays on two worker processes, save the model, and search some lazy queries."""
+    import dask.array as da
+
+    shape, chunks = (words, LAZY_DIMENSION), (_CHUNK_ROWS, -1)
+    sources, noise = (
+        da.random.default_rng(seed).standard_normal(shape, chunks=chunks, dtype=np.float32)
+        for seed in (0, 1)
+    )
+    out.mkdir(parents=True, exist_ok=True)
+    with connect(ClusterOptions(workers=2)) as runtime, _DriverMemory() as peak:
+        started, client = time.perf_counter(), runtime.client
+        model = hnn_dist.fit(sources, sources + noise / 5, approximate=True, client=client)
+        model.save(out / "model.h5")
+        found = model.search(sources[:_CHECKED_ROWS], k=1, client=client)
+        right = np.mean(found.indices[:, 0] == found.rows)
+        seconds = time.perf_counter() - started
+    names = sum(
+        8 + word.__sizeof__() for side in (model.source_words, model.target_words) for word in side
+    )
+    return {
+        "words": words,
+        "job s": seconds,
+        "driver's peak GB": peak.bytes / 1e9,
+        "its words GB": names / 1e9,
+        "without them GB": (peak.bytes - names) / 1e9,
+        "P@1": 100 * float(right),
+    }
