@@ -2,22 +2,19 @@
 
 import pickle
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-from distributed import Future, futures_of
+from distributed import Client, Future, futures_of
 
 from hnn_dist import progress
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.tiles import slices
 from hnn_dist.runtime.rows import SCANNED_ROWS, LazyRows, Portion, View, digest, locate_rows, take
-
-if TYPE_CHECKING:
-    from hnn_dist.runtime.executor import Runtime
 
 T = TypeVar("T")
 
@@ -25,6 +22,21 @@ BLOCK_BYTES = 16 << 20
 """Rows are sent in blocks of this size. Those that fill less than one travel with each task."""
 BLOCKS_UNDER_WAY = 4
 _BANDS_A_TASK = 16
+
+
+class Tasks(Protocol):
+    """What a supply needs of its runtime."""
+
+    client: Client
+
+    @property
+    def slots(self) -> int: ...
+    def on_cores(self) -> "Tasks": ...
+    def sees(self, path: Path) -> bool: ...
+    def submit(self, function: Callable[..., Any], *args: Any, home: int | None) -> Future: ...
+    def anywhere(self, function: Callable[..., Any], calls: Sequence[tuple]) -> list[Future]: ...
+    def gather(self, remotes: Sequence[Future], label: str) -> list[Any]: ...
+    def wait(self, remotes: Sequence[Future]) -> None: ...
 
 
 class Blocks(NamedTuple):
@@ -41,7 +53,7 @@ class Supply:
     lost worker from them.
     """
 
-    def __init__(self, runtime: "Runtime", *, in_process: bool) -> None:
+    def __init__(self, runtime: Tasks, *, in_process: bool) -> None:
         self._runtime, self._in_process = runtime, in_process
         self._sees = cache(runtime.sees)
         self._held: dict[int, Blocks] = {}

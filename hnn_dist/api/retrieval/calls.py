@@ -74,7 +74,9 @@ def fit(
 
     with decoding(encoding), Context("fit", chosen, client) as context:
         words = source_words, target_words
-        inputs = load_inputs(context, chosen, sources, targets, pairs=pairs, words=words)
+        inputs = load_inputs(
+            context, chosen, sources, targets, pairs=pairs, words=words, on_cluster=True
+        )
         (fitted,) = fit_methods(context, replace(inputs, weights=(p, q)), chosen)
         return Model(fitted.checked(context))
 
