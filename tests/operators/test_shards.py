@@ -9,6 +9,7 @@ from distributed import Client, LocalCluster
 
 from hnn_dist.formats.stored.model_file import Side, write_sides
 from hnn_dist.kernels.select import choose_kernels
+from hnn_dist.operators.distance import self_check
 from hnn_dist.operators.distance.approximate import open_matrix
 from hnn_dist.operators.distance.layout import Demand, Layout
 from hnn_dist.operators.distance.matches import joined
@@ -116,6 +117,7 @@ def test_a_worker_stays_within_its_budget(
     cluster = runtime if workers == 1 else three_workers
     x, y = clouds(400, 4000, d=800)
     stored = write_sides(tmp_path / "vectors.h5", Side([], x, {}), Side([], y, {}))
+    monkeypatch.setattr(self_check, "TARGETS", 200)
     monkeypatch.setattr(cluster, "memory", megabytes * 10**6)
     matrix = open_matrix(
         cluster, *stored, replace(ROUGH, solver="auto", precision="half", max_passes=2)
@@ -125,8 +127,9 @@ def test_a_worker_stays_within_its_budget(
     matrix.compile()
     cluster.client.run(tracemalloc.start)
     try:
-        outcome(matrix)
+        solution = find_bias(matrix, matrix.settings)
+        joined(matrix.search(solution.bias, 10, candidates=solution.candidates))
+        matrix.check(solution.bias, solution.candidates)
     finally:
         peaks = cluster.client.run(_peak).values()
-    print(matrix.layout, peaks)
     assert max(peaks) <= matrix.layout.peak_bytes <= megabytes * 10**6
