@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
-from tests.runtime.blind import blind_cluster
 
 import hnn_dist
 from hnn_dist.api.embedding import counts, writing
@@ -24,6 +23,7 @@ from hnn_dist.operators.text import cooccurrence
 from hnn_dist.runtime import errands
 from hnn_dist.studies.synthetic.text import Topics
 from hnn_dist.tilsa.bidiagonal import Bidiagonalization
+from tests.runtime.blind import blind_cluster
 
 
 @pytest.fixture(scope="module")
