@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hnn_dist.errors import InputError
-from hnn_dist.locations import locate
+from hnn_dist.locations import Location, locate
 
 PIECE_BYTES = 16 << 20
 
@@ -20,7 +20,7 @@ class Labelled:
     """Files with the name of their language, or of their pair of languages."""
 
     label: str
-    paths: tuple[Any, ...]
+    paths: tuple[Location, ...]
 
     def __str__(self) -> str:
         return f"{self.label}={','.join(map(str, self.paths))}"
