@@ -10,6 +10,7 @@ itself on hubs that retrieval will put down anyway.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -82,10 +83,14 @@ class Loss:
         return cls(kernels, _directions(crew, x), _directions(crew, y), pattern, contests)
 
     def descent(self, left: Array, right: Array) -> tuple[Array, Array]:
-        """Return minus the gradient by each side's matrix, times the temperature."""
+        """Return minus the gradient by each side's matrix, times the temperature.
+
+        Both have as many columns as the narrower side has dimensions.
+        """
         kernels, (ahead, behind, order) = self.kernels, self.pattern
         crew, xp = kernels.crew, kernels.crew.xp
-        (a, a_scale), (b, b_scale) = self._mapped(self.x, left), self._mapped(self.y, right)
+        a, b = self._room
+        a_scale, b_scale = self._map(self.x, left, a), self._map(self.y, right, b)
         cosines, scales = xp.empty((2, len(order)), dtype=a.dtype)
 
         def compare(band: slice) -> None:
@@ -124,16 +129,21 @@ class Loss:
 
         return sum(crew.each(moment, crew.cut(len(own))))
 
-    def _mapped(self, rows: Array, matrix: Array) -> tuple[Array, Array]:
-        """Return ``rows @ matrix``, and what would scale each to length 1."""
+    @cached_property
+    def _room(self) -> list[Array]:
+        """For the mapped vectors, so that no step waits for fresh pages of memory."""
+        xp, width = self.kernels.crew.xp, min(self.x.shape[1], self.y.shape[1])
+        return [xp.empty((len(rows), width), dtype=rows.dtype) for rows in (self.x, self.y)]
+
+    def _map(self, rows: Array, matrix: Array, mapped: Array) -> Array:
+        """Write ``rows @ matrix`` to ``mapped``. Return what would scale each row to length 1."""
         crew, xp = self.kernels.crew, self.kernels.crew.xp
-        mapped = xp.empty((len(rows), matrix.shape[1]), dtype=rows.dtype)
 
         def squares(band: slice) -> Array:
             some = xp.matmul(rows[band], matrix, out=mapped[band])
             return xp.einsum("ij,ij->i", some, some)
 
-        return mapped, xp.maximum(xp.concatenate(crew.bands(squares, len(rows))), 1e-12) ** -0.5
+        return xp.maximum(xp.concatenate(crew.bands(squares, len(rows))), 1e-12) ** -0.5
 
 
 def train(loss: Loss, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:

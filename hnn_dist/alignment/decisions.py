@@ -72,33 +72,36 @@ def decide(question: Question, raw: Sequence[np.ndarray], crew: Crew) -> Answer:
     left_open = [name for each in methods for name in tuning.open_options(each, question.marginals)]
     tunes = question.has_dictionary and bool(left_open)
 
-    rehearsal, held_out, facts = mapped, sample.seed, dict[str, Any]()
-    if question.alignment:
-        mapped, rehearsal, held_out, facts = _map(
-            mapped, question.alignment, question.left_out, tunes
-        )
-    judged = held_out if tunes else NO_PAIRS
-    verdicts = [_settle(rehearsal, judged, each, question) for each in methods]
-    contrast = distance_contrast(mapped.space) if "epsilon" in left_open else 1.0
-    return Answer(mapped.mapping, facts, verdicts, contrast)
+    def contrast_under(final: MappedSample) -> float:
+        return distance_contrast(final.space) if "epsilon" in left_open else 1.0
 
+    def settle(rehearsal: MappedSample, held_out: np.ndarray) -> list[tuning.Verdict]:
+        judged = held_out if tunes else NO_PAIRS
+        return [_settle(rehearsal, judged, each, question) for each in methods]
 
-def _map(
-    mapped: MappedSample, options: AlignmentOptions, left_out: Moments, tunes: bool
-) -> tuple[MappedSample, MappedSample, np.ndarray, dict[str, Any]]:
-    """Return the final mapping, a rehearsal of it, the pairs held out from that, and the facts."""
-    sample = mapped.sample
-    shape = len(sample.sources), len(sample.targets)
-    recipes, why = recipes_for(options, shape, sample.dimension)
+    if question.alignment is None:
+        return Answer(mapped.mapping, {}, settle(mapped, sample.seed), contrast_under(mapped))
+
+    recipes, why = recipes_for(question.alignment, (len(sources), len(targets)), sample.dimension)
     judges = tunes or len(recipes) > 1
     kept, held_out = hold_out(sample.seed) if judges else (sample.seed, NO_PAIRS)
     seed = mapped.seed(kept)
     selection = select(mapped, recipes, seed, held_out)
-    recipe, final = selection.recipe, selection.rehearsal
-    if recipe.rounds or len(held_out) or left_out.count:
-        final = final.refitted(recipe, seed + mapped.seed(held_out) + Seed(NO_PAIRS, left_out))
+    recipe, rehearsal = selection.recipe, selection.rehearsal
+
+    def last_fit() -> MappedSample:
+        if not (recipe.rounds or len(held_out) or question.left_out.count):
+            return rehearsal
+        whole = seed + mapped.seed(held_out) + Seed(NO_PAIRS, question.left_out)
+        return rehearsal.refitted(recipe, whole)
+
+    if recipe.rounds:
+        _ = rehearsal.biases  # both of the following read its graph, which is built only once
+    # Each has stretches on one thread, which the other fills.
+    final, verdicts = crew.both(last_fit, lambda: settle(rehearsal, held_out))
     facts = {"kind": recipe.mapping, "self_learning": recipe.rounds, "fitted_pairs": final.pairs}
-    return final, selection.rehearsal, held_out, facts | {"why": why} | selection.facts
+    facts |= {"why": why} | selection.facts
+    return Answer(final.mapping, facts, verdicts, contrast_under(final))
 
 
 def _settle(

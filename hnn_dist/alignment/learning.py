@@ -133,8 +133,11 @@ class MappedSample:
         biases = [bias / (1 if self.metric == "cosine" else 2) for bias in guide.biases]
         forward = contrastive.Contest.of(pairs, graph.forward.indices, biases[1])
         backward = contrastive.Contest.of(pairs[:, ::-1], graph.backward.indices, biases[0])
-        loss = contrastive.Loss.of(graph.space.kernels, *self.vectors, forward, backward)
-        matrices = contrastive.train(loss, *linear.weighted_directions(seed.moments))
+        loss, start = self.crew.both(
+            lambda: contrastive.Loss.of(graph.space.kernels, *self.vectors, forward, backward),
+            lambda: linear.weighted_directions(seed.moments),
+        )
+        matrices = contrastive.train(loss, *start)
         mapping, count = linear.onto_sphere(*matrices), seed.moments.count
         return replace(self, mapping=mapping, pairs=count, shortlists=graph.shortlists)
 

@@ -1,5 +1,6 @@
 """The device and the threads of a task that has a worker to itself."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,8 +10,9 @@ from hnn_dist.kernels.arrays import Array, module_for
 from hnn_dist.kernels.tiles import slices
 
 T = TypeVar("T")
+U = TypeVar("U")
 
-_BAND = {"cpu": 640, "cuda": 32768}  # rows that stay in a core's cache, or that fill a card
+_BAND = {"cpu": 1280, "cuda": 32768}  # rows that stay in a core's cache, or that fill a card
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class Crew:
             return
         with ThreadPoolExecutor(self.threads) as pool:
             yield from pool.map(function, *parts)
+
+    def both(self, first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
+        """Return the results of two calls, which run at once if there are threads."""
+        results: list[Any] = self.map(operator.call, (first, second))
+        return results[0], results[1]
 
     def cut(self, count: int) -> list[slice]:
         """Cut ``count`` rows into the bands that suit the device."""

@@ -68,9 +68,10 @@ class EdgeKernels:
     ) -> None:
         """Add the rows ``band`` of ``S @ panel`` to ``out``. ``S`` has ``values`` at ``edges``."""
         sparse = import_module("cupyx.scipy.sparse" if module_of(out) is not np else "scipy.sparse")
-        shape = len(edges.starts) - 1, len(panel)
-        matrix = sparse.csr_matrix((values, edges.columns, edges.starts), shape=shape)
-        out += (matrix @ panel)[band]
+        starts = edges.starts[band.start : band.stop + 1]
+        some = slice(int(starts[0]), int(starts[-1]))
+        parts = values[some], edges.columns[some], starts - some.start
+        out += sparse.csr_matrix(parts, shape=(len(out), len(panel))) @ panel
 
     def nearest(self, tiles: TileKernels, x: Array, y: Array, costs: Array, k: int) -> Array:
         """Return each row's ``k`` columns of least ``costs[j] - x[i] . y[j]``, in any order.

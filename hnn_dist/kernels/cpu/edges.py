@@ -48,7 +48,10 @@ class CompiledEdgeKernels(EdgeKernels):
     def add_product(
         self, out: np.ndarray, edges: Edges, values: np.ndarray, panel: np.ndarray, band: slice
     ) -> None:
-        _add_product(out, edges.starts[band.start :], edges.columns, values, panel)
+        if panel.shape[1] < LANES:  # SciPy's loop is the faster one here
+            super().add_product(out, edges, values, panel, band)
+        else:
+            _add_product(out, edges.starts[band.start :], edges.columns, values, panel)
 
     def nearest_both_ways(
         self,
