@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numba import carray
 
+from hnn_dist.kernels.cpu.pointers import floats_at, prefetch
 from hnn_dist.kernels.cpu.simd import LANES, fma, kernel, load, splat, store
-from hnn_dist.kernels.pointers import floats_at, prefetch
 
 _TILE = 8
 _RUN = 128  # rows that meet every panel in turn, and so stay in the first-level cache
