@@ -39,7 +39,9 @@ class Draw(NamedTuple):
 
     Entry (i, j) is kept when ``P[i, j] > threshold * u[i, j]``, with the value
     ``max(P[i, j], threshold)``. The uniform number ``u[i, j]`` is the 31 low bits of
-    ``row_keys[i] + column_keys[j]`` over 2**31, so the sample does not depend on the tiling.
+    ``(row_keys[i] | 1) * column_keys[j]`` over 2**31, so the sample does not depend on the tiling.
+    With a sum of the keys, rows with near keys would draw the same columns, and the sample would
+    be a ring whose slow modes the plan does not have.
     """
 
     threshold: float
@@ -255,7 +257,7 @@ def _exponentiate(tile: Array, scale: float = 1.0) -> tuple[Array, Array]:
 def sample_tile(plan: Array, draw: Draw, band: Any) -> tuple[Array, Array, Array]:
     """Draw from the rows ``band`` of the plan: each row's count, then columns and values."""
     xp = module_of(plan)
-    keys = draw.row_keys[band, None] + draw.column_keys
+    keys = (draw.row_keys[band, None] | 1) * draw.column_keys
     keys &= 0x7FFFFFFF
     level = keys.astype(np.float32)
     level *= draw.threshold / 2**31

@@ -201,7 +201,7 @@ def drawing(cupy, m, n, threshold):
     """Return a draw on the device, and the number that each entry must exceed."""
     random = np.random.default_rng(1)
     keys = [random.integers(0, 2**32, count, dtype=np.uint32) for count in (m, n)]
-    bars = threshold * ((keys[0][:, None] + keys[1]) & 0x7FFFFFFF) / 2**31
+    bars = threshold * ((keys[0][:, None] | 1) * keys[1] & 0x7FFFFFFF) / 2**31
     return Draw(threshold, *map(cupy.asarray, keys)), bars
 
 

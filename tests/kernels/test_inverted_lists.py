@@ -51,7 +51,7 @@ def test_column_mass_and_its_sample(case):
     plan /= plan.sum(axis=1, keepdims=True)
     mass, sample = kernels.column_mass(*arguments, SCALE, weights, draw)
     np.testing.assert_allclose(mass, weights @ plan, rtol=1e-4)
-    uniform = (draw.row_keys[:, None].astype(np.int64) + draw.column_keys) % 2**31 / 2**31
+    uniform = (draw.row_keys[:, None].astype(np.int64) | 1) * draw.column_keys % 2**31 / 2**31
     drawn = csr_array((sample.values, sample.columns, sample.starts), shape=plan.shape).toarray()
     np.testing.assert_allclose(
         drawn, np.where(plan > 0.1 * uniform, np.maximum(plan, 0.1), 0), atol=1e-4

@@ -133,7 +133,7 @@ def test_the_sample_follows_its_rule(kernels):
     draw, plan = keys(140, 600, 1 / 20), softmax(5 * products + offset, axis=1)
     sample = k.sweep(k.pack(x), k.pack(y), offset, 5.0, np.ones(140), draw=draw).sample
     drawn = csr_array((sample.values, sample.columns, sample.starts), shape=plan.shape).toarray()
-    uniform = (draw.row_keys[:, None].astype(np.int64) + draw.column_keys) % 2**31 / 2**31
+    uniform = (draw.row_keys[:, None].astype(np.int64) | 1) * draw.column_keys % 2**31 / 2**31
     expected = np.where(plan > uniform / 20, np.maximum(plan, 1 / 20), 0)
     assert (np.abs(drawn - expected) > 1e-3).sum() <= 3  # entries within rounding of their level
     assert drawn.sum() == pytest.approx(140, rel=0.06)

@@ -193,16 +193,25 @@ def bit_count(typing: Any, bits: Any) -> Any:
     return emits(types.int64, (types.int64,), lambda builder, value: builder.ctpop(value))
 
 
+def _wrapped(operation: str, keys: Any) -> Any:
+    def emit(builder: Any, keys: Any, at: Any, key: Any) -> Any:
+        some = builder.load(lanes_at(builder, keys, at, INTS), align=4)
+        mixed = getattr(builder, operation)(some, broadcast(builder, key))
+        return builder.sitofp(builder.and_(mixed, INTS([0x7FFFFFFF] * LANES)), FLOATS)
+
+    return emits(vector, (keys, types.intp, types.int32), emit)
+
+
 @intrinsic
 def wrapped_sum(typing: Any, keys: Any, at: Any, key: Any) -> Any:
     """Return the 31 low bits of ``keys[at : at + 16] + key``, for int32 keys, as floats."""
+    return _wrapped("add", keys)
 
-    def emit(builder: Any, keys: Any, at: Any, key: Any) -> Any:
-        some = builder.load(lanes_at(builder, keys, at, INTS), align=4)
-        sums = builder.add(some, broadcast(builder, key))
-        return builder.sitofp(builder.and_(sums, INTS([0x7FFFFFFF] * LANES)), FLOATS)
 
-    return emits(vector, (keys, types.intp, types.int32), emit)
+@intrinsic
+def wrapped_product(typing: Any, keys: Any, at: Any, key: Any) -> Any:
+    """Return the same of ``keys[at : at + 16] * key``."""
+    return _wrapped("mul", keys)
 
 
 @intrinsic

@@ -58,7 +58,7 @@ def sweep(
       ``factor`` then multiplies ``L`` for all else, so that its rounding breaks no tie;
     - a list for each row, chunk and word of a tile, with its length in ``counts`` and ``span``
       places in ``marks``. An item is a word's number and, below it, a bit for each column:
-      whether ``rate * E`` exceeds the 31 low bits of ``row_keys[i] + column_keys[j]``. Empty
+      whether ``rate * E`` exceeds the 31 low bits of ``row_keys[i] * column_keys[j]``. Empty
       words, which are nearly all, are left out.
     """
     block = (tl.program_id(2) * tl.num_programs(0) + tl.program_id(0)).to(tl.int64)
@@ -121,7 +121,7 @@ def sweep(
             plan = tl.exp2(tile + lift)
             total += tl.sum(plan, 1)
             if marks is not None:
-                word = _drawn(plan * rate, row_keys + keys)
+                word = _drawn(plan * rate, row_keys * keys)
             shares = plan * weights
             tl.store(masses + j, _column_sums(shares) if STEP is None else tl.sum(shares, 0))
         if marks is not None:

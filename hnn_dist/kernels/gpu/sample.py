@@ -29,7 +29,7 @@ class Sampler:
         self.xp: Any = module_of(offset)
         self.rows, self.columns, self.offset, self.scale = rows, columns, offset, float(scale)
         self.threshold, (self.lists, self.places) = float(draw.threshold), sweep.lists
-        self.row_keys = (draw.row_keys & 0x7FFFFFFF).astype(np.int32)
+        self.row_keys = (draw.row_keys & 0x7FFFFFFF | 1).astype(np.int32)
         self.column_keys = self.xp.zeros(sweep.width, dtype=np.int32)
         self.column_keys[: len(columns)] = draw.column_keys & 0x7FFFFFFF
         words = min(sweep.width // WORD, math.ceil(CROWDED / self.threshold))

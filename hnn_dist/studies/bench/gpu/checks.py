@@ -88,7 +88,7 @@ def _check_kernels(setup: Setup, kernels: TileKernels, dimension: int) -> Row:
     found, _ = kernels.top_k(*sides, xp.asarray(bias), K)
     _, values, also_total = kernels.top_k_and_log_sum_exp(*sides, xp.asarray(bias), K, scale)
     rescored = to_host(kernels.pair_products(*sides, found)) + bias[to_host(found)]
-    level = draw.threshold / 2**31 * ((keys[0][:, None] + keys[1]) & 0x7FFFFFFF)
+    level = draw.threshold / 2**31 * ((keys[0][:, None] | 1) * keys[1] & 0x7FFFFFFF)
     drawn = np.where(plan > level, np.maximum(plan, draw.threshold), 0)
     assert sample is not None and again.sample is not None
     twice = zip((*swept[-1][:2], *sample), (*again[:2], *again.sample), strict=True)
