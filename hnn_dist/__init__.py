@@ -8,7 +8,7 @@ from typing import Any
 
 from hnn_dist.errors import ClusterError, ConvergenceWarning, InputError
 
-__version__ = "1.1.0"
+__version__ = "1.2.0"
 
 # Imported on first use, so that a look-up or ``--help`` does not pay for Dask and Numba.
 _HOMES: dict[str, str] = {
