@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hnn_dist.api.retrieval.model import Model
 from hnn_dist.errors import InputError
@@ -15,6 +15,9 @@ from hnn_dist.formats.stored.remote import require_published, require_whole
 from hnn_dist.formats.stored.report import FILE_NAME as REPORT
 from hnn_dist.locations import Location, Url, contents, locate
 
+if TYPE_CHECKING:
+    from hnn_dist.api.embedding.result import Embedding
+
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a model file, or the output folder that holds one. Either may be a URL.
@@ -23,14 +26,29 @@ def load(path: str | os.PathLike[str]) -> Any:
     -------
     Model or Embedding
         A :class:`Model` for the output of ``translate`` or :meth:`Model.save`, and an
-        :class:`Embedding` for that of ``embed``.
+        :class:`Embedding` for that of ``embed``, ``align`` or :meth:`Embedding.save`.
     """
-    with _fetched(locate(path)) as (file, copy):
+    return open_model(locate(path), mapped=False)
+
+
+def open_model(path: Location, *, mapped: bool = True) -> "Model | Embedding":
+    """Open either kind of model. A space that is ``mapped`` reads its vectors as they are used."""
+    with _fetched(path) as (file, copy):
         if kind_of(copy) != KIND:
             return Model(read_model(copy))
     from hnn_dist.api.embedding.result import load_embedding  # a look-up should not pay for SciPy
 
-    return load_embedding(file)
+    return load_embedding(file, mapped=mapped)
+
+
+def load_space(path: Location) -> "Embedding":
+    """Open a space of words, or the one in an output folder."""
+    space = open_model(path)
+    if isinstance(space, Model) or not space.words:
+        raise InputError(
+            f"{path} is not a space of words: name the --out of `embed --corpus` or of `align`"
+        )
+    return space
 
 
 def load_saved(path: Location) -> SavedModel:
@@ -47,7 +65,8 @@ def _fetched(path: Location) -> Iterator[tuple[Any, Path]]:
         names = [each.name for each in contents(path)]
         if FILE_NAME not in names:
             raise InputError(
-                f"{path} holds no {FILE_NAME}: name the --out of a finished `translate`"
+                f"{path} holds no {FILE_NAME}: name the --out of a finished `translate`, `embed` "
+                "or `align`"
             )
         if isinstance(path, Url) and REPORT not in names and len(names) > 1:
             raise InputError(

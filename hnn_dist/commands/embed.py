@@ -65,6 +65,7 @@ def run(options: Options) -> None:
         else:
             embedding = embed_text(job, options.text, options.embedding, options.cluster, folder)
         result = embedding.decomposition
+        assert result
         if not result.converged:
             note(
                 "Lanczos stopped above --tol: raise --max-restarts or --tol",

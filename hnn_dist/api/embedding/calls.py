@@ -120,6 +120,7 @@ def decompose(
     )
     with Context("decompose", settings, client) as context:
         result = embed_matrix(context, given, settings.svd, settings.cluster).decomposition
+    assert result
     _warn_unless_converged(result)
     return result
 
@@ -134,7 +135,7 @@ def _paths(files: File | Sequence[File]) -> tuple[Location, ...]:
     return tuple(map(locate, [files] if isinstance(files, str | os.PathLike | Url) else files))
 
 
-def _warn_unless_converged(result: Decomposition) -> None:
-    if not result.converged:
+def _warn_unless_converged(result: Decomposition | None) -> None:
+    if result and not result.converged:
         message = f"Lanczos stopped with a residual of {result.max_residual:.2g}"
         warnings.warn(f"{message}: raise max_restarts or tol", ConvergenceWarning, stacklevel=3)

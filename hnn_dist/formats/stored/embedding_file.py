@@ -1,4 +1,8 @@
-"""``model.h5`` of ``embed``: the singular triplets, the words of their rows, and what made them."""
+"""``model.h5`` of a space: its vectors, the words of their rows, and what made them.
+
+Version 1 holds singular triplets. Version 2 holds ready vectors in their place, as
+``vectors/LANG``, ``projections/LANG/NAME`` and ``arrays/NAME``.
+"""
 
 import json
 import re
@@ -6,9 +10,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import h5py
 import numpy as np
 
 from hnn_dist.formats.io.transfer import local_copy
+from hnn_dist.formats.stored import checksums
 from hnn_dist.formats.stored.report import read_report
 from hnn_dist.formats.stored.store import (
     check_version,
@@ -20,15 +26,25 @@ from hnn_dist.formats.stored.store import (
 from hnn_dist.locations import Location, contents
 
 KIND = "embedding"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ARRAYS = ("U", "S", "V", "residuals")
 VECTORS = ("U", "V")
 
+_ROWS_A_BAND = 8192
+
+
+class Ready(NamedTuple):
+    """Vectors that no decomposition gives, by language, and whatever their maker needs again."""
+
+    vectors: Mapping[str, Any]
+    projections: Mapping[str, Mapping[str, np.ndarray]]
+    arrays: Mapping[str, np.ndarray]
+
 
 class SavedEmbedding(NamedTuple):
-    """The ``ARRAYS``, each language's words in row order, the report, and the induced pairs."""
+    """The ``ARRAYS`` or ready vectors, the words in row order, the report, and induced pairs."""
 
-    arrays: Mapping[str, np.ndarray]
+    content: Mapping[str, np.ndarray] | Ready
     words: Mapping[str, list[str]]
     report: dict[str, Any]
     induced: Mapping[str, list[tuple[str, str]]]
@@ -52,35 +68,72 @@ def add_rows(
 def map_vectors(path: Path) -> list[np.ndarray]:
     """Map ``U`` and ``V`` into memory."""
     with open_hdf5(path, verify=False) as file:
-        datasets = [file[name] for name in VECTORS]
-        return [np.memmap(path, d.dtype, "r", d.id.get_offset(), d.shape) for d in datasets]
+        return [_mapped(path, file[name]) for name in VECTORS]
 
 
-def complete(path: Path, saved: SavedEmbedding) -> None:
-    """Add all but ``U`` and ``V`` to a file that :func:`add_rows` filled."""
-    with write_hdf5(path, "r+") as file:
-        file.attrs.update(format_version=FORMAT_VERSION, kind=KIND, report=json.dumps(saved.report))
-        file.update({name: saved.arrays[name] for name in ARRAYS if name not in VECTORS})
+def write_embedding(path: Path, saved: SavedEmbedding) -> None:
+    """Write a file, or add all but ``U`` and ``V`` to one that :func:`add_rows` filled."""
+    content, filled = saved.content, {}
+    with write_hdf5(path, "r+" if path.exists() else "w", seal=False) as file:
+        version = FORMAT_VERSION if isinstance(content, Ready) else 1
+        file.attrs.update(format_version=version, kind=KIND, report=json.dumps(saved.report))
+        if isinstance(content, Ready):
+            for language, rows in content.vectors.items():
+                data = file.create_dataset(name := f"vectors/{language}", rows.shape, "<f4")
+                starts = range(0, len(data), _ROWS_A_BAND)
+                filled[name] = checksums.fill(data, (rows[i : i + _ROWS_A_BAND] for i in starts))
+            for language, steps in content.projections.items():
+                file.create_group(f"projections/{language}").update(steps)
+            file.create_group("arrays").update(content.arrays)
+        else:
+            file.update({name: content[name] for name in ARRAYS if name not in file})
         write_words(file, "languages", list(saved.words))
         for language, words in saved.words.items():
             write_words(file, f"words/{language}", words)
         for label, pairs in saved.induced.items():
             write_words(file, f"induced/{label}", [word for pair in pairs for word in pair])
+        checksums.seal(file, filled)
 
 
-def read_embedding(path: Location) -> SavedEmbedding:
-    """Read the whole file. Release 1.0.0 kept the report and the pairs only in files beside it."""
+def read_embedding(path: Location, *, mapped: bool = False) -> SavedEmbedding:
+    """Read the whole file, or all but the vectors, which are then ``mapped`` into memory.
+
+    Release 1.0.0 kept the report and the pairs only in files beside it.
+    """
     with local_copy(path) as copy, open_hdf5(copy) as file:
         check_version(copy, file, FORMAT_VERSION)
-        arrays = {name: file[name][:] for name in ARRAYS}
+
+        def read(name: str) -> np.ndarray:
+            return _mapped(copy, file[name]) if mapped and file[name].ndim == 2 else file[name][:]
+
         words = {name: read_words(file, f"words/{name}") for name in read_words(file, "languages")}
+        content: Mapping[str, np.ndarray] | Ready
+        if "vectors" in file:
+            vectors = {name: read(f"vectors/{name}") for name in words}
+            steps = {
+                name: _named(file[f"projections/{name}"]) for name in file.get("projections", ())
+            }
+            content = Ready(vectors, steps, _named(file["arrays"]))
+        else:
+            content = {name: read(name) for name in ARRAYS}
         if "report" in file.attrs:
             report = json.loads(file.attrs["report"])
             flat = {name: read_words(file, f"induced/{name}") for name in file.get("induced", ())}
         else:
             report, flat = _beside(path)
     induced = {label: list(zip(each[::2], each[1::2], strict=True)) for label, each in flat.items()}
-    return SavedEmbedding(arrays, words, report, induced)
+    return SavedEmbedding(content, words, report, induced)
+
+
+def _mapped(path: Path, data: h5py.Dataset) -> np.ndarray:
+    offset = data.id.get_offset()  # None if another tool has compressed it
+    return data[:] if offset is None else np.memmap(path, data.dtype, "r", offset, data.shape)
+
+
+def _named(group: h5py.Group) -> dict[str, np.ndarray]:
+    names: list[str] = []
+    group.visit(names.append)
+    return {name: group[name][()] for name in names if isinstance(group[name], h5py.Dataset)}
 
 
 def _beside(path: Location) -> tuple[dict[str, Any], dict[str, list[str]]]:
