@@ -9,6 +9,7 @@ import numpy as np
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import Rows, to_host
 from hnn_dist.operators.distance.geometry import evenly
+from hnn_dist.retrieval.lists import merged
 from hnn_dist.runtime.rows import LazyRows
 
 
@@ -119,4 +120,4 @@ def as_pairs(pairs: Any, sources: int, targets: int) -> np.ndarray:
             f"pair {pairs[outside.argmax()].tolist()} is outside the {sources} sources "
             f"and {targets} targets"
         )
-    return pairs[np.sort(np.unique(pairs, axis=0, return_index=True)[1])].astype(np.int64)
+    return merged([pairs.astype(np.int64)])

@@ -27,6 +27,8 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "paper triples": ("studies.papers.triples", "TI-LSA on subject-verb-object triples."),
     "run": ("cli.run", "Run any command from a YAML config."),
     "lookup": ("commands.lookup", "Print the translations of words from a saved model."),
+    "search": ("commands.search", "Use a model on new sources or targets, or in reverse."),
+    "diff": ("commands.diff", "List the translations that changed between two runs."),
     "export": ("commands.export", "Write a model for FAISS, MUSE or a spreadsheet."),
     "keygen": ("commands.keygen", "Write TLS keys and Dask settings for a cluster of your own."),
     "fetch": ("commands.fetch", "Download the fastText vectors and MUSE dictionaries."),

@@ -1,27 +1,24 @@
 """``hnn-dist export``: a model and its lexicon, in the forms that other tools read."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from hnn_dist.api.loading import load_saved
-from hnn_dist.api.retrieval.model import Model
+from hnn_dist.api.retrieval.entries import Selection, selected
+from hnn_dist.api.retrieval.searching import Searcher
 from hnn_dist.commands.job import Job
 from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.model_file import FILE_NAME, SavedModel
 from hnn_dist.formats.stored.remote import require_published
 from hnn_dist.formats.stored.report import read_report
 from hnn_dist.formats.tables import exports
-from hnn_dist.formats.tables.lexicon import Entry, read_lexicon
+from hnn_dist.formats.tables.lexicon import Entry, columns, lexicon_in, read_lexicon
 from hnn_dist.formats.vectors.load import write_vec
 from hnn_dist.locations import Location, size_of
 from hnn_dist.notes import note
 from hnn_dist.operators.distance.augmented import Augmented
-from hnn_dist.operators.distance.geometry import Geometry
-from hnn_dist.options import FRACTION, POSITIVE, option
-from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.settings import Settings
+from hnn_dist.options import option
 
 
 @dataclass(frozen=True)
@@ -42,17 +39,13 @@ class Options:
     format: tuple[Literal["index", "muse", "csv", "vec"], ...] = option(
         ("index", "muse", "csv"), help="What to write. Repeat it for several."
     )
-    top_k: int = option(1, within=POSITIVE, help="Keep this many translations of a word, at most.")
-    min_probability: float | None = option(
-        None, within=FRACTION, help="Keep only translations at least this probable (ISF and HNN)."
-    )
-    mutual: bool = option(False, help="Keep only pairs that are each other's best match.")
-    cluster: ClusterOptions = field(default_factory=ClusterOptions)
+    selection: Selection = field(default_factory=Selection)
 
     def __post_init__(self) -> None:
-        if (self.mutual or self.min_probability or self.top_k > 1) and not self.has_pairs:
+        if self.selection.filters and not self.has_pairs:
             raise InputError(
-                "--top-k, --min-probability and --mutual filter pairs: add --format muse or csv"
+                "--top-k, --min-probability, --min-precision and --mutual filter pairs: add "
+                "--format muse or csv"
             )
 
     @property
@@ -63,25 +56,22 @@ class Options:
 def run(options: Options) -> None:
     described = options.model.is_dir() and read_report(options.model)
     saved = load_saved(options.model)
-    settings = Settings(**saved.settings)
-    if options.min_probability and not settings.has_plan:
-        raise InputError(
-            f"--min-probability needs an ISF or HNN model, and {options.model} is "
-            f"{settings.method.upper()}, which has no probabilities: use --mutual"
-        )
+    model = Searcher(saved)
+    options.selection.check(model)
 
     with Job("export", options) as job:
-        report: dict[str, Any] = {"method": settings.method}
+        report: dict[str, Any] = {"method": model.settings.method}
         if options.has_pairs:
             with job.stage("search"):
-                entries = _select(job, options, Model(saved))
+                entries = _select(options, model)
             report["pairs"] = len(entries)
         with job.stage("write"):
             if "muse" in options.format:
                 exports.write_muse(job.output("dictionary.txt"), entries)
             if "csv" in options.format:
-                exports.write_spreadsheet(job.output("lexicon.csv"), entries, settings.has_plan)
-            _write_vectors(job, options, saved, settings)
+                header = columns(model.settings.has_plan, model.listing.with_confidence)
+                exports.write_spreadsheet(job.output("lexicon.csv"), entries, header)
+            _write_vectors(job, options, model)
         saved.require_current()
         if described and read_report(options.model) != described:
             raise InputError(f"{options.model} was written again meanwhile: export it again")
@@ -91,38 +81,35 @@ def run(options: Options) -> None:
     print(f"wrote {', '.join(files)} to {options.out}")
 
 
-def _select(job: Job, options: Options, model: Model) -> list[Entry]:
-    cluster = asdict(options.cluster)
-    lexicon, is_folder = options.model / "lexicon.parquet", options.model.is_dir()
-    lexicon = lexicon if is_folder and lexicon.is_file() else options.model / "lexicon.tsv"
-    if is_folder and lexicon.exists():
-        entries = _read_whole(lexicon, model, options.top_k)
-    else:
-        entries = list(_search(model, options.top_k, cluster))
-    depth = max((entry.rank for entry in entries), default=0)
-    if depth < min(options.top_k, len(model.target_words)):
-        example = f"{lexicon} has {depth}; export {options.model / FILE_NAME} to search again"
-        note("the lexicon lists fewer translations than --top-k", example)
-    if options.min_probability:
-        entries = [e for e in entries if (e.probability or 0) >= options.min_probability]
-    if options.mutual:
-        pairs = model.mutual_pairs(**cluster).tolist()
-        mutual = {(model.source_words[i], model.target_words[j]) for i, j in pairs}
-        entries = [entry for entry in entries if (entry.source, entry.target) in mutual]
+def _select(options: Options, model: Searcher) -> list[Entry]:
+    path, k, entries = lexicon_in(options.model), options.selection.top_k, None
+    # The lexicon of `search` may be that of other sources.
+    if path and (report := read_report(options.model)).get("command") != "search":
+        entries = _read_whole(path, report, model, k)
+        depth = max((entry.rank for entry in entries), default=k)
+        if depth < min(k, len(model.saved.bias)):
+            example = f"{path} has {depth}; export {options.model / FILE_NAME} to search again"
+            note("the lexicon lists fewer translations than --top-k", example)
+    entries = selected(model, options.selection, entries)
     if not entries:
         note("no pair passed the filters", str(options.model))
     return entries
 
 
-def _read_whole(lexicon: Location, model: Model, k: int) -> list[Entry]:
-    """Return the first ``k`` ranks of a lexicon. Refuse one that has lost its end."""
+def _read_whole(lexicon: Location, report: dict[str, Any], model: Searcher, k: int) -> list[Entry]:
+    """Return the first ``k`` ranks of a lexicon, and its pins. Refuse one that has lost its end."""
     require_published(lexicon, content=lexicon)
     with lexicon.open("rb") as file:
         file.seek(max(size_of(lexicon) - 4, 0))
         ends_a_line = file.read().rstrip(b"\0").endswith((b"\n", b"\r"))
     whole = ends_a_line or lexicon.suffix == ".parquet"  # which cannot be read without its end
-    entries = [e for e in read_lexicon(lexicon) if e.rank <= k] if whole else []
-    if not entries or _stops_early(entries, read_report(lexicon.parent), model, k):
+    depth = max(k, model.listing.pins.longest) if model.listing.pins else k
+    entries = [e for e in read_lexicon(lexicon) if e.rank <= depth] if whole else []
+    if model.listing.is_plain:
+        whole = bool(entries) and not _stops_early(entries, report, model.saved, k)
+    elif whole and "lexicon" in report:  # sources may lack rows, and lists differ in length
+        whole = report["lexicon"]["last"] in {None, *(entry.source for entry in entries)}
+    if not whole:
         raise InputError(
             f"{lexicon} was cut short: copy it again, or export {lexicon.parent / FILE_NAME} to "
             "search anew"
@@ -130,14 +117,14 @@ def _read_whole(lexicon: Location, model: Model, k: int) -> list[Entry]:
     return entries
 
 
-def _stops_early(entries: list[Entry], report: dict[str, Any], model: Model, k: int) -> bool:
+def _stops_early(entries: list[Entry], report: dict[str, Any], model: SavedModel, k: int) -> bool:
     """Say whether the last words or ranks are missing. Lines taken out in between are an edit."""
     ranks, settings = Counter(entry.source for entry in entries), report.get("settings", {})
     *others, last = ranks.values()
-    depth = min(k, settings.get("top_k", 1), len(model.target_words))
+    depth = min(k, settings.get("top_k", 1), len(model.bias))
     if len(usual := set(others or [depth])) == 1 and last < min(usual):
         return True
-    words = model.source_words
+    words = model.source.words
     if not settings.get("words"):
         return len(ranks) < len(words) and list(ranks) == list(words[: len(ranks)])
     # A report of 1.0.0 counts the words of --words together with the test words, and names a few.
@@ -145,19 +132,14 @@ def _stops_early(entries: list[Entry], report: dict[str, Any], model: Model, k: 
     return len(ranks) < least or any(each["source"] not in ranks for each in report["samples"])
 
 
-def _search(model: Model, k: int, cluster: dict[str, Any]) -> Iterator[Entry]:
-    found = model.search(k=k, **cluster)
-    for row, source in enumerate(model.source_words):
-        for place, target in enumerate(found.indices[row].tolist()):
-            score = float(found.scores[row, place])
-            chance = None if found.probabilities is None else float(found.probabilities[row, place])
-            yield Entry(source, place + 1, model.target_words[target], score, chance)
-
-
-def _write_vectors(job: Job, options: Options, saved: SavedModel, settings: Settings) -> None:
+def _write_vectors(job: Job, options: Options, model: Searcher) -> None:
+    saved = model.saved
     sources, targets = saved.source.rows, saved.target.rows
     if "index" in options.format:
-        augmented = Augmented(targets, saved.bias, Geometry.of(settings.metric, sources, targets))
+        augmented = Augmented(targets, saved.bias, model.geometry)
+        if not model.listing.is_plain:
+            kind = "an index gives the order before any reranking, correction or assignment"
+            note(kind, "index.npy")
         exports.write_npy(
             job.output("queries.npy"), len(sources), lambda span: augmented.queries(sources[span])
         )

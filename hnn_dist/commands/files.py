@@ -1,24 +1,59 @@
-"""The files of ``translate`` and ``compare``."""
+"""The files of ``translate``, ``compare`` and ``search``."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from hnn_dist.alignment.sample import Words
 from hnn_dist.api.context import Context
 from hnn_dist.api.retrieval.inputs import FitOptions, Inputs, load_inputs
 from hnn_dist.api.retrieval.outline import Outline, is_large, outline
 from hnn_dist.api.retrieval.plan import Request, plan
+from hnn_dist.commands.job import Job
 from hnn_dist.formats.tables.dictionary import read_word_list
+from hnn_dist.formats.tables.lexicon import LexiconWriter
+from hnn_dist.formats.tables.lexicon_parquet import ParquetLexiconWriter, require_pyarrow
 from hnn_dist.locations import Location
-from hnn_dist.options import option
+from hnn_dist.operators.distance.matches import Matches
+from hnn_dist.options import POSITIVE, option
 from hnn_dist.settings import Method
 
 log = logging.getLogger("hnn_dist")
 
 _USUAL_DIMENSION = 300
+
+
+@dataclass(frozen=True, kw_only=True)
+class LexiconOptions:
+    """The lexicon that a command writes."""
+
+    top_k: int = option(10, within=POSITIVE, help="Translations to list for each source word.")
+    lexicon_format: Literal["tsv", "parquet"] = option(
+        "tsv", help="Write lexicon.tsv, or lexicon.parquet, in which integer ids stay integers."
+    )
+
+    def __post_init__(self) -> None:
+        if self.lexicon_format == "parquet":
+            require_pyarrow()
+
+    @contextmanager
+    def writing(
+        self, job: Job, words: Words, has_plan: bool, confident: bool, as_text: Iterable[bool]
+    ) -> Iterator[Callable[[Matches], None]]:
+        """Give a function that appends a block. ``as_text`` marks sides whose ids are strings."""
+        path = job.output(f"lexicon.{self.lexicon_format}")
+        with (
+            LexiconWriter(path, *words, has_plan, confident)
+            if self.lexicon_format == "tsv"
+            else ParquetLexiconWriter(path, *words, has_plan, list(as_text), confident)
+        ) as lexicon:
+            yield lambda b: lexicon.write(
+                b.rows, b.indices, b.scores, b.probabilities, b.distances, b.confidences
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,10 +77,12 @@ class _Paths:
 class FileOptions(FitOptions, _Paths):
     """Two files of vectors, their dictionaries, and how to match them."""
 
-    def load(self, context: Context, *, on_cluster: bool = True) -> Inputs:
-        sides, words = (self.source, self.target), (self.source_words, self.target_words)
+    def load(self, context: Context, *, on_cluster: bool = True, **corrections: Any) -> Inputs:
+        words = self.source_words, self.target_words
         given: dict[str, Any] = {"pairs": self.train, "test": self.test, "words": words}
-        return load_inputs(context, self, *sides, **given, on_cluster=on_cluster)
+        return load_inputs(
+            context, self, self.source, self.target, **given | corrections, on_cluster=on_cluster
+        )
 
     def forecast(
         self, k: int, *, wanted: Location | None = None, rivals: Sequence[Method] = ()

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hnn_dist.api.context import Context
 from hnn_dist.api.retrieval.inputs import FitOptions, load_inputs
 from hnn_dist.api.retrieval.job import fit_methods
+from hnn_dist.api.retrieval.listing import ListingOptions
 from hnn_dist.api.retrieval.model import Model
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.text import decoding
@@ -17,11 +18,18 @@ from hnn_dist.locations import Location, locate
 from hnn_dist.options import build
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Options(FitOptions):
+    rules: ListingOptions = field(default_factory=ListingOptions)
+
+
 def fit(
     sources: Any,
     targets: Any,
     *,
     pairs: Any = None,
+    pin: Any = None,
+    reject: Any = None,
     aligned: bool | None = None,
     source_words: Sequence[str] | os.PathLike[str] | None = None,
     target_words: Sequence[str] | os.PathLike[str] | None = None,
@@ -39,9 +47,10 @@ def fit(
     sources, targets : paths, or (m, d) and (n, d) arrays
         Files of vectors, or NumPy, CuPy, Dask or SciPy sparse arrays. The model holds a float32
         copy in main memory, except of a large Dask array, which stays on the workers.
-    pairs : path, or (p, 2) integer array, optional
-        The seed dictionary, as a file or as source and target rows. Without one, a mapping starts
-        from identically spelt words.
+    pairs : path, (p, 2) integer array, or list of pairs of words, optional
+        The seed dictionary. Without one, a mapping starts from identically spelt words.
+    pin, reject : like ``pairs``, or a list of paths, optional
+        Pairs that are always listed first, and pairs that are never listed.
     aligned : bool, optional
         Whether the vectors share a space already, so that no mapping is fitted. By default only two
         arrays with no ``pairs``, ``mapping`` or ``self_learning`` are taken to.
@@ -53,7 +62,8 @@ def fit(
         The cluster to work on. Without it, one is started for this call.
     **options
         The options of ``hnn-dist translate`` for reading, retrieval, alignment and the cluster,
-        with underscores: ``method``, ``epsilon``, ``csls_k``, ``workers`` and so on.
+        with underscores: ``method``, ``epsilon``, ``rerank``, ``no_match`` (True or a
+        distance), ``one_to_one``, ``workers`` and so on.
 
     Warns
     -----
@@ -68,17 +78,37 @@ def fit(
     files = {name: w for name, w in weights.items() if isinstance(_path_or_value(w), Location)}
     p, q = (None if w is None or name in files else to_host(w) for name, w in weights.items())
     encoding = options.pop("encoding", None)
-    chosen = build(FitOptions, options | files | {"aligned": aligned})
+    if isinstance(options.get("no_match"), bool):
+        options["no_match"] = "auto" if options["no_match"] else None
+    chosen = build(_Options, options | files | {"aligned": aligned})
     if not has_file and chosen.reading != ReadOptions():
         raise InputError("max_words and the other options for reading need files: leave them out")
 
     with decoding(encoding), Context("fit", chosen, client) as context:
         words = source_words, target_words
         inputs = load_inputs(
-            context, chosen, sources, targets, pairs=pairs, words=words, on_cluster=True
+            context,
+            chosen,
+            sources,
+            targets,
+            pairs=pairs,
+            pins=_several(pin),
+            rejects=_several(reject),
+            words=words,
+            on_cluster=True,
         )
-        (fitted,) = fit_methods(context, replace(inputs, weights=(p, q)), chosen)
+        (fitted,) = fit_methods(
+            context, replace(inputs, weights=(p, q)), chosen, rules=chosen.rules
+        )
         return Model(fitted.checked(context))
+
+
+def _several(given: Any) -> list[Any]:
+    """Return corrections as a list of dictionaries."""
+    each = list(map(_path_or_value, given)) if isinstance(given, list | tuple) else None
+    if each is not None and all(isinstance(item, Location) for item in each):
+        return each
+    return [] if given is None or getattr(given, "size", 1) == 0 else [_path_or_value(given)]
 
 
 def _path_or_value(value: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hnn_dist.alignment.sample import NO_PAIRS
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.api.arrays import as_pairs, as_vectors
 from hnn_dist.api.context import Context
@@ -22,6 +23,7 @@ from hnn_dist.locations import Location, Url, locate
 from hnn_dist.notes import excerpt, note
 from hnn_dist.options import option
 from hnn_dist.retrieval.graph import Weights
+from hnn_dist.retrieval.lists import merged
 from hnn_dist.retrieval.marginals import UNIFORM
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.runtime.settings import ClusterOptions
@@ -54,13 +56,15 @@ class Vectors:
 
 @dataclass(frozen=True)
 class Inputs:
-    """Both sides, the seed and the test dictionary as rows, and marginals given as arrays."""
+    """Both sides; the seed, the test and the corrections as rows; and marginals given as arrays."""
 
     source: Vectors
     target: Vectors
     pairs: np.ndarray | None
     gold: Gold | None
     weights: Weights = UNIFORM
+    pins: np.ndarray = field(default_factory=NO_PAIRS.copy)
+    rejects: np.ndarray = field(default_factory=NO_PAIRS.copy)
 
     @property
     def words(self) -> tuple[Sequence[str], Sequence[str]]:
@@ -79,6 +83,8 @@ def load_inputs(
     *,
     pairs: Any = None,
     test: Location | None = None,
+    pins: Sequence[Any] = (),
+    rejects: Sequence[Any] = (),
     words: tuple[Any, Any] = (None, None),
     on_cluster: bool = False,
 ) -> Inputs:
@@ -86,37 +92,78 @@ def load_inputs(
 
     With ``on_cluster``, the job's cluster starts meanwhile, and its workers read the URLs.
     """
-    for path in (sources, targets, pairs, test):
+    for path in (sources, targets, pairs, test, *pins, *rejects):
         if isinstance(path, Location) and not path.exists():  # said now, not after a million rows
             raise InputError(f"{path} does not exist: check the path")
     if on_cluster:
         context.start(options.cluster)
     with context.stage("load"):
-        source = _vectors("source", sources, words[0], options, context, on_cluster)
-        target = _vectors("target", targets, words[1], options, context, on_cluster)
-        if isinstance(pairs, Location):
-            pairs = match_dictionary(pairs, source.vocabulary, target.vocabulary).pairs
-        elif pairs is not None:
-            pairs = as_pairs(pairs, len(source.words), len(target.words))
-        gold = load_gold(test, source.vocabulary, target.vocabulary, pairs) if test else None
-    return Inputs(source, target, pairs, gold)
+        source, target = (
+            load_side(
+                context,
+                side,
+                given,
+                names,
+                options.reading,
+                options.retrieval.metric,
+                options.cluster if on_cluster else None,
+            )
+            for side, given, names in zip(
+                ("source", "target"), (sources, targets), words, strict=True
+            )
+        )
+        seed = None if pairs is None else load_pairs(pairs, source, target, seed=True)
+        pinned, rejected = (
+            merged([load_pairs(each, source, target, seed=False) for each in given])
+            for given in (pins, rejects)
+        )
+        taught = merged([pinned] if seed is None else [seed, pinned])
+        gold = load_gold(test, source.vocabulary, target.vocabulary, taught) if test else None
+    return Inputs(source, target, seed, gold, pins=pinned, rejects=rejected)
 
 
-def _vectors(
-    side: str, given: Any, words: Any, options: FitOptions, context: Context, on_cluster: bool
+def load_pairs(given: Any, source: Vectors, target: Vectors, *, seed: bool) -> np.ndarray:
+    if isinstance(given, Location):
+        return match_dictionary(given, source.vocabulary, target.vocabulary, seed=seed).pairs
+    if not (isinstance(given, list | tuple) and given and _is_words(given[0])):
+        return as_pairs(given, len(source.words), len(target.words))
+    if not all(map(_is_words, given)):
+        raise InputError("pairs of words must each be a source and a target, both strings")
+    rows = [(source.vocabulary.find(a), target.vocabulary.find(b)) for a, b in given]
+    if unknown := [pair for pair, found in zip(given, rows, strict=True) if None in found]:
+        kind = "dictionary pairs with a word that has no vector were left out"
+        note(kind, excerpt(" ".join(unknown[0])), len(unknown))
+    if len(unknown) == len(rows):
+        raise InputError("no pair has two words with vectors: check their form and their order")
+    return merged([np.array([found for found in rows if None not in found])])
+
+
+def _is_words(pair: Any) -> bool:
+    return isinstance(pair, list | tuple) and [isinstance(each, str) for each in pair] == [True] * 2
+
+
+def load_side(
+    context: Context,
+    side: str,
+    given: Any,
+    words: Any,
+    reading: ReadOptions,
+    metric: str,
+    cluster: ClusterOptions | None,
 ) -> Vectors:
-    cosine = options.retrieval.metric == "cosine"
+    """Read or check one set of vectors. The workers of a ``cluster`` read a URL."""
+    cosine = metric == "cosine"
     if isinstance(given, Location):
         if not isinstance(words, str | os.PathLike | Url | None):
             raise InputError(f"{side}_words must be a file of names, since {given} is a file")
         names = locate(words) if words else None
-        if on_cluster and isinstance(given, Url):
+        if cluster and isinstance(given, Url):
             from hnn_dist.api.retrieval.remote import read_url  # some jobs need no Dask
 
-            runtime = context.connect(options.cluster)
-            if read := read_url(runtime, given, options.reading, names, keep_zero=not cosine):
+            runtime = context.connect(cluster)
+            if read := read_url(runtime, given, reading, names, keep_zero=not cosine):
                 return Vectors(*read)
-        store = load_vectors(given, options.reading, words_file=names, keep_zero=not cosine)
+        store = load_vectors(given, reading, words_file=names, keep_zero=not cosine)
         return Vectors(store.words, store.rows, store.fingerprint)
     rows = as_vectors(f"{side}s", given, context.client, directions=cosine)
     if words is None:

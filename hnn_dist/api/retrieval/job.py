@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,11 @@ import numpy as np
 
 from hnn_dist.alignment.projection import Projected
 from hnn_dist.api.context import Context
+from hnn_dist.api.retrieval import corrections
 from hnn_dist.api.retrieval.forecast import check_feasible, following_passes
 from hnn_dist.api.retrieval.inputs import FitOptions, Inputs
 from hnn_dist.api.retrieval.keeping import outlasting, writing
+from hnn_dist.api.retrieval.listing import PLAIN, Listing, ListingOptions
 from hnn_dist.api.retrieval.prepare import Prepared, prepare
 from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.model_file import SavedModel, Side, write_sides
@@ -25,6 +27,7 @@ from hnn_dist.operators.distance.matches import Matches
 from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.retrieval import hnn
 from hnn_dist.retrieval.criteria import Solution, find_bias
+from hnn_dist.retrieval.lists import Pairs
 from hnn_dist.runtime.executor import Remote, Runtime
 from hnn_dist.settings import Method
 
@@ -36,6 +39,7 @@ class Fitted:
     """One method's solution. It can be searched for as long as the context lasts.
 
     ``kept`` gives the two sides as a model holds them, which may take some waiting or copying.
+    ``plan`` is what the model keeps for its reuse.
     """
 
     kept: Callable[[], list[Side]]
@@ -43,6 +47,8 @@ class Fitted:
     solution: Solution
     alignment: dict[str, Any]
     seconds: float
+    listing: Listing
+    plan: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def source(self) -> Side:
@@ -53,7 +59,7 @@ class Fitted:
         return self.kept()[1]
 
     def search(self, k: int, rows: np.ndarray | None = None) -> Iterator[Matches]:
-        """Yield the best ``k`` targets of every source, or of ``rows``, in order."""
+        """Yield the best ``k`` targets of every source, or of ``rows``, by their scores alone."""
         solution = self.solution
         return self.distances.search(solution.bias, k, rows=rows, candidates=solution.candidates)
 
@@ -64,7 +70,9 @@ class Fitted:
         facts = self.solution.facts() | {"approximation": agreement}
         settings = asdict(self.distances.settings)
         with context.stage("write"):
-            return SavedModel(self.source, self.target, self.solution.bias, settings, facts)
+            parts = {**({"plan": self.plan} if self.plan else {}), **self.listing.parts()}
+            sides = self.source, self.target
+            return SavedModel(*sides, self.solution.bias, settings, facts, parts=parts)
 
 
 def fit_methods(
@@ -75,6 +83,7 @@ def fit_methods(
     rivals: Sequence[Method] = (),
     k: int = 10,
     file: Path | None = None,
+    rules: ListingOptions = PLAIN,
 ) -> Iterator[Fitted]:
     """Yield the solution of each of the ``rivals``, and last that of the method in the options.
 
@@ -82,6 +91,8 @@ def fit_methods(
     searched for. The workers map the raw vectors as they load them. With a ``file`` the mapped
     vectors also go there meanwhile, as the start of a model.
     """
+    corrections.check(inputs.pins, inputs.rejects, inputs.words, one_to_one=rules.one_to_one)
+    k += Pairs.of(inputs.rejects).longest
     runtime = context.connect(options.cluster)
     with context.stage("load"):
         for side in inputs.source, inputs.target:
@@ -116,7 +127,24 @@ def fit_methods(
         with context.stage("solve"):
             solution = _solve(context, inputs, prepared, distances)
         seconds = time.perf_counter() - started
-        yield Fitted(kept, distances, solution, prepared.report, seconds)
+        with context.stage("search"):
+            listing = _listing(inputs, rules, distances, solution)
+        weights = {name: getattr(prepared, name) for name in ("source_weights", "target_weights")}
+        plan = {name: each for name, each in weights.items() if each is not None}
+        yield Fitted(kept, distances, solution, prepared.report, seconds, listing, plan)
+
+
+def _listing(
+    inputs: Inputs, rules: ListingOptions, distances: DistanceMatrix, solution: Solution
+) -> Listing:
+    pins, rejects = (
+        corrections.measured(each, distances) for each in (inputs.pins, inputs.rejects)
+    )
+    listing = Listing(solution.bias, distances.settings.temperature, pins, rejects)
+    if rules.one_to_one:
+        asking = listing.asking(inputs.source.words)
+        listing = corrections.one_to_one(listing, asking, distances, solution.candidates)
+    return listing
 
 
 def _compile_ahead(runtime: Runtime, inputs: Inputs, options: FitOptions, k: int) -> list[Remote]:
@@ -139,7 +167,9 @@ def _align(
     choices = inputs.pairs, options.aligned, options.alignment, options.retrieval, rivals
     files = [path for path in (weighting.source_weights, weighting.target_weights) if path]
     contents = [np.frombuffer(path.read_bytes(), np.uint8) for path in files if path.is_file()]
-    identity = source.fingerprint, target.fingerprint, *choices, contents
+    identity: tuple = source.fingerprint, target.fingerprint, *choices, contents
+    if len(inputs.pins) or len(inputs.rejects):
+        identity += inputs.pins, inputs.rejects
     return context.resumed(
         Prepared,
         "alignment",
@@ -155,6 +185,8 @@ def _align(
             retrieval=options.retrieval,
             weights=inputs.weights,
             rivals=rivals,
+            pins=inputs.pins,
+            rejects=inputs.rejects,
         ),
     )
 

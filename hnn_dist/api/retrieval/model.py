@@ -2,45 +2,38 @@
 
 import numbers
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import cached_property, partial
-from itertools import repeat
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hnn_dist.alignment.projection import Projected, Projection
+from hnn_dist.alignment.projection import Projected
 from hnn_dist.api.arrays import as_queries
+from hnn_dist.api.retrieval import entries, reuse
+from hnn_dist.api.retrieval.listing import Queries
+from hnn_dist.api.retrieval.searching import Searcher, projected, raw_dimension
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.streams import replacing
 from hnn_dist.formats.stored.model_file import (
     FILE_NAME,
     FORMAT,
     SavedModel,
+    Side,
     require_replaceable,
-    write_sides,
-    write_solution,
+    write_model,
 )
-from hnn_dist.formats.tables.vocabulary import Vocabulary
+from hnn_dist.formats.tables.lexicon import Entry
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.locations import locate
 from hnn_dist.notes import excerpt
 from hnn_dist.operators.distance.augmented import Augmented
-from hnn_dist.operators.distance.geometry import Geometry
-from hnn_dist.operators.distance.local import LocalIndex
 from hnn_dist.operators.distance.matches import Matches, joined
 from hnn_dist.options import build
 from hnn_dist.runtime.rows import LazyRows, open_client
 from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.settings import Settings
-
-# Up to here a search takes less time than starting a cluster and loading its kernels.
-_LOCAL_PAIRS = 5 * 10**7
-
-_Search = Callable[..., Matches]
 
 
 class Translation(NamedTuple):
@@ -49,6 +42,16 @@ class Translation(NamedTuple):
     word: str
     score: float
     probability: float | None
+
+
+class JudgedTranslation(NamedTuple):
+    """A :class:`Translation` of a model that has confidences."""
+
+    word: str
+    score: float
+    probability: float | None
+    distance: float
+    confidence: float
 
 
 class Model:
@@ -73,8 +76,8 @@ class Model:
     """
 
     def __init__(self, saved: SavedModel) -> None:
-        self._saved = saved
-        self._settings = Settings(**saved.settings)
+        self._saved, self._searcher = saved, Searcher(saved)
+        self._settings = self._searcher.settings
         self.bias: np.ndarray = saved.bias.view()
         self.bias.flags.writeable = False
         self.source_words: Sequence[str] = saved.source.words
@@ -93,7 +96,13 @@ class Model:
         return f"<hnn_dist.Model: {self._settings.method}, {sizes}>"
 
     def search(
-        self, queries: Any = None, *, k: int = 10, client: Any = None, **options: Any
+        self,
+        queries: Any = None,
+        *,
+        k: int = 10,
+        words: Sequence[str] | None = None,
+        client: Any = None,
+        **options: Any,
     ) -> Matches:
         """Return the ``k`` best targets of each query, or all targets if there are fewer.
 
@@ -105,20 +114,34 @@ class Model:
             search for them on a cluster. Any other search is exact. For a Dask array the results
             are lazy, and can also be used as NumPy arrays. Large ones stay on the workers of
             ``client`` until then.
+        words : sequence of str, optional
+            The queries' names. Reranking uses their spelling, and one that is among the model's
+            sources keeps that word's corrections.
         client : distributed.Client, optional
             The cluster to work on. Without it a small search runs in this process, and a large
             one starts a cluster, or uses the one that holds the model's vectors.
         **options
             Cluster options, such as ``workers``, ``device`` and ``memory``.
         """
-        _check_k(k)
-        rows = self._queries(queries, client)
-        if not rows.shape[0]:
-            none = np.empty((0, min(k, len(self.bias))), np.float32)
-            chances = none if self._settings.has_plan else None
-            return Matches(np.arange(0), none.astype(np.int64), none, chances)
-        with self._searcher(rows.shape[0], client, options) as search:
-            return search(self, rows, k, lazily=queries is not None and isinstance(rows, Projected))
+        check_k(k)
+        rows, searcher = self._queries(queries, client), self._searcher
+        count = rows.shape[0]
+        if words is not None and (queries is None or len(words) != count):
+            raise InputError(f"words must name the queries: it has {len(words)} for {count}")
+        if not count:
+            (one,) = searcher.blocks(None, self._saved.source.rows[:1], searcher.fitted, k)
+            return one.head(0, k)
+        asking = searcher.fitted if queries is None else searcher.naming(count, words)
+        with searcher.cluster(count, client, options) as runtime:
+            if queries is None or not isinstance(rows, Projected):
+                return joined(searcher.blocks(runtime, rows, asking, k))
+
+            from hnn_dist.operators.distance import lazy
+
+            lasting = client or (not options and open_client(self._saved.target.rows))
+            if runtime and lasting and lazy.is_large(count, k):
+                return searcher.lazily(runtime, rows, asking, k)
+            return lazy.as_lazy(joined(searcher.blocks(runtime, rows, asking, k)))
 
     def source_row(self, word: str | int) -> int:
         """Return the row of a source word: as written, else in another Unicode form or case.
@@ -128,19 +151,21 @@ class Model:
         InputError
             If the word has no vector. The message suggests near spellings.
         """
-        row = self._vocabulary.find(word := str(word))
+        row = self._searcher.vocabulary.find(word := str(word))
         if row is None:
-            near = " or ".join(map(excerpt, self._vocabulary.suggest(word)))
+            near = " or ".join(map(excerpt, self._searcher.vocabulary.suggest(word)))
             hint = f": did you mean {near}?" if near else ""
             raise InputError(f"{excerpt(word)} is not among the source words{hint}")
         return row
 
-    def lookup(self, *words: str | int, k: int = 10) -> dict[Any, list[Translation]]:
+    def lookup(self, *words: str | int, k: int = 10) -> dict[Any, list[Any]]:
         """Return the ``k`` best translations of each word, by an exact search in this process.
 
-        Words are found, or refused, as by :meth:`source_row`.
+        Each is a named tuple of ``word``, ``score`` and ``probability``, and also of ``distance``
+        and ``confidence`` if the model has those. A word with no match has none, and one with more
+        than ``k`` pins has them all. Words are found, or refused, as by :meth:`source_row`.
         """
-        _check_k(k)
+        check_k(k)
         if not all(isinstance(word, str | numbers.Integral) for word in words):
             raise InputError(
                 "words must be strings or integer ids: for a list, write lookup(*words)"
@@ -148,8 +173,56 @@ class Model:
         if not words:
             return {}
         rows = np.array([self.source_row(word) for word in words])
-        found = self._search_here(self._queries(None, None)[rows], k)
-        return {word: self._translations(found, row) for row, word in enumerate(words)}
+        asking = Queries(rows, [self.source_words[row] for row in rows])
+        (found,) = self._searcher.blocks(None, self._queries(None, None)[rows], asking, k, True)
+        kind = Translation if found.confidences is None else JudgedTranslation
+        lists = entries.by_source(found, self.source_words, self.target_words)
+        return {
+            word: [kind._make(entry[2:][: len(kind._fields)]) for entry in each]
+            for word, each in zip(words, lists, strict=True)
+        }
+
+    def dictionary(self, *, k: int = 1, client: Any = None, **options: Any) -> list[Entry]:
+        """Return the lines of a lexicon, as named tuples: what ``hnn-dist export`` writes.
+
+        ``options`` are ``min_precision``, ``min_probability``, ``mutual`` and the cluster's.
+        """
+        check_k(k)
+        self._saved.require_current()
+        chosen = build(entries.Selection, options | {"top_k": k})
+        return entries.selected(self._searcher, chosen, client=client)
+
+    def reversed(self, *, client: Any = None, **options: Any) -> "Model":
+        """Return the model from the targets to the sources, with no new fit.
+
+        Corrections and a one-to-one assignment carry over. Reranking and confidences, which were
+        learnt for one direction, do not. The arguments are those of :meth:`search`.
+        """
+        self._saved.require_current()
+        count = reuse.searches_to_reverse(self._searcher) * len(self.source_words)
+        with self._searcher.cluster(count, client, options) as runtime:
+            return Model(reuse.reverse(self._searcher, runtime))
+
+    def with_targets(
+        self,
+        vectors: Any,
+        words: Sequence[str] | None = None,
+        *,
+        client: Any = None,
+        **options: Any,
+    ) -> "Model":
+        """Return the model with more targets, raw (t, d), each with a bias, and with no new fit.
+
+        Without ``words``, the new rows are named by their numbers. A word that the model has is
+        left out, with a warning. The other arguments are those of :meth:`search`.
+        """
+        self._saved.require_current()
+        rows = self._mapped(self._saved.target, vectors, client)
+        if words is not None and len(words) != rows.shape[0]:
+            raise InputError(f"words has {len(words)} names for {rows.shape[0]} vectors")
+        count = reuse.searches_to_reverse(self._searcher) * len(self.source_words) + rows.shape[0]
+        with self._searcher.cluster(count, client, options) as runtime:
+            return Model(reuse.with_targets(self._searcher, runtime, words, rows))
 
     def mutual_pairs(self, *, client: Any = None, **options: Any) -> np.ndarray:
         """Return the (source row, target row) pairs that are each other's best match, as (p, 2).
@@ -158,28 +231,16 @@ class Model:
         symmetric score for CSLS, and the largest entry in its column of the plan for ISF and HNN.
         This takes two full searches, or three for CSLS. The arguments are those of :meth:`search`.
         """
-        saved, settings = self._saved, self._settings
-        sources = self._queries(None, None)
-        with self._searcher(sources.shape[0], client, options) as search:
-            forward = search(self, sources, 1)
-            source_bias = np.zeros(sources.shape[0])
-            if forward.probabilities is not None:  # Minus epsilon times the log of each row's sum.
-                source_bias += settings.epsilon * np.log(forward.probabilities[:, 0])
-                source_bias -= forward.scores[:, 0]
-            elif settings.method == "csls":
-                plain = Model(replace(saved, bias=np.zeros_like(self.bias)))
-                source_bias -= search(plain, sources, settings.csls_k).scores.mean(axis=1) / 2
-            swapped = replace(saved, source=saved.target, target=saved.source, bias=source_bias)
-            backward = search(Model(swapped), saved.target.rows, 1)
-        best = forward.indices[:, 0]
-        (rows,) = np.nonzero(backward.indices[best, 0] == forward.rows)
-        return np.column_stack([rows, best[rows]])
+        self._saved.require_current()
+        with self._searcher.cluster(len(self.source_words), client, options) as runtime:
+            return reuse.mutual_pairs(self._searcher, runtime)
 
     def index_vectors(self) -> np.ndarray:
         """Return the targets with the bias as one more dimension, (n, d + 1) float32.
 
         Their plain inner product with :meth:`query_vectors` ranks as :meth:`search` does, so any
-        inner-product index can serve the model. Do not normalise either.
+        inner-product index can serve the model. Do not normalise either. That is the order before
+        any reranking, correction or assignment.
         """
         self._saved.require_current()
         return self._augmented.index(slice(None))
@@ -202,7 +263,8 @@ class Model:
         rows = self._queries(queries, client)
         if client and isinstance(raw := getattr(rows, "rows", None), LazyRows) and not raw.client:
             raw.keep_on(client)
-        geometry = self._geometry if queries is None else self._geometry.covering(rows)
+        geometry = self._searcher.geometry
+        geometry = geometry if queries is None else geometry.covering(rows)
         with self._computer(client) as runtime:
             x, y = (lazy.as_dask(side, chunks, runtime) for side in (rows, self._saved.target.rows))
         return lazy.distance_matrix(x, y, geometry, geometry.dtype(self._settings))
@@ -222,45 +284,16 @@ class Model:
         saved, file = self._saved, locate(path)
         file = file / FILE_NAME if file.is_dir() else file
         saved.require_current()
-        if saved.origin and saved.origin[0] == file.resolve():
+        if saved.origin and saved.origin[0] == file.resolve() and not saved.derived:
             return  # It is there already, and is still being read.
         require_replaceable(file, FORMAT)
         file.parent.mkdir(parents=True, exist_ok=True)
         with replacing(file) as draft:
-            write_sides(draft, saved.source, saved.target)
-            write_solution(draft, self.bias, saved.settings, saved.solution)
-
-    @cached_property
-    def _geometry(self) -> Geometry:
-        return Geometry.of(self._settings.metric, self._saved.source.rows, self._saved.target.rows)
-
-    @cached_property
-    def _index(self) -> LocalIndex:
-        return LocalIndex(self._saved.target.rows, self._geometry, self._settings)
+            write_model(draft, saved)
 
     @cached_property
     def _augmented(self) -> Augmented:
-        return Augmented(self._saved.target.rows, self.bias, self._geometry)
-
-    @cached_property
-    def _vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.source_words)
-
-    @contextmanager
-    def _searcher(self, count: int, client: Any, options: Mapping[str, Any]) -> Iterator[_Search]:
-        """Give a function that searches here, or on one cluster for as long as the context."""
-        cluster = build(ClusterOptions, options)
-        usual = client is None and cluster == ClusterOptions()
-        if usual and count * len(self.bias) <= _LOCAL_PAIRS:
-            yield Model._search_here
-            return
-
-        from hnn_dist.runtime.cluster import connect
-
-        if usual:
-            client = open_client(self._saved.target.rows)
-        with connect(cluster, client) as runtime:
-            yield partial(Model._search_on, runtime=runtime, lasting=client is not None)
+        return Augmented(self._saved.target.rows, self.bias, self._searcher.geometry)
 
     @contextmanager
     def _computer(self, client: Any) -> Iterator[Any]:
@@ -277,49 +310,18 @@ class Model:
         with connect(ClusterOptions(device="cpu"), client) as runtime:
             yield runtime
 
-    def _search_here(self, rows: Rows, k: int, *, lazily: bool = False) -> Matches:
-        found = self._index.search(rows[:], self.bias, k)
-        if lazily:
-            from hnn_dist.operators.distance import lazy
-
-            return lazy.as_lazy(found)
-        return found
-
-    def _search_on(
-        self, rows: Rows, k: int, *, lazily: bool = False, runtime: Any, lasting: bool
-    ) -> Matches:
-        from hnn_dist.operators.distance.approximate import open_matrix
-
-        approximate = self._settings.approximate and rows is self._saved.source.rows
-        settings = replace(self._settings.for_search(), approximate=approximate)
-        runtime.supply.hold(rows)
-        distances = open_matrix(runtime, rows, self._saved.target.rows, settings, k=k)
-        if not lazily:
-            return joined(distances.search(self.bias, k))
-
-        from hnn_dist.operators.distance import lazy
-
-        if lasting and lazy.is_large(rows.shape[0], k):
-            return lazy.search(distances, self.bias, k)
-        return lazy.as_lazy(joined(distances.search(self.bias, k)))
-
-    def _translations(self, found: Matches, row: int) -> list[Translation]:
-        words = [self.target_words[index] for index in found.indices[row]]
-        chances = repeat(None) if found.probabilities is None else found.probabilities[row].tolist()
-        return list(map(Translation, words, found.scores[row].tolist(), chances))
-
     def _queries(self, queries: Any, client: Any) -> Rows:
         self._saved.require_current()
         source = self._saved.source
-        if queries is None:
-            return source.rows
-        sized = (len(values) for _, values in sorted(source.projection.items()) if values.size)
-        dimension, cosine = next(sized, source.rows.shape[1]), self._settings.metric == "cosine"
-        raw = as_queries(queries, dimension, client, directions=cosine)
-        mapped = Projected(raw, Projection.from_arrays(source.projection))
+        return source.rows if queries is None else self._mapped(source, queries, client)
+
+    def _mapped(self, side: Side, vectors: Any, client: Any) -> Rows:
+        cosine = self._settings.metric == "cosine"
+        raw = as_queries(vectors, raw_dimension(side), client, directions=cosine)
+        mapped = projected(side, raw, "vectors")
         return mapped if isinstance(raw, LazyRows) else mapped[:]
 
 
-def _check_k(k: Any) -> None:
+def check_k(k: Any) -> None:
     if not isinstance(k, numbers.Integral) or k < 1:
         raise InputError(f"k must be a whole number greater than 0, not {k!r}")

@@ -24,6 +24,7 @@ from hnn_dist.operators.distance.matches import joined
 from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.retrieval import marginals, tuning
 from hnn_dist.retrieval.graph import Nearest, Weights
+from hnn_dist.retrieval.lists import among, merged
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.rows import Portion
@@ -31,8 +32,9 @@ from hnn_dist.settings import Method, Metric, Settings
 
 log = logging.getLogger("hnn_dist")
 
-_LEAST_ALIKE = 10
-_POOR_PRECISION = 5.0
+LEAST_ALIKE = 10
+_PINS_OF_A_DICTIONARY = 200  # fewer only add to the words that are spelt alike
+POOR_PRECISION = 5.0
 _PAIRS_A_TASK = 16384
 
 
@@ -71,6 +73,8 @@ def prepare(
     retrieval: RetrievalOptions,
     weights: Weights = marginals.UNIFORM,
     rivals: Sequence[Method] = (),
+    pins: np.ndarray = NO_PAIRS,
+    rejects: np.ndarray = NO_PAIRS,
 ) -> Prepared:
     """Fit the mapping and resolve every ``auto``.
 
@@ -85,6 +89,8 @@ def prepare(
         Marginals given as arrays, in place of the files that the options can name.
     rivals : sequence of str
         Further methods to tune, for a comparison.
+    pins, rejects : (p, 2) int64
+        Pairs that join the seed, and pairs that are not learnt from.
     """
     if aligned:
         alignment.require_no_mapping()
@@ -100,7 +106,14 @@ def prepare(
     shape = source.shape[0], target.shape[0]
     stated = _stated_marginals(alignment, methods, weights, words, shape)
     alike = NO_PAIRS if aligned else spelt_alike(words)
-    seed = _seed(pairs, alike, aligned)
+    alike = alike[~among(alike, rejects)]
+    if pairs is None and len(pins) >= _PINS_OF_A_DICTIONARY:
+        pairs = pins
+    seed = _seed(pairs, merged([alike[~np.isin(alike[:, 0], pins[:, 0])], pins]), aligned)
+    if len(pins) or len(rejects):
+        seed = merged([seed[~among(seed, rejects)], pins])
+        if not (len(seed) or aligned):
+            raise InputError("every pair of the seed is rejected: check the two files")
 
     steps = alignment.normalize
     if steps == "auto":
@@ -113,7 +126,7 @@ def prepare(
         plain,
         shape,
         alignment=None if aligned else alignment,
-        left_out=_moments(runtime, sides, NO_PAIRS if aligned else outline.left_out),
+        left_out=summed_moments(runtime, sides, NO_PAIRS if aligned else outline.left_out),
         methods=methods,
         marginals=stated and outline.weights(stated),
         has_dictionary=pairs is not None,
@@ -152,7 +165,7 @@ def nearest(
 def _seed(pairs: np.ndarray | None, alike: np.ndarray, aligned: bool) -> np.ndarray:
     if pairs is not None:
         return pairs.astype(np.int64)
-    if not aligned and len(alike) < _LEAST_ALIKE:
+    if not aligned and len(alike) < LEAST_ALIKE:
         raise InputError(
             f"only {len(alike)} words are spelt alike on both sides, too few to start from: give "
             "a seed dictionary with --train, or --aligned if the vectors share a space already"
@@ -172,7 +185,7 @@ def align(question: Question, portions: list[Portion], crew: Crew) -> Answer:
     return decide(question, crew.map(Portion.read, portions), crew)
 
 
-def _moments(runtime: Runtime, sides: Sequence[Rows], pairs: np.ndarray) -> Moments:
+def summed_moments(runtime: Runtime, sides: Sequence[Rows], pairs: np.ndarray) -> Moments:
     """Have the workers sum over pairs, which may be as many as the words."""
     nothing = Moments.zero(sides[0].shape[1], sides[1].shape[1])
     if not len(pairs):
@@ -191,7 +204,7 @@ def seed_moments(portions: list[Portion], usual: Sequence[Callable]) -> Moments:
 
 def _note_if_poor(facts: dict[str, Any]) -> None:
     precision = facts.get("held_out_nn_precision", {}).get(facts["kind"], 100)
-    if precision < _POOR_PRECISION:
+    if precision < POOR_PRECISION:
         note(
             "the mapping translates few words that it was not fitted to: try a larger seed",
             f"P@1 {precision:g}% on {facts['held_out_words']:,} held-out words",

@@ -1,8 +1,8 @@
 """Search a fitted method as a stream, and report precision and hubs: ``translate``, ``compare``."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +11,39 @@ import numpy as np
 from hnn_dist.api.context import Context
 from hnn_dist.api.retrieval.inputs import FitOptions, Inputs
 from hnn_dist.api.retrieval.job import fit_methods
+from hnn_dist.api.retrieval.listing import ListingOptions
+from hnn_dist.api.retrieval.searching import listed
 from hnn_dist.evaluation.comparison import compare_rankings
 from hnn_dist.evaluation.hubness import worst_hubs
 from hnn_dist.evaluation.precision import CUTOFFS
 from hnn_dist.evaluation.tally import Tally, sample_translations
 from hnn_dist.formats.stored.model_file import write_solution
-from hnn_dist.operators.distance.matches import Matches, joined
+from hnn_dist.operators.distance.matches import Matches, joined, row_levels
 from hnn_dist.settings import METHODS
 
 _MATCHES_A_BATCH = 1 << 19
+
+
+@dataclass
+class Extent:
+    """How much a lexicon holds, and its last source, by which one that was cut short is known."""
+
+    sources: int = 0
+    rows: int = 0
+    last: str | None = None
+
+    def add(self, block: Matches, words: Sequence[str]) -> None:
+        filled = block.indices >= 0
+        with_rows = block.rows[filled.any(axis=1)]
+        self.sources, self.rows = self.sources + len(with_rows), self.rows + int(filled.sum())
+        self.last = words[with_rows[-1]] if len(with_rows) else self.last
 
 
 def translate(
     context: Context,
     inputs: Inputs,
     options: FitOptions,
+    rules: ListingOptions,
     *,
     k: int,
     wanted: np.ndarray | None,
@@ -37,26 +55,39 @@ def translate(
     With ``wanted``, only those sources are passed on, in that order. Test words are searched too.
     """
     gold, (m, n) = inputs.gold, inputs.shape
-    (fitted,) = fit_methods(context, inputs, options, k=max(k, *CUTOFFS), file=file)
+    (fitted,) = fit_methods(context, inputs, options, k=max(k, *CUTOFFS), file=file, rules=rules)
     rows = wanted
     count = left = m if wanted is None else len(wanted)
     if gold and wanted is not None:
         rows = np.concatenate([wanted, np.setdiff1d(gold.rows, wanted)])
     tally, depth = Tally((m, n), gold, wanted), min(max(k, *CUTOFFS) if gold else k, n)
+    listing, levels, extent = fitted.listing, np.full(m, np.nan), Extent()
+
+    def searched() -> Iterator[Matches]:
+        for block in fitted.search(listing.depth(depth), rows):
+            if listing.epsilon:
+                levels[block.rows] = row_levels(block, listing.epsilon)
+            yield block
+
     with context.stage("search"):
-        for block in _batched(fitted.search(depth, rows)):
-            tally.add(block.rows, block.indices)
-            listed = block.head(left, k)
-            left -= len(listed.rows)
+        asking, runtime = listing.asking(inputs.source.words), fitted.distances.runtime
+        for block in batched(listed(runtime, searched(), listing, asking, depth, True)):
+            tally.add(block.rows, block.indices[:, :depth])
+            shown = listing.cut(block.head(left, block.indices.shape[1]), asking, k, True)
+            left -= len(shown.rows)
+            extent.add(shown, inputs.source.words)
             with context.stage("write"):
-                on_block(listed)
+                on_block(shown)
+    if np.isfinite(levels).all():
+        fitted.plan["levels"] = levels
     model = fitted.checked(context)
     with context.stage("write"):
-        write_solution(file, model.bias, model.settings, model.solution)
+        write_solution(file, model.bias, model.settings, model.solution, model.parts)
     return {
         "precision": gold.precision(tally.lists(gold.rows)) if gold else None,
         **_sizes(inputs),
         "listed": count,
+        "lexicon": asdict(extent),
         **model.solution,
         "sweeps": _sweeps(fitted.distances.sweeps),
         "alignment": fitted.alignment,
@@ -102,7 +133,7 @@ def compare(context: Context, inputs: Inputs, options: FitOptions, hub_k: int) -
     }
 
 
-def _batched(blocks: Iterable[Matches]) -> Iterator[Matches]:
+def batched(blocks: Iterable[Matches]) -> Iterator[Matches]:
     """Join small blocks, so that several threads can write each."""
     batch, size = [], 0
     for block in blocks:

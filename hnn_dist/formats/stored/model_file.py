@@ -7,16 +7,20 @@ attributes                      ``format``, ``format_version``; ``settings``, ``
 ``sources``, ``targets``        (m, d) and (n, d) float32, in the shared space
 ``source_words``, ``target_words``  JSON arrays, as bytes
 ``source_projection``, ``target_projection``  the steps from raw vectors to the shared space
+``parts``                       optional groups of arrays; see below
 ==============================  ==============================================================
 
 The vectors are written first, while the workers find the bias.
+
+The part ``plan`` only saves work when a model is reused, so a file with no other has version 1.
+Any other part changes what is listed. Its file has version 2, which older releases refuse.
 """
 
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +43,12 @@ from hnn_dist.formats.stored.store import (
 from hnn_dist.locations import Location
 
 FORMAT = "hnn_dist retrieval model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "model.h5"
 
 _BAND_BYTES = 8 << 20
+
+Parts = Mapping[str, Mapping[str, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,8 @@ class Side:
 class SavedModel:
     """The content of a model file. The vectors stay on disk until they are read.
 
-    ``origin`` is that file and its stamp, or None for a model that is in memory.
+    ``origin`` is that file and its stamp, or None for a model that is in memory. A ``derived``
+    model reads its vectors there, but is not the file's model.
     """
 
     source: Side
@@ -67,6 +74,8 @@ class SavedModel:
     settings: dict[str, Any]
     solution: dict[str, Any]
     origin: tuple[Path, object] | None = None
+    parts: Parts = field(default_factory=dict)
+    derived: bool = False
 
     def require_current(self) -> None:
         """Refuse to mix this bias with the vectors of a file that has since been written again."""
@@ -85,7 +94,7 @@ def write_sides(
     """
     filled = {}
     with write_hdf5(path, "w", seal=False) as file:
-        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION)
+        file.attrs.update(format=FORMAT, format_version=1)
         for name, side in (("source", source), ("target", target)):
             write_words(file, f"{name}_words", side.words)
             file.create_group(f"{name}_projection").update(side.projection)
@@ -119,12 +128,25 @@ def _bands(rows: Any, go_on: Callable[[], None]) -> Iterator[np.ndarray]:
 
 
 def write_solution(
-    path: Path, bias: np.ndarray, settings: Mapping[str, Any], solution: Mapping[str, Any]
+    path: Path,
+    bias: np.ndarray,
+    settings: Mapping[str, Any],
+    solution: Mapping[str, Any],
+    parts: Parts | None = None,
 ) -> None:
     """Complete the file that :func:`write_sides` started."""
     with write_hdf5(path, "r+") as file:
         file["bias"] = bias
         file.attrs.update(settings=json.dumps(settings), solution=json.dumps(solution))
+        for name, arrays in (parts or {}).items():
+            file.create_group(f"parts/{name}").update(arrays)
+            if name != "plan":
+                file.attrs["format_version"] = FORMAT_VERSION
+
+
+def write_model(path: Path, model: SavedModel) -> None:
+    write_sides(path, model.source, model.target)
+    write_solution(path, model.bias, model.settings, model.solution, model.parts)
 
 
 def read_model(path: Path) -> SavedModel:
@@ -141,12 +163,17 @@ def read_model(path: Path) -> SavedModel:
             Side(
                 read_words(file, f"{name}_words"),
                 StoredRows(path, f"{name}s"),
-                {step: values[()] for step, values in file[f"{name}_projection"].items()},
+                _arrays(file[f"{name}_projection"]),
             )
             for name in ("source", "target")
         )
         settings, solution = (json.loads(file.attrs[name]) for name in ("settings", "solution"))
-        return SavedModel(source, target, file["bias"][:], settings, solution, origin)
+        parts = {name: _arrays(group) for name, group in file.get("parts", {}).items()}
+        return SavedModel(source, target, file["bias"][:], settings, solution, origin, parts)
+
+
+def _arrays(group: h5py.Group) -> dict[str, np.ndarray]:
+    return {name: values[()] for name, values in group.items()}
 
 
 def kind_of(path: Location) -> str | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hnn_dist.formats.tables.cells import quote
-from hnn_dist.formats.tables.lexicon import COLUMNS, Entry
+from hnn_dist.formats.tables.lexicon import Entry
 from hnn_dist.notes import excerpt, note
 
 ROWS_AT_ONCE = 4096
@@ -54,14 +54,13 @@ def write_muse(path: Path, entries: Sequence[Entry]) -> None:
             file.write(separator.join(pair) + "\n")
 
 
-def write_spreadsheet(path: Path, entries: Sequence[Entry], with_probability: bool) -> None:
+def write_spreadsheet(path: Path, entries: Sequence[Entry], columns: Sequence[str]) -> None:
     """Write CSV that a spreadsheet opens as UTF-8, and in which it runs no word as a formula."""
-    width = 4 + with_probability
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(COLUMNS[:width])
+        writer.writerow(columns)
         for source, rank, target, *values in entries:
-            numbers = [f"{value:.7g}" for value in values[: width - 3]]
+            numbers = [f"{value:.7g}" for value in values if value is not None]
             writer.writerow([_as_text(source), rank, _as_text(target), *numbers])
 
 

@@ -18,7 +18,7 @@ from hnn_dist.formats.tables.header import SOURCE, TARGET
 from hnn_dist.formats.tables.reader import Table
 from hnn_dist.locations import Location
 
-COLUMNS = ("source", "rank", "target", "score", "probability")
+COLUMNS = ("source", "rank", "target", "score", "probability", "distance", "confidence")
 MEASURES = ("rank", "score", "probability")
 LINES_AT_ONCE = 1 << 16
 
@@ -34,6 +34,13 @@ class Entry(NamedTuple):
     target: str
     score: float
     probability: float | None
+    distance: float | None = None
+    confidence: float | None = None
+
+
+def columns(with_probability: bool, with_confidence: bool = False) -> tuple[str, ...]:
+    """Return the header of a lexicon."""
+    return COLUMNS[: 4 + with_probability] + COLUMNS[5:] * with_confidence
 
 
 def cell(word: str) -> str:
@@ -58,15 +65,16 @@ class LexiconWriter:
         source_words: Sequence[str],
         target_words: Sequence[str],
         with_probability: bool,
+        with_confidence: bool = False,
     ) -> None:
-        self._path, self._with_probability = path, with_probability
+        self._path, self._columns = path, columns(with_probability, with_confidence)
         self._words = _cells([*source_words, *target_words])
         self._first_target = len(source_words)
         self._ranks = 0
 
     def __enter__(self) -> Self:
         self._file = self._path.open("wb")
-        self._file.write("\t".join(COLUMNS[: 4 + self._with_probability]).encode() + b"\n")
+        self._file.write("\t".join(self._columns).encode() + b"\n")
         return self
 
     def __exit__(self, *failure: object) -> None:
@@ -77,11 +85,12 @@ class LexiconWriter:
         source_rows: Any,
         target_indices: np.ndarray,
         scores: np.ndarray,
-        probabilities: np.ndarray | None = None,
+        *measures: np.ndarray | None,
     ) -> None:
         """Append the (r, k) results of r sources, best first.
 
-        A place that the search left empty (a negative index or no finite score) is not written.
+        ``measures`` are the further columns, with None for any that the lexicon lacks. A place
+        that the search left empty (a negative index or no finite score) is not written.
         """
         if isinstance(source_rows, slice):
             source_rows = range(self._first_target)[source_rows]
@@ -89,18 +98,18 @@ class LexiconWriter:
         if k > self._ranks:
             self._ranks = k
             self._renderer = LineRenderer([*self._words, *map(str, range(1, k + 1))], "\t")
-        numbers: Any = [scores, probabilities] if self._with_probability else [scores]
+        numbers = [scores, *(m for m in measures if m is not None)][: len(self._columns) - 3]
         step = max(LINES_AT_ONCE // max(k, 1), 1)
 
         def render(start: int) -> memoryview:
             part = slice(start, start + step)
             targets = target_indices[part].astype(np.int64)
-            columns = (
+            texts = (
                 sources[part, None],
                 len(self._words) + np.arange(k),
                 self._first_target + targets,
             )
-            cells = np.stack(np.broadcast_arrays(*columns), axis=-1).reshape(-1, 3)
+            cells = np.stack(np.broadcast_arrays(*texts), axis=-1).reshape(-1, 3)
             values = np.stack([column[part].ravel() for column in numbers], axis=-1)
             found = ((targets >= 0) & np.isfinite(scores[part])).ravel()
             if not found.all():
@@ -110,19 +119,30 @@ class LexiconWriter:
         self._file.writelines(in_threads(render, range(0, len(sources) if k else 0, step)))
 
 
+def lexicon_in(folder: Location) -> Location | None:
+    """Return the lexicon of an output folder, in either form, if it has one."""
+    files = (folder / f"lexicon.{kind}" for kind in ("parquet", "tsv"))
+    return next((file for file in files if file.exists()), None) if folder.is_dir() else None
+
+
 def read_lexicon(path: Location) -> Iterator[Entry]:
     """Yield the entries of a lexicon, in the order of the file."""
     holds = "a whole line of a lexicon"
-    table = Table(path, holds, (SOURCE, TARGET), MEASURES, required=2, strict=True, ranked=True)
+    measures = *MEASURES, *COLUMNS[5:]
+    table = Table(path, holds, (SOURCE, TARGET), measures, required=2, strict=True, ranked=True)
     if not table.named or None in table.places[:4]:
         raise InputError(f"{path} is not a lexicon: its header must be {', '.join(COLUMNS[:4])}")
-    for line, (source, target, rank, score, chance) in table.rows():
+    for line, (source, target, rank, score, chance, distance, confidence) in table.rows():
         try:
-            entry = source, int(rank), target, float(score), float(chance) if chance else None
-            yield tuple.__new__(Entry, entry)  # much faster than Entry(...)
+            numbers = float(score), float(chance) if chance else None
+            judged = (float(distance), float(confidence)) if confidence else (None, None)
+            # This is much faster than Entry(...).
+            yield tuple.__new__(Entry, (source, int(rank), target, *numbers, *judged))
         except ValueError:  # perhaps only as a spreadsheet writes numbers
-            place, value, probability = map(to_number, (rank, score, chance))
-            if place is None or value is None or (chance and probability is None):
-                table.reject((line, (source, rank, target, score, chance)))
+            texts = score, chance, distance, confidence
+            place, values = to_number(rank), list(map(to_number, texts))
+            wrong = any(text and value is None for text, value in zip(texts, values, strict=True))
+            if place is None or values[0] is None or wrong:
+                table.reject((line, (source, rank, target, *filter(None, texts))))
             else:
-                yield Entry(source, int(place), target, value, probability)
+                yield Entry(source, int(place), target, values[0], *values[1:])

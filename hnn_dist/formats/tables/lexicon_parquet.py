@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from hnn_dist.formats.io.parquet import FORMAT_VERSION, VERSION_KEY, arrow
-from hnn_dist.formats.tables.lexicon import COLUMNS
+from hnn_dist.formats.tables.lexicon import columns
 
 ROWS_A_GROUP = 1 << 19
 
@@ -30,6 +30,7 @@ class ParquetLexiconWriter:
         target_words: Sequence[str],
         with_probability: bool,
         as_text: Sequence[bool] = (False, False),
+        with_confidence: bool = False,
     ) -> None:
         self._path, self._pa = path, require_pyarrow()
         self._sources, self._targets = map(self._ids, (source_words, target_words), as_text)
@@ -38,9 +39,10 @@ class ParquetLexiconWriter:
             "string" if ids.type == "large_string" else ids.type
             for ids in (self._sources, self._targets)
         )
-        types = source, "int32", target, *["float32"] * (1 + with_probability)
+        names = columns(with_probability, with_confidence)
+        types = source, "int32", target, *["float32"] * (len(names) - 3)
         metadata = {VERSION_KEY: str(FORMAT_VERSION)}
-        self._schema = self._pa.schema(zip(COLUMNS, types, strict=False), metadata)
+        self._schema = self._pa.schema(zip(names, types, strict=True), metadata)
         self._held: list[Any] = []
 
     def __enter__(self) -> Self:
@@ -66,21 +68,21 @@ class ParquetLexiconWriter:
         source_rows: Any,
         target_indices: np.ndarray,
         scores: np.ndarray,
-        probabilities: np.ndarray | None = None,
+        *measures: np.ndarray | None,
     ) -> None:
         """Append the (r, k) results of r sources, best first, but for the empty places."""
         if isinstance(source_rows, slice):
             source_rows = range(len(self._sources))[source_rows]
         found = (target_indices >= 0) & np.isfinite(scores)
         rows, places = np.nonzero(found)
-        numbers: Any = [scores, probabilities][: len(self._schema) - 3]
-        columns = [
+        numbers = [scores, *(m for m in measures if m is not None)][: len(self._schema) - 3]
+        arrays = [
             self._sources.take(np.asarray(source_rows, np.int64)[rows]),
             (places + 1).astype(np.int32),
             self._targets.take(target_indices[found]),
             *(column[found].astype(np.float32) for column in numbers),
         ]
-        self._held.append(self._pa.table(columns, self._schema.names).cast(self._schema))
+        self._held.append(self._pa.table(arrays, self._schema.names).cast(self._schema))
         if sum(map(len, self._held)) >= ROWS_A_GROUP:
             self._flush()
 

@@ -25,7 +25,7 @@ from hnn_dist.notes import excerpt, note
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 # Of the four or five scores in a phrase table, the third is that of the target given the source.
 _MOSES_SCORES = re.compile(r"^(?:\d[\d.e-]* ){2}(\d[\d.e-]*)(?: \d[\d.e-]*){1,2}$")
-_MEASURES = ("rank", "distance", "score", "similarity", "probability")
+_MEASURES = ("rank", "distance", "score", "similarity", "probability", "confidence")
 
 
 class Column:

@@ -77,11 +77,7 @@ class LazyResult(NDArrayOperatorsMixin):
 
 def as_lazy(found: Matches) -> Matches:
     """Give matches that are in memory the type of those that :func:`search` returns."""
-
-    def wrapped(values: np.ndarray | None) -> Any:
-        return None if values is None else LazyResult(da.from_array(values, name=False), values)
-
-    return Matches(found.rows, *map(wrapped, (found.indices, found.scores, found.probabilities)))
+    return found.mapped(lambda values, _: LazyResult(da.from_array(values, name=False), values))
 
 
 def is_large(count: int, k: int) -> bool:
@@ -89,21 +85,18 @@ def is_large(count: int, k: int) -> bool:
     return 16 * count * k > SMALL_BYTES
 
 
-def search(distances: "DistanceMatrix", bias: np.ndarray, k: int) -> Matches:
-    """Search now, and leave the matches on the workers."""
-    runtime, operands, (m, n) = distances.runtime, distances.operands, distances.shape
-    blocks = distances.search_on_workers(bias, k)
-    heights = [span.stop - span.start for span in operands.spans]
+def search(distances: "DistanceMatrix", blocks: list[Any]) -> Matches:
+    """Finish a search of all sources, and leave its ``blocks`` of matches on the workers."""
+    runtime = distances.runtime
+    heights = [span.stop - span.start for span in distances.operands.spans]
+    (like,) = runtime.gather([runtime.submit(Matches.head, blocks[0], 0, None)], "search")
 
-    def column(name: str, dtype: Any) -> Any:
+    def column(empty: np.ndarray, name: str) -> Any:
         parts = runtime.map(attrgetter(name), blocks)
         runtime.wait(parts, "search")
-        return LazyResult(_from_remotes(parts, heights, min(k, n), dtype))
+        return LazyResult(_from_remotes(parts, heights, empty.shape[1], empty.dtype))
 
-    dtype = operands.kernels.dtype
-    indices, scores = column("indices", np.int64), column("scores", dtype)
-    chances = column("probabilities", dtype) if distances.settings.has_plan else None
-    return Matches(np.arange(m), indices, scores, chances)
+    return like.mapped(column, np.arange(distances.shape[0]))
 
 
 def as_dask(rows: Rows, height: int, runtime: "Runtime | None") -> da.Array:

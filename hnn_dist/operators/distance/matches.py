@@ -1,10 +1,19 @@
 """What reductions and searches return."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+
+EMPTY = {
+    "indices": -1,
+    "scores": -np.inf,
+    "probabilities": 0.0,
+    "distances": np.inf,
+    "confidences": 0.0,
+}
+"""What each array of :class:`Matches` holds in a place that has no target."""
 
 
 class Survey(NamedTuple):
@@ -53,32 +62,49 @@ class Matches:
     rows : (q,) int64
         The sources' row numbers.
     indices : (q, k) int64
-        The targets' row numbers.
+        The targets' row numbers. -1 marks an empty place, as of a source that has no match.
     scores : (q, k) float
         ``bias[j] - D[i, j]``.
     probabilities : (q, k) float, or None
         The plan's entries, for ISF and HNN.
+    distances, confidences : (q, k) float, or None
+        ``D[i, j]`` and the chance that a match is right, for a model that has confidences.
     """
 
     rows: np.ndarray
     indices: np.ndarray
     scores: np.ndarray
     probabilities: np.ndarray | None
+    distances: np.ndarray | None = None
+    confidences: np.ndarray | None = None
 
     def head(self, count: int, k: int) -> "Matches":
         """Return the best ``k`` targets of the first ``count`` sources."""
-        part = np.s_[:count, :k]
-        probabilities = None if self.probabilities is None else self.probabilities[part]
-        return Matches(self.rows[:count], self.indices[part], self.scores[part], probabilities)
+        return self.mapped(lambda values, _: values[:count, :k], self.rows[:count])
+
+    def mapped(self, function: Callable[[Any, str], Any], rows: Any = None) -> "Matches":
+        """Return ``function(array, name)`` of each (q, k) array, for the same or other ``rows``."""
+        arrays = {name: getattr(self, name) for name in EMPTY}
+        changed: Any = {n: None if a is None else function(a, n) for n, a in arrays.items()}
+        return Matches(self.rows if rows is None else rows, **changed)
 
 
 def joined(blocks: Iterable[Matches]) -> Matches:
-    """Return the blocks of one search as one result."""
+    """Return the blocks of one search as one result, as wide as the widest."""
     parts = list(blocks)
-    probabilities = [part.probabilities for part in parts if part.probabilities is not None]
-    return Matches(
+    width = max(part.indices.shape[1] for part in parts)
+
+    def widened(values: np.ndarray, name: str) -> np.ndarray:
+        more = width - values.shape[1]
+        return np.pad(values, ((0, 0), (0, more)), constant_values=EMPTY[name]) if more else values
+
+    return parts[0].mapped(
+        lambda _, name: np.concatenate([widened(getattr(part, name), name) for part in parts]),
         np.concatenate([part.rows for part in parts]),
-        np.concatenate([part.indices for part in parts]),
-        np.concatenate([part.scores for part in parts]),
-        np.concatenate(probabilities) if probabilities else None,
     )
+
+
+def row_levels(found: Matches, epsilon: float) -> np.ndarray:
+    """Return ``epsilon * log sum_j exp((bias[j] - D[i, j]) / epsilon)``, from a plain search."""
+    assert found.probabilities is not None
+    return found.scores[:, 0] - epsilon * np.log(found.probabilities[:, 0], dtype=np.float64)
