@@ -5,13 +5,14 @@ cluster, so they run on the GPU or the cores of one worker.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from hnn_dist.alignment.learning import MappedSample, Seed, projected
+from hnn_dist.alignment.learning import MappedSample, Seed, projected, rehearse
 from hnn_dist.alignment.linear import Mapping, Moments
+from hnn_dist.alignment.projection import Projection
 from hnn_dist.alignment.sample import NO_PAIRS, Outline, Sample, hold_out
 from hnn_dist.alignment.selection import recipes_for, select
 from hnn_dist.alignment.settings import AlignmentOptions
@@ -38,6 +39,8 @@ class Question:
         The stated ones, of the sample's rows. None if the choice is open.
     has_dictionary : bool
         Whether the seed is fit to tune on, as identical spellings are not.
+    blind : bool
+        Whether the answer is to have a blind mapping as well.
     """
 
     outline: Outline
@@ -48,6 +51,19 @@ class Question:
     methods: Sequence[RetrievalOptions]
     marginals: Weights | None
     has_dictionary: bool
+    blind: bool = False
+
+
+@dataclass(frozen=True)
+class Blind:
+    """The way from raw vectors to a space that was never fitted to the source rows ``held_out``.
+
+    It errs on them as the real mapping does on the words that the seed lacks.
+    """
+
+    source: Projection
+    target: Projection
+    held_out: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -58,6 +74,7 @@ class Answer:
     facts: dict[str, Any]
     verdicts: list[tuning.Verdict]
     contrast: float
+    blind: Blind | None = None
 
 
 def decide(question: Question, raw: Sequence[np.ndarray], crew: Crew) -> Answer:
@@ -101,7 +118,16 @@ def decide(question: Question, raw: Sequence[np.ndarray], crew: Crew) -> Answer:
     final, verdicts = crew.both(last_fit, lambda: settle(rehearsal, held_out))
     facts = {"kind": recipe.mapping, "self_learning": recipe.rounds, "fitted_pairs": final.pairs}
     facts |= {"why": why} | selection.facts
-    return Answer(final.mapping, facts, verdicts, contrast_under(final))
+    answer = Answer(final.mapping, facts, verdicts, contrast_under(final))
+    if not question.blind:
+        return answer
+    if not judges:
+        kept, held_out = hold_out(sample.seed)
+        seed = mapped.seed(kept)
+        rehearsal = rehearse(mapped, recipe, seed)
+    blind = rehearsal.refitted(recipe, seed) if recipe.rounds else rehearsal
+    whole = question.normalization.followed_by(blind.mapping)
+    return replace(answer, blind=Blind(*whole, sample.rows[0][np.unique(held_out[:, 0])]))
 
 
 def _settle(
