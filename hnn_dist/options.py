@@ -137,7 +137,7 @@ def declared(cls: type) -> Iterator[Option]:
     hints = get_type_hints(cls)
     for field in dataclasses.fields(cls):
         if field.metadata:
-            yield Option(field.name, hints[field.name], field.default, **field.metadata)
+            yield Option(_name(field), hints[field.name], field.default, **field.metadata)
         else:
             yield from declared(hints[field.name])
 
@@ -165,7 +165,7 @@ def flatten(options: Any) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for field in dataclasses.fields(options):
         value = getattr(options, field.name)
-        flat |= {field.name: _plain(value)} if field.metadata else flatten(value)
+        flat |= {_name(field): _plain(value)} if field.metadata else flatten(value)
     return flat
 
 
@@ -190,14 +190,19 @@ def urls_in(value: Any) -> Iterator[Url]:
             yield from urls_in(item)
 
 
+def _name(field: dataclasses.Field) -> str:
+    """The option ``from`` is the field ``from_``, since Python keeps that word."""
+    return field.name.removesuffix("_")
+
+
 def _assemble(cls: Any, values: Mapping[str, Any]) -> Any:
     hints = get_type_hints(cls)
     arguments = {}
     for field in dataclasses.fields(cls):
         if not field.metadata:
             arguments[field.name] = _assemble(hints[field.name], values)
-        elif field.name in values:
-            arguments[field.name] = values[field.name]
+        elif _name(field) in values:
+            arguments[field.name] = values[_name(field)]
     return cls(**arguments)
 
 
