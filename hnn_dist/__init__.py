@@ -13,7 +13,7 @@ __version__ = "1.2.0"
 # Imported on first use, so that a look-up or ``--help`` does not pay for Dask and Numba.
 _HOMES: dict[str, str] = {
     "fit": "hnn_dist.api.retrieval.calls",
-    "diff": "hnn_dist.api.retrieval.changes",
+    "diff": "hnn_dist.api.changes",
     "load": "hnn_dist.api.loading",
     "Model": "hnn_dist.api.retrieval.model",
     "Matches": "hnn_dist.operators.distance.matches",

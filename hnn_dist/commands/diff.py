@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from dataclasses import dataclass
 
-from hnn_dist.api.retrieval.changes import Change, diff
+from hnn_dist.api.changes import Change, diff
 from hnn_dist.formats.tables.lexicon import cell
 from hnn_dist.locations import Location
 from hnn_dist.options import POSITIVE, option

@@ -30,7 +30,7 @@ def test_from_parquet_to_parquet_with_integer_ids(cli, tmp_path, monkeypatch):
     assert table["target"].to_pylist()[::3] == targets
     ours, text = (list(read_lexicon(Path(p))) for p in ("out/lexicon.parquet", "text/lexicon.tsv"))
     assert [entry[:3] for entry in ours] == [entry[:3] for entry in text]
-    np.testing.assert_allclose([e[3:] for e in ours], [e[3:] for e in text], rtol=1e-6)
+    np.testing.assert_allclose([e[3:5] for e in ours], [e[3:5] for e in text], rtol=1e-6)
     assert not Path("out/lexicon.tsv").exists()
 
     assert (

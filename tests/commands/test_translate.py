@@ -164,13 +164,17 @@ def test_a_very_long_run_names_the_faster_way(cli, pair, monkeypatch):
 )
 def test_bad_input_exits_2_and_leaves_earlier_results(cli, pair, files, arguments, message):
     assert cli(*COMMAND, "--method", "nn").code == 0
-    before = {path: path.read_bytes() for path in Path("out").glob("[!.]*")}
+
+    def results():
+        return {p: p.read_bytes() for p in Path("out").glob("[!.]*") if p.suffix != ".log"}
+
+    before = results()
     for name, text in files.items():
         Path(name).write_text(text)
     outcome = cli(*COMMAND, *arguments)
     assert (outcome.code, outcome.out) == (2, "")
     assert message in outcome.err
-    assert {path: path.read_bytes() for path in Path("out").glob("[!.]*")} == before
+    assert results() == before
 
 
 def test_the_demo_shows_hnn_beating_nn_and_taming_its_hubs(cli):

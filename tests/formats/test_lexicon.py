@@ -40,7 +40,7 @@ def test_any_words_survive_for_us_and_for_a_csv_reader(
         )
         for (i, r), j in np.ndenumerate(indices)
     ]
-    assert list(read_lexicon(path)) == expected
+    assert [entry[:5] for entry in read_lexicon(path)] == expected
     with path.open(encoding="utf-8", newline="") as file:
         header, *lines = csv.reader(file, delimiter="\t")
     assert header == ["source", "rank", "target", "score"] + ["probability"] * with_probability

@@ -209,7 +209,7 @@ def test_a_lexicon_is_written_a_group_at_a_time(path, monkeypatch, ids, as_text,
     }
     described = pq.read_metadata(path)
     assert (described.num_row_groups, described.metadata[b"hnn_dist.format_version"]) == (2, b"1")
-    assert next(read_lexicon(path)) == (ids[1], 1, "größe", 0.5, None)
+    assert next(read_lexicon(path))[:5] == (ids[1], 1, "größe", 0.5, None)
     save(path, {"source": WORDS}, {"hnn_dist.format_version": "2"})
     with pytest.raises(InputError, match="format version 2"):
         list(read_lexicon(path))

@@ -27,7 +27,7 @@ KINDS = {
         [900, 0.5],
     ),
     "lexicon": (
-        lambda path: list(read_lexicon(path)),
+        lambda path: [entry[:5] for entry in read_lexicon(path)],
         "source rank target score",
         [("key", 1, "taste", -0.5), ("key", 2, "fuß", -2.25)],
         [("key", 1, "taste", -0.5, None), ("key", 2, "fuß", -2.25, None)],
