@@ -16,9 +16,9 @@ def _private_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(autouse=True, scope="session")
+@pytest.fixture(autouse=True)
 def _interruptible():
-    """A shell's background job ignores Ctrl-C, and the commands under test would inherit that."""
+    """A shell's background job ignores Ctrl-C, and importing dask-jobqueue takes it over."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)

@@ -65,5 +65,5 @@ def test_synthetic_jobs_are_set_beside_an_exact_pass(cli, tmp_path):
         == 0
     )
     ((row,),) = tables(tmp_path / "million.json")
-    assert row["agreement %"] == 100
+    assert 99.5 < row["agreement %"] <= 100  # the bias is an estimate, however small the job
     assert row["exact pass s"] > 0

@@ -7,14 +7,15 @@ the trials' compute time alone. So a model's error on a total is a test of it, n
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 from scipy.optimize import nnls
 
-from hnn_dist.operators.distance.matrix import DistanceMatrix
+from hnn_dist.operators.distance.geometry import Geometry
+from hnn_dist.operators.distance.strategy import Strategy
 from hnn_dist.operators.sparse.cost import RATES, Work, step_work
-from hnn_dist.runtime.executor import FAN_IN, Runtime
+from hnn_dist.runtime.executor import FAN_IN
 from hnn_dist.runtime.resources import expected_resources
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.runtime.sharing import FAN_OUT
@@ -67,8 +68,7 @@ class PassModel:
 
     def project(self, size: Size, gpus: int, measured_on: str) -> TimeSplit:
         cluster = expected_resources(ClusterOptions(workers=gpus, device="cuda"))
-        side = np.broadcast_to(np.float32(1), (size.rows, DIMENSION))
-        blocks = DistanceMatrix(cast(Runtime, cluster), side, side, PASS).describe()["blocks"]
+        blocks = Strategy(cluster, (size.rows, size.rows, DIMENSION), Geometry(), PASS).blocks
         model = replace(self, rate=1 / GPU_MULTIPLY_ADDS) if measured_on == "cpu" else self
         return model.predict(size, gpus, gpus, blocks)
 
