@@ -90,6 +90,8 @@ def _select(options: Options, model: Searcher) -> list[Entry]:
         if depth < min(k, len(model.saved.bias)):
             example = f"{path} has {depth}; export {options.model / FILE_NAME} to search again"
             note("the lexicon lists fewer translations than --top-k", example)
+        if options.selection.min_precision and any(e.confidence is None for e in entries):
+            raise InputError(f"{path} has lost its confidences: export {FILE_NAME} beside it")
     entries = selected(model, options.selection, entries)
     if not entries:
         note("no pair passed the filters", str(options.model))

@@ -13,6 +13,7 @@ from hnn_dist.formats.stored import model_file
 from hnn_dist.formats.vectors.load import has_text_ids
 from hnn_dist.locations import Location
 from hnn_dist.options import option
+from hnn_dist.report.confidence import THRESHOLDS
 from hnn_dist.report.retrieval import translation_page
 
 
@@ -80,6 +81,8 @@ def _summary(report: dict[str, Any]) -> str:
         )
     if (sources := report["lexicon"]["sources"]) < report["listed"]:
         lines.append(f"{sources:,} of {report['listed']:,} sources have a match")
+    if cut := report["no_match"]:
+        lines.append(f"the threshold of no match is {THRESHOLDS[cut['threshold_from']]}")
     if report["precision"]:
         lines.append("  ".join(f"P@{k} {value:.2f}" for k, value in report["precision"].items()))
         lines.append(f"coverage {report['coverage']:.1%}, {report['words_scored']:,} words scored")

@@ -139,6 +139,7 @@ class TileKernels:
         weights: Array,
         *,
         levels: Array | None = None,
+        floors: Array | None = None,
         kept: Array | None = None,
         draw: Draw | None = None,
         k: int = 0,
@@ -146,8 +147,8 @@ class TileKernels:
         """Return all that a pass of HNN needs, from one product.
 
         ``levels`` are a guess at the rows' log-sums, to within 60. Without them the true ones are
-        taken, so that ``E`` is the plan. ``kept`` is the result of :meth:`products`, to use in
-        place of computing them.
+        taken, so that ``E`` is the plan, with ``floors`` as one more column of ``L``. ``kept`` is
+        the result of :meth:`products`, to use in place of computing them.
         """
         xp = module_of(offset)
         mass, log_sums = xp.zeros(len(columns), dtype=np.float64), xp.empty(len(rows))
@@ -158,8 +159,8 @@ class TileKernels:
             peak, total = _exponentiate(tile, scale)
             with np.errstate(divide="ignore"):  # a row of masked columns gives -inf
                 log_sums[band] = peak + xp.log(total)
-            if levels is not None:
-                total = xp.exp(xp.clip(levels[band] - peak, -80, 80))
+            if (level := level_of(band, log_sums, levels, floors)) is not None:
+                total = xp.exp(xp.clip(level - peak, -80, 80))
             tile /= xp.maximum(total, 1e-35).astype(tile.dtype)[:, None]
             mass += weights[band].astype(tile.dtype) @ tile
             if draw is not None:
@@ -222,6 +223,13 @@ def slices(count: int, size: int) -> list[slice]:
     """Cut ``range(count)`` into pieces of ``size`` (at least 1); the last may be shorter."""
     size = max(size, 1)
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def level_of(band: slice, log_sums: Array, levels: Array | None, floors: Array | None) -> Array:
+    """Return the logarithm of what a sweep divides some rows by, or None for their own sums."""
+    if levels is not None:
+        return levels[band]
+    return None if floors is None else module_of(floors).logaddexp(log_sums[band], floors[band])
 
 
 def ranked(indices: Array, values: Array, k: int) -> tuple[Array, Array]:

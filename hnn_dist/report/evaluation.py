@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from hnn_dist.report.confidence import overall_table
 from hnn_dist.report.elements import Listing, Page, Report, Section, best_marked, filled, p_value
 from hnn_dist.report.hubness import hubs_section, hubs_table, symbol
 from hnn_dist.report.precision import band_blocks, precision_table, tests_table
@@ -9,6 +10,7 @@ from hnn_dist.report.precision import band_blocks, precision_table, tests_table
 
 def lexicon_page(report: Report) -> Page:
     overall = [precision_table(report, str, "Lexicon"), tests_table(report["tests"], str)]
+    overall.append(overall_table({name: m["overall"] for name, m in report["methods"].items()}))
     order = "A word's place in the first lexicon is taken for its frequency rank."
     bands = Section("By frequency", band_blocks(report["bands"], str), order)
     subtitle = f"Scored on {Path(report['settings']['test']).name}."

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from hnn_dist.report.confidence import confidence_section, overall_table
 from hnn_dist.report.elements import Cell, Chart, Listing, Page, Report, Section, Series, verdict
 from hnn_dist.report.hubness import by_method, hubs_section, hubs_table, symbol
 from hnn_dist.report.precision import band_blocks, precision_table, tests_table
@@ -20,7 +21,10 @@ def translation_page(report: Report) -> Page:
     headlines = {f"P@{k}": f"{value:.2f}" for k, value in (report["precision"] or {}).items()}
     if report["precision"]:
         headlines[f"Coverage ({report['words_scored']:,} words)"] = f"{report['coverage']:.1%}"
-        sections.append(Section("Precision", band_blocks(report["bands"], str.upper)))
+        overall = overall_table({name: report["overall"] or {} for name in summaries})
+        sections.append(Section("Precision", [overall, *band_blocks(report["bands"], str.upper)]))
+    if report["calibration"]:
+        sections.insert(1, confidence_section(report))
     if report["errors"]:
         sections.append(_convergence(report, report["settings"]["tol"]))
     headlines[f"Largest {n_k}"] = f"{report['hubness']['largest']:,}"

@@ -33,6 +33,10 @@ class Distances(Plan, Protocol):
         """The order of magnitude of the differences between distances; 1 for the cosine."""
 
     @property
+    def way_out(self) -> float | None:
+        """The distance of one more column, of no bias and no preference: that of no match."""
+
+    @property
     def favours_sketch(self) -> bool:
         """Whether a pass costs so much more than a round on a sketch that sketches pay."""
 

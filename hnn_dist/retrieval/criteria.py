@@ -10,7 +10,6 @@ import numpy as np
 from hnn_dist.errors import ConvergenceWarning
 from hnn_dist.operators.distance.matches import Candidates
 from hnn_dist.retrieval import hnn
-from hnn_dist.retrieval.balance import Goal
 from hnn_dist.retrieval.contract import Distances
 from hnn_dist.settings import Settings
 
@@ -89,6 +88,6 @@ def find_bias(
     finer = distances.finer_log_preference(state.bias, settings.epsilon)
     if finer is None:
         return Solution(state.bias, state.passes, converged, state.errors, solver, candidates)
-    goal = Goal(settings.epsilon, settings.balance, log_weights)
+    goal = hnn.goal_for(distances, settings, log_weights, settings.epsilon)
     bias = state.bias + goal.imbalance(state.bias, finer.values).step
     return Solution(bias, state.passes + 1, converged, state.errors, solver, finer.candidates)

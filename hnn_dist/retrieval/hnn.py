@@ -20,7 +20,7 @@ import numpy as np
 from hnn_dist.operators.distance.matches import Candidates
 from hnn_dist.retrieval import sketched
 from hnn_dist.retrieval.anderson import History, accelerate
-from hnn_dist.retrieval.balance import Goal, Imbalance
+from hnn_dist.retrieval.balance import Goal, Imbalance, PartialGoal
 from hnn_dist.retrieval.contract import Distances, Plan
 from hnn_dist.settings import Settings
 
@@ -58,6 +58,16 @@ def solver_for(settings: Settings, favours_sketch: bool) -> str:
     if settings.solver != "auto":
         return settings.solver
     return "sketch" if favours_sketch else "anderson"
+
+
+def goal_for(
+    distances: Distances, settings: Settings, log_weights: np.ndarray | float, epsilon: float
+) -> Goal:
+    """Return the condition that the bias must meet at the temperature ``epsilon``."""
+    common = epsilon, settings.balance, log_weights
+    if distances.way_out is None:
+        return Goal(*common)
+    return PartialGoal(*common, sources=distances.shape[0], way_out=distances.way_out)
 
 
 def solve(
@@ -111,7 +121,7 @@ class _Iterating(_Passes):
         return self.distances.dense_plan() if self.solver == "primal" else self.distances
 
     def take(self, state: State, epsilon: float, enough: float) -> tuple[float, State | None]:
-        goal = Goal(epsilon, self.settings.balance, self.log_weights)
+        goal = goal_for(self.distances, self.settings, self.log_weights, epsilon)
         found = goal.imbalance(state.bias, self._plan.log_preference(state.bias, epsilon))
         if found.error <= enough or enough == np.inf:
             return found.error, None
@@ -132,14 +142,8 @@ class _Sketching(_Passes):
         early = expected > MAY_BE_LAST * enough
         # An unconverged result must still report its true error, so its rows are summed first.
         known = self._levels[0] == epsilon and enough < np.inf
-        step = sketched.Step(
-            settings.balance,
-            self.log_weights,
-            state.errors[-1:],
-            state.radius,
-            settings.tol,
-            enough,
-        )
+        goal = goal_for(self.distances, settings, self.log_weights, epsilon)
+        step = sketched.Step(goal, state.errors[-1:], state.radius, settings.tol, enough)
         self.candidates = None  # frees those of a pass that was not the last after all
         stepped, self.candidates = self.distances.sketch(
             state.bias,
@@ -170,12 +174,12 @@ def _start(
             temperature *= 2
     if (
         solver == "gradient"
-        or (solver == "sketch" and distances.is_even)
+        or (solver == "sketch" and distances.is_even and distances.way_out is None)
         or settings.max_passes == 1
     ):
         return State(np.zeros(distances.shape[1]), temperature, passes=0)
-    step = log_weights - distances.column_log_sums(temperature).values
-    return State(settings.balance * temperature * step, temperature, passes=1)
+    goal = goal_for(distances, settings, log_weights, temperature)
+    return State(goal.first_bias(distances.column_log_sums(temperature).values), temperature, 1)
 
 
 def _gradient_step(found: Imbalance, goal: Goal) -> np.ndarray:

@@ -56,10 +56,14 @@ def among(pairs: np.ndarray, others: np.ndarray) -> np.ndarray:
 def without(found: Matches, struck: np.ndarray) -> Matches:
     """Return the lists less the places that ``struck`` marks. The others move up."""
     struck = struck | (found.indices < 0)
-    order = np.argsort(struck, axis=1, kind="stable")
-    return found.mapped(
-        lambda values, name: np.take_along_axis(np.where(struck, EMPTY[name], values), order, 1)
-    )
+    emptied = found.mapped(lambda values, name: np.where(struck, EMPTY[name], values))
+    return ordered_by(emptied, -struck.astype(np.int8))
+
+
+def ordered_by(found: Matches, merits: np.ndarray) -> Matches:
+    """Return the lists with their largest ``merits`` first. Ties keep their order."""
+    order = np.argsort(-merits, axis=1, kind="stable")
+    return found.mapped(lambda values, _: np.take_along_axis(values, order, 1))
 
 
 def is_listed(indices: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ a hundredth of a pass or less.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,16 +32,16 @@ class Step:
     that upper bound.
     """
 
-    balance: float
-    log_weights: np.ndarray | float
+    goal: Goal
     errors: tuple[float, ...]
     radius: float
     tol: float
     enough: float
 
     def __call__(self, sketch: Sketch, epsilon: float) -> Stepped:
-        goal = Goal(epsilon, self.balance, module_of(sketch.bias).asarray(self.log_weights))
-        bound = goal.imbalance(sketch.bias, sketch.anchor).error + sketch.slack
+        weights = module_of(sketch.bias).asarray(self.goal.log_weights)
+        goal = replace(self.goal, log_weights=weights)
+        bound = goal.bound(sketch.bias, sketch.anchor, sketch.slack)
         if bound <= self.enough or self.enough == np.inf:
             return Stepped(bound, None)
         found = goal.imbalance(sketch.bias, sketch.log_preference(sketch.bias, epsilon))

@@ -58,14 +58,21 @@ def one_to_one(
             masked = np.where(free, bias, bias - beyond)
             found = joined(matrix.search(masked, listing.depth(depth), rows=sources))
         listed = listing.candidates(found, queries)
-        # No target beyond the list scores more than its last, which is what a loser is left with.
-        last = np.where(free[listed.indices] & (listed.indices >= 0), listed.scores, np.inf)
+        reranks = listing.rater and listing.rater.judges[-1].reranks
+        gains = listed.scores
+        if reranks and listed.confidences is not None:
+            gains = listed.confidences
+        # No target beyond the list gains more than its last, which is what a loser is left with.
+        outside = np.where(free[listed.indices] & (listed.indices >= 0), gains, np.inf).min(axis=1)
+        if listing.cutoff:
+            outside = np.minimum(outside, 0 if reranks else -listing.cutoff.way_out)
+            outside = outside.clip(gains[listed.indices >= 0].min(initial=0) - beyond)
         distances = (bias[listed.indices] - listed.scores).clip(0)
-        return Bids(listed.indices, distances, listed.scores, last.min(axis=1))
+        return Bids(listed.indices, distances, gains, outside)
 
     settled, _ = one_each(listing.pins or Pairs.of(NO_PAIRS))
-    assigned = assign((m, n), ask, settled, complete=True)
-    if left := m - len(assigned.sources):
+    assigned = assign((m, n), ask, settled, complete=not listing.cutoff)
+    if not listing.cutoff and (left := m - len(assigned.sources)):
         example = f"{m:,} sources and {n:,} targets"
         note("sources for which --one-to-one left no target have no row", example, left)
     return replace(listing, assigned=assigned)

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 from itertools import chain, repeat
 from typing import Any
 
+import numpy as np
+
 from hnn_dist.api.retrieval import reuse
 from hnn_dist.api.retrieval.searching import Searcher
 from hnn_dist.errors import InputError
@@ -12,6 +14,8 @@ from hnn_dist.formats.tables.lexicon import Entry
 from hnn_dist.operators.distance.matches import Matches
 from hnn_dist.options import FRACTION, POSITIVE, option
 from hnn_dist.runtime.settings import ClusterOptions
+
+_LEAST_HELD_OUT = 200  # with fewer, a precision is uncertain by more than four points
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +25,13 @@ class Selection:
     top_k: int = option(1, within=POSITIVE, help="Keep this many translations of a word, at most.")
     min_probability: float | None = option(
         None, within=FRACTION, help="Keep only translations at least this probable (ISF and HNN)."
+    )
+    min_precision: float | None = option(
+        None,
+        within=FRACTION,
+        metavar="P",
+        help="Keep the largest dictionary that is expected to be this precise, such as 0.9. It "
+        "needs a model with --confidence.",
     )
     mutual: bool = option(False, help="Keep only pairs that are each other's best match.")
     cluster: ClusterOptions = field(default_factory=ClusterOptions)
@@ -35,6 +46,17 @@ class Selection:
             raise InputError(
                 "--min-probability needs an ISF or HNN model, and this one is "
                 f"{model.settings.method.upper()}, which has no probabilities: use --mutual"
+            )
+        if not self.min_precision:
+            return
+        if not model.listing.with_confidence:
+            raise InputError("--min-precision needs confidences: fit again with --confidence")
+        held_out = model.listing.rater.held_out if model.listing.rater else 0
+        if held_out < _LEAST_HELD_OUT:
+            raise InputError(
+                f"the seed is too small to promise a precision: confidences were learnt on "
+                f"{held_out} held-out words, and --min-precision needs {_LEAST_HELD_OUT}. Fit with "
+                f"a seed of {4 * _LEAST_HELD_OUT} words or more, or use --min-probability"
             )
 
 
@@ -70,7 +92,24 @@ def selected(
         both_ways = not selection.mutual or (entry.source, entry.target) in mutual
         return entry.rank <= selection.top_k and likely and both_ways
 
-    return [entry for entry in lexicon if passes(entry) or (entry.source, entry.target) in pins]
+    least = 0.0
+    if selection.min_precision and (rater := model.listing.rater):
+        # The seed's words are easy, and must not make up for worse ones among the rest.
+        seed, passed = {words[0][row] for row in rater.seed.tolist()}, [*filter(passes, lexicon)]
+        others = [entry for entry in passed if entry.source not in seed] or passed
+        least = _least_confidence(others, selection.min_precision)
+    return [
+        entry
+        for entry in lexicon
+        if (passes(entry) and (entry.confidence or 0) >= least)
+        or (entry.source, entry.target) in pins
+    ]
+
+
+def _least_confidence(entries: list[Entry], precision: float) -> float:
+    """Return the lowest confidence at which the mean of those above is still ``precision``."""
+    sure = np.sort([entry.confidence or 0.0 for entry in entries])[::-1]
+    return sure[np.cumsum(sure) >= precision * np.arange(1, len(sure) + 1)].min(initial=np.inf)
 
 
 def _named(pairs: Iterable[Any], words: Sequence[Sequence[str]]) -> set[tuple[str, str]]:

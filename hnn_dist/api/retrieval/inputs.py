@@ -14,7 +14,7 @@ from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.api.arrays import as_pairs, as_vectors
 from hnn_dist.api.context import Context
 from hnn_dist.errors import InputError
-from hnn_dist.evaluation.precision import Gold
+from hnn_dist.evaluation.precision import Gold, no_rows
 from hnn_dist.formats.tables.dictionary import match_dictionary, read_row_names, read_word_list
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
@@ -23,10 +23,12 @@ from hnn_dist.locations import Location, Url, locate
 from hnn_dist.notes import excerpt, note
 from hnn_dist.options import option
 from hnn_dist.retrieval.graph import Weights
-from hnn_dist.retrieval.lists import merged
+from hnn_dist.retrieval.lists import among, merged
 from hnn_dist.retrieval.marginals import UNIFORM
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.runtime.settings import ClusterOptions
+
+PINS_OF_A_DICTIONARY = 200  # fewer only add to the words that are spelt alike
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +58,10 @@ class Vectors:
 
 @dataclass(frozen=True)
 class Inputs:
-    """Both sides; the seed, the test and the corrections as rows; and marginals given as arrays."""
+    """Both sides; the seed, the test and the corrections as rows; and marginals given as arrays.
+
+    ``unanswered`` has the rows of the seed's words whose translations have no vector.
+    """
 
     source: Vectors
     target: Vectors
@@ -65,6 +70,7 @@ class Inputs:
     weights: Weights = UNIFORM
     pins: np.ndarray = field(default_factory=NO_PAIRS.copy)
     rejects: np.ndarray = field(default_factory=NO_PAIRS.copy)
+    unanswered: np.ndarray = field(default_factory=no_rows)
 
     @property
     def words(self) -> tuple[Sequence[str], Sequence[str]]:
@@ -73,6 +79,23 @@ class Inputs:
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.source.words), len(self.target.words)
+
+    @property
+    def spelt(self) -> bool:
+        return self.source.spelt and self.target.spelt
+
+    @cached_property
+    def dictionary(self) -> np.ndarray | None:
+        """A fair sample of the pairs that are right: the seed, or else many pins."""
+        if self.pairs is None:
+            return self.pins if len(self.pins) >= PINS_OF_A_DICTIONARY else None
+        corrected = self.pins[np.isin(self.pins[:, 0], self.pairs[:, 0])]
+        return merged([self.pairs[~among(self.pairs, self.rejects)], corrected])
+
+    @property
+    def seed_rows(self) -> np.ndarray:
+        """The sources of the seed and of the pins."""
+        return np.union1d(self.pins[:, 0], (NO_PAIRS if self.pairs is None else self.pairs)[:, 0])
 
 
 def load_inputs(
@@ -112,21 +135,32 @@ def load_inputs(
                 ("source", "target"), (sources, targets), words, strict=True
             )
         )
-        seed = None if pairs is None else load_pairs(pairs, source, target, seed=True)
+        seed, unanswered = None, no_rows()
+        if pairs is not None:
+            seed, unanswered = _matched(pairs, source, target, seed=True)
         pinned, rejected = (
             merged([load_pairs(each, source, target, seed=False) for each in given])
             for given in (pins, rejects)
         )
         taught = merged([pinned] if seed is None else [seed, pinned])
-        gold = load_gold(test, source.vocabulary, target.vocabulary, taught) if test else None
-    return Inputs(source, target, seed, gold, pins=pinned, rejects=rejected)
+        vocabularies = source.vocabulary, target.vocabulary
+        gold = load_gold(test, *vocabularies, taught, unanswered) if test else None
+    return Inputs(source, target, seed, gold, UNIFORM, pinned, rejected, unanswered)
 
 
 def load_pairs(given: Any, source: Vectors, target: Vectors, *, seed: bool) -> np.ndarray:
+    return _matched(given, source, target, seed=seed)[0]
+
+
+def _matched(
+    given: Any, source: Vectors, target: Vectors, *, seed: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a dictionary's pairs, and its sources that have a vector while no translation has."""
     if isinstance(given, Location):
-        return match_dictionary(given, source.vocabulary, target.vocabulary, seed=seed).pairs
+        matched = match_dictionary(given, source.vocabulary, target.vocabulary, seed=seed)
+        return matched.pairs, matched.unanswered
     if not (isinstance(given, list | tuple) and given and _is_words(given[0])):
-        return as_pairs(given, len(source.words), len(target.words))
+        return as_pairs(given, len(source.words), len(target.words)), no_rows()
     if not all(map(_is_words, given)):
         raise InputError("pairs of words must each be a source and a target, both strings")
     rows = [(source.vocabulary.find(a), target.vocabulary.find(b)) for a, b in given]
@@ -135,7 +169,8 @@ def load_pairs(given: Any, source: Vectors, target: Vectors, *, seed: bool) -> n
         note(kind, excerpt(" ".join(unknown[0])), len(unknown))
     if len(unknown) == len(rows):
         raise InputError("no pair has two words with vectors: check their form and their order")
-    return merged([np.array([found for found in rows if None not in found])])
+    pairs = merged([np.array([found for found in rows if None not in found])])
+    return pairs, np.setdiff1d([i for i, _ in rows if i is not None], pairs[:, 0])
 
 
 def _is_words(pair: Any) -> bool:
@@ -183,11 +218,16 @@ def load_side(
 
 
 def load_gold(
-    path: Location, sources: Vocabulary, targets: Vocabulary, seed: np.ndarray | None
+    path: Location,
+    sources: Vocabulary,
+    targets: Vocabulary,
+    seed: np.ndarray | None,
+    unanswered: np.ndarray | None = None,
 ) -> Gold:
-    """Read a test dictionary, less the source words of the seed."""
+    """Read a test dictionary, less the source words of the seed and its ``unanswered`` ones."""
     test = match_dictionary(path, sources, targets, seed=False)
-    seen = np.isin(test.pairs[:, 0], () if seed is None else seed[:, 0])
+    taught = no_rows() if seed is None else seed[:, 0]
+    seen = np.isin(test.pairs[:, 0], taught)
     if seen.all():
         raise InputError(
             f"every source word of {path} is in the seed dictionary, so none can be scored: "
@@ -197,7 +237,10 @@ def load_gold(
     if len(dropped):
         example = f"{path}: {excerpt(sources.words[dropped[0]])}"
         note("test words that are in the seed dictionary were not scored", example, len(dropped))
-    return Gold(test.pairs[~seen], test.source_count - len(dropped))
+    if unanswered is not None:
+        taught = np.union1d(taught, np.setdiff1d(unanswered, test.pairs[:, 0]))
+    asked = test.source_count - len(dropped)
+    return Gold(test.pairs[~seen], asked, np.setdiff1d(test.unanswered, taught), taught)
 
 
 def load_wanted(path: Location, vocabulary: Vocabulary) -> np.ndarray:

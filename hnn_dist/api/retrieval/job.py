@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,13 @@ import numpy as np
 
 from hnn_dist.alignment.projection import Projected
 from hnn_dist.api.context import Context
-from hnn_dist.api.retrieval import corrections
 from hnn_dist.api.retrieval.forecast import check_feasible, following_passes
 from hnn_dist.api.retrieval.inputs import FitOptions, Inputs
 from hnn_dist.api.retrieval.keeping import outlasting, writing
 from hnn_dist.api.retrieval.listing import PLAIN, Listing, ListingOptions
 from hnn_dist.api.retrieval.prepare import Prepared, prepare
+from hnn_dist.api.retrieval.rules import Rules
+from hnn_dist.api.retrieval.teaching import Taught, held_out_words
 from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.model_file import SavedModel, Side, write_sides
 from hnn_dist.kernels.arrays import Rows
@@ -33,13 +34,15 @@ from hnn_dist.settings import Method
 
 log = logging.getLogger("hnn_dist")
 
+_REHEARSAL_TOL = 0.02
+
 
 @dataclass(frozen=True)
 class Fitted:
     """One method's solution. It can be searched for as long as the context lasts.
 
     ``kept`` gives the two sides as a model holds them, which may take some waiting or copying.
-    ``plan`` is what the model keeps for its reuse.
+    ``plan`` is what the model keeps for its reuse, and ``facts`` describe the ``listing``.
     """
 
     kept: Callable[[], list[Side]]
@@ -48,6 +51,7 @@ class Fitted:
     alignment: dict[str, Any]
     seconds: float
     listing: Listing
+    facts: dict[str, Any]
     plan: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
@@ -91,7 +95,8 @@ def fit_methods(
     searched for. The workers map the raw vectors as they load them. With a ``file`` the mapped
     vectors also go there meanwhile, as the start of a model.
     """
-    corrections.check(inputs.pins, inputs.rejects, inputs.words, one_to_one=rules.one_to_one)
+    asked = Rules(inputs, rules)
+    asked.check(options.retrieval.method)
     k += Pairs.of(inputs.rejects).longest
     runtime = context.connect(options.cluster)
     with context.stage("load"):
@@ -101,7 +106,8 @@ def fit_methods(
     with context.stage("startup"):
         compiling = _compile_ahead(runtime, inputs, options, k)
     with context.stage("align"):
-        prepared = _align(context, inputs, options, tuple(rivals))
+        prepared = _align(context, inputs, options, tuple(rivals), asked.can_learn)
+        taught = _rehearse(context, runtime, asked, prepared, k) if prepared.blind else None
     with context.stage("load"):
         sides = [
             Side(side.words, Projected(side.rows, projection), projection.to_arrays())
@@ -125,26 +131,41 @@ def fit_methods(
         distances = shared if settings is prepared.settings else shared.under(settings)
         started = time.perf_counter()
         with context.stage("solve"):
+            asked.open_way_out(distances)
             solution = _solve(context, inputs, prepared, distances)
         seconds = time.perf_counter() - started
         with context.stage("search"):
-            listing = _listing(inputs, rules, distances, solution)
+            listing, facts = asked.listing(distances, solution, taught)
         weights = {name: getattr(prepared, name) for name in ("source_weights", "target_weights")}
         plan = {name: each for name, each in weights.items() if each is not None}
-        yield Fitted(kept, distances, solution, prepared.report, seconds, listing, plan)
+        yield Fitted(kept, distances, solution, prepared.report, seconds, listing, facts, plan)
 
 
-def _listing(
-    inputs: Inputs, rules: ListingOptions, distances: DistanceMatrix, solution: Solution
-) -> Listing:
-    pins, rejects = (
-        corrections.measured(each, distances) for each in (inputs.pins, inputs.rejects)
-    )
-    listing = Listing(solution.bias, distances.settings.temperature, pins, rejects)
-    if rules.one_to_one:
-        asking = listing.asking(inputs.source.words)
-        listing = corrections.one_to_one(listing, asking, distances, solution.candidates)
-    return listing
+def _rehearse(
+    context: Context, runtime: Runtime, asked: Rules, prepared: Prepared, k: int
+) -> Taught:
+    """Solve roughly under the mapping that never saw the held-out words, and learn from them."""
+    inputs, blind, settings = asked.inputs, prepared.blind, prepared.settings
+    assert blind
+    if not len(words := held_out_words(inputs, blind.held_out)):
+        return Taught()
+
+    def learn() -> Taught:
+        log.info("learning confidences on %s held-out words", f"{len(words):,}")
+        x, y = (
+            Projected(inputs.source.rows, blind.source),
+            Projected(inputs.target.rows, blind.target),
+        )
+        rough = replace(settings, tol=max(settings.tol, _REHEARSAL_TOL))
+        weights = prepared.source_weights
+        distances = open_matrix(runtime, x, y, rough, source_weights=weights, k=k)
+        asked.open_way_out(distances)
+        solution = find_bias(distances, rough, target_weights=prepared.target_weights)
+        return asked.taught(distances, solution, words)
+
+    files = inputs.source.fingerprint, inputs.target.fingerprint
+    known = inputs.dictionary, inputs.rejects, words
+    return context.resumed(Taught, "judge", (*files, prepared, asked.options, *known), learn)
 
 
 def _compile_ahead(runtime: Runtime, inputs: Inputs, options: FitOptions, k: int) -> list[Remote]:
@@ -161,7 +182,7 @@ def _compile_ahead(runtime: Runtime, inputs: Inputs, options: FitOptions, k: int
 
 
 def _align(
-    context: Context, inputs: Inputs, options: FitOptions, rivals: tuple[Method, ...]
+    context: Context, inputs: Inputs, options: FitOptions, rivals: tuple[Method, ...], blind: bool
 ) -> Prepared:
     source, target, weighting = inputs.source, inputs.target, options.alignment.weighting
     choices = inputs.pairs, options.aligned, options.alignment, options.retrieval, rivals
@@ -170,6 +191,7 @@ def _align(
     identity: tuple = source.fingerprint, target.fingerprint, *choices, contents
     if len(inputs.pins) or len(inputs.rejects):
         identity += inputs.pins, inputs.rejects
+    identity += ("blind",) * blind
     return context.resumed(
         Prepared,
         "alignment",
@@ -178,8 +200,8 @@ def _align(
             context.connect(options.cluster),
             source.rows,
             target.rows,
-            pairs=inputs.pairs,
-            words=inputs.words if source.spelt and target.spelt else None,
+            pairs=inputs.dictionary if inputs.pairs is None else inputs.pairs,
+            words=inputs.words if inputs.spelt else None,
             aligned=options.aligned,
             alignment=options.alignment,
             retrieval=options.retrieval,
@@ -187,6 +209,7 @@ def _align(
             rivals=rivals,
             pins=inputs.pins,
             rejects=inputs.rejects,
+            blind=blind,
         ),
     )
 
@@ -215,7 +238,8 @@ def _solve(
     settings = distances.settings
     identity = inputs.source.fingerprint, inputs.target.fingerprint, settings
     mapping = prepared.source, prepared.target, prepared.source_weights, prepared.target_weights
-    checkpoint = context.checkpoint(settings.method, *identity, *mapping)
+    way_out = () if distances.way_out is None else (distances.way_out,)
+    checkpoint = context.checkpoint(settings.method, *identity, *mapping, *way_out)
 
     start, weights = checkpoint.load(hnn.State), prepared.target_weights
     unsaved: list[hnn.State] = []

@@ -1,16 +1,19 @@
 """From a plain search to what a model lists. The lexicon, look-ups and searches all pass here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
 
+from hnn_dist.api.retrieval.rating import Rater
 from hnn_dist.formats.stored.model_file import Parts, SavedModel
 from hnn_dist.locations import Location
 from hnn_dist.operators.distance.matches import Matches
 from hnn_dist.options import POSITIVE, option
+from hnn_dist.retrieval.evidence import DEPTH, log_chances
 from hnn_dist.retrieval.lists import Pairs, is_listed, led_by, without
+from hnn_dist.retrieval.partial import Cutoff
 from hnn_dist.settings import Settings
 
 NO_PAIRS = Pairs.of(np.empty((0, 2), np.int64))
@@ -78,6 +81,8 @@ class Listing:
     ----------
     assigned : Pairs, optional
         Every first choice of a one-to-one model. A fitted source that has none is not listed.
+    rater : Rater, optional
+        What was learnt from the seed. Without it, a confidence is the row's share of the plan.
     """
 
     bias: np.ndarray
@@ -85,44 +90,72 @@ class Listing:
     pins: Pairs | None = None
     rejects: Pairs | None = None
     assigned: Pairs | None = None
+    _: KW_ONLY
+    with_confidence: bool = False
+    rater: Rater | None = None
+    cutoff: Cutoff | None = None
 
     @classmethod
     def of(cls, saved: SavedModel) -> Self:
-        pairs = {name: Pairs(**saved.parts[name]) for name in _PAIRS if name in saved.parts}
-        return cls(saved.bias, Settings(**saved.settings).temperature, **pairs)
+        parts = saved.parts
+        return cls(
+            saved.bias,
+            Settings(**saved.settings).temperature,
+            *(Pairs(**parts[name]) if name in parts else None for name in _PAIRS),
+            with_confidence="confidence" in parts,
+            rater=Rater.of(parts, saved.target.words) if "judge" in parts else None,
+            cutoff=Cutoff(**parts["cutoff"]) if "cutoff" in parts else None,
+        )
 
     def parts(self) -> Parts:
         """Return what a model file must hold of these rules."""
         pairs = {name: getattr(self, name) for name in _PAIRS}
-        return {name: each._asdict() for name, each in pairs.items() if each is not None}
+        return {
+            **{name: each._asdict() for name, each in pairs.items() if each is not None},
+            **({"confidence": {}} if self.with_confidence else {}),
+            **(self.rater.parts() if self.rater else {}),
+            **({"cutoff": vars(self.cutoff)} if self.cutoff else {}),
+        }
 
     @property
     def is_plain(self) -> bool:
         return not self.parts()
 
-    @property
-    def with_confidence(self) -> bool:
-        return False
-
     def asking(self, words: Sequence[str]) -> Queries:
         """Describe the fitted sources. Their words travel only if they are needed."""
-        return Queries(None, words if self.with_confidence else None)
+        return Queries(None, words if self.rater and self.rater.targets else None)
 
     def depth(self, k: int) -> int:
         """Return how deep a search must go for ``k`` targets to be listed."""
-        return min(k + (self.rejects or NO_PAIRS).longest, len(self.bias))
+        competing = max(k, DEPTH) if self.with_confidence else k
+        return min(competing + (self.rejects or NO_PAIRS).longest, len(self.bias))
 
-    def candidates(self, found: Matches, queries: Queries) -> Matches:
-        """Return the lists of a plain search before any pair is put first."""
+    def measured(self, found: Matches) -> Matches:
+        """Return a plain search with the distances and the plan's entries that are listed."""
         if self.with_confidence:
             distances = (self.bias[found.indices] - found.scores).astype(found.scores.dtype)
             found = replace(found, distances=distances.clip(0))
+        return self.cutoff.in_plan(found, self.epsilon) if self.cutoff and self.epsilon else found
+
+    def allowed(self, found: Matches, queries: Queries) -> Matches:
         rejected, _ = (self.rejects or NO_PAIRS).lists(queries.origins_of(found.rows))
         return without(found, is_listed(found.indices, rejected))
+
+    def candidates(self, found: Matches, queries: Queries) -> Matches:
+        """Return the lists of a plain search before any pair is put first."""
+        listed, rows = self.allowed(self.measured(found), queries), found.rows
+        if self.rater:
+            words = queries.words and [queries.words[row] for row in rows.tolist()]
+            listed = self.rater.rated(listed, queries.origins_of(rows), words)
+        elif self.with_confidence:
+            shares = np.exp(log_chances(listed)) * (listed.indices >= 0)
+            listed = replace(listed, confidences=shares.astype(listed.scores.dtype))
+        return self.cutoff.cut(listed) if self.cutoff else listed
 
     def apply(self, found: Matches, queries: Queries, k: int, all_pins: bool = False) -> Matches:
         """Return the ``k`` first targets of each query. With ``all_pins`` it may have more."""
         listed, origins = self.candidates(found, queries), queries.origins_of(found.rows)
+        found = self.measured(found)
         pins = self._leaders(self.pins or NO_PAIRS, origins, found)
         listed = led_by(listed, pins)
         if listed.confidences is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hnn_dist.alignment.decisions import Answer, Question, decide
+from hnn_dist.alignment.decisions import Answer, Blind, Question, decide
 from hnn_dist.alignment.linear import Mapping, Moments
 from hnn_dist.alignment.normalization import fit_normalization, of_usual_length
 from hnn_dist.alignment.projection import Projected, Projection
@@ -33,7 +33,6 @@ from hnn_dist.settings import Method, Metric, Settings
 log = logging.getLogger("hnn_dist")
 
 LEAST_ALIKE = 10
-_PINS_OF_A_DICTIONARY = 200  # fewer only add to the words that are spelt alike
 POOR_PRECISION = 5.0
 _PAIRS_A_TASK = 16384
 
@@ -50,6 +49,8 @@ class Prepared:
         What was chosen and why.
     rivals : tuple of Settings
         Those of the other methods that were asked for, each tuned in the same space.
+    blind : Blind or None
+        A mapping to learn confidences under, if one was asked for and any mapping is fitted.
     """
 
     source: Projection
@@ -59,6 +60,7 @@ class Prepared:
     target_weights: np.ndarray | None
     report: dict[str, Any]
     rivals: tuple[Settings, ...] = ()
+    blind: Blind | None = None
 
 
 def prepare(
@@ -75,6 +77,7 @@ def prepare(
     rivals: Sequence[Method] = (),
     pins: np.ndarray = NO_PAIRS,
     rejects: np.ndarray = NO_PAIRS,
+    blind: bool = False,
 ) -> Prepared:
     """Fit the mapping and resolve every ``auto``.
 
@@ -91,6 +94,8 @@ def prepare(
         Further methods to tune, for a comparison.
     pins, rejects : (p, 2) int64
         Pairs that join the seed, and pairs that are not learnt from.
+    blind : bool
+        Whether to fit a mapping without the held-out words too.
     """
     if aligned:
         alignment.require_no_mapping()
@@ -107,8 +112,6 @@ def prepare(
     stated = _stated_marginals(alignment, methods, weights, words, shape)
     alike = NO_PAIRS if aligned else spelt_alike(words)
     alike = alike[~among(alike, rejects)]
-    if pairs is None and len(pins) >= _PINS_OF_A_DICTIONARY:
-        pairs = pins
     seed = _seed(pairs, merged([alike[~np.isin(alike[:, 0], pins[:, 0])], pins]), aligned)
     if len(pins) or len(rejects):
         seed = merged([seed[~among(seed, rejects)], pins])
@@ -130,6 +133,7 @@ def prepare(
         methods=methods,
         marginals=stated and outline.weights(stated),
         has_dictionary=pairs is not None,
+        blind=blind,
     )
     answer = _ask(runtime, question, (source, target))
     report: dict[str, Any] = {"normalize": steps}
@@ -150,7 +154,7 @@ def prepare(
         for each, verdict in zip(settings, verdicts, strict=True)
     }
     whole = plain.followed_by(answer.mapping)
-    return Prepared(*whole, settings[0], *chosen, report, tuple(settings[1:]))
+    return Prepared(*whole, settings[0], *chosen, report, tuple(settings[1:]), answer.blind)
 
 
 def nearest(

@@ -72,7 +72,7 @@ def translate(
     with context.stage("search"):
         asking, runtime = listing.asking(inputs.source.words), fitted.distances.runtime
         for block in batched(listed(runtime, searched(), listing, asking, depth, True)):
-            tally.add(block.rows, block.indices[:, :depth])
+            tally.add(block.rows, block.indices[:, :depth], block.confidences)
             shown = listing.cut(block.head(left, block.indices.shape[1]), asking, k, True)
             left -= len(shown.rows)
             extent.add(shown, inputs.source.words)
@@ -83,6 +83,9 @@ def translate(
     model = fitted.checked(context)
     with context.stage("write"):
         write_solution(file, model.bias, model.settings, model.solution, model.parts)
+    described = tally.describe(options.retrieval.method, *inputs.words)
+    if described["calibration"] and not listing.rater:
+        described["calibration"]["expected"] = None
     return {
         "precision": gold.precision(tally.lists(gold.rows)) if gold else None,
         **_sizes(inputs),
@@ -92,7 +95,8 @@ def translate(
         "sweeps": _sweeps(fitted.distances.sweeps),
         "alignment": fitted.alignment,
         "matrix": fitted.distances.describe(),
-        **tally.describe(options.retrieval.method, *inputs.words),
+        **fitted.facts,
+        **described,
         "settings": model.settings,
     }
 

@@ -70,10 +70,14 @@ def reverse(model: Searcher, runtime: Any) -> SavedModel:
     """Return the model that ranks the sources for each target."""
     saved, listing = model.saved, model.listing
     bias = _source_bias(model, runtime)
-    if model.settings.method == "hnn":  # as far towards equal preference as the targets went
-        bias = model.settings.balance * bias
+    if model.settings.method == "hnn" and not listing.cutoff:
+        bias = model.settings.balance * bias  # as far towards equal preference as the targets went
+    turned = _turned(listing, bias)
+    if cutoff := listing.cutoff:  # a learnt confidence gives way to the plan's entry
+        cutoff = replace(cutoff, least=0.5) if listing.rater and cutoff.least else cutoff
+        turned = replace(turned, cutoff=cutoff, with_confidence=True)
     plan = {_OTHER_SIDE[n]: a for n, a in saved.parts.get("plan", {}).items() if n in _OTHER_SIDE}
-    parts = {"plan": plan, **_turned(listing, bias).parts()}
+    parts = {"plan": plan, **turned.parts()}
     return replace(_swapped(saved, bias).saved, parts=parts, derived=True)
 
 
@@ -87,7 +91,7 @@ def with_targets(
     bias = np.zeros(rows.shape[0])
     if settings.method == "hnn":
         plan["levels"] = _levels(model, runtime)
-        model = Searcher(replace(saved, parts={"plan": plan}))
+        model = Searcher(replace(saved, parts={**saved.parts, "plan": plan}))
     if settings.method != "nn":
         # The last few fitted targets give the constant that a bias is free to have.
         known = np.arange(max(n - _YARDSTICKS, 0), n)
@@ -102,6 +106,8 @@ def with_targets(
         saved.target, words=[*saved.target.words, *words], rows=Stacked(saved.target.rows, rows)
     )
     parts = {**saved.parts, "plan": plan}
+    if rater := model.listing.rater:
+        parts["census"] = vars(rater.census.with_targets(len(bias)))
     return replace(saved, target=target, bias=np.r_[saved.bias, bias], parts=parts, derived=True)
 
 
@@ -130,7 +136,8 @@ def _fitted_bias(
         scores = backward.plain(runtime, targets, settings.csls_k).scores
         return -scores.mean(axis=1, dtype=np.float64) / 2
     balance = settings.balance if settings.method == "hnn" else 1.0
-    return -balance * row_levels(backward.plain(runtime, targets, 1), settings.epsilon)
+    levels = row_levels(backward.plain(runtime, targets, 1), settings.epsilon)
+    return -balance * _with_way_out(model, levels)
 
 
 def _source_bias(
@@ -144,7 +151,15 @@ def _source_bias(
         return _fitted_bias(_swapped(saved, saved.bias), runtime, saved.source.rows, None)
     levels = _levels(model, runtime) if forward is None else row_levels(forward, settings.epsilon)
     weights = saved.parts.get("plan", {}).get("source_weights", 1.0) if weighted else 1.0
-    return settings.epsilon * np.log(weights / np.mean(weights)) - levels
+    return settings.epsilon * np.log(weights / np.mean(weights)) - _with_way_out(model, levels)
+
+
+def _with_way_out(model: Searcher, levels: np.ndarray) -> np.ndarray:
+    """Return the levels of a partial plan, measured from its way out, which has no bias."""
+    cutoff = model.listing.cutoff
+    if not cutoff or cutoff.way_out == np.inf:
+        return levels
+    return cutoff.levels(levels, model.settings.epsilon) + cutoff.way_out
 
 
 def _levels(model: Searcher, runtime: Any) -> np.ndarray:

@@ -1,6 +1,8 @@
 """``hnn-dist evaluate lexicon``."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from hnn_dist.commands.evaluate.models import by_short_name, published
 from hnn_dist.commands.job import Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.comparison import compare_rankings
-from hnn_dist.evaluation.precision import CUTOFFS, Gold
+from hnn_dist.evaluation.precision import CUTOFFS
 from hnn_dist.formats.tables.dictionary import read_pairs
 from hnn_dist.formats.tables.neighbours import NeighbourLists, read_neighbours
 from hnn_dist.formats.tables.vocabulary import Vocabulary
@@ -25,7 +27,8 @@ class Options:
     """Score one or more LEXICONS against a dictionary, and test their differences.
 
     A lexicon is a lexicon.tsv, or text whose lines hold a word and then its translations, best
-    first. Only words that every lexicon lists are scored.
+    first. P@k is over the words that every lexicon lists. Precision, recall and F1 are over all
+    that each one lists.
 
     Example:
       hnn-dist evaluate lexicon nn/lexicon.tsv hnn/lexicon.tsv --test test.txt --target de.vec
@@ -35,6 +38,9 @@ class Options:
     test: Location = option(metavar="DICT", help="The right translations.")
     train: Location | None = option(
         None, metavar="DICT", help="The seed dictionary, whose source words are not scored."
+    )
+    source: Location | None = option(
+        None, help="The source vectors. Words that have none are then left out of the recall."
     )
     target: Location | None = option(
         None,
@@ -55,8 +61,14 @@ def run(options: Options) -> None:
             sources = Vocabulary(_common_sources(lists))
             targets = Vocabulary(_target_words(options, lists))
             gold = load_gold(options.test, sources, targets, _seed(options, sources, targets))
-        hits = (_first_hits(each, gold, sources, targets) for each in lists)
+            overall = _overall(options, lists, targets)
+        hits = (
+            gold.first_hits(_numbered(each, [sources.words[row] for row in gold.rows], targets))
+            for each in lists
+        )
         report = compare_rankings(gold, dict(zip(paths, hits, strict=True)))
+        for method, scores in zip(report["methods"].values(), overall, strict=True):
+            method["overall"] = scores
         report = job.finish(report, lexicon_page)
     print_results(report, lexicon_page(report))
 
@@ -79,10 +91,8 @@ def _common_sources(lists: list[NeighbourLists]) -> list[str]:
 def _target_words(options: Options, lists: list[NeighbourLists]) -> list[str]:
     listed = dict.fromkeys(word for each in lists for word in each.targets)
     if options.target is None:
-        known = Vocabulary(list(listed))
         with collecting(quiet=True):
-            right = (pair.target for pair in read_pairs(options.test))
-        return [*listed, *dict.fromkeys(word for word in right if known.find(word) is None)]
+            return _extended(listed, [pair.target for pair in read_pairs(options.test)])
     words = load_vectors(options.target, options.reading).words
     if foreign := listed.keys() - set(words):
         kind = "translations that the target vectors lack were counted as wrong"
@@ -90,19 +100,38 @@ def _target_words(options: Options, lists: list[NeighbourLists]) -> list[str]:
     return words
 
 
-def _seed(options: Options, sources: Vocabulary, targets: Vocabulary) -> np.ndarray:
+def _extended(words: Iterable[str], more: Iterable[str]) -> list[str]:
+    known = Vocabulary(list(dict.fromkeys(words)))
+    return [*known.words, *dict.fromkeys(word for word in more if known.find(word) is None)]
+
+
+def _overall(
+    options: Options, lists: list[NeighbourLists], targets: Vocabulary
+) -> list[dict[str, Any]]:
+    """Score each lexicon as a dictionary, in which a test word that is not listed is a miss."""
+    with collecting(quiet=True):  # the dictionaries have been read before
+        if options.source:
+            more = load_vectors(options.source, options.reading).words
+        else:
+            more = [pair.source for pair in read_pairs(options.test)]
+        sources = Vocabulary(_extended((word for each in lists for word in each.sources), more))
+        gold = load_gold(options.test, sources, targets, _seed(options, sources, None))
+    return [gold.overall(_numbered(each, sources.words, targets)[:, 0]) for each in lists]
+
+
+def _seed(options: Options, sources: Vocabulary, targets: Vocabulary | None) -> np.ndarray:
     """Return the seed's source rows as a column. A lexicon need not list any of them."""
     pairs = read_pairs(options.train) if options.train else []
-    usable = (p for p in pairs if not options.target or targets.find(p.target) is not None)
-    rows = [row for pair in usable if (row := sources.find(pair.source)) is not None]
+    if options.target and targets:
+        pairs = [pair for pair in pairs if targets.find(pair.target) is not None]
+    rows = [row for pair in pairs if (row := sources.find(pair.source)) is not None]
     return np.array(rows, np.int64).reshape(-1, 1)
 
 
-def _first_hits(
-    lists: NeighbourLists, gold: Gold, sources: Vocabulary, targets: Vocabulary
-) -> np.ndarray:
-    own = Vocabulary(lists.sources)
-    rows = [own.find(sources.words[row]) for row in gold.rows]
-    found = [*map(targets.find, lists.targets), None]  # the last is where -1 points
-    numbers = np.array([-1 if row is None else row for row in found])
-    return gold.first_hits(numbers[lists.indices[np.array(rows)]])
+def _numbered(lists: NeighbourLists, words: Sequence[str], targets: Vocabulary) -> np.ndarray:
+    """Return the lists of some words as rows of ``targets``, and past its end for other words."""
+    own, foreign = Vocabulary(lists.sources), len(targets.words)
+    rows = np.array([-1 if row is None else row for row in map(own.find, words)])
+    found = [foreign if row is None else row for row in map(targets.find, lists.targets)]
+    numbers = np.array([*found, -1])  # the last is where -1 points
+    return np.where(rows[:, None] < 0, -1, numbers[lists.indices[rows]])

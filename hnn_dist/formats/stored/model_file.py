@@ -48,7 +48,7 @@ FILE_NAME = "model.h5"
 
 _BAND_BYTES = 8 << 20
 
-Parts = Mapping[str, Mapping[str, np.ndarray]]
+Parts = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)

@@ -42,10 +42,12 @@ class MatchedPairs:
 
     ``pairs`` has shape (p, 2) and holds distinct pairs of positions, in the order of the file.
     ``source_count`` is the number of distinct source words in the file, found or not.
+    ``unanswered`` holds the sources that have a vector while none of their translations has.
     """
 
     pairs: np.ndarray
     source_count: int
+    unanswered: np.ndarray
 
 
 def read_pairs(path: Location) -> list[Pair]:
@@ -192,7 +194,9 @@ def match_dictionary(
             )
         kind = "dictionary pairs with a word that has no vector were left out"
         note(kind, f"{path}: {example}", len(unknown))
-    return MatchedPairs(np.array(list(matched), np.int64), len(distinct))
+    pairs = np.array(list(matched), np.int64)
+    found = np.array([source for source in distinct if isinstance(source, int)])
+    return MatchedPairs(pairs, len(distinct), np.setdiff1d(found, pairs[:, 0]))
 
 
 def _refuse_swapped(

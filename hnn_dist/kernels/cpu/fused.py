@@ -9,7 +9,7 @@ import numpy as np
 from hnn_dist.kernels.cpu import products, sweeps
 from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE
 from hnn_dist.kernels.cpu.simd import aligned_empty
-from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, Swept, TileKernels, slices
+from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, Swept, TileKernels, level_of, slices
 
 BAND = 128
 """Rows that share one reading of the columns. With a tile they fill half a second-level cache."""
@@ -76,6 +76,7 @@ class FusedKernels(TileKernels):
         weights: np.ndarray,
         *,
         levels: np.ndarray | None = None,
+        floors: np.ndarray | None = None,
         kept: np.ndarray | None = None,
         draw: Draw | None = None,
         k: int = 0,
@@ -96,8 +97,8 @@ class FusedKernels(TileKernels):
                 kept, offset, scale / LN2, tile, line, powers, factors, *best, log_sums,
             )  # fmt: skip
             log_sums[part] *= LN2
-            if levels is not None:
-                sums = np.exp(np.clip(log_sums[part] - levels[part], -80, 80))
+            if (level := level_of(part, log_sums, levels, floors)) is not None:
+                sums = np.exp(np.clip(log_sums[part] - level, -80, 80))
                 factors[:, : len(sums)] *= sums
                 sampler.widen(sums.max(), n)
             share = weights[part].astype(np.float64)

@@ -65,17 +65,21 @@ class FusedKernels(TileKernels):
         weights: Array,
         *,
         levels: Array | None = None,
+        floors: Array | None = None,
         kept: Array | None = None,
         draw: Draw | None = None,
         k: int = 0,
     ) -> Swept:
         def fused(reductions: Reductions) -> Swept:
             known = self.log_sum_exp(rows, columns, offset, scale) if levels is None else levels
+            if levels is None and floors is not None:
+                known = module_of(known).logaddexp(known, floors)
             return reductions.sweep(offset, scale, weights, known, draw, k)
 
         return self._fused("sample" if draw else "mass", rows, columns, fused) or super().sweep(
-            rows, columns, offset, scale, weights, levels=levels, kept=kept, draw=draw, k=k
-        )
+            rows, columns, offset, scale, weights,
+            levels=levels, floors=floors, kept=kept, draw=draw, k=k,
+        )  # fmt: skip
 
     def top_k(self, rows: Packed, columns: Packed, offset: Array, k: int) -> tuple[Array, Array]:
         def fused(reductions: Reductions) -> tuple[Array, ...]:

@@ -13,6 +13,7 @@ neither word probes the other's list.
 import logging
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -80,14 +81,17 @@ class ApproximateMatrix(DistanceMatrix):
         self.__dict__.pop("_kept", None)  # the surveys need the room
         seen = self._survey_targets(None, bias, self._k, epsilon)
         row_sums = self._collect(surveys.log_sums, seen)
+        if self.way_out is not None:
+            row_sums = np.logaddexp(row_sums, -self.way_out / epsilon)
         weights = 1 / self.shape[0] if self._weights is None else self._weights
         source_bias = epsilon * (np.log(weights) - row_sums)
         source_bias[np.abs(row_sums) > _UNRESOLVED] = 0.0  # it then adds to no column
         reverse = self._survey_sources(source_bias, SUGGESTIONS, epsilon)
         log_sums = self._collect(surveys.log_sums, reverse)
         log_mass = log_sums + bias / epsilon
-        candidates = Candidates(reverse, Forward(seen, bias, source_bias, log_sums))
-        return Columns(log_mass - np.logaddexp.reduce(log_mass), candidates)
+        if self.way_out is None:
+            log_mass -= np.logaddexp.reduce(log_mass)
+        return Columns(log_mass, Candidates(reverse, Forward(seen, bias, source_bias, log_sums)))
 
     def search(
         self,
@@ -142,6 +146,9 @@ class ApproximateMatrix(DistanceMatrix):
         if forward:
             log_sums, uniform = forward.column_log_sums.copy(), 1 / self.shape[0]
             log_sums[targets] = exact.log_sums
+            if self.way_out is not None:  # few biases depend on one another: take one step
+                both = np.logaddexp([forward.column_log_sums, log_sums], np.log(uniform))
+                return bias + settings.balance * settings.epsilon * (both[0] - both[1])
             weights = [uniform if self._weights is None else self._weights[s] for s in self._spans]
             return self_check.rebalanced(self.runtime, forward, weights, bias, log_sums, settings)
         if settings.method == "csls":
@@ -234,11 +241,14 @@ class ApproximateMatrix(DistanceMatrix):
     def _probe(self, bias: np.ndarray, epsilon: float, draw: Remote | None = None) -> list[Remote]:
         """Start a pass of the solver, and return each block's ``Share``."""
         offset = self._targets.offset(bias)
-        offset -= offset.max()  # the plan is the same, and float32 holds small numbers best
+        shift, how = float(offset.max()), self._how
+        offset -= shift  # the plan is the same, and float32 holds small numbers best
+        if how.way_out is not None:
+            how = replace(how, way_out=how.way_out + how.gain * shift)
         # The products are made twice: for the rows' sums, and then for the columns'.
         self.sweeps += 2 * self._targets.share_probed(probe_counts(self.settings.effort)[0])
         calls = zip(self._blocks, self._kept, strict=True)
-        arguments = self.runtime.share(offset), self._how, epsilon, self.shape[1], draw
+        arguments = self.runtime.share(offset), how, epsilon, self.shape[1], draw
         return self._targets.shards.starmap(probing.column_mass, calls, *arguments)
 
     @cached_property

@@ -78,6 +78,15 @@ class DistanceMatrix:
                 other._blocks, other._column_sums = self._blocks, self._column_sums
         return other
 
+    @property
+    def way_out(self) -> float | None:
+        """The distance at which a source may go to no target in the passes from now on."""
+        return self._how.way_out
+
+    @way_out.setter
+    def way_out(self, distance: float | None) -> None:
+        self._how = replace(self._how, way_out=distance)
+
     def describe(self) -> dict[str, Any]:
         """Summarise the arithmetic and the layout for a report."""
         return {"precision": self.precision, "blocks": len(self._spans), **asdict(self.layout)}
@@ -144,7 +153,7 @@ class DistanceMatrix:
 
     def dense_plan(self) -> plans.DensePlan:
         self.sweeps += 1
-        return plans.DensePlan(self.runtime, self._map, self.shape[0])
+        return plans.DensePlan(self.runtime, self._map, self.shape[0], self.way_out)
 
     def search(
         self,

@@ -30,11 +30,15 @@ _WORST_GUESS = 30.0  # at a row's log-sum; further off, float32 may have overflo
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """What every task needs: the kernels, the geometry's gain, and a distance's rounding error."""
+    """What every task needs: the kernels, the geometry's gain, and a distance's rounding error.
+
+    In a pass, every source may also go to no target, at the distance ``way_out``.
+    """
 
     kernels: TileKernels
     gain: float
     noise: float
+    way_out: float | None = None
 
     def offset(self, bias: np.ndarray, targets: Block) -> Array:
         """Return the part of ``bias - D`` that depends on the target alone."""
@@ -45,6 +49,12 @@ class Arithmetic:
         offset = self.offset(bias, targets) / self.gain
         shift = float(offset.max())
         return offset - shift, shift
+
+    def floors(self, block: Block, epsilon: float, shift: float = 0.0) -> Array | None:
+        """Return each row's logit for the way out, where the offsets are lowered by ``shift``."""
+        if self.way_out is None:
+            return None
+        return (block.costs - (self.way_out + self.gain * shift)) / epsilon
 
 
 @dataclass(frozen=True)
@@ -73,7 +83,8 @@ class Ask:
 class Share:
     """A block's share of the preference, with its rows' weights and any sample of its plan.
 
-    If the rows were divided by a guess, they add ``excess`` times their weights to ``mass``.
+    If the rows were divided by a guess, they sum to ``excess``, not to 1. Of that, ``unmatched``
+    takes the way out, and is not in ``mass``. ``log_sums`` include it.
     """
 
     mass: np.ndarray
@@ -81,14 +92,15 @@ class Share:
     sample: Any = None
     log_sums: Array = None
     excess: Array = 1.0
+    unmatched: Array = None
     found: Matches | None = None
     sweeps: int = 1
     is_rough: bool = False
 
     def __sizeof__(self) -> int:
-        arrays = *(self.sample or ()), self.weights, self.mass, self.log_sums, self.excess
         found = vars(self.found).values() if self.found else ()
-        return sum(getattr(array, "nbytes", 0) for array in (*arrays, *found))
+        arrays = *(self.sample or ()), *vars(self).values(), *found
+        return sum(getattr(array, "nbytes", 0) for array in arrays)
 
     @property
     def totals(self) -> Array:
@@ -99,6 +111,15 @@ def log_of_mass(mass: Array, rows: int) -> Array:
     """Return the logarithm of column sums, finite even for a target that no source wants."""
     xp = module_of(mass)
     return xp.log(xp.maximum(mass, SMALLEST_MASS / rows))
+
+
+def with_way_out(log_sums: Array, floors: Array | None) -> tuple[Array, Array]:
+    """Return the rows' log-sums with any way out, and its share of each."""
+    xp = module_of(log_sums)
+    if floors is None:
+        return log_sums, xp.zeros(len(log_sums))
+    levels = xp.logaddexp(log_sums, floors)
+    return levels, xp.exp(floors - levels)
 
 
 def mass_alone(*arguments: Any) -> np.ndarray:
@@ -125,7 +146,7 @@ def warm_up(order: Order, how: Arithmetic, settings: Settings) -> None:
 def warm_rounds(share: Share) -> None:
     """Call the kernels of a round on the sample of a pass over one target."""
     sample, ones = sampled.for_rounds(share.sample, 1), module_of(share.weights).ones(1)
-    sample.add_columns(sample.row_sums(ones), ones, share.weights)
+    sample.add_columns(sample.row_sums(ones), ones, share.weights, share.weights)
 
 
 def products(block: Block, targets: Block, how: Arithmetic) -> Array:
@@ -161,7 +182,8 @@ def column_mass(
             )
             for chunk in targets.chunks()
         )
-        offset = xp.log(block.weights) - reduce(xp.logaddexp, log_sums)
+        levels, _ = with_way_out(reduce(xp.logaddexp, log_sums), how.floors(block, epsilon))
+        offset = xp.log(block.weights) - levels
         log_mass = _sum_columns(block, offset, targets, how, epsilon) + bias / epsilon
         return Share(np.exp(log_mass), block.weights, sweeps=2)
     rows, columns, draw = block.packed, targets.packed, ask.draw
@@ -175,23 +197,30 @@ def column_mass(
     sweep = partial(
         how.kernels.sweep, rows, columns, scale * offset, scale, block.weights, kept=kept, draw=draw
     )
-    sweep = partial(sweep, k=k and _with_spares(k, columns, how))
+    floors = how.floors(block, epsilon, shift)
+    sweep = partial(sweep, floors=floors, k=k and _with_spares(k, columns, how))
     swept, excess, sweeps = None, 1.0, 0
     if ask.levels is not None:
         levels = xp.asarray(ask.levels[block.span]) - scale * shift
         swept, sweeps = sweep(levels=levels), 1
-        if bool((abs(swept.log_sums - levels) < _WORST_GUESS).all()):
-            excess = xp.exp(swept.log_sums - levels)
+        miss = with_way_out(swept.log_sums, floors)[0] - levels
+        if bool((abs(miss) < _WORST_GUESS).all()):
+            excess = xp.exp(miss)
         else:
             swept = None
     if swept is None:
         swept, sweeps = sweep(), sweeps + (1 if how.kernels.normalises else 2)
     found = None
     if k:
-        rough = swept.indices, swept.values, swept.log_sums
+        own = swept.log_sums
+        if floors is not None and swept.values is not None:
+            # Beside the way out, a far row's own sum may have vanished
+            own = xp.maximum(own, scale * swept.values[:, 0].astype(np.float64))
+        rough = swept.indices, swept.values, own
         indices, values, log_sums = _refined(rows, columns, offset, rough, k, how, scale)
         found = matches(block, indices, values + shift, log_sums + scale * shift, how, epsilon)
-    rows_sums = swept.log_sums + scale * shift, excess
+    levels, unmatched = with_way_out(swept.log_sums, floors)
+    rows_sums = levels + scale * shift, excess, excess * unmatched
     return Share(
         to_host(swept.mass), block.weights, swept.sample, *rows_sums, found, sweeps, bool(ask.rough)
     )

@@ -18,15 +18,22 @@ class DensePlan:
     """
 
     def __init__(
-        self, runtime: Runtime, over_blocks: Callable[..., list[Remote]], rows: int
+        self,
+        runtime: Runtime,
+        over_blocks: Callable[..., list[Remote]],
+        rows: int,
+        way_out: float | None,
     ) -> None:
+        self._has_way_out = way_out is not None
         self._runtime, self._over_blocks, self._rows = runtime, over_blocks, rows
         self._plan: list[Remote] = []
         self._bias = self._built_at = np.empty(0)
         self._epsilon = 0.0
 
     def log_preference(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
-        runtime = self._runtime
+        runtime, n = self._runtime, len(bias)
+        if self._has_way_out:  # one more column, whose bias stays
+            bias = np.append(bias, 0.0)
         # Rescaling cannot bring back an entry that underflowed, so after a long way start afresh.
         if epsilon != self._epsilon or np.ptp(bias - self._built_at) > 100 * epsilon:
             self._plan = []
@@ -39,7 +46,7 @@ class DensePlan:
             )
         self._bias = bias
         parts = runtime.map(_column_sums, self._plan)
-        return log_of_mass(runtime.reduce(operator.add, parts), self._rows)
+        return log_of_mass(runtime.reduce(operator.add, parts)[:n], self._rows)
 
 
 def _build_plan(
@@ -49,6 +56,8 @@ def _build_plan(
     plan = (block.packed.vectors @ targets.packed.vectors.T).astype(np.float64, copy=False)
     plan *= how.gain / epsilon
     plan += how.offset(bias, targets) / epsilon
+    if (floors := how.floors(block, epsilon)) is not None:
+        plan = xp.hstack([plan, floors[:, None]])
     plan -= plan.max(axis=1, keepdims=True)
     xp.exp(plan, out=plan)
     plan /= plan.sum(axis=1, keepdims=True)

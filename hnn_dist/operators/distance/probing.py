@@ -77,10 +77,11 @@ def column_mass(
 ) -> Share:
     """Return the block's share of the preference and, with ``draw``, a sample of its plan."""
     scale, log_sums = how.gain / epsilon, None
-    if on.count > 1:
-        log_sums = on.block(_log_sums, on.shards(_scan, block, probes, offset, how, 0, scale))
+    if on.count > 1 or how.way_out is not None:
+        met = on.shards(_scan, block, probes, offset, how, 0, scale)
+        log_sums = on.block(_log_sums, met, block, how, epsilon)
     parts = on.shards(_mass, block, probes, offset, how, scale, draw, log_sums)
-    return on.block(_share, parts, block, columns)
+    return on.block(_share, parts, block, columns, log_sums, how, epsilon)
 
 
 def warm_up(order: Order, how: Arithmetic) -> None:
@@ -187,8 +188,9 @@ def _ranked(
     return passes.matches(block, indices, best, log_sums, how, epsilon)
 
 
-def _log_sums(met: Iterable[_Met | None]) -> Array:
-    return reduce(lambda a, b: module_of(a).logaddexp(a, b), (m[2] for m in met if m))
+def _log_sums(met: Iterable[_Met | None], block: Block, how: Arithmetic, epsilon: float) -> Array:
+    own = reduce(module_of(block.costs).logaddexp, (m[2] for m in met if m))
+    return passes.with_way_out(own, how.floors(block, epsilon))[0]
 
 
 def _mass(
@@ -214,7 +216,14 @@ def _mass(
     return to_host(shard.members), to_host(mass), entries
 
 
-def _share(parts: Iterable[_Mass | None], block: Block, columns: int) -> Share:
+def _share(
+    parts: Iterable[_Mass | None],
+    block: Block,
+    columns: int,
+    log_sums: Array | None,
+    how: Arithmetic,
+    epsilon: float,
+) -> Share:
     xp, mass, samples = module_of(block.costs), np.zeros(columns + 1), []
     for members, some, entries in filter(None, parts):
         mass[members] = some
@@ -225,4 +234,6 @@ def _share(parts: Iterable[_Mass | None], block: Block, columns: int) -> Share:
             for starts, found, values in samples
         ]
         samples = [by_rows(pieces, len(block))]
-    return Share(mass[:-1], block.weights, samples[0] if samples else None)
+    floors = how.floors(block, epsilon)
+    unmatched = xp.zeros(len(block)) if floors is None else xp.exp(floors - log_sums)
+    return Share(mass[:-1], block.weights, samples[0] if samples else None, unmatched=unmatched)

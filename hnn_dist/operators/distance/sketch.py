@@ -50,28 +50,31 @@ class Sketch:
         self.bias = xp.asarray(bias)
         self._samples = [sampled.for_rounds(share.sample, len(bias)) for share in shares]
         mass = team.sum(xp.asarray(sum(share.mass for share in shares)))
-        total = float(mass.sum())  # an error common to all guesses does no harm
+        lost = sum(float((share.weights * share.unmatched).sum()) for share in shares)
+        lost = float(team.sum(np.array([lost]))[0])
+        total = float(mass.sum()) + lost  # an error common to all guesses does no harm
         mass /= total
         totals = [share.totals / total for share in shares]
         slack = sum(float(abs(t - s.weights).sum()) for t, s in zip(totals, shares, strict=True))
         self.slack = np.inf if shares[0].is_rough else float(team.sum(np.array([slack]))[0])
         self.anchor = log_of_mass(mass, rows)
         # Stands for the entries not drawn, so that a column with none follows its own bias.
-        self._unseen = UNSEEN * xp.exp(self.anchor)
+        self._unseen, self._unseen_lost = UNSEEN * xp.exp(self.anchor), UNSEEN * lost / total
         self._sampled = self._column_sums(xp.ones(len(bias)), totals) + self._unseen
 
     def log_preference(self, bias: Array, epsilon: float) -> Array:
         """Estimate ``log pf``. Every member must ask the same."""
         factors = self._factors(bias, epsilon)
         mass = self._column_sums(factors, [share.weights for share in self._shares])
-        mass += self._unseen * (self._unseen.sum() / (self._unseen * factors).sum())
+        mass += self._unseen * (UNSEEN / ((self._unseen * factors).sum() + self._unseen_lost))
         return self.anchor + self._xp.log(mass * factors / self._sampled)
 
     def levels(self, bias: Array, epsilon: float) -> list[np.ndarray]:
         """Predict the log-sums of this member's rows under another bias, block by block."""
         xp, factors, found = self._xp, self._factors(bias, epsilon), []
         for share, sample in zip(self._shares, self._samples, strict=True):
-            after, before = (sample.row_sums(f) + 1e-200 for f in (factors, xp.ones(len(bias))))
+            rest = share.unmatched + 1e-200
+            after, before = (sample.row_sums(f) + rest for f in (factors, xp.ones(len(bias))))
             found.append(to_host(share.log_sums + xp.log(after / before)))
         return found
 
@@ -85,7 +88,8 @@ class Sketch:
         def some(first: int) -> Array:
             sums = self._xp.zeros(len(factors))
             for block in range(first, len(weights), threads):
-                self._samples[block].add_columns(sums, factors, weights[block])
+                rest = self._shares[block].unmatched
+                self._samples[block].add_columns(sums, factors, weights[block], rest)
             return sums
 
         return self._team.sum(sum(self._pool.map(some, range(threads))) if threads > 1 else some(0))

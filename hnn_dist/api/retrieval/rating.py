@@ -1,0 +1,60 @@
+"""The learnt part of a listing: confidences, and the order that they give."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from hnn_dist.formats.stored.model_file import Parts
+from hnn_dist.operators.distance.matches import Matches
+from hnn_dist.retrieval.evidence import DEPTH, Asker, Census
+from hnn_dist.retrieval.judge import Judge
+from hnn_dist.retrieval.lists import ordered_by
+
+_JUDGES = "judge", "judge_of_words"
+
+
+@dataclass(frozen=True)
+class Rater:
+    """Judges, and what they need to know of the model.
+
+    Attributes
+    ----------
+    judges : tuple of Judge
+        One for bare vectors, and if the model has words, one for queries that have them too.
+    seed : int64 array
+        The sources that the mapping was fitted to, whose confidences say nothing about the others.
+    held_out : int
+        The number of words that the judges were taught on.
+    """
+
+    judges: tuple[Judge, ...]
+    census: Census
+    seed: np.ndarray
+    held_out: int
+    targets: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, parts: Parts, targets: Sequence[str]) -> Self:
+        judges = tuple(Judge(**parts[name]) for name in _JUDGES if name in parts)
+        spelt = targets if len(judges) > 1 else ()
+        return cls(judges, Census(**parts["census"]), **parts["taught"], targets=spelt)
+
+    def parts(self) -> Parts:
+        judges = dict(zip(_JUDGES, map(vars, self.judges), strict=False))
+        taught = {"seed": self.seed, "held_out": self.held_out}
+        return {**judges, "census": vars(self.census), "taught": taught}
+
+    def rated(self, found: Matches, origins: np.ndarray, words: Sequence[str] | None) -> Matches:
+        """Add the confidences. A new word counts as rarer than any of the model's."""
+        ranks = np.where(origins < 0, len(self.census.nearest), origins)
+        asker = Asker(ranks, words) if words is not None and self.targets else None
+        evidence = self.census.evidence(found, asker, self.targets)
+        judge = self.judges[asker is not None]
+        sure = judge.confidences(evidence, found.indices >= 0).astype(found.scores.dtype)
+        found = replace(found, confidences=sure)
+        if not judge.reranks:
+            return found
+        competing = (np.arange(sure.shape[1]) < DEPTH) & (found.indices >= 0)
+        return ordered_by(found, np.where(competing, sure, -1))

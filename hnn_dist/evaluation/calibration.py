@@ -1,0 +1,45 @@
+"""How far confidences can be taken at their word. Shares and precisions are in percent."""
+
+from typing import Any
+
+import numpy as np
+
+_BINS, _STEPS = 10, 20
+
+
+def reliability(confidences: np.ndarray, right: np.ndarray) -> dict[str, Any]:
+    """Compare the confidences of some answers with whether they are right.
+
+    ``error`` is the expected calibration error: the gap between confidence and precision in ten
+    bins of equal width, averaged over the answers. It is a fraction, as the confidences are.
+    """
+    bins = np.minimum((confidences * _BINS).astype(int), _BINS - 1)
+    words, expected, found = (np.bincount(bins, each) for each in (None, confidences, right))
+    return {
+        "words": len(right),
+        "error": float(np.abs(expected - found).sum() / len(right)),
+        "bins": [
+            {"words": int(n), "expected": float(100 * e / n), "precision": float(100 * f / n)}
+            for n, e, f in zip(words, expected, found, strict=True)
+            if n
+        ],
+        "curve": precision_curve(confidences, right),
+    }
+
+
+def precision_curve(confidences: np.ndarray, right: np.ndarray) -> list[dict[str, float]]:
+    """Return the precision of the surest 5%, 10%... of the answers, and their least confidence.
+
+    With the confidences for ``right``, it is the precision to expect.
+    """
+    order = np.argsort(-confidences, kind="stable")
+    found = np.cumsum(right[order], dtype=np.float64)
+    counts = np.unique(-(-np.arange(1, _STEPS + 1) * len(order) // _STEPS))
+    return [
+        {
+            "coverage": 100 * count / len(order),
+            "precision": float(100 * found[count - 1] / count),
+            "confidence": float(confidences[order[count - 1]]),
+        }
+        for count in counts.tolist()
+    ]
