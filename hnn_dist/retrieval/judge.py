@@ -15,7 +15,7 @@ from hnn_dist.retrieval.evidence import DEPTH
 LEAST_WORDS = 50
 """With fewer held-out words nothing is learnt."""
 
-_FOLDS, _RIDGE = 5, 2.0
+_FOLDS, _RIDGE, _STEPS = 5, 2.0, 50
 
 
 class Lesson(NamedTuple):
@@ -94,8 +94,6 @@ def _logistic_weights(evidence: np.ndarray, right: np.ndarray, counts: np.ndarra
 
 def _softmax_weights(lesson: Lesson) -> np.ndarray:
     """Maximise the chance of choosing any right place, with a ridge on standardised columns."""
-    from scipy.optimize import minimize
-
     evidence, filled, right, counts = lesson
     if not len(evidence):
         return np.zeros(evidence.shape[2])
@@ -104,12 +102,23 @@ def _softmax_weights(lesson: Lesson) -> np.ndarray:
     scales[scales < 1e-9] = np.inf
     evidence /= scales
 
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         logits = evidence @ weights
         every, good = (np.where(mask, logits, -np.inf) for mask in (filled, right))
         totals, wins = (np.logaddexp.reduce(each, axis=1, keepdims=True) for each in (every, good))
-        misses = counts[:, None] * (np.exp(every - totals) - np.exp(good - wins))
         value = counts @ (totals - wins)[:, 0] + _RIDGE * weights @ weights / 2
-        return value, np.tensordot(misses, evidence) + _RIDGE * weights
+        return value, np.exp(every - totals), np.exp(good - wins)
 
-    return minimize(loss, np.zeros(len(scales)), jac=True, method="L-BFGS-B").x / scales
+    weights = np.zeros(len(scales))
+    value, chances, due = loss(weights)
+    for _ in range(_STEPS):  # Newton's, with the curvature of the convex part
+        slope = np.tensordot(counts[:, None] * (chances - due), evidence) + _RIDGE * weights
+        spread = evidence - np.einsum("ij,ijk->ik", chances, evidence)[:, None]
+        spread = (spread * np.sqrt(counts[:, None] * chances)[..., None]).reshape(-1, len(scales))
+        step = np.linalg.solve(spread.T @ spread + _RIDGE * np.eye(len(scales)), slope)
+        if step @ slope < 1e-3:
+            break
+        while (tried := loss(weights - step))[0] > value:
+            step /= 2
+        weights, (value, chances, due) = weights - step, tried
+    return weights / scales

@@ -8,9 +8,10 @@ import numpy as np
 
 from hnn_dist.formats.stored.model_file import Parts
 from hnn_dist.operators.distance.matches import Matches
-from hnn_dist.retrieval.evidence import DEPTH, Asker, Census
+from hnn_dist.retrieval.evidence import DEPTH, Census
 from hnn_dist.retrieval.judge import Judge
 from hnn_dist.retrieval.lists import ordered_by
+from hnn_dist.retrieval.spelling import Spellings
 
 _JUDGES = "judge", "judge_of_words"
 
@@ -38,20 +39,21 @@ class Rater:
     @classmethod
     def of(cls, parts: Parts, targets: Sequence[str]) -> Self:
         judges = tuple(Judge(**parts[name]) for name in _JUDGES if name in parts)
-        spelt = targets if len(judges) > 1 else ()
-        return cls(judges, Census(**parts["census"]), **parts["taught"], targets=spelt)
+        spellings = Spellings(**parts["spellings"]) if "spellings" in parts else None
+        census = Census(**parts["census"], spellings=spellings)
+        return cls(judges, census, **parts["taught"], targets=targets if spellings else ())
 
     def parts(self) -> Parts:
-        judges = dict(zip(_JUDGES, map(vars, self.judges), strict=False))
-        taught = {"seed": self.seed, "held_out": self.held_out}
-        return {**judges, "census": vars(self.census), "taught": taught}
+        parts = dict(zip(_JUDGES, map(vars, self.judges), strict=False))
+        parts["census"] = dict(vars(self.census))
+        if spellings := parts["census"].pop("spellings"):
+            parts["spellings"] = vars(spellings)
+        return parts | {"taught": {"seed": self.seed, "held_out": self.held_out}}
 
     def rated(self, found: Matches, origins: np.ndarray, words: Sequence[str] | None) -> Matches:
-        """Add the confidences. A new word counts as rarer than any of the model's."""
-        ranks = np.where(origins < 0, len(self.census.nearest), origins)
-        asker = Asker(ranks, words) if words is not None and self.targets else None
-        evidence = self.census.evidence(found, asker, self.targets)
-        judge = self.judges[asker is not None]
+        """Add the confidences of some queries' lists, and reorder them if that helps."""
+        spelt = (words, self.targets) if words and self.targets else None
+        judge, evidence = self.judges[bool(spelt)], self.census.evidence(found, origins, spelt)
         sure = judge.confidences(evidence, found.indices >= 0).astype(found.scores.dtype)
         found = replace(found, confidences=sure)
         if not judge.reranks:

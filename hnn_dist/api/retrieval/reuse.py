@@ -107,7 +107,7 @@ def with_targets(
     )
     parts = {**saved.parts, "plan": plan}
     if rater := model.listing.rater:
-        parts["census"] = vars(rater.census.with_targets(len(bias)))
+        parts |= replace(rater, census=rater.census.with_targets(len(bias))).parts()
     return replace(saved, target=target, bias=np.r_[saved.bias, bias], parts=parts, derived=True)
 
 

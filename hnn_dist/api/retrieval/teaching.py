@@ -12,7 +12,7 @@ from hnn_dist.evaluation.calibration import reliability
 from hnn_dist.operators.distance.geometry import evenly
 from hnn_dist.operators.distance.matches import Matches
 from hnn_dist.retrieval import partial
-from hnn_dist.retrieval.evidence import DEPTH, FREQUENCY, GEOMETRY, Asker, Census
+from hnn_dist.retrieval.evidence import DEPTH, FREQUENCY, GEOMETRY, Census
 from hnn_dist.retrieval.judge import LEAST_WORDS, Judge, Lesson, cross_validated
 from hnn_dist.retrieval.lists import Pairs, is_listed
 
@@ -85,8 +85,8 @@ def _lesson(
 ) -> Lesson:
     lists = listing.allowed(found.mapped(lambda values, _: values[words], words), Queries())
     lists = lists.head(len(words), DEPTH)
-    asker = Asker(words, [inputs.source.words[i] for i in words]) if inputs.spelt else None
-    evidence = census_of(inputs, listing, found).evidence(lists, asker, inputs.target.words)
+    spelt = [inputs.source.words[i] for i in words], inputs.target.words
+    evidence = census_of(inputs, listing, found).evidence(lists, words, spelt)
     if np.mean(answers[:, 0] == words) > 0.2:  # the files are paired, not sorted by frequency
         evidence[..., FREQUENCY] = 0
     filled = lists.indices >= 0
