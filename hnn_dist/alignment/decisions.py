@@ -41,6 +41,8 @@ class Question:
         Whether the seed is fit to tune on, as identical spellings are not.
     blind : bool
         Whether the answer is to have a blind mapping as well.
+    partial : bool
+        Whether sources may have no partner.
     """
 
     outline: Outline
@@ -52,6 +54,7 @@ class Question:
     marginals: Weights | None
     has_dictionary: bool
     blind: bool = False
+    partial: bool = False
 
 
 @dataclass(frozen=True)
@@ -143,6 +146,8 @@ def _settle(
     start = tuning.fixed_choice(
         question.shape, by_rank=ranked and marginals.sorted_by_frequency(mapped.graph)
     )
+    if question.partial and not start.by_rank:
+        start = tuning.PARTIAL
     if not tunes:
         why = "fixed values: no seed dictionary, or too few words to hold out"
         return tuning.Verdict(start, {"open": names, "why": why})

@@ -53,6 +53,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
         "studies.bench.retrieval",
         "Time exact retrieval beside NumPy, POT and FAISS.",
     ),
+    "bench mining": ("studies.bench.mining", "Score --no-match beside the ratio margin."),
     "bench sweeps": ("studies.bench.sweeps", "Count the sweeps of the solve and the search."),
     "bench large": (
         "studies.bench.large",

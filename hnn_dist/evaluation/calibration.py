@@ -43,3 +43,9 @@ def precision_curve(confidences: np.ndarray, right: np.ndarray) -> list[dict[str
         }
         for count in counts.tolist()
     ]
+
+
+def least_confidence(confidences: Any, precision: float) -> float:
+    """Return the lowest confidence at which the mean of those above is still ``precision``."""
+    sure = np.sort(confidences)[::-1].astype(np.float64)
+    return sure[np.cumsum(sure) >= precision * np.arange(1, len(sure) + 1)].min(initial=np.inf)

@@ -17,7 +17,7 @@ _SAMPLED, _NEAR_SHARE = 1024, 0.25
 _ROUNDS = 20
 # Decoys allowed for each match, when few sources match and when all do. Where few do, most of the
 # struck pairs were false themselves, so the decoys that are left understate the false matches.
-_DECOY_RATES = 0.03, 0.1
+_DECOY_RATES, _RARE = (0.03, 0.1), (0.04, 0.64)
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,19 @@ class Cutoff:
         matched = np.exp((levels - self.levels(levels, epsilon)) / epsilon)
         entries = found.probabilities * matched[:, None]
         return replace(found, probabilities=entries.astype(found.probabilities.dtype))
+
+    def newcomers_bias(self, sources: Matches, epsilon: float) -> np.ndarray:
+        """Return the bias of new targets, from their best ``sources``, which alone give way.
+
+        With the kernel's entry ``a`` for that source and ``r`` for the rest, a target's scale
+        solves ``v * (1 + r) + a * v / (1 + a * v) = 1``.
+        """
+        assert sources.probabilities is not None
+        log_a = (sources.scores[:, 0].astype(np.float64) + self.way_out) / epsilon
+        log_r = log_a + np.log((1 / sources.probabilities[:, 0] - 1).clip(1e-30))
+        log_b = np.logaddexp(0, log_r)
+        root = np.logaddexp(2 * log_b, np.log(4) + log_a + log_b) / 2
+        return epsilon * (np.log(2) - np.logaddexp(log_b, root))
 
     def cut(self, listed: Matches) -> Matches:
         assert listed.distances is not None
@@ -107,7 +120,10 @@ def cut_by_decoys(found: Matches, bias: np.ndarray, epsilon: float) -> float:
     decoys, firsts = np.sort(again[:, 0]), np.sort(entries[:, 0])[::-1]
     kept, passing = np.arange(1, len(firsts) + 1), len(decoys) - decoys.searchsorted(firsts)
     rates = np.interp(kept, [0, min(len(firsts), len(bias))], _DECOY_RATES)
-    return _below(firsts, np.flatnonzero(passing <= rates * kept).max(initial=-1))
+    last = np.flatnonzero(passing <= rates * kept).max(initial=-1)
+    # A few near copies make decoys that nothing beats. So go on at least while decoys are rare.
+    gains = np.cumsum(np.interp(kept, [0, len(firsts)], _RARE)) - passing
+    return _below(firsts, max(last, gains.argmax() if gains.max() > 0 else -1))
 
 
 def cut_by_answers(confidences: np.ndarray, right: np.ndarray, answerable: int) -> float:

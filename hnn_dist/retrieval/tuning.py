@@ -35,6 +35,10 @@ class Choice:
         return options.resolve(epsilon=epsilon, balance=self.balance, csls_k=self.csls_k)
 
 
+PARTIAL = Choice(temperature=0.09, balance=1.0)
+"""For sources that may have no partner. A colder plan is too sure of its false matches."""
+
+
 class Verdict(NamedTuple):
     """A choice, and the reason and evidence for the report."""
 

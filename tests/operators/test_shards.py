@@ -125,6 +125,9 @@ def test_a_worker_stays_within_its_budget(
     assert matrix.layout.shards > 1
     assert matrix.layout.holds_targets == (workers > 1)
     matrix.compile()
+    tiny = open_matrix(cluster, x[:40], y[:80], matrix.settings)  # what is imported is not counted
+    first = find_bias(tiny, tiny.settings)
+    tiny.check(first.bias, first.candidates)
     cluster.client.run(tracemalloc.start)
     try:
         solution = find_bias(matrix, matrix.settings)

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from hnn_dist.formats.vectors.load import write_vec
@@ -38,3 +39,14 @@ def test_a_missing_file_is_named_before_any_run(cli, command):
     outcome = cli(*command, "--other-pair", "aa-cc")
     assert outcome.code == 2
     assert "cc.vec" in outcome.err
+
+
+def test_mining_sets_no_match_beside_the_ratio_margin(cli, tmp_path):
+    data = languages(600, 48, rotate=False, noise=0.6)
+    for name, rows in ("x", data.x), ("y", data.y[data.truth]):
+        np.save(tmp_path / name, rows)
+    files = tmp_path / "x.npy", tmp_path / "y.npy", "--out", tmp_path
+    assert cli("bench", "mining", *files, "--share", 0.2, "--draws", 1).code == 0
+    ((row,),) = json.loads((tmp_path / "mining.json").read_text())["tables"].values()
+    assert row["mutual NN"] < 70 < row["no labels"] <= row["ours, best"]
+    assert row["ratio margin, best"] > 90

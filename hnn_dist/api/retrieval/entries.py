@@ -5,11 +5,10 @@ from dataclasses import asdict, dataclass, field
 from itertools import chain, repeat
 from typing import Any
 
-import numpy as np
-
 from hnn_dist.api.retrieval import reuse
 from hnn_dist.api.retrieval.searching import Searcher
 from hnn_dist.errors import InputError
+from hnn_dist.evaluation.calibration import least_confidence
 from hnn_dist.formats.tables.lexicon import Entry
 from hnn_dist.operators.distance.matches import Matches
 from hnn_dist.options import FRACTION, POSITIVE, option
@@ -97,19 +96,13 @@ def selected(
         # The seed's words are easy, and must not make up for worse ones among the rest.
         seed, passed = {words[0][row] for row in rater.seed.tolist()}, [*filter(passes, lexicon)]
         others = [entry for entry in passed if entry.source not in seed] or passed
-        least = _least_confidence(others, selection.min_precision)
+        least = least_confidence([entry.confidence for entry in others], selection.min_precision)
     return [
         entry
         for entry in lexicon
         if (passes(entry) and (entry.confidence or 0) >= least)
         or (entry.source, entry.target) in pins
     ]
-
-
-def _least_confidence(entries: list[Entry], precision: float) -> float:
-    """Return the lowest confidence at which the mean of those above is still ``precision``."""
-    sure = np.sort([entry.confidence or 0.0 for entry in entries])[::-1]
-    return sure[np.cumsum(sure) >= precision * np.arange(1, len(sure) + 1)].min(initial=np.inf)
 
 
 def _named(pairs: Iterable[Any], words: Sequence[Sequence[str]]) -> set[tuple[str, str]]:

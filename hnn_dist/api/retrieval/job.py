@@ -106,7 +106,7 @@ def fit_methods(
     with context.stage("startup"):
         compiling = _compile_ahead(runtime, inputs, options, k)
     with context.stage("align"):
-        prepared = _align(context, inputs, options, tuple(rivals), asked.can_learn)
+        prepared = _align(context, asked, options, tuple(rivals))
         taught = _rehearse(context, runtime, asked, prepared, k) if prepared.blind else None
     with context.stage("load"):
         sides = [
@@ -182,8 +182,9 @@ def _compile_ahead(runtime: Runtime, inputs: Inputs, options: FitOptions, k: int
 
 
 def _align(
-    context: Context, inputs: Inputs, options: FitOptions, rivals: tuple[Method, ...], blind: bool
+    context: Context, asked: Rules, options: FitOptions, rivals: tuple[Method, ...]
 ) -> Prepared:
+    inputs, blind, partial = asked.inputs, asked.can_learn, asked.options.no_match is not None
     source, target, weighting = inputs.source, inputs.target, options.alignment.weighting
     choices = inputs.pairs, options.aligned, options.alignment, options.retrieval, rivals
     files = [path for path in (weighting.source_weights, weighting.target_weights) if path]
@@ -191,7 +192,7 @@ def _align(
     identity: tuple = source.fingerprint, target.fingerprint, *choices, contents
     if len(inputs.pins) or len(inputs.rejects):
         identity += inputs.pins, inputs.rejects
-    identity += ("blind",) * blind
+    identity += ("blind",) * blind + ("partial",) * partial
     return context.resumed(
         Prepared,
         "alignment",
@@ -210,6 +211,7 @@ def _align(
             pins=inputs.pins,
             rejects=inputs.rejects,
             blind=blind,
+            partial=partial,
         ),
     )
 

@@ -78,6 +78,7 @@ def prepare(
     pins: np.ndarray = NO_PAIRS,
     rejects: np.ndarray = NO_PAIRS,
     blind: bool = False,
+    partial: bool = False,
 ) -> Prepared:
     """Fit the mapping and resolve every ``auto``.
 
@@ -94,8 +95,8 @@ def prepare(
         Further methods to tune, for a comparison.
     pins, rejects : (p, 2) int64
         Pairs that join the seed, and pairs that are not learnt from.
-    blind : bool
-        Whether to fit a mapping without the held-out words too.
+    blind, partial : bool
+        As in :class:`Question`.
     """
     if aligned:
         alignment.require_no_mapping()
@@ -134,6 +135,7 @@ def prepare(
         marginals=stated and outline.weights(stated),
         has_dictionary=pairs is not None,
         blind=blind,
+        partial=partial,
     )
     answer = _ask(runtime, question, (source, target))
     report: dict[str, Any] = {"normalize": steps}

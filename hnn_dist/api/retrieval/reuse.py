@@ -18,6 +18,7 @@ from hnn_dist.formats.stored.model_file import SavedModel
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.notes import excerpt, note
 from hnn_dist.operators.distance.matches import Matches, row_levels
+from hnn_dist.retrieval.partial import Cutoff
 from hnn_dist.runtime.rows import locate_rows
 
 _YARDSTICKS = 256
@@ -92,7 +93,10 @@ def with_targets(
     if settings.method == "hnn":
         plan["levels"] = _levels(model, runtime)
         model = Searcher(replace(saved, parts={**saved.parts, "plan": plan}))
-    if settings.method != "nn":
+    if cutoff := _partial(model):
+        sources = _swapped(saved, _source_bias(model, runtime)).plain(runtime, rows, 1)
+        bias = settings.balance * cutoff.newcomers_bias(sources, settings.epsilon)
+    elif settings.method != "nn":
         # The last few fitted targets give the constant that a bias is free to have.
         known = np.arange(max(n - _YARDSTICKS, 0), n)
         sources = _source_bias(model, runtime) if settings.method == "hnn" else None
@@ -100,8 +104,9 @@ def with_targets(
         again, bias = np.split(_fitted_bias(model, runtime, both, sources), [len(known)])
         if (weights := plan.get("target_weights")) is not None:
             again += settings.balance * settings.epsilon * np.log(weights[known] / weights.min())
-            plan["target_weights"] = np.pad(weights, (0, len(bias)), constant_values=weights.min())
         bias += np.median(saved.bias[known] - again)
+    if (weights := plan.get("target_weights")) is not None:
+        plan["target_weights"] = np.pad(weights, (0, len(bias)), constant_values=weights.min())
     target = replace(
         saved.target, words=[*saved.target.words, *words], rows=Stacked(saved.target.rows, rows)
     )
@@ -136,8 +141,7 @@ def _fitted_bias(
         scores = backward.plain(runtime, targets, settings.csls_k).scores
         return -scores.mean(axis=1, dtype=np.float64) / 2
     balance = settings.balance if settings.method == "hnn" else 1.0
-    levels = row_levels(backward.plain(runtime, targets, 1), settings.epsilon)
-    return -balance * _with_way_out(model, levels)
+    return -balance * row_levels(backward.plain(runtime, targets, 1), settings.epsilon)
 
 
 def _source_bias(
@@ -151,15 +155,13 @@ def _source_bias(
         return _fitted_bias(_swapped(saved, saved.bias), runtime, saved.source.rows, None)
     levels = _levels(model, runtime) if forward is None else row_levels(forward, settings.epsilon)
     weights = saved.parts.get("plan", {}).get("source_weights", 1.0) if weighted else 1.0
-    return settings.epsilon * np.log(weights / np.mean(weights)) - _with_way_out(model, levels)
+    if cutoff := _partial(model):  # its way out has no bias, so neither side's is free to move
+        levels = cutoff.levels(levels, settings.epsilon) + cutoff.way_out
+    return settings.epsilon * np.log(weights / np.mean(weights)) - levels
 
 
-def _with_way_out(model: Searcher, levels: np.ndarray) -> np.ndarray:
-    """Return the levels of a partial plan, measured from its way out, which has no bias."""
-    cutoff = model.listing.cutoff
-    if not cutoff or cutoff.way_out == np.inf:
-        return levels
-    return cutoff.levels(levels, model.settings.epsilon) + cutoff.way_out
+def _partial(model: Searcher) -> Cutoff | None:
+    return model.listing.cutoff if model.settings.method == "hnn" else None
 
 
 def _levels(model: Searcher, runtime: Any) -> np.ndarray:

@@ -15,6 +15,7 @@ from typing import Any
 from hnn_dist import __version__
 from hnn_dist.api.context import Context
 from hnn_dist.api.retrieval.inputs import FitOptions, Inputs, load_inputs
+from hnn_dist.api.retrieval.listing import ListingOptions
 from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.report import write_report
 from hnn_dist.formats.vectors.load import ReadOptions
@@ -45,7 +46,10 @@ DEFAULTS, TUNED_PROCRUSTES = "+ identical spellings (the defaults)", "+ auto mar
 SEEDS = {"100 words": Variant(seed_words=100), "None": Variant(seed_words=0)}
 BASELINE, VECMAP = "Procrustes + CSLS", "VecMap"
 VARIANTS = ABLATION | SEEDS | {BASELINE: Variant(_PROCRUSTES | {"method": "csls", "csls_k": 10})}
-_COMPARED = DEFAULTS, BASELINE, VECMAP
+RERANKED, UNSUPERVISED = "--rerank", "--unsupervised"
+VARIANTS[RERANKED] = Variant(rules=ListingOptions(rerank=True))
+VARIANTS[UNSUPERVISED] = Variant({"unsupervised": True}, seed_words=0)
+_COMPARED = DEFAULTS, BASELINE, VECMAP, RERANKED, UNSUPERVISED
 
 Results = Mapping[tuple[str, str], Any]
 
@@ -121,6 +125,9 @@ def run(options: Options) -> None:
     tables = {"P@1 on the development pairs": _comparison(results, main)}
     if others:
         tables["P@1 on the other pairs"] = _comparison(results, others)
+    for title, pairs in ("development", main), ("other", others):
+        if pairs:
+            tables[f"Reranked and unsupervised, {title} pairs"] = _further(results, pairs)
     tables["What each part adds to HNN"] = _ablation(results, main)
     tables[f"Small seeds, {main[0]}"] = [
         {"Seed": "Whole" if name == DEFAULTS else name, "P@1": results[main[0], name]["hnn"]["all"]}
@@ -160,8 +167,23 @@ def _comparison(results: Results, pairs: Sequence[str]) -> list[Row]:
         row |= {method.upper(): ours[method]["all"] for method in ("nn", "isf", "csls", "hnn")}
         row["VecMap, unlike"] = results[pair, VECMAP]["csls"]["unlike"]
         rows.append(row | {"HNN, unlike": ours["hnn"]["unlike"]})
-    means = {name: fmean(row[name] for row in rows) for name in list(rows[0])[2:]}
-    return [*rows, {"Pair": "Mean", **means}]
+    return _with_mean(rows)
+
+
+def _further(results: Results, pairs: Sequence[str]) -> list[Row]:
+    rows = []
+    for pair in pairs:
+        row = {"Pair": pair, "HNN": results[pair, DEFAULTS]["hnn"]["all"]}
+        row |= {name: results[pair, name]["hnn"]["all"] for name in (UNSUPERVISED, RERANKED)}
+        rated = results[pair, RERANKED]["hnn"]
+        row["Calibration error, points"] = 100 * rated["calibration"]
+        rows.append(row | {"Kept at 0.9": rated["kept"], "Of those, right": rated["kept right"]})
+    return _with_mean(rows)
+
+
+def _with_mean(rows: list[Row]) -> list[Row]:
+    names = [name for name in rows[0] if name not in ("Pair", "Words")]
+    return [*rows, {"Pair": "Mean"} | {name: fmean(row[name] for row in rows) for name in names}]
 
 
 def _ablation(results: Results, pairs: Sequence[str]) -> list[Row]:

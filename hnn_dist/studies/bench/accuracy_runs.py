@@ -11,6 +11,8 @@ from hnn_dist.alignment.normalization import fit_normalization
 from hnn_dist.api.context import Context
 from hnn_dist.api.retrieval.inputs import FitOptions, Inputs
 from hnn_dist.api.retrieval.job import Fitted, fit_methods
+from hnn_dist.api.retrieval.listing import PLAIN, ListingOptions
+from hnn_dist.evaluation.calibration import least_confidence, reliability
 from hnn_dist.evaluation.precision import Gold
 from hnn_dist.operators.distance.matches import joined
 from hnn_dist.options import build
@@ -35,6 +37,7 @@ class Variant:
     rivals: tuple[Method, ...] = ()
     spellings: bool = True
     seed_words: int | None = None
+    rules: ListingOptions = PLAIN
 
 
 def run_variant(context: Context, data: Inputs, variant: Variant) -> dict[str, Any]:
@@ -47,17 +50,29 @@ def run_variant(context: Context, data: Inputs, variant: Variant) -> dict[str, A
         given = replace(given, pairs=seed if len(seed) else None)
     options = build(FitOptions, {**variant.options, "keep_tiles": "never"})
     scores: dict[str, Any] = {"words": len(data.gold.rows)}
-    for fitted in fit_methods(context, given, options, rivals=variant.rivals):
+    for fitted in fit_methods(context, given, options, rivals=variant.rivals, rules=variant.rules):
         scores[fitted.distances.settings.method] = _precision(data, data.gold, fitted)
     return scores | {"report": fitted.alignment}
 
 
 def _precision(data: Inputs, gold: Gold, fitted: Fitted) -> dict[str, float]:
     """Return P@1 on all test words, and on those with no translation spelt like them."""
-    found = joined(fitted.search(1, gold.rows))
-    right = gold.first_hits(found.indices) == 1
+    listing, rows = fitted.listing, None if fitted.listing.with_confidence else gold.rows
+    found = listing.apply(
+        joined(fitted.search(listing.depth(1), rows)), listing.asking(data.source.words), 1
+    )
+    first = np.full(data.shape[0], -1)
+    first[found.rows] = found.indices[:, 0]
+    hits = gold.right(first)
+    right = hits[gold.rows]
     alike = [i for i, j in gold.pairs if data.source.words[i] == data.target.words[j]]
-    return {"all": 100 * right.mean(), "unlike": 100 * right[~np.isin(gold.rows, alike)].mean()}
+    scores = {"all": 100 * right.mean(), "unlike": 100 * right[~np.isin(gold.rows, alike)].mean()}
+    if found.confidences is not None:
+        sure, hits = found.confidences[gold.known, 0], hits[gold.known]
+        kept = sure >= least_confidence(np.delete(found.confidences[:, 0], data.seed_rows), 0.9)
+        scores |= {"calibration": reliability(sure, hits)["error"], "kept": 100 * kept.mean()}
+        scores["kept right"] = 100 * hits[kept].sum() / max(kept.sum(), 1)
+    return scores
 
 
 def run_vecmap(context: Context, data: Inputs) -> dict[str, Any]:
