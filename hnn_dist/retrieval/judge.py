@@ -16,6 +16,7 @@ LEAST_WORDS = 50
 """With fewer held-out words nothing is learnt."""
 
 _FOLDS, _RIDGE, _STEPS = 5, 2.0, 50
+_LEAST_SCALE = 0.05  # a column that hardly varies in a lesson must not get a great weight
 
 
 class Lesson(NamedTuple):
@@ -99,7 +100,7 @@ def _softmax_weights(lesson: Lesson) -> np.ndarray:
         return np.zeros(evidence.shape[2])
     evidence = np.where(filled[..., None], evidence - evidence[:, :1], 0).astype(np.float64)
     scales = np.sqrt(np.square(evidence[:, 1:]).sum(axis=(0, 1)) / max(filled[:, 1:].sum(), 1))
-    scales[scales < 1e-9] = np.inf
+    scales = np.hypot(scales, _LEAST_SCALE)
     evidence /= scales
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ _SAMPLED, _NEAR_SHARE = 1024, 0.25
 _ROUNDS = 20
 # Decoys allowed for each match, when few sources match and when all do. Where few do, most of the
 # struck pairs were false themselves, so the decoys that are left understate the false matches.
-_DECOY_RATES, _RARE = (0.03, 0.1), (0.04, 0.64)
+_DECOY_RATES, _RARE = (0.025, 0.16), (0.04, 0.64)
 
 
 @dataclass(frozen=True)

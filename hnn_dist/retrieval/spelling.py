@@ -22,13 +22,13 @@ _ANY = np.zeros((1, 1), np.uint64)
 
 @dataclass(frozen=True)
 class Spellings:
-    """What the lists of the first ``counted`` sources say.
+    """What the lists of the most frequent sources say.
 
     Attributes
     ----------
     keys, masses : (e,) uint64 and float32
         The hashes of a source's piece and of a target's, ascending, and the plan's mass between
-        such words. A hash of 0 stands for any piece.
+        such words. A hash of 0 stands for any piece, and a source's row plus 1 for that source.
     shared : (n,) bool
         The targets that are source words too.
     """
@@ -36,7 +36,6 @@ class Spellings:
     keys: np.ndarray
     masses: np.ndarray
     shared: np.ndarray
-    counted: int
 
     @classmethod
     def of(cls, lists: np.ndarray, chances: np.ndarray, words: Words) -> Self:
@@ -46,13 +45,12 @@ class Spellings:
         listed, picks = np.unique(lists[rows, places], return_inverse=True)
         left = _hashes([*map(_plain, words[0][: len(lists)])])[:, rows]
         right = _hashes([_plain(words[1][j]) for j in listed.tolist()])[:, picks]
-        every = np.concatenate(
-            [_key(left, right), _key(left, _ANY), _key(_ANY, right), 0 * left[:1]]
-        )
+        sides = (left, right), (left, _ANY), (_ANY, right), (_row_keys(rows), right)
+        every = np.concatenate([*(_key(*each) for each in sides), 0 * left[:1]])
         keys, slots = np.unique(every.ravel(), return_inverse=True)
         totals = np.bincount(slots, np.tile(masses[rows, places], len(every))).astype(np.float32)
         shared = np.fromiter(map(set(words[0]).__contains__, words[1]), bool)
-        return cls(keys, totals, shared, len(lists))
+        return cls(keys, totals, shared)
 
     def with_targets(self, count: int) -> Self:
         return replace(self, shared=np.pad(self.shared, (0, count)))
@@ -81,15 +79,12 @@ class Spellings:
         columns = [edits, common, common**2, *others, longer, abs(longer), same]
         columns += same[:, : chances.shape[1]].any(axis=1)[:, None], self.shared[lists] & ~same
 
-        counted = ((origins >= 0) & (origins < self.counted))[:, None]
         for left, right in zip(_hashes(sides[0]), _hashes(sides[1])[:, places], strict=True):
             a, b = left[:, None], right.reshape(lists.shape)
             kin = b[:, :, None] == b[:, None, : chances.shape[1]]
-            family, mine = (
-                np.einsum("ijk,ik->ij", kin, each)
-                for each in (chances, (chances - _SLIGHT).clip(0))
-            )
-            together = (self._mass(a, b) - mine * counted).clip(0)  # no word vouches for itself
+            family = np.einsum("ijk,ik->ij", kin, chances)
+            mine = self._mass(_row_keys(origins)[:, None], b)
+            together = (self._mass(a, b) - mine).clip(0)  # no word vouches for itself
             chance = self._mass(a, _ANY) * self._mass(_ANY, b) / self._mass(_ANY, _ANY).clip(1)
             columns += (
                 np.log((together + _SMOOTHING) / (chance + _SMOOTHING)),
@@ -120,6 +115,10 @@ def _hashes(words: Sequence[str]) -> np.ndarray:
         for kind, piece in enumerate(_PIECES, 1)
     ]
     return np.array(rows, np.uint64)
+
+
+def _row_keys(rows: np.ndarray) -> np.ndarray:
+    return np.where(rows < 0, 2**32 - 1, rows + 1).astype(np.uint64)
 
 
 def _key(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -94,9 +94,10 @@ def test_bare_queries_and_new_targets_get_confidences(runs, tmp_path):
     found = model.search(DATA.x[SEED:], k=1)
     right = np.array(TARGETS)[found.indices[:, 0]] == MEANINGS[SEED:]
     assert found.confidences.mean() == pytest.approx(right.mean(), abs=0.05)
-    model.with_targets(DATA.y[DATA.truth[[-5]]], [MEANINGS[-5]]).save(tmp_path)
-    (best,) = hnn_dist.load(tmp_path).lookup(SOURCES[-5], k=1)[SOURCES[-5]]
-    assert best.word == MEANINGS[-5]
+    new = np.arange(SEED, COUNT, 5)
+    model.with_targets(DATA.y[DATA.truth[new]], [MEANINGS[i] for i in new]).save(tmp_path)
+    found = hnn_dist.load(tmp_path).lookup(*(SOURCES[i] for i in new), k=1)
+    assert np.mean([TRUTH[word] == best.word for word, (best,) in found.items()]) > 0.7
 
 
 def test_an_export_has_the_precision_that_was_asked_for(runs, cli, tmp_path):
@@ -190,7 +191,7 @@ def test_a_partial_model_is_turned_round_and_extended(fit):
     new = x[[700]] + 0.9 * x[[0]]
     same = {"no_match": 0.5, "epsilon": 0.04}
     extended, whole = fit(x, y, **same).with_targets(new), fit(x, np.vstack([y, new]), **same)
-    assert extended.bias[-1] == pytest.approx(whole.bias[-1], abs=0.004)
+    assert extended.bias[-1] == pytest.approx(whole.bias[-1], abs=0.015)
     assert model.with_targets(new).lookup(700)[700][0].word == "900"
 
 

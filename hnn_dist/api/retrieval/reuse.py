@@ -94,8 +94,8 @@ def with_targets(
         plan["levels"] = _levels(model, runtime)
         model = Searcher(replace(saved, parts={**saved.parts, "plan": plan}))
     if cutoff := _partial(model):
-        sources = _swapped(saved, _source_bias(model, runtime)).plain(runtime, rows, 1)
-        bias = settings.balance * cutoff.newcomers_bias(sources, settings.epsilon)
+        nearest = _swapped(saved, _source_bias(model, runtime)).plain(runtime, rows, 1)
+        bias = settings.balance * cutoff.newcomers_bias(nearest, settings.epsilon)
     elif settings.method != "nn":
         # The last few fitted targets give the constant that a bias is free to have.
         known = np.arange(max(n - _YARDSTICKS, 0), n)
