@@ -18,6 +18,7 @@ _HOMES: dict[str, str] = {
     "Model": "hnn_dist.api.retrieval.model",
     "Matches": "hnn_dist.operators.distance.matches",
     "embed": "hnn_dist.api.embedding.calls",
+    "align": "hnn_dist.api.embedding.calls",
     "decompose": "hnn_dist.api.embedding.calls",
     "Embedding": "hnn_dist.api.embedding.result",
     "Decomposition": "hnn_dist.tilsa.lanczos",

@@ -16,11 +16,15 @@ from hnn_dist.alignment.projection import Projection
 from hnn_dist.alignment.sample import NO_PAIRS, Outline, Sample, hold_out
 from hnn_dist.alignment.selection import recipes_for, select
 from hnn_dist.alignment.settings import AlignmentOptions
+from hnn_dist.alignment.unsupervised import find_seed
 from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.crew import Crew
+from hnn_dist.operators.distance.geometry import evenly, unit
 from hnn_dist.retrieval import marginals, tuning
 from hnn_dist.retrieval.graph import Weights, distance_contrast
 from hnn_dist.retrieval.settings import RetrievalOptions
+
+_LEAST_TO_TELL, _LEAST_DIMENSIONS, _LEAST_LEAD = 200, 32, 0.1
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Question:
         The stated ones, of the sample's rows. None if the choice is open.
     has_dictionary : bool
         Whether the seed is fit to tune on, as identical spellings are not.
+    unsupervised : bool
+        Whether the seed is still to be found, from the vectors alone.
     blind : bool
         Whether the answer is to have a blind mapping as well.
     partial : bool
@@ -53,6 +59,7 @@ class Question:
     methods: Sequence[RetrievalOptions]
     marginals: Weights | None
     has_dictionary: bool
+    unsupervised: bool = False
     blind: bool = False
     partial: bool = False
 
@@ -87,7 +94,12 @@ def decide(question: Question, raw: Sequence[np.ndarray], crew: Crew) -> Answer:
         for rows, steps in zip(raw, question.normalization, strict=True)
     )
     sample = Sample(**vars(question.outline), sources=sources, targets=targets)
-    methods = question.methods
+    methods, origin = question.methods, {}
+    if question.unsupervised:
+        found, evidence = find_seed(sources, targets, crew)
+        pairs = np.concatenate([sample.seed, found[~np.isin(found[:, 0], sample.seed[:, 0])]])
+        sample = replace(sample, seed=pairs)
+        origin = {"seed": "unsupervised", "seed_pairs": len(pairs), **evidence}
     mapped = MappedSample.of(sample, methods[0].metric, crew)
     left_open = [name for each in methods for name in tuning.open_options(each, question.marginals)]
     tunes = question.has_dictionary and bool(left_open)
@@ -100,9 +112,12 @@ def decide(question: Question, raw: Sequence[np.ndarray], crew: Crew) -> Answer:
         return [_settle(rehearsal, judged, each, question) for each in methods]
 
     if question.alignment is None:
-        return Answer(mapped.mapping, {}, settle(mapped, sample.seed), contrast_under(mapped))
+        apart = {"unrelated": _seem_unrelated(sources, targets)}
+        return Answer(mapped.mapping, apart, settle(mapped, sample.seed), contrast_under(mapped))
 
     recipes, why = recipes_for(question.alignment, (len(sources), len(targets)), sample.dimension)
+    if question.unsupervised:  # pairs that a rotation found are no judge of other mappings
+        recipes = recipes[:1]
     judges = tunes or len(recipes) > 1
     kept, held_out = hold_out(sample.seed) if judges else (sample.seed, NO_PAIRS)
     seed = mapped.seed(kept)
@@ -120,7 +135,7 @@ def decide(question: Question, raw: Sequence[np.ndarray], crew: Crew) -> Answer:
     # Each has stretches on one thread, which the other fills.
     final, verdicts = crew.both(last_fit, lambda: settle(rehearsal, held_out))
     facts = {"kind": recipe.mapping, "self_learning": recipe.rounds, "fitted_pairs": final.pairs}
-    facts |= {"why": why} | selection.facts
+    facts |= {"why": why} | selection.facts | origin
     answer = Answer(final.mapping, facts, verdicts, contrast_under(final))
     if not question.blind:
         return answer
@@ -131,6 +146,23 @@ def decide(question: Question, raw: Sequence[np.ndarray], crew: Crew) -> Answer:
     blind = rehearsal.refitted(recipe, seed) if recipe.rounds else rehearsal
     whole = question.normalization.followed_by(blind.mapping)
     return replace(answer, blind=Blind(*whole, sample.rows[0][np.unique(held_out[:, 0])]))
+
+
+def _seem_unrelated(sources: np.ndarray, targets: np.ndarray) -> bool:
+    """Say whether sources find targets just as near after some of their axes are mirrored.
+
+    Among few words or in few dimensions, chance brings too much together to tell.
+    """
+    if min(len(sources), len(targets)) < _LEAST_TO_TELL or sources.shape[1] < _LEAST_DIMENSIONS:
+        return False
+    x, y = (
+        unit(each - each.mean(axis=0))
+        for each in map(unit, (sources[evenly(len(sources), 256)], targets))
+    )
+    signs = np.random.default_rng(0).choice([-1, 1], x.shape[1]).astype(x.dtype)
+    nearest = ((each @ y.T).max(axis=1) for each in (x, x * signs))
+    real, chance = (np.quantile(cosines, (0.5, 0.98)) for cosines in nearest)
+    return bool((real - chance < _LEAST_LEAD * (1 - chance)).all())
 
 
 def _settle(

@@ -75,6 +75,9 @@ class MappedSample:
         vectors = crew.xp.asarray(sample.sources), crew.xp.asarray(sample.targets)
         return cls(sample, metric, crew, vectors)
 
+    def under(self, mapping: Mapping) -> "MappedSample":
+        return replace(self, mapping=mapping)
+
     def seed(self, pairs: np.ndarray) -> Seed:
         return Seed(pairs, Moments.of(self.sample.sources, self.sample.targets, pairs, self.crew))
 

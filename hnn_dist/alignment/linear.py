@@ -108,12 +108,13 @@ def onto_sphere(left: np.ndarray, right: np.ndarray) -> Mapping:
 
 def _canonical(moments: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each side's canonical directions, and their correlations up to a factor."""
-    left, right = _whitening(moments.xx, moments.count), _whitening(moments.yy, moments.count)
+    left, right = whitening(moments.xx, moments.count), whitening(moments.yy, moments.count)
     u, correlations, vt = np.linalg.svd(left.T @ moments.xy @ right, full_matrices=False)
     return left @ u, correlations, right @ vt.T
 
 
-def _whitening(scatter: np.ndarray, pairs: int) -> np.ndarray:
+def whitening(scatter: np.ndarray, pairs: int) -> np.ndarray:
+    """Return the matrix that gives the rows of so many pairs equal variances."""
     # d imaginary isotropic pairs keep the whitening sane when the real ones are few.
     ridge = len(scatter) / max(pairs, 1)
     variances, axes = np.linalg.eigh(scatter)

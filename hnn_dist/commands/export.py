@@ -4,10 +4,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from hnn_dist.api.loading import load_saved
+from hnn_dist.api.loading import open_model
 from hnn_dist.api.retrieval.entries import Selection, selected
+from hnn_dist.api.retrieval.model import Model, saved_of
 from hnn_dist.api.retrieval.searching import Searcher
 from hnn_dist.commands.job import Job
+from hnn_dist.commands.spaces import PairOptions, write_vectors
 from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.model_file import FILE_NAME, SavedModel
 from hnn_dist.formats.stored.remote import require_published
@@ -23,23 +25,27 @@ from hnn_dist.options import option
 
 @dataclass(frozen=True)
 class Options:
-    """Export MODEL, the output folder of `translate` or a model file, for other tools.
+    """Export MODEL, the output folder of `translate`, `embed` or `align`, for other tools.
 
     index gives queries.npy and index.npy, whose plain inner product ranks as the model does, with
     their words. muse gives dictionary.txt, csv gives lexicon.csv for spreadsheets, and vec gives
     the aligned source.vec and target.vec. Only --mutual, and a model with no lexicon beside it,
     need a search, which is what the cluster's options are for.
 
+    A space gives LANG.vec for each language, which gensim reads. The other formats are for the two
+    languages of --from and --to.
+
     Example:
       hnn-dist export en-de --out en-de-export --mutual
     """
 
-    model: Location = option(positional=True, help="A folder from `translate`, or a model file.")
+    model: Location = option(positional=True, help="An output folder, or a model file.")
     out: Location = option(metavar="DIR", help="The folder for the results.")
     format: tuple[Literal["index", "muse", "csv", "vec"], ...] = option(
         ("index", "muse", "csv"), help="What to write. Repeat it for several."
     )
     selection: Selection = field(default_factory=Selection)
+    pair: PairOptions = field(default_factory=PairOptions)
 
     def __post_init__(self) -> None:
         if self.selection.filters and not self.has_pairs:
@@ -52,10 +58,28 @@ class Options:
     def has_pairs(self) -> bool:
         return "muse" in self.format or "csv" in self.format
 
+    @property
+    def wants_only_vectors(self) -> bool:
+        """Of a space, that is also what is meant if nothing is said."""
+        silent = self.format == Options.format and self.pair == PairOptions()
+        return set(self.format) == {"vec"} or (silent and not self.selection.filters)
+
 
 def run(options: Options) -> None:
     described = options.model.is_dir() and read_report(options.model)
-    saved = load_saved(options.model)
+    opened = open_model(options.model)
+    if isinstance(opened, Model):
+        options.pair.require_unused(options.model)
+        space, saved = None, saved_of(opened)
+    elif options.wants_only_vectors and opened.words:
+        with Job("export", options) as job:
+            write_vectors(job, opened)
+            print(f"wrote {', '.join(job.finish({})['files'])} to {options.out}")
+        return
+    else:
+        space, saved = opened, options.pair.model(opened, options.selection.cluster)
+        if options.has_pairs and saved.source is saved.target:
+            raise InputError("a dictionary needs two languages: choose them with --from and --to")
     model = Searcher(saved)
     options.selection.check(model)
 
@@ -71,7 +95,9 @@ def run(options: Options) -> None:
             if "csv" in options.format:
                 header = columns(model.settings.has_plan, model.listing.with_confidence)
                 exports.write_spreadsheet(job.output("lexicon.csv"), entries, header)
-            _write_vectors(job, options, model)
+            if space and "vec" in options.format:
+                write_vectors(job, space)
+            _write_vectors(job, set(options.format) - ({"vec"} if space else set()), model)
         saved.require_current()
         if described and read_report(options.model) != described:
             raise InputError(f"{options.model} was written again meanwhile: export it again")
@@ -134,10 +160,10 @@ def _stops_early(entries: list[Entry], report: dict[str, Any], model: SavedModel
     return len(ranks) < least or any(each["source"] not in ranks for each in report["samples"])
 
 
-def _write_vectors(job: Job, options: Options, model: Searcher) -> None:
+def _write_vectors(job: Job, formats: set[str], model: Searcher) -> None:
     saved = model.saved
     sources, targets = saved.source.rows, saved.target.rows
-    if "index" in options.format:
+    if "index" in formats:
         augmented = Augmented(targets, saved.bias, model.geometry)
         if not model.listing.is_plain:
             kind = "an index gives the order before any reranking, correction or assignment"
@@ -146,10 +172,10 @@ def _write_vectors(job: Job, options: Options, model: Searcher) -> None:
             job.output("queries.npy"), len(sources), lambda span: augmented.queries(sources[span])
         )
         exports.write_npy(job.output("index.npy"), len(targets), augmented.index)
-    if "index" in options.format or "vec" in options.format:
+    if "index" in formats or "vec" in formats:
         for name, side in (("source", saved.source), ("target", saved.target)):
             words = exports.on_one_line(side.words)
-            if "index" in options.format:
+            if "index" in formats:
                 exports.write_word_list(job.output(f"{name}_words.txt"), words)
-            if "vec" in options.format:
+            if "vec" in formats:
                 write_vec(job.output(f"{name}.vec"), words, side.rows)

@@ -85,11 +85,16 @@ class FileOptions(FitOptions, _Paths):
         )
 
     def forecast(
-        self, k: int, *, wanted: Location | None = None, rivals: Sequence[Method] = ()
+        self,
+        k: int,
+        *,
+        wanted: Location | None = None,
+        rivals: Sequence[Method] = (),
+        rated: bool = False,
     ) -> dict[str, Any]:
         """Describe the run, with no cluster. Small inputs are read and checked; of large, the head.
 
-        ``wanted`` lists the only words to search for.
+        ``wanted`` lists the only words to search for, and ``rated`` asks for confidences.
         """
         files = (self.source, self.target, self.train, self.test, wanted)
         missing = [str(path) for path in files if path and not path.exists()]
@@ -104,5 +109,6 @@ class FileOptions(FitOptions, _Paths):
                 inputs = self.load(context, on_cluster=False)
             sides = [Outline.of(inputs.source.rows), Outline.of(inputs.target.rows)]
         queries = len(list(read_word_list(wanted))) if wanted and wanted.is_file() else None
-        described = plan(sides[0], sides[1], self, Request(k, bool(self.train), queries, rivals))
+        request = Request(k, bool(self.train), queries, rivals, rated and bool(self.train))
+        described = plan(sides[0], sides[1], self, request)
         return ({"missing": missing} if missing else {}) | described

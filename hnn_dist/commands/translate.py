@@ -58,7 +58,8 @@ def run(options: Options) -> None:
 
 
 def forecast(options: Options) -> dict[str, Any]:
-    return options.forecast(max(options.top_k, *CUTOFFS), wanted=options.words)
+    k, rated = max(options.top_k, *CUTOFFS), options.rules.with_confidence
+    return options.forecast(k, wanted=options.words, rated=rated)
 
 
 def _summary(report: dict[str, Any]) -> str:

@@ -16,6 +16,8 @@ RESAMPLES = 2**17
 
 _LEAST_PAIRS = 3
 
+Entries = Sequence[tuple[str, str, float]]
+
 
 @dataclass(frozen=True)
 class WordVectors:
@@ -44,16 +46,23 @@ class WordVectors:
         return []
 
 
+def covered(entries: Entries, first: WordVectors, second: WordVectors) -> np.ndarray:
+    """Mark the pairs that have vectors."""
+    left, right, _ = zip(*entries, strict=True)
+    return np.logical_and(first.lookup(left).any(axis=1), second.lookup(right).any(axis=1))
+
+
 def score_set(
-    entries: Sequence[tuple[str, str, float]], first: WordVectors, second: WordVectors
+    entries: Entries, first: WordVectors, second: WordVectors, among: np.ndarray | bool = True
 ) -> dict[str, Any]:
     """Return Spearman's correlation over the pairs that have vectors, and their share.
 
-    The correlation is None if too few pairs have vectors, or if either side is constant.
+    Only the pairs that ``among`` marks count. The correlation is None if too few are left, or if
+    either side is constant.
     """
     left, right, ratings = zip(*entries, strict=True)
     x, y = first.lookup(left), second.lookup(right)
-    known = x.any(axis=1) & y.any(axis=1)
+    known = x.any(axis=1) & y.any(axis=1) & among
     cosines, rated = np.einsum("ij,ij->i", x[known], y[known]), np.array(ratings)[known]
     defined = len(rated) >= _LEAST_PAIRS and np.ptp(cosines) > 0 and np.ptp(rated) > 0
     return {

@@ -11,7 +11,6 @@ import pytest
 import hnn_dist
 from hnn_dist import Embedding, InputError
 from hnn_dist.alignment.projection import Projected, Projection
-from hnn_dist.api.embedding.result import ready_of
 from hnn_dist.formats.stored.embedding_file import Ready
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -34,20 +33,17 @@ def test_a_released_space_is_saved_whole_in_the_first_layout(released, tmp_path)
         assert file.attrs["format_version"] == 1
 
 
-def test_ready_vectors_keep_their_projections_and_arrays_at_a_url():
+def test_ready_vectors_are_saved_at_a_url():
     raw, steps = (
         np.arange(6.0).reshape(3, 2),
         Projection().then("unit").then("linear", np.eye(2, 4)),
     )
-    ready = Ready({"en": Projected(raw, steps)}, {"en": steps.to_arrays()}, {"a/b": np.arange(2)})
+    ready = Ready({"en": Projected(raw, steps)})
     space = Embedding({"en": ["a", "b", "c"]}, None, 0.0, {"note": 1}, _ready=ready)
     space.save("memory://spaces/ready.h5")
     copy = hnn_dist.load("memory://spaces/ready.h5")
     assert (copy.words, copy.report, copy.decomposition) == (space.words, {"note": 1}, None)
-    _, projections, arrays = ready_of(copy)
-    again = Projection.from_arrays(projections["en"]).apply(raw)
-    np.testing.assert_array_equal(copy.vectors("en"), again)
-    assert arrays["a/b"].tolist() == [0, 1]
+    np.testing.assert_array_equal(copy.vectors("en"), steps.apply(raw))
 
 
 def test_a_space_does_not_replace_a_retrieval_model(tmp_path):

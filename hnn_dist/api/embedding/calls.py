@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hnn_dist.api.context import Context
-from hnn_dist.api.embedding.inputs import InMemory, MatrixInputs, TextInputs, as_matrix
+from hnn_dist.api.embedding.inputs import MatrixInputs, TextInputs, as_corpora, as_given, as_matrix
 from hnn_dist.api.embedding.job import embed_matrix, embed_text
+from hnn_dist.api.embedding.joining import JoinOptions, join
 from hnn_dist.api.embedding.result import Embedding
 from hnn_dist.errors import ConvergenceWarning, InputError
 from hnn_dist.formats.io.corpus import Labelled
@@ -71,11 +72,9 @@ def embed(
     """
     encoding = options.pop("encoding", None)
     settings = build(_TextOptions, options)
-    if not (isinstance(corpora, Mapping) and corpora):
-        raise InputError("corpora must give each language its text, as in {'en': 'en.txt'}")
     text = TextInputs(
-        corpus=tuple(_given("corpora", *each) for each in corpora.items()),
-        dictionary=tuple(_given("dictionaries", *each) for each in (dictionaries or {}).items()),
+        corpus=as_corpora(corpora),
+        dictionary=tuple(as_given("dictionaries", *each) for each in (dictionaries or {}).items()),
         parallel=tuple(Labelled(label, _paths(files)) for label, files in (parallel or {}).items()),
     )
     with decoding(encoding), Context("embed", settings, client, scratch) as context:
@@ -83,6 +82,45 @@ def embed(
         report = context.report(embedding.report)
     _warn_unless_converged(embedding.decomposition)
     return replace(embedding, report=report)
+
+
+def align(
+    vectors: Mapping[str, Any],
+    dictionaries: Mapping[str, Any] | None = None,
+    *,
+    add_to: Embedding | None = None,
+    client: Any = None,
+    **options: Any,
+) -> Embedding:
+    """Map ready vectors of several languages into one space, as ``hnn-dist align`` does.
+
+    Parameters
+    ----------
+    vectors : dict
+        For each language a file, or its words and their (n, d) array, most frequent word first.
+    dictionaries : dict, optional
+        For pairs such as ``"en-es"``, what :func:`hnn_dist.fit` takes as ``pairs``. Together they
+        must connect the languages.
+    add_to : Embedding, optional
+        A space that the languages join. Its own vectors do not change.
+    client : distributed.Client, optional
+        The cluster to work on. Without it, one is started for this call.
+    **options
+        ``unsupervised``, ``self_learning``, and the options for reading and for the cluster.
+    """
+    encoding = options.pop("encoding", None)
+    settings = build(JoinOptions, options)
+    sides, seeds = (
+        [(n, locate(v) if isinstance(v, str | os.PathLike) else v) for n, v in dict(given).items()]
+        for given in (vectors, dictionaries or {})
+    )
+    for name, side in sides:
+        if not (isinstance(side, Location) or (isinstance(side, tuple | list) and len(side) == 2)):
+            raise InputError(f"vectors[{name!r}] must be a file, or a pair of words and an array")
+    with decoding(encoding), Context("align", settings, client) as context:
+        space = join(context, sides, seeds, add_to, settings)
+        rows = {name: space.vectors(name) for name in space.words}  # the files may go
+        return replace(Embedding.from_vectors(space.words, rows), report=space.report)
 
 
 def decompose(
@@ -123,12 +161,6 @@ def decompose(
     assert result
     _warn_unless_converged(result)
     return result
-
-
-def _given(argument: str, label: str, value: Any) -> Labelled | InMemory:
-    if isinstance(value, str | os.PathLike | Url):
-        return Labelled(label, (locate(value),))
-    return InMemory(label, f"{argument}[{label!r}]", value)
 
 
 def _paths(files: File | Sequence[File]) -> tuple[Location, ...]:

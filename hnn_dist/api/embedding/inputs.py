@@ -1,5 +1,6 @@
 """The inputs of TI-LSA, from files or from memory, and the checks that need no cluster."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -24,7 +25,7 @@ from hnn_dist.formats.io.parquet import find_parts
 from hnn_dist.formats.io.sentences import read_corpus
 from hnn_dist.formats.stored import matrices
 from hnn_dist.formats.tables.dictionary import read_pairs
-from hnn_dist.locations import Location
+from hnn_dist.locations import Location, Url, locate
 from hnn_dist.notes import collecting
 from hnn_dist.options import option
 from hnn_dist.tilsa.lanczos import check_rank
@@ -76,9 +77,7 @@ class TextInputs:
             raise InputError("give --corpus LANG=FILE for each language")
         languages = list(dict.fromkeys(each.label for each in self.corpus))
         check_languages(languages)
-        for each in self.corpus:
-            for path in each.paths:
-                _require_text(path)
+        require_text(self.corpus)
         linking = [*self.dictionary, *self.parallel]
         pairs = iter([split_pair(each.label, languages, each) for each in linking])
         found: list[Translations | Bitext] = []
@@ -96,6 +95,19 @@ class TextInputs:
         with collecting(quiet=True):
             files = [(c.label, find_parts(p) or [p]) for c in self.corpus for p in c.paths]
         return [(label, fingerprint(file)) for label, some in files for file in some]
+
+
+def as_given(argument: str, label: str, value: Any) -> Labelled | InMemory:
+    """Take an entry of a Python call's mapping, which is a path or the items themselves."""
+    if isinstance(value, str | os.PathLike | Url):
+        return Labelled(label, (locate(value),))
+    return InMemory(label, f"{argument}[{label!r}]", value)
+
+
+def as_corpora(corpora: Any) -> tuple[Labelled | InMemory, ...]:
+    if not (isinstance(corpora, Mapping) and corpora):
+        raise InputError("corpora must give each language its text, as in {'en': 'en.txt'}")
+    return tuple(as_given("corpora", *each) for each in corpora.items())
 
 
 def corpus_sources(corpora: Sequence[Labelled | InMemory]) -> list[Source]:
@@ -121,12 +133,13 @@ def _blocks(sentences: Iterator[str | Sequence[str]]) -> Iterator[str]:
         yield "".join((each if isinstance(each, str) else " ".join(each)) + "\n" for each in some)
 
 
-def _require_text(path: Location) -> None:
+def require_text(corpora: Sequence[Labelled | InMemory]) -> None:
     """Refuse a blank or unreadable corpus before any is counted. A pipe cannot be read twice."""
-    with collecting(quiet=True):
-        blank = (path.is_file() or path.is_dir()) and not any(map(str.strip, read_corpus(path)))
-    if blank:
-        raise InputError(f"{path} is empty: a corpus needs text, a sentence on each line")
+    for path in (path for each in corpora for path in each.paths):
+        with collecting(quiet=True):
+            blank = (path.is_file() or path.is_dir()) and not any(map(str.strip, read_corpus(path)))
+        if blank:
+            raise InputError(f"{path} is empty: a corpus needs text, a sentence on each line")
 
 
 class MatrixInputs(NamedTuple):

@@ -1,16 +1,21 @@
-"""A space of words, in memory and as it is stored."""
+"""A space of words: what it can do, and how it is stored."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from hnn_dist.api.context import Context
+from hnn_dist.api.embedding import pairs
+from hnn_dist.api.retrieval.model import Model, Translation, check_k
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.corpus import check_languages
 from hnn_dist.formats.io.streams import replacing
+from hnn_dist.formats.io.text import decoding
 from hnn_dist.formats.stored.embedding_file import (
     ARRAYS,
     KIND,
@@ -19,18 +24,26 @@ from hnn_dist.formats.stored.embedding_file import (
     read_embedding,
     write_embedding,
 )
-from hnn_dist.formats.stored.model_file import FILE_NAME, require_replaceable
+from hnn_dist.formats.stored.model_file import FILE_NAME, SavedModel, Side, require_replaceable
 from hnn_dist.kernels.arrays import Rows
-from hnn_dist.locations import Location, locate
+from hnn_dist.locations import Location, Url, locate
 from hnn_dist.notes import note
+from hnn_dist.options import build
+from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.tilsa.dictionaries import language_rows
 from hnn_dist.tilsa.lanczos import Decomposition
-from hnn_dist.tilsa.settings import SvdOptions
+from hnn_dist.tilsa.settings import CountingOptions, SvdOptions
+
+Text = str | os.PathLike[str] | Url | Iterable[str | Sequence[str]]
+"""A file or a URL, or sentences: each a string or a list of tokens."""
 
 
 @dataclass(frozen=True, repr=False)
 class Embedding:
     """Words of several languages in one space.
+
+    Get one from :func:`hnn_dist.embed`, :func:`hnn_dist.align`, :func:`hnn_dist.load` or
+    :meth:`from_vectors`.
 
     Attributes
     ----------
@@ -71,7 +84,7 @@ class Embedding:
         if len({each.shape[1] for each in rows.values()}) > 1:
             raise InputError("the languages differ in dimension: align them first")
         names = {name: list(map(str, each)) for name, each in words.items()}
-        return cls(names, None, 0.0, {}, _ready=Ready(rows, {}, {}))
+        return cls(names, None, 0.0, {}, _ready=Ready(rows))
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name} {len(words):,}" for name, words in self.words.items())
@@ -81,6 +94,88 @@ class Embedding:
         """Return a float32 row for each of ``words[language]``."""
         rows = rows_of(self, language)
         return np.array(rows[:], np.float32, copy=True if isinstance(rows, np.ndarray) else None)
+
+    def lookup(
+        self, *words: str, source: str | None = None, target: str | None = None, k: int = 10
+    ) -> dict[str, list[Translation]]:
+        """Return the ``k`` nearest other words to each word, by the :meth:`model` of the languages.
+
+        ``source`` is by default the first language that has the words, and ``target`` the first
+        other one, if there is one.
+        """
+        check_k(k)
+        source, target = pairs.direction(self.words, source, target, words)
+        if (source, target) not in self._kept:
+            self._kept[source, target] = self.model(source, target)
+        return pairs.nearest(self._kept[source, target], words, k)
+
+    def model(
+        self,
+        source: str,
+        target: str,
+        *,
+        approximate: bool = False,
+        client: Any = None,
+        **options: Any,
+    ) -> Model:
+        """Return the retrieval model from the words of one language to those of another.
+
+        It is HNN, as ``translate --aligned --marginals rank`` fits it. The solve runs once, on
+        ``client`` or the cluster that ``options`` describe, and is kept in the cache. Within one
+        language the model is plain nearest neighbours, and its scores are cosines.
+        """
+        cluster = build(ClusterOptions, options)
+        return Model(pair_model(self, source, target, approximate, cluster, client))
+
+    def encode(
+        self, text: Text, language: str, *, client: Any = None, **options: Any
+    ) -> np.ndarray:
+        """Return a float32 unit vector for each line of a file, or for each sentence of a list.
+
+        It is a weighted mean of the words' vectors, or zero if no word is known. ``options`` are
+        ``encoding`` and those that choose a cluster; a short text needs none.
+        """
+        from hnn_dist.api.embedding.encoding import Encoding  # a look-up should not pay for Numba
+
+        side, encoding = side_of(self, language), options.pop("encoding", None)
+        cluster = build(ClusterOptions, options)
+        if isinstance(text, str | os.PathLike | Url) and not (text := locate(text)).exists():
+            raise InputError(f"{text} does not exist: name a file, or give a list of sentences")
+        if language not in self._kept:
+            self._kept[language] = Encoding(language, side, counting_of(self, language))
+        with decoding(encoding), Context("encode", cluster, client) as context:
+            blocks = self._kept[language].blocks(context, text, cluster)
+            return np.concatenate([np.empty((0, side.rows.shape[1]), np.float32), *blocks])
+
+    def fold_in(
+        self,
+        corpora: Mapping[str, Text],
+        *,
+        min_count: int = CountingOptions.min_count,
+        client: Any = None,
+        **options: Any,
+    ) -> "Embedding":
+        """Return a space that also has the words that occur ``min_count`` times in new text.
+
+        They come last in their language, and no other vector changes. ``corpora`` is as for
+        :func:`hnn_dist.embed`, and ``options`` are as for :meth:`encode`.
+        """
+        from hnn_dist.api.embedding.inputs import as_corpora
+
+        encoding = options.pop("encoding", None)
+        cluster = build(ClusterOptions, options)
+        min_count = build(CountingOptions, {"min_count": min_count}).min_count
+        with decoding(encoding), Context("fold", cluster, client) as context:
+            return folded(context, self, as_corpora(corpora), min_count, cluster)
+
+    def to_gensim(self, language: str) -> Any:
+        """Return a language as gensim's ``KeyedVectors``. It needs ``pip install gensim``."""
+        from gensim.models import KeyedVectors
+
+        vectors = self.vectors(language)
+        keyed = KeyedVectors(vectors.shape[1])
+        keyed.add_vectors(self.words[language], vectors)
+        return keyed
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the space as one HDF5 file, which appears whole or not at all.
@@ -94,6 +189,11 @@ class Embedding:
         with replacing(file) as draft:
             save_embedding(draft, self, self.report)
 
+    @cached_property
+    def _kept(self) -> dict[Any, Any]:
+        """The model of each pair of languages that was looked up, and each language's encoder."""
+        return {}
+
 
 @dataclass(frozen=True)
 class _Scaled:
@@ -105,6 +205,9 @@ class _Scaled:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.rows.shape
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
     def __getitem__(self, rows: slice | np.ndarray, /) -> np.ndarray:
         return np.asarray(self.rows[rows], np.float32) * self.scales
@@ -122,9 +225,63 @@ def rows_of(space: Embedding, language: str) -> Rows:
     return _Scaled(space.decomposition.U[span], scales)
 
 
+def side_of(space: Embedding, language: str) -> Side:
+    rows = rows_of(space, language)
+    return Side(space.words[language], rows, {})
+
+
+def counting_of(space: Embedding, language: str) -> CountingOptions:
+    """Return how the space's text was cut up. Ready vectors keep case if their words have any."""
+    settings, words = space.report.get("settings", {}), "".join(space.words[language])
+    stated = {n: settings[n] for n in ("window", "pretokenized", "keep_case") if n in settings}
+    return build(CountingOptions, {"keep_case": words != words.lower()} | stated)
+
+
+def pair_model(
+    space: Embedding,
+    source: str,
+    target: str,
+    approximate: bool,
+    cluster: ClusterOptions,
+    client: Any = None,
+) -> SavedModel:
+    sides = side_of(space, source), side_of(space, target)
+    if source == target:
+        return pairs.within(sides[0])
+    for name in source, target:
+        facts = space.report.get("languages", {}).get(name, {})
+        if facts.get("coverage", {}).get("words") == 0:
+            raise InputError(
+                f"{name} was embedded with no translation data, so it shares no dimension with "
+                "another language: embed it with a --dictionary, or stay within the language"
+            )
+    return pairs.across(*sides, approximate, cluster, client)
+
+
+def folded(
+    context: Context,
+    space: Embedding,
+    corpora: Sequence[Any],
+    min_count: int,
+    cluster: ClusterOptions,
+) -> Embedding:
+    """Return a space of ready vectors, with the new words of the corpora."""
+    from hnn_dist.api.embedding.folding import fold_in
+    from hnn_dist.api.embedding.inputs import corpus_sources, require_text
+
+    sides = {each.label: side_of(space, each.label) for each in corpora}
+    require_text(corpora)
+    for name, side in sides.items():
+        sources = corpus_sources([each for each in corpora if each.label == name])
+        counting = replace(counting_of(space, name), min_count=min_count)
+        sides[name] = fold_in(context, side, sources, counting, cluster)
+    ready = Ready({**ready_of(space).vectors, **{name: s.rows for name, s in sides.items()}})
+    words = {**space.words, **{name: list(side.words) for name, side in sides.items()}}
+    return Embedding(words, None, 0.0, space.report, space.induced, _ready=ready)
+
+
 def ready_of(space: Embedding) -> Ready:
-    """Return the vectors, unread, and what was stored with them. TI-LSA stores nothing more."""
-    return space._ready or Ready({name: rows_of(space, name) for name in space.words}, {}, {})
+    return space._ready or Ready({name: rows_of(space, name) for name in space.words})
 
 
 def save_embedding(path: Path, space: Embedding, report: dict[str, Any]) -> None:

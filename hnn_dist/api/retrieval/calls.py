@@ -53,7 +53,7 @@ def fit(
         Pairs that are always listed first, and pairs that are never listed.
     aligned : bool, optional
         Whether the vectors share a space already, so that no mapping is fitted. By default only two
-        arrays with no ``pairs``, ``mapping`` or ``self_learning`` are taken to.
+        arrays with no ``pairs``, ``mapping``, ``self_learning`` or ``unsupervised`` are taken to.
     source_words, target_words : sequences of str, or paths, optional
         Names for the rows of an array. They are ``"0"``, ``"1"``, ... by default.
     source_weights, target_weights : (m,) and (n,) arrays, or paths, optional
@@ -63,7 +63,7 @@ def fit(
     **options
         The options of ``hnn-dist translate`` for reading, retrieval, alignment and the cluster,
         with underscores: ``method``, ``epsilon``, ``rerank``, ``no_match`` (True or a
-        distance), ``one_to_one``, ``workers`` and so on.
+        distance), ``one_to_one``, ``unsupervised``, ``workers`` and so on.
 
     Warns
     -----
@@ -73,7 +73,8 @@ def fit(
     sources, targets, pairs = map(_path_or_value, (sources, targets, pairs))
     has_file = isinstance(sources, Location) or isinstance(targets, Location)
     if aligned is None:
-        aligned = not (has_file or pairs is not None or {"mapping", "self_learning"} & set(options))
+        maps = {"mapping", "self_learning"} & set(options) or options.get("unsupervised")
+        aligned = not (has_file or pairs is not None or maps)
     weights = {"source_weights": source_weights, "target_weights": target_weights}
     files = {name: w for name, w in weights.items() if isinstance(_path_or_value(w), Location)}
     p, q = (None if w is None or name in files else to_host(w) for name, w in weights.items())

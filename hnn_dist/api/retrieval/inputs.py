@@ -36,6 +36,9 @@ class FitOptions:
     """How two sets of vectors are read and matched, and where."""
 
     aligned: bool = option(False, help="The vectors already share one space: fit no mapping.")
+    unsupervised: bool = option(
+        False, help="Find the mapping with no dictionary and no spellings, or say that it failed."
+    )
     retrieval: RetrievalOptions = field(default_factory=RetrievalOptions)
     alignment: AlignmentOptions = field(default_factory=AlignmentOptions)
     reading: ReadOptions = field(default_factory=ReadOptions)

@@ -193,6 +193,7 @@ def _align(
     if len(inputs.pins) or len(inputs.rejects):
         identity += inputs.pins, inputs.rejects
     identity += ("blind",) * blind + ("partial",) * partial
+    identity += ("unsupervised",) * options.unsupervised
     return context.resumed(
         Prepared,
         "alignment",
@@ -210,6 +211,7 @@ def _align(
             rivals=rivals,
             pins=inputs.pins,
             rejects=inputs.rejects,
+            unsupervised=options.unsupervised,
             blind=blind,
             partial=partial,
         ),

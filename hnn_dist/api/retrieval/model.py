@@ -322,6 +322,10 @@ class Model:
         return mapped if isinstance(raw, LazyRows) else mapped[:]
 
 
+def saved_of(model: Model) -> SavedModel:
+    return model._saved
+
+
 def check_k(k: Any) -> None:
     if not isinstance(k, numbers.Integral) or k < 1:
         raise InputError(f"k must be a whole number greater than 0, not {k!r}")

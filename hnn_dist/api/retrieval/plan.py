@@ -12,6 +12,8 @@ from numba.core.event import install_recorder
 
 from hnn_dist.alignment.sample import HEAD
 from hnn_dist.alignment.selection import recipes_for
+from hnn_dist.alignment.unsupervised import COOLING, SETTLING, STARTS
+from hnn_dist.alignment.unsupervised import HEAD as SEEDING_HEAD
 from hnn_dist.api import timing
 from hnn_dist.api.retrieval.forecast import assumed_rate, expected_passes, strategy_for
 from hnn_dist.api.retrieval.inputs import FitOptions
@@ -47,6 +49,7 @@ class Request(NamedTuple):
     seeded: bool = False
     queries: int | None = None
     rivals: Sequence[Method] = ()
+    learns_confidence: bool = False
 
 
 def plan(source: Outline, target: Outline, options: FitOptions, request: Request) -> dict[str, Any]:
@@ -99,11 +102,12 @@ def _seconds(
         solve += m * n * sums * summing + sketches * m * _SKETCH * timing.pace() / cores
         search += m * n * searches * searching
     stored = 4 * (m + n) * d
+    rehearsal = solve * (request.learns_confidence and not options.aligned)
     lines = 0 if request.rivals else queries * request.k
     return {
         "startup": timing.startup_seconds(options.cluster),
         "load": (reading + (m + n) * 4 * mapping) / local + stored / timing.DISK_BYTES,
-        "align": _aligning(strategy, options, request, mapping) / local,
+        "align": _aligning(strategy, options, request, mapping) / local + rehearsal,
         "solve": solve,
         "search": search,
         "write": timing.writing_seconds(lines, 2, stored),
@@ -148,9 +152,12 @@ def _aligning(strategy: Strategy, options: FitOptions, request: Request, mapping
         recipes = recipes_for(alignment, shape, d)[0]
         rounds = max(recipes[0].rounds, recipes[0].mapping == "contrastive")
         graphs = max(graphs, rounds)
-        fits = _FIT * len(recipes) + rounds * _CONTRAST
+        fits = _FIT * len(recipes) + (rounds + request.learns_confidence) * _CONTRAST
     searching = _probe(choose_kernels("cpu", "half", _WORKSPACE), n, d, 40)[1] if graphs else 0.0
     arithmetic = graphs * math.prod(shape) * searching + (fits * sum(shape) + m + n) * mapping
+    if options.unsupervised:  # two starts as a rule, with two products a round
+        rounds_pairs = len(COOLING) * STARTS[0][0].words ** 2 + len(SETTLING) * SEEDING_HEAD**2
+        arithmetic += 4 * min(rounds_pairs, len(COOLING) * m * n) * mapping / d
     rest = sum(shape) * (graphs * _LEARNING + tuned * _TUNING) * timing.pace()
     return arithmetic + rest
 

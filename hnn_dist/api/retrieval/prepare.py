@@ -77,6 +77,7 @@ def prepare(
     rivals: Sequence[Method] = (),
     pins: np.ndarray = NO_PAIRS,
     rejects: np.ndarray = NO_PAIRS,
+    unsupervised: bool = False,
     blind: bool = False,
     partial: bool = False,
 ) -> Prepared:
@@ -95,15 +96,19 @@ def prepare(
         Further methods to tune, for a comparison.
     pins, rejects : (p, 2) int64
         Pairs that join the seed, and pairs that are not learnt from.
-    blind, partial : bool
+    unsupervised, blind, partial : bool
         As in :class:`Question`.
     """
+    if unsupervised and (aligned or pairs is not None):
+        given = "--aligned" if aligned else "a seed dictionary, or so many pins"
+        raise InputError(f"--unsupervised cannot go with {given}: leave one of them out")
     if aligned:
         alignment.require_no_mapping()
         if source.shape[1] != target.shape[1]:
             raise InputError(
                 f"sources have {source.shape[1]} dimensions and targets have {target.shape[1]}, so "
-                "they are not aligned: give a seed dictionary, to map them into one space"
+                "they are not aligned: give a seed dictionary or --unsupervised, to map them into "
+                "one space"
             )
     if target.shape[0] > 1 and not any(target[band].any() for band in slices(target.shape[0], 256)):
         raise InputError("every target is zero, or too small for float32: scale the vectors up")
@@ -111,12 +116,13 @@ def prepare(
     methods = [replace(retrieval, method=method) for method in (retrieval.method, *rivals)]
     shape = source.shape[0], target.shape[0]
     stated = _stated_marginals(alignment, methods, weights, words, shape)
-    alike = NO_PAIRS if aligned else spelt_alike(words)
+    alike = NO_PAIRS if aligned or unsupervised else spelt_alike(words)
     alike = alike[~among(alike, rejects)]
-    seed = _seed(pairs, merged([alike[~np.isin(alike[:, 0], pins[:, 0])], pins]), aligned)
+    seedless = aligned or unsupervised
+    seed = _seed(pairs, merged([alike[~np.isin(alike[:, 0], pins[:, 0])], pins]), seedless)
     if len(pins) or len(rejects):
         seed = merged([seed[~among(seed, rejects)], pins])
-        if not (len(seed) or aligned):
+        if not (len(seed) or seedless):
             raise InputError("every pair of the seed is rejected: check the two files")
 
     steps = alignment.normalize
@@ -134,11 +140,18 @@ def prepare(
         methods=methods,
         marginals=stated and outline.weights(stated),
         has_dictionary=pairs is not None,
+        unsupervised=unsupervised,
         blind=blind,
         partial=partial,
     )
     answer = _ask(runtime, question, (source, target))
     report: dict[str, Any] = {"normalize": steps}
+    if answer.facts.get("unrelated"):
+        note(
+            "the two sides seem to share no space, so matches will be random: map them with "
+            "--train or --unsupervised, or put several languages into one space with `align`",
+            "nearest pairs are no nearer than after mirroring one side at random",
+        )
     if not aligned:
         report["mapping"] = {"seed": "identical spellings" if pairs is None else "dictionary"}
         report["mapping"] |= {"seed_pairs": len(seed), **answer.facts}
@@ -168,13 +181,14 @@ def nearest(
     return Nearest(matches.indices, -matches.scores)
 
 
-def _seed(pairs: np.ndarray | None, alike: np.ndarray, aligned: bool) -> np.ndarray:
+def _seed(pairs: np.ndarray | None, alike: np.ndarray, seedless: bool) -> np.ndarray:
     if pairs is not None:
         return pairs.astype(np.int64)
-    if not aligned and len(alike) < LEAST_ALIKE:
+    if not seedless and len(alike) < LEAST_ALIKE:
         raise InputError(
             f"only {len(alike)} words are spelt alike on both sides, too few to start from: give "
-            "a seed dictionary with --train, or --aligned if the vectors share a space already"
+            "a seed dictionary with --train, --unsupervised to do without, or --aligned if the "
+            "vectors share a space already"
         )
     return alike
 

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from hnn_dist.commands.evaluate import models
 from hnn_dist.commands.job import Job, print_results
 from hnn_dist.errors import InputError
-from hnn_dist.evaluation.similarity import compare_models, score_set
+from hnn_dist.evaluation.similarity import compare_models, covered, score_set
 from hnn_dist.formats.io.corpus import Labelled
 from hnn_dist.formats.tables.dictionary import read_similarities
 from hnn_dist.formats.vectors.load import ReadOptions
@@ -35,6 +37,7 @@ class Options:
         help="A model; repeat to compare. With two files the sets are cross-lingual, and each "
         "pair's second word is looked up in the second.",
     )
+    common: bool = option(False, help="Score only the pairs that every model has vectors for.")
     out: Location | None = option(
         None, metavar="DIR", help="Also write report.json and report.html."
     )
@@ -50,7 +53,8 @@ def run(options: Options) -> None:
             loaded = {m.label: models.load_model(m, options.reading) for m in options.vectors}
         results: dict[str, Any] = {}
         for name, entries in sets.items():
-            results[name] = {model: score_set(entries, *sides) for model, sides in loaded.items()}
+            among = not options.common or np.all([covered(entries, *s) for s in loaded.values()], 0)
+            results[name] = {m: score_set(entries, *sides, among) for m, sides in loaded.items()}
             if unscored := [m for m, each in results[name].items() if each["spearman"] is None]:
                 kind = "sets that a model cannot score, for lack of words, were not averaged"
                 note(kind, f"{name} with {unscored[0]}")

@@ -56,17 +56,19 @@ def check_languages(languages: Sequence[str]) -> None:
             raise InputError(f"{seen[name.lower()]} and {name} differ only in case: rename one")
 
 
-def split_pair(label: str, languages: Sequence[str], where: object) -> tuple[str, str]:
+def split_pair(
+    label: str, languages: Sequence[str], where: object, flag: str = "--corpus"
+) -> tuple[str, str]:
     """Return the two languages of a label such as ``en-es`` or ``en-pt-BR``."""
     pairs = [(a, b) for a in languages for b in languages if label == f"{a}-{b}"]
     if len(pairs) > 1:
         raise InputError(f"{where}: {label} names several pairs of languages: rename them")
     if not pairs:
         unknown = [name for name in label.split("-", 1) if name not in languages]
-        cause = f"there is no corpus for {unknown[0]}" if unknown else f"{label} is not a pair"
+        cause = f"no {flag} is given for {unknown[0]}" if unknown else f"{label} is not a pair"
         raise InputError(
-            f"{where}: {cause}. Join two of the corpora's languages ({', '.join(languages)}) with "
-            "a hyphen, or add a --corpus"
+            f"{where}: {cause}. Join two of the languages ({', '.join(languages)}) with a hyphen, "
+            f"or add {flag}"
         )
     return pairs[0]
 

@@ -7,6 +7,7 @@ so can raise a ``SystemError`` if the garbage collector calls Python code, as it
 
 import math
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
@@ -83,6 +84,19 @@ def write_array(path: Path, array: np.ndarray, *, durable: bool = False) -> None
         # numpy.save would report a full disk as a short write, with no errno.
         np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
         file.write(array.data)
+
+
+def write_blocks(path: Path, blocks: Iterable[np.ndarray], width: int) -> int:
+    """Write float32 rows as they come, and count them. NumPy's header has room for any count."""
+    header, count = {"descr": "<f4", "fortran_order": False}, 0
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header | {"shape": (0, width)})
+        for block in blocks:
+            file.write(np.ascontiguousarray(block, "<f4").data)
+            count += len(block)
+        file.seek(0)
+        np.lib.format.write_array_header_1_0(file, header | {"shape": (count, width)})
+    return count
 
 
 def map_array(path: Path) -> np.ndarray:

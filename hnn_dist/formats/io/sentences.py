@@ -33,15 +33,19 @@ _LINKS = re.compile(r"(\s*\d+[-?p]\d+)+\s*")
 _BARS = "|||"
 
 
-def read_corpus(path: Location, label: str = "") -> Iterator[str]:
-    """Yield blocks of whole lines: those of plain text, or the texts in JSON Lines or Parquet."""
+def read_corpus(path: Location, label: str = "", *, by_record: bool = False) -> Iterator[str]:
+    """Yield blocks of whole lines: those of plain text, or the texts in JSON Lines or Parquet.
+
+    ``by_record`` gives exactly one line for each line, object or row, however long or empty.
+    """
     if parts := parquet.find_parts(path):
         column = _text_column(path, parts)
-        yield from (block for part in parts for block in _parquet_texts(part, column))
+        for part in parts:
+            yield from _parquet_texts(part, column, by_record=by_record)
         return
-    head, blocks = _peek(read_blocks(path, wrap=True, label=label))
+    head, blocks = _peek(read_blocks(path, wrap=not by_record, label=label))
     if _is_json_lines(head):
-        blocks = _json_texts(path, blocks)
+        blocks = _json_texts(path, blocks, by_record=by_record)
     elif _is_json(head):  # lists of tokens, whose brackets and quotes are only punctuation
         note("a corpus looks like JSON lists, and was read as plain text", str(path))
     elif _XML.match(head):
@@ -52,6 +56,10 @@ def read_corpus(path: Location, label: str = "") -> Iterator[str]:
     elif len(_ESCAPE.findall(head)) > 2:
         note("a corpus has JSON's escapes, which were counted as words: decode it", str(path))
     yield from blocks
+
+
+def on_one_line(text: str) -> str:
+    return text.replace("\n", " ").replace("\r", " ")
 
 
 class NotPlain(Exception):
@@ -97,10 +105,16 @@ def _text_column(path: Location, parts: list[Location]) -> str:
     return named[0]
 
 
-def _parquet_texts(part: Location, column: str, groups: list[int] | None = None) -> Iterator[str]:
+def _parquet_texts(
+    part: Location, column: str, groups: list[int] | None = None, *, by_record: bool = False
+) -> Iterator[str]:
     with parquet.open_part(part) as file:
         for (texts,) in parquet.read_columns(part, file, [column], _TEXTS_A_BLOCK, groups):
-            yield "\n".join(filter(None, parquet.as_text(texts))).replace("\r", "\n") + "\n"
+            records = parquet.as_text(texts)
+            if by_record:
+                yield "".join(on_one_line(record or "") + "\n" for record in records)
+            else:
+                yield "\n".join(filter(None, records)).replace("\r", "\n") + "\n"
 
 
 def _read_groups(part: Location, column: str, groups: list[int]) -> str:
@@ -203,12 +217,12 @@ def _is_json_lines(head: str) -> bool:
     return _is_json(head) and head.lstrip("[ \t\n").startswith("{")
 
 
-def _json_texts(path: Location, blocks: Iterable[str]) -> Iterator[str]:
+def _json_texts(path: Location, blocks: Iterable[str], *, by_record: bool = False) -> Iterator[str]:
     number = 0
     for block in blocks:
         lines = block[:-1].split("\n")
         texts = (_text(path, n, line) for n, line in enumerate(lines, number + 1) if line.strip())
-        yield "".join(text + "\n" for text in texts)
+        yield "".join((on_one_line(text) if by_record else text) + "\n" for text in texts)
         number += len(lines)
 
 

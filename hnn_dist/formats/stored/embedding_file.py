@@ -1,7 +1,7 @@
 """``model.h5`` of a space: its vectors, the words of their rows, and what made them.
 
 Version 1 holds singular triplets. Version 2 holds ready vectors in their place, as
-``vectors/LANG``, ``projections/LANG/NAME`` and ``arrays/NAME``.
+``vectors/LANG``.
 """
 
 import json
@@ -34,11 +34,9 @@ _ROWS_A_BAND = 8192
 
 
 class Ready(NamedTuple):
-    """Vectors that no decomposition gives, by language, and whatever their maker needs again."""
+    """Vectors that no decomposition gives, by language."""
 
     vectors: Mapping[str, Any]
-    projections: Mapping[str, Mapping[str, np.ndarray]]
-    arrays: Mapping[str, np.ndarray]
 
 
 class SavedEmbedding(NamedTuple):
@@ -82,9 +80,6 @@ def write_embedding(path: Path, saved: SavedEmbedding) -> None:
                 data = file.create_dataset(name := f"vectors/{language}", rows.shape, "<f4")
                 starts = range(0, len(data), _ROWS_A_BAND)
                 filled[name] = checksums.fill(data, (rows[i : i + _ROWS_A_BAND] for i in starts))
-            for language, steps in content.projections.items():
-                file.create_group(f"projections/{language}").update(steps)
-            file.create_group("arrays").update(content.arrays)
         else:
             file.update({name: content[name] for name in ARRAYS if name not in file})
         write_words(file, "languages", list(saved.words))
@@ -109,11 +104,7 @@ def read_embedding(path: Location, *, mapped: bool = False) -> SavedEmbedding:
         words = {name: read_words(file, f"words/{name}") for name in read_words(file, "languages")}
         content: Mapping[str, np.ndarray] | Ready
         if "vectors" in file:
-            vectors = {name: read(f"vectors/{name}") for name in words}
-            steps = {
-                name: _named(file[f"projections/{name}"]) for name in file.get("projections", ())
-            }
-            content = Ready(vectors, steps, _named(file["arrays"]))
+            content = Ready({name: read(f"vectors/{name}") for name in words})
         else:
             content = {name: read(name) for name in ARRAYS}
         if "report" in file.attrs:
@@ -128,12 +119,6 @@ def read_embedding(path: Location, *, mapped: bool = False) -> SavedEmbedding:
 def _mapped(path: Path, data: h5py.Dataset) -> np.ndarray:
     offset = data.id.get_offset()  # None if another tool has compressed it
     return data[:] if offset is None else np.memmap(path, data.dtype, "r", offset, data.shape)
-
-
-def _named(group: h5py.Group) -> dict[str, np.ndarray]:
-    names: list[str] = []
-    group.visit(names.append)
-    return {name: group[name][()] for name in names if isinstance(group[name], h5py.Dataset)}
 
 
 def _beside(path: Location) -> tuple[dict[str, Any], dict[str, list[str]]]:

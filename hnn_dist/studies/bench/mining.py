@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hnn_dist.api.retrieval.calls import fit
+from hnn_dist.api.retrieval.model import saved_of
 from hnn_dist.api.retrieval.searching import Searcher
 from hnn_dist.errors import InputError
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
@@ -83,7 +84,7 @@ def _scores(x: np.ndarray, y: np.ndarray, paired: int, client: Any) -> Row:
     cosines = unit(x) @ unit(y).T
     near = [np.sort(c)[:, -_MARGIN_NEIGHBOURS:].mean(axis=1) for c in (cosines, cosines.T)]
     model = fit(x, y, no_match=True, client=client)
-    searcher = Searcher(model._saved)
+    searcher = Searcher(saved_of(model))
     uncut, listed = searcher.listing.measured(searcher.plain(None, x, 1)), model.search(k=1)
     assert uncut.probabilities is not None
     first, entries = uncut.indices[:, 0], uncut.probabilities[:, 0]

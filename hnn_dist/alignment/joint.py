@@ -1,0 +1,76 @@
+"""Mappings of several languages into one space, from the moments of their paired words."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import add
+
+import numpy as np
+from scipy.linalg import eigh
+
+from hnn_dist.alignment import linear
+from hnn_dist.alignment.learning import MappedSample
+from hnn_dist.alignment.linear import Moments, whitening
+from hnn_dist.alignment.projection import Projection
+from hnn_dist.alignment.sample import NO_PAIRS, Sample
+from hnn_dist.kernels.crew import Crew
+
+Link = tuple[str, str]
+
+
+def together(moments: Mapping[Link, Moments]) -> dict[str, Projection]:
+    """Fit all languages by multi-set CCA, and weigh each direction by its correlation.
+
+    For two languages that is :func:`linear.reweighted`. The space has as many dimensions as the
+    narrowest language.
+    """
+    scatters: dict[str, list[tuple[np.ndarray, int]]] = {}
+    for (a, b), each in moments.items():
+        scatters.setdefault(a, []).append((each.xx, each.count))
+        scatters.setdefault(b, []).append((each.yy, each.count))
+    whiten = {}
+    for name, own in scatters.items():
+        scatter, count = (reduce(add, parts) for parts in zip(*own, strict=True))
+        whiten[name] = whitening(scatter, count) / np.sqrt(np.diag(scatter).mean() or 1.0)
+    ends = np.cumsum([len(each) for each in whiten.values()])
+    spans = {
+        name: slice(end - len(whiten[name]), end) for name, end in zip(whiten, ends, strict=True)
+    }
+    products, width = np.zeros((ends[-1], ends[-1])), min(map(len, whiten.values()))
+    for (a, b), each in moments.items():
+        products[spans[a], spans[b]] = whiten[a].T @ each.xy @ whiten[b]
+    leading = ends[-1] - width, ends[-1] - 1
+    correlations, directions = eigh(products + products.T, subset_by_index=leading)
+    weighted = (directions * correlations.clip(0))[:, ::-1]
+    return {name: _onto_sphere(whiten[name] @ weighted[span]) for name, span in spans.items()}
+
+
+def into(moments: Sequence[Moments]) -> Projection:
+    """Fit a language into a space that stays as it is: whiten, rotate, and take on its variances.
+
+    The language is the first side of each of the ``moments``.
+    """
+    total = reduce(add, moments)
+    own, other = whitening(total.xx, total.count), whitening(total.yy, total.count)
+    u, _, vt = np.linalg.svd(own.T @ total.xy @ other, full_matrices=False)
+    return _onto_sphere(own @ u @ vt @ np.linalg.inv(other))
+
+
+def induced(
+    x: np.ndarray,
+    y: np.ndarray,
+    mapping: linear.Mapping,
+    known: tuple[np.ndarray, np.ndarray],
+    crew: Crew,
+) -> Moments:
+    """Sum over HNN's confident matches between the frequent words of two languages.
+
+    ``known`` has their dictionary, whose sources are passed over, and the words spelt alike.
+    """
+    seed, alike = known
+    rows = np.arange(len(x)), np.arange(len(y))
+    unmapped = MappedSample.of(Sample(rows, seed, alike, NO_PAIRS, x, y), "cosine", crew)
+    return unmapped.seed(unmapped.under(mapping).induced(seed)).moments
+
+
+def _onto_sphere(matrix: np.ndarray) -> Projection:
+    return Projection().then("linear", matrix).then("unit")

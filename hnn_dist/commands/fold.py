@@ -1,0 +1,52 @@
+"""``hnn-dist fold``: add the new words of new text to a space."""
+
+from dataclasses import dataclass
+
+from hnn_dist.api.embedding.result import folded
+from hnn_dist.api.loading import load_space
+from hnn_dist.commands.job import Job, print_results
+from hnn_dist.commands.spaces import write_space
+from hnn_dist.formats.io.corpus import Labelled, parse_file
+from hnn_dist.formats.stored import embedding_file, model_file
+from hnn_dist.locations import Location
+from hnn_dist.options import POSITIVE, option
+from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.tilsa.settings import CountingOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Fold the new words of new text into SPACE, the output folder of `embed` or `align`.
+
+    Each gets a vector from the known words around it. Nothing is decomposed again, and no other
+    vector changes.
+
+    Example:
+      hnn-dist fold space --corpus en=news.txt --out larger
+    """
+
+    space: Location = option(positional=True, help="An output folder, or its model file.")
+    corpus: tuple[Labelled, ...] = option(
+        parse=parse_file, metavar="LANG=FILE", help="Text, as for `embed`. Repeat for each file."
+    )
+    out: Location = option(metavar="DIR", help="The folder for LANG.vec and model.h5.")
+    min_count: int = option(
+        CountingOptions.min_count, within=POSITIVE, help="Leave out words that occur fewer times."
+    )
+    cluster: ClusterOptions
+
+
+def run(options: Options) -> None:
+    with Job("fold", options) as job:
+        model_file.require_replaceable(options.out / model_file.FILE_NAME, embedding_file.KIND)
+        with job.stage("load"):
+            space = load_space(options.space)
+        larger = folded(job, space, options.corpus, options.min_count, options.cluster)
+        write_space(job, larger)
+        sizes = {
+            name: {"words": len(words), "added": len(words) - len(space.words[name])}
+            for name, words in larger.words.items()
+        }
+        report = job.finish({"languages": sizes})
+    lines = (f"{name}: {n['words']:,} words, {n['added']:,} new" for name, n in sizes.items())
+    print_results(report, "\n".join(lines))
