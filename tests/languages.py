@@ -43,6 +43,18 @@ def languages(count=800, d=24, *, noise=0.3, stretch=0.0, rotate=True, shuffle=0
     return Languages(side(), side()[order], np.argsort(order))
 
 
+def topical(count=700, d=32, *, sides=2, noise=0.15, seed=0):
+    """Sides whose words lie in topics of unequal size, so that their shapes can be matched.
+
+    Row ``i`` means the same on every side.
+    """
+    rng = np.random.default_rng(seed)
+    topics = rng.standard_normal((40, d)) * np.geomspace(1.5, 0.5, d)
+    meanings = topics[rng.zipf(1.3, count) % 40] + 0.7 * rng.standard_normal((count, d))
+    noisy = meanings + noise * rng.standard_normal((sides, count, d))
+    return [(rows @ rotation(d, rng)).astype(np.float32) for rows in noisy]
+
+
 def rotation(d, rng):
     return np.linalg.qr(rng.standard_normal((d, d)))[0]
 

@@ -15,6 +15,7 @@ from hnn_dist.kernels.crew import ALONE, Crew
 from hnn_dist.operators.distance.resident import Resident
 from hnn_dist.retrieval import marginals
 from hnn_dist.retrieval.graph import NeighborGraph, Shortlists
+from hnn_dist.retrieval.lists import among
 from hnn_dist.retrieval.tuning import fixed_choice
 from hnn_dist.settings import Metric
 
@@ -120,7 +121,8 @@ class MappedSample:
         """
         alike, pairs = self.sample.alike, seed
         for more in alike[self.graph.holds(alike)], self.confident_matches():
-            pairs = np.concatenate([pairs, more[~np.isin(more[:, 0], pairs[:, 0])]])
+            taken = np.isin(more[:, 0], pairs[:, 0]) | among(more, self.sample.rejects)
+            pairs = np.concatenate([pairs, more[~taken]])
         return pairs[len(seed) :]
 
     def refitted(self, recipe: Recipe, seed: Seed) -> "MappedSample":

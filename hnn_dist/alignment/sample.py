@@ -1,7 +1,7 @@
 """The part of two vocabularies that learning and tuning work on, whatever their size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -30,12 +30,15 @@ class Outline:
         The seed pairs and the identically spelt words, by position in the sample.
     left_out : (p, 2) int64
         Pairs of a very large seed that are not in the sample, by original row.
+    rejects : (p, 2) int64
+        Pairs among the first words that self-learning must not take up.
     """
 
     rows: tuple[np.ndarray, np.ndarray]
     seed: np.ndarray
     alike: np.ndarray
     left_out: np.ndarray
+    rejects: np.ndarray = field(default_factory=NO_PAIRS.copy, kw_only=True)
 
     @staticmethod
     def among(

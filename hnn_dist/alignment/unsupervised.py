@@ -23,6 +23,10 @@ HEAD = 4000
 """Only so many of the most frequent words take part."""
 
 
+class NoMapping(InputError):
+    """No two starts agree."""
+
+
 class Start(NamedTuple):
     """The words that are described, and the power of the matrix of their similarities."""
 
@@ -32,25 +36,32 @@ class Start(NamedTuple):
 
 STARTS = (
     (Start(2000, 0.5), Start(2000, 0.25)),
-    (Start(HEAD, 0.5), Start(3000, 0.125)),
-    (Start(3000, 0.35), Start(1200, 0.4)),
+    (Start(HEAD, 0.375), Start(3000, 0.125)),
+    (Start(3000, 0.75), Start(1200, 0.06)),
 )
-"""Each two run side by side, until there is a verdict."""
+"""Each two run side by side, until there is a verdict. Like powers would agree for no reason."""
 
 COOLING, SETTLING = np.geomspace(0.12, 0.03, 30), (0.04,) * 4
 """The temperatures of a start's rounds, on its own words and then on all of the ``HEAD``."""
 
 _FIRST_EPSILON, _PASSES = 0.05, 4
-_AGREEMENT, _LEAST_AGREEING = 0.3, 20
+_AGREEMENT, _LEAST_AGREEING = 0.5, 20
+# In few dimensions there are few places to end in, and starts agree by chance. The matches must
+# then stand out too, by more than the nearest of random points does.
+_FEW_DIMENSIONS, _LEAST_LEAD = 48, 2.0
 
 
 @dataclass(frozen=True)
 class Ending:
-    """Where a start ended: each source's nearest target, the mutual ones, and their distance."""
+    """Where a start ended: each source's nearest target, the mutual ones, and their distance.
+
+    ``lead`` is the gap between the nearest target and the second, over that to the third.
+    """
 
     choices: np.ndarray
     mutual: np.ndarray
     distance: float
+    lead: float
 
 
 def find_seed(x: np.ndarray, y: np.ndarray, crew: Crew) -> tuple[np.ndarray, dict[str, Any]]:
@@ -62,14 +73,15 @@ def find_seed(x: np.ndarray, y: np.ndarray, crew: Crew) -> tuple[np.ndarray, dic
         endings += crew.map(lambda start: _ending(x, y, start, alone), starts)
         best, *others = sorted(endings, key=lambda ending: ending.distance)
         agreement = max(float(np.mean(best.choices == other.choices)) for other in others)
-        if agreement >= max(_AGREEMENT, _LEAST_AGREEING / len(x)):
+        agree = agreement >= max(_AGREEMENT, _LEAST_AGREEING / len(x))
+        if agree and (best.lead >= _LEAST_LEAD or min(x.shape[1], y.shape[1]) >= _FEW_DIMENSIONS):
             facts = {"starts": len(endings), "agreement": round(agreement, 3)}
             return np.column_stack([best.mutual, best.choices[best.mutual]]), facts
-    raise InputError(
-        f"--unsupervised failed to find a mapping: of {len(endings)} starts, the best agrees with "
-        f"another on {agreement:.0%} of the words, where {_AGREEMENT:.0%} are needed. The two "
-        f"sides are too unlike, or their first {HEAD:,} rows do not mean the same things. Give a "
-        "seed dictionary, even a small one"
+    sign = f"the best agrees with another on only {agreement:.0%} of {len(x):,} words"
+    raise NoMapping(
+        f"--unsupervised failed to find a mapping: of {len(endings)} starts, "
+        f"{'none has matches that stand out' if agree else sign}. The two sides are too unlike, or "
+        f"their first {HEAD:,} rows do not mean the same things. Give a seed dictionary"
     )
 
 
@@ -87,7 +99,9 @@ def _ending(x: Array, y: Array, start: Start, crew: Crew) -> Ending:
     last = distances(x @ rotation, y)
     choices, back = to_host(last.argmin(axis=1)), to_host(last.argmin(axis=0))
     mutual = np.flatnonzero(back[choices] == np.arange(len(choices)))
-    return Ending(choices, mutual, float(last.min(axis=1).mean()))
+    nearest = np.sort(to_host(last[evenly(len(x), 1000)]), axis=1)[:, :3].mean(axis=0)
+    gaps = np.append(np.diff(nearest), [0, 0])
+    return Ending(choices, mutual, float(last.min(axis=1).mean()), gaps[0] / (gaps[1] or np.inf))
 
 
 def _described(rows: Array, power: float, width: int) -> Array:

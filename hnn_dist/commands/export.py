@@ -1,6 +1,7 @@
 """``hnn-dist export``: a model and its lexicon, in the forms that other tools read."""
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -160,7 +161,7 @@ def _stops_early(entries: list[Entry], report: dict[str, Any], model: SavedModel
     return len(ranks) < least or any(each["source"] not in ranks for each in report["samples"])
 
 
-def _write_vectors(job: Job, formats: set[str], model: Searcher) -> None:
+def _write_vectors(job: Job, formats: Container[str], model: Searcher) -> None:
     saved = model.saved
     sources, targets = saved.source.rows, saved.target.rows
     if "index" in formats:

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from hnn_dist.alignment.decisions import decide
+from hnn_dist.alignment.unsupervised import find_seed
 from hnn_dist.kernels.crew import Crew
 from hnn_dist.kernels.tiles import TileKernels
 from hnn_dist.operators.distance import resident
 from hnn_dist.operators.distance.resident import Resident
 from tests.alignment.test_decisions import question_about
-from tests.languages import dense_search, languages
+from tests.languages import dense_search, languages, topical
 
 
 @pytest.mark.parametrize(("metric", "seed"), [("cosine", 240), ("sqeuclidean", 60)])
@@ -29,6 +30,11 @@ def test_the_card_decides_as_the_cpu_does(cupy, monkeypatch, metric, seed):
         for source, target in (found.mapping, expected.mapping)
     ]
     np.testing.assert_allclose(*cosines, atol=0.01)
+
+
+def test_the_card_finds_a_seed_with_no_dictionary(cupy):
+    pairs, _ = find_seed(*topical(300), Crew("cuda"))
+    assert np.sum(pairs[:, 0] == pairs[:, 1]) > 280
 
 
 def test_the_fused_search_lists_the_neighbours(cupy, fused_only):

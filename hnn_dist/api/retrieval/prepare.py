@@ -11,7 +11,7 @@ from hnn_dist.alignment.decisions import Answer, Blind, Question, decide
 from hnn_dist.alignment.linear import Mapping, Moments
 from hnn_dist.alignment.normalization import fit_normalization, of_usual_length
 from hnn_dist.alignment.projection import Projected, Projection
-from hnn_dist.alignment.sample import NO_PAIRS, Outline, Words, spelt_alike
+from hnn_dist.alignment.sample import HEAD, NO_PAIRS, Outline, Words, spelt_alike
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.errors import InputError
 from hnn_dist.formats.tables.weights import read_weights
@@ -130,7 +130,9 @@ def prepare(
         steps = "none" if aligned else "unit,center,unit"
     plain = Mapping(*(fit_normalization(steps, s, runtime.supply.scan) for s in (source, target)))
     sides = Projected(source, plain.source), Projected(target, plain.target)
-    outline = Outline.among(shape, seed, alike)
+    outline = replace(
+        Outline.among(shape, seed, alike), rejects=rejects[rejects.max(axis=1) < HEAD]
+    )
     question = Question(
         outline,
         plain,

@@ -8,6 +8,7 @@ import numpy as np
 
 from hnn_dist.alignment.linear import Moments
 from hnn_dist.alignment.normalization import fit_normalization
+from hnn_dist.alignment.unsupervised import NoMapping
 from hnn_dist.api.context import Context
 from hnn_dist.api.retrieval.inputs import FitOptions, Inputs
 from hnn_dist.api.retrieval.job import Fitted, fit_methods
@@ -41,7 +42,7 @@ class Variant:
 
 
 def run_variant(context: Context, data: Inputs, variant: Variant) -> dict[str, Any]:
-    """Run the job of ``translate``, and score each method."""
+    """Run the job of ``translate``, and score each method. Finding no mapping scores 0."""
     assert data.gold and data.pairs is not None
     given = replace(data, source=replace(data.source, spelt=variant.spellings))
     if variant.seed_words is not None:
@@ -50,9 +51,14 @@ def run_variant(context: Context, data: Inputs, variant: Variant) -> dict[str, A
         given = replace(given, pairs=seed if len(seed) else None)
     options = build(FitOptions, {**variant.options, "keep_tiles": "never"})
     scores: dict[str, Any] = {"words": len(data.gold.rows)}
-    for fitted in fit_methods(context, given, options, rivals=variant.rivals, rules=variant.rules):
-        scores[fitted.distances.settings.method] = _precision(data, data.gold, fitted)
-    return scores | {"report": fitted.alignment}
+    try:
+        for each in fit_methods(
+            context, given, options, rivals=variant.rivals, rules=variant.rules
+        ):
+            scores[each.distances.settings.method] = _precision(data, data.gold, each)
+    except NoMapping as failure:
+        return scores | {"hnn": {"all": 0.0, "unlike": 0.0}, "report": str(failure)}
+    return scores | {"report": each.alignment}
 
 
 def _precision(data: Inputs, gold: Gold, fitted: Fitted) -> dict[str, float]:
