@@ -64,7 +64,7 @@ class _Paths:
     train: Location | None = option(
         None,
         metavar="DICT",
-        help="The seed dictionary. Without it or --aligned, identically spelt words are the seed.",
+        help="The seed dictionary. By default, identically spelt words are the seed.",
     )
     test: Location | None = option(
         None, metavar="DICT", help="A dictionary to measure precision on."

@@ -93,10 +93,6 @@ class Runtime(Resources):
         hosts = Counter(process.host for process in self._workers.fit.values())
         return self.threads * min(hosts.values(), default=1)
 
-    def require_readable(self, path: Path) -> None:
-        """Raise ``ClusterError``, naming the worker, unless every worker can read ``path``."""
-        self._workers.require_readable(Path(path))
-
     def narrowed(self, workers: int) -> "Runtime":
         """Return a runtime on only so many of the workers. Closing this one closes it too."""
         options = replace(self._options, min_workers=1, max_workers=workers)

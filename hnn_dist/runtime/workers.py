@@ -21,7 +21,6 @@ from hnn_dist.runtime.settings import ClusterOptions
 log = logging.getLogger("hnn_dist")
 
 SAME_SOFTWARE = "Install the same versions everywhere"
-SHARED_PATHS = "Keep the inputs, the output folder and HNN_DIST_CACHE on a shared file system"
 SECONDS_TO_DISCHARGE = 2
 
 Problems = dict[str, str]
@@ -99,10 +98,6 @@ class Workers:
         if problems := self._unseen(path):
             log.debug("no shared disk: the worker at %s %s", *next(iter(problems.items())))
         return not problems
-
-    def require_readable(self, path: Path) -> None:
-        """Refuse the workers that cannot read ``path``, now and when they join."""
-        _refuse(self._unseen(path), SHARED_PATHS)
 
     def _unseen(self, path: Path) -> Problems:
         self.await_any()

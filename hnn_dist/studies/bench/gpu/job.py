@@ -31,7 +31,7 @@ def _translate(folder: Path, device: str) -> Row:
         **report["seconds"],
         "with Python": seconds,
     }
-    row |= {"sweeps": report.get("sweeps"), "P@1, %": report["precision"]["1"]}
+    row |= {"sweeps": report["sweeps"], "P@1, %": report["precision"]["1"]}
     lines = (out / log.FILE_NAME).read_text(encoding="utf-8").splitlines()
     if fallbacks := [line for line in lines if "plain CuPy" in line]:
         return row | failure(fallbacks[0])
