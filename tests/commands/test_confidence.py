@@ -2,12 +2,14 @@
 
 import json
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import hnn_dist
 from hnn_dist import InputError
+from hnn_dist.api.retrieval import job
 from hnn_dist.cli.entry import run
 from hnn_dist.formats.tables.dictionary import read_pairs
 from hnn_dist.formats.tables.lexicon import read_lexicon
@@ -71,6 +73,16 @@ def test_confidences_are_calibrated_with_words_that_have_no_answer(runs, name):
     assert known["error"] < 0.07
     page = (result.path / "report.html").read_text("utf-8")
     assert all(title in page for title in ("Calibration", "against coverage", "Worth a look"))
+
+
+def test_an_interrupted_run_keeps_what_it_has_learnt(runs, cli, tmp_path, monkeypatch):
+    command = "run", runs.rerank.path / "config.yaml", "--out", tmp_path
+    with monkeypatch.context() as patch:
+        patch.setattr(job, "_solve", Mock(side_effect=KeyboardInterrupt))
+        assert cli(*command).code != 0
+    outcome = cli(*command)
+    assert "learning confidences" not in outcome.err
+    assert list(read_lexicon(tmp_path / "lexicon.tsv")) == runs.rerank.rows
 
 
 def test_spelling_puts_right_answers_first(runs):

@@ -18,6 +18,7 @@ from hnn_dist.retrieval.lists import Pairs, is_listed
 
 _MOST_WORDS = 3000
 _LEAST_PARTNERED = 0.01
+_ALL_PARTNERS = 0.95  # a seed with fewer shows by itself how many sources have none
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def teach(
     found = listing.measured(found)
     lesson = _lesson(inputs, listing, found, words, answers)
     answered = (answers >= 0).any(axis=1)
-    if listing.cutoff and listing.cutoff.way_out < np.inf:
+    if listing.cutoff and listing.cutoff.way_out < np.inf and answered.mean() > _ALL_PARTNERS:
         lesson = _with_decoys(lesson, inputs, listing, found, words, answers)
     judges = []
     for each in (lesson.with_columns(GEOMETRY), lesson)[: 1 + inputs.spelt]:
