@@ -82,6 +82,26 @@ def test_the_commands_and_a_reloaded_model_need_no_shared_disk(hidden, apart, us
     assert report["methods"]["nn"]["sweeps"] == 1
 
 
+def test_confidences_and_spaces_need_no_shared_disk(hidden, apart):
+    (hidden / "seed.txt").write_text("".join(f"w{i} w{i}\n" for i in range(400)))
+    (hidden / "text.txt").write_text("".join(f"w{i} new w{i + 1}\n" for i in range(99)))
+
+    def succeeds(line):
+        words = line.format(hidden).split()
+        assert run([*words, "--scheduler", apart.scheduler.address]) == 0
+
+    rated = "--rerank --no-match --mapping procrustes"
+    succeeds(f"translate {{0}}/x.vec {{0}}/y.vec --train {{0}}/seed.txt {rated} --out {{0}}/rated")
+    assert hnn_dist.load(hidden / "rated").lookup("w900")["w900"][0].word == "w900"
+    sides = "--vectors x={0}/x.vec --vectors y={0}/y.vec --dictionary x-y={0}/seed.txt"
+    succeeds(f"align {sides} --self-learning 1 --out {{0}}/space")
+    succeeds("lookup {0}/space w900")
+    succeeds("fold {0}/space --corpus x={0}/text.txt --out {0}/folded")
+    succeeds("encode {0}/folded {0}/text.txt --language x --out {0}/text.npy")
+    expected = hnn_dist.load(hidden / "folded").encode(hidden / "text.txt", "x")
+    np.testing.assert_allclose(np.load(hidden / "text.npy"), expected, atol=1e-6)
+
+
 def made_elsewhere(rows, chunks):
     def check(block, driver=os.getpid()):  # noqa: B008
         assert os.getpid() != driver
