@@ -45,7 +45,14 @@ def precision_curve(confidences: np.ndarray, right: np.ndarray) -> list[dict[str
     ]
 
 
-def least_confidence(confidences: Any, precision: float) -> float:
-    """Return the lowest confidence at which the mean of those above is still ``precision``."""
+def least_confidence(confidences: Any, precision: float, held_out: int) -> float:
+    """Return the lowest confidence at which the mean of those above is surely ``precision``.
+
+    Confidences that were learnt on ``held_out`` words are no surer than those words' own precision,
+    so two of its standard errors are taken off.
+    """
     sure = np.sort(confidences)[::-1].astype(np.float64)
-    return sure[np.cumsum(sure) >= precision * np.arange(1, len(sure) + 1)].min(initial=np.inf)
+    counts = np.arange(1, len(sure) + 1)
+    means = np.cumsum(sure) / counts
+    errors = np.sqrt((means * (1 - means)).clip(0) * len(sure) / (held_out * counts))
+    return sure[means - 2 * errors >= precision].min(initial=np.inf)

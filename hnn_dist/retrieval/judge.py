@@ -39,7 +39,7 @@ class Lesson(NamedTuple):
 
 @dataclass(frozen=True)
 class Judge:
-    """The weights of the three models, and whether the lists follow their confidences."""
+    """The weights of the three models, and whether the lists follow the softmax."""
 
     order: np.ndarray
     favourite: np.ndarray
@@ -56,19 +56,23 @@ class Judge:
         both = [_logistic_weights(evidence[g], lesson.right[g], counts[g]) for g in groups]
         return cls(order, both[0], both[1])
 
-    def confidences(self, evidence: np.ndarray, filled: np.ndarray) -> np.ndarray:
-        """Return (q, k) chances. They do not depend on how far a list goes beyond ``DEPTH``."""
-        evidence, leads = _with_odds(evidence, filled, self.order)
-        odds = np.where(leads, evidence @ self.favourite, evidence @ self.others)
-        return np.where(filled, np.exp(-np.logaddexp(0, -odds)), 0)
+    def verdicts(self, evidence: np.ndarray, filled: np.ndarray) -> np.ndarray:
+        """Return (2, q, k): the softmax's merits, and the confidences.
+
+        Neither depends on how far a list goes beyond ``DEPTH``.
+        """
+        more, leads = _with_odds(evidence, filled, self.order)
+        odds = np.where(leads, more @ self.favourite, more @ self.others)
+        merits = np.where(filled, evidence @ self.order, -np.inf)
+        return np.stack([merits, np.where(filled, np.exp(-np.logaddexp(0, -odds)), 0)])
 
 
 def cross_validated(lesson: Lesson) -> np.ndarray:
-    """Return each word's confidences by a judge that was taught on other words."""
-    folds, found = np.arange(len(lesson.right)) % _FOLDS, np.empty(lesson.right.shape)
+    """Return the verdicts on each word by a judge that was taught on other words."""
+    folds, found = np.arange(len(lesson.right)) % _FOLDS, np.empty((2, *lesson.right.shape))
     for fold in range(_FOLDS):
         judge = Judge.taught(lesson.of_words(folds != fold))
-        found[folds == fold] = judge.confidences(*lesson.of_words(folds == fold)[:2])
+        found[:, folds == fold] = judge.verdicts(*lesson.of_words(folds == fold)[:2])
     return found
 
 

@@ -114,13 +114,13 @@ def test_bare_queries_and_new_targets_get_confidences(runs, tmp_path):
 
 def test_an_export_has_the_precision_that_was_asked_for(runs, cli, tmp_path):
     sizes = []
-    for wanted in (0.9, 0.98):
+    for wanted in (0.85, 0.95):
         outcome = cli("export", runs.rerank.path, "--min-precision", wanted, "--out", tmp_path)
         assert "order before any reranking" in outcome.err
         tested = set(SOURCES[SEED:])
         pairs = [p for p in read_pairs(tmp_path / "dictionary.txt") if p.source in tested]
         right = np.mean([TRUTH[pair.source] == pair.target for pair in pairs])
-        assert right == pytest.approx(wanted, abs=0.05)
+        assert wanted - 0.02 < right < wanted + 0.08
         sizes.append(len(pairs))
     assert sizes[0] > sizes[1] > 300
     outcome = cli("export", runs.plain.path, "--min-precision", 0.9, "--out", tmp_path)

@@ -96,7 +96,8 @@ def selected(
         # The seed's words are easy, and must not make up for worse ones among the rest.
         seed, passed = {words[0][row] for row in rater.seed.tolist()}, [*filter(passes, lexicon)]
         others = [entry for entry in passed if entry.source not in seed] or passed
-        least = least_confidence([entry.confidence for entry in others], selection.min_precision)
+        sure = [entry.confidence for entry in others]
+        least = least_confidence(sure, selection.min_precision, rater.held_out)
     return [
         entry
         for entry in lexicon

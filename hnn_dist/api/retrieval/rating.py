@@ -54,9 +54,11 @@ class Rater:
         """Add the confidences of some queries' lists, and reorder them if that helps."""
         spelt = (words, self.targets) if words and self.targets else None
         judge, evidence = self.judges[bool(spelt)], self.census.evidence(found, origins, spelt)
-        sure = judge.confidences(evidence, found.indices >= 0).astype(found.scores.dtype)
-        found = replace(found, confidences=sure)
+        merits, sure = judge.verdicts(evidence, found.indices >= 0)
+        found = replace(found, confidences=sure.astype(found.scores.dtype))
         if not judge.reranks:
             return found
-        competing = (np.arange(sure.shape[1]) < DEPTH) & (found.indices >= 0)
-        return ordered_by(found, np.where(competing, sure, -1))
+        merits[:, DEPTH:] = -np.inf
+        found = ordered_by(found, merits)
+        assert found.confidences is not None
+        return replace(found, confidences=np.minimum.accumulate(found.confidences, axis=1))

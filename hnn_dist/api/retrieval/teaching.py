@@ -59,12 +59,12 @@ def teach(
         lesson = _with_decoys(lesson, inputs, listing, found, words, answers)
     judges = []
     for each in (lesson.with_columns(GEOMETRY), lesson)[: 1 + inputs.spelt]:
-        sure = cross_validated(each)
-        firsts = np.zeros(len(sure), int), sure.argmax(axis=1)
-        before, after = (each.right[np.arange(len(sure)), places] for places in firsts)
+        merits, sure = cross_validated(each)
+        favourites = np.arange(len(sure)), merits.argmax(axis=1)
+        before, after = each.right[:, 0], each.right[favourites]
         judges.append(replace(Judge.taught(each), reranks=rerank and after.sum() > before.sum()))
     reranks = bool(judges[-1].reranks)
-    right, first = (after, sure.max(axis=1)) if reranks else (before, sure[:, 0])
+    right, first = (after, sure[favourites]) if reranks else (before, sure[:, 0])
     right, first = right.repeat(lesson.counts), first.repeat(lesson.counts)
     why = f"Learnt on {len(words):,} held-out words of the seed."
     if rerank and not reranks:

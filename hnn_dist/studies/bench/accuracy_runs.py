@@ -74,8 +74,10 @@ def _precision(data: Inputs, gold: Gold, fitted: Fitted) -> dict[str, float]:
     alike = [i for i, j in gold.pairs if data.source.words[i] == data.target.words[j]]
     scores = {"all": 100 * right.mean(), "unlike": 100 * right[~np.isin(gold.rows, alike)].mean()}
     if found.confidences is not None:
+        held_out = listing.rater.held_out if listing.rater else 1
+        others = np.delete(found.confidences[:, 0], data.seed_rows)
         sure, hits = found.confidences[gold.known, 0], hits[gold.known]
-        kept = sure >= least_confidence(np.delete(found.confidences[:, 0], data.seed_rows), 0.9)
+        kept = sure >= least_confidence(others, 0.9, held_out)
         scores |= {"calibration": reliability(sure, hits)["error"], "kept": 100 * kept.mean()}
         scores["kept right"] = 100 * hits[kept].sum() / max(kept.sum(), 1)
     return scores
