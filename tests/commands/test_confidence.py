@@ -120,7 +120,8 @@ def test_an_export_has_the_precision_that_was_asked_for(runs, cli, tmp_path):
         tested = set(SOURCES[SEED:])
         pairs = [p for p in read_pairs(tmp_path / "dictionary.txt") if p.source in tested]
         right = np.mean([TRUTH[pair.source] == pair.target for pair in pairs])
-        assert wanted - 0.02 < right < wanted + 0.08
+        # The allowance for 300 held-out words is about 0.05, and it errs on the safe side.
+        assert wanted <= right < wanted + 0.1
         sizes.append(len(pairs))
     assert sizes[0] > sizes[1] > 300
     outcome = cli("export", runs.plain.path, "--min-precision", 0.9, "--out", tmp_path)
