@@ -5,13 +5,16 @@ second matches of sources whose first has been struck out.
 """
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hnn_dist.operators.distance.geometry import evenly
 from hnn_dist.operators.distance.matches import Matches, joined, row_levels
-from hnn_dist.retrieval.contract import Distances
 from hnn_dist.retrieval.lists import ordered_by, without
+
+if TYPE_CHECKING:  # a look-up needs no Dask
+    from hnn_dist.retrieval.contract import Distances
 
 _SAMPLED, _NEAR_SHARE = 1024, 0.25
 _ROUNDS = 20
@@ -73,7 +76,7 @@ class Cutoff:
         return without(listed, unmatched[:, None] | (listed.distances > self.farthest))
 
 
-def usual_way_out(distances: Distances) -> float:
+def usual_way_out(distances: "Distances") -> float:
     """Return a distance at which only one in four partnerless sources has a target.
 
     A source's second nearest target stands for its nearest if it had no partner.

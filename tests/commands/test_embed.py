@@ -224,7 +224,7 @@ def test_a_checkpoint_of_other_inputs_is_not_used(cli, interrupt, tmp_path):
         ((*TWO, "--corpus", "fr.txt"), "as in en=FILE"),
         ((*TWO, "--corpus", "EN=fr.txt"), "differ only in case"),
         ((*TWO, "--min-count", 10**6), "en.txt has no word that occurs"),
-        ((*TWO, "--dictionary", "en-fr=en-fr.txt"), "en-fr.txt: there is no corpus for fr"),
+        ((*TWO, "--dictionary", "en-fr=en-fr.txt"), "en-fr.txt: no --corpus is given for fr"),
         ((*TWO, "--dictionary", "es-en=en-es.txt"), "en-es.txt look swapped"),
         ((*TWO, "--parallel", "en-es=en.txt,column.txt"), "column.txt has 18 lines"),
         ((*TWO, "--grow", 1), "--grow needs a --dictionary"),
