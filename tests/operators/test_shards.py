@@ -109,21 +109,25 @@ def _peak():
     return peak
 
 
+@pytest.fixture(params=[1, 3])
+def cluster(request):
+    """New workers: a trace counts the whole process, with whatever other tests left running."""
+    with connect(ClusterOptions(workers=request.param, threads=1, device="cpu")) as runtime:
+        yield runtime
+
+
 @pytest.mark.filterwarnings("ignore::hnn_dist.ConvergenceWarning")
-@pytest.mark.parametrize(("workers", "megabytes"), [(1, 22), (3, 22)])
-def test_a_worker_stays_within_its_budget(
-    runtime, three_workers, tmp_path, monkeypatch, workers, megabytes
-):
-    cluster = runtime if workers == 1 else three_workers
+def test_a_worker_stays_within_its_budget(cluster, tmp_path, monkeypatch):
+    budget = 22 * 10**6
     x, y = clouds(400, 4000, d=800)
     stored = write_sides(tmp_path / "vectors.h5", Side([], x, {}), Side([], y, {}))
     monkeypatch.setattr(self_check, "TARGETS", 200)
-    monkeypatch.setattr(cluster, "memory", megabytes * 10**6)
+    monkeypatch.setattr(cluster, "memory", budget)
     matrix = open_matrix(
         cluster, *stored, replace(ROUGH, solver="auto", precision="half", max_passes=2)
     )
     assert matrix.layout.shards > 1
-    assert matrix.layout.holds_targets == (workers > 1)
+    assert matrix.layout.holds_targets == (cluster.workers > 1)
     matrix.compile()
     tiny = open_matrix(cluster, x[:40], y[:80], matrix.settings)  # what is imported is not counted
     first = find_bias(tiny, tiny.settings)
@@ -135,4 +139,4 @@ def test_a_worker_stays_within_its_budget(
         matrix.check(solution.bias, solution.candidates)
     finally:
         peaks = cluster.client.run(_peak).values()
-    assert max(peaks) <= matrix.layout.peak_bytes <= megabytes * 10**6
+    assert max(peaks) <= matrix.layout.peak_bytes <= budget
