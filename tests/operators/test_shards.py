@@ -103,31 +103,21 @@ def test_more_workers_hold_more_words():
         assert workers % layout(words, workers).shards == 0
 
 
-def _peak():
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
-
-
-@pytest.fixture(params=[1, 3])
-def cluster(request):
-    """New workers: a trace counts the whole process, with whatever other tests left running."""
-    with connect(ClusterOptions(workers=request.param, threads=1, device="cpu")) as runtime:
-        yield runtime
-
-
 @pytest.mark.filterwarnings("ignore::hnn_dist.ConvergenceWarning")
-def test_a_worker_stays_within_its_budget(cluster, tmp_path, monkeypatch):
-    budget = 22 * 10**6
+@pytest.mark.parametrize(("workers", "megabytes"), [(1, 22), (3, 22)])
+def test_a_worker_stays_within_its_budget(
+    runtime, three_workers, tmp_path, monkeypatch, workers, megabytes
+):
+    cluster = runtime if workers == 1 else three_workers
     x, y = clouds(400, 4000, d=800)
     stored = write_sides(tmp_path / "vectors.h5", Side([], x, {}), Side([], y, {}))
     monkeypatch.setattr(self_check, "TARGETS", 200)
-    monkeypatch.setattr(cluster, "memory", budget)
+    monkeypatch.setattr(cluster, "memory", megabytes * 10**6)
     matrix = open_matrix(
         cluster, *stored, replace(ROUGH, solver="auto", precision="half", max_passes=2)
     )
     assert matrix.layout.shards > 1
-    assert matrix.layout.holds_targets == (cluster.workers > 1)
+    assert matrix.layout.holds_targets == (workers > 1)
     matrix.compile()
     tiny = open_matrix(cluster, x[:40], y[:80], matrix.settings)  # what is imported is not counted
     first = find_bias(tiny, tiny.settings)
@@ -138,5 +128,7 @@ def test_a_worker_stays_within_its_budget(cluster, tmp_path, monkeypatch):
         joined(matrix.search(solution.bias, 10, candidates=solution.candidates))
         matrix.check(solution.bias, solution.candidates)
     finally:
-        peaks = cluster.client.run(_peak).values()
-    assert max(peaks) <= matrix.layout.peak_bytes <= budget
+        # A function of this module would make the workers import it, under the trace.
+        peaks = [peak for _, peak in cluster.client.run(tracemalloc.get_traced_memory).values()]
+        cluster.client.run(tracemalloc.stop)
+    assert max(peaks) <= matrix.layout.peak_bytes <= megabytes * 10**6
