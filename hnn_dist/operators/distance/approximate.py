@@ -224,7 +224,9 @@ class ApproximateMatrix(DistanceMatrix):
 
     def _collect(self, value: Callable[[Survey], np.ndarray], parts: list[Remote]) -> np.ndarray:
         """Fetch one number for each row of a survey."""
-        return np.concatenate(self.runtime.gather(self.runtime.map(value, parts), "survey"))
+        values = self.runtime.map(value, parts)
+        self.runtime.wait(parts, "survey")  # Dask may run them all first, so they show the progress
+        return np.concatenate(self.runtime.gather(values))
 
     def _starting_sums(self, epsilon: float) -> np.ndarray:
         if epsilon not in self._column_sums:
