@@ -1,3 +1,4 @@
+import logging
 import signal
 from dataclasses import dataclass
 
@@ -24,10 +25,15 @@ def _interruptible():
     signal.signal(signal.SIGINT, before)
 
 
-@pytest.fixture(autouse=True)
-def _audible_log(caplog):
-    """A running cluster silences every handler on its logger, pytest's among them."""
-    caplog.handler.setLevel(0)
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """A cluster silences every handler on Dask's and Bokeh's loggers, so keep pytest's off."""
+    for handler in logging.getLogger().handlers:
+        for name in "distributed", "bokeh":
+            logging.getLogger(name).removeHandler(handler)
+
+
+pytest_runtest_call = pytest_runtest_setup  # pytest attaches its handlers anew for each phase
 
 
 @pytest.fixture(scope="session")

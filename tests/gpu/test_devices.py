@@ -122,7 +122,7 @@ class TestTwoWorkers:
         assert "status" not in checks.check_lanczos(setup, gpu_workers, 1e-3)
 
     def test_a_warning_of_theirs_reaches_the_user_once(self, gpu_workers, caplog):
-        caplog.set_level(logging.WARNING)  # silencing Dask silenced the handler too
+        caplog.set_level(logging.WARNING)
         gpu_workers.client.run(lambda: logging.getLogger(devices.WARNING_TOPIC).warning("slow"))
         deadline = time.monotonic() + 10
         while len(gpu_workers.client.get_events(devices.WARNING_TOPIC)) < 2 or not caplog.text:
