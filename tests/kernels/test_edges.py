@@ -28,8 +28,11 @@ def test_a_pattern_lists_each_pair_once_from_both_sides():
     assert (order.tolist(), places.tolist()) == ([1, 2, 0], [2, 0, 1, 0, 2])
 
 
-def test_products_over_listed_pairs_match_dense_ones(kernels):
-    x, y = sides(40, 7)
+@pytest.mark.parametrize(
+    ("width", "dtype"), [(19, "f4"), (6, "f4"), (1, "f8"), (12, "f8"), (15, "f8")]
+)
+def test_products_over_listed_pairs_match_dense_ones(kernels, width, dtype):
+    x, y = (side.astype(dtype) for side in sides(40, 7, width))
     rng = np.random.default_rng(1)
     listed = rng.random((40, 7)) < np.linspace(0, 1, 40)[:, None]  # from empty rows to full ones
     edges = Pattern.of(*np.nonzero(listed), listed.shape)[0].ahead

@@ -48,10 +48,8 @@ class CompiledEdgeKernels(EdgeKernels):
     def add_product(
         self, out: np.ndarray, edges: Edges, values: np.ndarray, panel: np.ndarray, band: slice
     ) -> None:
-        if panel.shape[1] < LANES:  # SciPy's loop is the faster one here
-            super().add_product(out, edges, values, panel, band)
-        else:
-            _add_product(out, edges.starts[band.start :], edges.columns, values, panel)
+        add = _add_narrow_product if panel.shape[1] < LANES else _add_product
+        add(out, edges.starts[band.start :], edges.columns, values, panel)
 
     def nearest_both_ways(
         self,
@@ -172,3 +170,25 @@ def _add_product(
             p, q, r, s = rows[e], rows[e + 1], rows[e + 2], rows[e + 3]
             for k in range(out.shape[1]):
                 out[i, k] += a * panel[p, k] + b * panel[q, k] + c * panel[r, k] + d * panel[s, k]
+
+
+@kernel
+def _add_narrow_product(
+    out: np.ndarray, starts: np.ndarray, columns: np.ndarray, values: np.ndarray, panel: np.ndarray
+) -> None:
+    """A vectorised loop along so short a row would be all prologue and remainder."""
+    width = out.shape[1]
+    fours = width - width % 4
+    for i in range(len(out)):
+        edges = range(np.uint64(starts[i]), np.uint64(starts[i + 1]))
+        if fours:
+            for edge in edges:
+                value, at = values[edge], columns[edge] * width
+                for k in range(0, LANES - 4, 4):  # a fixed count, so that it is unrolled
+                    if k < fours:
+                        simd.add_four(out, i * width + k, value, panel, at + k)
+        for k in range(fours, width):
+            total = out[i, k]
+            for edge in edges:
+                total += values[edge] * panel[np.uint64(columns[edge]), k]
+            out[i, k] = total

@@ -62,10 +62,10 @@ def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
-def broadcast(builder: Any, scalar: Any) -> Any:
+def broadcast(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
     """Emit a vector with ``scalar`` in every lane."""
-    empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
-    return builder.shuffle_vector(builder.insert_element(empty, scalar, INT(0)), empty, INTS(None))
+    empty, firsts = ir.VectorType(scalar.type, lanes)(ir.Undefined), ir.VectorType(INT, lanes)(None)
+    return builder.shuffle_vector(builder.insert_element(empty, scalar, INT(0)), empty, firsts)
 
 
 def lanes_at(builder: Any, pointer: Any, at: Any, kind: Any = FLOATS) -> Any:
@@ -191,6 +191,21 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
 def bit_count(typing: Any, bits: Any) -> Any:
     """Return the number of set bits."""
     return emits(types.int64, (types.int64,), lambda builder, value: builder.ctpop(value))
+
+
+@intrinsic
+def add_four(typing: Any, out: Any, at: Any, factor: Any, array: Any, start: Any) -> Any:
+    """Add ``factor * array[start : start + 4]`` to ``out[at : at + 4]``, in any type of float."""
+
+    def emit(builder: Any, out: Any, at: Any, factor: Any, array: Any, start: Any) -> None:
+        four = ir.VectorType(factor.type, 4)
+        sums, terms = lanes_at(builder, out, at, four), lanes_at(builder, array, start, four)
+        product = builder.fmul(broadcast(builder, factor, 4), builder.load(terms, align=4))
+        builder.store(builder.fadd(builder.load(sums, align=4), product), sums, align=4)
+
+    if out.dtype != array.dtype or {out.layout, array.layout} != {"C"}:
+        return None
+    return emits(types.void, (out, types.intp, array.dtype, array, types.intp), emit)
 
 
 def _wrapped(operation: str, keys: Any) -> Any:
