@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from unicodedata import normalize
 
+import numpy as np
+
 from hnn_dist.notes import excerpt
 
 _composed = partial(normalize, "NFC")
@@ -11,6 +13,27 @@ _composed = partial(normalize, "NFC")
 _DOTTED_I = "İ".lower()
 # A vocabulary is Turkish if more than this share of its words have a dotless i or a dotted I.
 TURKISH_SHARE = 0.01
+
+
+class _Index:
+    """The first position of each word: a hash table that fills far faster than a ``dict``."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        count = len(words)
+        self._words, self._buckets = words, count + 1
+        buckets = np.fromiter(map(hash, words), np.int64, count) % self._buckets
+        self._positions = (np.sort(buckets * count + np.arange(count)) % max(count, 1)).data
+        self._starts = np.bincount(buckets + 1, minlength=self._buckets + 1).cumsum().data
+
+    def __reduce__(self) -> tuple:
+        return _Index, (self._words,)  # another process has other hashes
+
+    def get(self, word: str) -> int | None:
+        bucket = hash(word) % self._buckets
+        for position in self._positions[self._starts[bucket] : self._starts[bucket + 1]]:
+            if self._words[position] == word:
+                return position
+        return None
 
 
 class Vocabulary:
@@ -28,7 +51,9 @@ class Vocabulary:
             # Not casefold, which would take "Maße" for "Masse".
             lower = _composed(word).lower()
             own = _turkish_lower(_composed(word)) if self._turkish else lower
-            position = self._by_lower.get(own, self._by_lower.get(lower.replace(_DOTTED_I, "i")))
+            forms = own, lower.replace(_DOTTED_I, "i")
+            found = (index.get(form) for form in forms for index in self._by_lower)
+            position = next((each for each in found if each is not None), None)
         return position
 
     def example(self) -> str:
@@ -44,8 +69,8 @@ class Vocabulary:
         return [self.words[row] for _, _, row in near]
 
     @cached_property
-    def _exact(self) -> dict[str, int]:
-        return _first_positions(self.words)
+    def _exact(self) -> _Index:
+        return _Index(self.words)
 
     @cached_property
     def _composed_words(self) -> list[str]:
@@ -56,9 +81,9 @@ class Vocabulary:
         return list(map(str.lower, self._composed_words))
 
     @cached_property
-    def _by_composed(self) -> dict[str, int]:
+    def _by_composed(self) -> _Index:
         same = self._composed_words == self.words
-        return self._exact if same else _first_positions(self._composed_words)
+        return self._exact if same else _Index(self._composed_words)
 
     @cached_property
     def _turkish(self) -> bool:
@@ -67,18 +92,13 @@ class Vocabulary:
         return sum("ı" in word or "İ" in word for word in sample) > TURKISH_SHARE * len(sample)
 
     @cached_property
-    def _by_lower(self) -> dict[str, int]:
+    def _by_lower(self) -> list[_Index]:
         same = self._lower == self._composed_words
-        plain = self._by_composed if same else _first_positions(self._lower)
+        plain = self._by_composed if same else _Index(self._lower)
         if self._turkish:
-            return plain | _first_positions(list(map(_turkish_lower, self._composed_words)))
-        return plain
+            return [_Index(list(map(_turkish_lower, self._composed_words))), plain]
+        return [plain]
 
 
 def _turkish_lower(word: str) -> str:
     return word.replace("I", "ı").lower().replace(_DOTTED_I, "i")
-
-
-def _first_positions(words: Sequence[str]) -> dict[str, int]:
-    positions = reversed(range(len(words)))
-    return dict(zip(reversed(words), positions, strict=True))
