@@ -54,6 +54,12 @@ def test_places_that_the_search_left_empty_are_not_written(tmp_path):
     assert path.read_text() == "source\trank\ttarget\tscore\na\t1\ty\t0.5\n"
 
 
+def test_texts_may_be_empty_or_very_long():
+    texts = ["é" * 40_000, "a", ""]
+    written = LineRenderer(texts, " ").render(np.array([[0, 2], [2, 1]]), np.ones((2, 1)))
+    assert bytes(written).decode() == f"{texts[0]}  1\n a 1\n"
+
+
 def test_numbers_are_written_as_printf_writes_them():
     anything = np.random.default_rng(0).integers(2**32, size=20_000, dtype=np.uint32).view("f4")
     tens = (10.0 ** np.arange(-44, 39)).astype(np.float32)

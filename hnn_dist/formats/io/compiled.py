@@ -4,7 +4,6 @@ Importing Numba takes a third of a second, so this module is imported only where
 Positions are unsigned because Numba tests every signed index for being negative.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,9 @@ MAX_DIGITS = 19
 SIGNIFICANT = 7
 # The longest number is like -0.0001234567, and a separator comes with it.
 NUMBER_BYTES = SIGNIFICANT + 7
+PLACE_VALUES = 10 ** np.arange(SIGNIFICANT, dtype=np.uint64)[::-1]
+DECADES = np.array([float(f"1e{power}") for power in range(-MAX_POWER, MAX_POWER)])
+LINES_FETCHED_AT_ONCE = 64
 
 # Nothing here allocates, and counting references to the arrays would cost more than parsing.
 _compile = jit(_nrt=False)
@@ -109,41 +111,44 @@ def scan_rows(
 
 
 @_compile
-def _put_integer(out: np.ndarray, at: int, value: int, width: int) -> int:
-    rest = uint64(value)
-    for place in range(width):
-        out[uint64(at + width - 1 - place)] = ZERO + rest % TEN
-        rest //= TEN
-    return at + width
+def _exponent(size: Any) -> Any:
+    """Return ``floor(log10(size))``, from the binary exponent. 1233 / 4096 is nearly log10(2)."""
+    low = ((np.float64(size).view(np.int64) >> 52) - 1023) * 1233 >> 12
+    return low + (size >= DECADES[uint64(MAX_POWER + low + 1)])
 
 
 @_compile
-def _put_number(out: np.ndarray, at: int, value: float) -> int:
+def _put_number(out: np.ndarray, at: Any, value: float) -> Any:
     """Write a finite float32 as ``%.7g`` does, and return the position after it."""
     out[at] = MINUS
-    at += value < 0
+    at += uint64(value < 0)
     size = abs(np.float64(value))
     if size == 0:
         out[at] = ZERO
-        return at + 1
-    exponent = math.floor(math.log10(size))
+        return at + ONE
+    exponent = _exponent(size)
     shift = SIGNIFICANT - 1 - exponent
-    mantissa = round(size * POWERS[shift] if shift >= 0 else size / POWERS[-shift])
-    if mantissa >= POWERS[SIGNIFICANT]:
-        mantissa, exponent = mantissa // 10, exponent + 1
+    scaled = np.rint(size * POWERS[shift] if shift >= 0 else size / POWERS[-shift])
+    if scaled >= POWERS[SIGNIFICANT]:
+        scaled, exponent = scaled / 10, exponent + 1
     plain = -4 <= exponent < SIGNIFICANT
-    decimals = SIGNIFICANT - 1 - (exponent if plain else 0)
-    whole = int(mantissa / POWERS[decimals])
-    at = _put_integer(out, at, whole, max(SIGNIFICANT - decimals, 1))
-    out[at] = POINT
-    at = _put_integer(out, at + 1, mantissa, decimals)
-    while out[at - 1] == ZERO:
-        at -= 1
-    at -= out[at - 1] == POINT
-    if plain:
-        return at
-    out[at], out[at + 1] = LETTER_E, MINUS if exponent < 0 else PLUS
-    return _put_integer(out, at + 2, abs(exponent), 2)
+    zeros, whole = (max(-exponent, 0), max(exponent, 0) + 1) if plain else (0, 1)
+    for place in range(5):
+        out[at + uint64(place)] = ZERO
+    for place in range(SIGNIFICANT):  # no digit waits for another
+        digit = uint64(np.uint32(scaled)) // PLACE_VALUES[place] % TEN
+        out[at + uint64(zeros + place + (zeros + place >= whole))] = ZERO + digit
+    out[at + uint64(whole)] = POINT
+    at += uint64(zeros + SIGNIFICANT + 1)
+    while out[at - ONE] == ZERO:
+        at -= ONE
+    at -= uint64(out[at - ONE] == POINT)
+    if not plain:
+        tens, ones = divmod(abs(exponent), 10)
+        for byte in LETTER_E, MINUS if exponent < 0 else PLUS, ZERO + tens, ZERO + ones:
+            out[at] = byte
+            at += ONE
+    return at
 
 
 @_compile
@@ -157,21 +162,24 @@ def render_lines(
 ) -> int:
     """Write lines of texts and then numbers into ``out``, and return the bytes used.
 
-    Text ``t`` is ``pool[bounds[t]:bounds[t + 1]]``. Line ``i`` has the texts ``cells[i]`` and the
-    numbers ``values[i]``.
+    Text ``t`` is ``pool[bounds[t]:bounds[t + 1]]``, and the pool has a spare byte at its end. Line
+    ``i`` has the texts ``cells[i]`` and the numbers ``values[i]``.
     """
-    at = 0
+    at = uint64(0)
     for line in range(len(cells)):
-        for column in range(cells.shape[1]):
-            cell = cells[line, column]
-            for source in range(bounds[cell], bounds[cell + 1]):
-                out[uint64(at)] = pool[uint64(source)]
-                at += 1
+        if line % LINES_FETCHED_AT_ONCE == 0:  # so that the waits for memory overlap
+            for ahead in range(line, min(line + LINES_FETCHED_AT_ONCE, len(cells))):
+                for cell in cells[ahead]:
+                    out[at] ^= pool[uint64(bounds[uint64(cell)])]
+        for cell in cells[line]:
+            for source in range(uint64(bounds[cell]), uint64(bounds[cell + 1])):
+                out[at] = pool[source]
+                at += ONE
             out[at] = separator
-            at += 1
-        for column in range(values.shape[1]):
-            at = _put_number(out, at, values[line, column])
+            at += ONE
+        for value in values[line]:
+            at = _put_number(out, at, value)
             out[at] = separator
-            at += 1
-        out[at - 1] = NEWLINE
-    return at
+            at += ONE
+        out[at - ONE] = NEWLINE
+    return int(at)

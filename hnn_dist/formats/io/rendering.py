@@ -14,12 +14,12 @@ class LineRenderer:
     """Renders lines whose text cells all come from ``texts``."""
 
     def __init__(self, texts: Sequence[str], separator: str) -> None:
-        self._pool = np.frombuffer("".join(texts).encode(), np.uint8)
+        self._pool = np.frombuffer("".join(texts).encode() + b"\0", np.uint8)
         self._bounds = character_bounds(texts)
-        if self._bounds[-1] < len(self._pool):  # UTF-8 marks the bytes that continue a character
-            starts = np.flatnonzero(self._pool & 0xC0 != 0x80)
-            self._bounds = np.append(starts, len(self._pool))[self._bounds]
-        self._lengths = np.diff(self._bounds)
+        if self._bounds[-1] < len(self._pool) - 1:  # UTF-8 marks bytes that continue a character
+            self._bounds = np.flatnonzero(self._pool & 0xC0 != 0x80)[self._bounds]
+        lengths = np.diff(self._bounds)
+        self._lengths = lengths.astype(np.min_scalar_type(lengths.max(initial=0)))  # stays in cache
         self._separator = ord(separator)
 
     def render(self, cells: np.ndarray, values: np.ndarray) -> memoryview:
@@ -36,7 +36,8 @@ class LineRenderer:
             raise ValueError("NaN and infinity are never written")
         if cells.size and cells.min() < 0:
             raise IndexError("a text's index is negative")
-        size = self._lengths[cells].sum() + cells.size + values.size * NUMBER_BYTES
+        letters = int(self._lengths.take(cells).sum())
+        size = letters + cells.size + values.size * NUMBER_BYTES
         out = np.empty(size, np.uint8)
         used = render_lines(self._pool, self._bounds, cells, values, self._separator, out)
         return out[:used].data
