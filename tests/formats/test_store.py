@@ -58,6 +58,13 @@ def test_threads_read_at_once(rows):
             np.testing.assert_array_equal(found, MATRIX[key])
 
 
+def test_a_store_opens_while_its_user_has_it_open_in_h5py(tmp_path):
+    with create_store(tmp_path / "mine.h5") as writer:
+        writer.append(["a"], MATRIX[:1])
+    with h5py.File(tmp_path / "mine.h5"):
+        assert open_store(tmp_path / "mine.h5").words == ["a"]
+
+
 def test_a_newer_store_is_refused(tmp_path):
     with create_store(tmp_path / "new.h5") as writer:
         writer.append(["a"], MATRIX[:1])
@@ -224,7 +231,7 @@ class TestCache:
         assert any("--cache" in kind for kind in self.notes)
 
     def test_a_full_cache_still_works(self, monkeypatch):
-        def full(path):
+        def full(path, **options):
             if self.folder in path.parents:
                 raise OSError(errno.ENOSPC, "No space left on device")
             return create_store(path)

@@ -129,7 +129,7 @@ def zip_members(path: Location) -> list[str]:
 def replacing(path: Location, *, durable: bool = True) -> Iterator[Path]:
     """Give a temporary name that becomes ``path`` if the block succeeds.
 
-    The file is then on the disk, unless it need not be ``durable`` because no later run reads it.
+    The file is then on the disk, unless it need not be ``durable``: no later run relies on it.
     The draft of a URL is local, and is uploaded.
     """
     if isinstance(path, Url):

@@ -9,12 +9,14 @@ import xxhash
 
 from hnn_dist.formats.io.streams import MAX_EXPANSION
 
+Digest = xxhash.xxh3_64
+
 _BAND_BYTES = 1 << 20
 
 
 def checksum(arrays: Iterable[np.ndarray]) -> str:
     """Return a digest of the arrays' values, taken as one run of bytes."""
-    digest = xxhash.xxh3_64()
+    digest = Digest()
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
@@ -23,7 +25,7 @@ def checksum(arrays: Iterable[np.ndarray]) -> str:
 def seal(file: h5py.File, filled: Mapping[str, str] | None = None) -> None:
     """Add each dataset and ``@attribute`` that is new to the attribute ``checksums``.
 
-    ``filled`` has what :func:`fill` returned for some datasets, which need not be read back.
+    ``filled`` has the :func:`entry` of some datasets, which need not be read back.
     """
     recorded = _recorded(file) | dict(filled or {})
     names = [f"@{name}" for name in file.attrs if name not in ("checksums", "format_version")]
@@ -42,7 +44,12 @@ def fill(data: h5py.Dataset, bands: Iterable[np.ndarray]) -> str:
             start += len(band)
             yield band.astype(data.dtype, copy=False)
 
-    return _label(data, written())
+    return entry(data, checksum(written()))
+
+
+def entry(data: h5py.Dataset, digest: str) -> str:
+    """Return a dataset's entry for :func:`seal`, from the :func:`checksum` of its values."""
+    return f"{data.dtype.str} {data.shape} {digest}"
 
 
 def verify(file: h5py.File) -> None:
@@ -66,8 +73,4 @@ def _describe(file: h5py.File, name: str) -> str:
     if data.nbytes > _BAND_BYTES:
         step = max(_BAND_BYTES * len(data) // data.nbytes, 1)
         bands = (slice(start, start + step) for start in range(0, len(data), step))
-    return _label(data, (data[band] for band in bands))
-
-
-def _label(data: h5py.Dataset, bands: Iterable[np.ndarray]) -> str:
-    return f"{data.dtype.str} {data.shape} {checksum(bands)}"
+    return entry(data, checksum(data[band] for band in bands))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,14 +108,16 @@ class VectorStore:
 
 
 class StoreWriter:
-    """Appends named rows to a new store."""
+    """Appends named rows to a new store. Threads hash and write them while the next are read."""
 
-    def __init__(self, file: h5py.File) -> None:
-        self._file = file
+    def __init__(self, file: h5py.File, threads: Executor) -> None:
+        self._file, self._threads = file, threads
         self._words: list[str] = []
-        self._digest = hashlib.sha256()
+        self._fingerprint, self._checksum = hashlib.sha256(), checksums.Digest()
+        self._behind: list[Future] = []
 
     def append(self, words: Sequence[str], rows: np.ndarray) -> None:
+        """Add rows, which must not change afterwards."""
         rows = np.ascontiguousarray(rows, "<f4")
         count, width = rows.shape
         if not self._words:
@@ -124,23 +127,44 @@ class StoreWriter:
                 "vectors", (0, width), "<f4", maxshape=(None, width), chunks=chunk
             )
         self._words += words
-        self._data.resize(len(self._words), axis=0)
-        self._data[len(self._words) - count :] = rows
-        self._digest.update(rows.data)
+        self._catch_up()
+        submit = self._threads.submit
+        self._behind = [submit(self._fingerprint.update, rows.data), submit(self._write, rows)]
 
     def finish(self, found: Notes) -> None:
-        self._digest.update(write_words(self._file, "words", self._words)[:].data)
+        self._catch_up()
+        self._fingerprint.update(write_words(self._file, "words", self._words)[:].data)
         # As bytes: HDF5 keeps strings in a heap, whose damage can hang it before a cache is remade.
-        texts = {"fingerprint": self._digest.hexdigest(), "warnings": json.dumps(found)}
+        texts = {"fingerprint": self._fingerprint.hexdigest(), "warnings": json.dumps(found)}
         self._file.attrs.update({name: np.bytes_(text) for name, text in texts.items()})
         self._file.attrs.update(format=np.bytes_("hnn_dist vectors"), format_version=FORMAT_VERSION)
+        vectors = checksums.entry(self._data, self._checksum.hexdigest())
+        checksums.seal(self._file, {"vectors": vectors})
+
+    def _write(self, rows: np.ndarray) -> None:
+        start = len(self._data)
+        self._data.resize(start + len(rows), axis=0)
+        self._data[start:] = rows
+        self._checksum.update(rows.data)
+
+    def _catch_up(self) -> None:
+        for each in self._behind:
+            each.result()
 
 
 @contextmanager
-def create_store(path: Path) -> Iterator[StoreWriter]:
-    """Write a store, which appears whole or not at all. It keeps the warnings of the block."""
-    with replacing(path) as draft, write_hdf5(draft, "w") as file, collecting(quiet=True) as found:
-        writer = StoreWriter(file)
+def create_store(path: Path, *, durable: bool = True) -> Iterator[StoreWriter]:
+    """Write a store, which appears whole or not at all. It keeps the warnings of the block.
+
+    Unless it is ``durable`` the disk is not waited for, and a power cut may leave it damaged.
+    """
+    with (
+        replacing(path, durable=durable) as draft,
+        write_hdf5(draft, "w", seal=False) as file,
+        ThreadPoolExecutor(2, "hnn-dist-store") as threads,
+        collecting(quiet=True) as found,
+    ):
+        writer = StoreWriter(file, threads)
         yield writer
         writer.finish(found)
 
@@ -162,7 +186,8 @@ def open_hdf5(path: Path, *, verify: bool = True) -> Iterator[h5py.File]:
     try:
         # Files are renamed into place and never changed, and some file systems refuse locks.
         # Rows pass once, so a cache of chunks would only copy them.
-        with h5py.File(path, "r", locking=False, rdcc_nbytes=0) as file:
+        # The usual driver would clash with a caller who has the file open in h5py.
+        with h5py.File(path, "r", "stdio", locking=False, rdcc_nbytes=0) as file:
             if verify:
                 checksums.verify(file)
             yield file

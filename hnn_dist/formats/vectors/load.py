@@ -113,7 +113,8 @@ def load_vectors(
     def parse_into(entry: Path) -> VectorStore:
         screen = Screen(path, options.max_words, options.skip_bad_rows, keep_zero)
         batches = read()
-        with create_store(entry) as writer, closing(batches):
+        # Damage is found when an entry is opened, and costs only another reading.
+        with create_store(entry, durable=False) as writer, closing(batches):
             for words, rows in screen.apply(batches):
                 writer.append(words, rows)
             if versioned and cache.entry_name(inputs, settings) != name:
