@@ -1,6 +1,8 @@
 """Start a command, and turn its failures into messages and exit codes."""
 
+import atexit
 import codecs
+import gc
 import io
 import signal
 import sys
@@ -58,6 +60,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         ascii_only = codecs.lookup(sys.stdout.encoding).name == "ascii"
         sys.stdout.reconfigure(encoding="utf-8" if ascii_only else None, errors="backslashreplace")
+    # The libraries' many objects are never garbage, yet each full collection visits them all.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)
     sys.exit(run(arguments))
 
 

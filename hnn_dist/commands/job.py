@@ -1,8 +1,8 @@
 """A job with an output folder: its lock, its checkpoints, and the files that every run writes."""
 
 import errno
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -66,6 +66,13 @@ class Job(Context):
                 f"no space left to write {error.filename or self.out}. Earlier results and "
                 "checkpoints are intact: make room and run the same command again"
             ) from error
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        if name == "solve" and name not in self._announced:  # its tasks seldom need the GIL
+            html.import_charts_ahead()
+        with super().stage(name):
+            yield
 
     def output(self, name: str) -> Path:
         """Give the path at which to write the result that will be called ``name``."""

@@ -1,6 +1,8 @@
 """Write a page as one HTML file, which runs no script and loads nothing."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from itertools import count
 from pathlib import Path
 
@@ -31,6 +33,13 @@ def write_page(path: Path, page: Page, report: Report) -> None:
         draw=lambda chart: _draw(chart, next(numbers)),
     )
     path.write_text(text, encoding="utf-8", errors="backslashreplace")  # a file name may be bytes
+
+
+def import_charts_ahead() -> None:
+    """Import matplotlib in a thread, for a job that is about to wait for its workers."""
+    importer = ThreadPoolExecutor(1, "hnn-dist-charts")
+    importer.submit(import_module, "hnn_dist.report.charts")
+    importer.shutdown(wait=False)
 
 
 def write_chart(path: Path, chart: Chart) -> None:
