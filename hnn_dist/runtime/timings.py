@@ -77,7 +77,7 @@ class Ledger:
         fetches: dict[str, list[tuple[float, float]]] = defaultdict(list)
         for record in records:
             fetches[record.worker].extend(record.fetches)
-        moving = self.fetching + sum(_covered(spans) for spans in fetches.values()) / workers
+        moving = self.fetching + sum(covered(spans) for spans in fetches.values()) / workers
         transfer = min(wall - compute - driver, moving)
         scheduling = wall - compute - driver - transfer
         self.split = TimeSplit(compute, transfer, driver, scheduling, len(records), self.rounds)
@@ -96,12 +96,12 @@ def _record(entry: dict) -> TaskRecord:
     return TaskRecord(
         function=key_split(entry["key"]),
         worker=entry["worker"],
-        compute=_covered(spans["compute"]),
+        compute=covered(spans["compute"]),
         fetches=tuple(spans["transfer"]),
     )
 
 
-def _covered(spans: Iterable[tuple[float, float]]) -> float:
+def covered(spans: Iterable[tuple[float, float]]) -> float:
     """Give the length of the union of some intervals."""
     total, reached = 0.0, float("-inf")
     for start, stop in sorted(spans):

@@ -67,3 +67,12 @@ def test_synthetic_jobs_are_set_beside_an_exact_pass(cli, tmp_path):
     ((row,),) = tables(tmp_path / "million.json")
     assert 99.5 < row["agreement %"] <= 100  # the bias is an estimate, however small the job
     assert row["exact pass s"] > 0
+
+
+def test_the_driver_is_alone_only_while_no_task_runs(cli, tmp_path):
+    arguments = "--measure", "driver-time", "--words", 1000, "--out", tmp_path
+    assert cli("bench", "million", *arguments).code == 0
+    (rows,) = tables(tmp_path / "driver-time.json")
+    stages = {row["stage"]: (row["driver alone s"], row["wall s"]) for row in rows}
+    assert 0 < stages["align"][0] < stages["align"][1]
+    assert stages["write"][0] == stages["write"][1] > 0

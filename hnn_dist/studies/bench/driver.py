@@ -1,10 +1,11 @@
-"""What a job asks of its driver: the time of its one thread, and its memory."""
+"""What a job asks of its driver: the time in which the workers wait for it, and its memory."""
 
 import shutil
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -20,10 +21,10 @@ from hnn_dist.operators.distance.matches import Matches
 from hnn_dist.operators.distance.placed import row_numbers
 from hnn_dist.operators.distance.sketch import Stepped
 from hnn_dist.options import build
-from hnn_dist.runtime import waiting
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.executor import Remote, Runtime
 from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.runtime.timings import covered
 from hnn_dist.studies.bench.results import PeakMemory, Row
 
 ERRORS = (0.8, 0.2, 0.03, 0.006, 0.0015, 0.0004)
@@ -39,8 +40,8 @@ _CHECKED_ROWS = 200
 def time_alone(out: Path, files: Sequence[Path]) -> list[Row]:
     """Run the default ``translate`` with a stand-in for its passes, and time each stage.
 
-    The workers can wait for the driver's thread only while that works, so its CPU time bounds the
-    wait. The wall time outside all waits for tasks also counts the disk and its other threads.
+    The driver is alone whenever no worker runs a task, whichever of its threads is busy, or if it
+    waits for the disk. No faster worker, and no further one, shortens that time.
     """
     shutil.rmtree(out, ignore_errors=True)
     given = dict(zip(("source", "target", "train", "test"), files, strict=True))
@@ -79,15 +80,15 @@ def _sweep(span: slice, bias: np.ndarray, ask: passes.Ask, slots: int) -> passes
 
 
 class _StageClock:
+    """Sets the stages beside the scheduler's record of tasks. The worker shares their clock."""
+
     def __init__(self) -> None:
-        self._cpu: dict[str, float] = defaultdict(float)
-        self._wall: dict[str, float] = defaultdict(float)
-        self._waited: dict[str, float] = defaultdict(float)
-        self._stage, self._since = "other", (time.thread_time(), time.perf_counter())
+        self._turns = [("other", time.time(), time.thread_time())]
+        self._tasks: list[tuple[float, float]] = []
 
     @contextmanager
     def attached(self) -> Iterator[None]:
-        stage, watch = Context.stage, waiting.watch
+        stage, start, close = Context.stage, Runtime.__init__, Runtime.close
 
         @contextmanager
         def timed_stage(context: Context, name: str) -> Iterator[None]:
@@ -96,39 +97,37 @@ class _StageClock:
                 yield
             self._switch(outer)
 
-        def timed_watch(*arguments: Any, **options: Any) -> Any:
-            started = time.perf_counter()
-            result = watch(*arguments, **options)
-            self._waited[self._stage] += time.perf_counter() - started
-            return result
+        def start_recording(runtime: Runtime, *arguments: Any) -> None:
+            start(runtime, *arguments)
+            runtime.client.get_task_stream()
+
+        def read_and_close(runtime: Runtime) -> None:
+            spans = (s for task in runtime.client.get_task_stream() for s in task["startstops"])
+            self._tasks += [(s["start"], s["stop"]) for s in spans if s["action"] == "compute"]
+            close(runtime)
 
         with (
             patch.object(Context, "stage", timed_stage),
-            patch.object(waiting, "watch", timed_watch),
+            patch.multiple(Runtime, __init__=start_recording, close=read_and_close),
         ):
             yield
         self._switch("other")
 
     def rows(self) -> list[Row]:
-        columns = {
-            "driver's thread, CPU s": self._cpu,
-            "outside waits, s": {name: s - self._waited[name] for name, s in self._wall.items()},
-            "wall s": self._wall,
-        }
-        stages = [
-            {"stage": name} | {c: each[name] for c, each in columns.items()} for name in self._wall
-        ]
+        seconds: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
+        for (name, start, cpu), (_, stop, later) in pairwise(self._turns):
+            busy = covered((max(a, start), min(b, stop)) for a, b in self._tasks)
+            seconds[name] += stop - start - busy, later - cpu, stop - start
+        seconds["total"] = np.sum(list(seconds.values()), axis=0)
+        columns = "driver alone s", "driver's thread, CPU s", "wall s"
         return [
-            *stages,
-            {"stage": "total"} | {c: sum(each.values()) for c, each in columns.items()},
+            {"stage": name} | dict(zip(columns, each.tolist(), strict=True))
+            for name, each in seconds.items()
         ]
 
     def _switch(self, stage: str) -> str:
-        now, previous = (time.thread_time(), time.perf_counter()), self._stage
-        self._cpu[previous] += now[0] - self._since[0]
-        self._wall[previous] += now[1] - self._since[1]
-        self._stage, self._since = stage, now
-        return previous
+        self._turns.append((stage, time.time(), time.thread_time()))
+        return self._turns[-2][0]
 
 
 class _DriverMemory(PeakMemory):
