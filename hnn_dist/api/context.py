@@ -1,5 +1,6 @@
 """What a job works with: the runtime, the stage timer, the warnings and a place for checkpoints."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -56,6 +57,8 @@ class Context:
 
     def __init__(self, command: str, options: Any, client: Any = None, scratch: Any = None) -> None:
         self.command, self.options, self.client = command, options, client
+        self.started = threading.Event()
+        """Set once :meth:`connect` would not have to wait."""
         self._scratch = scratch
         self._clock = _Clock()
         self._announced: set[str] = set()
@@ -112,7 +115,7 @@ class Context:
             with self.stage("startup"):
                 from hnn_dist.runtime.cluster import connecting  # some jobs need no Dask
 
-                self._ready = self.enter(connecting(options, self.client))
+                self._ready = self.enter(connecting(options, self.client, self.started))
         return self._ready
 
     def connect(self, options: ClusterOptions) -> "Runtime":

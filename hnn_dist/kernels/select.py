@@ -28,3 +28,11 @@ def choose_list_kernels(tiles: TileKernels) -> ListKernels:
     from hnn_dist.kernels.cpu.inverted_lists import FusedListKernels
 
     return FusedListKernels(tiles)
+
+
+def compile_for_gpu(dimension: int) -> None:
+    """Compile the kernels of half precision for this process's GPU, if it would use them."""
+    from hnn_dist.kernels.gpu import panels, selfcheck, shapes
+
+    if selfcheck.generation() >= shapes.AMPERE:
+        selfcheck.compile_all(panels.Layout(dimension, split=False))

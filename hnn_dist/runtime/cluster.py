@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cache
+from threading import Event
 
 from distributed import Client
 
@@ -39,16 +40,20 @@ def connect(options: ClusterOptions, client: Client | None = None) -> Iterator[R
 
 @contextmanager
 def connecting(
-    options: ClusterOptions, client: Client | None = None
+    options: ClusterOptions, client: Client | None = None, started: Event | None = None
 ) -> Iterator[Callable[[], Runtime]]:
     """Start a new cluster in the background, and give a function that waits for its runtime.
 
-    Someone else's workers are starting anyway, so that function is what joins them.
+    Someone else's workers are starting anyway, so that function is what joins them. ``started``
+    is set once it would not have to wait.
     """
     with ExitStack() as stack, ThreadPoolExecutor(1, "hnn-dist-start") as starter:
 
         def start() -> Runtime:
-            return stack.enter_context(connect(options, client))
+            runtime = stack.enter_context(connect(options, client))
+            if started:
+                started.set()
+            return runtime
 
         if client is not None or options.joins:
             yield cache(start)

@@ -22,7 +22,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import dask
 from dask.utils import funcname
-from distributed import Client, Future, secede
+from distributed import Client, Future, fire_and_forget, secede
 from threadpoolctl import ThreadpoolController
 
 from hnn_dist import progress
@@ -148,6 +148,10 @@ class Runtime(Resources):
         for home in range(self.workers):
             self._relays.nearest([handle], home)
         return handle
+
+    def start_aside(self, function: Callable[..., Any], *args: Any) -> None:
+        """Start ``function(*args)`` on every worker, in no slot. Nobody learns how it ends."""
+        fire_and_forget(self.map(_aside, [function] * self.workers, *args))
 
     def map(self, function: Callable[..., Any], parts: Iterable[Any], *args: Any) -> list[Remote]:
         """Start ``function(part, *args)`` for each part, at the home of its position."""
@@ -328,6 +332,11 @@ class Runtime(Resources):
 
 def _nothing() -> None:
     return None
+
+
+def _aside(function: Callable[..., Any], *args: Any) -> None:
+    secede()
+    function(*args)
 
 
 def _on_a_core(cores: int, function: Callable[..., T], *args: Any) -> T:

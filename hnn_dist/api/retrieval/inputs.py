@@ -123,21 +123,15 @@ def load_inputs(
             raise InputError(f"{path} does not exist: check the path")
     if on_cluster:
         context.start(options.cluster)
+    how = options.reading, options.retrieval.metric, options.cluster if on_cluster else None
     with context.stage("load"):
-        source, target = (
-            load_side(
-                context,
-                side,
-                given,
-                names,
-                options.reading,
-                options.retrieval.metric,
-                options.cluster if on_cluster else None,
-            )
-            for side, given, names in zip(
-                ("source", "target"), (sources, targets), words, strict=True
-            )
-        )
+        source = load_side(context, "source", sources, words[0], *how)
+        if context.started.is_set():  # as is likely if the source had to be parsed
+            from hnn_dist.api.retrieval.compiling import compile_ahead  # some jobs need no Dask
+
+            count, dimension = source.rows.shape
+            compile_ahead(context.connect(options.cluster), options.retrieval, count**2, dimension)
+        target = load_side(context, "target", targets, words[1], *how)
         seed, unanswered = None, no_rows()
         if pairs is not None:
             seed, unanswered = _matched(pairs, source, target, seed=True)

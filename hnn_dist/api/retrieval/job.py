@@ -1,9 +1,9 @@
 """From checked inputs to a bias: align, place the vectors on the workers, solve."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 
 from hnn_dist.alignment.projection import Projected
 from hnn_dist.api.context import Context
+from hnn_dist.api.retrieval.compiling import compile_ahead
 from hnn_dist.api.retrieval.forecast import check_feasible, following_passes
 from hnn_dist.api.retrieval.inputs import FitOptions, Inputs
 from hnn_dist.api.retrieval.keeping import outlasting, writing
@@ -20,7 +21,6 @@ from hnn_dist.api.retrieval.listing import PLAIN, Listing, ListingOptions
 from hnn_dist.api.retrieval.prepare import Prepared, prepare
 from hnn_dist.api.retrieval.rules import Rules
 from hnn_dist.api.retrieval.teaching import Taught, held_out_words
-from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.model_file import SavedModel, Side, write_sides
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.operators.distance.approximate import open_matrix
@@ -29,7 +29,7 @@ from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.retrieval import hnn
 from hnn_dist.retrieval.criteria import Solution, find_bias
 from hnn_dist.retrieval.lists import Pairs
-from hnn_dist.runtime.executor import Remote, Runtime
+from hnn_dist.runtime.executor import Runtime
 from hnn_dist.settings import Method
 
 log = logging.getLogger("hnn_dist")
@@ -99,12 +99,11 @@ def fit_methods(
     asked.check(options.retrieval.method)
     k += Pairs.of(inputs.rejects).longest
     runtime = context.connect(options.cluster)
+    compile_ahead(runtime, options.retrieval, math.prod(inputs.shape), inputs.source.rows.shape[1])
     with context.stage("load"):
         for side in inputs.source, inputs.target:
             runtime.supply.hold(side.rows)
         check_feasible(runtime, inputs.source.rows, inputs.target.rows, options.retrieval.resolve())
-    with context.stage("startup"):
-        compiling = _compile_ahead(runtime, inputs, options, k)
     with context.stage("align"):
         prepared = _align(context, asked, options, tuple(rivals))
         taught = _rehearse(context, runtime, asked, prepared, k) if prepared.blind else None
@@ -118,7 +117,7 @@ def fit_methods(
         ]
         shared = _open(context, runtime, sides, prepared, k)
         with context.stage("startup"):
-            runtime.wait([*compiling, *shared.compiling()])
+            shared.compile()
         if file:
             kept = context.enter(writing(runtime, file, sides))
         else:
@@ -166,19 +165,6 @@ def _rehearse(
     files = inputs.source.fingerprint, inputs.target.fingerprint
     known = inputs.dictionary, inputs.rejects, words
     return context.resumed(Taught, "judge", (*files, prepared, asked.options, *known), learn)
-
-
-def _compile_ahead(runtime: Runtime, inputs: Inputs, options: FitOptions, k: int) -> list[Remote]:
-    """Let GPUs compile the likely kernels while the cores centre and the driver samples.
-
-    On CPUs that would only take a core from the alignment.
-    """
-    source, target, settings = inputs.source.rows, inputs.target.rows, options.retrieval.resolve()
-    usual = settings.metric == "cosine" and settings.precision == "auto"
-    if runtime.device == "cuda" and usual and source.shape[1] == target.shape[1]:
-        with suppress(InputError):  # raw vectors may be unfit where mapped ones are not
-            return open_matrix(runtime, source, target, settings, k=k).compiling()
-    return []
 
 
 def _align(

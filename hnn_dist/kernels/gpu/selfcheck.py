@@ -1,6 +1,7 @@
 """Choose each program's tile shape by running it, since a compiler's mistake would be silent."""
 
 import logging
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import get_args
@@ -21,6 +22,8 @@ SCALE, K, WORKSPACE = 10.0, 3, 1 << 26
 _ALLOWED = 2e-4
 _BORDERLINE = 3  # entries of a sample that rounding may decide
 
+_compiling = threading.Lock()  # a task may need the programs that another has started on
+
 
 def generation() -> int:
     """Return the major compute capability of this thread's GPU."""
@@ -34,7 +37,8 @@ def compile_all(layout: Layout) -> None:
     A program that fails here fails again, and is reported, when it is first needed.
     """
     runtime = module_for("cuda").cuda.runtime
-    with ThreadPoolExecutor(initializer=runtime.setDevice, initargs=(runtime.getDevice(),)) as pool:
+    pool = ThreadPoolExecutor(initializer=runtime.setDevice, initargs=(runtime.getDevice(),))
+    with _compiling, pool:
         for program in get_args(Program):
             pool.submit(working_shape, program, layout)
 

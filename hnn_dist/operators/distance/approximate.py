@@ -55,9 +55,9 @@ class ApproximateMatrix(DistanceMatrix):
             other._sources = self._sources
         return other
 
-    def compiling(self) -> list[Remote]:
+    def compile(self) -> None:
         tiny = [self.operands.order(self.sources, slice(0, 1))] * self.runtime.workers
-        return self.runtime.map(probing.warm_up, tiny, self._how)
+        self.runtime.wait(self.runtime.map(probing.warm_up, tiny, self._how))
 
     def place(self) -> None:
         """Nothing is placed before it is clustered, which is part of solving."""

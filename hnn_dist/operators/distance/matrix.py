@@ -91,13 +91,10 @@ class DistanceMatrix:
         """Summarise the arithmetic and the layout for a report."""
         return {"precision": self.precision, "blocks": len(self._spans), **asdict(self.layout)}
 
-    def compiling(self) -> list[Remote]:
-        """Have every worker start to compile its kernels, or to load them from its cache."""
-        tiny = [self.operands.order(self.sources, slice(0, 1))] * self.runtime.workers
-        return self.runtime.map(passes.warm_up, tiny, self._how, self.settings)
-
     def compile(self) -> None:
-        self.runtime.wait(self.compiling())
+        """Have every worker compile its kernels, or load them from its cache."""
+        tiny = [self.operands.order(self.sources, slice(0, 1))] * self.runtime.workers
+        self.runtime.wait(self.runtime.map(passes.warm_up, tiny, self._how, self.settings))
 
     def place(self) -> None:
         """Load the vectors that the workers hold."""

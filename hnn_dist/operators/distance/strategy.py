@@ -17,7 +17,7 @@ from hnn_dist.settings import Settings
 log = logging.getLogger("hnn_dist")
 
 # Below this many pairs a pass takes milliseconds, and half precision would save none of them.
-_PAIRS_FOR_HALF = 10**7
+PAIRS_FOR_HALF = 10**7
 # Below this many, a pass is quicker than forming a team for the rounds on a sketch.
 _PAIRS_FOR_SKETCH = 10**6
 # Packing the targets again costs a task as much as this many of its rows.
@@ -78,7 +78,7 @@ def _choose_precision(
 ) -> Precision:
     m, n, dimension = size
     if settings.precision == "auto":
-        large = m * n >= _PAIRS_FOR_HALF and settings.solver != "primal"
+        large = m * n >= PAIRS_FOR_HALF and settings.solver != "primal"
         narrow: list[Precision] = ["half", "single"] if large else ["single"]
         enough = (each for each in narrow if geometry.resolves(settings, each, device, dimension))
         return next(enough, "double")
