@@ -17,7 +17,7 @@ SKETCH_ENTRIES = 96
 
 # A task lasts a few seconds at most, so that little is lost with a worker and progress shows,
 # and is not cut so small that Dask's own cost a task would matter.
-_MOST_PAIRS = {"cpu": 2 * 10**9, "cuda": 25 * 10**10}
+MOST_PAIRS = {"cpu": 2 * 10**9, "cuda": 25 * 10**10}
 _MOST_PROBING_ROWS = {"cpu": 32768, "cuda": 1 << 19}
 _LEAST_PAIRS = 10**6
 _WORKSPACE = {"cpu": 256 << 20, "cuda": 4 << 30}
@@ -115,7 +115,7 @@ class Demand:
     def _cuts(self) -> list[Layout]:
         """List the ways to cut and to hold the vectors, the fastest first."""
         m, n, device, slots = self.m, self.n, self.cluster.device, self.cluster.slots
-        rows = even_rows(m, max(_MOST_PAIRS[device] // n, 1024), slots)
+        rows = even_rows(m, max(MOST_PAIRS[device] // n, 1024), slots)
         rows = _stepped(max(rows, min(_LEAST_PAIRS // n, m)))
         # Holding saves only the reading, so blocks stay tall enough to pay for a sweep.
         sizes = _halvings(rows, 512)

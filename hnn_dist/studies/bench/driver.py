@@ -16,7 +16,7 @@ import psutil
 import hnn_dist
 from hnn_dist.api.context import Context
 from hnn_dist.commands import translate
-from hnn_dist.operators.distance import matrix, passes
+from hnn_dist.operators.distance import layout, matrix, passes
 from hnn_dist.operators.distance.matches import Matches
 from hnn_dist.operators.distance.placed import row_numbers
 from hnn_dist.operators.distance.sketch import Stepped
@@ -64,6 +64,7 @@ def time_alone(out: Path, files: Sequence[Path]) -> list[Row]:
     with (
         patch.object(matrix, "take_step", take_step),
         patch.object(matrix.DistanceMatrix, "_shares", shares),
+        patch.dict(layout.MOST_PAIRS, cpu=layout.MOST_PAIRS["cuda"]),  # a GPU's tasks are few
         clock.attached(),
     ):
         translate.run(options)
