@@ -1,7 +1,6 @@
 """Write a page as one HTML file, which runs no script and loads nothing."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from itertools import count
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from hnn_dist import __version__
+from hnn_dist.formats.io.threads import in_background
 from hnn_dist.report.elements import Cell, Chart, Listing, Page, Report, Section, shown
 
 FILE_NAME = "report.html"
@@ -37,9 +37,7 @@ def write_page(path: Path, page: Page, report: Report) -> None:
 
 def import_charts_ahead() -> None:
     """Import matplotlib in a thread, for a job that is about to wait for its workers."""
-    importer = ThreadPoolExecutor(1, "hnn-dist-charts")
-    importer.submit(import_module, "hnn_dist.report.charts")
-    importer.shutdown(wait=False)
+    in_background(import_module, "hnn_dist.report.charts")
 
 
 def write_chart(path: Path, chart: Chart) -> None:

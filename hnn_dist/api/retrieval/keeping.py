@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, wait
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from hnn_dist.formats.io.threads import in_background
 from hnn_dist.formats.stored.model_file import Side, in_memory, write_sides
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.rows import SMALL_BYTES, LazyRows
@@ -32,9 +33,7 @@ def writing(
             runtime.remaining()  # rows that are on the workers never come if all have left
         return [replace(side, rows=rows) for side, rows in zip(sides, stored.result(), strict=True)]
 
-    writer = ThreadPoolExecutor(1, "hnn-dist-model")
-    stored = writer.submit(write_sides, file, sides[0], sides[1], go_on)
-    writer.shutdown(wait=False)
+    stored = in_background(write_sides, file, sides[0], sides[1], go_on)
     try:
         yield written
     finally:

@@ -1,10 +1,10 @@
-"""Work on the pieces of a file in several threads, and keep their order."""
+"""Threads for files: work on the pieces of one in order, or leave a job to the background."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,3 +29,11 @@ def in_threads(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def in_background(function: Callable[..., R], *args: Any) -> Future[R]:
+    """Start ``function(*args)`` in a thread of its own."""
+    thread = ThreadPoolExecutor(1, "hnn-dist-background")
+    started = thread.submit(function, *args)
+    thread.shutdown(wait=False)
+    return started

@@ -5,6 +5,7 @@ Cells are quoted as in CSV, but only those that a CSV reader would otherwise mis
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.rendering import LineRenderer, character_bounds
-from hnn_dist.formats.io.threads import in_threads
+from hnn_dist.formats.io.threads import in_background, in_threads
 from hnn_dist.formats.tables.cells import quote, to_number
 from hnn_dist.formats.tables.header import SOURCE, TARGET
 from hnn_dist.formats.tables.reader import Table
@@ -22,6 +23,7 @@ COLUMNS = ("source", "rank", "target", "score", "probability", "distance", "conf
 MEASURES = ("rank", "score", "probability")
 LINES_AT_ONCE = 1 << 16
 
+_USUAL_RANKS = 1000
 _NEEDS_QUOTES = re.compile(r'^"|[\t\r\n]')
 _MAY_NEED_QUOTES = re.compile(r'["\t\r\n]')
 
@@ -68,9 +70,16 @@ class LexiconWriter:
         with_confidence: bool = False,
     ) -> None:
         self._path, self._columns = path, columns(with_probability, with_confidence)
-        self._words = _cells([*source_words, *target_words])
+        self._words = source_words, target_words
         self._first_target = len(source_words)
-        self._ranks = 0
+        self._first_rank = len(source_words) + len(target_words)
+        self._prepare(_USUAL_RANKS)
+
+    def _prepare(self, ranks: int) -> None:
+        """Encode all texts while the job goes on: the words of both sides, and then the ranks."""
+        texts = chain(*self._words, map(str, range(1, ranks + 1)))
+        self._ranks = ranks
+        self._renderer = in_background(lambda: LineRenderer(_cells(list(texts)), "\t"))
 
     def __enter__(self) -> Self:
         self._file = self._path.open("wb")
@@ -96,8 +105,8 @@ class LexiconWriter:
             source_rows = range(self._first_target)[source_rows]
         sources, k = np.asarray(source_rows), target_indices.shape[1]
         if k > self._ranks:
-            self._ranks = k
-            self._renderer = LineRenderer([*self._words, *map(str, range(1, k + 1))], "\t")
+            self._prepare(k)
+        renderer = self._renderer.result()
         numbers = [scores, *(m for m in measures if m is not None)][: len(self._columns) - 3]
         step = max(LINES_AT_ONCE // max(k, 1), 1)
 
@@ -106,7 +115,7 @@ class LexiconWriter:
             targets = target_indices[part].astype(np.int64)
             texts = (
                 sources[part, None],
-                len(self._words) + np.arange(k),
+                self._first_rank + np.arange(k),
                 self._first_target + targets,
             )
             cells = np.stack(np.broadcast_arrays(*texts), axis=-1).reshape(-1, 3)
@@ -114,7 +123,7 @@ class LexiconWriter:
             found = ((targets >= 0) & np.isfinite(scores[part])).ravel()
             if not found.all():
                 cells, values = cells[found], values[found]
-            return self._renderer.render(cells, values)
+            return renderer.render(cells, values)
 
         self._file.writelines(in_threads(render, range(0, len(sources) if k else 0, step)))
 
