@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -51,6 +52,8 @@ class LexiconOptions:
             if self.lexicon_format == "tsv"
             else ParquetLexiconWriter(path, *words, has_plan, list(as_text), confident)
         ) as lexicon:
+            if isinstance(lexicon, LexiconWriter):
+                job.while_solving(partial(lexicon.prepare, min(self.top_k, len(words[1]))))
             yield lambda b: lexicon.write(
                 b.rows, b.indices, b.scores, b.probabilities, b.distances, b.confidences
             )

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from hnn_dist.api.context import Context
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.threads import in_background
 from hnn_dist.formats.stored import model_file
 from hnn_dist.formats.stored.config import is_record, write_config
 from hnn_dist.formats.stored.folder import OutputFolder, open_folder
@@ -31,6 +32,7 @@ class Job(Context):
     resumable = True
 
     def __enter__(self) -> Self:
+        self._put_off: list[Callable[[], object]] = [html.import_charts_ahead]
         with ExitStack() as failure:
             failure.push(self)
             self.out: Location = self.options.out or self.work
@@ -67,10 +69,14 @@ class Job(Context):
                 "checkpoints are intact: make room and run the same command again"
             ) from error
 
+    def while_solving(self, start: Callable[[], object]) -> None:
+        """Start a thread during a long pass, if there is one: its tasks seldom need the GIL."""
+        self._put_off.append(start)
+
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        if name == "solve" and name not in self._announced:  # its tasks seldom need the GIL
-            html.import_charts_ahead()
+        if name == "solve" and self._runtime:
+            self._runtime.chores = self._put_off
         with super().stage(name):
             yield
 
@@ -82,8 +88,10 @@ class Job(Context):
         """Write the report, the config and any page; publish every output; return the report."""
         if view:
             with self.stage("write"):
+                flushed = in_background(self._folder.flush)
                 early = self.report(results)
                 html.write_page(self.output(html.FILE_NAME), view(early), early)
+                flushed.result()
         options = self.flat(rebase(self.options, Path.cwd()))
         write_config(self.output(self._config_name()), self.command, options)
         files = {path.name for path in self._folder.staged.iterdir()} | {FILE_NAME}

@@ -57,6 +57,8 @@ class Runtime(Resources):
     ----------
     supply : Supply
         Gets rows to tasks.
+    chores : list of functions
+        Each is called once, and removed, when the driver has next waited a while for its workers.
     """
 
     def __init__(self, client: Client, options: ClusterOptions) -> None:
@@ -71,6 +73,7 @@ class Runtime(Resources):
         self._placement = Placement(workers.fit)
         self._relays = Relays(self.workers, self._start_one, self._placement.address)
         self.supply = Supply(self, in_process=all(p.is_driver for p in workers.fit.values()))
+        self.chores: list[Callable[[], object]] = []
         self._narrowed: list[Runtime] = []
         self._homes: dict[str, int] = {}  # of the tasks since the last review
         self._reviewed = time.monotonic()
@@ -297,8 +300,13 @@ class Runtime(Resources):
         return values
 
     def _await(self, work: Coroutine[Any, Any, T], glance: Callable[[], None]) -> T:
+        def meanwhile() -> None:
+            glance()
+            while self.chores:
+                self.chores.pop()()
+
         with self._booked(()), self._one_blas_thread():
-            result = waiting.watch(self.client, work, glance, self._workers.roll_call)
+            result = waiting.watch(self.client, work, meanwhile, self._workers.roll_call)
             if time.monotonic() - self._reviewed > SECONDS_BETWEEN_REVIEWS:
                 self._review()
         return result

@@ -27,8 +27,8 @@ def test_any_words_survive_for_us_and_for_a_csv_reader(
     scores, chances = rng.integers(-99, 99, (2, *indices.shape)) / 8
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lexicon, "LINES_AT_ONCE", 4)
-        patch.setattr(lexicon, "_USUAL_RANKS", 1)
         with LexiconWriter(path, sources, targets, with_probability) as writer:
+            writer.prepare(1)  # too few
             for part in np.s_[:1, 1:1, 1:]:
                 writer.write(rows[part], indices[part], scores[part], chances[part])
     expected = [

@@ -33,6 +33,13 @@ def test_a_large_shared_vector_reaches_every_task(either):
     assert either.reduce(operator.add, parts) == vector.sum()
 
 
+def test_a_chore_is_done_once_while_a_task_runs(runtime):
+    task, seen = runtime.submit(time.sleep, 0.6), []
+    runtime.chores.append(lambda: seen.append(task.status))
+    runtime.wait([task])
+    assert seen == ["pending"] and not runtime.chores
+
+
 def test_remotes_are_found_inside_lists_but_not_inside_shared_values(either):
     one, two = either.map(int, "12")
     assert either.gather(either.starmap(sum, [([one, two],), ([two],)], 10)) == [13, 12]

@@ -38,10 +38,14 @@ class OutputFolder:
         self.staged = self.work / "staged"
         self._finished = self.work / FINISHED
 
-    def publish(self) -> None:
-        """Make the staged files the folder's results, and remove the unfinished state."""
+    def flush(self) -> None:
+        """Wait until what is staged is on the disk."""
         for path in self.staged.rglob("*"):
             sync(path)
+
+    def publish(self) -> None:
+        """Make the staged files the folder's results, and remove the unfinished state."""
+        self.flush()
         self.staged.rename(self._finished)
         self._move_in()
         shutil.rmtree(self.work, ignore_errors=True)

@@ -37,6 +37,9 @@ class RemoteFolder:
         self.path, self.work, self.staged = url, local.work, local.staged
         self.checkpoints = url / WORK / "checkpoints"
 
+    def flush(self) -> None:
+        """Do nothing: the staged files are only read again for the upload."""
+
     def publish(self) -> None:
         """Upload the staged files, make them the results, and remove the unfinished state."""
         files = [path for path in self.staged.iterdir() if path.name != REPORT]

@@ -23,7 +23,6 @@ COLUMNS = ("source", "rank", "target", "score", "probability", "distance", "conf
 MEASURES = ("rank", "score", "probability")
 LINES_AT_ONCE = 1 << 16
 
-_USUAL_RANKS = 1000
 _NEEDS_QUOTES = re.compile(r'^"|[\t\r\n]')
 _MAY_NEED_QUOTES = re.compile(r'["\t\r\n]')
 
@@ -73,10 +72,10 @@ class LexiconWriter:
         self._words = source_words, target_words
         self._first_target = len(source_words)
         self._first_rank = len(source_words) + len(target_words)
-        self._prepare(_USUAL_RANKS)
+        self._ranks = -1
 
-    def _prepare(self, ranks: int) -> None:
-        """Encode all texts while the job goes on: the words of both sides, and then the ranks."""
+    def prepare(self, ranks: int) -> None:
+        """Start to encode the words and so many ranks, which a first write would wait for."""
         texts = chain(*self._words, map(str, range(1, ranks + 1)))
         self._ranks = ranks
         self._renderer = in_background(lambda: LineRenderer(_cells(list(texts)), "\t"))
@@ -105,7 +104,7 @@ class LexiconWriter:
             source_rows = range(self._first_target)[source_rows]
         sources, k = np.asarray(source_rows), target_indices.shape[1]
         if k > self._ranks:
-            self._prepare(k)
+            self.prepare(k)
         renderer = self._renderer.result()
         numbers = [scores, *(m for m in measures if m is not None)][: len(self._columns) - 3]
         step = max(LINES_AT_ONCE // max(k, 1), 1)
