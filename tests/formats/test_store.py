@@ -65,16 +65,6 @@ def test_a_store_opens_while_its_user_has_it_open_in_h5py(tmp_path):
         assert open_store(tmp_path / "mine.h5").words == ["a"]
 
 
-def test_a_store_that_its_user_compressed_is_still_verified_and_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(checksums, "_BAND_BYTES", 100)
-    with create_store(tmp_path / "mine.h5") as writer:
-        writer.append(list(map(str, range(103))), MATRIX)
-    with h5py.File(tmp_path / "mine.h5", "r+") as file:
-        del file["vectors"]
-        file.create_dataset("vectors", data=MATRIX, compression="gzip")
-    np.testing.assert_array_equal(load_vectors(tmp_path / "mine.h5", ReadOptions()).rows, MATRIX)
-
-
 def test_a_newer_store_is_refused(tmp_path):
     with create_store(tmp_path / "new.h5") as writer:
         writer.append(["a"], MATRIX[:1])

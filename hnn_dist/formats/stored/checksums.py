@@ -1,20 +1,17 @@
 """Checksums that reveal damage to what was stored. XXH3 is about as quick as reading memory."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
 import h5py
 import numpy as np
 import xxhash
 
 from hnn_dist.formats.io.streams import MAX_EXPANSION
-from hnn_dist.formats.io.threads import in_threads
 
 Digest = xxhash.xxh3_64
-Reader = Callable[[h5py.Dataset], Any]
 
-_BAND_BYTES = 2 << 20
+_BAND_BYTES = 1 << 20
 
 
 def checksum(arrays: Iterable[np.ndarray]) -> str:
@@ -55,13 +52,10 @@ def entry(data: h5py.Dataset, digest: str) -> str:
     return f"{data.dtype.str} {data.shape} {digest}"
 
 
-def verify(file: h5py.File, read: Reader) -> None:
-    """Raise ``ValueError`` if anything that :func:`seal` saw has changed. 1.0.0 sealed nothing.
-
-    ``read`` gives the rows of a large dataset in the form that is quickest for several threads.
-    """
+def verify(file: h5py.File) -> None:
+    """Raise ``ValueError`` if anything that :func:`seal` saw has changed. 1.0.0 sealed nothing."""
     for name, expected in _recorded(file).items():
-        if _describe(file, name, read) != expected:
+        if _describe(file, name) != expected:
             raise ValueError(f"{name.lstrip('@')} does not match its checksum")
 
 
@@ -69,14 +63,14 @@ def _recorded(file: h5py.File) -> dict[str, str]:
     return json.loads(file.attrs.get("checksums", "{}"))
 
 
-def _describe(file: h5py.File, name: str, read: Reader = lambda data: data) -> str:
+def _describe(file: h5py.File, name: str) -> str:
     if name.startswith("@"):
         return xxhash.xxh3_64_hexdigest(str(np.asarray(file.attrs[name[1:]]).tolist()).encode())
     data = file[name]
     if data.nbytes > MAX_EXPANSION * data.id.get_storage_size():
         return "unwritten"  # A damaged shape could claim more rows than can ever be read.
-    if data.nbytes <= _BAND_BYTES:
-        return entry(data, checksum([data[()]]))
-    rows, step = read(data), max(_BAND_BYTES * len(data) // data.nbytes, 1)
-    bands = [slice(start, start + step) for start in range(0, len(data), step)]
-    return entry(data, checksum(in_threads(rows.__getitem__, bands)))
+    bands: Iterable[slice | tuple[()]] = [()]
+    if data.nbytes > _BAND_BYTES:
+        step = max(_BAND_BYTES * len(data) // data.nbytes, 1)
+        bands = (slice(start, start + step) for start in range(0, len(data), step))
+    return entry(data, checksum(data[band] for band in bands))

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -87,21 +86,11 @@ class StoredRows:
         return rows.view(self._stored_type).reshape(*indices.shape, -1)
 
 
-def _is_plain(data: h5py.Dataset) -> bool:
-    whole_rows = data.chunks is None or data.chunks[1] == data.shape[1]
-    return whole_rows and not data.id.get_create_plist().get_nfilters()
-
-
-def _plainly(path: Path, data: h5py.Dataset) -> StoredRows | h5py.Dataset:
-    plain = data.ndim == 2 and data.dtype == StoredRows.dtype and _is_plain(data)
-    return StoredRows(path, data.name) if plain else data
-
-
 def _layout(data: h5py.Dataset) -> tuple[int, np.ndarray]:
     """Return the rows in a chunk, and where in the file each chunk starts."""
     if data.chunks is None:
         return max(len(data), 1), np.array([data.id.get_offset() or 0], np.int64)
-    if not _is_plain(data):
+    if data.chunks[1] != data.shape[1] or data.id.get_create_plist().get_nfilters():
         raise ValueError(f"{data.name} must be uncompressed and chunked by whole rows")
     chunks: list[Any] = []
     data.id.chunk_iter(chunks.append)
@@ -200,7 +189,7 @@ def open_hdf5(path: Path, *, verify: bool = True) -> Iterator[h5py.File]:
         # The usual driver would clash with a caller who has the file open in h5py.
         with h5py.File(path, "r", "stdio", locking=False, rdcc_nbytes=0) as file:
             if verify:
-                checksums.verify(file, partial(_plainly, path))
+                checksums.verify(file)
             yield file
     except InputError:
         raise
