@@ -225,20 +225,25 @@ def test_a_bad_similarity_set_is_refused(file, data, message):
         read_similarities(file(data))
 
 
-def test_a_word_is_found_as_written_then_composed_then_in_any_case():
+@pytest.fixture(params=[-1, 10**6], ids=["hash table", "dict"])
+def either_index(request, monkeypatch):
+    monkeypatch.setattr("hnn_dist.formats.tables.vocabulary.MOST_WORDS_IN_A_DICT", request.param)
+
+
+def test_a_word_is_found_as_written_then_composed_then_in_any_case(either_index):
     vocabulary = Vocabulary(["Bank", "bank", "cafe\u0301", "café", "Über", "masse"])
     wanted = {"bank": 1, "BANK": 0, "café": 3, "CAFÉ": 2, "u\u0308ber": 4, "maße": None}
     assert {word: vocabulary.find(word) for word in wanted} == wanted
 
 
-def test_every_word_is_found_at_its_first_position():
+def test_every_word_is_found_at_its_first_position(either_index):
     words = [f"w{n}" for n in np.random.default_rng(0).integers(3000, size=5000)]
     vocabulary, first = Vocabulary(words), {w: i for i, w in reversed(list(enumerate(words)))}
     assert all(vocabulary.find(f"w{n}") == first.get(f"w{n}") for n in range(3000))
     assert Vocabulary([]).find("w1") is None
 
 
-def test_a_vocabulary_that_was_used_serves_in_a_process_with_other_hashes():
+def test_a_vocabulary_that_was_used_serves_in_a_process_with_other_hashes(either_index):
     vocabulary = Vocabulary([f"w{n}" for n in range(99)])
     assert vocabulary.find("W7") == 7
     script = "import pickle, sys; print(pickle.load(sys.stdin.buffer).find('W42'))"

@@ -13,10 +13,11 @@ _composed = partial(normalize, "NFC")
 _DOTTED_I = "İ".lower()
 # A vocabulary is Turkish if more than this share of its words have a dotless i or a dotted I.
 TURKISH_SHARE = 0.01
+MOST_WORDS_IN_A_DICT = 300_000
 
 
-class _Index:
-    """The first position of each word: a hash table that fills far faster than a ``dict``."""
+class _HashTable:
+    """Fills four times as fast as a large ``dict``, but a look-up takes several times as long."""
 
     def __init__(self, words: Sequence[str]) -> None:
         count = len(words)
@@ -26,7 +27,7 @@ class _Index:
         self._starts = np.bincount(buckets + 1, minlength=self._buckets + 1).cumsum().data
 
     def __reduce__(self) -> tuple:
-        return _Index, (self._words,)  # another process has other hashes
+        return _HashTable, (self._words,)  # another process has other hashes
 
     def get(self, word: str) -> int | None:
         bucket = hash(word) % self._buckets
@@ -34,6 +35,15 @@ class _Index:
             if self._words[position] == word:
                 return position
         return None
+
+
+_Index = dict[str, int] | _HashTable
+
+
+def _first_positions(words: Sequence[str]) -> _Index:
+    if len(words) > MOST_WORDS_IN_A_DICT:
+        return _HashTable(words)
+    return dict(zip(reversed(words), reversed(range(len(words))), strict=True))
 
 
 class Vocabulary:
@@ -44,17 +54,19 @@ class Vocabulary:
 
     def find(self, word: str) -> int | None:
         """Return the position of ``word``, or None."""
-        position = self._exact.get(word)
-        if position is None:
-            position = self._by_composed.get(_composed(word))
-        if position is None:
-            # Not casefold, which would take "Maße" for "Masse".
-            lower = _composed(word).lower()
-            own = _turkish_lower(_composed(word)) if self._turkish else lower
-            forms = own, lower.replace(_DOTTED_I, "i")
-            found = (index.get(form) for form in forms for index in self._by_lower)
-            position = next((each for each in found if each is not None), None)
-        return position
+        if (position := self._exact.get(word)) is not None:
+            return position
+        word = _composed(word)
+        if (position := self._by_composed.get(word)) is not None:
+            return position
+        lower = word.lower()  # not casefold, which would take "Maße" for "Masse"
+        plain = lower.replace(_DOTTED_I, "i")
+        own = _turkish_lower(word) if self._turkish else lower
+        for form in (plain,) if own == plain else (own, plain):
+            for index in self._by_lower:
+                if (position := index.get(form)) is not None:
+                    return position
+        return None
 
     def example(self) -> str:
         """Quote a typical word for a message. The first few are often punctuation."""
@@ -70,7 +82,7 @@ class Vocabulary:
 
     @cached_property
     def _exact(self) -> _Index:
-        return _Index(self.words)
+        return _first_positions(self.words)
 
     @cached_property
     def _composed_words(self) -> list[str]:
@@ -83,7 +95,7 @@ class Vocabulary:
     @cached_property
     def _by_composed(self) -> _Index:
         same = self._composed_words == self.words
-        return self._exact if same else _Index(self._composed_words)
+        return self._exact if same else _first_positions(self._composed_words)
 
     @cached_property
     def _turkish(self) -> bool:
@@ -94,9 +106,9 @@ class Vocabulary:
     @cached_property
     def _by_lower(self) -> list[_Index]:
         same = self._lower == self._composed_words
-        plain = self._by_composed if same else _Index(self._lower)
+        plain = self._by_composed if same else _first_positions(self._lower)
         if self._turkish:
-            return [_Index(list(map(_turkish_lower, self._composed_words))), plain]
+            return [_first_positions(list(map(_turkish_lower, self._composed_words))), plain]
         return [plain]
 
 
