@@ -11,7 +11,7 @@ from hnn_dist.formats.tables import lexicon
 from hnn_dist.formats.tables.lexicon import LexiconWriter, read_lexicon
 
 WORDS = st.lists(
-    st.text('a日"\t\n ,=<\\\x85\u2028', min_size=1, max_size=5), min_size=3, max_size=6
+    st.text('a日"\t\n ,=<\\\x85\u2028\ufeff', min_size=1, max_size=5), min_size=3, max_size=6
 )
 
 
@@ -46,6 +46,14 @@ def test_any_words_survive_for_us_and_for_a_csv_reader(
         header, *lines = csv.reader(file, delimiter="\t")
     assert header == ["source", "rank", "target", "score"] + ["probability"] * with_probability
     assert [(line[0], line[2]) for line in lines] == [(e[0], e[2]) for e in expected]
+
+
+def test_a_source_that_starts_like_a_byte_order_mark_is_its_own_word(tmp_path, monkeypatch):
+    monkeypatch.setattr("hnn_dist.formats.io.text.BLOCK_BYTES", 64)
+    sources = ["the", *["\ufeff", "\ufeffthe", "\ufeff\ufeff"] * 9]
+    lines = "".join(f"{word}\t1\tdie\t0.5\n" for word in sources)
+    (tmp_path / "file").write_text("source\trank\ttarget\tscore\n" + lines, "utf-8-sig")
+    assert [entry.source for entry in read_lexicon(tmp_path / "file")] == sources
 
 
 def test_places_that_the_search_left_empty_are_not_written(tmp_path):

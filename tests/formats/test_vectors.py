@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from hnn_dist import InputError
-from hnn_dist.formats.io import text
+from hnn_dist.formats.io import ranges, text
 from hnn_dist.formats.stored.store import create_store
 from hnn_dist.formats.vectors import batches
 from hnn_dist.formats.vectors import binary as binary_vectors
 from hnn_dist.formats.vectors import text as text_vectors
-from hnn_dist.formats.vectors.load import ReadOptions, load_vectors, write_vec
+from hnn_dist.formats.vectors.load import ReadOptions, load_vectors, split_vectors, write_vec
 from hnn_dist.notes import collecting
 
 WORDS = ["sun", "größe", "1990", "#"]
@@ -30,7 +30,7 @@ BODY = "sun 0.5 -1.25 3\ngröße 1.5 2.25 -0.125\n1990 0.25 0.5 1\n# -4 0 0.75\n
 CLEAN = "4 3\n" + BODY
 
 seeded = settings(derandomize=True, deadline=None, max_examples=25)
-LETTERS = st.characters(codec="utf-8", exclude_characters=" \t\n\r\v\f\ufeff")
+LETTERS = st.characters(codec="utf-8", exclude_characters=" \t\n\r\v\f")
 WORD = st.text(LETTERS, min_size=1, max_size=6).map("w{}".format)
 VALUE = st.floats(-(2.0**40), 2.0**40, width=32)
 
@@ -525,3 +525,15 @@ def test_binary_is_told_from_text_whatever_its_values():
 def test_a_line_break_in_a_word_is_not_written(tmp_path):
     with pytest.raises(InputError, match="line break"):
         write_vec(tmp_path / "out.vec", ["a\nb"], ROWS[:1])
+
+
+def test_a_word_that_starts_like_a_byte_order_mark_is_kept_wherever_a_piece_begins(
+    path, monkeypatch
+):
+    words = ["the", "\ufeffthe", *("\ufeff" * count for count in range(1, 9))]
+    data = "\ufeff10 3\n" + "".join(f"{word} 0.5 1.5 2.5\n" for word in words)
+    monkeypatch.setattr(ranges, "LEAST_BYTES", 20)
+    with as_if_large():
+        assert load(path, data)[0] == words
+    pieces = split_vectors(path, ReadOptions(), None).batches()
+    assert [word for batch in pieces for word in batch.words] == words

@@ -43,4 +43,4 @@ def lines_between(path: Location, start: int, stop: int) -> Iterator[bytes]:
             text = text.partition(b"\n")[2]
         if text and not text.endswith(b"\n"):
             text += file.readline(MAX_LINE_BYTES + 1)
-    return line_blocks(path, io.BufferedReader(io.BytesIO(text)), "utf-8")
+    return line_blocks(path, io.BufferedReader(io.BytesIO(text)), "utf-8", mark=b"")

@@ -12,7 +12,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.formats.io import parquet
 from hnn_dist.formats.io.ranges import cut, is_plain_file, lines_between
 from hnn_dist.formats.io.streams import HEAD_BYTES, open_bytes
-from hnn_dist.formats.io.text import read_blocks, stated_encoding
+from hnn_dist.formats.io.text import read_blocks, stated_encoding, unmarked
 from hnn_dist.locations import Location, size_of
 from hnn_dist.notes import excerpt, note
 
@@ -87,8 +87,7 @@ def split_corpus(path: Location) -> list[Callable[[], str]]:
 
 def _read_range(path: Location, span: tuple[int, int], is_json: bool) -> str:
     try:
-        blocks = (block.decode() for block in lines_between(path, *span))
-        texts = (block.replace("\n\ufeff", "\n") for block in blocks)
+        texts = (unmarked(block.decode()) for block in lines_between(path, *span))
         return "".join(_json_texts(path, texts) if is_json else texts)
     except (UnicodeDecodeError, InputError):
         raise NotPlain from None

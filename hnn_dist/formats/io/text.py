@@ -84,18 +84,25 @@ def decode(path: Location, data: bytes, encoding: str = "utf-8") -> str:
     return text
 
 
-def read_blocks(path: Location, *, wrap: bool = False, label: str = "") -> Iterator[str]:
+def unmarked(lines: str) -> str:
+    """Remove the byte-order marks that files joined end to end have in the middle."""
+    return lines.replace("\n\ufeff", "\n").removeprefix("\ufeff")
+
+
+def read_blocks(
+    path: Location, *, wrap: bool = False, label: str = "", verbatim: bool = False
+) -> Iterator[str]:
     """Yield the text of a file in pieces of about 1 MB that hold whole lines, ended by LF.
 
     ``wrap`` breaks a line over the limit at a space, for corpora that are one long line.
-    ``label`` names a progress bar.
+    ``label`` names a progress bar. The lines are :func:`unmarked`, unless ``verbatim``.
     """
     with open_bytes(path, label=label) as stream:
         for number, block in enumerate(line_blocks(path, stream, stated_encoding(), wrap=wrap)):
             if number == 0 and b"\0" in block[:1024]:
                 raise InputError(f"{path} is not text, or lacks a byte-order mark: {_REMEDY}")
-            # Files that were joined end to end have a byte-order mark in the middle.
-            yield decode(path, block).replace("\n\ufeff", "\n").removeprefix("\ufeff")
+            text = decode(path, block)
+            yield text if verbatim else unmarked(text)
 
 
 def read_lines(path: Location) -> Iterator[str]:
@@ -116,11 +123,17 @@ def read_text(path: Location, *, limit: int = 1 << 30) -> str:
 
 
 def line_blocks(
-    path: Location, stream: io.BufferedReader, encoding: str | None, *, wrap: bool = False
+    path: Location,
+    stream: io.BufferedReader,
+    encoding: str | None,
+    *,
+    wrap: bool = False,
+    mark: bytes = codecs.BOM_UTF8,
 ) -> Iterator[bytes]:
     """Yield pieces of whole lines in unchecked UTF-8, ended by LF. No ``encoding`` means any.
 
-    A line over the limit is refused, unless ``wrap`` breaks it.
+    A line over the limit is refused, unless ``wrap`` breaks it. A ``mark`` is removed from the
+    first line only: real vocabularies have words that start with U+FEFF.
     """
     chunks = iter(lambda: stream.read(BLOCK_BYTES), b"")
     rest = b""
@@ -139,10 +152,10 @@ def line_blocks(
             yield head + b"\n"
             rest = tail
         if end := chunk.rfind(b"\n") + 1:
-            yield b"".join((rest, memoryview(chunk)[:end])).removeprefix(codecs.BOM_UTF8)
-            rest = b""
+            yield b"".join((rest, memoryview(chunk)[:end])).removeprefix(mark)
+            rest = mark = b""
         rest += chunk[end:]
-    if rest := rest.rstrip(b"\x1a").removeprefix(codecs.BOM_UTF8):  # DOS's end-of-file mark.
+    if rest := rest.rstrip(b"\x1a").removeprefix(mark):  # DOS's end-of-file mark.
         yield rest + b"\n"
 
 

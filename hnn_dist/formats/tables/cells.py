@@ -10,6 +10,7 @@ from itertools import chain, islice
 from unicodedata import normalize
 
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.text import unmarked
 from hnn_dist.locations import Location
 from hnn_dist.notes import excerpt
 
@@ -42,19 +43,20 @@ class Sheet:
         *,
         exported: bool = False,
     ) -> None:
-        head = next(blocks, "")
-        lines = _QUOTED_LIST.sub('"x"', head).split("\n", sampled)[:sampled]
+        head = next(blocks, "").removeprefix("\ufeff")
+        lines = _QUOTED_LIST.sub('"x"', unmarked(head)).split("\n", sampled)[:sampled]
         lines = [line for line in lines if line.strip(" \t,;")]
         blocks = chain([head], blocks)
         lexicon = _LEXICON_HEADER.search("\n".join(lines))
         mark = lexicon[1] if lexicon else _find_delimiter(lines, columns)
         self.path, self.delimiter, self.spaced = path, mark, mark == " "
         if lexicon or exported:
-            # In a lexicon, a space at either end of a cell is part of a word.
+            # In a lexicon, a space at either end of a cell is part of a word. So is U+FEFF.
             self._rest = _csv_rows(path, blocks, mark, padded=not lexicon)
         else:
             as_csv = mark not in " \t" or all(line.count('"') > 1 for line in lines[1:] or lines)
-            rows = ((n, _split(line, mark, columns, as_csv)) for n, line in _lines(blocks, mark))
+            typed = _lines(map(unmarked, blocks), mark)
+            rows = ((n, _split(line, mark, columns, as_csv)) for n, line in typed)
             self._rest = (row for row in rows if row[1])
         self.sample = list(islice(self._rest, sampled))
 

@@ -99,7 +99,7 @@ class Table(Sheet):
             self.header, rows = read_cells(path, parts)
             self.take_cells(path, rows)
         else:
-            super().__init__(path, read_blocks(path), len(words) + required)
+            super().__init__(path, read_blocks(path, verbatim=True), len(words) + required)
             self.header = take_header(self, self.wanted)
         if self.spaced and len(words) == 1:
             self._join_phrases()
