@@ -225,6 +225,13 @@ def test_a_bad_similarity_set_is_refused(file, data, message):
         read_similarities(file(data))
 
 
+@pytest.mark.parametrize("end", ["\n", " 12\n"])
+def test_a_row_name_loses_a_byte_order_mark_only_if_it_stays_distinct(file, end):
+    names = ["the", "\ufeff", "\ufeffthe", "\ufeff\ufeff"]
+    data = "\ufeff" + end.join([*names, "\ufeffjoined", ""])
+    assert read_row_names(file(data), 5) == [*names, "joined"]
+
+
 @pytest.fixture(params=[-1, 10**6], ids=["hash table", "dict"])
 def either_index(request, monkeypatch):
     monkeypatch.setattr("hnn_dist.formats.tables.vocabulary.MOST_WORDS_IN_A_DICT", request.param)

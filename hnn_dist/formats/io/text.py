@@ -111,10 +111,10 @@ def read_lines(path: Location) -> Iterator[str]:
         yield from block[:-1].split("\n")
 
 
-def read_text(path: Location, *, limit: int = 1 << 30) -> str:
+def read_text(path: Location, *, limit: int = 1 << 30, verbatim: bool = False) -> str:
     """Return the whole text of a file of at most ``limit`` characters."""
     blocks, size = [], 0
-    for block in read_blocks(path):
+    for block in read_blocks(path, verbatim=verbatim):
         size += len(block)
         if size > limit:
             raise InputError(f"{path} is over the limit of {limit:,} characters: check the path")

@@ -230,7 +230,16 @@ def read_row_names(path: Location, count: int) -> list[str]:
     A file with just that many lines is taken as it stands, but for a column of counts or of row
     numbers, so a name may be a sentence. Any other is read as a word list.
     """
-    lines = [] if find_parts(path) else read_text(path).split("\n")[:-1]
+    names = _row_names(path, count)
+    if "\ufeff" not in "".join(names):
+        return names
+    # It is the mark of a file that was joined on, unless the name needs it to be distinct.
+    taken = {"", *names}
+    return [name if (bare := name.removeprefix("\ufeff")) in taken else bare for name in names]
+
+
+def _row_names(path: Location, count: int) -> list[str]:
+    lines = [] if find_parts(path) else read_text(path, verbatim=True).split("\n")[:-1]
     while len(lines) > count and not lines[-1].strip(" \t"):
         lines.pop()
     if len(lines) == count:
