@@ -537,3 +537,14 @@ def test_a_word_that_starts_like_a_byte_order_mark_is_kept_wherever_a_piece_begi
         assert load(path, data)[0] == words
     pieces = split_vectors(path, ReadOptions(), None).batches()
     assert [word for batch in pieces for word in batch.words] == words
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("header", ["", "4 3\n"])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_pieces_hold_every_row_however_the_file_starts(path, monkeypatch, mark, header, end):
+    path.write_bytes((mark + header + BODY).replace("\n", end).encode())
+    for size in 1, 2, 20, 1000:
+        monkeypatch.setattr(ranges, "LEAST_BYTES", size)
+        pieces = split_vectors(path, ReadOptions(), None).batches()
+        assert [word for batch in pieces for word in batch.words] == WORDS

@@ -1,5 +1,6 @@
 """Ranges of bytes in a URL, of which each worker reads its own."""
 
+import codecs
 import io
 from collections.abc import Iterator
 from itertools import pairwise
@@ -43,4 +44,5 @@ def lines_between(path: Location, start: int, stop: int) -> Iterator[bytes]:
             text = text.partition(b"\n")[2]
         if text and not text.endswith(b"\n"):
             text += file.readline(MAX_LINE_BYTES + 1)
-    return line_blocks(path, io.BufferedReader(io.BytesIO(text)), "utf-8", mark=b"")
+    mark = b"" if start else codecs.BOM_UTF8
+    return line_blocks(path, io.BufferedReader(io.BytesIO(text)), "utf-8", mark=mark)

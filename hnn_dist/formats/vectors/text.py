@@ -90,7 +90,8 @@ def split_text(path: Location, head: bytes) -> Split:
     dimension, header = _layout(path, text if len(head) < HEAD_BYTES else text[: text.rfind(b"\n")])
     size = size_of(path)
     compiled = size > BLOCKS_BEFORE_COMPILING * BLOCK_BYTES
-    spans = ranges.cut(len(head) - len(text) + len(header), size)
+    # The first range must begin where a line does, and a byte-order mark is part of its line.
+    spans = ranges.cut(head.index(header) + len(header), size)
     pieces = [partial(_read_range, path, span, dimension, compiled) for span in spans]
     return Split(pieces, partial(_numbered, path, header))
 
