@@ -57,14 +57,15 @@ class Loss:
     Attributes
     ----------
     contests : two tuples
-        Each has its pairs' places in the ``pattern``, its offsets and its weights.
+        Each has its pairs' places in the ``pattern``, its offsets and its weights, and for each
+        place the entries that are there.
     """
 
     kernels: EdgeKernels
     x: Array
     y: Array
     pattern: Pattern
-    contests: list[tuple[Array, Array, Array]]
+    contests: list[tuple[Array, Array, Array, Edges]]
 
     @classmethod
     def of(
@@ -75,11 +76,15 @@ class Loss:
         rows = xp.asarray(np.append(forward.queries, backward.candidates))
         columns = xp.asarray(np.append(forward.candidates, backward.queries))
         pattern, places = Pattern.of(rows, columns, (len(x), len(y)))
-        parts = places[: forward.offsets.size], places[forward.offsets.size :]
-        contests = [
-            (part.reshape(each.offsets.shape), xp.asarray(each.offsets), xp.asarray(each.weights))
-            for part, each in zip(parts, (forward, backward), strict=True)
-        ]
+        contests = []
+        for each, part in (
+            (forward, places[: forward.offsets.size]),
+            (backward, places[forward.offsets.size :]),
+        ):
+            order = xp.argsort(part, kind="stable")
+            entries = Edges.of(part[order], order, len(pattern.order))
+            offsets, weights = xp.asarray(each.offsets), xp.asarray(each.weights)
+            contests.append((part.reshape(offsets.shape), offsets, weights, entries))
         return cls(kernels, _directions(crew, x), _directions(crew, y), pattern, contests)
 
     def descent(self, left: Array, right: Array) -> tuple[Array, Array]:
@@ -100,7 +105,7 @@ class Loss:
             cosines[some] = kernels.products(a, b, i, j) * scales[some]
 
         crew.bands(compare, len(a))
-        pulls = sum(crew.map(lambda contest: _pulls(cosines, *contest), self.contests))
+        pulls = sum(crew.map(lambda contest: _pulls(kernels, cosines, *contest), self.contests))
         radial, across = pulls * cosines, (pulls * scales).astype(a.dtype)
         by_left = self._by_matrix(self.x, a, a_scale, b, ahead, across, radial)
         return by_left, self._by_matrix(self.y, b, b_scale, a, behind, across[order], radial[order])
@@ -120,7 +125,7 @@ class Loss:
         A pull along the vector itself would change only its length, and is taken out.
         """
         crew = self.kernels.crew
-        back = (-crew.xp.bincount(edges.rows, radial, len(own)) * scale**2).astype(own.dtype)
+        back = (-self.kernels.row_sums(edges, radial) * scale**2).astype(own.dtype)
 
         def moment(band: slice) -> Array:
             force = own[band] * back[band, None]
@@ -168,7 +173,14 @@ def _directions(crew: Crew, rows: Array) -> Array:
     return crew.fill(crew.xp.empty_like(rows), lambda band: unit(rows[band]))
 
 
-def _pulls(cosines: Array, places: Array, offsets: Array, weights: Array) -> Array:
+def _pulls(
+    kernels: EdgeKernels,
+    cosines: Array,
+    places: Array,
+    offsets: Array,
+    weights: Array,
+    entries: Edges,
+) -> Array:
     """Return minus a contest's derivative by each cosine, times the temperature."""
     xp = module_of(cosines)
     logits = cosines[places] + offsets
@@ -176,4 +188,4 @@ def _pulls(cosines: Array, places: Array, offsets: Array, weights: Array) -> Arr
     shares /= -shares.sum(axis=0)
     shares[0] += 1
     shares *= weights * (xp.abs(shares) > 1e-3)  # a pair with no pull costs nothing
-    return xp.bincount(places.ravel(), shares.ravel(), len(cosines))
+    return kernels.row_sums(entries, shares.ravel()[entries.columns])

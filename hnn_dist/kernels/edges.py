@@ -1,14 +1,14 @@
 """Arithmetic on listed pairs of a row and a column, and the search that lists the near ones.
 
-:class:`EdgeKernels` is the reference, and runs on NumPy and CuPy. The tuned CPU version
-subclasses it and passes the same tests.
+:class:`EdgeKernels` is the reference. The tuned CPU and GPU versions subclass it and pass the same
+tests.
 """
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from hnn_dist.kernels.arrays import Array, module_of
 from hnn_dist.kernels.crew import Crew
@@ -67,11 +67,14 @@ class EdgeKernels:
         self, out: Array, edges: Edges, values: Array, panel: Array, band: slice
     ) -> None:
         """Add the rows ``band`` of ``S @ panel`` to ``out``. ``S`` has ``values`` at ``edges``."""
-        sparse = import_module("cupyx.scipy.sparse" if module_of(out) is not np else "scipy.sparse")
         starts = edges.starts[band.start : band.stop + 1]
         some = slice(int(starts[0]), int(starts[-1]))
         parts = values[some], edges.columns[some], starts - some.start
-        out += sparse.csr_matrix(parts, shape=(len(out), len(panel))) @ panel
+        out += sparse.csr_array(parts, shape=(len(out), len(panel))) @ panel
+
+    def row_sums(self, edges: Edges, values: Array) -> Array:
+        """Return the float64 sum of each row of that ``S``."""
+        return self.crew.xp.bincount(edges.rows, values, len(edges.starts) - 1)
 
     def nearest(self, tiles: TileKernels, x: Array, y: Array, costs: Array, k: int) -> Array:
         """Return each row's ``k`` columns of least ``costs[j] - x[i] . y[j]``, in any order.

@@ -1,14 +1,18 @@
 """Find the GPUs: on this machine before a cluster starts, and on the workers of any cluster."""
 
+import atexit
 import ctypes
 import logging
 import os
+import shutil
 import socket
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from distributed import Client, LocalCluster, Nanny, Worker
@@ -26,7 +30,8 @@ WARNING_TOPIC = "hnn_dist.kernels.gpu"
 
 NO_DRIVER = "no NVIDIA driver was found (libcuda.so.1)"
 NO_GPU = "the NVIDIA driver shows no GPU (see nvidia-smi and CUDA_VISIBLE_DEVICES)"
-NO_CUPY = "CuPy is not installed (pip install 'hnn_dist[cuda]')"
+NO_CUPY = "CuPy is not installed (pip install 'cupy-cuda13x[ctk]' triton)"
+CACHES = {"CUPY_CACHE_DIR": "~/.cupy/kernel_cache", "TRITON_CACHE_DIR": "~/.triton/cache"}
 
 
 @dataclass(frozen=True)
@@ -113,14 +118,28 @@ def count_gpus() -> int | Missing:
     if isinstance(count, Missing):
         return count
     try:
+        _provide_caches()
         cupy = import_module("cupy")
-    except ImportError as error:
-        reason = NO_CUPY if error.name == "cupy" else f"CuPy fails to load ({str(error).strip()})"
-        return Missing(reason, has_gpu=True)
+    except (ImportError, OSError) as error:
+        absent = isinstance(error, ImportError) and error.name == "cupy"
+        return Missing(NO_CUPY if absent else f"CuPy fails to load ({str(error).strip()})", True)
     try:
         return int(cupy.cuda.runtime.getDeviceCount())
     except RuntimeError as error:  # most often a driver older than CuPy's CUDA
         return Missing(f"CuPy cannot use the GPU ({error})", has_gpu=True)
+
+
+def _provide_caches() -> None:
+    """Give the compilers a private folder, for this process's life, if the home is read-only."""
+    for variable, usual in CACHES.items():
+        if variable in os.environ:
+            continue
+        try:
+            (folder := Path(usual).expanduser()).mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except (OSError, RuntimeError):  # the second is raised for a user with no home
+            os.environ[variable] = tempfile.mkdtemp(prefix="hnn-dist-kernels-")
+            atexit.register(shutil.rmtree, os.environ[variable], ignore_errors=True)
 
 
 def _driver_count() -> int | Missing:

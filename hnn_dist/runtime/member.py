@@ -100,12 +100,17 @@ def _between_gpus(
     team: Team, worker: Worker, membership: Membership, stack: ExitStack
 ) -> nccl.Nccl | None:
     """Two communicators on one GPU can deadlock, so a second job's team does without."""
-    if mine := _nccl_lock.acquire(blocking=False):
-        stack.callback(_nccl_lock.release)
-    if not nccl.unanimous(team, mine):
-        return None
-    transport = nccl.join(team, worker.address, membership.one_host)
-    return transport and stack.enter_context(closing(transport))
+    with ExitStack() as unused:
+        if mine := _nccl_lock.acquire(blocking=False):
+            unused.callback(_nccl_lock.release)
+        if not nccl.unanimous(team, mine):
+            return None
+        if transport := nccl.join(team, worker.address, membership.one_host):
+            transport.freed = unused.pop_all().close
+            stack.callback(transport.close)
+            if team.dismissed.is_set():  # the stack may have been left already
+                transport.close()
+        return transport
 
 
 def _supervise(

@@ -6,9 +6,11 @@ Only NCCL's sends and receives are used. Its own sums choose their order as they
 import logging
 import os
 import socket
+import threading
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,15 +24,19 @@ from hnn_dist.runtime.team import Arrival, Expected, Team, TeamBroken
 log = logging.getLogger("hnn_dist.kernels.gpu")
 
 VARIABLES = INTERFACE, DIAGNOSTICS = "NCCL_SOCKET_IFNAME", "NCCL_RAS_ENABLE"
-ID_BYTES = 128
 
 
 class Nccl:
-    """A transport with a stream of its own, so that sending overlaps with arithmetic."""
+    """A transport with a stream of its own, so that sending overlaps with arithmetic.
+
+    ``freed`` is called once its communicator is gone.
+    """
 
     def __init__(self, library: Any, communicator: Any) -> None:
         self._cupy, self._library, self._communicator = module_for("cuda"), library, communicator
         self._stream = self._cupy.cuda.Stream(non_blocking=True)
+        self._inside_nccl, self._closed = threading.Lock(), False
+        self.freed: Callable[[], None] = lambda: None
 
     def start(self, outgoing: Mapping[int, Array], incoming: Expected) -> Arrival:
         cupy, nccl, communicator = self._cupy, self._library, self._communicator
@@ -39,13 +45,9 @@ class Nccl:
         calls = [(communicator.send, *each) for each in sent.items()]
         calls += [(communicator.recv, *each) for each in received.items()]
         self._stream.wait_event(cupy.cuda.get_current_stream().record())
-        try:
-            nccl.groupStart()
+        with self._group():
             for call, rank, array in calls:
                 call(array.data.ptr, array.nbytes, nccl.NCCL_UINT8, rank, self._stream.ptr)
-            nccl.groupEnd()
-        except nccl.NcclError as error:
-            raise TeamBroken(f"NCCL failed ({error})") from error
         finished = self._stream.record()
 
         def arrival(seconds: float) -> dict[int, Array] | None:
@@ -61,8 +63,29 @@ class Nccl:
         return arrival
 
     def close(self) -> None:
-        """Free the communicator, and end any of its kernels that still waits for a peer."""
-        self._communicator.abort()
+        """Free the communicator, and end any of its kernels that still waits for a peer.
+
+        NCCL forbids that while another thread is inside it. That thread then does so as it leaves.
+        """
+        self._closed = True
+        if self._inside_nccl.acquire(blocking=False):  # for good: there is nothing left to call
+            self._communicator.abort()
+            self.freed()
+
+    @contextmanager
+    def _group(self) -> Iterator[None]:
+        if not self._inside_nccl.acquire(blocking=False):
+            raise TeamBroken("the team has ended")
+        try:
+            self._library.groupStart()
+            yield
+            self._library.groupEnd()  # blocks while it first connects to a peer
+        except self._library.NcclError as error:
+            raise TeamBroken(f"NCCL failed ({error})") from error
+        finally:
+            self._inside_nccl.release()
+            if self._closed:
+                self.close()
 
 
 def join(team: Team, address: str, one_host: bool) -> Nccl | None:
@@ -81,17 +104,25 @@ def join(team: Team, address: str, one_host: bool) -> Nccl | None:
         return _without(f"NCCL does not encrypt; to use it between hosts, set {INTERFACE}")
     os.environ.setdefault(INTERFACE, ours)
     os.environ.setdefault(DIAGNOSTICS, "0")  # they would open another port
-    name = np.frombuffer(nccl.get_unique_id() if team.rank == 0 else bytes(ID_BYTES), np.uint8)
-    name, transport, problem = team.sum(name).tobytes(), None, "on another worker"
+    name, transport, problem = b"", None, "on another worker"
+    try:
+        name = nccl.get_unique_id()  # on every member, since it also starts NCCL's network
+    except nccl.NcclError as error:
+        problem = str(error)
+    if not unanimous(team, bool(name)):
+        return _without(f"NCCL did not start ({problem})")
+    name = team.sum(np.frombuffer(bytes(len(name)) if team.rank else name, np.uint8)).tobytes()
     team.waiting = True
     try:
         transport = Nccl(nccl, nccl.NcclCommunicator(team.size, name, team.rank))
     except nccl.NcclError as error:
         problem = str(error)
-    if unanimous(team, transport is not None):
-        return transport
-    if transport:
-        transport.close()
+    with ExitStack() as failure:
+        if transport:
+            failure.callback(transport.close)
+        if unanimous(team, transport is not None):
+            failure.pop_all()
+            return transport
     return _without(f"NCCL did not start ({problem})")
 
 

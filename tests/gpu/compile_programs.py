@@ -16,6 +16,7 @@ import triton
 
 from hnn_dist.kernels.gpu import gpu_kernels, launch, programs
 from hnn_dist.kernels.gpu.shapes import shapes_for
+from hnn_dist.kernels.tiles import Draw
 from tests.gpu import standin
 
 _MASS = ["lift", "weights", "totals", "masses"]
@@ -45,6 +46,11 @@ def start(cupy, dimension, precision, mode, rank=0):
         side = launch.Side(rows, cupy.arange(300, dtype="i4"), np.array([0, 300]))
         launch.probe(side, side, cupy.zeros(300), 2.0, cupy.zeros((300, 5), "f4"))
         return programs.probe, rows.panels
+    if mode == "draw":
+        side = launch.Side(rows, cupy.arange(300, dtype="i4"), np.array([0, 300]))
+        dice = Draw(0.1, side.numbers, side.numbers)
+        launch.draw(side, side, cupy.zeros(300), 2.0, cupy.zeros(300), dice)
+        return programs.draw, rows.panels
     shape = shapes_for(mode, rows.layout, int(standin.card.capability) // 10)[int(rank)]
     arrays = {name: cupy.zeros(1, TYPES.get(name, "f4")) for name in OUTPUTS[mode]}
     arrays["rate"] = 3.0 if mode == "sample" else None

@@ -25,6 +25,11 @@ REAL = {name: importlib.import_module(name) for name in HOST_MODULES}
 cupy = REAL["cupy"]
 
 TAKE_HOST_ARRAYS = {"array", "asarray", "asanyarray"}
+LACKING_KEYWORDS = {
+    **{name: {"initial", "where"} for name in ("max", "min", "sum", "prod", "any", "all")},
+    "astype": {"casting"},
+    "einsum": {"out"},
+}
 
 card = SimpleNamespace(capability="90", free_memory=16 << 30, stream=0)
 traffic = Counter()  # bytes "up" and "down", "waits" for the device and "operations" queued
@@ -199,6 +204,23 @@ def _signature(real):
         return None
 
 
+def _refuse_as_cupy_does(name, host, args, kwargs):
+    """What CuPy 14 refuses, though its signatures do not show it."""
+    owner = getattr(host, "__self__", None)
+    if set(kwargs) & LACKING_KEYWORDS.get(name, set()):
+        raise TypeError(f"CuPy's {name} does not take {set(kwargs)}")
+    if name in ("sort", "argsort") and kwargs.get("kind") not in (None, "stable"):
+        raise ValueError("CuPy has only a stable sort")
+    if name == "sort" and isinstance(owner, np.ndarray) and not owner.flags.c_contiguous:
+        raise NotImplementedError("CuPy sorts only a C-contiguous array in place")
+    if name == "reduce" and owner not in (np.add, np.multiply):
+        raise NotImplementedError(f"CuPy's {owner} has no reduce")
+    if name in ("partition", "searchsorted") and any(isinstance(a, np.generic) for a in args):
+        raise TypeError(f"CuPy's {name} does not take a NumPy scalar")
+    if name in ("zeros", "ones", "empty", "full") and isinstance(args[0], DeviceArray):
+        raise TypeError("a shape cannot be on the device")
+
+
 class Function:
     """A host function that takes device arrays, and only the arguments of its CuPy namesake."""
 
@@ -214,6 +236,7 @@ class Function:
                 raise TypeError(f"CuPy's {name} does not take {set(kwargs)}")
             if any(isinstance(argument, list | tuple) for argument in args):
                 raise TypeError("a list is not an operand on the device")
+        _refuse_as_cupy_does(name, self._host, args, kwargs)
         traffic.update(operations=1)
         host = name in TAKE_HOST_ARRAYS
         source = args[0] if host and isinstance(args[0], np.ndarray) else None

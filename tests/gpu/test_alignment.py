@@ -6,8 +6,12 @@ import pytest
 from hnn_dist.alignment.decisions import decide
 from hnn_dist.alignment.unsupervised import find_seed
 from hnn_dist.kernels.crew import Crew
+from hnn_dist.kernels.edges import Pattern
+from hnn_dist.kernels.gpu import sparse
+from hnn_dist.kernels.gpu.edges import DeviceEdgeKernels
 from hnn_dist.kernels.tiles import TileKernels
 from hnn_dist.operators.distance import resident
+from hnn_dist.operators.distance.geometry import unit
 from hnn_dist.operators.distance.resident import Resident
 from tests.alignment.test_decisions import question_about
 from tests.languages import dense_search, languages, topical
@@ -44,3 +48,22 @@ def test_the_fused_search_lists_the_neighbours(cupy, fused_only):
     expected = dense_search("sqeuclidean")(data.y, data.x, 3)
     assert np.array_equal(found.indices, expected.indices)
     np.testing.assert_allclose(found.distances, expected.distances, rtol=1e-4)
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e20])
+def test_very_short_and_very_long_vectors_are_normalised(cupy, size):
+    rows = np.float32(size) * np.float32([[3, 4], [0, 0]])
+    np.testing.assert_allclose(unit(cupy.asarray(rows)).get(), [[0.6, 0.8], [0, 0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("program_works", [True, False])
+def test_sums_over_listed_pairs_match_dense_ones(cupy, monkeypatch, program_works):
+    if not program_works:
+        monkeypatch.setattr(sparse, "works", lambda *variant: False)
+    random, kernels = np.random.default_rng(0), DeviceEdgeKernels(Crew("cuda"))
+    dense = random.random((40, 7)) * (random.random((40, 7)) < np.linspace(0, 1, 40)[:, None])
+    edges = Pattern.of(*map(cupy.asarray, np.nonzero(dense)), dense.shape)[0].ahead
+    values, panel, out = cupy.asarray(dense[dense > 0]), random.random((7, 5)), cupy.ones((20, 5))
+    kernels.add_product(out, edges, values, cupy.asarray(panel), slice(13, 33))
+    np.testing.assert_allclose(out.get(), 1 + dense[13:33] @ panel)
+    np.testing.assert_allclose(kernels.row_sums(edges, values).get(), dense.sum(axis=1))

@@ -48,7 +48,8 @@ def test_every_stage_passes_on_the_stand_in(cli, tmp_path, monkeypatch):
     assert len(found) == len(command.STAGES) and "Stand-in" in outcome.out
     others = [status for rows in found.values() for status in rows if status != "ok"]
     assert all(status.startswith("skipped: needs") for status in others) and len(others) == 3
-    assert set(interpreter.launches) == {"sweep", "probe", "select", "pair_products", "add_rows"}
+    programs = {"sweep", "probe", "draw", "select", "pair_products", "add_rows"}
+    assert set(interpreter.launches) == programs
 
 
 def test_a_failing_stage_does_not_stop_the_rest(cli, tmp_path, monkeypatch):

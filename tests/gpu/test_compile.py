@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-SWEEPS = [f"300,half,{mode}" for mode in ("sum", "mass", "sample", "search", "lists")]
+SWEEPS = [f"300,half,{mode}" for mode in ("sum", "mass", "sample", "search", "lists", "draw")]
 
 # compute capability: (shared memory of a block, the tensor-core instruction, programs)
 CARDS = {

@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import dask
@@ -43,7 +44,7 @@ def test_only_a_gpu_that_goes_unused_is_worth_a_warning(caplog):
     devices.decide({"a": Missing(devices.NO_DRIVER)}, "auto")
     assert not caplog.text
     devices.decide({"a": Missing(devices.NO_CUPY, has_gpu=True)}, "auto")
-    assert "hnn_dist[cuda]" in caplog.text
+    assert "pip install 'cupy-cuda13x" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -60,6 +61,15 @@ def test_device_cuda_exits_2_and_says_what_is_missing(cli, tmp_path, monkeypatch
     )
     assert outcome.code == 2
     assert wording in outcome.err and "Traceback" not in outcome.err
+
+
+def test_compilers_get_a_private_cache_where_the_home_cannot_be_written(tmp_path, monkeypatch):
+    (tmp_path / ".cupy").touch()  # no folder can be made there, even by root
+    monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path)})
+    monkeypatch.setattr(devices, "_driver_count", lambda: 1)
+    devices.count_gpus()
+    assert Path(os.environ["CUPY_CACHE_DIR"]).stat().st_mode & 0o777 == 0o700
+    assert "TRITON_CACHE_DIR" not in os.environ
 
 
 class TestStarting:

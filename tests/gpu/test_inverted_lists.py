@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from scipy.special import logsumexp, softmax
 
 from hnn_dist.kernels.gpu import gpu_kernels
 from hnn_dist.kernels.gpu.inverted_lists import FusedListKernels
 from hnn_dist.kernels.inverted_lists import Probes
+from hnn_dist.kernels.tiles import Draw
 
 pytestmark = pytest.mark.usefixtures("fused_only")
 
@@ -63,3 +65,38 @@ def test_column_mass(cupy):
     more = cupy.asarray(shares), None, cupy.asarray(doubled)
     half, _ = FusedListKernels(tiles).column_mass(*sides, SCALE, *more)
     np.testing.assert_allclose(half.get(), shares @ plan / 2, rtol=2e-5)
+
+
+@pytest.mark.parametrize(("precision", "threshold"), [("half", 0.05), ("single", 1e9)])
+def test_the_sample_is_that_of_the_dense_plan(cupy, precision, threshold):
+    x, y, offset, probes, weights, scores = case(cupy, 140)
+    tiles, random = gpu_kernels(precision, 1 << 20), np.random.default_rng(0)
+    keys = [random.integers(2**31, size=len(side), dtype=np.int32) for side in (x, y)]
+    sides = tiles.pack(x), tiles.pack(y), probes, cupy.asarray(offset)
+    draw = Draw(threshold, *map(cupy.asarray, keys))
+    _, sample = FusedListKernels(tiles).column_mass(*sides, SCALE, cupy.ones(len(x)), draw)
+    plan = softmax(SCALE * scores + np.log(np.maximum(weights, 1)), axis=1)
+    uniform = (keys[0][:, None].astype(np.int64) | 1) * keys[1] % 2**31 / 2**31
+    expected = np.where(plan > threshold * uniform, np.maximum(plan, threshold), 0)
+    drawn = csr_array(tuple(part.get() for part in sample[::-1]), shape=plan.shape)
+    assert drawn.has_canonical_format
+    np.testing.assert_allclose(drawn.toarray(), expected, rtol=1e-4)
+
+
+def test_launches_and_waits_do_not_grow_with_the_lists(cupy):
+    from tests.gpu import interpreter, standin
+
+    def cost(lists):
+        tiles, each = gpu_kernels("half", 1 << 24), np.arange(lists + 1)
+        x, y = (tiles.pack(np.ones((count, 3))) for count in (4, 32 * lists))
+        who = cupy.asarray(np.tile(np.arange(4, dtype=np.int32), lists))
+        probes = Probes(32 * each, 4 * each, who, cupy.ones(len(who), np.float32))
+        draw = Draw(0.1, cupy.ones(4, np.int32), cupy.ones(len(y), np.int32))
+        interpreter.launches.clear()
+        standin.traffic.clear()
+        kernels, offset = FusedListKernels(tiles), cupy.zeros(len(y))
+        kernels.column_mass(x, y, probes, offset, 1.0, cupy.ones(4), draw)
+        kernels.scan(x, y, probes, offset, 2, 1.0)
+        return interpreter.launches.total(), standin.traffic["operations"], standin.traffic["waits"]
+
+    assert cost(3) == cost(12)

@@ -49,8 +49,16 @@ def test_every_name_exists_in_cupy():
         lambda xp, a: xp.sort(a, order="name"),
         lambda xp, a: range(a.argmax()),
         lambda xp, a: xp.errstate,
+        lambda xp, a: a.max(initial=0),
+        lambda xp, a: a.astype(int, casting="unsafe"),
+        lambda xp, a: xp.einsum("i->i", a, out=a),
+        lambda xp, a: a[::2].sort(),
+        lambda xp, a: xp.logaddexp.reduce(a),
+        lambda xp, a: xp.argsort(a, kind="mergesort"),
+        lambda xp, a: xp.partition(a, np.int64(1)),
+        lambda xp, a: xp.zeros(a.argmax()),
     ],
 )
 def test_the_stand_in_refuses_what_cupy_refuses(cupy, misuse):
-    with pytest.raises((TypeError, AttributeError, IndexError)):
+    with pytest.raises((TypeError, AttributeError, IndexError, ValueError, NotImplementedError)):
         misuse(cupy, cupy.zeros(3))

@@ -3,7 +3,7 @@
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier
+from threading import Barrier, current_thread, main_thread
 from types import SimpleNamespace
 from typing import get_args
 
@@ -23,7 +23,8 @@ def driver(cupy, monkeypatch):
     """The module that launches, with the checks in force and nothing remembered of them."""
     from tests.gpu.interpreter import CHECKS
 
-    remembered = selfcheck.compile_all, selfcheck.working_shape, CHECKS[inverted_lists]
+    remembered = [selfcheck.compile_all, selfcheck.working_shape, selfcheck._checked]
+    remembered.append(CHECKS[inverted_lists])
     for module, check in CHECKS.items():
         monkeypatch.setattr(module, "check", check)
     for function in remembered:
@@ -65,15 +66,18 @@ def test_programs_are_tried_side_by_side_and_each_gives_way_alone(cupy, driver, 
     together = Barrier(len(get_args(shapes.Program)))
 
     def small_card(program, layout, shape):
-        if shape == shapes.HELD:
+        if current_thread() is not main_thread():
             together.wait(60)
+        if program == "sum" and current_thread() is not main_thread():
+            raise LaunchError("a fault of compiling in several threads")
         if program == "mass" and shape != shapes.SMALL:
             raise LaunchError("out of resource: shared memory")
 
     monkeypatch.setattr(selfcheck, "check", small_card)
+    monkeypatch.setattr(selfcheck, "_THREADS", together.parties)
     run_pass(cupy)
     found = [selfcheck.working_shape(program, LAYOUT) for program in ("sum", "mass")]
-    assert found == [shapes.HELD, shapes.SMALL] and not fused.failures
+    assert found == [shapes.HELD, shapes.SMALL] and not fused.failures and not together.broken
 
 
 def test_without_triton_plain_cupy_answers_and_warns_once(cupy, driver, monkeypatch, caplog):

@@ -11,6 +11,7 @@ import pytest
 
 import hnn_dist
 from hnn_dist.kernels.arrays import module_for, to_host
+from hnn_dist.operators.distance import layout
 from hnn_dist.runtime import checks, devices
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
@@ -60,6 +61,15 @@ def test_two_cards_use_nccl_and_let_go_of_it(runtime, client):
     with pytest.raises(ZeroDivisionError):
         runtime.run_team(lambda team: team.sum(np.array(1 // team.rank)), 2)
     until(lambda: sum(client.run(aborted).values()) == before + 4)
+
+
+def test_the_passes_of_hnn_build_no_communicator(client, monkeypatch):
+    monkeypatch.setattr(layout, "_LEAST_PAIRS", 1000)  # so that each worker has a block
+    x, y = np.random.default_rng(0).standard_normal((2, 200, 8))
+    before = client.run(aborted)
+    options = {"solver": "sketch", "precision": "double", "epsilon": 0.1}
+    assert hnn_dist.fit(x, y, client=client, min_workers=2, **options).passes > 1
+    assert client.run(aborted) == before
 
 
 def test_workers_on_one_card_do_without(runtime):

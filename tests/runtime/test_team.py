@@ -5,6 +5,7 @@ import os
 import threading
 from contextlib import contextmanager
 from functools import partial
+from itertools import count
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from hnn_dist.kernels.arrays import module_for, module_of, to_host
 from hnn_dist.runtime import nccl
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.runtime.team import Team, run_on_threads
+from hnn_dist.runtime.team import Team, TeamBroken, run_on_threads
 from tests.runtime.test_joining import start
 
 MOST = 6
@@ -224,3 +225,33 @@ class TestChoosingNccl:
         library.aborted.clear()
         assert self.choices() == {False}
         assert library.aborted.total() == 2
+
+    def test_all_do_without_it_if_one_lacks_the_interface(self, library, monkeypatch, caplog):
+        calls = count()
+
+        def get_unique_id(original=library.get_unique_id):
+            if next(calls) == 1:
+                raise library.NcclError("NCCL_ERROR_INVALID_USAGE")
+            return original()
+
+        monkeypatch.setattr(library, "get_unique_id", get_unique_id)
+        assert self.choices() == {False}
+        assert "NCCL_ERROR_INVALID_USAGE" in caplog.text
+
+
+def test_nccl_is_not_aborted_while_a_thread_is_inside_it(library, monkeypatch):
+    communicator = library.NcclCommunicator(2, library.get_unique_id(), 0)
+    transport, events = nccl.Nccl(library, communicator), []
+    transport.freed = lambda: events.append("freed")
+    monkeypatch.setattr(communicator, "abort", lambda: events.append("aborted"))
+
+    def connect_to_a_peer():
+        transport.close()
+        events.append("left NCCL")
+
+    monkeypatch.setattr(library, "groupEnd", connect_to_a_peer)
+    transport.start({}, {})
+    transport.close()
+    assert events == ["left NCCL", "aborted", "freed"]
+    with pytest.raises(TeamBroken):
+        transport.start({}, {})

@@ -28,7 +28,7 @@ _SLOT_BYTES = 64
 
 @dataclass(frozen=True)
 class FusedListKernels(ListKernels):
-    """``scan`` gives its values in float32. A sample is left to the plain kernels."""
+    """``scan`` gives its values in float32."""
 
     def scan(
         self, rows: Packed, columns: Packed, probes: Probes, offset: Array, k: int, scale: float
@@ -47,11 +47,11 @@ class FusedListKernels(ListKernels):
         draw: Draw | None = None,
         log_sums: Array | None = None,
     ) -> tuple[Array, SparseRows | None]:
-        def fused(lists: _ListScan) -> tuple[Array, None]:
+        def fused(lists: _ListScan) -> tuple[Array, SparseRows | None]:
             known = lists.scan(0, scale)[2] if log_sums is None else log_sums
-            return lists.mass(scale, weights, known), None
+            return lists.mass(scale, weights, known), draw and lists.sample(scale, known, draw)
 
-        result = None if draw else self._fused(rows, columns, probes, offset, fused)
+        result = self._fused(rows, columns, probes, offset, fused)
         return result or super().column_mass(
             rows, columns, probes, offset, scale, weights, draw, log_sums
         )
@@ -73,18 +73,24 @@ class FusedListKernels(ListKernels):
 
 @cache
 def check(layout: Layout) -> None:
-    """Compare both binaries of the program with NumPy, on a long list and a short one."""
+    """Compare the programs with NumPy, on a long list and a short one."""
     xp, random = module_for("cuda"), np.random.default_rng(0)
     m, bounds = LIST.rows + 3, np.array([0, 9, 10]) * GROUP // 2
     (x, rows), (y, columns) = (selfcheck.vectors(random, size, layout) for size in (m, bounds[-1]))
     offset, who = np.linspace(-0.1, 0.1, len(y)), np.r_[:m, :m:2].astype(np.int32)
     probes = Probes(bounds, np.array([0, m, len(who)]), who, np.ones(len(who), np.float32))
-    wanted = selfcheck.K, selfcheck.SCALE
-    right = ListKernels(TileKernels("cpu", "double")).scan(x, y, probes, offset, *wanted)
+    keys = [random.integers(2**31, size=len(side), dtype=np.int32) for side in (x, y)]
+    plain, scale = ListKernels(TileKernels("cpu", "double")), selfcheck.SCALE
+    _, values, log_sums = plain.scan(x, y, probes, offset, selfcheck.K, scale)
+    _, sample = plain.column_mass(x, y, probes, offset, scale, np.ones(m), Draw(0.05, *keys))
+    assert sample
     probes = probes._replace(rows=xp.asarray(who), weights=xp.asarray(probes.weights))
-    found = _ListScan(rows, columns, probes, xp.asarray(offset), selfcheck.WORKSPACE).scan(*wanted)
-    selfcheck.compare(found[1], right[1])
-    selfcheck.compare(found[2], right[2])
+    lists = _ListScan(rows, columns, probes, xp.asarray(offset), selfcheck.WORKSPACE)
+    found = lists.scan(selfcheck.K, scale)
+    selfcheck.compare(found[1], values)
+    selfcheck.compare(found[2], log_sums)
+    drawn = lists.sample(scale, found[2], Draw(0.05, *map(xp.asarray, keys)))
+    selfcheck.compare_samples(drawn, sample, (m, len(y)))
 
 
 class _ListScan:
@@ -105,6 +111,10 @@ class _ListScan:
         shares = share.astype(np.float32)[self.probes.rows] + xp.log(self.probes.weights)
         peaks, totals = launch.probe(self.lists, self.queries, shares / scale, scale * LOG2_E)
         return xp.exp(merge(peaks[None, :], totals[None, :]) + scale * self.offset)
+
+    def sample(self, scale: float, log_sums: Array, draw: Draw) -> SparseRows:
+        lift = LOG2_E * (self.xp.log(self.probes.weights) - log_sums[self.probes.rows])
+        return launch.draw(self.queries, self.lists, self.offset, scale * LOG2_E, lift, draw)
 
     def scan(self, k: int, scale: float) -> tuple[Array, Array, Array]:
         xp, m, who = self.xp, len(self.rows), self.probes.rows

@@ -7,8 +7,8 @@ import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_of
 from hnn_dist.kernels.gpu.panels import Paneled, round_up
-from hnn_dist.kernels.gpu.shapes import LIST, LOWEST, WORD, TileShape, pieces
-from hnn_dist.kernels.tiles import Packed
+from hnn_dist.kernels.gpu.shapes import DRAW, LIST, LOWEST, WORD, TileShape, pieces
+from hnn_dist.kernels.tiles import Draw, Packed, SparseRows
 
 _CHUNK_BYTES = 10 << 20  # the programs of a chunk share its columns through the L2 cache
 _ENOUGH_PROGRAMS = 2048  # a dozen for each multiprocessor, so that none idles for long
@@ -115,39 +115,70 @@ def probe(
     They are those of ``factor * (product + offset)``. ``offset`` has a value for each of
     ``right.numbers``. ``maxima`` receives the largest ``product + offset`` of each group.
     """
-    xp, layout = module_of(offset), left.packed.layout
+    xp = module_of(offset)
+    peaks = xp.full(len(left.numbers), LOWEST, dtype=np.float32)
+    totals = xp.zeros_like(peaks)
+    arguments = _block_arguments(left, right, offset, 1.0, LIST)
+    arguments |= {"factor": float(factor), "peaks": peaks, "totals": totals, "maxima": maxima}
+    groups = 0 if maxima is None else maxima.shape[1]
+    _launch("probe", (len(arguments["jobs"]),), groups=groups, **arguments)
+    return peaks, totals
+
+
+def draw(
+    left: Side, right: Side, offset: Array, scale: float, lift: Array, dice: Draw
+) -> SparseRows:
+    """Sample ``2**(scale * (product + offset) + lift)`` over the blocks, row by row.
+
+    ``lift`` has a value for each of ``left.numbers``. Columns are places in ``right.numbers``.
+    """
+    xp, who = module_of(offset), left.numbers
+    counts, starts = xp.zeros(len(who), dtype=np.int32), xp.zeros(len(who), dtype=np.int64)
+    arguments = _block_arguments(left, right, scale * offset, scale, DRAW)
+    arguments |= {"lift": lift.astype(np.float32), "threshold": float(dice.threshold)}
+    arguments |= {"row_keys": dice.row_keys, "column_keys": dice.column_keys}
+
+    def fill(size: int) -> tuple[Array, Array]:
+        entries = xp.empty(size + 1, dtype=np.int64)
+        outputs = {"starts": starts, "counts": counts, "entries": entries}
+        _launch("draw", (len(arguments["jobs"]),), **arguments, **outputs)
+        return entries.view(np.int32)[:-2:2].copy(), entries.view(np.float32)[1:-2:2].copy()
+
+    fill(0)
+    by_row, ends = xp.argsort(who, kind="stable"), xp.zeros(len(who) + 1, dtype=np.int64)
+    ends[1:] = xp.cumsum(counts[by_row], dtype=np.int64)
+    starts[by_row] = ends[:-1]
+    firsts = xp.searchsorted(who[by_row], xp.arange(len(left.packed) + 1, dtype=who.dtype))
+    return SparseRows(ends[firsts], *fill(int(ends[-1])))
+
+
+def _block_arguments(
+    left: Side, right: Side, offset: Array, scale: float, shape: TileShape
+) -> dict[str, Any]:
+    """Return what the programs over blocks share, with a job for each few rows of a block."""
+    layout = left.packed.layout
     heights = np.diff(left.bounds) * (np.diff(right.bounds) > 0)
-    counts = -(-heights // LIST.rows)
+    counts = -(-heights // shape.rows)
     block = np.repeat(np.arange(len(counts)), counts)
-    starts = left.bounds[block] + LIST.rows * (
+    starts = left.bounds[block] + shape.rows * (
         np.arange(len(block)) - (counts.cumsum() - counts)[block]
     )
     jobs = [starts, left.bounds[block + 1], right.bounds[block], right.bounds[block + 1]]
-    peaks = xp.full(len(left.numbers), LOWEST, dtype=np.float32)
-    totals = xp.zeros_like(peaks)
-    _launch(
-        "probe",
-        (len(block),),
-        rows=left.packed.panels,
-        columns=right.packed.panels,
-        left=left.numbers,
-        right=right.numbers,
-        offset=offset.astype(np.float32),
-        scale=1 / (left.packed.gain * right.packed.gain),
-        factor=float(factor),
-        jobs=xp.asarray(np.stack(jobs, axis=1).astype(np.int64, order="C")),
-        peaks=peaks,
-        totals=totals,
-        maxima=maxima,
-        groups=0 if maxima is None else maxima.shape[1],
-        ROWS=LIST.rows,
-        DEPTH=layout.depth,
-        SPLIT=layout.split,
-        STEP=LIST.step,
-        num_warps=LIST.warps,
-        num_stages=LIST.stages,
-    )
-    return peaks, totals
+    return {
+        "rows": left.packed.panels,
+        "columns": right.packed.panels,
+        "left": left.numbers,
+        "right": right.numbers,
+        "offset": offset.astype(np.float32),
+        "scale": float(scale) / (left.packed.gain * right.packed.gain),
+        "jobs": module_of(offset).asarray(np.stack(jobs, axis=1).astype(np.int64, order="C")),
+        "ROWS": shape.rows,
+        "DEPTH": layout.depth,
+        "SPLIT": layout.split,
+        "STEP": shape.step,
+        "num_warps": shape.warps,
+        "num_stages": shape.stages,
+    }
 
 
 def largest(values: Array, k: int) -> Array:

@@ -180,6 +180,58 @@ def probe(
     tl.store(totals + p, total, mask=p < stop)
 
 
+@triton.jit(do_not_specialize=["left", "right", "row_keys"])
+def draw(
+    rows,
+    columns,
+    left,
+    right,
+    offset,
+    scale,
+    jobs,
+    lift,
+    threshold,
+    row_keys,
+    column_keys,
+    starts,
+    counts,
+    entries,
+    ROWS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    SPLIT: tl.constexpr,
+    STEP: tl.constexpr,
+):
+    """Sample ``E = 2**(L[p, q] + lift[p])``, with ``L`` and the jobs as in :func:`probe`.
+
+    Row ``p`` writes its first ``counts[p]`` entries from ``starts[p]`` on, and then sets
+    ``counts[p]`` to their true number. So one launch counts, and the next fills. An entry holds
+    ``q`` in its low 32 bits and the value in its high ones.
+    """
+    job = jobs + tl.program_id(0).to(tl.int64) * 4
+    stop, first, last = tl.load(job + 1), tl.load(job + 2), tl.load(job + 3)
+    p = tl.load(job) + tl.arange(0, ROWS)
+    nearest = tl.minimum(p, stop - 1)
+    i = tl.load(left + nearest).to(tl.int64)[:, None]
+    rows += i * (2 * DEPTH if SPLIT else DEPTH)
+    lift, row_keys = tl.load(lift + nearest)[:, None], tl.load(row_keys + i) | 1
+    entries += tl.load(starts + nearest)[:, None]
+    room = tl.load(counts + p, mask=p < stop, other=0)[:, None]
+    count = tl.zeros((ROWS,), tl.int32)
+    for group in range(tl.cdiv(last - first, GROUP).to(tl.int32)):
+        q = first + _column_range(group, GROUP)
+        j = tl.load(right + tl.minimum(q, last - 1)).to(tl.int64)
+        shift = tl.load(offset + q, mask=q < last, other=float("-inf"))[None, :]
+        product = _streamed(rows, columns, j * (2 * DEPTH if SPLIT else DEPTH), DEPTH, SPLIT, STEP)
+        plan = tl.exp2(product * scale + shift + lift)
+        dice = (row_keys * tl.load(column_keys + j)[None, :]) & 0x7FFFFFFF
+        chosen = (plan > dice.to(tl.float32) * (threshold / 2**31)).to(tl.int32)
+        place = count[:, None] + tl.cumsum(chosen, 1) - chosen
+        value = tl.maximum(plan, threshold).to(tl.uint32, bitcast=True).to(tl.int64)
+        tl.store(entries + place, value << 32 | q[None, :], mask=(chosen > 0) & (place < room))
+        count += tl.sum(chosen, 1)
+    tl.store(counts + p, count, mask=p < stop)
+
+
 @triton.jit
 def _column_range(t, COLUMNS: tl.constexpr):
     return tl.cast(t, tl.int64) * COLUMNS + tl.arange(0, COLUMNS)

@@ -65,8 +65,6 @@ class Sampler:
         self, band: slice, arrays: dict[str, Any], levels: Array, excess: Array | None, room: int
     ) -> None:
         """Compute the band's marked entries in float32. ``room`` is the workspace."""
-        if not arrays["counts"].any():  # CuPy's searchsorted would read before an empty array
-            return
         xp, (owners, items) = self.xp, self._words(arrays["marks"], arrays["counts"])
         for part in slices(len(items), room // (3 * WORD * _ENTRY_BYTES)):
             which, bits = xp.nonzero((items[part, None] >> xp.arange(WORD)) & 1)
@@ -87,6 +85,8 @@ class Sampler:
         """Return the row of each item in the lists and the item, in row-major order."""
         xp, ends = self.xp, self.xp.cumsum(counts, dtype=np.int64)
         numbers = xp.arange(int(ends[-1]))
+        if not len(numbers):
+            return numbers, numbers
         lists = xp.searchsorted(ends, numbers, side="right")
         items = marks[lists * self.places + numbers - (ends - counts)[lists]]
         owners = lists // self.lists

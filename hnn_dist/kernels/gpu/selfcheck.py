@@ -1,6 +1,7 @@
 """Choose each program's tile shape by running it, since a compiler's mistake would be silent."""
 
 import logging
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -22,6 +23,9 @@ SCALE, K, WORKSPACE = 10.0, 3, 1 << 26
 _ALLOWED = 2e-4
 _BORDERLINE = 3  # entries of a sample that rounding may decide
 
+# Until 3.11.8, Python's parser, which Triton calls, can fail in two threads at once.
+_THREADS = 1 if sys.version_info < (3, 11, 8) else len(get_args(Program))
+
 _compiling = threading.Lock()  # a task may need the programs that another has started on
 
 
@@ -34,28 +38,34 @@ def generation() -> int:
 def compile_all(layout: Layout) -> None:
     """Compile and check the programs side by side: Triton's compiler releases the GIL.
 
-    A program that fails here fails again, and is reported, when it is first needed.
+    A failure here decides nothing. That program is tried again alone when it is first needed.
     """
     runtime = module_for("cuda").cuda.runtime
-    pool = ThreadPoolExecutor(initializer=runtime.setDevice, initargs=(runtime.getDevice(),))
+    pool = ThreadPoolExecutor(
+        _THREADS, "hnn-dist-compile", runtime.setDevice, (runtime.getDevice(),)
+    )
     with _compiling, pool:
         for program in get_args(Program):
-            pool.submit(working_shape, program, layout)
+            pool.submit(_checked, program, layout, shapes_for(program, layout, generation())[0])
 
 
 @cache
 def working_shape(program: Program, layout: Layout) -> TileShape:
     """Return the first tile shape with which a program compiles, fits this GPU and is right."""
     *preferred, last = shapes_for(program, layout, generation())
-    for shape in preferred:
-        try:
-            check(program, layout, shape)
-        except LaunchError as error:
-            log.info("the tile shape %s is unusable for the %s: %s", shape, program, error)
-        else:
-            return shape
-    check(program, layout, last)
-    return last
+    with _compiling:
+        for shape in preferred:
+            try:
+                return _checked(program, layout, shape)
+            except LaunchError as error:
+                log.info("the tile shape %s is unusable for the %s: %s", shape, program, error)
+        return _checked(program, layout, last)
+
+
+@cache
+def _checked(program: Program, layout: Layout, shape: TileShape) -> TileShape:
+    check(program, layout, shape)
+    return shape
 
 
 def check(program: Program, layout: Layout, shape: TileShape) -> None:
@@ -88,7 +98,7 @@ def check(program: Program, layout: Layout, shape: TileShape) -> None:
             if k:
                 compare(found.values, right.values)
             if found.sample and right.sample:
-                _compare_samples(found.sample, right.sample, (m, n))
+                compare_samples(found.sample, right.sample, (m, n))
 
 
 def vectors(random: np.random.Generator, count: int, layout: Layout) -> tuple[Packed, Paneled]:
@@ -107,7 +117,8 @@ def compare(found: Array, right: Array) -> None:
         raise LaunchError(f"the compiled program is wrong by {error:.1g}")
 
 
-def _compare_samples(found: SparseRows, right: SparseRows, shape: tuple[int, int]) -> None:
+def compare_samples(found: SparseRows, right: SparseRows, shape: tuple[int, int]) -> None:
+    """Raise ``LaunchError`` unless two samples are the same, but for what rounding decides."""
     a, b = (sparse.csr_array(tuple(map(to_host, s[::-1])), shape).toarray() for s in (found, right))
     if (wrong := np.count_nonzero(~np.isclose(a, b, rtol=_ALLOWED))) > _BORDERLINE:
         raise LaunchError(f"the compiled program is wrong in {wrong} entries of its sample")

@@ -54,6 +54,7 @@ SQUARE = TileShape(128, 128, 64, 8)
 TALL = TileShape(128, 64, 64, 8)
 SMALL = TileShape(64, 64, 32, 4, 2)
 LIST = TileShape(128, GROUP, 64, 8)  # narrow, since a list has only a few hundred columns
+DRAW = TileShape(64, GROUP, 64, 8)  # each entry needs registers for its place in the sample too
 
 
 def shapes_for(program: Program, layout: Layout, generation: int) -> tuple[TileShape, ...]:

@@ -39,24 +39,28 @@ def upload(matrix: sparse.csr_array) -> Any:
 
 
 def add_product(out: Array, matrix: Any, panel: Array) -> None:
-    """Add ``matrix @ panel`` to ``out``, by cuSPARSE if the program cannot."""
-    # Triton makes one binary for a width of 1, one for multiples of 16 and one for the rest.
-    like = 1 if panel.shape[1] == 1 else 35 if panel.shape[1] % 16 else 48
-    variant = (matrix.dtype, matrix.indices.dtype, panel.dtype, like)
-    if out.flags.c_contiguous and out.dtype == panel.dtype and works(*variant):
-        _add_by_rows(out, matrix, module_of(panel).ascontiguousarray(panel))
-    else:
-        out += (matrix if matrix.dtype == panel.dtype else matrix.astype(panel.dtype)) @ panel
-
-
-def _add_by_rows(out: Array, matrix: Any, panel: Array) -> None:
+    """Add ``matrix @ panel`` to ``out``."""
     if not hasattr(matrix, "pieces"):
-        launch.add_rows(out, matrix.indptr, matrix.indices, matrix.data, panel)
+        add_rows(out, matrix.indptr, matrix.indices, matrix.data, panel)
         return
     starts, firsts, numbers, ones = matrix.pieces
     partial = module_of(out).zeros((len(starts) - 1, out.shape[1]), dtype=out.dtype)
-    launch.add_rows(partial, starts, matrix.indices, matrix.data, panel)
-    launch.add_rows(out, firsts, numbers, ones, partial)
+    add_rows(partial, starts, matrix.indices, matrix.data, panel)
+    add_rows(out, firsts, numbers, ones, partial)
+
+
+def add_rows(out: Array, starts: Array, indices: Array, values: Array, panel: Array) -> None:
+    """Add the product of compressed rows and ``panel``, by cuSPARSE if the program cannot."""
+    # Triton makes one binary for a width of 1, one for multiples of 16 and one for the rest.
+    like = 1 if panel.shape[1] == 1 else 35 if panel.shape[1] % 16 else 48
+    variant = (values.dtype, indices.dtype, panel.dtype, like)
+    if out.flags.c_contiguous and out.dtype == panel.dtype and works(*variant):
+        launch.add_rows(out, starts, indices, values, module_of(panel).ascontiguousarray(panel))
+        return
+    some = slice(int(starts[0]), int(starts[-1]))
+    parts = values[some].astype(panel.dtype), indices[some].copy(), starts - some.start
+    shape = len(out), len(panel)
+    out += import_module("cupyx.scipy.sparse").csr_matrix(parts, shape=shape) @ panel
 
 
 @cache

@@ -217,4 +217,4 @@ def _squared_norms(vectors: Array) -> Array:
     """Sum in float64, because the square of a float32 can overflow or vanish."""
     if module_of(vectors) is np:  # no temporary of the vectors' size
         return np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
-    return (vectors * vectors).sum(axis=1, dtype=np.float64)
+    return module_of(vectors).square(vectors, dtype=np.float64).sum(axis=1)

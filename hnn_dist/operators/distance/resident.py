@@ -85,7 +85,9 @@ class Resident:
     def kernels(self) -> EdgeKernels:
         """The fastest for the device."""
         if self.crew.device == "cuda":
-            return EdgeKernels(self.crew)
+            from hnn_dist.kernels.gpu.edges import DeviceEdgeKernels
+
+            return DeviceEdgeKernels(self.crew)
         from hnn_dist.kernels.cpu.edges import CompiledEdgeKernels
 
         return CompiledEdgeKernels(self.crew)

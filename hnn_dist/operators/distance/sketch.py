@@ -129,7 +129,8 @@ def take_step(
 
     for attempt in range(1, _MOST_TEAMS + 1):
         try:
-            results = runtime.run_team(_member, min(runtime.workers, len(shares)), arguments)
+            size = min(runtime.workers, len(shares))
+            results = runtime.run_team(_member, size, arguments, brief=True)
             break
         except TeamBroken as error:
             if attempt == _MOST_TEAMS:
