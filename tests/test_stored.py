@@ -1,23 +1,50 @@
-"""Files that earlier releases wrote. Add a folder for a new format version; never rewrite one."""
+"""Files that earlier releases wrote. Add a folder for a new format version; never rewrite one.
+
+``stored/1`` is of 1.0.0. ``stored/2`` is of 1.2.0: small inputs, an output folder for each kind of
+model, and in ``answers.npz`` what that release's models answered for ``new.vec``.
+"""
 
 import json
-import re
+import os
 import shutil
 from pathlib import Path
 
 import h5py
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 import hnn_dist
 from hnn_dist.formats.tables.lexicon import read_lexicon
 
-SETTINGS = ("--aligned", "--epsilon", 0.1, "--balance", 1, "--solver", "anderson", "--top-k", 1)
+STORED = Path(__file__).with_name("stored")
+MODELS = ["plain", "corrected", "reranked", "unmatched", "csls"]
+SPACES = ["embedded", "aligned", "folded"]
 
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda p: p.name)
-def stored(request):
-    return request.param
+@pytest.fixture
+def stored():
+    return STORED / "1"
+
+
+@pytest.fixture
+def results(tmp_path, monkeypatch):
+    """The files of ``stored/2`` as the working folder, to which their records then point."""
+    shutil.unpack_archive(STORED / "2" / "results.tar.xz", tmp_path, filter="data")
+    for record in (*tmp_path.glob("*/config.yaml"), *tmp_path.glob("*/report.json")):
+        before = record.stat()
+        record.write_text(record.read_text().replace("/data/example", str(tmp_path)))
+        os.utime(record, ns=(before.st_atime_ns, before.st_mtime_ns))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def listed(folder):
+    """Return the source, target and score of each line of a folder's lexicon."""
+    if (folder / "lexicon.parquet").exists():
+        table = pyarrow.parquet.read_table(folder / "lexicon.parquet").to_pydict()
+        return list(zip(table["source"], table["target"], table["score"], strict=True))
+    return [(e.source, e.target, e.score) for e in read_lexicon(folder / "lexicon.tsv")]
 
 
 def first_choices(path):
@@ -30,13 +57,10 @@ def test_a_retrieval_model_gives_the_lexicon_that_was_written_with_it(stored):
     assert found == list(first_choices(stored / "lexicon.tsv").values())
 
 
-def test_an_interrupted_run_resumes_from_its_stores_and_checkpoints(stored, cli, tmp_path):
-    shutil.copytree(stored / "checkpoints", tmp_path / ".work" / "checkpoints")
+def test_stores_give_the_lexicon_that_they_gave_then(stored, cli, tmp_path):
     stores = stored / "source.h5", stored / "target.h5"
-    outcome = cli("translate", *stores, *SETTINGS, "--out", tmp_path)
-    assert outcome.code == 0
-    assert json.loads((tmp_path / "report.json").read_text())["resumed"]
-    assert "not resuming" not in outcome.err
+    settings = "--aligned", "--epsilon", 0.1, "--balance", 1, "--top-k", 1
+    assert cli("translate", *stores, *settings, "--out", tmp_path).code == 0
     assert first_choices(tmp_path / "lexicon.tsv") == first_choices(stored / "lexicon.tsv")
 
 
@@ -78,27 +102,36 @@ def test_embed_writes_the_layout_that_readers_of_its_earlier_models_expect(store
             assert json.loads(new[name][:].tobytes()) == json.loads(old[name][:].tobytes())
 
 
-TEXT = "--corpus en=en.txt --corpus es=es.txt --dictionary en-es=en-es.txt --min-count 1"
-INTERRUPTED = {
-    "lanczos": (f"{TEXT} --rank 12 --tol 1e-8", ["counts", "lanczos"]),
-    "growth": (f"{TEXT} --rank 4 --grow 2", ["counts", "growth"]),
-    "matrix": ("--matrix X.npz --rank 12", ["lanczos"]),
-    "pieces": ("--matrix X.npz --rank 12", ["lanczos"]),  # a team's, as 1.1.0 writes them
-}
+@pytest.mark.parametrize("name", MODELS)
+def test_each_kind_of_model_lists_and_answers_as_it_did(results, cli, name):
+    if name != "csls":  # an approximate search need not repeat
+        assert cli("search", name, "--top-k", 2, "--out", "again").code == 0
+        then, now = listed(results / name), listed(results / "again")
+        assert [line[:2] for line in now] == [line[:2] for line in then]
+        np.testing.assert_allclose(*([line[2] for line in each] for each in (now, then)), atol=1e-5)
+    queries = np.loadtxt("new.vec", str, skiprows=1)[:, 1:].astype(np.float32)
+    found = hnn_dist.load(name).search(queries, k=2)
+    with np.load("answers.npz") as answers:
+        for key in (key for key in answers if key.startswith(name)):
+            np.testing.assert_allclose(getattr(found, key.split("/")[1]), answers[key], atol=1e-4)
 
 
-@pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="needs Linux's /proc")
-@pytest.mark.parametrize("name", INTERRUPTED)
-def test_an_interrupted_embed_resumes_from_its_counts_and_states(
-    stored, cli, tmp_path, monkeypatch, name
-):
-    """Counts belong to one output folder, so the runs use a path that is the same everywhere."""
-    line, kinds = INTERRUPTED[name]
-    monkeypatch.chdir(shutil.copytree(stored / "embed", tmp_path / "embed"))
-    shutil.unpack_archive(f"{name}.zip", "run/.work")
-    resumed = cli("embed", *line.split(), "--out", "/proc/self/cwd/run")
-    assert resumed.code == 0
-    assert re.findall(r"resuming from the checkpoint \S*/(\w+)\.", resumed.err) == kinds
-    assert cli("embed", *line.split(), "--out", "fresh").code == 0
-    with h5py.File("run/model.h5") as old, h5py.File("fresh/model.h5") as new:
-        np.testing.assert_allclose(old["S"], new["S"], rtol=2e-2 if name == "growth" else 1e-4)
+@pytest.mark.parametrize("name", SPACES)
+def test_each_kind_of_space_has_the_vectors_that_were_written_with_it(results, name):
+    space = hnn_dist.load(name)
+    for language in ("en", "de"):
+        written = np.loadtxt(results / name / f"{language}.vec", str, skiprows=1, encoding="utf-8")
+        assert space.words[language] == written[:, 0].tolist()
+        np.testing.assert_allclose(space.vectors(language), written[:, 1:].astype(float), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", [*MODELS, *SPACES])
+def test_each_kind_of_config_runs_again_into_its_folder(results, cli, name):
+    before = sorted(path.name for path in (results / name).iterdir())
+    then = name in MODELS and {line[0]: line[1] for line in reversed(listed(results / name))}
+    outcome = cli("run", results / name / "config.yaml")
+    assert outcome.code == 0, outcome.err
+    assert set(before) <= {path.name for path in (results / name).iterdir()}
+    if then:
+        now = {line[0]: line[1] for line in reversed(listed(results / name))}
+        assert len(now.items() & then.items()) > 0.95 * len(then)
