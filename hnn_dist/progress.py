@@ -6,12 +6,14 @@ hears of it at intervals, from a thread, so that no task is too long or too sile
 
 import logging
 import math
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cache
 from time import monotonic
 
 log = logging.getLogger(__name__)
@@ -211,3 +213,13 @@ def _opened(work: Work) -> Iterator[Advance]:
 
 def _clock(seconds: float) -> timedelta:
     return timedelta(seconds=math.ceil(seconds))
+
+
+@cache
+def announce_compiling(device: str) -> None:
+    """Say once why a first run is slow, even in a program that has set up no logging."""
+    message = f"compiling the {device} kernels, which later runs take from a cache"
+    if (logger := logging.getLogger("hnn_dist")).hasHandlers():
+        logger.info(message)
+    else:
+        print(f"hnn_dist: {message}", file=sys.stderr)

@@ -12,6 +12,7 @@ import numba
 import platformdirs
 import pytest
 
+from hnn_dist import progress
 from hnn_dist.formats.io import jit
 
 
@@ -98,11 +99,12 @@ def test_closures_do_not_take_each_others_code(compiled):
     assert [times(2)(1), times(3)(1)] == [2, 3]
 
 
-def test_a_change_in_an_inlined_file_is_compiled(tmp_path):
+def test_a_change_in_an_inlined_file_is_compiled_and_the_user_is_told(tmp_path):
     package = tmp_path / "hnn_dist"
     (package / "kernels").mkdir(parents=True)
     (package / "formats/io").mkdir(parents=True)
     shutil.copy(jit.__file__, package / "formats/io")
+    shutil.copy(progress.__file__, package)
     (package / "__init__.py").write_text("__version__ = '1'")
     (package / "kernels/outer.py").write_text(
         "from hnn_dist.formats.io.jit import jit\n"
@@ -110,10 +112,11 @@ def test_a_change_in_an_inlined_file_is_compiled(tmp_path):
         "print(jit()(lambda: STRIDE)())"
     )
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    for stride in (16, 32):
+    for stride, compiles in (16, True), (16, False), (32, True):
         (package / "kernels/inner.py").write_text(f"STRIDE = {stride}")
         command = [sys.executable, "-B", "-m", "hnn_dist.kernels.outer"]
-        assert int(subprocess.check_output(command, cwd=tmp_path, env=environment)) == stride
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True)
+        assert (int(done.stdout), b"compiling the CPU kernels" in done.stderr) == (stride, compiles)
     assert len(list(tmp_path.glob("cache/hnn_dist/compiled/*/*"))) == 2
 
 

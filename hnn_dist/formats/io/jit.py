@@ -22,7 +22,7 @@ import platformdirs
 from numba.core import caching, compiler, serialize
 from numba.core.registry import cpu_target
 
-from hnn_dist import __version__
+from hnn_dist import __version__, progress
 
 PACKAGE = Path(__file__).parents[2]
 _COMPILED = "kernels/*.py", "kernels/cpu/*.py", "formats/io/compiled.py"
@@ -101,6 +101,7 @@ class _Cache(caching.NullCache):
                 with suppress(OSError):
                     os.utime(path.parent)  # it is in use
                 return compiler.CompileResult._rebuild(target_context, *pickle.loads(code))
+        progress.announce_compiling("CPU")
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:

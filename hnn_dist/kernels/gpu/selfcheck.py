@@ -10,6 +10,7 @@ from typing import get_args
 import numpy as np
 from scipy import sparse
 
+from hnn_dist import progress
 from hnn_dist.kernels.arrays import Array, module_for, to_host
 from hnn_dist.kernels.gpu.launch import LEAST_SPAN, LaunchError
 from hnn_dist.kernels.gpu.panels import Layout, Paneled, make_panels
@@ -21,6 +22,7 @@ log = logging.getLogger("hnn_dist.kernels.gpu")
 
 SCALE, K, WORKSPACE = 10.0, 3, 1 << 26
 _ALLOWED = 2e-4
+_SECONDS_FROM_CACHE = 3.0  # longer than this, and the programs are being compiled
 _BORDERLINE = 3  # entries of a sample that rounding may decide
 
 # Until 3.11.8, Python's parser, which Triton calls, can fail in two threads at once.
@@ -44,9 +46,12 @@ def compile_all(layout: Layout) -> None:
     pool = ThreadPoolExecutor(
         _THREADS, "hnn-dist-compile", runtime.setDevice, (runtime.getDevice(),)
     )
+    notice = threading.Timer(_SECONDS_FROM_CACHE, progress.announce_compiling, ["GPU"])
+    notice.start()
     with _compiling, pool:
         for program in get_args(Program):
             pool.submit(_checked, program, layout, shapes_for(program, layout, generation())[0])
+    notice.cancel()
 
 
 @cache
