@@ -28,17 +28,37 @@ HIDDEN = "***"
 
 # fsspec chains file systems, as in simplecache::s3://bucket/key or zip://member::s3://bucket/key.
 _URL = re.compile(r"((?:\w+::)*([a-zA-Z][\w+.-]+)://)(.*?)(\?.*|::.*)?", re.DOTALL)
-# A name alone is a token on the web, but elsewhere a user or an Azure container.
-_TOKEN = r"(?<=(?:ttps|http)://)[^/\s]+(?=@)"
-_LOGIN = re.compile(rf"(?<=://)[^/@:\s]*:(?!:|\d+[/?])\S*(?=@)|{_TOKEN}")
-_QUERY = re.compile(r"(://[^\s?]*\?)(?!\*{3})[^\s'\"]+")
+URL_START = r"(?:\w+::)*[a-zA-Z][\w+.-]+://"
+_PASSWORD = re.compile(r"[^/@:\[]*:(?!:|\d+(?:/|$))")  # and not a port
+_IN_TEXT = re.compile(rf"({URL_START}[^\s?]*)(\?(?!\*{{3}})\S.*)?")
 _KEYS_IN_BUCKET = re.compile(r"\b(s3a?|gc?s)://[^/]*:\S*@")
 _VERSION_KEYS = re.compile(r"etag|generation|md5|digest|mtime|modif|updated|created", re.IGNORECASE)
 
 
+def without_credentials(value: str) -> str:
+    """Return a URL, or an argument that ends in one, with its login and its query hidden."""
+    before, separator, rest = value.partition("://")
+    rest, mark, query = rest.partition("?")
+    pieces = [before]
+    for piece in rest.split("://") if separator else ():  # a chain has several
+        if _PASSWORD.match(piece) and "@" in piece:
+            piece = HIDDEN + piece[piece.rindex("@") :]
+        elif _PASSWORD.match(piece) and "@" in query and "::" not in piece:
+            piece = HIDDEN  # The ? is part of the password.
+        elif pieces[-1].lower().endswith(("http", "https")):
+            # A name alone is a token on the web, but elsewhere a user or an Azure container.
+            piece = re.sub(r"^[^/]+(?=@)", HIDDEN, piece)
+        pieces.append(piece)
+    return "://".join(pieces) + (mark and f"?{HIDDEN}")
+
+
 def redact(text: object) -> str:
-    """Return text with the login and the query of every URL in it hidden."""
-    return _QUERY.sub(rf"\1{HIDDEN}", _LOGIN.sub(HIDDEN, str(text)))
+    """Return another library's message with the credentials of its URLs hidden.
+
+    Nothing shows where a query ends in running text, so the rest of its line goes with it. Our own
+    messages print a :class:`Url`, which leaves nothing to hide.
+    """
+    return _IN_TEXT.sub(lambda url: without_credentials(url[0]), str(text))
 
 
 @dataclass(frozen=True, order=True, repr=False)
@@ -48,8 +68,7 @@ class Url:
     address: str
 
     def __str__(self) -> str:
-        # In running text a space would end the URL.
-        return redact(self.address.replace(" ", "\0")).replace("\0", " ")
+        return without_credentials(self.address)
 
     def __repr__(self) -> str:
         return f"Url({str(self)!r})"
@@ -98,9 +117,12 @@ class Url:
         """Give fsspec's file system and the path in it, with the block's failures explained."""
         import fsspec
 
+        address, mark, query = self.address.partition("?")
+        if re.search(r"https?://", address):
+            query = query.replace("::", "%3A%3A")  # which fsspec would take for a chain
         with self._explained():
             try:
-                system, path = fsspec.url_to_fs(self.address)
+                system, path = fsspec.url_to_fs(address + mark + query)
             except (ImportError, ValueError) as error:
                 raise InputError(self._unsupported(error)) from None
             system.invalidate_cache()  # Other machines write here too.
@@ -186,13 +208,21 @@ class Url:
             if not cause or getattr(cause, "status", None) == HTTPStatus.NOT_FOUND:
                 return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
             error, text = cause, str(cause)
-        text = redact(text.replace(self.address, str(self))) or type(error).__name__
+        text = self._redacted(text) or type(error).__name__
         return StorageError(f"{self}: {text.rstrip('.')}; check the endpoint and the credentials")
 
     def _unsupported(self, error: Exception) -> str:
         if isinstance(error, ImportError) and re.search(r"\bs3a?://", self.address):
-            return f"{self} needs s3fs: pip install 'hnn_dist[s3]'"
-        return f"{self} cannot be opened: {redact(error)}"
+            return f"{self} needs s3fs: pip install s3fs"
+        if isinstance(error, ImportError) and self.on_web:
+            return f"{self} needs aiohttp: pip install aiohttp"
+        return f"{self} cannot be opened: {self._redacted(str(error))}"
+
+    def _redacted(self, text: str) -> str:
+        """A backend may quote the whole address, its path and query alone, or a respelling."""
+        query = self.address.partition("?")[2]
+        text = text.replace(self.address, str(self))
+        return redact(text.replace(f"?{query}", f"?{HIDDEN}") if query else text)
 
 
 Location = Path | Url
@@ -204,6 +234,8 @@ def locate(value: str | os.PathLike[str] | Url) -> Location:
         return value
     # The paths of universal-pathlib and cloudpathlib print as their URL.
     if not (match := _URL.fullmatch(text := str(value))):
+        if (shown := without_credentials(text)) != text:
+            raise InputError(f"{shown!r} is neither a path nor a URL: check how it starts")
         return Path(value).expanduser()
     if HIDDEN in text:
         raise InputError(f"{Url(text)} was recorded without its credentials: give the whole URL")
@@ -213,6 +245,23 @@ def locate(value: str | os.PathLike[str] | Url) -> Location:
             "as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY are for S3"
         )
     return Path(unquote(text[7:]).removeprefix("localhost")) if match[1] == "file://" else Url(text)
+
+
+def split_files(text: str) -> list[str]:
+    """Split ``FILE,FILE`` at its commas, but for those that belong to a URL with credentials.
+
+    Such a URL ends only before another URL, or before a local file that exists.
+    """
+    names = []
+    for part in re.split(rf",(?={URL_START}[^?&]*(?:\?|$))", text):
+        pieces: list[str] = part.split(",")
+        after: list[str] = []
+        if without_credentials(part) != part:
+            while len(pieces) > 1 and os.path.isfile(os.path.expanduser(pieces[-1])):
+                after.insert(0, pieces.pop())
+            pieces = [",".join(pieces)]
+        names += pieces + after
+    return names
 
 
 def size_of(path: Location) -> int:

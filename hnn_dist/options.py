@@ -22,7 +22,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from hnn_dist.errors import InputError
-from hnn_dist.locations import Location, Url, locate, redact
+from hnn_dist.locations import Location, Url, locate, without_credentials
 
 T = TypeVar("T")
 
@@ -92,7 +92,7 @@ class Option:
             try:
                 return self.parse(value)
             except (ValueError, TypeError) as error:
-                raise InputError(f"{self.flag} cannot be {redact(repr(value))}: {error}") from None
+                raise InputError(f"{self.flag} cannot be {_quoted(value)}: {error}") from None
         if Path in self.kinds and isinstance(value, str | os.PathLike | Url):
             if isinstance(place := locate(value), Url) and Url not in self.kinds:
                 raise InputError(f"{self.flag} must be a local path, not {place}")
@@ -103,7 +103,7 @@ class Option:
             except (ValueError, TypeError, ArithmeticError):
                 continue
         wanted = " or ".join(_wording(kind) for kind in self.kinds if kind is not NoneType)
-        raise InputError(f"{self.flag} must be {wanted}, not {redact(repr(value))}")
+        raise InputError(f"{self.flag} must be {wanted}, not {_quoted(value)}")
 
 
 def option(
@@ -188,6 +188,12 @@ def urls_in(value: Any) -> Iterator[Url]:
     elif isinstance(value, tuple) or dataclasses.is_dataclass(value):
         for item in value if isinstance(value, tuple) else vars(value).values():
             yield from urls_in(item)
+
+
+def _quoted(value: Any) -> str:
+    if isinstance(value, str):
+        return repr(without_credentials(value))
+    return without_credentials(repr(value))
 
 
 def _name(field: dataclasses.Field) -> str:

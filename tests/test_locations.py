@@ -12,7 +12,7 @@ import pytest
 
 from hnn_dist.commands.evaluate.models import parse_model
 from hnn_dist.errors import InputError, StorageError
-from hnn_dist.formats.io.corpus import parse_file
+from hnn_dist.formats.io.corpus import parse_file, parse_files
 from hnn_dist.formats.io.identity import fingerprint, state
 from hnn_dist.formats.io.text import read_text
 from hnn_dist.formats.io.transfer import local_copy
@@ -31,6 +31,8 @@ from hnn_dist.options import build, flatten, option, rebase
             "zip://a.vec::https://me:secret@host/a.zip?k=1",
             "zip://a.vec::https://***@host/a.zip?***",
         ),
+        ("https://me:secret@host/a.vec?by=a@b&Signature=secret", "https://***@host/a.vec?***"),
+        ("sftp://me:my secret, 'too'@host/a.vec", "sftp://***@host/a.vec"),
         ("sftp://me@host/a.vec", None),
         ("abfs://container@account.net/a.vec", None),
         ("http://host:8080/v@1/a.vec", None),
@@ -43,6 +45,42 @@ def test_a_url_prints_without_credentials_and_travels_with_them(address, shown):
     assert url.name.endswith("a.vec") and url.suffix == ".vec"
     assert pickle.loads(pickle.dumps(url)).address == address
     assert redact(f"{url}: gone") == f"{shown}: gone"
+
+
+@pytest.mark.parametrize("odd", [*"'\", \t\n@?#=;)\\é", "::", ",https://other/", "''a, b", "?*"])
+def test_no_character_of_a_signed_url_lets_a_part_of_it_out(odd, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("local").touch()
+    signed = f"memory://host/lang=en/a,b c.vec?name=secret{odd}secret&Signature=secret"
+    url = Url(signed)
+    assert str(url) == "memory://host/lang=en/a,b c.vec?***"
+    assert parse_model(signed).paths == (url,) and parse_model(signed).label == str(url)
+    assert parse_model(f"A={signed},{signed}").paths == (url, url)
+    assert parse_files(f"a-b=local,{signed},local").paths == (Path("local"), url, Path("local"))
+    Path("config").write_text("command: evaluate preference\n")
+    for command in [
+        ("evaluate", "preference", signed, "--verbose"),
+        ("evaluate", "preference", f"en={signed}"),
+        ("evaluate", "preference", "local", signed),
+        ("evaluate", "preference", "local", "--max-words", signed),
+        ("evaluate", "similarity", signed, "--vectors", signed, "--verbose"),
+        ("align", "--vectors", signed, "--out", "out"),
+        ("run", "config", signed),
+    ]:
+        outcome = cli(*command)
+        assert outcome.code == 2 and "secret" not in outcome.out + outcome.err, outcome.err
+        assert "b c.vec?***" in outcome.err
+
+
+def test_another_librarys_message_loses_the_whole_query():
+    text = "403, url='https://h/a?n=UTF-8''a, b&Signature=secret'\nin s3://b/k: 'what?' is odd"
+    assert redact(text) == "403, url='https://h/a?***\nin s3://b/k: 'what?' is odd"
+    assert "secret" not in str(Url("https://me:secret?secret@host/a.vec"))
+
+
+def test_a_recorded_model_at_a_url_keeps_its_name():
+    recorded = parse_model(str(parse_model("s3://b/a.vec,s3://b/c.vec")))
+    assert recorded == parse_model("s3://b/a.vec,s3://b/c.vec")
 
 
 def test_a_name_is_joined_to_the_path_and_not_to_the_query():
@@ -88,7 +126,7 @@ def test_a_protocol_that_is_unknown_or_not_installed_is_named(monkeypatch):
         read_text(Url("s4://b/k"))
     monkeypatch.setitem(sys.modules, "s3fs", None)
     monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, "s3", raising=False)
-    with pytest.raises(InputError, match=r"pip install 'hnn_dist\[s3\]'"):
+    with pytest.raises(InputError, match="pip install s3fs$"):
         read_text(Url("s3://b/k"))
 
 
@@ -141,6 +179,7 @@ def test_a_web_server_is_read_and_its_failures_are_told_apart(tmp_path):
             assert read_text(Url(f"{root}/small?secret")) == "a b\n"
             fails("none?secret", InputError, "does not exist")
             fails("small?secret-expired", StorageError, "403")
+            fails("small?a='b' c::secret,secret", StorageError, "403")
             fails("large?secret", InputError, "sends no parts of files")
         finally:
             server.shutdown()

@@ -15,8 +15,21 @@ from hnn_dist.cli.commands import COMMANDS
 from hnn_dist.cli.console import ConsoleOptions, PlanOptions, be_verbose
 from hnn_dist.cli.plan import show_plan
 from hnn_dist.formats.io.text import TextOptions, decoding
-from hnn_dist.locations import Url
+from hnn_dist.locations import Url, without_credentials
 from hnn_dist.options import Option, build, declared
+
+
+class Command(click.Command):
+    """A command whose usage errors quote no credentials."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = sorted(args, key=len, reverse=True)
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            for word in given:
+                error.message = error.message.replace(word, without_credentials(word))
+            raise
 
 
 def command_module(name: str) -> ModuleType:
@@ -59,7 +72,7 @@ def command(name: str) -> click.Command:
     known = declared(module.Options) if passes_on else options_of(module) + planning
     parameters = list(map(parameter, known))
     settings = {"ignore_unknown_options": passes_on}
-    return click.Command(name.split()[-1], settings, invoke, parameters, help=text)
+    return Command(name.split()[-1], settings, invoke, parameters, help=text)
 
 
 def stated(context: click.Context) -> dict[str, Any]:

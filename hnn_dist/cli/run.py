@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from hnn_dist.cli.commands import COMMANDS
-from hnn_dist.cli.parser import applied, command_module, options_of, parameter, stated
+from hnn_dist.cli.parser import Command, applied, command_module, options_of, parameter, stated
 from hnn_dist.cli.plan import show_plan
 from hnn_dist.errors import InputError
 from hnn_dist.formats.stored.config import Entry, read_config
@@ -109,7 +109,7 @@ def _read_overrides(
         parameter(replace(each, positional=False, default=() if each.repeated else None))
         for each in known.values()
     ]
-    parser = click.Command(command, params=flags, add_help_option=False)
+    parser = Command(command, params=flags, add_help_option=False)
     try:
         context = parser.make_context(
             command, list(_as_flags(words, known)), token_normalize_func=_dashed
@@ -129,7 +129,7 @@ def _as_flags(words: Sequence[str], known: Mapping[str, Option]) -> Iterator[str
         name, equals, text = word.removeprefix("--").partition("=")
         if _dashed(before) in valued and word.startswith("--"):
             raise InputError(f"{before} needs a value")
-        if not equals or _dashed(before) in valued:
+        if not equals or "://" in name or _dashed(before) in valued:
             yield word
         elif _dashed(name) in switches:
             on = _convert(known[name.replace("-", "_")], text or None)

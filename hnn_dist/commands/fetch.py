@@ -32,6 +32,8 @@ def _address(url: Any) -> str:
     parts = urlsplit(str(url))
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("it must start with http:// or https:// and name a host")
+    if parts.query or "@" in parts.netloc:
+        raise ValueError("a mirror takes no login and no query")
     return url.rstrip("/")
 
 

@@ -11,19 +11,20 @@ from hnn_dist.formats.stored.remote import require_published
 from hnn_dist.formats.stored.store import VectorStore
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
-from hnn_dist.locations import Location, locate, redact
+from hnn_dist.locations import URL_START, Location, locate, split_files, without_credentials
 
 
 def parse_model(value: Any) -> Labelled:
     """Read ``[NAME=]FILE[,FILE]``. Unlike a language, a name is any text: by default, the file."""
     if isinstance(value, Labelled):
         return value
-    named = re.fullmatch(r"(?![^=]*://[^=]*\?)([^=]*)=(.*)", str(value))  # not a query's =
+    # An = inside a URL ends no name, unless the name is that of a recorded URL.
+    named = re.fullmatch(rf"(?s)((?:(?!://)[^=])*|[^=?]*(?=={URL_START}))=(.*)", str(value))
     name, files = named.groups() if named else ("", str(value))
-    paths = files.split(",")
+    paths = split_files(files)
     if len(paths) > 2 or not all(paths):
         raise ValueError("give one file, or two separated by a comma, perhaps after NAME=")
-    return Labelled(name or redact(paths[0]), tuple(map(locate, paths)))
+    return Labelled(without_credentials(name or paths[0]), tuple(map(locate, paths)))
 
 
 def require_distinct(names: Sequence[str], flag: str) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hnn_dist.errors import InputError
-from hnn_dist.locations import Location, locate
+from hnn_dist.locations import Location, locate, split_files
 
 PIECE_BYTES = 16 << 20
 
@@ -30,9 +30,7 @@ def parse_file(value: Any) -> Labelled:
     """Read ``LABEL=FILE``."""
     if isinstance(value, Labelled):
         return value
-    label, equals, name = str(value).partition("=")
-    if not (equals and name and _LABEL.fullmatch(label)):
-        raise ValueError("put the language or languages first, as in en=FILE or en-es=FILE")
+    label, name = _labelled(value)
     return Labelled(label, (locate(name),))
 
 
@@ -40,10 +38,18 @@ def parse_files(value: Any) -> Labelled:
     """Read ``LABEL=FILE,FILE,...``, with at most three files."""
     if isinstance(value, Labelled):
         return value
-    label, names = parse_file(value).label, str(value).partition("=")[2].split(",")
+    label, files = _labelled(value)
+    names = split_files(files)
     if len(names) > 3 or not all(names):
         raise ValueError("give one to three files, separated by commas")
     return Labelled(label, tuple(map(locate, names)))
+
+
+def _labelled(value: Any) -> tuple[str, str]:
+    label, equals, rest = str(value).partition("=")
+    if not (equals and rest and _LABEL.fullmatch(label)):
+        raise ValueError("put the language or languages first, as in en=FILE or en-es=FILE")
+    return label, rest
 
 
 def check_languages(languages: Sequence[str]) -> None:

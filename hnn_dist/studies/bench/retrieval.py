@@ -51,7 +51,7 @@ class Options:
 
 def run(options: Options) -> None:
     if not (find_spec("ot") and find_spec("faiss")):
-        raise InputError('this benchmark needs POT and FAISS: pip install ".[bench]"')
+        raise InputError("this benchmark needs POT and FAISS: pip install pot faiss-cpu")
     choices = {"method": "nn", "mapping": "procrustes", "device": "cpu"}
     fitting = build(FitOptions, choices | {"max_words": options.max_words})
     with Context("bench retrieval", options) as context:
