@@ -12,7 +12,7 @@ import os
 import posixpath
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -30,7 +30,7 @@ HIDDEN = "***"
 _URL = re.compile(r"((?:\w+::)*([a-zA-Z][\w+.-]+)://)(.*?)(\?.*|::.*)?", re.DOTALL)
 URL_START = r"(?:\w+::)*[a-zA-Z][\w+.-]+://"
 _PASSWORD = re.compile(r"[^/@:\[]*:(?!:|\d+(?:/|$))")  # and not a port
-_IN_TEXT = re.compile(rf"({URL_START}[^\s?]*)(\?(?!\*{{3}})\S.*)?")
+_IN_TEXT = re.compile(r"(?i:https?)?://[^\s?]*(\?(?!\*{3})\S.*)?")
 _KEYS_IN_BUCKET = re.compile(r"\b(s3a?|gc?s)://[^/]*:\S*@")
 _VERSION_KEYS = re.compile(r"etag|generation|md5|digest|mtime|modif|updated|created", re.IGNORECASE)
 
@@ -173,18 +173,35 @@ class Url:
 
     def upload(self, file: Path) -> None:
         """Store a local file here. In an object store it appears whole or not at all."""
+        self._put(lambda system, path: system.put_file(str(file), path))
+
+    def write_bytes(self, content: bytes, *, exclusive: bool = False) -> None:
+        """Store a small file. If ``exclusive``, one that is there raises ``FileExistsError``."""
+        mode = "create" if exclusive else "overwrite"
+        try:
+            self._put(lambda system, path: system.pipe_file(path, content, mode=mode))
+        except StorageError as error:
+            if exclusive and self.exists():
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(self)) from None
+            if not (exclusive and re.search(r"(?i)not ?implemented", str(error))):
+                raise
+            self.write_bytes(content)  # This server has no conditional writes.
+
+    def replace(self, target: "Location") -> None:
+        """Move a file within its storage. An object store copies it, then deletes it."""
+        assert isinstance(target, Url)
+        with self.reached() as (_, source):
+            target._put(lambda system, path: system.mv(source, path))
+        _require_gone(self)
+
+    def _put(self, write: Callable[[Any, str], object]) -> None:
         with self.reached() as (system, path):
             try:
                 with self._explained():
-                    system.put_file(str(file), path)
+                    write(system, path)
             except FileNotFoundError:  # This storage has real folders.
                 system.makedirs(path.rpartition("/")[0], exist_ok=True)
-                system.put_file(str(file), path)
-
-    def replace(self, target: "Url") -> None:
-        """Move a file within its storage. An object store copies it, then deletes it."""
-        with self.reached() as (system, path), target.reached() as (_, destination):
-            system.mv(path, destination)
+                write(system, path)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -257,11 +274,17 @@ def split_files(text: str) -> list[str]:
         pieces: list[str] = part.split(",")
         after: list[str] = []
         if without_credentials(part) != part:
-            while len(pieces) > 1 and os.path.isfile(os.path.expanduser(pieces[-1])):
+            while len(pieces) > 1 and _is_local_file(pieces[-1]):
                 after.insert(0, pieces.pop())
             pieces = [",".join(pieces)]
         names += pieces + after
     return names
+
+
+def _is_local_file(name: str) -> bool:
+    with suppress(OSError, RuntimeError):  # whose messages would quote the name
+        return Path(name).expanduser().is_file()
+    return False
 
 
 def size_of(path: Location) -> int:
@@ -276,10 +299,30 @@ def remove(path: Location) -> None:
             if glob.has_magic(inside):  # fsspec would delete whatever matches.
                 raise InputError(f"cannot write to {path}: choose a name without *, ? or [")
             system.rm(inside, recursive=True)
+            _require_gone(path)
     elif path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def _require_gone(url: Url) -> None:
+    """S3 reports a refusal to delete inside a reply of success, which s3fs passes over."""
+    if holds_files(url):
+        raise StorageError(
+            f"{url} could not be deleted: writing results needs that right (s3:DeleteObject on "
+            "S3), so grant it or choose another --out"
+        )
+
+
+def holds_files(path: Location) -> bool:
+    """Say whether this is a file, or has one inside. Some object stores keep empty folders."""
+    if isinstance(path, Path):
+        return path.is_file() or any(files for _, _, files in os.walk(path))
+    with suppress(FileNotFoundError), path.reached() as (system, inside):
+        found = system.find(inside, detail=True).values()
+        return any(each["type"] != "directory" for each in found)
+    return False
 
 
 def contents(folder: Location) -> list[Location]:

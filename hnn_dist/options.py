@@ -181,13 +181,17 @@ def rebase(value: Any, folder: Location) -> Any:
     return value
 
 
-def urls_in(value: Any) -> Iterator[Url]:
-    """Yield the URLs among options, or in one option's value."""
-    if isinstance(value, Url):
+def inputs_of(value: Any) -> Iterator[Location]:
+    """Yield the paths and URLs among options, but for the places that a command writes to."""
+    if isinstance(value, Path | Url):
         yield value
-    elif isinstance(value, tuple) or dataclasses.is_dataclass(value):
-        for item in value if isinstance(value, tuple) else vars(value).values():
-            yield from urls_in(item)
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from inputs_of(item)
+    elif dataclasses.is_dataclass(value):
+        for name, item in vars(value).items():
+            if name not in ("out", "cache"):
+                yield from inputs_of(item)
 
 
 def _quoted(value: Any) -> str:

@@ -126,7 +126,7 @@ def test_a_protocol_that_is_unknown_or_not_installed_is_named(monkeypatch):
         read_text(Url("s4://b/k"))
     monkeypatch.setitem(sys.modules, "s3fs", None)
     monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, "s3", raising=False)
-    with pytest.raises(InputError, match="pip install s3fs$"):
+    with pytest.raises(InputError, match=r"pip install s3fs$"):
         read_text(Url("s3://b/k"))
 
 

@@ -27,9 +27,10 @@ class Command(click.Command):
         try:
             return super().parse_args(ctx, args)
         except click.UsageError as error:
+            message = error.format_message()
             for word in given:
-                error.message = error.message.replace(word, without_credentials(word))
-            raise
+                message = message.replace(word, without_credentials(word))
+            raise click.UsageError(message, ctx) from None
 
 
 def command_module(name: str) -> ModuleType:

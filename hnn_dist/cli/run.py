@@ -11,7 +11,7 @@ from hnn_dist.cli.commands import COMMANDS
 from hnn_dist.cli.parser import Command, applied, command_module, options_of, parameter, stated
 from hnn_dist.cli.plan import show_plan
 from hnn_dist.errors import InputError
-from hnn_dist.formats.stored.config import Entry, read_config
+from hnn_dist.formats.stored.config import Entry, read_config, using
 from hnn_dist.locations import HIDDEN, Location, Url
 from hnn_dist.options import Option, hint, option, rebase
 
@@ -46,7 +46,7 @@ class Options:
 def run(options: Options) -> None:
     command, values = resolve(options.config, options.overrides)
     module = command_module(command)
-    with applied(module, values) as resolved:
+    with using(options.config), applied(module, values) as resolved:
         if options.dry_run:
             show_plan(command, module, resolved)
         else:

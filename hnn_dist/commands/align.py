@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from hnn_dist.api.embedding.joining import JoinOptions, join
 from hnn_dist.api.loading import load_space
 from hnn_dist.commands.job import Job, print_results
-from hnn_dist.commands.spaces import write_space
+from hnn_dist.commands.spaces import vector_files, write_space
 from hnn_dist.formats.io.corpus import Labelled, parse_file
-from hnn_dist.formats.stored import embedding_file, model_file
+from hnn_dist.formats.stored import model_file
 from hnn_dist.locations import Location
 from hnn_dist.options import option
 
@@ -40,9 +40,10 @@ class Options(JoinOptions, _Files):
 
 
 def run(options: Options) -> None:
-    with Job("align", options) as job:
-        model_file.require_replaceable(options.out / model_file.FILE_NAME, embedding_file.KIND)
+    with Job("align", options, model_file.FILE_NAME, updates=options.add_to) as job:
         base = load_space(options.add_to) if options.add_to else None
+        added = [each.label for each in options.vectors]
+        job.will_write(vector_files([*(base.words if base else ()), *added]))
         vectors, dictionaries = (
             [(each.label, each.paths[0]) for each in given]
             for given in (options.vectors, options.dictionary)

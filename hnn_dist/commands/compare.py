@@ -5,7 +5,7 @@ from typing import Any
 
 from hnn_dist.api.retrieval import results
 from hnn_dist.commands.files import FileOptions
-from hnn_dist.commands.job import Job, print_results
+from hnn_dist.commands.job import PAGE, Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.hubness import PAPER_K
 from hnn_dist.evaluation.precision import CUTOFFS
@@ -46,7 +46,7 @@ def forecast(options: Options) -> dict[str, Any]:
 
 def compare(options: Options) -> dict[str, Any]:
     """Write the folder, and return its report."""
-    with Job("compare", options) as job:
+    with Job("compare", options, PAGE, "hubness.svg") as job:
         found = results.compare(job, options.load(job), options, options.hub_k)
         html.write_chart(job.output("hubness.svg"), tail_chart(by_method(found["methods"])))
         return job.finish(found, comparison_page)

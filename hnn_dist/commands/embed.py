@@ -2,15 +2,17 @@
 
 import logging
 from dataclasses import dataclass, fields
+from itertools import combinations
 from typing import Any
 
 from hnn_dist.api.embedding.forecast import Problem, describe, estimate
 from hnn_dist.api.embedding.inputs import MatrixInputs, TextInputs, check_growth
 from hnn_dist.api.embedding.job import embed_matrix, embed_text
 from hnn_dist.api.embedding.result import Embedding, save_embedding
-from hnn_dist.commands.job import Job
+from hnn_dist.commands.job import PAGE, Job
+from hnn_dist.commands.spaces import vector_files
 from hnn_dist.errors import InputError
-from hnn_dist.formats.stored import embedding_file, matrices, model_file
+from hnn_dist.formats.stored import matrices, model_file
 from hnn_dist.locations import Location
 from hnn_dist.notes import note
 from hnn_dist.options import declared, flatten, option
@@ -56,8 +58,7 @@ class Options:
 
 
 def run(options: Options) -> None:
-    with Job("embed", options) as job:
-        model_file.require_replaceable(options.out / model_file.FILE_NAME, embedding_file.KIND)
+    with Job("embed", options, PAGE, model_file.FILE_NAME, *_language_files(options)) as job:
         folder = job.output(model_file.FILE_NAME).parent
         if options.matrix:
             given = MatrixInputs(options.matrix, options.word_map, options.context_map)
@@ -96,6 +97,12 @@ def forecast(options: Options) -> dict[str, Any]:
         check_growth(options.embedding, translations)
         problem = estimate(text.corpus, counting, translations)
     return describe(problem, options.embedding, options.cluster)
+
+
+def _language_files(options: Options) -> list[str]:
+    languages = dict.fromkeys(each.label for each in options.text.corpus)
+    pairs = combinations(languages, 2) if options.embedding.grow else ()
+    return [*vector_files(languages), *(f"{a}-{b}.induced.txt" for a, b in pairs)]
 
 
 def _write(job: Job, embedding: Embedding) -> None:

@@ -8,9 +8,10 @@ from hnn_dist.api.embedding.result import counting_of, side_of
 from hnn_dist.api.loading import load_space
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.npy import write_blocks
-from hnn_dist.formats.io.streams import replacing
+from hnn_dist.formats.stored.folder import open_folder
+from hnn_dist.formats.stored.guard import Guard
 from hnn_dist.locations import Location
-from hnn_dist.options import option
+from hnn_dist.options import inputs_of, option
 from hnn_dist.runtime.settings import ClusterOptions
 
 
@@ -45,9 +46,12 @@ def run(options: Options) -> None:
     language = options.language or next(iter(space.words))
     side = side_of(space, language)
     encoding, width = Encoding(language, side, counting_of(space, language)), side.rows.shape[1]
-    options.out.parent.mkdir(parents=True, exist_ok=True)
-    with Context("encode", options) as context, replacing(options.out) as draft:
-        count = write_blocks(draft, encoding.blocks(context, options.text, options.cluster), width)
-        if not count:
+    name = options.out.name
+    guard = Guard(options.out.parent, "encode", inputs_of(options), record=f".{name}.json")
+    with open_folder(guard) as folder, Context("encode", options) as context:
+        guard.require([name])
+        blocks = encoding.blocks(context, options.text, options.cluster)
+        if not (count := write_blocks(folder.staged / name, blocks, width)):
             raise InputError(f"{options.text} is empty: it needs a sentence on each line")
+        folder.publish({})
     print(f"wrote {count:,} vectors of {width} dimensions to {options.out}")

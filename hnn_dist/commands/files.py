@@ -41,12 +41,16 @@ class LexiconOptions:
         if self.lexicon_format == "parquet":
             require_pyarrow()
 
+    @property
+    def lexicon_name(self) -> str:
+        return f"lexicon.{self.lexicon_format}"
+
     @contextmanager
     def writing(
         self, job: Job, words: Words, has_plan: bool, confident: bool, as_text: Iterable[bool]
     ) -> Iterator[Callable[[Matches], None]]:
         """Give a function that appends a block. ``as_text`` marks sides whose ids are strings."""
-        path = job.output(f"lexicon.{self.lexicon_format}")
+        path = job.output(self.lexicon_name)
         with (
             LexiconWriter(path, *words, has_plan, confident)
             if self.lexicon_format == "tsv"

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from hnn_dist.api.embedding.result import folded
 from hnn_dist.api.loading import load_space
 from hnn_dist.commands.job import Job, print_results
-from hnn_dist.commands.spaces import write_space
+from hnn_dist.commands.spaces import vector_files, write_space
 from hnn_dist.formats.io.corpus import Labelled, parse_file
-from hnn_dist.formats.stored import embedding_file, model_file
+from hnn_dist.formats.stored import model_file
 from hnn_dist.locations import Location
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.runtime.settings import ClusterOptions
@@ -37,10 +37,10 @@ class Options:
 
 
 def run(options: Options) -> None:
-    with Job("fold", options) as job:
-        model_file.require_replaceable(options.out / model_file.FILE_NAME, embedding_file.KIND)
+    with Job("fold", options, model_file.FILE_NAME, updates=options.space) as job:
         with job.stage("load"):
             space = load_space(options.space)
+        job.will_write(vector_files(space.words))
         larger = folded(job, space, options.corpus, options.min_count, options.cluster)
         write_space(job, larger)
         sizes = {

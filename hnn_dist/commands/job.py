@@ -1,25 +1,27 @@
 """A job with an output folder: its lock, its checkpoints, and the files that every run writes."""
 
 import errno
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 from hnn_dist.api.context import Context
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.identity import checksum
 from hnn_dist.formats.io.threads import in_background
-from hnn_dist.formats.stored import model_file
-from hnn_dist.formats.stored.config import is_record, write_config
-from hnn_dist.formats.stored.folder import OutputFolder, open_folder
-from hnn_dist.formats.stored.remote import RemoteFolder, open_remote, require_published
-from hnn_dist.formats.stored.report import FILE_NAME, read_report, write_report
+from hnn_dist.formats.stored import config, model_file
+from hnn_dist.formats.stored.folder import open_folder
+from hnn_dist.formats.stored.guard import Guard
+from hnn_dist.formats.stored.remote import require_published
 from hnn_dist.locations import Location
-from hnn_dist.options import flatten, rebase, urls_in
+from hnn_dist.options import flatten, inputs_of, rebase
 from hnn_dist.report import html, log
 from hnn_dist.report.elements import Page
 
 View = Callable[[Mapping[str, Any]], Page]
+
+PAGE = html.FILE_NAME
 
 
 class Job(Context):
@@ -27,35 +29,44 @@ class Job(Context):
 
     Only the folder's log changes until :meth:`finish`. A run that ends before it leaves the
     earlier results as they were, and its checkpoints for the next run.
+
+    ``outputs`` names the files that it will write, so that it can be refused before any work.
+    ``updates`` is a space among its inputs, which it may replace if that is in the folder.
     """
 
     resumable = True
+
+    def __init__(
+        self, command: str, options: Any, *outputs: str, updates: Location | None = None
+    ) -> None:
+        super().__init__(command, options)
+        self._outputs, self._updates = outputs, updates
 
     def __enter__(self) -> Self:
         self._put_off: list[Callable[[], object]] = [html.import_charts_ahead]
         with ExitStack() as failure:
             failure.push(self)
             self.out: Location = self.options.out or self.work
-            self._folder = self._open(self.out)
+            inputs, cache = list(inputs_of(self.options)), flatten(self.options).get("cache")
+            guard = Guard(self.out.absolute(), self.command, inputs, updates=self._updates)
+            self._folder = self.enter(open_folder(guard, cache and Path(cache)))
             self.work = self._folder.work
-            earlier = read_report(self.out)
-            if earlier and (other := earlier.get("command", "another program")) != self.command:
+            self.will_write(self._outputs)
+            if guard.is_input(log.FILE_NAME):
                 raise InputError(
-                    f"{self.out} holds the results of {other}, which would be lost: choose "
-                    "another --out"
+                    f"{self.out / log.FILE_NAME} is an input of this run, which would add to it: "
+                    "choose another --out"
                 )
-            for url in urls_in(self.options):
-                if url.name != model_file.FILE_NAME:  # which is whole by itself
-                    require_published(url)
-            self._stack.enter_context(log.kept(self.out, self.command))
+            for path in inputs:
+                if path.name != model_file.FILE_NAME:  # which is whole by itself
+                    require_published(path)
+            self.enter(log.kept(self.out, self.command))
             failure.pop_all()
         return super().__enter__()
 
-    def _open(self, out: Location) -> OutputFolder | RemoteFolder:
-        if isinstance(out, Path):
-            return self._stack.enter_context(open_folder(out))
-        cache = flatten(self.options).get("cache")
-        return self._stack.enter_context(open_remote(out, cache and Path(cache)))
+    def will_write(self, names: Iterable[str]) -> None:
+        """Add to the ``outputs``, as soon as their names are known."""
+        self._folder.guard.require(names)
 
     @property
     def checkpoints(self) -> Location:
@@ -92,18 +103,15 @@ class Job(Context):
                 early = self.report(results)
                 html.write_page(self.output(html.FILE_NAME), view(early), early)
                 flushed.result()
-        options = self.flat(rebase(self.options, Path.cwd()))
-        write_config(self.output(self._config_name()), self.command, options)
-        files = {path.name for path in self._folder.staged.iterdir()} | {FILE_NAME}
-        report = self.report(results) | {"files": sorted(files)}
-        write_report(self.output(FILE_NAME), report)
-        self._folder.publish()
-        return report
+        self._record_config()
+        return self._folder.publish(self.report(results))
 
-    def _config_name(self) -> str:
-        """A config of the user's own may have the usual name."""
-        usual = self.out / "config.yaml"
-        return usual.name if not usual.is_file() or is_record(usual) else "config.recorded.yaml"
+    def _record_config(self) -> None:
+        """A config that is the user's own, was edited or describes this run keeps its name."""
+        draft, options = self.output(".config"), self.flat(rebase(self.options, Path.cwd()))
+        config.write_config(draft, self.command, options)
+        new, guard = checksum(draft), self._folder.guard
+        draft.rename(self.output(next(n for n in config.names() if not guard.objection(n, new))))
 
 
 def print_results(report: Mapping[str, Any], results: object) -> None:

@@ -51,7 +51,8 @@ class Options(LexiconOptions):
 
 
 def run(options: Options) -> None:
-    with Job("search", options) as job:
+    changed = [model_file.FILE_NAME] if options.reverse or options.add_targets else []
+    with Job("search", options, options.lexicon_name, *changed) as job:
         job.start(options.cluster)
         with job.stage("load"):
             model = Searcher(load_saved(options.model))

@@ -1,7 +1,7 @@
 """What the commands on a space share: the choice of two languages, and the files of vectors."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -47,6 +47,10 @@ class PairOptions:
         if len(space.words) > 1 and not (self.from_ and self.to):
             log.info("from %s to %s; --from and --to choose others", source, target)
         return pair_model(space, source, target, self.approximate, cluster)
+
+
+def vector_files(languages: Iterable[str]) -> list[str]:
+    return [f"{language}.vec" for language in languages]
 
 
 def write_space(job: "Job", space: "Embedding") -> None:

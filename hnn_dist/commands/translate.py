@@ -7,7 +7,7 @@ from hnn_dist.api.retrieval.inputs import load_wanted
 from hnn_dist.api.retrieval.listing import ListingOptions
 from hnn_dist.api.retrieval.results import translate
 from hnn_dist.commands.files import FileOptions, LexiconOptions
-from hnn_dist.commands.job import Job, print_results
+from hnn_dist.commands.job import PAGE, Job, print_results
 from hnn_dist.evaluation.precision import CUTOFFS
 from hnn_dist.formats.stored import model_file
 from hnn_dist.formats.vectors.load import has_text_ids
@@ -35,8 +35,7 @@ class Options(LexiconOptions, FileOptions):
 
 
 def run(options: Options) -> None:
-    with Job("translate", options) as job:
-        model_file.require_replaceable(options.out / model_file.FILE_NAME, model_file.FORMAT)
+    with Job("translate", options, PAGE, options.lexicon_name, model_file.FILE_NAME) as job:
         inputs = options.load(job, pins=options.rules.pin, rejects=options.rules.reject)
         wanted = load_wanted(options.words, inputs.source.vocabulary) if options.words else None
         sides = (options.source, options.source_words), (options.target, options.target_words)

@@ -1,6 +1,5 @@
 """Every test names its own loopback server, so none reaches the publisher."""
 
-import fcntl
 import hashlib
 import re
 import threading
@@ -9,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from hnn_dist.formats.io import download
+from hnn_dist.formats.io.locks import locked
 
 ENGLISH = "/fasttext/vectors-wiki/wiki.en.vec"
 
@@ -130,8 +130,17 @@ def test_a_login_page_is_not_kept(fetch, server, english):
     assert "web page" in fetch("en", "es").err and not english.exists()
 
 
+def test_a_file_that_appears_during_its_download_is_kept(fetch, english, monkeypatch):
+    def meanwhile(url, path, lines, real=download._fetch):
+        if path == english:
+            path.write_text("mine")
+        return real(url, path, lines)
+
+    monkeypatch.setattr(download, "_fetch", meanwhile)
+    assert "appeared meanwhile" in fetch("en", "es").err and english.read_text() == "mine"
+
+
 def test_two_runs_do_not_write_one_file(fetch, english):
     english.parent.mkdir()
-    with english.with_name(".wiki.en.vec.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(english.with_name(".wiki.en.vec.lock"), "", ""):
         assert "another process" in fetch("en", "es").err

@@ -1,7 +1,7 @@
-import errno
-import fcntl
+import itertools
 import json
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +26,7 @@ class State:
 
 
 def finish(out, command="translate", **files):
-    with Job(command, Options(out)) as job:
+    with Job(command, Options(out), *files) as job:
         for name, text in files.items():
             job.output(name).write_text(text)
         return job.finish({})
@@ -84,21 +84,30 @@ def test_a_refused_run_leaves_no_folder(tmp_path):
 
 
 def test_a_run_killed_while_publishing_is_completed_by_the_next(tmp_path, monkeypatch):
-    finish(tmp_path, lexicon="old", model="old")
-    move = Path.replace
-
-    def dying(path, target):
-        monkeypatch.setattr(Path, "replace", lambda path, target: 1 / 0)
+    def dying(path, target, move=Path.replace):
+        if next(left) <= 0:
+            raise KeyboardInterrupt
         return move(path, target)
 
-    monkeypatch.setattr(Path, "replace", dying)
-    with pytest.raises(ZeroDivisionError):
-        finish(tmp_path, lexicon="new", model="new")
-    monkeypatch.undo()
-    assert not (tmp_path / "report.json").exists()
-    with Job("translate", Options(tmp_path)):
-        found = contents(tmp_path)
-    assert (found["lexicon"], found["model"], "report.json" in found) == ("new", "new", True)
+    begun = 0
+    for moves in itertools.count():
+        finish(tmp_path, lexicon="old", model="old")
+        left = itertools.count(moves, -1)
+        with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+            patch.setattr(Path, "replace", dying)
+            finish(tmp_path, lexicon="new", model="new")
+            break
+        expected = "old" if (tmp_path / "report.json").exists() else "new"
+        if expected == "new" and contents(tmp_path)["model"] == "old":
+            begun += 1
+            (tmp_path / "model").write_text("mine")
+            with pytest.raises(InputError, match="model has changed"):
+                finish(tmp_path)
+            (tmp_path / "model").rename(tmp_path / "saved")
+        with Job("translate", Options(tmp_path)):
+            found = contents(tmp_path)
+        assert found["lexicon"] == found["model"] == expected and "report.json" in found
+    assert begun and found["saved"] == "mine"
 
 
 def test_only_the_same_commands_stale_results_are_removed(tmp_path):
@@ -130,16 +139,6 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
             finish(tmp_path, lexicon="second")
         first.finish({})
     assert contents(tmp_path)["lexicon"] == "first"
-
-
-def test_a_file_system_without_locks_works_with_a_warning(tmp_path, monkeypatch, caplog):
-    def unsupported(*arguments):
-        raise OSError(errno.ENOSYS, "no locks")
-
-    caplog.set_level("WARNING")
-    monkeypatch.setattr(fcntl, "flock", unsupported)
-    assert "lexicon" in finish(tmp_path, lexicon="words")["files"]
-    assert "cannot be locked" in caplog.text
 
 
 def test_a_file_is_no_folder(tmp_path):

@@ -176,6 +176,25 @@ def test_a_run_killed_at_any_write_leaves_one_whole_result(here, monkeypatch, tm
     assert names(Path("run")) == {*new, "config.yaml", "report.json"}
 
 
+def test_a_role_that_may_not_delete_is_refused_before_any_work(ok, cli, here, monkeypatch):
+    ok(*translate(here, here / "run"))
+    before = Path("run/lexicon.tsv").read_bytes()
+    monkeypatch.setattr(fsspec.get_filesystem_class("local"), "rm", lambda *_, **__: None)
+    outcome = cli(*translate(here, here / "run", "--top-k", 2))
+    assert outcome.code == 1 and "s3:DeleteObject" in outcome.err and "load" not in outcome.err
+    assert Path("run/lexicon.tsv").read_bytes() == before
+
+
+def test_results_that_could_not_be_deleted_never_come_back(here):
+    finish(here / "old", a="old")
+    finish(here / "run", a="new")
+    shutil.copytree("old", "run/.work/finished/0123abcd")
+    Path("run/hnn-dist.log").touch()
+    with Job("translate", Options(here / "run")):
+        assert Path("run/a").read_text() == "new"
+    assert ".work" not in names(Path("run"))
+
+
 def test_readers_refuse_a_part_or_a_mixture(ok, cli, here):
     ok(*translate(here, here / "whole"))
     ok(*translate(here, here / "other", "--epsilon", 0.2))
@@ -204,7 +223,7 @@ def test_readers_refuse_a_part_or_a_mixture(ok, cli, here):
     ok("export", here / "run/model.h5", "--out", "export", "--format", "index")
 
 
-def test_a_url_is_refused_if_it_is_busy_a_file_or_another_commands(here):
+def test_a_url_is_refused_if_it_is_busy_a_file_or_another_commands(here, monkeypatch, tmp_path):
     finish(here / "run", "embed")
     with pytest.raises(InputError, match="holds the results of embed"):
         finish(here / "run")
@@ -214,6 +233,7 @@ def test_a_url_is_refused_if_it_is_busy_a_file_or_another_commands(here):
         Job("embed", Options(here / "run")),
         pytest.raises(InputError, match=f"{here}/run is in use"),
     ):
+        move_to_another_machine(monkeypatch, tmp_path)
         finish(here / "run", "embed")
 
 
@@ -335,6 +355,23 @@ def s3(tmp_path, monkeypatch):
     finally:
         server.kill()
         system.clear_instance_cache()
+
+
+def test_s3_gives_a_folder_to_one_run_and_keeps_what_others_put_there(s3, monkeypatch, tmp_path):
+    out = Url("s3://bucket/run")
+    (out / "notes").write_bytes(b"mine", exclusive=True)
+    with pytest.raises(FileExistsError):
+        (out / "notes").write_bytes(b"lost", exclusive=True)
+    with Job("translate", Options(out)), pytest.raises(InputError, match="is in use"):
+        move_to_another_machine(monkeypatch, tmp_path)
+        finish(out)
+    finish(out, a="1", b="1")
+    finish(out, a="2")
+    assert not (out / "b").exists()
+    (out / "a").write_bytes(b"3")
+    with pytest.raises(InputError, match="run/a has changed"):
+        finish(out, a="4")
+    assert [(out / name).read_bytes() for name in ("a", "notes")] == [b"3", b"mine"]
 
 
 def test_s3_with_a_server_that_dies_mid_write(s3, ok, cli, monkeypatch, tmp_path):

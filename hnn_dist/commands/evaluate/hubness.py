@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hnn_dist.commands.evaluate.models import by_short_name, published
-from hnn_dist.commands.job import Job, print_results
+from hnn_dist.commands.job import PAGE, Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.hubness import PAPER_K, Occurrences, worst_hubs
 from hnn_dist.formats.tables.neighbours import NeighbourLists, read_neighbours
@@ -51,7 +51,7 @@ class Options:
 
 def run(options: Options) -> None:
     paths = by_short_name(options.lists, "LISTS")
-    with Job("evaluate hubness", options) as job:
+    with Job("evaluate hubness", options, PAGE) as job:
         with job.stage("load"):
             lists = [read_neighbours(published(path), options.hub_k) for path in options.lists]
             targets = Vocabulary(_target_words(options, lists))

@@ -8,7 +8,7 @@ import numpy as np
 
 from hnn_dist.api.retrieval.inputs import load_gold
 from hnn_dist.commands.evaluate.models import by_short_name, published
-from hnn_dist.commands.job import Job, print_results
+from hnn_dist.commands.job import PAGE, Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.comparison import compare_rankings
 from hnn_dist.evaluation.precision import CUTOFFS
@@ -55,7 +55,7 @@ class Options:
 
 def run(options: Options) -> None:
     paths = by_short_name(options.lexicons, "LEXICONS")
-    with Job("evaluate lexicon", options) as job:
+    with Job("evaluate lexicon", options, PAGE) as job:
         with job.stage("load"):
             lists = [_read(path) for path in options.lexicons]
             sources = Vocabulary(_common_sources(lists))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
-from hnn_dist.commands.job import Job, print_results
+from hnn_dist.commands.job import PAGE, Job, print_results
 from hnn_dist.evaluation.preference import gold_preference, preference_summary
 from hnn_dist.formats.tables.dictionary import match_dictionary, read_pairs
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
@@ -36,7 +36,7 @@ class Options:
 
 
 def run(options: Options) -> None:
-    with Job("evaluate preference", options) as job:
+    with Job("evaluate preference", options, PAGE) as job:
         report = measure(options.dictionary, options.source, options.target, options.reading)
         report = job.finish(report, preference_page)
     print_results(report, preference_page(report))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hnn_dist.commands.evaluate import models
-from hnn_dist.commands.job import Job, print_results
+from hnn_dist.commands.job import PAGE, Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.similarity import compare_models, covered, score_set
 from hnn_dist.formats.io.corpus import Labelled
@@ -47,7 +47,7 @@ class Options:
 def run(options: Options) -> None:
     paths = models.by_short_name(options.sets, "SETS")
     models.require_distinct([model.label for model in options.vectors], "--vectors")
-    with Job("evaluate similarity", options) as job:
+    with Job("evaluate similarity", options, PAGE) as job:
         with job.stage("load"):
             sets = {name: read_similarities(path) for name, path in paths.items()}
             loaded = {m.label: models.load_model(m, options.reading) for m in options.vectors}

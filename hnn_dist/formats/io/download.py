@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import re
 import time
 from http.client import HTTPException, HTTPResponse
@@ -31,13 +32,17 @@ def download(url: str, path: Path, *, max_words: int | None = None) -> None:
     """
     if path.exists():
         return
+    if path.is_symlink():
+        raise InputError(f"{path} is a link to nothing, and would be lost: move it away")
     lock = path.with_name(f".{path.name}.lock")
     with locked(lock, f"another process is downloading {path}", "let it finish"):
         part = _fetch(url, path, max_words and max_words + 1)
         with replacing(path) as draft:
             if max_words:
                 _keep_head(part, draft, max_words)
-            else:
+            if os.path.lexists(path):
+                raise FileExistsError(f"{path} appeared meanwhile, so the download is in {part}")
+            if not max_words:
                 part.replace(draft)
         _discard(path)
 

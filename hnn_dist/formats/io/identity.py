@@ -1,9 +1,11 @@
-"""Whether a file is still the one that was seen before: three answers, from cheap to sure."""
+"""Whether a file is still the one that was seen before: four answers, from cheap to sure."""
 
 import hashlib
 import os
 import uuid
 from pathlib import Path
+
+import xxhash
 
 from hnn_dist.formats.io.streams import open_file
 from hnn_dist.locations import Location, Url
@@ -51,6 +53,15 @@ def fingerprint(path: Location) -> str:
         return uuid.uuid4().hex
     with open_file(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def checksum(path: Location) -> str:
+    """Return the XXH3 of all of a file's bytes, wherever it is."""
+    digest = xxhash.xxh3_64()
+    with open_file(path) as file:
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+    return digest.hexdigest()
 
 
 def _is_pipe(path: Location) -> bool:

@@ -1,8 +1,11 @@
 """A run as YAML: the name of a command, and its options under the names of its flags."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,7 @@ RECORD_HEADER = "# Recorded by hnn-dist. To repeat the run: hnn-dist run THIS_FI
 
 _SHAPE = "write one `name: value` on each line"
 _PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:\w+")
+_in_use: ContextVar[tuple[Location, ...]] = ContextVar("configs", default=())
 
 
 @dataclass(frozen=True)
@@ -62,10 +66,28 @@ def write_config(path: Path, command: str, values: Mapping[str, Any]) -> None:
     path.write_text(RECORD_HEADER + text, encoding="utf-8")
 
 
-def is_record(path: Location) -> bool:
-    """Tell a config that :func:`write_config` wrote from one that a person did."""
-    with path.open("rb") as file:
-        return file.readline() == RECORD_HEADER.encode()
+def names() -> Iterator[str]:
+    """Yield the names for a recorded config, of which a run takes the first that it may."""
+    yield from ("config.yaml", "config.recorded.yaml")
+    yield from (f"config.recorded.{number}.yaml" for number in count(2))
+
+
+def is_name(name: str) -> bool:
+    return bool(re.fullmatch(r"config(\.recorded(\.\d+)?)?\.yaml", name))
+
+
+@contextmanager
+def using(path: Location) -> Iterator[None]:
+    """Count a config among the inputs of whatever runs inside."""
+    token = _in_use.set((*in_use(), path))
+    try:
+        yield
+    finally:
+        _in_use.reset(token)
+
+
+def in_use() -> tuple[Location, ...]:
+    return _in_use.get()
 
 
 def _parse(path: Location, text: str) -> yaml.Node | None:

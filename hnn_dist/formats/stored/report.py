@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import xxhash
+
 from hnn_dist.errors import StorageError
 from hnn_dist.formats.io.streams import replacing
 from hnn_dist.locations import Location
@@ -18,6 +20,17 @@ def record(facts: Mapping[str, Any]) -> dict[str, Any]:
     return _plain({"format_version": FORMAT_VERSION, **facts})
 
 
+def sealed(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the :func:`record` of facts with a checksum of its own, which reveals an edit."""
+    plain = record({key: value for key, value in facts.items() if key != "xxh3"})
+    return plain | {"xxh3": xxhash.xxh3_64_hexdigest(json.dumps(plain, sort_keys=True).encode())}
+
+
+def is_unchanged(facts: Mapping[str, Any]) -> bool:
+    """A record that was never sealed passes."""
+    return "xxh3" not in facts or facts["xxh3"] == sealed(facts)["xxh3"]
+
+
 def write_report(path: Location, facts: Mapping[str, Any]) -> None:
     with replacing(path) as draft:
         draft.write_text(json.dumps(record(facts), indent=2) + "\n", encoding="utf-8")
@@ -25,8 +38,13 @@ def write_report(path: Location, facts: Mapping[str, Any]) -> None:
 
 def read_report(folder: Location) -> dict[str, Any]:
     """Return the report of the run that finished in ``folder``, or nothing if there is none."""
+    return read_record(folder / FILE_NAME)
+
+
+def read_record(path: Location) -> dict[str, Any]:
+    """Return the JSON object in a file, or nothing if there is none."""
     try:
-        report = json.loads((folder / FILE_NAME).read_bytes())
+        report = json.loads(path.read_bytes())
     except StorageError:
         raise
     except (OSError, ValueError):

@@ -22,7 +22,7 @@ from hnn_dist.formats.vectors.load import ReadOptions
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.studies.bench.accuracy_runs import Variant, run_variant, run_vecmap
-from hnn_dist.studies.bench.results import Row, publish
+from hnn_dist.studies.bench.results import Row, publish, require_writable
 
 log = logging.getLogger("hnn_dist")
 
@@ -96,6 +96,7 @@ class Options:
 
 
 def run(options: Options) -> None:
+    require_writable(options, "accuracy")
     main = options.pair
     others = options.other_pair or (OTHERS if main == DEVELOPMENT else ())
     files = {pair: _files(options, pair) for pair in (*main, *others)}

@@ -1,12 +1,12 @@
 """What a job asks of its driver: the time in which the workers wait for it, and its memory."""
 
-import shutil
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
@@ -25,7 +25,7 @@ from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.executor import Remote, Runtime
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.runtime.timings import covered
-from hnn_dist.studies.bench.results import PeakMemory, Row
+from hnn_dist.studies.bench.results import PeakMemory, Row, drop_checkpoints
 
 ERRORS = (0.8, 0.2, 0.03, 0.006, 0.0015, 0.0004)
 """Of the passes that are stood in for: about those of real words."""
@@ -43,7 +43,7 @@ def time_alone(out: Path, files: Sequence[Path]) -> list[Row]:
     The driver is alone whenever no worker runs a task, whichever of its threads is busy, or if it
     waits for the disk. No faster worker, and no further one, shortens that time.
     """
-    shutil.rmtree(out, ignore_errors=True)
+    drop_checkpoints(out)
     given = dict(zip(("source", "target", "train", "test"), files, strict=True))
     options = build(
         translate.Options, given | {"out": out, "solver": "sketch", "keep_tiles": "never"}
@@ -148,10 +148,14 @@ def memory_when_lazy(out: Path, words: int) -> Row:
         for seed in (0, 1)
     )
     out.mkdir(parents=True, exist_ok=True)
-    with connect(ClusterOptions(workers=2)) as runtime, _DriverMemory() as peak:
+    with (
+        TemporaryDirectory(dir=out) as scratch,
+        connect(ClusterOptions(workers=2)) as runtime,
+        _DriverMemory() as peak,
+    ):
         started, client = time.perf_counter(), runtime.client
         model = hnn_dist.fit(sources, sources + noise / 5, approximate=True, client=client)
-        model.save(out / "model.h5")
+        model.save(scratch)
         found = model.search(sources[:_CHECKED_ROWS], k=1, client=client)
         right = np.mean(found.indices[:, 0] == found.rows)
         seconds = time.perf_counter() - started

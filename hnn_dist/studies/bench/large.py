@@ -12,7 +12,7 @@ from hnn_dist.operators.distance.geometry import unit
 from hnn_dist.options import option
 from hnn_dist.settings import METHODS, Method
 from hnn_dist.studies.bench.large_peers import race
-from hnn_dist.studies.bench.results import Row, publish, run_translate
+from hnn_dist.studies.bench.results import Row, publish, require_writable, run_translate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +34,7 @@ class Options:
 
 
 def run(options: Options) -> None:
+    require_writable(options, "large")
     rows: list[Row] = []
     tables = {"Exact and approximate retrieval": rows}
     for method in options.method:

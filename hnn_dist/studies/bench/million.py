@@ -18,7 +18,7 @@ from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.settings import Settings
 from hnn_dist.studies.bench import driver
-from hnn_dist.studies.bench.results import Row, publish, run_translate, timed
+from hnn_dist.studies.bench.results import Row, publish, require_writable, run_translate, timed
 from hnn_dist.studies.synthetic import generate
 
 SLICE_ROWS = 4096
@@ -53,6 +53,7 @@ class Options:
 
 
 def run(options: Options) -> None:
+    require_writable(options, "million" if options.measure == "approximate" else options.measure)
     out, tables = options.out, {}
     if options.measure != "approximate":
         publish(out, options.measure, _of_the_driver(options))
@@ -69,7 +70,7 @@ def run(options: Options) -> None:
 def _of_the_driver(options: Options) -> dict[str, list[Row]]:
     out = options.out
     if options.measure == "driver-memory":
-        rows = [driver.memory_when_lazy(out / f"lazy-{words}", words) for words in options.words]
+        rows = [driver.memory_when_lazy(out, words) for words in options.words]
         return {f"Dask arrays of {driver.LAZY_DIMENSION} dimensions": rows}
     with decoding("utf-8"):
         return {
@@ -82,7 +83,7 @@ def _files(out: Path, words: int) -> list[Path]:
     folder = out / f"data-{words}"
     if not (folder / "report.json").exists():
         generate.generate(generate.Options(words=words, out=folder))
-    return [folder / name for name in ("source.h5", "target.h5", "train.txt", "test.txt")]
+    return [folder / name for name in generate.FILES]
 
 
 def _hardness(out: Path, *files: Path | None) -> Row:

@@ -18,7 +18,7 @@ from hnn_dist.operators.distance.geometry import unit
 from hnn_dist.options import FRACTION, POSITIVE, option
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.studies.bench.results import Row, publish
+from hnn_dist.studies.bench.results import Row, publish, require_writable
 
 _MARGIN_NEIGHBOURS = 4
 
@@ -45,6 +45,7 @@ class Options:
 
 
 def run(options: Options) -> None:
+    require_writable(options, "mining")
     x, y = (load_vectors(each, ReadOptions()).rows[:] for each in (options.source, options.target))
     if x.shape != y.shape:
         raise InputError(f"the two files must pair their rows, but are {x.shape} and {y.shape}")

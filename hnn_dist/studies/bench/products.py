@@ -20,7 +20,7 @@ from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.runtime.team import Team
-from hnn_dist.studies.bench.results import publish, timed
+from hnn_dist.studies.bench.results import publish, require_writable, timed
 from hnn_dist.tilsa.dictionaries import dictionary_matrix
 from hnn_dist.tilsa.lanczos import BLOCK_WIDTH, SINGLE
 from hnn_dist.tilsa.settings import CountingOptions
@@ -53,6 +53,7 @@ class _Case:
 
 
 def run(options: Options) -> None:
+    require_writable(options, "products")
     options.out.mkdir(parents=True, exist_ok=True)
     translations = options.text.translations(options.counting)
     with connect(options.cluster) as runtime, TemporaryDirectory(dir=options.out) as folder:

@@ -18,7 +18,7 @@ from hnn_dist.formats.stored.store import VectorStore
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
 from hnn_dist.notes import collecting
 from hnn_dist.options import POSITIVE, option
-from hnn_dist.studies.bench.results import PeakMemory, Row, publish, timed
+from hnn_dist.studies.bench.results import PeakMemory, Row, publish, require_writable, timed
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Options:
 
 
 def run(options: Options) -> None:
+    require_writable(options, "read")
     readers = {"hnn_dist, first time": _ours, "hnn_dist, next time": _ours}
     readers |= {"gensim": _gensim} if find_spec("gensim") else {}
     timings: dict[str, list[Row]] = {name: [] for name in readers}

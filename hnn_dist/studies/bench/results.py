@@ -1,11 +1,10 @@
 """Time, peak memory, and the tables and JSON file that every benchmark ends with."""
 
-import shutil
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -14,7 +13,11 @@ import psutil
 
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.text import stated_encoding
-from hnn_dist.formats.stored.report import read_report, write_report
+from hnn_dist.formats.stored.folder import open_folder
+from hnn_dist.formats.stored.guard import Guard
+from hnn_dist.formats.stored.report import read_report
+from hnn_dist.locations import Location, remove
+from hnn_dist.options import inputs_of
 from hnn_dist.report.terminal import table
 from hnn_dist.runtime.machine import hardware, versions
 
@@ -65,11 +68,11 @@ def run_translate(out: Path, *arguments: object) -> dict[str, Any]:
 
 
 def run_job(out: Path, *arguments: object) -> dict[str, Any]:
-    """Run ``translate`` in a new process and afresh, whatever ``out`` holds.
+    """Run ``translate`` in a new process and afresh.
 
     Returns its report and its peak memory.
     """
-    shutil.rmtree(out / ".work" / "checkpoints", ignore_errors=True)
+    drop_checkpoints(out)
     words = [*map(str, arguments)]
     if encoding := stated_encoding():
         words += ["--encoding", encoding]
@@ -81,12 +84,37 @@ def run_job(out: Path, *arguments: object) -> dict[str, Any]:
     return read_report(out) | {"peak_bytes": peak.bytes}
 
 
+def drop_checkpoints(out: Path) -> None:
+    """Keep a timed ``translate`` from resuming."""
+    with open_folder(Guard(out, "translate")) as folder:
+        remove(folder.checkpoints)
+
+
+def require_writable(options: Any, name: str, *figures: str) -> None:
+    """Refuse a benchmark that could not publish ``name.json`` and its other files."""
+    guard = _guard(options.out, name, inputs_of(options))
+    with open_folder(guard):
+        guard.require(figures)
+
+
 def publish(
-    out: Path, name: str, tables: Mapping[str, Sequence[Mapping[str, Any]]], **facts: Any
+    out: Path,
+    name: str,
+    tables: Mapping[str, Sequence[Mapping[str, Any]]],
+    draw: Callable[[Path], None] | None = None,
+    **facts: Any,
 ) -> None:
-    """Print the tables, and write them with ``facts`` and the hardware to ``out/name.json``."""
+    """Print the tables, and write them with ``facts`` and the hardware to ``out/name.json``.
+
+    ``draw`` writes any other files into the folder that it is given.
+    """
     for title, rows in tables.items():
         print(f"\n{title}\n\n{table(rows)}")
-    out.mkdir(parents=True, exist_ok=True)
-    machine = {"hardware": hardware(), "versions": versions()}
-    write_report(out / f"{name}.json", machine | facts | {"tables": tables})
+    with open_folder(_guard(out, name)) as folder:
+        if draw:
+            draw(folder.staged)
+        folder.publish({"hardware": hardware(), "versions": versions(), **facts, "tables": tables})
+
+
+def _guard(out: Path, name: str, inputs: Iterable[Location] = ()) -> Guard:
+    return Guard(out, f"bench {name}", inputs, record=f"{name}.json")

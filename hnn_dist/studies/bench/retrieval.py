@@ -25,7 +25,7 @@ from hnn_dist.options import POSITIVE, build, option
 from hnn_dist.retrieval.criteria import Solution, find_bias
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.settings import Settings
-from hnn_dist.studies.bench.results import Row, publish, timed
+from hnn_dist.studies.bench.results import Row, publish, require_writable, timed
 
 PAPER = Settings()
 BUDGETS = (30 * 10**6, 300 * 10**6, 3 * 10**9)
@@ -50,6 +50,7 @@ class Options:
 
 
 def run(options: Options) -> None:
+    require_writable(options, "retrieval")
     if not (find_spec("ot") and find_spec("faiss")):
         raise InputError("this benchmark needs POT and FAISS: pip install pot faiss-cpu")
     choices = {"method": "nn", "mapping": "procrustes", "device": "cpu"}

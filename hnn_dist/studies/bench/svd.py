@@ -21,7 +21,7 @@ from hnn_dist.options import POSITIVE, option
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.studies.bench.results import publish, timed
+from hnn_dist.studies.bench.results import publish, require_writable, timed
 from hnn_dist.studies.bench.svd_peers import PEERS, SciPyOperator, Trial
 from hnn_dist.tilsa.dictionaries import dictionary_matrix
 from hnn_dist.tilsa.lanczos import Decomposition
@@ -57,6 +57,7 @@ class Options:
 
 
 def run(options: Options) -> None:
+    require_writable(options, "svd")
     options.out.mkdir(parents=True, exist_ok=True)
     svd = options.svd
     with connect(options.cluster) as runtime:

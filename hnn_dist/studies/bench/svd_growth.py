@@ -27,7 +27,7 @@ from hnn_dist.retrieval.criteria import find_bias
 from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.settings import Settings
-from hnn_dist.studies.bench.results import publish, timed
+from hnn_dist.studies.bench.results import publish, require_writable, timed
 from hnn_dist.tilsa.dictionaries import dictionary_matrix, language_rows
 from hnn_dist.tilsa.settings import CountingOptions, EmbeddingOptions, SvdOptions
 
@@ -58,6 +58,7 @@ class Options:
 
 
 def run(options: Options) -> None:
+    require_writable(options, "grow")
     options.out.mkdir(parents=True, exist_ok=True)
     with Context("bench grow", options, scratch=options.out) as job:
         runtime = job.connect(options.cluster)

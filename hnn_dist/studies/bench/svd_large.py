@@ -9,7 +9,7 @@ from hnn_dist.commands import embed
 from hnn_dist.formats.stored.store import open_hdf5
 from hnn_dist.options import POSITIVE, Range, build, flatten, option
 from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.studies.bench.results import PeakMemory, publish
+from hnn_dist.studies.bench.results import PeakMemory, publish, require_writable
 from hnn_dist.studies.synthetic.text import Topics
 
 _LANGUAGES = ("a", "b")
@@ -36,6 +36,7 @@ class Options:
 
 
 def run(options: Options) -> None:
+    require_writable(options, "embed")
     options.out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=options.out) as name:
         folder = Path(name)

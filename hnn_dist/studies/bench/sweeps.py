@@ -13,7 +13,7 @@ from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.options import option
 from hnn_dist.retrieval.balance import Goal
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.studies.bench.results import Row, publish
+from hnn_dist.studies.bench.results import Row, publish, require_writable
 
 RowSums = Literal["exact", "guessed"]
 
@@ -33,6 +33,7 @@ class Options(FileOptions):
 
 
 def run(options: Options) -> None:
+    require_writable(options, "sweeps")
     with Context("bench sweeps", options) as context:
         inputs, runtime = options.load(context), context.connect(options.cluster)
         sides = inputs.source.rows, inputs.target.rows

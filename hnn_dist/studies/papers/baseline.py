@@ -18,6 +18,7 @@ from hnn_dist.api.embedding.inputs import InMemory, TextInputs
 from hnn_dist.api.embedding.parallel import Bitext
 from hnn_dist.commands.evaluate.models import require_one_dimension
 from hnn_dist.commands.job import Job, print_results
+from hnn_dist.commands.spaces import vector_files
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.corpus import Labelled, parse_file, parse_files
 from hnn_dist.formats.stored.store import VectorStore
@@ -63,13 +64,10 @@ class Options:
             raise InputError("give --vectors LANG=FILE twice, for two languages")
         if not (self.dictionary or self.parallel):
             raise InputError("give --dictionary or --parallel, to link the two languages")
-        for each in self.vectors:
-            if each.paths[0].resolve() == (self.out / f"{each.label}.vec").resolve():
-                raise InputError(f"the result would replace {each.paths[0]}: choose another --out")
 
 
 def run(options: Options) -> None:
-    with Job("baseline", options) as job:
+    with Job("baseline", options, *vector_files(each.label for each in options.vectors)) as job:
         paths = {each.label: each.paths[0] for each in options.vectors}
         with job.stage("load"):
             stores = {name: load_vectors(path, options.reading) for name, path in paths.items()}

@@ -13,7 +13,7 @@ import numpy as np
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.commands import compare
 from hnn_dist.commands.evaluate.preference import measure
-from hnn_dist.commands.job import Job, print_results
+from hnn_dist.commands.job import PAGE, Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.cache import entry_name
 from hnn_dist.formats.io.corpus import Labelled, check_languages, parse_file
@@ -78,7 +78,7 @@ def run(options: Options) -> None:
     pairs = _comparisons(options)
     if missing := _missing(pairs):
         raise InputError(f"{missing[0]} does not exist: check the path, or choose with --pair")
-    with Job("paper grid", options) as job:
+    with Job("paper grid", options, PAGE, *(f"{name}.html" for name in pairs)) as job:
         results = {}
         for number, (name, each) in enumerate(pairs.items(), 1):
             log.info("%s, pair %d of %d", name, number, len(pairs))

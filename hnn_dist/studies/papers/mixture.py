@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hnn_dist.commands.job import Job, print_results
+from hnn_dist.commands.job import PAGE, Job, print_results
 from hnn_dist.evaluation.hubness import Occurrences
 from hnn_dist.evaluation.precision import CUTOFFS, Gold
 from hnn_dist.locations import Location
@@ -64,7 +64,7 @@ class _Progress:
 
 
 def run(options: Options) -> None:
-    with Job("paper mixture", options) as job:
+    with Job("paper mixture", options, PAGE, *(f"figure{n}.svg" for n in (1, 2, 3))) as job:
         report = _experiment(job, options)
         for name, chart in mixture_figures(report).items():
             html.write_chart(job.output(f"{name}.svg"), chart)

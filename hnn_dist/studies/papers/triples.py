@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from hnn_dist.alignment.projection import unit
 from hnn_dist.api.embedding.links import Translations, translations_of
-from hnn_dist.commands.job import Job, print_results
+from hnn_dist.commands.job import PAGE, Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.comparison import precision_with_intervals
 from hnn_dist.evaluation.precision import CUTOFFS, Gold
@@ -103,7 +103,8 @@ class _Mode:
 
 
 def run(options: Options) -> None:
-    with Job("paper triples", options) as job:
+    vectors_files = (f"{role}.{each.label}.vec" for role in ROLES for each in options.triples)
+    with Job("paper triples", options, PAGE, "core.npy", *vectors_files) as job:
         with job.stage("load"):
             counts, modes = _read(options)
         values = np.log1p([count for each in counts.values() for count in each.values()])

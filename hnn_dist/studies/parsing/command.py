@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from hnn_dist.commands.evaluate import models
-from hnn_dist.commands.job import Job, print_results
+from hnn_dist.commands.job import PAGE, Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.cache import entry_name
 from hnn_dist.formats.io.corpus import Labelled
@@ -73,7 +73,7 @@ class _Scores:
 def run(options: Options) -> None:
     paths = models.by_short_name([*options.test, *filter(None, [options.dev])], "--test and --dev")
     models.require_distinct([CONTROL, *(model.label for model in options.vectors)], "--vectors")
-    with Job("evaluate parsing", options) as job:
+    with Job("evaluate parsing", options, PAGE) as job:
         with job.stage("load"):
             treebanks = {name: read_treebank(path) for name, path in paths.items()}
             examples = _examples(options.train)

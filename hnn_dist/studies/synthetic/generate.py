@@ -8,6 +8,7 @@ from hnn_dist.locations import Location
 from hnn_dist.options import NON_NEGATIVE, POSITIVE, Range, option
 from hnn_dist.studies.synthetic.vectors import Languages
 
+FILES = "source.h5", "target.h5", "train.txt", "test.txt"
 SEED_PAIRS = 5000
 TEST_PAIRS = 20_000
 
@@ -35,7 +36,7 @@ def run(options: Options) -> None:
 def generate(options: Options) -> list[str]:
     """Write the files and return their names."""
     languages = Languages(options.words, options.dimension, options.seed)
-    with Job("generate", options) as job, job.stage("write"):
+    with Job("generate", options, *FILES) as job, job.stage("write"):
         for language, name in enumerate(("source", "target")):
             with create_store(job.output(f"{name}.h5")) as store:
                 start = 0

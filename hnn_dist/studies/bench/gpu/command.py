@@ -14,7 +14,7 @@ from hnn_dist.options import POSITIVE, Range, option
 from hnn_dist.runtime.devices import Missing, count_gpus, probe
 from hnn_dist.studies.bench.gpu import checks, job, peers, speed
 from hnn_dist.studies.bench.gpu.stages import FAILED, Setup, attempt, run_apart, run_here, skip
-from hnn_dist.studies.bench.results import Row, publish
+from hnn_dist.studies.bench.results import Row, publish, require_writable
 
 log = logging.getLogger("hnn_dist")
 
@@ -79,6 +79,7 @@ class Options:
 
 
 def run(options: Options) -> None:
+    require_writable(options, "gpu")
     if unknown := set(options.stage) - set(STAGES):
         raise InputError(f"--stage must be one of {', '.join(STAGES)}, not {min(unknown)}")
     device = _choose_device(options.device)

@@ -20,7 +20,7 @@ from hnn_dist.runtime.executor import Runtime
 from hnn_dist.runtime.resources import expected_resources
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.runtime.timings import TimeSplit
-from hnn_dist.studies.bench.results import publish
+from hnn_dist.studies.bench.results import publish, require_writable
 from hnn_dist.studies.bench.scaling import jobs, plots, trials
 from hnn_dist.studies.bench.scaling.jobs import Table
 from hnn_dist.studies.bench.scaling.model import (
@@ -38,6 +38,8 @@ log = logging.getLogger("hnn_dist")
 PROJECTED_GPUS = (8, 64)
 PROJECTED_WORDS = (10**6, 10**7)
 
+_FILES = "speed-up.png", "jobs.csv", "runs.csv"
+_UNIT_FILES = "scaling.png", "projection.png", "units.csv"
 _WORDS = Range("at least 1,000", lambda words: words >= 1000)
 
 
@@ -103,6 +105,7 @@ class _Engine:
 
 
 def run(options: Options) -> None:
+    require_writable(options, "scaling", *_FILES, *(() if options.job else _UNIT_FILES))
     out, cluster, configs = options.out, options.cluster, jobs.named(options.job)
     out.mkdir(parents=True, exist_ok=True)
     if not cluster.joins and expected_resources(cluster).device == "cpu":
@@ -123,21 +126,23 @@ def run(options: Options) -> None:
     whole = [jobs.summarise(some) for some in runs]
     tables = {"jobs": list(chain(*whole)), "runs": list(chain(*runs))}
 
-    for stale in ("units.csv", "scaling.png", "projection.png"):
-        (out / stale).unlink(missing_ok=True)
-    publish(out, "scaling", units | projected | {"Whole jobs": tables["jobs"]}, **facts)
-    plots.draw_curves(out / "speed-up.png", whole)
     if units:
         tables["units"] = [
             {"table": t, **r} for t, rows in (units | projected).items() for r in rows
         ]
-        plots.draw(out / "scaling.png", units, 3)
-        plots.draw(out / "projection.png", projected, 2, projected=True)
-    for name, rows in tables.items():
-        with (out / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
-            writer = csv.DictWriter(file, list(dict.fromkeys(chain(*rows))))
-            writer.writeheader()
-            writer.writerows(rows)
+
+    def draw(staged: Path) -> None:
+        plots.draw_curves(staged / "speed-up.png", whole)
+        if units:
+            plots.draw(staged / "scaling.png", units, 3)
+            plots.draw(staged / "projection.png", projected, 2, projected=True)
+        for name, rows in tables.items():
+            with (staged / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+                writer = csv.DictWriter(file, list(dict.fromkeys(chain(*rows))))
+                writer.writeheader()
+                writer.writerows(rows)
+
+    publish(out, "scaling", units | projected | {"Whole jobs": tables["jobs"]}, draw, **facts)
 
 
 def _units(
