@@ -1,17 +1,23 @@
 """``hnn-dist export``: a model and its lexicon, in the forms that other tools read."""
 
+import logging
 from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from hnn_dist.api.loading import open_model
 from hnn_dist.api.retrieval.entries import Selection, selected
+from hnn_dist.api.retrieval.index import InnerProductIndex, obstacle
+from hnn_dist.api.retrieval.listing import Listing
 from hnn_dist.api.retrieval.model import Model, saved_of
 from hnn_dist.api.retrieval.searching import Searcher
 from hnn_dist.commands.job import Job
-from hnn_dist.commands.spaces import PairOptions, write_vectors
+from hnn_dist.commands.spaces import PairOptions, vector_files, write_vectors
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.identity import checksum
 from hnn_dist.formats.stored.model_file import FILE_NAME, SavedModel
 from hnn_dist.formats.stored.remote import require_published
 from hnn_dist.formats.stored.report import read_report
@@ -20,8 +26,16 @@ from hnn_dist.formats.tables.lexicon import Entry, columns, lexicon_in, read_lex
 from hnn_dist.formats.vectors.load import write_vec
 from hnn_dist.locations import Location, size_of
 from hnn_dist.notes import note
-from hnn_dist.operators.distance.augmented import Augmented
 from hnn_dist.options import option
+
+log = logging.getLogger("hnn_dist")
+
+_FILES = {
+    "index": ("queries.npy", "index.npy", "source_words.txt", "target_words.txt"),
+    "muse": ("dictionary.txt",),
+    "csv": ("lexicon.csv",),
+    "vec": ("source.vec", "target.vec"),
+}
 
 
 @dataclass(frozen=True)
@@ -29,9 +43,10 @@ class Options:
     """Export MODEL, the output folder of `translate`, `embed` or `align`, for other tools.
 
     index gives queries.npy and index.npy, whose plain inner product ranks as the model does, with
-    their words. muse gives dictionary.txt, csv gives lexicon.csv for spreadsheets, and vec gives
-    the aligned source.vec and target.vec. Only --mutual, and a model with no lexicon beside it,
-    need a search, which is what the cluster's options are for.
+    their words; a model that reranks, assigns or may find no match has none. muse gives
+    dictionary.txt, csv gives lexicon.csv for spreadsheets, and vec gives the aligned source.vec and
+    target.vec. Only --mutual, and a model with no lexicon as deep as --top-k beside it, need a
+    search, which is what the cluster's options are for.
 
     A space gives LANG.vec for each language, which gensim reads. The other formats are for the two
     languages of --from and --to.
@@ -68,23 +83,36 @@ class Options:
 
 def run(options: Options) -> None:
     described = options.model.is_dir() and read_report(options.model)
-    opened = open_model(options.model)
+    opened, formats = open_model(options.model), set(options.format)
     if isinstance(opened, Model):
         options.pair.require_unused(options.model)
-        space, saved = None, saved_of(opened)
-    elif options.wants_only_vectors and opened.words:
-        with Job("export", options) as job:
-            write_vectors(job, opened)
-            print(f"wrote {', '.join(job.finish({})['files'])} to {options.out}")
-        return
+        space = None
+        if options.format == Options.format and (why := obstacle(Listing.of(saved_of(opened)))):
+            log.info("writing no index: none ranks as this model does, as %s", why)
+            formats.remove("index")
     else:
-        space, saved = opened, options.pair.model(opened, options.selection.cluster)
-        if options.has_pairs and saved.source is saved.target:
-            raise InputError("a dictionary needs two languages: choose them with --from and --to")
-    model = Searcher(saved)
-    options.selection.check(model)
+        space = opened
+        formats = {"vec"} if options.wants_only_vectors and space.words else formats
+    languages = vector_files(space.words) if space and "vec" in formats else []
+    formats -= {"vec"} if space else set()
 
-    with Job("export", options) as job:
+    with Job("export", options, *languages, *(n for f in formats for n in _FILES[f])) as job:
+        if space and languages:
+            write_vectors(job, space)
+            if not formats:
+                print(f"wrote {', '.join(job.finish({})['files'])} to {options.out}")
+                return
+        if isinstance(opened, Model):
+            saved = saved_of(opened)
+        else:
+            saved = options.pair.model(opened, options.selection.cluster)
+            if options.has_pairs and saved.source is saved.target:
+                raise InputError(
+                    "a dictionary needs two languages: choose them with --from and --to"
+                )
+        model = Searcher(saved)
+        options.selection.check(model)
+        index = InnerProductIndex(model) if "index" in formats else None
         report: dict[str, Any] = {"method": model.settings.method}
         if options.has_pairs:
             with job.stage("search"):
@@ -96,9 +124,9 @@ def run(options: Options) -> None:
             if "csv" in options.format:
                 header = columns(model.settings.has_plan, model.listing.with_confidence)
                 exports.write_spreadsheet(job.output("lexicon.csv"), entries, header)
-            if space and "vec" in options.format:
-                write_vectors(job, space)
-            _write_vectors(job, set(options.format) - ({"vec"} if space else set()), model)
+            if index:
+                _write_index(job, index, saved)
+            _write_sides(job, formats, saved)
         saved.require_current()
         if described and read_report(options.model) != described:
             raise InputError(f"{options.model} was written again meanwhile: export it again")
@@ -113,16 +141,27 @@ def _select(options: Options, model: Searcher) -> list[Entry]:
     # The lexicon of `search` may be that of other sources.
     if path and (report := read_report(options.model)).get("command") != "search":
         entries = _read_whole(path, report, model, k)
-        depth = max((entry.rank for entry in entries), default=k)
-        if depth < min(k, len(model.saved.bias)):
-            example = f"{path} has {depth}; export {options.model / FILE_NAME} to search again"
-            note("the lexicon lists fewer translations than --top-k", example)
         if options.selection.min_precision and any(e.confidence is None for e in entries):
             raise InputError(f"{path} has lost its confidences: export {FILE_NAME} beside it")
+        deepest = max((entry.rank for entry in entries), default=k)
+        depth = report.get("settings", {}).get("top_k", deepest)
+        if depth < min(k, len(model.saved.bias)):
+            _require_searchable(path, report, depth)
+            entries = None
     entries = selected(model, options.selection, entries)
     if not entries:
         note("no pair passed the filters", str(options.model))
     return entries
+
+
+def _require_searchable(lexicon: Location, report: dict[str, Any], depth: int) -> None:
+    """A deeper search may stand in for a lexicon only if that is all of the model's, unedited."""
+    written = report.get("checksums", {}).get(lexicon.name, {}).get("xxh3")
+    if written != checksum(lexicon) or report["settings"].get("words"):
+        raise InputError(
+            f"{lexicon} lists only {depth} translations of a word: lower --top-k, or export "
+            f"{lexicon.parent / FILE_NAME} to search anew for all words"
+        )
 
 
 def _read_whole(lexicon: Location, report: dict[str, Any], model: Searcher, k: int) -> list[Entry]:
@@ -161,18 +200,17 @@ def _stops_early(entries: list[Entry], report: dict[str, Any], model: SavedModel
     return len(ranks) < least or any(each["source"] not in ranks for each in report["samples"])
 
 
-def _write_vectors(job: Job, formats: Container[str], model: Searcher) -> None:
-    saved = model.saved
-    sources, targets = saved.source.rows, saved.target.rows
-    if "index" in formats:
-        augmented = Augmented(targets, saved.bias, model.geometry)
-        if not model.listing.is_plain:
-            kind = "an index gives the order before any reranking, correction or assignment"
-            note(kind, "index.npy")
-        exports.write_npy(
-            job.output("queries.npy"), len(sources), lambda span: augmented.queries(sources[span])
-        )
-        exports.write_npy(job.output("index.npy"), len(targets), augmented.index)
+def _write_index(job: Job, index: InnerProductIndex, saved: SavedModel) -> None:
+    sources, origins = saved.source.rows, np.arange(len(saved.source.rows))
+    exports.write_npy(
+        job.output("queries.npy"),
+        len(sources),
+        lambda span: index.queries(sources[span], origins[span]),
+    )
+    exports.write_npy(job.output("index.npy"), len(saved.bias), index.targets)
+
+
+def _write_sides(job: Job, formats: Container[str], saved: SavedModel) -> None:
     if "index" in formats or "vec" in formats:
         for name, side in (("source", saved.source), ("target", saved.target)):
             words = exports.on_one_line(side.words)

@@ -103,6 +103,38 @@ def test_no_filter_of_an_export_drops_a_pin(runs, cli, tmp_path, name):
     assert pairs == [(entry.source, entry.target) for entry in chosen]
 
 
+def test_the_default_export_has_an_index_that_keeps_the_corrections(runs, cli, tmp_path):
+    import faiss
+
+    assert cli("export", runs.corrected, "--out", tmp_path).code == 0
+    targets, queries = (np.load(tmp_path / name) for name in ("index.npy", "queries.npy"))
+    index, model = faiss.IndexFlatIP(targets.shape[1]), hnn_dist.load(runs.corrected)
+    index.add(targets)
+    found = index.search(queries, N - 12)[1]
+    assert np.take(TARGETS, found[0, :4]).tolist() == runs.pins
+    assert np.take(TARGETS, found[1, :3]).tolist() == runs.left
+    assert (found[:, :20] == model.search(k=20).indices).all()
+    assert (model.index_vectors() == targets).all() and (model.query_vectors() == queries).all()
+    for words in None, ["s0", "new"]:
+        found = index.search(model.query_vectors(X[:2], words=words), 5)[1]
+        assert (found == model.search(X[:2], k=5, words=words).indices).all()
+
+
+@pytest.mark.parametrize("rule", ["one_to_one", "no_match", "pin"])
+def test_no_index_is_written_that_would_rank_otherwise(rule, fit, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("hnn_dist.api.retrieval.index.MOST_CORRECTED", 1)
+    value = {"one_to_one": True, "no_match": 0.5, "pin": [("s0", "t5"), ("s1", "t6")]}[rule]
+    model = fit(**NAMES, **{rule: value})
+    model.save(tmp_path)
+    assert cli("export", tmp_path, "--out", tmp_path / "usual").code == 0
+    written = {path.name for path in (tmp_path / "usual").iterdir()}
+    assert "dictionary.txt" in written and "index.npy" not in written
+    outcome = cli("export", tmp_path, "--out", tmp_path / "asked", "--format", "index")
+    assert outcome.code == 2 and "no index ranks as this model does" in outcome.err
+    with pytest.raises(hnn_dist.InputError, match="no index"):
+        model.index_vectors()
+
+
 def test_only_a_model_with_rules_has_the_new_format_version(runs):
     for folder, version in (runs.plain, 1), (runs.corrected, 2):
         with h5py.File(folder / "model.h5") as file:
@@ -131,9 +163,9 @@ def test_corrections_inform_the_mapping(fit):
     right, wrong = pair.pairs(slice(200)), pair.pairs(slice(200, 300)) % [300, 7]
     usual = {"x": pair.x, "y": pair.y, "mapping": "procrustes", "method": "nn"}
     clean = fit(pairs=right, **usual).query_vectors()
-    assert np.allclose(fit(pin=right, **usual).query_vectors(), clean)
+    assert np.allclose(fit(pin=right, **usual).query_vectors()[:, :9], clean)
     mixed = np.vstack([right, wrong])
-    assert np.allclose(fit(pairs=mixed, reject=wrong, **usual).query_vectors(), clean)
+    assert np.allclose(fit(pairs=mixed, reject=wrong, **usual).query_vectors()[:, :9], clean)
     assert not np.allclose(fit(pairs=mixed, **usual).query_vectors(), clean, atol=1e-2)
 
 

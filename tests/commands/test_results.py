@@ -194,11 +194,13 @@ def test_a_plain_dictionary_is_in_muses_form_and_line_breaks_are_counted(export,
     assert "line breaks" in str(json.loads((folder / "report.json").read_text())["warnings"])
 
 
-def test_a_short_lexicon_is_mentioned(translated, cli, tmp_path):
-    assert (
-        "fewer translations"
-        in cli("export", translated().out, "--out", tmp_path, "--top-k", 11).err
-    )
+def test_a_short_lexicon_is_searched_deeper_unless_it_was_edited(translated, cli, export, tmp_path):
+    folder = shutil.copytree(translated().out, tmp_path / "copy")
+    assert len(dictionary(export(folder, "--top-k", 11))) == 11 * len(SOURCES)
+    lines = (folder / "lexicon.tsv").read_bytes().splitlines(True)
+    (folder / "lexicon.tsv").write_bytes(b"".join(lines[:1] + lines[11:]))
+    outcome = cli("export", folder, "--out", tmp_path / "deeper", "--top-k", 11)
+    assert outcome.code == 2 and "lists only 10 translations" in outcome.err
 
 
 @pytest.mark.parametrize("lost", [0.3, 1, 10, 600], ids=["digits", "a rank", "a word", "all"])

@@ -13,6 +13,7 @@ import numpy as np
 from hnn_dist.alignment.projection import Projected
 from hnn_dist.api.arrays import as_queries
 from hnn_dist.api.retrieval import entries, reuse
+from hnn_dist.api.retrieval.index import InnerProductIndex
 from hnn_dist.api.retrieval.listing import Queries
 from hnn_dist.api.retrieval.searching import Searcher, projected, raw_dimension
 from hnn_dist.errors import InputError
@@ -29,7 +30,6 @@ from hnn_dist.formats.tables.lexicon import Entry
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.locations import locate
 from hnn_dist.notes import excerpt
-from hnn_dist.operators.distance.augmented import Augmented
 from hnn_dist.operators.distance.matches import Matches, joined
 from hnn_dist.options import build
 from hnn_dist.runtime.rows import LazyRows, open_client
@@ -126,12 +126,10 @@ class Model:
         check_k(k)
         rows, searcher = self._queries(queries, client), self._searcher
         count = rows.shape[0]
-        if words is not None and (queries is None or len(words) != count):
-            raise InputError(f"words must name the queries: it has {len(words)} for {count}")
+        asking = self._asking(queries, words, count)
         if not count:
             (one,) = searcher.blocks(None, self._saved.source.rows[:1], searcher.fitted, k)
             return one.head(0, k)
-        asking = searcher.fitted if queries is None else searcher.naming(count, words)
         with searcher.cluster(count, client, options) as runtime:
             if queries is None or not isinstance(rows, Projected):
                 return joined(searcher.blocks(runtime, rows, asking, k))
@@ -236,21 +234,26 @@ class Model:
             return reuse.mutual_pairs(self._searcher, runtime)
 
     def index_vectors(self) -> np.ndarray:
-        """Return the targets with the bias as one more dimension, (n, d + 1) float32.
+        """Return the targets with the bias as one more dimension, (n, d + 1 + c) float32.
 
         Their plain inner product with :meth:`query_vectors` ranks as :meth:`search` does, so any
-        inner-product index can serve the model. Do not normalise either. That is the order before
-        any reranking, correction or assignment.
+        inner-product index can serve the model. Do not normalise either. ``c`` counts the sources
+        that have pins or rejections. A model that reranks, assigns or may find no match is refused.
         """
         self._saved.require_current()
-        return self._augmented.index(slice(None))
+        return self._index.targets(slice(None))
 
-    def query_vectors(self, queries: Any = None) -> np.ndarray:
-        """Return queries for :meth:`index_vectors`, (q, d + 1) float32.
+    def query_vectors(
+        self, queries: Any = None, *, words: Sequence[str] | None = None
+    ) -> np.ndarray:
+        """Return queries for :meth:`index_vectors`, (q, d + 1 + c) float32.
 
         ``queries`` are raw vectors of the source side; by default, the sources of the model.
+        ``words`` name them, as for :meth:`search`.
         """
-        return self._augmented.queries(self._queries(queries, None)[:])
+        rows = self._queries(queries, None)[:]
+        asking = self._asking(queries, words, len(rows))
+        return self._index.queries(rows, asking.origins_of(np.arange(len(rows))))
 
     def distances(self, queries: Any = None, *, chunks: int = 4096, client: Any = None) -> Any:
         """Return ``D``, queries by targets, as a lazy Dask array of square ``chunks``.
@@ -292,8 +295,13 @@ class Model:
             write_model(draft, saved)
 
     @cached_property
-    def _augmented(self) -> Augmented:
-        return Augmented(self._saved.target.rows, self.bias, self._searcher.geometry)
+    def _index(self) -> InnerProductIndex:
+        return InnerProductIndex(self._searcher)
+
+    def _asking(self, queries: Any, words: Sequence[str] | None, count: int) -> Queries:
+        if words is not None and (queries is None or len(words) != count):
+            raise InputError(f"words must name the queries: it has {len(words)} for {count}")
+        return self._searcher.fitted if queries is None else self._searcher.naming(count, words)
 
     @contextmanager
     def _computer(self, client: Any) -> Iterator[Any]:
