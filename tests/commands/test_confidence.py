@@ -116,7 +116,7 @@ def test_an_export_has_the_precision_that_was_asked_for(runs, cli, tmp_path):
     sizes = []
     for wanted in (0.85, 0.95):
         outcome = cli("export", runs.rerank.path, "--min-precision", wanted, "--out", tmp_path)
-        assert "order before any reranking" in outcome.err
+        assert outcome.code == 0 and not (tmp_path / "index.npy").exists()
         tested = set(SOURCES[SEED:])
         pairs = [p for p in read_pairs(tmp_path / "dictionary.txt") if p.source in tested]
         right = np.mean([TRUTH[pair.source] == pair.target for pair in pairs])

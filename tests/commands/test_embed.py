@@ -113,7 +113,7 @@ def test_no_kind_of_model_replaces_another(cli):
     Path("run/report.json").unlink()
     np.save("x.npy", np.eye(3))
     outcome = cli("translate", "x.npy", "x.npy", "--aligned", "--out", "run")
-    assert (outcome.code, "another kind of result (embedding)" in outcome.err) == (2, True)
+    assert (outcome.code, "not written by an earlier" in outcome.err) == (2, True)
     model = hnn_dist.fit(np.eye(3), np.eye(3), method="nn")
     with pytest.raises(hnn_dist.InputError, match="another kind"):
         model.save("run")

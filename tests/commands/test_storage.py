@@ -119,7 +119,7 @@ def test_credentials_reach_no_file_and_no_message(ok, cli, tmp_path):
     folder = Url(f"memory://me:secret@host{tmp_path}")
     for name in ("e.vec", "d.vec", "train"):
         (folder / name).upload(Path(name))
-    Url(signed := f"{folder.address}/test?signature=secret").upload(Path("test"))
+    Url(signed := f"{folder.address}/test?name=UTF-8''a, b&signature=secret").upload(Path("test"))
     command = [getattr(each, "address", each) for each in translate(folder, "run", "--verbose")]
     outcomes = [
         ok(*command, "--test", signed),

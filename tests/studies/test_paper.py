@@ -87,7 +87,7 @@ def test_projection_takes_a_dictionary_or_alignments(cli, links):
     spanish = KeyedVectors.load_word2vec_format("out/es.vec")
     assert (spanish.index_to_key, spanish.vectors.tolist()) == (["casa", "casas"], [[3, 1]] * 2)
     assert "same dimension" in cli("baseline", "cca", *inputs, "--out", "out").err
-    assert "would replace en.vec" in cli("baseline", "projection", *inputs, "--out", ".").err
+    assert "en.vec is an input" in cli("baseline", "projection", *inputs, "--out", ".").err
 
 
 def test_a_baseline_takes_binary_vectors(cli):

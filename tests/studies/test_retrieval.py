@@ -33,7 +33,7 @@ def test_the_peers_solve_the_same_problem(cli, data, tmp_path, monkeypatch):
 def test_approximate_is_set_beside_exact_whatever_an_earlier_run_left(cli, data, tmp_path):
     (tmp_path / "nn-exact").mkdir()
     earlier = {"command": "translate", "seconds": dict.fromkeys(("solve", "search", "total"), -1)}
-    (tmp_path / "nn-exact" / "report.json").write_text(json.dumps(earlier))
+    (tmp_path / "nn-exact" / "report.json").write_text(json.dumps({"format_version": 1} | earlier))
     options = ["--method", "nn", "--out", tmp_path, "--encoding", "utf-16-le"]
     for name in ("train", "test"):
         (tmp_path / name).write_bytes((data / f"{name}.txt").read_text().encode("utf-16-le"))

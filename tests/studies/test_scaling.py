@@ -10,6 +10,7 @@ from scipy import sparse
 from hnn_dist.operators.sparse.cost import Work, fastest_size
 from hnn_dist.runtime.team import run_on_threads
 from hnn_dist.runtime.timings import TimeSplit
+from hnn_dist.studies.bench.results import publish
 from hnn_dist.studies.bench.scaling import jobs, trials
 from hnn_dist.studies.bench.scaling.model import Overheads, StepModel, error
 from hnn_dist.studies.bench.scaling.trials import Size, Traffic, Trial
@@ -128,9 +129,8 @@ def test_a_users_job_is_run_afresh_and_no_earlier_result_remains(cli, joining, t
     out, config = tmp_path / "out", tmp_path / "mine.yaml"
     sparse.save_npz(tmp_path / "x.npz", sparse.diags_array(np.arange(50.0)).tocsr())
     config.write_text("command: embed\nmatrix: x.npz\nrank: 2\nworkers: 7\nout: theirs\n")
-    out.mkdir()
-    for name in ("runs.csv", "units.csv", "projection.png"):
-        (out / name).write_text("earlier")
+    earlier = ("runs.csv", "units.csv", "projection.png")
+    publish(out, "scaling", {}, lambda staged: [(staged / name).touch() for name in earlier])
     result = cli("bench", "scaling", "--job", config, *joining, "--max-workers", 1, "--out", out)
     assert result.code == 0, result.err
     (run,) = rows_of(out / "runs.csv")
