@@ -22,7 +22,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from hnn_dist.errors import InputError
-from hnn_dist.locations import Location, Url, locate, redact
+from hnn_dist.locations import Location, Url, locate, without_credentials
 
 T = TypeVar("T")
 
@@ -92,7 +92,7 @@ class Option:
             try:
                 return self.parse(value)
             except (ValueError, TypeError) as error:
-                raise InputError(f"{self.flag} cannot be {redact(repr(value))}: {error}") from None
+                raise InputError(f"{self.flag} cannot be {_quoted(value)}: {error}") from None
         if Path in self.kinds and isinstance(value, str | os.PathLike | Url):
             if isinstance(place := locate(value), Url) and Url not in self.kinds:
                 raise InputError(f"{self.flag} must be a local path, not {place}")
@@ -103,7 +103,7 @@ class Option:
             except (ValueError, TypeError, ArithmeticError):
                 continue
         wanted = " or ".join(_wording(kind) for kind in self.kinds if kind is not NoneType)
-        raise InputError(f"{self.flag} must be {wanted}, not {redact(repr(value))}")
+        raise InputError(f"{self.flag} must be {wanted}, not {_quoted(value)}")
 
 
 def option(
@@ -181,13 +181,23 @@ def rebase(value: Any, folder: Location) -> Any:
     return value
 
 
-def urls_in(value: Any) -> Iterator[Url]:
-    """Yield the URLs among options, or in one option's value."""
-    if isinstance(value, Url):
+def inputs_of(value: Any) -> Iterator[Location]:
+    """Yield the paths and URLs among options, but for the places that a command writes to."""
+    if isinstance(value, Path | Url):
         yield value
-    elif isinstance(value, tuple) or dataclasses.is_dataclass(value):
-        for item in value if isinstance(value, tuple) else vars(value).values():
-            yield from urls_in(item)
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from inputs_of(item)
+    elif dataclasses.is_dataclass(value):
+        for name, item in vars(value).items():
+            if name not in ("out", "cache"):
+                yield from inputs_of(item)
+
+
+def _quoted(value: Any) -> str:
+    if isinstance(value, str):
+        return repr(without_credentials(value))
+    return without_credentials(repr(value))
 
 
 def _name(field: dataclasses.Field) -> str:
