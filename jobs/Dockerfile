@@ -8,7 +8,7 @@ FROM python:3.12-slim
 
 # Triton compiles a small launcher in C on first use.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends gcc libc6-dev openssl \
+    && apt-get install -y --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*
 
 ARG EXTRAS=[cuda,s3,parquet]

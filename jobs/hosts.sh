@@ -65,6 +65,8 @@ trap 'exit 143' TERM
 
 hnn-dist keygen "$private/dask.yaml" >/dev/null
 export DASK_CONFIG=$private/dask.yaml
+# Dask imports from its scratch folder, so that is private too. A shared disk may have no locks.
+export DASK_TEMPORARY_DIRECTORY=$private DASK_DISTRIBUTED__WORKER__USE_FILE_LOCKING=False
 
 listen=(--protocol tls --no-dashboard --dashboard-address 127.0.0.1:0)
 "$dask" scheduler --host "${HNN_ADDRESS:-$(address)}" --port 0 "${listen[@]}" \
@@ -77,9 +79,11 @@ done
 listen+=(--death-timeout 300 "${contact%\"}")
 
 # The key goes to a host's standard input, where no list of processes shows it.
-receive="export DASK_CONFIG=\$(mktemp); head -c $(wc -c <"$DASK_CONFIG") >\"\$DASK_CONFIG\""
 # shellcheck disable=SC2016  # for the host's shell
-linger='trap : HUP PIPE; read -r _; rm -f "$DASK_CONFIG"; kill $! 2>/dev/null; wait'
+receive='own=$(mktemp -d) || exit; export DASK_TEMPORARY_DIRECTORY="$own" DASK_CONFIG="$own/dask.yaml"'
+receive+="; head -c $(wc -c <"$DASK_CONFIG") >\"\$DASK_CONFIG\""
+# shellcheck disable=SC2016
+linger='trap : HUP PIPE; read -r _; rm -f "$DASK_CONFIG"; kill $! 2>/dev/null; wait; rm -rf "$own"'
 variables=(env)
 [[ -z ${NCCL_SOCKET_IFNAME:-} ]] || variables+=("NCCL_SOCKET_IFNAME=$NCCL_SOCKET_IFNAME")
 count=0

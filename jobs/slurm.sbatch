@@ -104,6 +104,8 @@ trap 'out_of_time=yes; kill -TERM $driver 2>/dev/null || true' USR1
 
 hnn-dist keygen "$private/dask.yaml" >/dev/null
 export DASK_CONFIG=$private/dask.yaml
+# Dask imports from its scratch folder, so that is private too. A shared disk may have no locks.
+export DASK_TEMPORARY_DIRECTORY=$private DASK_DISTRIBUTED__WORKER__USE_FILE_LOCKING=False
 
 listen=(--protocol tls --scheduler-file "$private/scheduler.json")
 listen+=(--no-dashboard --dashboard-address 127.0.0.1:0)

@@ -1,9 +1,10 @@
 """Dask's settings for a cluster that exists for our job alone."""
 
-import subprocess
 from typing import Any
 
-from hnn_dist.errors import ClusterError
+import dask
+
+from hnn_dist.runtime import tls
 
 ONE_THREAD = {"OMP_NUM_THREADS": 1, "MKL_NUM_THREADS": 1, "OPENBLAS_NUM_THREADS": 1}
 
@@ -31,39 +32,16 @@ DEDICATED: dict[str, Any] = {
 
 
 def secured_settings(days: int) -> dict[str, Any]:
-    """Return :data:`DEDICATED` as Dask's nested config, with a new key that every process needs.
-
-    The certificate is its own authority, so only holders of this key can connect.
-    """
-    import dask
-
-    key, certificate = _new_key(days)
+    """Return :data:`DEDICATED` as Dask's nested config, with a new key that every process needs."""
+    key, certificate = tls.new_key(days)
     flat = DEDICATED | {
         "logging.distributed": "warning",
         "distributed.comm.require-encryption": True,
         "distributed.comm.default-scheme": "tls",
         "distributed.comm.tls.ca-file": certificate,
     }
-    for role in ("scheduler", "worker", "client"):
+    for role in tls.ROLES:
         flat[f"distributed.comm.tls.{role}"] = {"cert": certificate, "key": key}
     nested: dict[str, Any] = {}
     dask.config.set(flat, config=nested)
     return nested
-
-
-def _new_key(days: int) -> tuple[str, str]:
-    """OpenSSL's command is on every cluster, which the ``cryptography`` package is not."""
-    command = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes "
-        "-subj /CN=hnn-dist -keyout /dev/stdout"
-    )
-    try:
-        made = subprocess.run(
-            [*command.split(), "-days", str(days)], capture_output=True, text=True, check=True
-        )
-    except FileNotFoundError:
-        raise ClusterError("making a key needs the `openssl` command: install it") from None
-    except subprocess.CalledProcessError as error:
-        raise ClusterError(f"openssl could not make a key: {error.stderr.strip()}") from None
-    key, mark, rest = made.stdout.partition("-----BEGIN CERTIFICATE-----")
-    return key, mark + rest

@@ -149,7 +149,7 @@ def gpus_to_use(options: ClusterOptions) -> int:
 def start_gpu_cluster(options: ClusterOptions, **listening: Any) -> LocalCluster | None:
     """Start processes on this machine's GPUs, or return None if the work is for the CPU.
 
-    ``listening`` holds the arguments of ``LocalCluster`` that concern addresses and logs.
+    ``listening`` holds the arguments of ``LocalCluster`` that concern addresses, TLS and logs.
     """
     if not (gpus := gpus_to_use(options)):
         return None

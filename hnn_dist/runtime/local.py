@@ -1,20 +1,23 @@
-"""The cluster that a command starts for itself. It listens on loopback alone, unless asked."""
+"""The cluster that a command starts for itself. It listens on loopback, and only to this job."""
 
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from multiprocessing import resource_tracker
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
 from distributed import Client, LocalCluster, Scheduler, SpecCluster, Worker
 
 from hnn_dist.errors import ClusterError, InputError
-from hnn_dist.runtime import internals
+from hnn_dist.runtime import internals, tls
 from hnn_dist.runtime.dedicated import DEDICATED, ONE_THREAD
 from hnn_dist.runtime.devices import free_gpu_memory, gpus_to_use, start_gpu_cluster
 from hnn_dist.runtime.holds import environment_kept
@@ -54,12 +57,13 @@ def local_cluster(options: ClusterOptions) -> Iterator[Client]:
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(settings))
         stack.enter_context(environment_kept(SET_BY_NANNIES))  # also when they restart workers
+        scratch = stack.enter_context(_private_scratch())
         with environment_kept(SET_BY_NANNIES), _interrupts_held():
             gpus = gpus_to_use(options)  # NVIDIA's driver starts threads
             inside = options.workers is None and gpus <= 1
             if inside and gpus:
                 stack.callback(free_gpu_memory)
-            cluster = stack.enter_context(_start(options, gpus, inside))
+            cluster = stack.enter_context(_start(options, gpus, inside, scratch))
             stack.callback(cluster.sync, internals.stop_workers, cluster)
         client = stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
         internals.send_without_delay(client, cluster.scheduler)
@@ -76,22 +80,40 @@ def _check_dashboard(address: str) -> None:
     except OSError:
         raise InputError(f"--dashboard {address}: {host} is no address of this machine") from None
     if not find_spec("bokeh"):
-        raise InputError("--dashboard needs Bokeh: pip install 'hnn_dist[dashboard]'")
+        raise InputError("--dashboard needs Bokeh: pip install bokeh")
 
 
-def _start(options: ClusterOptions, gpus: int, inside: bool) -> SpecCluster:
+@contextmanager
+def _private_scratch() -> Iterator[str]:
+    """Dask imports from its scratch folder, whose usual place in /tmp another user may own."""
+    parent = dask.config.get("temporary-directory", None)
+    if parent:
+        Path(parent).mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix="hnn-dist-", dir=parent, ignore_cleanup_errors=True) as folder:
+        try:
+            yield folder
+        finally:  # once the folder has gone, anyone may take its name
+            sys.path[:] = [entry for entry in sys.path if not str(entry).startswith(folder)]
+
+
+def _start(options: ClusterOptions, gpus: int, inside: bool, scratch: str) -> SpecCluster:
     workers, threads = options.workers_and_threads(gpus)
-    dashboard = {"dashboard": bool(options.dashboard)}
-    http = {"dashboard_address": options.dashboard or ANY_LOOPBACK_PORT}
-    listening: dict[str, Any] = {
-        "host": LOOPBACK,
-        "scheduler_kwargs": dashboard,
-        "silence_logs": QUIET,
-        **http,
+    scheduler = {"dashboard": bool(options.dashboard), "local_directory": scratch}
+    common = {
+        "dashboard_address": options.dashboard or ANY_LOOPBACK_PORT,
+        "local_directory": scratch,
     }
     try:
         if inside:
-            return _inside_this_process(threads, dashboard | http)
+            return _inside_this_process(threads, scheduler | common, scratch)
+        listening: dict[str, Any] = {
+            "host": LOOPBACK,
+            "protocol": "tls",
+            "security": tls.job_security(),
+            "scheduler_kwargs": scheduler,
+            "silence_logs": QUIET,
+            **common,
+        }
         # If another thread loaded this BLAS while a nanny's variables are set, it would keep them.
         import_module("scipy.linalg")
         if cluster := start_gpu_cluster(options, **listening):
@@ -104,14 +126,15 @@ def _start(options: ClusterOptions, gpus: int, inside: bool) -> SpecCluster:
         ) from error
 
 
-def _inside_this_process(threads: int, dashboard: dict[str, Any]) -> SpecCluster:
+def _inside_this_process(threads: int, scheduler: dict[str, Any], scratch: str) -> SpecCluster:
     """Values pass by reference, no port accepts work, and the worker cannot be restarted."""
     internals.name_inproc_addresses(LOOPBACK)
     both = {"protocol": "inproc://", "dashboard": False, "dashboard_address": ANY_LOOPBACK_PORT}
-    scheduler = both | dashboard | {"port": 0, "worker_ttl": NEVER}
+    scheduler = both | scheduler | {"port": 0, "worker_ttl": NEVER}
+    worker = both | {"nthreads": threads, "local_directory": scratch}
     return SpecCluster(
         scheduler={"cls": Scheduler, "options": scheduler},
-        workers={0: {"cls": Worker, "options": both | {"nthreads": threads}}},
+        workers={0: {"cls": Worker, "options": worker}},
         silence_logs=QUIET,
     )
 
