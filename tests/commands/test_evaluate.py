@@ -1,8 +1,10 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from hnn_dist.formats.stored.checkpoint import Checkpoint
 from hnn_dist.formats.vectors.load import write_vec
@@ -54,8 +56,26 @@ def test_hubness_of_row_numbers_from_another_tool(evaluate, cli):
     report = evaluate("hubness", "found.npy", "--targets", 10, "--hub-k", 1)
     assert report["lists"]["found.npy"]["distribution"] == [[0, 9], [3, 1]]
     outcome = cli("evaluate", "hubness", "found.npy")
-    assert "give --target or --targets" in outcome.err
-    assert "Skewness" in outcome.out
+    assert (outcome.code, outcome.out) == (2, "") and "with --targets" in outcome.err
+    np.save("found.npy", np.array([[7], [7]]))
+    assert "need 8 targets" in cli("evaluate", "hubness", "found.npy", "--targets", 5).err
+
+
+def test_hubness_of_a_lexicon_counts_the_targets_that_its_run_searched(evaluate, cli):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(60, 8)) + 1, rng.normal(size=(200, 8))
+    np.save("x.npy", x)
+    np.save("y.npy", np.vstack([np.zeros(8), y]))  # a zero vector is not searched
+    assert cli("translate", "x.npy", "y.npy", "--aligned", "--method", "nn", "--out", "a").code == 0
+    nearest = np.argsort(-x @ (y.T / np.linalg.norm(y, axis=1)))[:, :5]
+    expected = stats.skew(np.bincount(nearest.ravel(), minlength=200))
+    for more in (), ("--target", "y.npy"):
+        (found,) = evaluate("hubness", "a/lexicon.tsv", *more)["lists"].values()
+        assert (found["targets"], found["skewness"]) == (200, pytest.approx(expected))
+    outcome = cli("evaluate", "hubness", "a/lexicon.tsv", "--targets", 300)
+    assert outcome.code == 2 and "a search of 200 targets" in outcome.err
+    shutil.copy("a/lexicon.tsv", "a/edited.tsv")
+    assert cli("evaluate", "hubness", "a/edited.tsv").code == 2
 
 
 def test_preference_of_a_dictionary_alone(evaluate):
@@ -93,7 +113,7 @@ def test_similarity_compares_models_over_sets(evaluate):
     ("arguments", "message"),
     [
         ("hubness list --target flat", "'z', which is not among the 2"),
-        ("hubness list --targets 1", "the lists name 2"),
+        ("hubness list --targets 1", "the lists need 2"),
         ("hubness list list", "twice"),
         ("hubness missing", "missing"),
         ("lexicon list --test other", "no pair"),

@@ -1,6 +1,7 @@
 """``hnn-dist evaluate hubness``."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from hnn_dist.commands.evaluate.models import by_short_name, published
 from hnn_dist.commands.job import Job, print_results
 from hnn_dist.errors import InputError
 from hnn_dist.evaluation.hubness import PAPER_K, Occurrences, worst_hubs
+from hnn_dist.formats.stored.report import read_report
 from hnn_dist.formats.tables.neighbours import NeighbourLists, read_neighbours
 from hnn_dist.formats.tables.vocabulary import Vocabulary
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
@@ -23,6 +25,7 @@ class Options:
 
     A list is a lexicon.tsv; an .npy array of row numbers, as FAISS returns; or text whose lines
     hold a query and then its neighbours, best first. The worst hubs are those of the first list.
+    A list needs --target or --targets, unless it is in the output folder of its `translate`.
 
     Example:
       hnn-dist evaluate hubness en-de/lexicon.tsv --target de.vec
@@ -54,11 +57,12 @@ def run(options: Options) -> None:
     with Job("evaluate hubness", options) as job:
         with job.stage("load"):
             lists = [read_neighbours(published(path), options.hub_k) for path in options.lists]
-            targets = Vocabulary(_target_words(options, lists))
+            words, count = _targets(options, lists)
+            targets = Vocabulary(words)
         k = min(each.indices.shape[1] for each in lists)
         if k < options.hub_k:
             note("the lists are shorter than --hub-k, which was lowered", f"to {k}")
-        counters = {name: Occurrences(options.targets or len(targets.words), k) for name in paths}
+        counters = {name: Occurrences(count, k) for name in paths}
         for (name, path), each in zip(paths.items(), lists, strict=True):
             counters[name].add(_renumbered(path, each, targets, options.target))
         hubs = worst_hubs(counters, next(iter(paths)), targets.words)
@@ -70,19 +74,43 @@ def run(options: Options) -> None:
     print_results(report, hubness_page(report))
 
 
-def _target_words(options: Options, lists: list[NeighbourLists]) -> list[str]:
+def _targets(options: Options, lists: list[NeighbourLists]) -> tuple[list[str], int]:
+    """Return the targets that have names, and the number of all: those never listed count too."""
+    runs = {path: run for path in options.lists if (run := _run_that_wrote(path))}
     if options.target:
-        return load_vectors(options.target, options.reading, keep_zero=True).words
-    words = list(dict.fromkeys(word for each in lists for word in each.targets))
-    if options.targets is None:
-        note(
-            "only targets that occur in a list are known, so the share never retrieved and the "
-            "skewness leave out the others: give --target or --targets",
-            f"{len(words):,} targets",
-        )
-    elif options.targets < len(words):
-        raise InputError(f"--targets is {options.targets:,}, but the lists name {len(words):,}")
-    return words
+        cosine = any(run["settings"]["metric"] == "cosine" for run in runs.values())
+        words = load_vectors(options.target, options.reading, keep_zero=not cosine).words
+        count, origin = len(words), f"{options.target} has"
+    else:
+        words = list(dict.fromkeys(word for each in lists for word in each.targets))
+        unknown = [path for path in options.lists if path not in runs]
+        if options.targets:
+            count, origin = options.targets, "--targets is"
+        elif unknown:
+            raise InputError(
+                f"{unknown[0]} cannot show the targets that it never lists, on which the skewness "
+                "depends: give the vectors that were searched with --target, or their number with "
+                "--targets"
+            )
+        else:
+            count, origin = runs[options.lists[0]]["targets"], f"{options.lists[0]} has"
+    for path, run in runs.items():
+        if run["targets"] != count:
+            raise InputError(
+                f"{path} is from a search of {run['targets']:,} targets, but {origin} {count:,}: "
+                "use the same vectors and the same --max-words"
+            )
+    rows = [int(each.targets[-1]) + 1 for each in lists if each.numbered and not options.target]
+    if (named := max([len(words), *rows])) > count:
+        raise InputError(f"the lists need {named:,} targets, but {origin} {count:,}")
+    return words, count
+
+
+def _run_that_wrote(path: Location) -> dict[str, Any]:
+    """Return the report of the ``translate`` whose lexicon this is, or nothing."""
+    report = read_report(path.parent)
+    ours = report.get("command") == "translate" and path.name in report.get("files", ())
+    return report if ours else {}
 
 
 def _renumbered(
