@@ -6,7 +6,7 @@ The names in ``__all__`` are the public API. Submodules are internal and may cha
 from importlib import import_module
 from typing import Any
 
-from hnn_dist.errors import ClusterError, ConvergenceWarning, InputError
+from hnn_dist.errors import ClusterError, ConvergenceError, ConvergenceWarning, InputError
 
 __version__ = "1.2.0"
 
@@ -26,7 +26,7 @@ _HOMES: dict[str, str] = {
     "Tucker": "hnn_dist.tilsa.tensor",
 }
 
-__all__ = ["ClusterError", "ConvergenceWarning", "InputError"]
+__all__ = ["ClusterError", "ConvergenceError", "ConvergenceWarning", "InputError"]
 __all__ += _HOMES
 
 

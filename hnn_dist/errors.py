@@ -13,5 +13,9 @@ class StorageError(OSError):
     """The storage behind a URL is unreachable or refuses, whatever the file holds."""
 
 
+class ConvergenceError(RuntimeError):
+    """A solver that was given no limit has stalled above its tolerance. There is no result."""
+
+
 class ConvergenceWarning(UserWarning):
-    """A solver stopped before it reached its tolerance."""
+    """A solver stopped above its tolerance, at a limit that the user set."""

@@ -165,7 +165,7 @@ def iterating(status: str, total: float, done: float = 0) -> Iterator[Callable[.
 
 @contextmanager
 def converging(
-    tol: float, expected: int, limit: int, done: int = 0
+    tol: float, expected: int, limit: float, done: int = 0
 ) -> Iterator[Callable[[int, Sequence[float]], None]]:
     """Follow passes to ``tol``. The context gives ``report(passes, errors so far)``.
 

@@ -9,6 +9,9 @@ Solver = Literal["auto", "sketch", "anderson", "sinkhorn", "gradient", "primal"]
 
 METHODS: tuple[Method, ...] = ("nn", "isf", "csls", "hnn")
 
+FORMER_LIMITS = {"max_passes": 500, "max_restarts": 100}
+"""The defaults up to 1.2.0, whose configs spell them out and whose checkpoints hash them."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -21,7 +24,7 @@ class Settings:
     csls_k: int = 10
     tol: float = 1e-3
     solver: Solver = "auto"
-    max_passes: int = 500
+    max_passes: int | None = None
     precision: Literal["auto", "half", "single", "double"] = "auto"
     keep_tiles: Literal["auto", "never"] = "auto"
     approximate: bool = False

@@ -14,7 +14,7 @@ import click
 from hnn_dist import __version__
 from hnn_dist.cli.commands import COMMANDS, GROUPS
 from hnn_dist.cli.console import reporting
-from hnn_dist.errors import ClusterError, InputError
+from hnn_dist.errors import ClusterError, ConvergenceError, InputError
 from hnn_dist.locations import redact
 
 HELP = """Match two sets of vectors without hubs, or embed many languages in one space.
@@ -81,7 +81,7 @@ def run(arguments: Sequence[str] | None) -> int:
         return _fail("interrupted", 128 + signal.SIGINT)
     except InputError as error:
         return _fail(error, 2)
-    except (ClusterError, OSError) as error:
+    except (ClusterError, ConvergenceError, OSError) as error:
         return _fail(error, 1)
     except MemoryError as error:
         return _fail(f"out of memory ({error}); lower --memory or --max-words", 1)

@@ -11,9 +11,10 @@ from hnn_dist.cli.commands import COMMANDS
 from hnn_dist.cli.parser import applied, command_module, options_of, parameter, stated
 from hnn_dist.cli.plan import show_plan
 from hnn_dist.errors import InputError
-from hnn_dist.formats.stored.config import Entry, read_config
+from hnn_dist.formats.stored.config import Entry, is_record, read_config
 from hnn_dist.locations import HIDDEN, Location, Url
 from hnn_dist.options import Option, hint, option, rebase
+from hnn_dist.settings import FORMER_LIMITS
 
 PASSES_FLAGS_ON = True
 
@@ -66,6 +67,9 @@ def resolve(path: Location, overrides: Sequence[str] = ()) -> tuple[str, dict[st
                 raise InputError(f"{command} has no option {name!r}; {hint(name, known)}")
             if name in given and HIDDEN in str(entry.value):
                 continue
+            former = name in FORMER_LIMITS and entry.value == str(FORMER_LIMITS[name])
+            if former and path.is_file() and is_record(path):
+                continue  # nobody chose it, so it must not accept an unconverged result
             values[name] = rebase(_convert(known[name], entry.value), path.absolute().parent)
             if isinstance(values[name], Url):
                 known[name].convert(values[name])  # Beside a config at a URL, no path is local.

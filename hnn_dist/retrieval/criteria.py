@@ -59,7 +59,7 @@ def find_bias(
     start: hnn.State | None = None,
     on_step: Callable[[hnn.State], None] = lambda state: None,
 ) -> Solution:
-    """Return the bias of ``settings.method``, warning if HNN does not converge.
+    """Return the bias of ``settings.method``, warning if ``max_passes`` cuts HNN short.
 
     ``target_weights`` is HNN's marginal, positive and of any scale. ``on_step`` receives HNN's
     state after every pass, and ``start`` continues from such a state.
@@ -79,8 +79,8 @@ def find_bias(
     if not converged:
         warnings.warn(
             f"HNN has not converged: the marginal error is {state.errors[-1]:.2g} after "
-            f"{state.passes} passes, and --tol is {settings.tol:g}. Raise --max-passes or "
-            "--epsilon, or lower --balance",
+            f"{state.passes} passes, and --tol is {settings.tol:g}. Leave out --max-passes to "
+            "let it go on",
             ConvergenceWarning,
             stacklevel=2,
         )

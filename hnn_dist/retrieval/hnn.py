@@ -17,6 +17,7 @@ from functools import cached_property
 
 import numpy as np
 
+from hnn_dist.errors import ConvergenceError
 from hnn_dist.operators.distance.matches import Candidates
 from hnn_dist.retrieval import sketched
 from hnn_dist.retrieval.anderson import History, accelerate
@@ -34,6 +35,9 @@ WARM_ERROR = 0.005
 
 MAY_BE_LAST = 2.0
 """A pass whose error is expected within this many times ``tol`` does the search's work too."""
+
+PATIENCE = 250
+"""A solve has stalled when so many passes have not lowered its least error by a tenth."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,7 @@ def solve(
     """Iterate to ``settings.tol`` or ``settings.max_passes``; also return what the search can use.
 
     The last error of the result comes from a full pass at its bias and at the true epsilon.
+    With no ``max_passes``, a solve that stalls raises :class:`ConvergenceError`.
     """
     solver = solver_for(settings, distances.favours_sketch)
     kind = _Sketching if solver == "sketch" else _Iterating
@@ -88,8 +93,11 @@ def solve(
     if state is None:
         state = _start(distances, settings, log_weights, solver)
         on_step(state)
+    limit, errors = settings.max_passes or np.inf, []
+    if state.finished and state.errors[-1] > settings.tol and state.passes < limit:
+        state = replace(state, finished=False)  # it stopped at a lower limit
     while not state.finished:
-        last = state.passes + 1 >= settings.max_passes
+        last = state.passes + 1 >= limit
         epsilon = settings.epsilon if last else state.temperature
         enough = np.inf if last else settings.tol if epsilon == settings.epsilon else -np.inf
         error, moved = passes.take(state, epsilon, enough)
@@ -99,7 +107,20 @@ def solve(
         else:
             state = _cool(state, settings.epsilon)
         on_step(state)
+        errors = [*errors[-2 * PATIENCE :], error] if state.temperature == epsilon else []
+        if not (state.finished or settings.max_passes) and _has_stalled(errors):
+            raise ConvergenceError(
+                f"HNN has stalled at a marginal error of {error:.2g} after {state.passes:,} "
+                f"passes, and --tol is {settings.tol:g}. Raise --epsilon or --tol, or lower "
+                f"--balance; or accept this error with --max-passes {state.passes + 1}"
+            )
     return state, passes.candidates
+
+
+def _has_stalled(errors: list[float]) -> bool:
+    """Judge the latest errors at one temperature. NaN is no progress."""
+    before, since = errors[:-PATIENCE], errors[-PATIENCE:]
+    return len(before) >= PATIENCE and not min(since) < 0.9 * min(before)
 
 
 @dataclass
@@ -170,7 +191,7 @@ def _start(
     """
     temperature = settings.epsilon
     if solver in ("anderson", "sketch"):
-        while temperature < COLD * distances.spread and settings.max_passes > 2:
+        while temperature < COLD * distances.spread and settings.max_passes not in (1, 2):
             temperature *= 2
     if (
         solver == "gradient"

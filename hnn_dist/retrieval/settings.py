@@ -37,8 +37,11 @@ class RetrievalOptions:
         help="HNN's solver. auto is sketch, or anderson for a tiny job or a tight --memory; primal "
         "and gradient are the paper's Algorithms 1 and 2.",
     )
-    max_passes: int = option(
-        Settings.max_passes, within=POSITIVE, help="Passes after which HNN stops unconverged."
+    max_passes: int | None = option(
+        None,
+        within=POSITIVE,
+        help="Stop HNN after this many passes, and accept the result even above --tol. Without it, "
+        "HNN goes on until it converges, and fails if it stalls.",
     )
     precision: Literal["auto", "half", "single", "double"] = option(
         Settings.precision,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hnn_dist.errors import InputError
+from hnn_dist.errors import ConvergenceError, InputError
 from hnn_dist.operators.sparse.blocks import Block, Member, Operator
 from hnn_dist.tilsa.bidiagonal import Bidiagonalization, LanczosState
 from hnn_dist.tilsa.deflation import misses_a_value
@@ -18,6 +18,7 @@ from hnn_dist.tilsa.standing import Standing
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 BLOCK_WIDTH = 32
 KEEP, CAPACITY = 1.25, 2.5
+PATIENCE = 100  # restarts with no progress, after which Lanczos has stalled
 _LIVE_BLOCKS = 4  # the front, and a product's input, bands and result
 
 OnRestart = Callable[[Callable[[], LanczosState]], None]
@@ -72,7 +73,7 @@ def lanczos_svd(
     *,
     tol: float = 1e-3,
     seed: int = 0,
-    max_restarts: int = 100,
+    max_restarts: int | None = None,
     thorough: bool = True,
     guess: Decomposition | None = None,
     start: LanczosState | None = None,
@@ -89,6 +90,9 @@ def lanczos_svd(
     Parameters
     ----------
     operator : Operator, array, SciPy matrix or LinearOperator
+    max_restarts : int, optional
+        Return what there is after so many. Without it, a solve that stalls above ``tol`` raises
+        :class:`ConvergenceError`.
     thorough : bool
         Whether to search the deflated operator.
     guess : Decomposition, optional
@@ -159,7 +163,7 @@ class _Solver:
     rank: int
     tol: float
     seed: int
-    max_restarts: int
+    max_restarts: int | None
     thorough: bool
     hint: np.ndarray | None
     on_restart: OnRestart | None
@@ -215,8 +219,14 @@ class _Solver:
             return None
         residuals = relative(_measure_errors(bases, values)[: self.rank], values[: self.rank])
         converged = bool(residuals.max() <= self.tol)
-        if not converged and bases.dtype == SINGLE and bases.restarts < self.max_restarts:
+        if not converged and bases.dtype == SINGLE and not self._at_limit(bases):
             return None
+        if not converged and self.max_restarts is None:
+            raise ConvergenceError(
+                f"Lanczos has stalled at a residual of {residuals.max():.2g} after "
+                f"{bases.restarts:,} restarts, and --tol is {self.tol:g}. Raise --tol or --memory; "
+                f"or accept this residual with --max-restarts {bases.restarts}"
+            )
         return Decomposition(
             U=bases.operator.left.collect(bases.left, self.rank),
             S=values[: self.rank],
@@ -232,6 +242,7 @@ class _Solver:
         A = bases.operator
         width, keep, capacity = choose_sizes(A.shape, self.rank, bases.dtype, A.memory, bases.width)
         found, error = self._assess(*bases.kept()) if bases.size else (0, None)
+        most, least, progressed = 0, math.inf, bases.restarts
         while True:
             goal = min(max(bases.size + width * self._steps(bases, found), keep), capacity)
             while bases.size < goal:
@@ -241,9 +252,12 @@ class _Solver:
             found, error = self._assess(ritz.values, ritz.errors)
             self.tell(Standing(bases.products, bases.restarts, found, error))
 
+            if found > most or error < 0.9 * least:
+                most, least, progressed = max(found, most), min(error, least), bases.restarts
             full = bases.size == capacity
-            hopeless = not self._resolves(ritz.values, bases.dtype)
-            if found == self.rank or (full and (hopeless or bases.restarts >= self.max_restarts)):
+            stalled = self.max_restarts is None and bases.restarts - progressed >= PATIENCE
+            hopeless = stalled or not self._resolves(ritz.values, bases.dtype)
+            if found == self.rank or (full and (hopeless or self._at_limit(bases))):
                 bases.restart(ritz, width * math.ceil(self.rank / width))
                 return ritz.values[: bases.size]
             if full:
@@ -251,6 +265,9 @@ class _Solver:
                 bases.restarts += 1
                 if self.on_restart:
                     self.on_restart(bases.state)
+
+    def _at_limit(self, bases: Bidiagonalization) -> bool:
+        return self.max_restarts is not None and bases.restarts >= self.max_restarts
 
     def _assess(self, values: np.ndarray, errors: np.ndarray) -> tuple[int, float]:
         """Return how many triplets have converged, and the largest estimated residual."""

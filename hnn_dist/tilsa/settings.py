@@ -38,8 +38,11 @@ class SvdOptions:
     tol: float = option(
         1e-3, within=FRACTION, help="Stop when every triplet's relative residual is this small."
     )
-    max_restarts: int = option(
-        100, within=NON_NEGATIVE, help="Stop after this many restarts of Lanczos, with a warning."
+    max_restarts: int | None = option(
+        None,
+        within=NON_NEGATIVE,
+        help="Stop Lanczos after this many restarts, and accept the result even above --tol. "
+        "Without it, Lanczos goes on until it converges, and fails if it stalls.",
     )
     seed: int = option(0, within=NON_NEGATIVE, help="Seed of the random start.")
 

@@ -54,7 +54,7 @@ def decompose_tensor(
     *,
     rank: int | Sequence[int],
     tol: float = 1e-5,
-    max_sweeps: int = 100,
+    max_sweeps: int | None = None,
     seed: int = 0,
 ) -> Tucker:
     """Find a translation-invariant Tucker decomposition of a sparse 3-mode tensor.
@@ -73,7 +73,8 @@ def decompose_tensor(
     Warns
     -----
     ConvergenceWarning
-        If the core's norm still rises by more than ``tol`` after ``max_sweeps``.
+        If the core's norm still rises by more than ``tol`` after ``max_sweeps``. Without that
+        limit the sweeps go on until it does not: the norm is bounded, so they end.
     """
     indices, values = np.asarray(indices), np.asarray(values, np.float64)
     ranks = [int(each) for each in np.broadcast_to(rank, np.shape(rank) or 3)]
@@ -89,7 +90,8 @@ def decompose_tensor(
         factors.append(leading(InvariantMatrix.of(unfolding, maps[mode]).alone(), mode))
     norms: list[float] = []
     converged = False
-    while not converged and len(norms) < max(max_sweeps, 1):
+    limit = np.inf if max_sweeps is None else max(max_sweeps, 1)
+    while not converged and len(norms) < limit:
         for mode in MODES:
             translated = [average.T @ u for average, u in zip(averages, factors, strict=True)]
             projected = averages[mode] @ _project(indices, values, translated, mode)

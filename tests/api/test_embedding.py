@@ -44,9 +44,12 @@ def test_decompose_checks_its_arguments(arguments, options, message):
         hnn_dist.decompose(*arguments, **options)
 
 
-def test_an_unmet_tolerance_is_a_warning(runtime):
+def test_an_unmet_tolerance_is_an_error_unless_a_limit_is_given(runtime):
+    options = {"rank": 3, "tol": 1e-30, "client": runtime.client}
+    with pytest.raises(hnn_dist.ConvergenceError, match="stalled"):
+        hnn_dist.decompose(X, **options)
     with pytest.warns(hnn_dist.ConvergenceWarning):
-        assert not hnn_dist.decompose(X, rank=3, tol=1e-30, client=runtime.client).converged
+        assert not hnn_dist.decompose(X, max_restarts=5, **options).converged
 
 
 def test_embed_takes_files_sentences_and_tokens(runtime, tmp_path):

@@ -65,10 +65,10 @@ def embed(
     **options
         Those of ``hnn-dist embed``, such as ``rank``, ``window``, ``min_count`` and ``grow``.
 
-    Warns
-    -----
-    ConvergenceWarning
-        If a residual is above ``tol``.
+    Raises
+    ------
+    ConvergenceError
+        If Lanczos stalls above ``tol``. Given ``max_restarts``, it stops there and only warns.
     """
     encoding = options.pop("encoding", None)
     settings = build(_TextOptions, options)
@@ -145,10 +145,10 @@ def decompose(
     **options
         ``rank``, ``tol``, ``seed``, ``max_restarts``, and the options that choose a cluster.
 
-    Warns
-    -----
-    ConvergenceWarning
-        If a residual is above ``tol``.
+    Raises
+    ------
+    ConvergenceError
+        If Lanczos stalls above ``tol``. Given ``max_restarts``, it stops there and only warns.
     """
     settings = build(_MatrixOptions, options)
     given = MatrixInputs(

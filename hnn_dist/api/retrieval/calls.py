@@ -65,10 +65,10 @@ def fit(
         with underscores: ``method``, ``epsilon``, ``rerank``, ``no_match`` (True or a
         distance), ``one_to_one``, ``unsupervised``, ``workers`` and so on.
 
-    Warns
-    -----
-    ConvergenceWarning
-        If HNN stops at ``max_passes``.
+    Raises
+    ------
+    ConvergenceError
+        If HNN stalls above ``tol``. Given ``max_passes``, it stops there and only warns.
     """
     sources, targets, pairs = map(_path_or_value, (sources, targets, pairs))
     has_file = isinstance(sources, Location) or isinstance(targets, Location)

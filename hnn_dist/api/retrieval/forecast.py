@@ -50,7 +50,7 @@ def following_passes(
         return nullcontext(lambda passes, errors: None)
     expected = expected_passes(settings, distances.favours_sketch)
     done = start.passes if start else 0
-    return progress.converging(settings.tol, expected, settings.max_passes, done)
+    return progress.converging(settings.tol, expected, settings.max_passes or math.inf, done)
 
 
 def strategy_for(
@@ -73,7 +73,8 @@ def expected_passes(settings: Settings, favours_sketch: bool) -> int:
     """Return about how many passes finding the bias will take."""
     if settings.method != "hnn":
         return int(settings.method != "nn")
-    return min(_PASSES[hnn.solver_for(settings, favours_sketch)], settings.max_passes)
+    usual = _PASSES[hnn.solver_for(settings, favours_sketch)]
+    return min(usual, settings.max_passes or usual)
 
 
 def assumed_rate(strategy: Strategy) -> float:

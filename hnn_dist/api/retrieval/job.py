@@ -180,7 +180,7 @@ def _align(
         identity += inputs.pins, inputs.rejects
     identity += ("blind",) * blind + ("partial",) * partial
     identity += ("unsupervised",) * options.unsupervised
-    return context.resumed(
+    prepared = context.resumed(
         Prepared,
         "alignment",
         identity,
@@ -202,6 +202,12 @@ def _align(
             partial=partial,
         ),
     )
+    # A checkpoint may be from a run with another limit.
+    settings, *others = (
+        replace(each, max_passes=options.retrieval.max_passes)
+        for each in (prepared.settings, *prepared.rivals)
+    )
+    return replace(prepared, settings=settings, rivals=tuple(others))
 
 
 def _open(

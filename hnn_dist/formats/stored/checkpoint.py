@@ -20,6 +20,7 @@ import numpy as np
 from hnn_dist.errors import StorageError
 from hnn_dist.formats.io.streams import replacing
 from hnn_dist.locations import Location, Url, contents
+from hnn_dist.settings import FORMER_LIMITS
 
 log = logging.getLogger("hnn_dist")
 
@@ -41,6 +42,7 @@ class Checkpoint:
     *identity
         All that the state depends on: fingerprints, numbers, arrays, dataclasses of settings and
         containers of those. A state that was saved under another identity is never loaded.
+        A limit on iterations is no part of it, so that a run can go on under another.
 
     Attributes
     ----------
@@ -155,8 +157,13 @@ def _dataclass_in(hint: Any) -> Any:
 
 def _digest(identity: Any) -> str:
     arrays: dict[str, Any] = {}
-    digest = hashlib.sha256(json.dumps(_encode(identity, arrays), sort_keys=True).encode())
+    plain = json.loads(json.dumps(_encode(identity, arrays)), object_hook=_with_fixed_limits)
+    digest = hashlib.sha256(json.dumps(plain, sort_keys=True).encode())
     for array in arrays.values():
         digest.update(f"{array.dtype}{array.shape}".encode())
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
+
+
+def _with_fixed_limits(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: FORMER_LIMITS.get(name, value) for name, value in fields.items()}
