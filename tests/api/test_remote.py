@@ -14,6 +14,7 @@ from hnn_dist.formats.io import ranges
 from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
 from hnn_dist.locations import locate
 from hnn_dist.notes import collecting
+from tests.keys import flags_to_join
 
 ROWS = np.random.default_rng(0).normal(size=(120, 4)).astype(np.float32)
 ROWS[30], ROWS[100, 2] = 0, np.nan
@@ -101,7 +102,7 @@ def test_what_cannot_be_cut_is_left_to_the_driver(three_workers, runtime, tmp_pa
 def test_a_job_leaves_its_urls_to_the_workers(three_workers, cli, tmp_path, monkeypatch):
     parquet(tmp_path / "x")
     text(tmp_path / "y")
-    job = "--aligned", "--skip-bad-rows", "--scheduler", three_workers.client.scheduler.address
+    job = "--aligned", "--skip-bad-rows", *flags_to_join(three_workers.client)
     assert cli("translate", tmp_path / "x", tmp_path / "y", *job, "--out", tmp_path / "a").code == 0
     monkeypatch.delattr(inputs, "load_vectors")
     urls = (f"local://{tmp_path}/{name}" for name in "xy")

@@ -14,6 +14,7 @@ from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.operators.sparse.blocks import Operator
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
+from tests.keys import flags_to_join
 
 SOLVERS = ("hnn", "lanczos")
 
@@ -102,7 +103,7 @@ def test_workers_killed_mid_pass(retrieval, cluster, victims, cli, tmp_path, mon
             cluster.run(lay_mine, workers=doomed)
 
     monkeypatch.setattr(Checkpoint, "save", save_then_lay)
-    result = cli(*retrieval.arguments(tmp_path, "--scheduler", cluster.scheduler.address))
+    result = cli(*retrieval.arguments(tmp_path, *flags_to_join(cluster)))
     assert result.code == 0, result.err
     assert not set(doomed) & set(cluster.nthreads())
     retrieval.check(tmp_path)
@@ -204,7 +205,7 @@ def test_a_full_disk_is_a_clear_error_that_loses_nothing(case, family, unshare, 
 
 def test_sixteen_workers_give_the_same_result(retrieval, embedding, cli, tmp_path):
     with connect(ClusterOptions(workers=16, threads=1, device="cpu", memory=10**9)) as runtime:
-        joining = ["--scheduler", runtime.client.scheduler.address, "--min-workers", 16]
+        joining = [*flags_to_join(runtime.client), "--min-workers", 16]
         for case, out in ((retrieval, tmp_path / "a"), (embedding, tmp_path / "b")):
             assert cli(*case.arguments(out, *joining)).code == 0
             case.check(out)

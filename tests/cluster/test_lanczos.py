@@ -19,11 +19,11 @@ from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.studies.synthetic.text import Topics
 from hnn_dist.tilsa.bidiagonal import Bidiagonalization
+from tests.keys import flags_to_join
 
 
 def joining(runtime, workers):
-    address = runtime.client.scheduler.address
-    return "--scheduler", address, "--min-workers", workers, "--max-workers", workers
+    return *flags_to_join(runtime.client), "--min-workers", workers, "--max-workers", workers
 
 
 def tasks_so_far(dask_scheduler):
@@ -45,7 +45,7 @@ def test_tasks_do_not_grow_with_the_steps(embedding, three_workers, cli, tmp_pat
 def test_a_small_matrix_gets_one_worker_unless_more_are_stated(
     embedding, three_workers, cli, tmp_path
 ):
-    for more, workers in ((joining(three_workers, 3), 3), (joining(three_workers, 3)[:2], 1)):
+    for more, workers in ((joining(three_workers, 3), 3), (flags_to_join(three_workers.client), 1)):
         outcome = cli(*embedding.arguments(tmp_path, *more))
         embedding.check(tmp_path)
         assert embedding.report(tmp_path)["team"]["workers"] == workers

@@ -17,6 +17,7 @@ from hnn_dist.runtime import member
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
 from hnn_dist.runtime.team import TeamBroken
+from tests.keys import key_file
 from tests.runtime.test_internals import until
 
 TIMEOUT = 3
@@ -127,7 +128,7 @@ def test_ctrl_c_ends_the_members(runtime):
 
 
 DRIVER = """
-import os, sys, numpy
+import os, pathlib, sys, numpy
 from hnn_dist.runtime.cluster import connect
 from hnn_dist.runtime.settings import ClusterOptions
 
@@ -136,13 +137,14 @@ def forever(team):
     while True:
         team.sum(numpy.ones(1))
 
-with connect(ClusterOptions(scheduler=sys.argv[1], device="cpu")) as runtime:
+tls = dict.fromkeys(("tls_ca_file", "tls_cert"), pathlib.Path(sys.argv[2]))
+with connect(ClusterOptions(scheduler=sys.argv[1], device="cpu", **tls)) as runtime:
     runtime.run_team(forever, 2, hear=lambda *_: os.kill(os.getpid(), 9))
 """
 
 
 def test_a_dead_driver_ends_the_members(runtime, client):
-    command = [sys.executable, "-c", DRIVER, client.scheduler.address]
+    command = [sys.executable, "-c", DRIVER, client.scheduler.address, key_file(client)]
     assert subprocess.run(command, timeout=120).returncode == -signal.SIGKILL
     until(lambda: not any(client.run(member_threads).values()))
 

@@ -13,6 +13,7 @@ from hnn_dist.runtime.timings import TimeSplit
 from hnn_dist.studies.bench.scaling import jobs, trials
 from hnn_dist.studies.bench.scaling.model import Overheads, StepModel, error
 from hnn_dist.studies.bench.scaling.trials import Size, Traffic, Trial
+from tests.keys import flags_to_join
 
 
 def trial(size, parts, *, compute=0.0, transfer=0.0, scheduling=0.0, workers=2, sent=()):
@@ -89,7 +90,7 @@ def rows_of(path):
 
 @pytest.fixture
 def joining(three_workers):
-    return ["--scheduler", three_workers.client.scheduler.address, "--repeats", 1]
+    return [*flags_to_join(three_workers.client), "--repeats", 1]
 
 
 @pytest.fixture
