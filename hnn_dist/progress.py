@@ -16,6 +16,7 @@ from time import monotonic
 
 log = logging.getLogger(__name__)
 
+_FARTHEST = 500  # passes
 SECONDS_BETWEEN_LINES = 20.0
 """Well under the 30 that are promised, since a busy machine wakes a thread late."""
 
@@ -175,6 +176,7 @@ def converging(
     def report(passes: int, errors: Sequence[float]) -> None:
         error = f", error {errors[-1]:.2g}" if errors else ""
         left = _passes_left(errors, tol) or max(expected - passes, 1)
+        left = min(left, max(passes, _FARTHEST))  # on a plateau the rate would give centuries
         update(f"pass {passes}{error}", passes, min(passes + left, limit))
 
     with iterating(f"pass {done}", min(max(expected, done + 1), limit), done) as update:

@@ -93,7 +93,8 @@ def solve(
     if state is None:
         state = _start(distances, settings, log_weights, solver)
         on_step(state)
-    limit, errors = settings.max_passes or np.inf, []
+    limit = settings.max_passes or np.inf
+    errors: list[float] = []
     if state.finished and state.errors[-1] > settings.tol and state.passes < limit:
         state = replace(state, finished=False)  # it stopped at a lower limit
     while not state.finished:

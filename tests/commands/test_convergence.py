@@ -9,6 +9,7 @@ import pytest
 from scipy import sparse
 
 import hnn_dist
+from hnn_dist import progress
 from hnn_dist.cli.run import resolve
 from hnn_dist.formats.stored.config import write_config
 from hnn_dist.retrieval import hnn
@@ -115,3 +116,10 @@ def test_a_default_that_an_earlier_release_recorded_is_no_limit(command, given, 
     assert resolve(config)[1][limit] == former
     write_config(config, command, given | {"out": "out", limit: 7})
     assert resolve(config)[1][limit] == 7
+
+
+def test_a_plateau_still_has_a_time_left():
+    with progress.watching() as watch, progress.converging(1e-3, 5, np.inf) as tell:
+        tell(2, [0.5, 0.5 - 1e-16])
+        assert watch.works[-1].total == 502
+        assert "pass 2" in watch.describe()
