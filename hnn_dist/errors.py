@@ -1,8 +1,13 @@
 """The failures that a user can act on. The command line shows them without a traceback."""
 
+from hnn_dist.escapes import escaped
+
 
 class InputError(ValueError):
     """A file, array or option cannot be used. The message names the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return escaped(super().__str__())  # it may quote a file, and end up in a traceback
 
 
 class ClusterError(RuntimeError):

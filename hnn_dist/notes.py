@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from hnn_dist.escapes import escaped
+
 log = logging.getLogger("hnn_dist")
 
 Notes = dict[str, dict[str, Any]]
@@ -26,7 +28,7 @@ def note(kind: str, example: str, count: int = 1) -> None:
     notes, quiet = _collector.get() or ({}, False)
     if not quiet and kind not in notes:
         lead_in = f"{count:,} times, first in " if count > 1 else ""
-        log.warning("%s (%s%s)", kind, lead_in, example)
+        log.warning("%s (%s%s)", escaped(kind), lead_in, escaped(example))
     notes.setdefault(kind, {"count": 0, "example": example})["count"] += int(count)
 
 

@@ -5,12 +5,13 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TextIO, cast
 
 from hnn_dist import progress
+from hnn_dist.escapes import escaped
 from hnn_dist.options import option
 from hnn_dist.report.log import Lines
 
@@ -54,6 +55,20 @@ class _Handler(logging.Handler):
             self.setLevel(logging.CRITICAL)
 
 
+class _Escaping:
+    """Standard output when it is a terminal. A file or a pipe gets the words as they are."""
+
+    def __init__(self, terminal: TextIO) -> None:
+        self._terminal = terminal
+
+    def write(self, text: str) -> int:
+        self._terminal.write(escaped(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._terminal, name)
+
+
 @contextmanager
 def reporting() -> Iterator[None]:
     """Show the package's log, warnings and progress while a command runs."""
@@ -65,6 +80,8 @@ def reporting() -> Iterator[None]:
         log.addHandler(handler)
         stack.enter_context(warnings.catch_warnings())
         warnings.showwarning = _show_warning
+        if sys.stdout and sys.stdout.isatty():
+            stack.enter_context(redirect_stdout(cast(TextIO, _Escaping(sys.stdout))))
         watch = stack.enter_context(progress.watching())
         if handler.terminal:
             stack.enter_context(progress.shown_by(_bar(watch)))
@@ -93,7 +110,7 @@ def _bar(watch: progress.Watch) -> progress.Display:
         def get_renderables(self) -> Iterator[Table]:
             line, tasks = Table.grid(padding=(0, 1)), self.tasks
             if shown := [task for task in tasks if task.total] or tasks:
-                line.add_row(BarColumn(16).render(shown[-1]), Text(watch.describe()))
+                line.add_row(BarColumn(16).render(shown[-1]), Text(escaped(watch.describe())))
             yield line
 
     bar = Bar(console=Console(stderr=True), transient=True, redirect_stdout=False)

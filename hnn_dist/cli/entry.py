@@ -6,6 +6,7 @@ import gc
 import io
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -15,6 +16,7 @@ from hnn_dist import __version__
 from hnn_dist.cli.commands import COMMANDS, GROUPS
 from hnn_dist.cli.console import reporting
 from hnn_dist.errors import ClusterError, ConvergenceError, InputError
+from hnn_dist.escapes import escaped
 from hnn_dist.locations import redact
 
 HELP = """Match two sets of vectors without hubs, or embed many languages in one space.
@@ -56,6 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Exit 0 on success, 2 on bad input, 1 on another failure and 128 + n on signal n."""
     # Unwinding, where the default is to die at once, closes the cluster and releases the folder.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    sys.excepthook = lambda *failure: _say("".join(traceback.format_exception(*failure)))
     # Words may be in any script. A locale of ASCII is one that nobody chose.
     if isinstance(sys.stdout, io.TextIOWrapper):
         ascii_only = codecs.lookup(sys.stdout.encoding).name == "ascii"
@@ -75,7 +78,7 @@ def run(arguments: Sequence[str] | None) -> int:
             return group.main(arguments, prog_name="hnn-dist", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show(shown := io.StringIO())
-        click.echo(redact(shown.getvalue()), err=True, nl=False)  # click quotes stray arguments
+        _say(shown.getvalue())  # click quotes stray arguments
         return error.exit_code
     except click.Abort:
         return _fail("interrupted", 128 + signal.SIGINT)
@@ -88,5 +91,9 @@ def run(arguments: Sequence[str] | None) -> int:
 
 
 def _fail(message: object, code: int) -> int:
-    click.echo(f"error: {redact(message)}", err=True)
+    _say(f"error: {message}\n")
     return code
+
+
+def _say(text: str) -> None:
+    click.echo(escaped(redact(text)), err=True, nl=False)

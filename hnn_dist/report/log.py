@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 from hnn_dist import __version__, progress
 from hnn_dist.errors import InputError, StorageError
+from hnn_dist.escapes import escaped
 from hnn_dist.locations import Location, Url, redact, remove
 
 log = logging.getLogger("hnn_dist")
@@ -28,7 +29,7 @@ class Lines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         stamp = self.formatTime(record, "%Y-%m-%d %H:%M:%S ") if self._stamped else ""
         kind = "warning: " if record.levelno >= logging.WARNING else ""
-        return stamp + kind + redact(super().format(record))
+        return stamp + kind + escaped(redact(super().format(record)))
 
 
 class _Appender(logging.Handler):

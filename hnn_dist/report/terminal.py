@@ -4,6 +4,8 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hnn_dist.escapes import escaped
+
 
 def table(rows: Sequence[Mapping[str, Any]]) -> str:
     """Return rows as a Markdown table, never wrapped. A key that a row lacks is left blank."""
@@ -11,7 +13,7 @@ def table(rows: Sequence[Mapping[str, Any]]) -> str:
     from rich import box, console
 
     names = dict.fromkeys(name for row in rows for name in row)
-    grid = rich.table.Table(*names, box=box.MARKDOWN)
+    grid = rich.table.Table(*map(_cell, names), box=box.MARKDOWN)
     for row in rows:
         grid.add_row(*(_cell(row.get(name)) for name in names))
     text = io.StringIO()
@@ -23,4 +25,4 @@ def table(rows: Sequence[Mapping[str, Any]]) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-    return "" if value is None else str(value)
+    return "" if value is None else escaped(str(value))
