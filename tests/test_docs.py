@@ -166,3 +166,13 @@ def test_help_shows_an_example_that_parses(name, cli, parses):
     assert any(arguments[: len(name.split())] == name.split() for arguments in shown)
     for arguments in shown:
         parses(arguments)
+
+
+def test_nothing_says_to_install_this_package_by_its_name():
+    """It is on no index, so that name could fetch a stranger's package."""
+    by_name = re.compile(r"hnn[_-]dist\[|install\s+(-\S+\s+)*[\"'`]*hnn[_-]dist\b", re.IGNORECASE)
+    root = Path(__file__).parents[1]
+    folders = ("hnn_dist", "docs", "jobs", "configs")
+    files = [*root.glob("*.md"), *(file for each in folders for file in (root / each).rglob("*"))]
+    texts = (file for file in files if file.is_file() and "__pycache__" not in file.parts)
+    assert [str(file) for file in texts if by_name.search(file.read_text("latin-1"))] == []

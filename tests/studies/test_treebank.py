@@ -57,7 +57,7 @@ def test_damage_is_named(write, old, new, message):
 
 def test_the_missing_extra_is_named(write, monkeypatch):
     monkeypatch.setitem(sys.modules, "conllu.parser", None)
-    with pytest.raises(InputError, match="extra 'parser'"):
+    with pytest.raises(InputError, match="pip install conllu"):
         read_treebank(write(TREEBANK))
 
 

@@ -35,7 +35,7 @@ BUDGETS = (30 * 10**6, 300 * 10**6, 3 * 10**9)
 class Options:
     """Time a pass, the solvers and the search beside their peers, and check the memory budget.
 
-    Uses Procrustes, epsilon 1/30 and balance 1, on every core. Needs the bench extra.
+    Uses Procrustes, epsilon 1/30 and balance 1, on every core. Needs POT and FAISS.
 
     Example:
       hnn-dist bench retrieval en.vec de.vec --train train.txt --out bench/retrieval
@@ -51,7 +51,7 @@ class Options:
 
 def run(options: Options) -> None:
     if not (find_spec("ot") and find_spec("faiss")):
-        raise InputError('this benchmark needs POT and FAISS: pip install ".[bench]"')
+        raise InputError("this benchmark needs POT and FAISS: pip install pot faiss-cpu")
     choices = {"method": "nn", "mapping": "procrustes", "device": "cpu"}
     fitting = build(FitOptions, choices | {"max_words": options.max_words})
     with Context("bench retrieval", options) as context:

@@ -34,9 +34,7 @@ def read_treebank(path: Location) -> list[Sentence]:
         from conllu.exceptions import ParseException
         from conllu.parser import parse_token_and_metadata
     except ImportError:
-        raise InputError(
-            f"reading {path} needs the package conllu: install hnn_dist with its extra 'parser'"
-        ) from None
+        raise InputError(f"reading {path} needs the package conllu: pip install conllu") from None
     sentences = []
     for number, lines in _paragraphs(path):
         where = f"{path}, sentence at line {number}"
