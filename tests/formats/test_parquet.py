@@ -175,10 +175,10 @@ def test_a_folder_that_would_give_wrong_rows_is_refused(path):
         load(path)
 
 
-def test_the_extra_is_named(path, monkeypatch):
+def test_the_missing_package_is_named(path, monkeypatch):
     save(path, {"v": FLOATS})
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(InputError, match=r"vectors is Parquet, which needs .*hnn_dist\[parquet\]"):
+    with pytest.raises(InputError, match=r"vectors is Parquet, which needs .*pip install pyarrow"):
         load(path)
 
 

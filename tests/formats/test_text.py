@@ -3,6 +3,7 @@ import gzip
 import io
 import lzma
 import os
+import random
 import tarfile
 import threading
 import tracemalloc
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from xopen import xopen
 
 from hnn_dist import InputError
-from hnn_dist.formats.io import streams, text
+from hnn_dist.formats.io import text
 from hnn_dist.formats.io.streams import replacing
 from hnn_dist.formats.io.text import decoding, read_lines, read_text, stated_encoding
 from hnn_dist.notes import collecting
@@ -178,7 +179,7 @@ def test_a_missing_file_and_a_folder_are_bad_input(tmp_path):
 
 
 def test_an_endless_line_is_refused_in_little_memory(path):
-    path.write_bytes(gzip.compress(b"x" * (1 << 20)) * 4000)
+    path.write_bytes(gzip.compress(random.Random(0).randbytes(1 << 19).hex().encode()) * 80)
     tracemalloc.start()
     with pytest.raises(InputError, match="line of over 16 MB"):
         read_text(path)
@@ -197,8 +198,7 @@ def test_a_corpus_on_one_line_is_broken_between_words(notes, path, monkeypatch):
     assert [entry["count"] for entry in notes.values()] == [len(lines) - 1]
 
 
-def test_expansion_is_limited(path, monkeypatch):
-    monkeypatch.setattr(streams, "EXPANSION_ALLOWANCE", 1 << 20)
+def test_expansion_is_limited(path):
     with pytest.raises(InputError, match="over 200 times its size"):
         lines_of(path, bz2.compress(b"a\n" * (1 << 18)) * 1000)
 

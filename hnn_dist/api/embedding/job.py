@@ -82,9 +82,9 @@ def embed_matrix(
     """Decompose a ready matrix. One in a file is streamed to parts that the workers read."""
     with context.stage("load"):
         shape = given.checked_shape(options.rank)
-        word_map, context_map = given.read_maps()
         runtime = _connect(context, cluster, counts=False)
-        require_room(runtime, options, shape)
+        require_room(runtime, options, shape)  # first, since a map takes memory for every row
+        word_map, context_map = given.read_maps()
         if isinstance(given.matrix, Location):
             parts = matrices.store_matrix(given.matrix, context.work / matrices.PARTS_FOLDER)
             matrix, identity = InvariantMatrix(*parts), fingerprint(given.matrix)

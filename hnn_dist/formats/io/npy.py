@@ -14,6 +14,7 @@ from typing import IO
 import numpy as np
 
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.limits import check_rows
 from hnn_dist.formats.io.streams import open_bytes, replacing
 from hnn_dist.locations import Location
 
@@ -74,7 +75,9 @@ class ArrayReader:
 def read_array(path: Location, *, member: str | None = None) -> np.ndarray:
     """Read a user's array, which may be compressed, piped or a ``member`` of an ``.npz``."""
     with open_bytes(path, member=member) as stream:
-        return ArrayReader(path, stream).whole()
+        array = ArrayReader(path, stream).whole()
+    check_rows(path, len(array) if array.ndim else 1)
+    return array
 
 
 def write_array(path: Path, array: np.ndarray, *, durable: bool = False) -> None:

@@ -7,9 +7,12 @@ from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from hnn_dist.errors import InputError, StorageError
+from hnn_dist.formats.io import limits
 from hnn_dist.formats.io.ranges import cut, open_to_seek
-from hnn_dist.locations import BUFFER_BYTES, Location
+from hnn_dist.locations import BUFFER_BYTES, Location, size_of
 from hnn_dist.notes import note
 
 FORMAT_VERSION = 1
@@ -22,15 +25,19 @@ _SUFFIXES = (".parquet", ".parq", ".pq")
 _NO_DATA = re.compile(r"[._][^=]*|(README|LICENSE).*|.*(\.json|\.crc|_\$folder\$)")
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _ROWS_AT_ONCE = 1 << 14
+_VALUE_BYTES = 8
+
+Chunk = tuple[int, Any, Any]
+"""A column in one row group: the group's number, the column's schema, and the chunk's metadata."""
 
 
 def arrow(subject: object) -> Any:
-    """Return pyarrow, or say that ``subject`` needs the extra."""
+    """Return pyarrow, or say that ``subject`` needs it."""
     try:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise InputError(f"{subject} needs pyarrow: pip install 'hnn_dist[parquet]'") from None
+        raise InputError(f"{subject} needs pyarrow: pip install pyarrow") from None
     return pyarrow
 
 
@@ -57,7 +64,10 @@ def _files(folder: Location) -> Iterator[Location]:
             "it as plain Parquet"
         )
     if "_temporary" in names and "_SUCCESS" not in names:
-        note("a folder of Parquet is still being written, so parts may be missing", str(folder))
+        raise InputError(
+            f"{folder} is still being written, or its job failed, so parts may be missing: wait "
+            "for _SUCCESS, or remove _temporary to read those that are there"
+        )
     for entry in sorted(entries, key=lambda entry: _in_number_order(entry.name)):
         if not _NO_DATA.fullmatch(entry.name):
             yield from _files(entry) if entry.is_dir() else [entry]
@@ -73,13 +83,17 @@ def _is_parquet(file: Location) -> bool:
 
 
 @contextmanager
-def open_part(part: Location) -> Iterator[Any]:
+def open_part(part: Location, **options: Any) -> Iterator[Any]:
     """Give a ``ParquetFile`` that reads a few pages at a time. Damage becomes an ``InputError``."""
     pa = arrow(f"{part} is Parquet, which")
     with open_to_seek(part) as stream:
         try:
             file = pa.parquet.ParquetFile(
-                stream, buffer_size=BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+                stream,
+                buffer_size=BUFFER_BYTES,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                **options,
             )
             version = (file.metadata.metadata or {}).get(VERSION_KEY, b"1")
             if not version.isdigit() or int(version) > FORMAT_VERSION:
@@ -107,8 +121,62 @@ def read_columns(
                 f"{part} must have one column called {name!r}, as every part of its folder must: "
                 "write it again, or move it away"
             )
+    limits.check_rows(part, file.metadata.num_rows)
+    most = limits.most_bytes(size := size_of(part))
+    chunks = list(_chunks(file, names, groups))
+    stated = (
+        max(chunk.total_uncompressed_size, chunk.num_values * max(leaf.length, _VALUE_BYTES))
+        for _, leaf, chunk in chunks
+    )
+    limits.check_expansion(part, sum(stated), most)
+    # The footer counts a repeated string once, so only decoding shows what the repeats take.
+    room, unpacked = limits.most_bytes(size, limits.TABLE_ALLOWANCE), 0
+    rows = min(rows, room // _longest_repeat(part, chunks, room // rows) or 1)
     for batch in file.iter_batches(rows, groups, names, use_threads=False):
-        yield [batch.column(name) for name in names]
+        columns = [batch.column(name) for name in names]
+        unpacked += sum(map(_decoded_bytes, columns))
+        limits.check_expansion(part, unpacked, most)
+        yield columns
+
+
+def _chunks(file: Any, names: Sequence[str], groups: Sequence[int] | None) -> Iterator[Chunk]:
+    for place, leaf in enumerate(file.schema):
+        if any(f"{leaf.path}.".startswith(f"{name}.") for name in names):
+            for group in groups or range(file.num_row_groups):
+                yield group, leaf, file.metadata.row_group(group).column(place)
+
+
+def _longest_repeat(part: Location, chunks: list[Chunk], harmless: int) -> int:
+    """Bound the bytes of a string that is stored once for many rows, as closely as matters."""
+    longest, to_measure = 1, []
+    for group, leaf, chunk in chunks:
+        size, encodings = chunk.total_uncompressed_size, " ".join(chunk.encodings)
+        if leaf.physical_type != "BYTE_ARRAY" or size <= harmless:
+            continue
+        if "DELTA_BYTE_ARRAY" in encodings or leaf.path != leaf.name:
+            longest = max(longest, size)
+        elif "DICTIONARY" in encodings and chunk.num_values:
+            to_measure.append((group, leaf.name))
+    if to_measure:
+        with open_part(part, read_dictionary=list({name for _, name in to_measure})) as file:
+            for group, name in to_measure:  # a first row comes with its whole dictionary
+                first = next(file.iter_batches(1, [group], [name], use_threads=False)).column(0)
+                if hasattr(first, "dictionary"):
+                    longest = max(longest, _lengths(first.dictionary).max(initial=0))
+    return int(longest)
+
+
+def _lengths(strings: Any) -> np.ndarray:
+    from pyarrow import compute
+
+    return compute.binary_length(strings).fill_null(0).to_numpy()
+
+
+def _decoded_bytes(column: Any) -> int:
+    """A column of categories stays encoded until it is read as text."""
+    if not hasattr(column, "dictionary") or kind(column.type) != "text":
+        return column.nbytes
+    return int(_lengths(column.dictionary)[column.indices.drop_null().to_numpy()].sum())
 
 
 def first_with_rows(path: Location, parts: Sequence[Location]) -> Location:

@@ -7,29 +7,32 @@ import re
 import tempfile
 import uuid
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hnn_dist import progress
 from hnn_dist.errors import InputError, StorageError
+from hnn_dist.formats.io import limits
 from hnn_dist.locations import Location, Url, size_of
 
 # How much of a file ``peek`` shows to the code that recognises its format.
 HEAD_BYTES = 1 << 18
 
-# Text and vectors shrink 2 to 10 times. Small files are let off, as they can do little harm.
-MAX_EXPANSION = 200
-EXPANSION_ALLOWANCE = 128 << 20
+# A file that has shrunk more than this is measured to its end before more of it is passed on.
+_USUAL_EXPANSION = 16
+_USUAL_BYTES = 1 << 20
+_PACKED_BYTES_A_READ = 1 << 15
 
 SAVE_VECTORS = "save vectors with `numpy.savez(FILE, vectors=matrix, words=list(names))`"
 _SAVE = f"and {SAVE_VECTORS}, or a table as CSV"
 _ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
+_COMPRESSED = rb"\x1f\x8b|BZh[1-9](1AY|\x17rE)|\xfd7zXZ|\x28\xb5\x2f\xfd"
 _UNREADABLE = {
-    rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|PK\x03\x04": (
-        "is compressed twice: unpack it once"
-    ),
+    _COMPRESSED + rb"|PK\x03\x04": "is compressed twice: unpack it once",
     rb".{257}ustar[\x00 ][0 ][0\x00]": "is a tar archive: unpack it with `tar xf`",
     rb"\xd0\xcf\x11\xe0\xa1\xb1": "is a spreadsheet: save it as CSV",
     rb"version https://git-lfs": "is a Git LFS pointer, not the data: run `git lfs pull`",
@@ -55,29 +58,57 @@ _UNREADABLE = {
 }
 
 
-class _Unpacked(io.RawIOBase):
-    """The content of ``file`` as ``source`` yields it, with its failures and its size checked."""
+class _Metered(io.RawIOBase):
+    """Packed bytes, a few at a time, so that even of a pipe it is known how many were unpacked."""
 
-    def __init__(self, path: Location, file: Any, source: Any, advance: progress.Advance) -> None:
-        self._path, self._file, self._source, self._advance = path, file, source, advance
-        self._produced = self._consumed = 0
+    name = ""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file, self._position, self.peek = file, 0, file.peek
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with _unpacking(self._path):
-            size = self._source.readinto(buffer)
-        self._produced += size
-        if self._file.seekable():
-            position = self._file.tell()
-            self._advance(position - self._consumed)
-            self._consumed = position
-            if self._produced > max(EXPANSION_ALLOWANCE, MAX_EXPANSION * position):
-                raise InputError(
-                    f"{self._path} unpacks to over {MAX_EXPANSION} times its size, which "
-                    "is the limit: if it is what you expect, unpack it first"
-                )
+        size = self._file.readinto(memoryview(buffer)[:_PACKED_BYTES_A_READ])
+        self._position += size
+        return size
+
+    def tell(self) -> int:
+        return self._position
+
+
+@dataclass(eq=False)
+class _Unpacked(io.RawIOBase):
+    """The content of a file as ``source`` yields it, with its failures and its size checked.
+
+    ``look_ahead`` reads the file once more and keeps nothing. So one that is over the limit is
+    refused before its reader has made objects of all that comes first.
+    """
+
+    path: Location
+    source: Any
+    packed_bytes: Callable[[], int] | None
+    allowance: int
+    advance: progress.Advance = lambda units: None
+    look_ahead: Callable[[], None] | None = None
+    produced: int = 0
+    consumed: int = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with _unpacking(self.path):
+            size = self.source.readinto(buffer)
+        position = self.packed_bytes() if self.packed_bytes else self.produced + size
+        self.advance(position - self.consumed)
+        self.produced, self.consumed = self.produced + size, position
+        most = limits.most_bytes(position, self.allowance)
+        limits.check_expansion(self.path, self.produced, most, limits.UNPACK)
+        if self.look_ahead and self.produced > max(_USUAL_BYTES, _USUAL_EXPANSION * position):
+            self.look_ahead()
+            self.look_ahead = None
         return size
 
 
@@ -97,18 +128,21 @@ def open_file(path: Location) -> io.BufferedReader:
 
 @contextmanager
 def open_bytes(
-    path: Location, *, member: str | None = None, label: str = ""
+    path: Location, *, member: str | None = None, label: str = "", allowance: int = limits.ALLOWANCE
 ) -> Iterator[io.BufferedReader]:
     """Open a plain, gzip, bzip2, xz, Zstandard or zip file, recognised by its content.
 
     A zip archive must hold one file unless ``member`` picks one. ``label`` names a progress bar.
+    The limit on expansion starts after ``allowance`` bytes.
     """
     with ExitStack() as stack:
         file = stack.enter_context(open_file(path))
-        source = stack.enter_context(_unpack(path, file, member))
+        look_ahead = partial(_measure, path, member, allowance) if file.seekable() else None
+        source, tell = _unpack(path, file, member)
+        stack.enter_context(source)
         advance = stack.enter_context(progress.track(label, size_of(path) or None))
         stream: io.BufferedReader = io.BufferedReader(
-            _Unpacked(path, file, source, advance), HEAD_BYTES
+            _Unpacked(path, source, tell, allowance, advance, look_ahead), HEAD_BYTES
         )
         head = stream.peek(HEAD_BYTES)
         for signature, advice in _UNREADABLE.items():
@@ -166,15 +200,29 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _unpack(path: Location, file: Any, member: str | None) -> Any:
+def _measure(path: Location, member: str | None, allowance: int) -> None:
+    with open_file(path) as file:
+        content = _Unpacked(path, *_unpack(path, file, member), allowance)
+        buffer = bytearray(_USUAL_BYTES)
+        with content.source:
+            while content.readinto(buffer):
+                pass
+
+
+def _unpack(path: Location, file: Any, member: str | None) -> tuple[Any, Callable[[], int] | None]:
+    """Return the content, and if it is packed, a function that counts the packed bytes read."""
     with _unpacking(path):
-        if _ZIP.match(file.peek(4)):
+        if _ZIP.match(head := file.peek(8)):
             archive = zipfile.ZipFile(file)
-            return archive.open(member or _only_member(path, archive))
+            chosen = archive.getinfo(member or _only_member(path, archive))
+            limits.check_zip_member(path, chosen)
+            return archive.open(chosen), file.tell
+        if not re.match(_COMPRESSED, head):
+            return file, None
         from xopen import xopen  # a look-up should not pay for it
 
-        file.raw.name = ""  # Given a name, xopen trusts its suffix over the content.
-        return xopen(file, "rb", threads=0)
+        packed: Any = _Metered(file)  # Given a name, xopen would trust its suffix over the content.
+        return xopen(packed, "rb", threads=0), packed.tell
 
 
 @contextmanager

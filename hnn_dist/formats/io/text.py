@@ -15,6 +15,7 @@ from itertools import chain
 from typing import Any
 
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.limits import ALLOWANCE, TABLE_ALLOWANCE
 from hnn_dist.formats.io.streams import open_bytes
 from hnn_dist.locations import Location
 from hnn_dist.notes import excerpt, note
@@ -90,14 +91,21 @@ def unmarked(lines: str) -> str:
 
 
 def read_blocks(
-    path: Location, *, wrap: bool = False, label: str = "", verbatim: bool = False
+    path: Location,
+    *,
+    wrap: bool = False,
+    label: str = "",
+    verbatim: bool = False,
+    kept: bool = True,
 ) -> Iterator[str]:
     """Yield the text of a file in pieces of about 1 MB that hold whole lines, ended by LF.
 
     ``wrap`` breaks a line over the limit at a space, for corpora that are one long line.
     ``label`` names a progress bar. The lines are :func:`unmarked`, unless ``verbatim``.
+    Text that is ``kept`` in memory has the stricter limit on expansion.
     """
-    with open_bytes(path, label=label) as stream:
+    allowance = TABLE_ALLOWANCE if kept else ALLOWANCE
+    with open_bytes(path, label=label, allowance=allowance) as stream:
         for number, block in enumerate(line_blocks(path, stream, stated_encoding(), wrap=wrap)):
             if number == 0 and b"\0" in block[:1024]:
                 raise InputError(f"{path} is not text, or lacks a byte-order mark: {_REMEDY}")

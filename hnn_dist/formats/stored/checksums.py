@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import xxhash
 
-from hnn_dist.formats.io.streams import MAX_EXPANSION
+from hnn_dist.formats.io.limits import MAX_EXPANSION
 
 Digest = xxhash.xxh3_64
 

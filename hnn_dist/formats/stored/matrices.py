@@ -16,10 +16,11 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io import limits
 from hnn_dist.formats.io.npy import ArrayReader, map_array, write_array
 from hnn_dist.formats.io.streams import open_file
 from hnn_dist.formats.stored.checksums import checksum
-from hnn_dist.locations import Location
+from hnn_dist.locations import Location, size_of
 
 log = logging.getLogger("hnn_dist")
 
@@ -217,6 +218,7 @@ def _archive(path: Location) -> Iterator[Any]:
     damage = (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error)
     try:
         with open_file(path) as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            _check_sizes(path, zipfile.ZipFile(file))
             yield archive
     except InputError:
         raise
@@ -225,6 +227,20 @@ def _archive(path: Location) -> Iterator[Any]:
             f"{path} is damaged, or is not a sparse matrix of real numbers ({error}): write it "
             "with scipy.sparse.save_npz"
         ) from None
+
+
+def _check_sizes(path: Location, archive: zipfile.ZipFile) -> None:
+    """NumPy allocates what a header claims, and zipfile gives no more than its directory does."""
+    members = archive.infolist()
+    unpacked, most = sum(each.file_size for each in members), limits.most_bytes(size_of(path))
+    limits.check_expansion(path, unpacked, most)
+    for member in members:
+        limits.check_zip_member(path, member)
+        if member.filename.endswith(".npy"):
+            with archive.open(member) as stream:
+                array = ArrayReader(path, stream)
+            if array.size * array.dtype.itemsize > member.file_size:
+                raise InputError(f"{path} is cut short: copy or download it again")
 
 
 def _real(values: np.ndarray) -> np.ndarray:

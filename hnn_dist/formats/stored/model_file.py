@@ -31,6 +31,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.formats.io.identity import stamp
 from hnn_dist.formats.io.threads import in_threads
 from hnn_dist.formats.stored import checksums
+from hnn_dist.formats.stored.hdf5_checks import DAMAGE, guarded
 from hnn_dist.formats.stored.store import (
     StoredRows,
     check_version,
@@ -180,7 +181,7 @@ def kind_of(path: Location) -> str | None:
     """Return what a file of ours says that it is, unverified, or None for any other path."""
     if not path.is_file():
         return None
-    with suppress(OSError, KeyError), path.open("rb", 1 << 16) as raw, h5py.File(raw, "r") as file:
+    with suppress(*DAMAGE), guarded(path.open("rb")) as file:
         return read_label(file, "format") or read_label(file, "kind") or None
     return None
 

@@ -15,6 +15,7 @@ import numpy as np
 from hnn_dist.errors import InputError
 from hnn_dist.formats.io.streams import open_file, replacing
 from hnn_dist.formats.stored import checksums
+from hnn_dist.formats.stored.hdf5_checks import DAMAGE, check_datasets, guarded
 from hnn_dist.notes import Notes, collecting, repeat
 
 FORMAT_VERSION = 1
@@ -134,7 +135,6 @@ class StoreWriter:
     def finish(self, found: Notes) -> None:
         self._catch_up()
         self._fingerprint.update(write_words(self._file, "words", self._words)[:].data)
-        # As bytes: HDF5 keeps strings in a heap, whose damage can hang it before a cache is remade.
         texts = {"fingerprint": self._fingerprint.hexdigest(), "warnings": json.dumps(found)}
         self._file.attrs.update({name: np.bytes_(text) for name, text in texts.items()})
         self._file.attrs.update(format=np.bytes_("hnn_dist vectors"), format_version=FORMAT_VERSION)
@@ -182,18 +182,16 @@ def open_store(path: Path, *, verify: bool = True) -> VectorStore:
 @contextmanager
 def open_hdf5(path: Path, *, verify: bool = True) -> Iterator[h5py.File]:
     """Open an HDF5 file and verify it. Damage found in the block becomes an ``InputError``."""
-    open_file(path).close()
+    stream = open_file(path)
     try:
-        # Files are renamed into place and never changed, and some file systems refuse locks.
-        # Rows pass once, so a cache of chunks would only copy them.
-        # The usual driver would clash with a caller who has the file open in h5py.
-        with h5py.File(path, "r", "stdio", locking=False, rdcc_nbytes=0) as file:
+        with guarded(stream) as file:
             if verify:
+                check_datasets(path, file)
                 checksums.verify(file)
             yield file
     except InputError:
         raise
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+    except DAMAGE as error:
         raise InputError(
             f"{path} is damaged, or was not written by hnn-dist ({error}): write it again"
         ) from None

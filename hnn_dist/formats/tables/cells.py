@@ -15,6 +15,7 @@ from hnn_dist.locations import Location
 from hnn_dist.notes import excerpt
 
 SAMPLE_LINES = 1000
+MAX_COLUMNS = 1 << 17
 
 Row = tuple[int, list[str]]
 """The number of a line, and its cells."""
@@ -58,7 +59,16 @@ class Sheet:
             typed = _lines(map(unmarked, blocks), mark)
             rows = ((n, _split(line, mark, columns, as_csv)) for n, line in typed)
             self._rest = (row for row in rows if row[1])
-        self.sample = list(islice(self._rest, sampled))
+        self.sample = list(map(self._unless_too_wide, islice(self._rest, sampled)))
+
+    def _unless_too_wide(self, row: Row) -> Row:
+        """Every column of the sample is examined, and a long line may have millions."""
+        if len(row[1]) > MAX_COLUMNS:
+            raise InputError(
+                f"{self.path}, line {row[0]} has over {MAX_COLUMNS:,} cells, which is the limit: "
+                "check that it is a table, with a row on each line"
+            )
+        return row
 
     def take_cells(self, path: Location, rows: Iterable[list[str]]) -> None:
         """Start from cells that need no splitting, in rows that count from 0."""

@@ -20,6 +20,8 @@ from hnn_dist.formats.vectors.batches import Batch, Split, as_float32, batch_row
 from hnn_dist.locations import Location, size_of
 from hnn_dist.notes import note
 
+MAX_ARRAYS = 256
+
 _ID_NAME = re.compile(r"(.*_)?(ids?|keys?|words|vocab|names|index)\.npy", re.IGNORECASE)
 
 
@@ -57,6 +59,8 @@ def read_npz(path: Location, members: list[str], words_file: Location | None) ->
     """Yield the rows of the matrix in an archive, named by its strings or ids if it has any."""
     if "indptr.npy" in members or {"row.npy", "col.npy"} <= set(members):
         raise InputError(f"{path} holds a sparse matrix: vectors must be a dense array")
+    if len(members) > MAX_ARRAYS:
+        raise InputError(f"{path} holds {len(members):,} arrays: save the vectors as one matrix")
     headers = {}
     for member in members:
         with open_bytes(path, member=member) as stream:

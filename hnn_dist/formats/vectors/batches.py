@@ -7,6 +7,7 @@ from itertools import compress
 import numpy as np
 
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.limits import check_rows
 from hnn_dist.locations import Location
 from hnn_dist.notes import excerpt, note
 
@@ -80,7 +81,10 @@ class Screen:
     def select(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, np.ndarray]]:
         """Yield each batch and a mask of its rows. Nothing past the last word wanted is judged."""
         seen: set[str] = set()
+        count = 0
         for batch in batches:
+            count += len(batch.words) + len(batch.faults)
+            check_rows(self.path, count)
             bad = ~np.isfinite(batch.rows).all(axis=1)
             zero = is_zero(batch.rows) & (not self.keep_zero)
             repeated = _repeats(batch.words, ~(bad | zero), seen)

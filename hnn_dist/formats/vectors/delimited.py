@@ -9,6 +9,7 @@ from statistics import mode
 import numpy as np
 
 from hnn_dist.errors import InputError
+from hnn_dist.formats.io.limits import check_rows
 from hnn_dist.formats.io.text import decode, line_blocks, vector_encoding
 from hnn_dist.formats.tables.cells import Row, Sheet, to_number
 from hnn_dist.formats.tables.dictionary import read_row_names
@@ -96,6 +97,7 @@ def _batches(sheet: Sheet, width: int, word: int | None, places: list[int]) -> I
     rows: Iterator[tuple[int, Row]] = enumerate(sheet)
     # As text and then as a Python float, a value takes many times its four bytes.
     while block := list(islice(rows, batch_rows(sheet.path, len(places)) // 16 + 1)):
+        check_rows(sheet.path, block[-1][0])
         words, vectors, lines, faults = [], [], [], []
         for number, (line, cells) in block:
             name = str(number) if word is None else "".join(cells[word : word + 1])
