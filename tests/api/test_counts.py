@@ -1,12 +1,14 @@
 import ast
 import re
 from collections import Counter
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from scipy import linalg
 
 from hnn_dist.api.embedding.counts import Source, as_counted, count_corpora
+from hnn_dist.errors import InputError
 from hnn_dist.formats.io import corpus
 from hnn_dist.studies.synthetic.text import Topics
 from hnn_dist.tilsa.settings import CountingOptions
@@ -85,7 +87,7 @@ def test_case_folds_as_the_language_does(runtime, tmp_path, language, text, word
 
 
 @pytest.mark.parametrize(
-    ("text", "warned"),
+    ("text", "refused"),
     [
         ("我们今天去学校，他们在家里看书。", True),
         ("ฉันชอบกินข้าวผัดมาก วันนี้อากาศดีมาก", True),
@@ -96,9 +98,12 @@ def test_case_folds_as_the_language_does(runtime, tmp_path, language, text, word
         ("the word 学校 means school", False),
     ],
 )
-def test_unsegmented_text_gets_a_warning(notes, text, warned):
-    assert list(as_counted(Source("x", "a", [text]), CountingOptions())) == [text]
-    assert any("segment it" in kind for kind in notes) == warned
+def test_unsegmented_text_is_refused_unless_it_is_said_to_be_tokenised(notes, text, refused):
+    source = Source("x", "a", [text])
+    with pytest.raises(InputError, match="segment it") if refused else nullcontext():
+        assert list(as_counted(source, CountingOptions())) == [text]
+    assert list(as_counted(source, CountingOptions(pretokenized=True))) == [text]
+    assert bool(notes) == refused
 
 
 def test_tasks_do_not_call_the_parser_that_threads_cannot_share(runtime, monkeypatch, tmp_path):

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from hnn_dist import InputError
-from hnn_dist.formats.io.sentences import read_corpus
+from hnn_dist.formats.io.sentences import read_corpus, split_corpus
 
 
 @pytest.fixture
@@ -37,18 +37,20 @@ def test_other_json_is_refused_by_name(read, text, line):
 
 
 @pytest.mark.parametrize(
-    ("text", "kind"),
+    ("text", "decoded"),
     [
-        ('<doc id="1" title="A">\nsome text\n</doc>\n', "XML"),
-        ('<?xml version="1.0"?>\n<text>a\n', "XML"),
-        ('"gr\\u00fc\\u00dfe"\n"Stra\\u00dfe"\n', "JSON"),
-        ('["the", "cat"]\n["a", "dog"]\n', "JSON"),
+        ('<doc id="1" title="A">\nR&amp;D, 1 < 2 > 0\n</doc>\n', " \nR&D, 1 < 2 > 0\n \n"),
+        ('<?xml version="1.0"?>\n<text>caf&#233;&#10;a\n', " \n café a\n"),
+        ('"gr\\u00fc\\u00dfe"\n"Stra\\u00dfe\\nWeg"\n', '"grüße"\n"Straße Weg"\n'),
+        ('["the", "caf\\u00e9"]\n["a", "dog"]\n', '["the", "café"]\n["a", "dog"]\n'),
         ("<s> a sentence </s>\n", None),
         ("<unk> said that\n", None),
         ('[Illustration]\n"Yes", "no"\n', None),
         ('"Yes", "no" and {so} on\n', None),
     ],
 )
-def test_markup_is_named_and_plain_text_is_not(read, notes, text, kind):
-    assert read(text) == text
-    assert [kind in each for each in notes] == ([True] if kind else [])
+def test_markup_is_decoded_and_plain_text_is_not(read, notes, tmp_path, text, decoded):
+    assert read(text) == (decoded or text)
+    assert bool(notes) == bool(decoded)
+    (tmp_path / "plain").write_text(text)
+    assert bool(split_corpus(tmp_path / "plain")) == (decoded is None)

@@ -111,7 +111,7 @@ def count_corpora(
 
 
 def as_counted(source: Source, options: CountingOptions) -> Iterator[str]:
-    """Yield text ready to be cut into words, with a warning if that will not find its words."""
+    """Yield text ready to be cut into words, or refuse it if that would not find its words."""
     blocks, turkic = _looked_at(source, options)
     return map(with_turkish_case, blocks) if turkic else blocks
 
@@ -121,8 +121,12 @@ def _looked_at(source: Source, options: CountingOptions) -> tuple[Iterator[str],
     blocks = iter(source.blocks)
     first = list(islice(blocks, 1))
     if is_unsegmented(sample := "".join(first)):
-        kind = "text with no spaces between its words: segment it, and pass --pretokenized"
-        note(kind, source.name)
+        if not options.pretokenized:
+            raise InputError(
+                f"{source.name} has no spaces between its words, so phrases would be counted: "
+                "segment it, and pass --pretokenized"
+            )
+        note("text that is said to be tokenised seems to have phrases for words", source.name)
     return chain(first, blocks), not options.keep_case and is_turkic(sample, source.language)
 
 

@@ -1,5 +1,6 @@
 """Running text as it is published: plain, JSON Lines or Parquet, and parallel text."""
 
+import html
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -24,6 +25,8 @@ _JSON = re.compile(r'\s*(\[\s*)*(\{\s*"[^"\n]*"\s*:|(?<=[\[\s])"[^"\n]*"\s*(,\s*
 _DECLARED = re.compile(r"\s*<(\?xml|!DOCTYPE|tmx)")
 _XML = re.compile(r"\s*<([?!]|\w+ [\w:]+=[\"']|\w+>.*</(?!s>)\w+>)", re.DOTALL)
 _ESCAPE = re.compile(r"\\u[0-9a-fA-F]{4}")
+_ESCAPES = re.compile(r'(\\(u[0-9a-fA-F]{4}|["\\/bfnrt]))++')
+_TAG = re.compile(r"(&#?\w{1,30};)|<!\[CDATA\[|<[/?!]?[^\W\d][^<>\n]*>")
 # Thai and Lao, Tibetan and Burmese, Khmer, kana, and Han.
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
 _HAN_WORD, _THAI_WORD = 4, 12  # Few words have more letters.
@@ -43,19 +46,23 @@ def read_corpus(path: Location, label: str = "", *, by_record: bool = False) -> 
         for part in parts:
             yield from _parquet_texts(part, column, by_record=by_record)
         return
-    head, blocks = _peek(read_blocks(path, wrap=not by_record, label=label))
+    head, blocks = _peek(read_blocks(path, wrap=not by_record, label=label, kept=False))
     if _is_json_lines(head):
         blocks = _json_texts(path, blocks, by_record=by_record)
-    elif _is_json(head):  # lists of tokens, whose brackets and quotes are only punctuation
-        note("a corpus looks like JSON lists, and was read as plain text", str(path))
-    elif _XML.match(head):
-        note(
-            "a corpus looks like XML, whose tags were counted as words: take its text out",
-            str(path),
-        )
-    elif len(_ESCAPE.findall(head)) > 2:
-        note("a corpus has JSON's escapes, which were counted as words: decode it", str(path))
+    elif decode := _markup_decoder(head):
+        note("the tags or escapes of a corpus in XML or JSON were decoded", str(path))
+        blocks = map(decode, blocks)
     yield from blocks
+
+
+def _markup_decoder(head: str) -> Callable[[str], str] | None:
+    """Return what takes the markup out of text that starts so, and keeps its lines."""
+    if _XML.match(head):
+        return partial(_TAG.sub, lambda m: on_one_line(html.unescape(m[0])) if m[1] else " ")
+    # The brackets and quotes of lists of tokens are only punctuation.
+    if _is_json(head) or len(_ESCAPE.findall(head)) > 2:
+        return partial(_ESCAPES.sub, lambda m: on_one_line(json.loads(f'"{m[0]}"')))
+    return None
 
 
 def on_one_line(text: str) -> str:
@@ -81,7 +88,9 @@ def split_corpus(path: Location) -> list[Callable[[], str]]:
         head = stream.peek(HEAD_BYTES)
     if not ((stated_encoding() or "utf-8").startswith("utf-8") and is_plain_file(path, head)):
         return []
-    is_json = _is_json_lines(head[:_SAMPLE].decode("utf-8-sig", "replace"))
+    sample = head.decode("utf-8-sig", "replace")[:_SAMPLE]
+    if not (is_json := _is_json_lines(sample)) and _markup_decoder(sample):
+        return []
     return [partial(_read_range, path, span, is_json) for span in cut(0, size_of(path))]
 
 
@@ -142,7 +151,7 @@ def open_parallel(paths: Iterable[Location]) -> Parallel:
     heads = []
     files: list[tuple[Location, Iterable[str]]] = []
     for path in paths:
-        head, blocks = _peek(read_blocks(path))
+        head, blocks = _peek(read_blocks(path, kept=False))
         if kind := "JSON" if _is_json(head) else _DECLARED.match(head) and "XML, such as TMX":
             raise InputError(f"{path} is {kind}: write its sentences as lines of plain text")
         if _XML.match(head):
