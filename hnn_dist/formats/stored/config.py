@@ -66,6 +66,12 @@ def write_config(path: Path, command: str, values: Mapping[str, Any]) -> None:
     path.write_text(RECORD_HEADER + text, encoding="utf-8")
 
 
+def is_record(path: Location) -> bool:
+    """Tell a config that :func:`write_config` wrote from one that a person did."""
+    with path.open("rb") as file:
+        return file.readline() == RECORD_HEADER.encode()
+
+
 def names() -> Iterator[str]:
     """Yield the names for a recorded config, of which a run takes the first that it may."""
     yield from ("config.yaml", "config.recorded.yaml")
