@@ -12,18 +12,22 @@ __version__ = "1.2.0"
 
 # Imported on first use, so that a look-up or ``--help`` does not pay for Dask and Numba.
 _HOMES: dict[str, str] = {
-    "fit": "hnn_dist.api.retrieval.calls",
-    "diff": "hnn_dist.api.changes",
-    "load": "hnn_dist.api.loading",
-    "Model": "hnn_dist.api.retrieval.model",
-    "Matches": "hnn_dist.operators.distance.matches",
-    "embed": "hnn_dist.api.embedding.calls",
-    "align": "hnn_dist.api.embedding.calls",
-    "decompose": "hnn_dist.api.embedding.calls",
-    "Embedding": "hnn_dist.api.embedding.result",
-    "Decomposition": "hnn_dist.tilsa.lanczos",
-    "decompose_tensor": "hnn_dist.tilsa.tensor",
-    "Tucker": "hnn_dist.tilsa.tensor",
+    "fit": "hnn_dist.retrieval.fit",
+    "read_vectors": "hnn_dist.io.vectors.load",
+    "precision_at_k": "hnn_dist.metrics.precision",
+    "hubness": "hnn_dist.metrics.hubness",
+    "Context": "hnn_dist.cluster.context",
+    "diff": "hnn_dist.retrieval.diff",
+    "load": "hnn_dist.loading",
+    "Model": "hnn_dist.retrieval.model",
+    "Matches": "hnn_dist.retrieval.matches",
+    "embed": "hnn_dist.embedding.embed",
+    "align": "hnn_dist.embedding.embed",
+    "decompose": "hnn_dist.embedding.embed",
+    "Embedding": "hnn_dist.embedding.result",
+    "Decomposition": "hnn_dist.embedding.svd.lanczos",
+    "decompose_tensor": "hnn_dist.embedding.tensor",
+    "Tucker": "hnn_dist.embedding.tensor",
 }
 
 __all__ = ["ClusterError", "ConvergenceError", "ConvergenceWarning", "InputError"]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import pytest
 
 from hnn_dist.cli.entry import run
-from hnn_dist.notes import collecting
-from hnn_dist.runtime.cluster import connect
-from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.cluster.connect import connect
+from hnn_dist.cluster.settings import ClusterOptions
+from hnn_dist.data_warnings import collecting
 
 
 @pytest.fixture(autouse=True, scope="session")

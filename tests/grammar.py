@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hnn_dist.studies.parsing.treebank import Sentence
+from jobs.papers.parsing.treebank import Sentence
 
 CLASSES = {
     "who": "NOUN",

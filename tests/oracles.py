@@ -43,8 +43,8 @@ def centred(values):
     return values - values.mean()
 
 
-def partial_plan(d, way_out, epsilon, balance=1.0):
-    kernel, v = np.exp((way_out - d) / epsilon), np.ones(d.shape[1])
+def partial_plan(d, dustbin_cost, epsilon, balance=1.0):
+    kernel, v = np.exp((dustbin_cost - d) / epsilon), np.ones(d.shape[1])
     for _ in range(1000):
         u = 1 / (1 + kernel @ v)
         v = (1 + u @ kernel) ** -balance

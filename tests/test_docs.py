@@ -26,8 +26,8 @@ import pytest
 import yaml
 
 import hnn_dist
-from hnn_dist.cli.commands import COMMANDS, GROUPS
 from hnn_dist.cli.parser import command_module
+from hnn_dist.cli.registry import COMMANDS, GROUPS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "hnn_dist/data/README.md"]

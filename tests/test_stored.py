@@ -15,7 +15,7 @@ import pyarrow.parquet
 import pytest
 
 import hnn_dist
-from hnn_dist.formats.tables.lexicon import read_lexicon
+from hnn_dist.io.tables.lexicon import read_lexicon
 
 STORED = Path(__file__).with_name("stored")
 MODELS = ["plain", "corrected", "reranked", "unmatched", "csls"]

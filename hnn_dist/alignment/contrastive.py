@@ -16,9 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_of, to_host
-from hnn_dist.kernels.crew import Crew
 from hnn_dist.kernels.edges import EdgeKernels, Edges, Pattern
-from hnn_dist.operators.distance.geometry import unit
+from hnn_dist.kernels.geometry import unit
+from hnn_dist.kernels.pool import DevicePool
 
 _RIVALS = 8
 _TEMPERATURE = 0.06
@@ -72,7 +72,7 @@ class Loss:
         cls, kernels: EdgeKernels, x: Array, y: Array, forward: Contest, backward: Contest
     ) -> "Loss":
         """Take the vectors before any mapping, which are on the kernels' device."""
-        crew, xp = kernels.crew, kernels.crew.xp
+        pool, xp = kernels.pool, kernels.pool.xp
         rows = xp.asarray(np.append(forward.queries, backward.candidates))
         columns = xp.asarray(np.append(forward.candidates, backward.queries))
         pattern, places = Pattern.of(rows, columns, (len(x), len(y)))
@@ -85,7 +85,7 @@ class Loss:
             entries = Edges.of(part[order], order, len(pattern.order))
             offsets, weights = xp.asarray(each.offsets), xp.asarray(each.weights)
             contests.append((part.reshape(offsets.shape), offsets, weights, entries))
-        return cls(kernels, _directions(crew, x), _directions(crew, y), pattern, contests)
+        return cls(kernels, _directions(pool, x), _directions(pool, y), pattern, contests)
 
     def descent(self, left: Array, right: Array) -> tuple[Array, Array]:
         """Return minus the gradient by each side's matrix, times the temperature.
@@ -93,7 +93,7 @@ class Loss:
         Both have as many columns as the narrower side has dimensions.
         """
         kernels, (ahead, behind, order) = self.kernels, self.pattern
-        crew, xp = kernels.crew, kernels.crew.xp
+        pool, xp = kernels.pool, kernels.pool.xp
         a, b = self._room
         a_scale, b_scale = self._map(self.x, left, a), self._map(self.y, right, b)
         cosines, scales = xp.empty((2, len(order)), dtype=a.dtype)
@@ -104,8 +104,8 @@ class Loss:
             scales[some] = a_scale[i] * b_scale[j]
             cosines[some] = kernels.products(a, b, i, j) * scales[some]
 
-        crew.bands(compare, len(a))
-        pulls = sum(crew.map(lambda contest: _pulls(kernels, cosines, *contest), self.contests))
+        pool.bands(compare, len(a))
+        pulls = sum(pool.map(lambda contest: _pulls(kernels, cosines, *contest), self.contests))
         radial, across = pulls * cosines, (pulls * scales).astype(a.dtype)
         by_left = self._by_matrix(self.x, a, a_scale, b, ahead, across, radial)
         return by_left, self._by_matrix(self.y, b, b_scale, a, behind, across[order], radial[order])
@@ -124,7 +124,7 @@ class Loss:
 
         A pull along the vector itself would change only its length, and is taken out.
         """
-        crew = self.kernels.crew
+        pool = self.kernels.pool
         back = (-self.kernels.row_sums(edges, radial) * scale**2).astype(own.dtype)
 
         def moment(band: slice) -> Array:
@@ -132,23 +132,23 @@ class Loss:
             self.kernels.add_product(force, edges, across, other, band)
             return raw[band].T @ force
 
-        return sum(crew.each(moment, crew.cut(len(own))))
+        return sum(pool.each(moment, pool.cut(len(own))))
 
     @cached_property
     def _room(self) -> list[Array]:
         """For the mapped vectors, so that no step waits for fresh pages of memory."""
-        xp, width = self.kernels.crew.xp, min(self.x.shape[1], self.y.shape[1])
+        xp, width = self.kernels.pool.xp, min(self.x.shape[1], self.y.shape[1])
         return [xp.empty((len(rows), width), dtype=rows.dtype) for rows in (self.x, self.y)]
 
     def _map(self, rows: Array, matrix: Array, mapped: Array) -> Array:
         """Write ``rows @ matrix`` to ``mapped``. Return what would scale each row to length 1."""
-        crew, xp = self.kernels.crew, self.kernels.crew.xp
+        pool, xp = self.kernels.pool, self.kernels.pool.xp
 
         def squares(band: slice) -> Array:
             some = xp.matmul(rows[band], matrix, out=mapped[band])
             return xp.einsum("ij,ij->i", some, some)
 
-        return xp.maximum(xp.concatenate(crew.bands(squares, len(rows))), 1e-12) ** -0.5
+        return xp.maximum(xp.concatenate(pool.bands(squares, len(rows))), 1e-12) ** -0.5
 
 
 def train(loss: Loss, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
@@ -157,7 +157,7 @@ def train(loss: Loss, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
     Each is multiplied by a correction, which takes a few steps of gradient descent with momentum
     from the identity: stopping early is what keeps the mapping from learning the pairs by heart.
     """
-    xp, pairs = loss.kernels.crew.xp, len(loss.contests[0][2])
+    xp, pairs = loss.kernels.pool.xp, len(loss.contests[0][2])
     starts = [xp.asarray(matrix, dtype=loss.x.dtype) for matrix in (left, right)]
     matrices, velocities = [each.copy() for each in starts], [0.0, 0.0]
     rate = min(_RATE_A_DIMENSION * left.shape[1], _RATE_A_PAIR * pairs)
@@ -168,9 +168,9 @@ def train(loss: Loss, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
     return [to_host(matrix) for matrix in matrices]
 
 
-def _directions(crew: Crew, rows: Array) -> Array:
+def _directions(pool: DevicePool, rows: Array) -> Array:
     """The loss ignores a vector's length, and at length 1 no square can overflow."""
-    return crew.fill(crew.xp.empty_like(rows), lambda band: unit(rows[band]))
+    return pool.fill(pool.xp.empty_like(rows), lambda band: unit(rows[band]))
 
 
 def _pulls(

@@ -12,7 +12,7 @@ from hnn_dist.alignment.learning import MappedSample
 from hnn_dist.alignment.linear import Moments, whitening
 from hnn_dist.alignment.projection import Projection
 from hnn_dist.alignment.sample import NO_PAIRS, Sample
-from hnn_dist.kernels.crew import Crew
+from hnn_dist.kernels.pool import DevicePool
 
 Link = tuple[str, str]
 
@@ -60,7 +60,7 @@ def induced(
     y: np.ndarray,
     mapping: linear.Mapping,
     known: tuple[np.ndarray, np.ndarray],
-    crew: Crew,
+    pool: DevicePool,
 ) -> Moments:
     """Sum over HNN's confident matches between the frequent words of two languages.
 
@@ -68,7 +68,7 @@ def induced(
     """
     seed, alike = known
     rows = np.arange(len(x)), np.arange(len(y))
-    unmapped = MappedSample.of(Sample(rows, seed, alike, NO_PAIRS, x, y), "cosine", crew)
+    unmapped = MappedSample.of(Sample(rows, seed, alike, NO_PAIRS, x, y), "cosine", pool)
     return unmapped.seed(unmapped.under(mapping).induced(seed)).moments
 
 

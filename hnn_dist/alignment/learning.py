@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from hnn_dist.alignment import contrastive, linear
+from hnn_dist.alignment.graph import NeighborGraph, Shortlists
 from hnn_dist.alignment.linear import Mapping, Moments
 from hnn_dist.alignment.projection import Projection
+from hnn_dist.alignment.resident import Resident
 from hnn_dist.alignment.sample import Sample
 from hnn_dist.kernels.arrays import Array
-from hnn_dist.kernels.crew import ALONE, Crew
-from hnn_dist.operators.distance.resident import Resident
+from hnn_dist.kernels.pool import ALONE, DevicePool
 from hnn_dist.retrieval import marginals
-from hnn_dist.retrieval.graph import NeighborGraph, Shortlists
-from hnn_dist.retrieval.lists import among
+from hnn_dist.retrieval.postprocess.lists import among
 from hnn_dist.retrieval.tuning import fixed_choice
 from hnn_dist.settings import Metric
 
@@ -65,22 +65,22 @@ class MappedSample:
 
     sample: Sample
     metric: Metric
-    crew: Crew
+    pool: DevicePool
     vectors: tuple[Array, Array]
     mapping: Mapping = Mapping()
     pairs: int = 0
     shortlists: Shortlists | None = None
 
     @classmethod
-    def of(cls, sample: Sample, metric: Metric, crew: Crew = ALONE) -> "MappedSample":
-        vectors = crew.xp.asarray(sample.sources), crew.xp.asarray(sample.targets)
-        return cls(sample, metric, crew, vectors)
+    def of(cls, sample: Sample, metric: Metric, pool: DevicePool = ALONE) -> "MappedSample":
+        vectors = pool.xp.asarray(sample.sources), pool.xp.asarray(sample.targets)
+        return cls(sample, metric, pool, vectors)
 
     def under(self, mapping: Mapping) -> "MappedSample":
         return replace(self, mapping=mapping)
 
     def seed(self, pairs: np.ndarray) -> Seed:
-        return Seed(pairs, Moments.of(self.sample.sources, self.sample.targets, pairs, self.crew))
+        return Seed(pairs, Moments.of(self.sample.sources, self.sample.targets, pairs, self.pool))
 
     @cached_property
     def space(self) -> Resident:
@@ -88,9 +88,9 @@ class MappedSample:
 
     def space_of(self, sources: slice | np.ndarray) -> Resident:
         """Return the distances from some sources to every target."""
-        x = projected(self.crew, self.vectors[0][sources], self.mapping.source)
-        y = projected(self.crew, self.vectors[1], self.mapping.target)
-        return Resident.of(x, y, self.metric, self.crew)
+        x = projected(self.pool, self.vectors[0][sources], self.mapping.source)
+        y = projected(self.pool, self.vectors[1], self.mapping.target)
+        return Resident.of(x, y, self.metric, self.pool)
 
     @cached_property
     def graph(self) -> NeighborGraph:
@@ -138,7 +138,7 @@ class MappedSample:
         biases = [bias / (1 if self.metric == "cosine" else 2) for bias in guide.biases]
         forward = contrastive.Contest.of(pairs, graph.forward.indices, biases[1])
         backward = contrastive.Contest.of(pairs[:, ::-1], graph.backward.indices, biases[0])
-        loss, start = self.crew.both(
+        loss, start = self.pool.both(
             lambda: contrastive.Loss.of(graph.space.kernels, *self.vectors, forward, backward),
             lambda: linear.weighted_directions(seed.moments),
         )
@@ -151,12 +151,12 @@ class MappedSample:
         return replace(self, mapping=_CLOSED_FORMS[mapping](seed.moments), pairs=seed.moments.count)
 
 
-def projected(crew: Crew, rows: Array, projection: Projection) -> Array:
+def projected(pool: DevicePool, rows: Array, projection: Projection) -> Array:
     """Return ``projection.apply(rows)``, for rows on the crew's device."""
     if not projection.steps:
         return rows
-    out = crew.xp.empty((len(rows), projection.apply(rows[:1]).shape[1]), dtype=np.float32)
-    return crew.fill(out, lambda band: projection.apply(rows[band]))
+    out = pool.xp.empty((len(rows), projection.apply(rows[:1]).shape[1]), dtype=np.float32)
+    return pool.fill(out, lambda band: projection.apply(rows[band]))
 
 
 def rehearse(mapped: MappedSample, recipe: Recipe, seed: Seed) -> MappedSample:
@@ -182,7 +182,7 @@ def _warmed_up(mapped: MappedSample, recipe: Recipe, seed: Seed) -> MappedSample
     """Grow a small seed among the most frequent words, where rounds are cheap and errors few."""
     whole = mapped.sample
     head = Sample.of(whole.sources, whole.targets, seed.pairs, whole.alike, _WARM_UP_HEAD)
-    current = MappedSample.of(head, mapped.metric, mapped.crew)
+    current = MappedSample.of(head, mapped.metric, mapped.pool)
     seed = current.seed(head.seed)
     current = current.solved(recipe.mapping, seed)
     for _ in range(_WARM_UP_ROUNDS):

@@ -10,7 +10,7 @@ import numpy as np
 from hnn_dist.alignment.normalization import of_usual_length
 from hnn_dist.alignment.projection import Projection
 from hnn_dist.kernels.arrays import Rows, to_host
-from hnn_dist.kernels.crew import ALONE, Crew
+from hnn_dist.kernels.pool import ALONE, DevicePool
 from hnn_dist.kernels.tiles import slices
 
 _BAND = 2048
@@ -37,23 +37,25 @@ class Moments:
     xy: np.ndarray
 
     @classmethod
-    def of(cls, source: Rows, target: Rows, pairs: np.ndarray, crew: Crew = ALONE) -> "Moments":
+    def of(
+        cls, source: Rows, target: Rows, pairs: np.ndarray, pool: DevicePool = ALONE
+    ) -> "Moments":
         """Sum over ``pairs`` (p, 2) of row numbers, a band at a time, leaving out fill values."""
         usual = of_usual_length(source), of_usual_length(target)
 
         def of_band(band: slice) -> "Moments":
-            return cls.of_rows(source[pairs[band, 0]], target[pairs[band, 1]], usual, crew)
+            return cls.of_rows(source[pairs[band, 0]], target[pairs[band, 1]], usual, pool)
 
         nothing = cls.zero(source.shape[1], target.shape[1])
-        return sum(crew.each(of_band, slices(len(pairs), _BAND)), nothing)
+        return sum(pool.each(of_band, slices(len(pairs), _BAND)), nothing)
 
     @classmethod
     def of_rows(
-        cls, x: np.ndarray, y: np.ndarray, usual: Sequence[Callable], crew: Crew = ALONE
+        cls, x: np.ndarray, y: np.ndarray, usual: Sequence[Callable], pool: DevicePool = ALONE
     ) -> "Moments":
         """Sum over paired rows that pass each side's test ``usual``."""
         kept = usual[0](x) & usual[1](y)
-        x, y = (crew.xp.asarray(side[kept]).astype(np.float64) for side in (x, y))
+        x, y = (pool.xp.asarray(side[kept]).astype(np.float64) for side in (x, y))
         return cls(len(x), *map(to_host, (x.T @ x, y.T @ y, x.T @ y)))
 
     @classmethod

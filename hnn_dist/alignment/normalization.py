@@ -7,7 +7,7 @@ import numpy as np
 
 from hnn_dist.alignment.projection import Projected, Projection
 from hnn_dist.kernels.arrays import Rows
-from hnn_dist.operators.distance.geometry import Scan, evenly, scan_here
+from hnn_dist.kernels.geometry import Scan, evenly, scan_here
 
 STEPS = ("unit", "center")
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import Array, Rows, module_of
-from hnn_dist.operators.distance.geometry import unit
+from hnn_dist.kernels.geometry import unit
 
 _OPERATIONS = {
     "unit": lambda rows, _: unit(rows),

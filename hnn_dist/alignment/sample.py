@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from hnn_dist.alignment.graph import Weights
 from hnn_dist.kernels.arrays import Rows
-from hnn_dist.retrieval.graph import Weights
 
 HEAD = 20_000
 

@@ -48,7 +48,7 @@ def select(
     if not len(held_out):
         return Selection(recipes[0], rehearse(mapped, recipes[0], seed), {})
     words = np.unique(held_out[:, 0])
-    rehearsals = mapped.crew.map(lambda recipe: rehearse(mapped, recipe, seed), recipes)
+    rehearsals = mapped.pool.map(lambda recipe: rehearse(mapped, recipe, seed), recipes)
     results = []
     for recipe, rehearsal in zip(recipes, rehearsals, strict=True):
         # Self-learning will need every source for its last round.

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hnn_dist.alignment.resident import Resident
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import Array, module_of, to_host
-from hnn_dist.kernels.crew import Crew
-from hnn_dist.operators.distance.geometry import evenly, unit
-from hnn_dist.operators.distance.resident import Resident
+from hnn_dist.kernels.geometry import evenly, unit
+from hnn_dist.kernels.pool import DevicePool
 
 HEAD = 4000
 """Only so many of the most frequent words take part."""
@@ -64,13 +64,13 @@ class Ending:
     lead: float
 
 
-def find_seed(x: np.ndarray, y: np.ndarray, crew: Crew) -> tuple[np.ndarray, dict[str, Any]]:
+def find_seed(x: np.ndarray, y: np.ndarray, pool: DevicePool) -> tuple[np.ndarray, dict[str, Any]]:
     """Return (p, 2) pairs among the first rows of two sides, and the evidence for them."""
-    heads = [unit(crew.xp.asarray(side[:HEAD], dtype=np.float32)) for side in (x, y)]
+    heads = [unit(pool.xp.asarray(side[:HEAD], dtype=np.float32)) for side in (x, y)]
     x, y = (unit(head - head.mean(axis=0)) for head in heads)
-    alone, endings = Crew(crew.device), []
+    alone, endings = DevicePool(pool.device), []
     for starts in STARTS:
-        endings += crew.map(lambda start: _ending(x, y, start, alone), starts)
+        endings += pool.map(lambda start: _ending(x, y, start, alone), starts)
         best, *others = sorted(endings, key=lambda ending: ending.distance)
         agreement = max(float(np.mean(best.choices == other.choices)) for other in others)
         agree = agreement >= max(_AGREEMENT, _LEAST_AGREEING / len(x))
@@ -85,9 +85,9 @@ def find_seed(x: np.ndarray, y: np.ndarray, crew: Crew) -> tuple[np.ndarray, dic
     )
 
 
-def _ending(x: Array, y: Array, start: Start, crew: Crew) -> Ending:
+def _ending(x: Array, y: Array, start: Start, pool: DevicePool) -> Ending:
     def distances(a: Array, b: Array) -> Array:
-        return Resident.of(a, b, "cosine", crew).whole()
+        return Resident.of(a, b, "cosine", pool).whole()
 
     few = x[: start.words], y[: start.words]
     width = min(map(len, few))

@@ -11,10 +11,10 @@ from typing import Any, Literal, get_args, get_origin
 import click
 from click.core import ParameterSource
 
-from hnn_dist.cli.commands import COMMANDS
 from hnn_dist.cli.console import ConsoleOptions, PlanOptions, be_verbose
 from hnn_dist.cli.plan import show_plan
-from hnn_dist.formats.io.text import TextOptions, decoding
+from hnn_dist.cli.registry import COMMANDS
+from hnn_dist.io.text import TextOptions, decoding
 from hnn_dist.locations import Url, without_credentials
 from hnn_dist.options import Option, build, declared
 

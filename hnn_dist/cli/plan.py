@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from hnn_dist.formats.io.text import stated_encoding
+from hnn_dist.io.text import stated_encoding
 from hnn_dist.options import flatten
 
 

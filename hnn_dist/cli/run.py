@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from hnn_dist.cli.commands import COMMANDS
 from hnn_dist.cli.parser import Command, applied, command_module, options_of, parameter, stated
 from hnn_dist.cli.plan import show_plan
+from hnn_dist.cli.registry import COMMANDS
 from hnn_dist.errors import InputError
-from hnn_dist.formats.stored.config import Entry, is_record, read_config, using
+from hnn_dist.io.stored.config import Entry, is_record, read_config, using
 from hnn_dist.locations import HIDDEN, Location, Url
 from hnn_dist.options import Option, hint, option, rebase
 from hnn_dist.settings import FORMER_LIMITS

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.kernels.arrays import Array, module_of
-from hnn_dist.kernels.crew import Crew
+from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.kernels.tiles import TileKernels, slices
 
 _GATHERED_BYTES = 64 << 20
@@ -54,11 +54,11 @@ class Pattern(NamedTuple):
 class EdgeKernels:
     """The plain kernels. Arguments and results are arrays on the crew's device."""
 
-    crew: Crew
+    pool: DevicePool
 
     def products(self, x: Array, y: Array, rows: Array, columns: Array) -> Array:
         """Return ``x[rows[e]] . y[columns[e]]``."""
-        result = self.crew.xp.empty(len(rows), dtype=x.dtype)
+        result = self.pool.xp.empty(len(rows), dtype=x.dtype)
         for band in slices(len(rows), _GATHERED_BYTES // x[0].nbytes):
             result[band] = (x[rows[band]] * y[columns[band]]).sum(axis=1)
         return result
@@ -74,7 +74,7 @@ class EdgeKernels:
 
     def row_sums(self, edges: Edges, values: Array) -> Array:
         """Return the float64 sum of each row of that ``S``."""
-        return self.crew.xp.bincount(edges.rows, values, len(edges.starts) - 1)
+        return self.pool.xp.bincount(edges.rows, values, len(edges.starts) - 1)
 
     def nearest(self, tiles: TileKernels, x: Array, y: Array, costs: Array, k: int) -> Array:
         """Return each row's ``k`` columns of least ``costs[j] - x[i] . y[j]``, in any order.
@@ -82,8 +82,8 @@ class EdgeKernels:
         They are as exact as the precision of ``tiles``.
         """
         columns, k = tiles.pack(y), min(k, len(y))
-        return self.crew.fill(
-            self.crew.xp.empty((len(x), k), dtype=np.int32),
+        return self.pool.fill(
+            self.pool.xp.empty((len(x), k), dtype=np.int32),
             lambda band: tiles.top_k(tiles.pack(x[band]), columns, -costs, k)[0],
         )
 

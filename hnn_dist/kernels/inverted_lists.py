@@ -13,8 +13,8 @@ import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_of
 from hnn_dist.kernels.tiles import (
-    Draw,
     Packed,
+    SampleSpec,
     SparseRows,
     TileKernels,
     ranked,
@@ -80,7 +80,7 @@ class ListKernels:
     ) -> Iterator[Chosen]:
         """Yield the probes of rows that rate a list by ``product with its centre + lift``.
 
-        The keys are the dice of the sampled probes, as in :class:`Draw`.
+        The keys are the dice of the sampled probes, as in :class:`SampleSpec`.
         """
         xp, count = module_of(lift), len(centres)
         scores_at_once = _CACHED_SCORES if xp is np else self.tiles.workspace // 32
@@ -121,7 +121,7 @@ class ListKernels:
         offset: Array,
         scale: float,
         weights: Array,
-        draw: Draw | None = None,
+        draw: SampleSpec | None = None,
         log_sums: Array | None = None,
     ) -> tuple[Array, SparseRows | None]:
         """Return ``sum_i weights[i] * P[i, j]`` and, with ``draw``, a sample of ``P``.

@@ -34,7 +34,7 @@ class Packed:
         return sum(a.nbytes for a in (self.vectors, self.panels, self.scales) if a is not None)
 
 
-class Draw(NamedTuple):
+class SampleSpec(NamedTuple):
     """Asks for a sparse, unbiased sample of a matrix ``P`` whose rows sum to about 1.
 
     Entry (i, j) is kept when ``P[i, j] > threshold * u[i, j]``, with the value
@@ -96,7 +96,7 @@ class TileKernels:
 
     @property
     def normalises(self) -> bool:
-        """Whether :meth:`sweep` takes one product with no ``levels`` too: it holds whole rows."""
+        """Whether :meth:`sweep` takes one product with no ``log_normalizers`` too: it holds whole rows."""
         return True
 
     def packed_bytes(self, count: int, dimension: int) -> int:
@@ -138,16 +138,16 @@ class TileKernels:
         scale: float,
         weights: Array,
         *,
-        levels: Array | None = None,
-        floors: Array | None = None,
+        log_normalizers: Array | None = None,
+        dustbin_logits: Array | None = None,
         kept: Array | None = None,
-        draw: Draw | None = None,
+        draw: SampleSpec | None = None,
         k: int = 0,
     ) -> Swept:
         """Return all that a pass of HNN needs, from one product.
 
-        ``levels`` are a guess at the rows' log-sums, to within 60. Without them the true ones are
-        taken, so that ``E`` is the plan, with ``floors`` as one more column of ``L``. ``kept`` is
+        ``log_normalizers`` are a guess at the rows' log-sums, to within 60. Without them the true ones are
+        taken, so that ``E`` is the plan, with ``dustbin_logits`` as one more column of ``L``. ``kept`` is
         the result of :meth:`products`, to use in place of computing them.
         """
         xp = module_of(offset)
@@ -159,7 +159,7 @@ class TileKernels:
             peak, total = _exponentiate(tile, scale)
             with np.errstate(divide="ignore"):  # a row of masked columns gives -inf
                 log_sums[band] = peak + xp.log(total)
-            if (level := level_of(band, log_sums, levels, floors)) is not None:
+            if (level := level_of(band, log_sums, log_normalizers, dustbin_logits)) is not None:
                 total = xp.exp(xp.clip(level - peak, -80, 80))
             tile /= xp.maximum(total, 1e-35).astype(tile.dtype)[:, None]
             mass += weights[band].astype(tile.dtype) @ tile
@@ -225,11 +225,17 @@ def slices(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def level_of(band: slice, log_sums: Array, levels: Array | None, floors: Array | None) -> Array:
+def level_of(
+    band: slice, log_sums: Array, log_normalizers: Array | None, dustbin_logits: Array | None
+) -> Array:
     """Return the logarithm of what a sweep divides some rows by, or None for their own sums."""
-    if levels is not None:
-        return levels[band]
-    return None if floors is None else module_of(floors).logaddexp(log_sums[band], floors[band])
+    if log_normalizers is not None:
+        return log_normalizers[band]
+    return (
+        None
+        if dustbin_logits is None
+        else module_of(dustbin_logits).logaddexp(log_sums[band], dustbin_logits[band])
+    )
 
 
 def ranked(indices: Array, values: Array, k: int) -> tuple[Array, Array]:
@@ -262,7 +268,7 @@ def _exponentiate(tile: Array, scale: float = 1.0) -> tuple[Array, Array]:
     return scale * peak.astype(np.float64), tile.sum(axis=1, dtype=np.float64)
 
 
-def sample_tile(plan: Array, draw: Draw, band: Any) -> tuple[Array, Array, Array]:
+def sample_tile(plan: Array, draw: SampleSpec, band: Any) -> tuple[Array, Array, Array]:
     """Draw from the rows ``band`` of the plan: each row's count, then columns and values."""
     xp = module_of(plan)
     keys = (draw.row_keys[band, None] | 1) * draw.column_keys

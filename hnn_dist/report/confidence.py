@@ -20,11 +20,11 @@ def overall_table(lexicons: Mapping[str, Report]) -> Listing:
         for name, overall in lexicons.items()
         for key, counted in _COUNTED.items()
     ]
-    note = (
+    warn_about_data = (
         "A test word counts even if no translation of it has a vector. Counting all words takes "
         "those that the test lacks for wrong, which is fair only if the test is complete."
     )
-    return Listing("First choices as a dictionary, percent", filled(columns, rows), note)
+    return Listing("First choices as a dictionary, percent", filled(columns, rows), warn_about_data)
 
 
 def confidence_section(report: Report) -> Section:
@@ -45,12 +45,15 @@ def confidence_section(report: Report) -> Section:
         | {str(place): "{} ({:.2f})".format(*found) for place, found in enumerate(each["found"], 1)}
         for each in listed["doubtful"]
     ]
-    y, note = "Precision, percent", "The most frequent words whose first choice is likelier wrong."
+    y, warn_about_data = (
+        "Precision, percent",
+        "The most frequent words whose first choice is likelier wrong.",
+    )
     kept = "Surest first choices kept, percent"
     blocks: list[Chart | Listing] = [
         *([Chart("Precision against coverage", kept, y, curves)] if curves else []),
         *([Chart("Calibration", "Confidence, percent", y, bins)] if measured else []),
-        Listing("Worth a look", doubtful, note),
+        Listing("Worth a look", doubtful, warn_about_data),
     ]
     text = [
         f"The calibration error is {each['error']:.3f} on {each['words']:,} {name.lower()}."

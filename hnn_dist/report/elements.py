@@ -35,7 +35,7 @@ class Listing:
 
     title: str
     rows: Sequence[Report]
-    note: str = ""
+    warn_about_data: str = ""
     detail: bool = False
 
     @property
@@ -44,7 +44,7 @@ class Listing:
 
     def __str__(self) -> str:
         rows = [{shown(name): shown(cell) for name, cell in row.items()} for row in self.rows]
-        return "\n\n".join(filter(None, [self.title, table(rows), self.note]))
+        return "\n\n".join(filter(None, [self.title, table(rows), self.warn_about_data]))
 
 
 @dataclass(frozen=True)

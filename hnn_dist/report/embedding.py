@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from hnn_dist.evaluation.neighbours import CANDIDATES, sample_neighbours
+from hnn_dist.embedding.svd.lanczos import Decomposition
+from hnn_dist.metrics.neighbours import CANDIDATES, sample_neighbours
 from hnn_dist.report.elements import Chart, Listing, Page, Report, Section, Series, filled, verdict
-from hnn_dist.tilsa.lanczos import Decomposition
 
 _LANGUAGES = {
     "Language": "{name}",

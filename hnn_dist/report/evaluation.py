@@ -32,12 +32,12 @@ def preference_page(report: Report) -> Page:
         "Variance": "{variance:.2e}",
         "Relative variance": "{relative_variance:.3f}",
     }
-    note = (
+    warn_about_data = (
         "Both are 0 under equal preference. The variance is the paper's Eq. 3, and depends on the "
         "sizes of the vocabulary and the dictionary. The relative variance is over the squared "
         "mean, among the targets in the dictionary."
     )
-    variances = Listing("Variance of pf", filled(columns, [report]), note)
+    variances = Listing("Variance of pf", filled(columns, [report]), warn_about_data)
     rows = filled({"Target": "{word}", "Times the mean": "{times_mean:.2f}"}, report["favourites"])
     section = Section("Preference", [variances, Listing("The most preferred", rows)])
     subtitle = f"Measured on {Path(report['settings']['dictionary']).name}."
@@ -63,9 +63,9 @@ def similarity_page(report: Report) -> Page:
         for test in report["tests"]
         if averaged > 1
     ]
-    note = "Pairs with a word that has no vector are left out."
+    warn_about_data = "Pairs with a word that has no vector are left out."
     tables = [
-        Listing("Spearman's correlation", rows, note),
+        Listing("Spearman's correlation", rows, warn_about_data),
         Listing("Paired permutation test", tests, "Two-sided; each set is one observation."),
     ]
     return Page("Word similarity", "Cosines against ratings.", [Section("Correlation", tables)])

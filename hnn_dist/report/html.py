@@ -8,7 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from hnn_dist import __version__
-from hnn_dist.formats.io.threads import in_background
+from hnn_dist.io.threads import in_background
 from hnn_dist.report.elements import Cell, Chart, Listing, Page, Report, Section, shown
 
 FILE_NAME = "report.html"

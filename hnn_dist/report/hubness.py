@@ -43,12 +43,12 @@ def hubness_table(summaries: Report, heading: str = "Method") -> Listing:
         "Never retrieved": "{never_retrieved:.1f}%",
         "Top 1% take": "{top_percent_share:.1f}%",
     }
-    note = (
+    warn_about_data = (
         "{n_k} counts the sources, of {sources:,}, that have a target in their top {k}. With no "
         "hubs each of the {targets:,} targets would have {mean:.3g}."
     ).format(n_k=n_k, **_first(summaries))
     rows = filled(columns, ({"name": name, **each} for name, each in summaries.items()))
-    return Listing(f"Hubness ({n_k})", rows, note)
+    return Listing(f"Hubness ({n_k})", rows, warn_about_data)
 
 
 def hubs_table(title: str, hubs: Sequence[Report], named: Callable[[str], str]) -> Listing:

@@ -1,4 +1,4 @@
-"""Tables and charts of precision, from the results of :mod:`hnn_dist.evaluation.comparison`.
+"""Tables and charts of precision, from the results of :mod:`hnn_dist.metrics.comparison`.
 
 ``named`` turns a method's key in those results into its heading.
 """
@@ -22,8 +22,10 @@ def precision_table(report: Report, named: Named, heading: str = "Method") -> Li
             row[f"P@{k}"] = Cell(f"{value:.2f} ({low:.1f}-{high:.1f})", strong=best)
         rows.append(row)
     coverage = f", coverage {report['coverage']:.1%}" if "coverage" in report else ""
-    note = f"{report['words_scored']:,} words scored{coverage}. In brackets, the 95% interval."
-    return Listing("Precision, percent", rows, note)
+    warn_about_data = (
+        f"{report['words_scored']:,} words scored{coverage}. In brackets, the 95% interval."
+    )
+    return Listing("Precision, percent", rows, warn_about_data)
 
 
 def tests_table(tests: Sequence[Report], named: Named) -> Listing:
@@ -37,11 +39,11 @@ def tests_table(tests: Sequence[Report], named: Named) -> Listing:
         }
         for test in tests
     ]
-    note = (
+    warn_about_data = (
         "A win is a word that only the first gets right. p is McNemar's exact test, not corrected "
         "for the number of comparisons."
     )
-    return Listing("Paired differences in P@1", rows, note)
+    return Listing("Paired differences in P@1", rows, warn_about_data)
 
 
 def first_precision(comparison: Report) -> dict[str, float]:
@@ -75,5 +77,8 @@ def band_blocks(bands: Sequence[Report], named: Named) -> list[Chart | Listing]:
         | contest(band, named, ".1f")
         for band in bands
     ]
-    note = f"p compares {series[-1].name} with the best of the others in the band."
-    return [chart, Listing("P@1 by frequency of the source word", rows, note * (len(series) > 1))]
+    warn_about_data = f"p compares {series[-1].name} with the best of the others in the band."
+    return [
+        chart,
+        Listing("P@1 by frequency of the source word", rows, warn_about_data * (len(series) > 1)),
+    ]

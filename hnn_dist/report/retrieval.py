@@ -70,8 +70,10 @@ def samples_table(title: str, samples: Sequence[Report], detail: bool = False) -
         cells = {name: Cell(word, strong=word in sample["gold"]) for name, word in words.items()}
         gold = {"Dictionary": ", ".join(sample["gold"])} if sample["gold"] else {}
         rows.append({"Source": sample["source"], **cells, **gold})
-    note = "Bold agrees with the dictionary." if any(each["gold"] for each in samples) else ""
-    return Listing(title, rows, note, detail)
+    warn_about_data = (
+        "Bold agrees with the dictionary." if any(each["gold"] for each in samples) else ""
+    )
+    return Listing(title, rows, warn_about_data, detail)
 
 
 def _titles(report: Report, results: Sequence[Report]) -> tuple[str, str]:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from hnn_dist.errors import ConvergenceWarning
-from hnn_dist.operators.distance.matches import Candidates
-from hnn_dist.retrieval import hnn
-from hnn_dist.retrieval.contract import Distances
+from hnn_dist.retrieval.matches import Candidates
+from hnn_dist.retrieval.solvers import hnn
+from hnn_dist.retrieval.solvers.contract import Distances
 from hnn_dist.settings import Settings
 
 

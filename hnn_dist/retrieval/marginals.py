@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
+from hnn_dist.alignment.graph import NeighborGraph, Weights
 from hnn_dist.errors import InputError
 from hnn_dist.locations import Location
 from hnn_dist.options import option
-from hnn_dist.retrieval.graph import NeighborGraph, Weights
 
 UNIFORM: Weights = (None, None)
 

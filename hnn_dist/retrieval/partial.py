@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hnn_dist.operators.distance.geometry import evenly
-from hnn_dist.operators.distance.matches import Matches, joined, row_levels
-from hnn_dist.retrieval.lists import ordered_by, without
+from hnn_dist.kernels.geometry import evenly
+from hnn_dist.retrieval.matches import Matches, joined, row_levels
+from hnn_dist.retrieval.postprocess.lists import ordered_by, without
 
 if TYPE_CHECKING:  # a look-up needs no Dask
-    from hnn_dist.retrieval.contract import Distances
+    from hnn_dist.retrieval.solvers.contract import Distances
 
 _SAMPLED, _NEAR_SHARE = 1024, 0.25
 _ROUNDS = 20
@@ -38,19 +38,21 @@ class Cutoff:
         The confidence that a source's best target needs.
     """
 
-    way_out: float
+    dustbin_cost: float
     farthest: float = np.inf
     least: float = 0.0
 
-    def levels(self, levels: np.ndarray, epsilon: float) -> np.ndarray:
+    def log_normalizers(self, log_normalizers: np.ndarray, epsilon: float) -> np.ndarray:
         """Add the way out to what :func:`row_levels` gave."""
-        return epsilon * np.logaddexp(levels / epsilon, -self.way_out / epsilon)
+        return epsilon * np.logaddexp(log_normalizers / epsilon, -self.dustbin_cost / epsilon)
 
     def in_plan(self, found: Matches, epsilon: float) -> Matches:
         """Return a plain search with the partial plan's entries for its probabilities."""
         assert found.probabilities is not None
-        levels = row_levels(found, epsilon)
-        matched = np.exp((levels - self.levels(levels, epsilon)) / epsilon)
+        log_normalizers = row_levels(found, epsilon)
+        matched = np.exp(
+            (log_normalizers - self.log_normalizers(log_normalizers, epsilon)) / epsilon
+        )
         entries = found.probabilities * matched[:, None]
         return replace(found, probabilities=entries.astype(found.probabilities.dtype))
 
@@ -61,7 +63,7 @@ class Cutoff:
         solves ``v * (1 + r) + a * v / (1 + a * v) = 1``.
         """
         assert sources.probabilities is not None
-        log_a = (sources.scores[:, 0].astype(np.float64) + self.way_out) / epsilon
+        log_a = (sources.scores[:, 0].astype(np.float64) + self.dustbin_cost) / epsilon
         log_r = log_a + np.log((1 / sources.probabilities[:, 0] - 1).clip(1e-30))
         log_b = np.logaddexp(0, log_r)
         root = np.logaddexp(2 * log_b, np.log(4) + log_a + log_b) / 2
@@ -72,7 +74,7 @@ class Cutoff:
         assert listed.confidences is not None
         unmatched = listed.confidences.max(axis=1) < self.least
         if self.farthest < np.inf:
-            unmatched |= listed.scores.max(axis=1) < -self.way_out
+            unmatched |= listed.scores.max(axis=1) < -self.dustbin_cost
         return without(listed, unmatched[:, None] | (listed.distances > self.farthest))
 
 

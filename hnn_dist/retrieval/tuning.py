@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hnn_dist.alignment.graph import NeighborGraph, SparseKernel, Weights
 from hnn_dist.retrieval import marginals
-from hnn_dist.retrieval.graph import NeighborGraph, SparseKernel, Weights
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.settings import Settings
 
@@ -129,7 +129,7 @@ def _biases(
         sides = [ranked if each.by_rank else stated for each in choices]
         return list(zip(choices, kernel.many_hnn_biases(strengths, sides)[1], strict=True))
 
-    return list(chain(*graph.space.crew.map(solve, starts, kernels)))
+    return list(chain(*graph.space.pool.map(solve, starts, kernels)))
 
 
 def _grid(values: Sequence[float], usual: float, stated: float | str) -> list[float]:

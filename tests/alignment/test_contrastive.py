@@ -5,12 +5,12 @@ from hnn_dist.alignment import contrastive
 from hnn_dist.alignment.contrastive import Contest, Loss
 from hnn_dist.alignment.linear import onto_sphere
 from hnn_dist.alignment.projection import Projection, unit
-from hnn_dist.kernels.crew import Crew
 from hnn_dist.kernels.edges import EdgeKernels
+from hnn_dist.kernels.pool import DevicePool
 from tests.languages import dense_search, languages
 
 TEMPERATURE = 0.06
-KERNELS = EdgeKernels(Crew())
+KERNELS = EdgeKernels(DevicePool())
 
 
 def loss(a, b, pairs, neighbors, bias):

@@ -1,165 +1,259 @@
-"""A team of real processes ends, and leaves nothing running, whatever goes wrong."""
+"""One suite for every way that a team's arrays travel."""
 
+import logging
 import os
-import signal
-import subprocess
-import sys
 import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
 
 import numpy as np
-import psutil
 import pytest
-from distributed import comm
+from distributed import Client, Security
 
-from hnn_dist.runtime import member
-from hnn_dist.runtime.cluster import connect
-from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.runtime.team import TeamBroken
-from tests.keys import key_file
-from tests.runtime.test_internals import until
+from hnn_dist.cluster import nccl
+from hnn_dist.cluster.communicator import Communicator, CommunicatorError, run_on_threads
+from hnn_dist.cluster.connect import connect
+from hnn_dist.cluster.settings import ClusterOptions
+from hnn_dist.errors import InputError
+from hnn_dist.kernels.arrays import module_for, module_of, to_host
+from tests.cluster.test_joining import start
 
-TIMEOUT = 3
+MOST = 6
+LOOPBACK = "tcp://127.0.0.1:1"
+
+
+@contextmanager
+def workers_in_threads(count, **arguments):
+    with (
+        start(count, **arguments) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        connect(ClusterOptions(device="cpu"), client) as runtime,
+    ):
+        yield runtime
 
 
 @pytest.fixture(scope="module")
-def client():
-    with connect(ClusterOptions(workers=2, threads=1, device="cpu")) as runtime:
-        yield runtime.client
+def over_tls():
+    with workers_in_threads(MOST, protocol="tls", security=Security.temporary()) as runtime:
+        yield runtime
 
 
 @pytest.fixture
-def runtime(client):
-    client.wait_for_workers(2, timeout=60)
-    client.run(lambda: os.getpid() and count)  # importing may take longer than the timeout
-    with connect(ClusterOptions(device="cpu", timeout=TIMEOUT), client) as runtime:
-        yield runtime
-    until(lambda: not any(client.run(lambda dask_worker: len(dask_worker.active_keys)).values()))
-    until(lambda: not any(client.run(member_threads).values()))
-    assert not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+def library(monkeypatch, tmp_path):
+    """The stand-ins for CuPy and NCCL."""
+    pytest.importorskip("cupy", reason="the stand-in checks names against CuPy (the dev extra)")
+    from tests.gpu import nccl_standin, standin
+
+    monkeypatch.setattr(os, "environ", {"NCCL_STANDIN": str(tmp_path)})
+    monkeypatch.setattr(nccl_standin, "available", True)
+    with standin.installed():
+        yield nccl_standin
 
 
-def member_threads():
-    return [thread.name for thread in threading.enumerate() if thread.name.startswith("team-")]
+def over_nccl(function, comm, *args):
+    if comm.size > 1:
+        comm.transport = nccl.join(comm, LOOPBACK, one_host=True)
+        comm.messages = comm.bytes = 0
+    return function(comm, *args)
 
 
-def count(team):
-    return int(team.sum(np.ones(1))[0])
+@pytest.fixture(params=["threads", "Dask", "GPUs through main memory", "NCCL"])
+def run(request):
+    if request.param == "threads":
+        return run_on_threads
+    if request.param == "Dask":
+        return request.getfixturevalue("over_tls").run_collective
+    request.getfixturevalue("library")
+    on_gpus = partial(run_on_threads, device="cuda")
+    if request.param == "NCCL":
+        return lambda function, *args, **more: on_gpus(partial(over_nccl, function), *args, **more)
+    return on_gpus
 
 
-def forever(team, fault=None):
-    team.tell(os.getpid())
-    count(team)
-    if fault and team.rank == 1:
-        fault()
-    while True:
-        count(team)
-        time.sleep(0.01)
+def terms(rank):
+    """Of such unlike sizes that any other order of adding gives other bits."""
+    rng = np.random.default_rng(rank)
+    return (rng.standard_normal((40, 3)) * 10.0 ** rng.integers(-4, 4, (40, 3))).astype("f4")
 
 
-def test_a_member_that_dies_is_not_run_again(runtime):
-    started = []
-    with pytest.raises(TeamBroken, match="lost the worker"):
-        runtime.run_team(
-            forever,
-            2,
-            lambda *_: [lambda: time.sleep(0.2) or os._exit(1)],
-            lambda rank, _: started.append(rank),
-        )
-    assert sorted(started) == [0, 1]
-    assert set(runtime.run_team(count, size := runtime.remaining())) == {size}
+def add_up(comm):
+    ours = terms(comm.rank)
+    on_device = module_for(comm.device).asarray(ours)
+    totals = comm.sum(ours), comm.sum(on_device), comm.sum(ours.T)
+    assert [module_of(total) for total in totals] == [np, module_of(on_device), np]
+    found = totals[0].copy(), to_host(totals[1]).copy(), totals[2].T.copy()
+    for total in totals:
+        total *= 0  # each is the member's own
+    np.testing.assert_array_equal(ours, terms(comm.rank))
+    return found, int(comm.sum(np.array(comm.rank)))
 
 
-def test_a_frozen_member_is_left_out_of_the_next_team(runtime):
-    frozen = []
-
-    def freeze(rank, pid):
-        if rank == 1:
-            frozen.append(psutil.Process(pid))
-            frozen[0].suspend()
-
-    try:
-        with pytest.raises(TeamBroken, match="lost the worker"):
-            runtime.run_team(forever, 2, hear=freeze)
-        assert runtime.run_team(lambda team: os.getpid(), 2) not in ([frozen[0].pid], [])
-        assert runtime.remaining() == 1
-    finally:
-        frozen[0].resume()
+ORDERS = {
+    1: lambda a: a,
+    2: lambda a, b: a + b,
+    3: lambda a, b, c: (a + c) + b,
+    6: lambda a, b, c, d, e, f: ((a + e) + (b + f)) + (c + d),
+}
 
 
-def test_a_stuck_member_gives_its_task_up(runtime, client, tmp_path):
-    os.mkfifo(pipe := tmp_path / "pipe")
-    try:
-        with pytest.raises(TeamBroken, match="lost the worker"):
-            runtime.run_team(forever, 2, lambda *_: [pipe.read_bytes])
-        assert runtime.run_team(count, 2) == [1]
-        until(lambda: not any(client.run(lambda dask_worker: dask_worker.active_keys).values()))
-    finally:
-        pipe.write_bytes(b"")
+@pytest.mark.parametrize("size", ORDERS)
+def test_a_sum_has_the_same_bits_on_every_member_and_transport(run, size):
+    exact = ORDERS[size](*map(terms, range(size)))
+    results = run(add_up, size)
+    assert len(results) == size
+    for totals, ranks in results:
+        assert {total.tobytes() for total in totals} == {exact.tobytes()}
+        assert ranks == size * (size - 1) // 2
 
 
-def test_members_that_cannot_reach_each_other_are_all_kept(runtime, client):
-    async def refuse(*arguments, **credentials):
-        raise OSError("a firewall")
+@pytest.mark.parametrize(("size", "messages"), [(1, 0), (2, 2), (7, 14), (16, 64), (64, 384)])
+def test_the_traffic_of_a_sum_grows_as_n_log_n(size, messages):
+    def count(comm):
+        assert comm.sum(np.ones(5))[0] == size
+        return comm.messages, comm.bytes
 
-    client.run(lambda: setattr(member, "connect", refuse))
-    try:
-        with pytest.raises(TeamBroken, match=r"waiting for others: .* cannot reach .*a firewall"):
-            runtime.run_team(count, 2)
-    finally:
-        client.run(lambda: setattr(member, "connect", comm.connect))
-    assert runtime.remaining() == 2
+    assert tuple(np.sum(run_on_threads(count, size), axis=0)) == (messages, 40 * messages)
 
 
-def test_a_long_step_is_no_stall(runtime):
-    def work(team):
-        end = time.monotonic() + (TIMEOUT + 3) * team.rank
-        while time.monotonic() < end:
-            np.ones(10**5).sum()
-        return count(team)
-
-    assert runtime.run_team(work, 2) == [2, 2]
+def rows(sender, receiver, turn):
+    """Some are empty, and some are megabytes, which no socket's buffer holds."""
+    count = (0, 3, 200_000)[(sender + 2 * receiver + turn) % 3]
+    return np.arange(count * 8, dtype="f4").reshape(count, 8)[:, ::2] + (10 * sender + receiver)
 
 
-def test_ctrl_c_ends_the_members(runtime):
-    with pytest.raises(KeyboardInterrupt):
-        runtime.run_team(forever, 2, hear=lambda *_: signal.raise_signal(signal.SIGINT))
+def swap(comm):
+    xp = module_for(comm.device)
+    for turn in range(3):
+        # The last member only receives.
+        senders = [rank for rank in range(comm.size - 1) if rank != comm.rank]
+        receivers = [rank for rank in range(comm.size) if comm.size - 1 != comm.rank != rank]
+        outgoing = {to: xp.asarray(rows(comm.rank, to, turn)) for to in receivers}
+        expected = {sender: rows(sender, comm.rank, turn) for sender in senders}
+        arrived = comm.exchange(outgoing, {s: (a.shape, a.dtype) for s, a in expected.items()})
+        arrived = arrived.wait()
+        assert list(arrived) == senders
+        for sender, array in arrived.items():
+            assert module_of(array) is xp
+            assert np.array_equal(to_host(array), expected[sender])
+    return comm.messages, comm.bytes
 
 
-DRIVER = """
-import os, pathlib, sys, numpy
-from hnn_dist.runtime.cluster import connect
-from hnn_dist.runtime.settings import ClusterOptions
-
-def forever(team):
-    team.tell("started")
-    while True:
-        team.sum(numpy.ones(1))
-
-tls = dict.fromkeys(("tls_ca_file", "tls_cert"), pathlib.Path(sys.argv[2]))
-with connect(ClusterOptions(scheduler=sys.argv[1], device="cpu", **tls)) as runtime:
-    runtime.run_team(forever, 2, hear=lambda *_: os.kill(os.getpid(), 9))
-"""
+def test_an_exchange_delivers_each_array_in_its_turn(run):
+    assert run(swap, 3) == [(6, 2 * 200_003 * 16), (6, 2 * 200_003 * 16), (0, 0)]
 
 
-def test_a_dead_driver_ends_the_members(runtime, client):
-    command = [sys.executable, "-c", DRIVER, client.scheduler.address, key_file(client)]
-    assert subprocess.run(command, timeout=120).returncode == -signal.SIGKILL
-    until(lambda: not any(client.run(member_threads).values()))
+def test_the_driver_hears_every_event_in_order(run):
+    def speak(comm, word):
+        for number in range(30):
+            comm.tell({"number": np.int64(number), "word": word})
+
+    heard = {0: [], 1: []}
+    run(speak, 2, lambda rank, size: (f"{rank} of {size}",), lambda r, e: heard[r].append(e))
+    for rank, events in heard.items():
+        assert events == [{"number": number, "word": f"{rank} of 2"} for number in range(30)]
 
 
-def test_two_teams_that_take_the_workers_in_opposite_orders(client, runtime):
-    """Each team's first member starts on another worker, before either's second is sent."""
-    both = threading.Barrier(2)
+def test_an_error_arrives_as_itself_and_frees_the_others(run):
+    def fail(comm):
+        if comm.rank == 1:
+            raise InputError("row 7 is not finite")
+        comm.sum(np.ones(1))
 
-    def arguments(rank, size):
-        if rank == 1:
-            until(lambda: all(client.run(member_threads).values()))
-            both.wait(30)
-        return ()
+    with pytest.raises(InputError, match="row 7"):
+        run(fail, 3)
+    assert run(lambda comm: comm.sum(np.ones(1))[0], 3) == [3, 3, 3]
 
-    with connect(ClusterOptions(device="cpu"), client) as other, ThreadPoolExecutor(2) as pool:
-        other._workers.fit = dict(reversed(other._workers.fit.items()))
-        jobs = [pool.submit(each.run_team, count, 2, arguments) for each in (runtime, other)]
-        assert [job.result(60) for job in jobs] == [[2, 2], [2, 2]]
+
+def test_members_that_are_out_of_step_give_no_wrong_sum():
+    with pytest.raises(RuntimeError, match=r"expected float64 \(\d,\) from member"):
+        run_on_threads(lambda comm: comm.sum(np.ones(1 + comm.rank)), 2)
+
+
+def test_sending_starts_before_the_wait(over_tls):
+    def work(comm):
+        peer, arrived = 1 - comm.rank, _arrived()
+        exchange = comm.exchange({peer: np.ones(10**6)}, {peer: ((10**6,), "f8")})
+        if comm.rank == 0:
+            assert arrived.wait(30)
+        exchange.wait()
+        arrived.set()
+        return True
+
+    assert over_tls.run_collective(work, 2) == [True, True]
+
+
+def _arrived(event=threading.Event()):  # noqa: B008
+    return event
+
+
+def test_a_team_of_one_needs_nothing():
+    comm = Communicator()
+    comm.tell("unheard")
+    assert (comm.sum(np.ones(2)).tolist(), comm.exchange({}, {}).wait()) == ([1, 1], {})
+
+
+def test_a_team_is_no_larger_than_the_cluster_and_takes_remote_arguments(runtime):
+    shared = runtime.share("rows")
+    found = runtime.run_collective(
+        lambda comm, x: (comm.size, comm.threads, x), 5, lambda *_: [shared]
+    )
+    assert found == [(1, 2, "rows")]
+
+
+class TestChoosingNccl:
+    def choices(self, address=LOOPBACK, one_host=True):
+        found = run_on_threads(lambda comm: nccl.join(comm, address, one_host), 3, device="cuda")
+        return {transport is not None for transport in found}
+
+    def test_it_listens_where_the_worker_does(self, library):
+        assert self.choices() == {True}
+        assert os.environ[nccl.INTERFACE] == "=lo"
+
+    def test_it_takes_nothing_out_of_tls_unless_told_to(self, library, caplog):
+        caplog.set_level(logging.WARNING)
+        assert self.choices("tls://node:1") == {True}
+        assert self.choices("tls://node:1", one_host=False) == {False}
+        assert "does not encrypt" in caplog.text
+        os.environ[nccl.INTERFACE] = "ib0"
+        assert self.choices("tls://node:1", one_host=False) == {True}
+
+    def test_all_do_without_it_if_it_is_missing(self, library, monkeypatch):
+        monkeypatch.setattr(library, "available", False)
+        assert self.choices() == {False}
+
+    def test_all_give_it_up_if_one_cannot_start(self, library, monkeypatch):
+        monkeypatch.setattr(library, "broken_rank", 1)
+        library.aborted.clear()
+        assert self.choices() == {False}
+        assert library.aborted.total() == 2
+
+    def test_all_do_without_it_if_one_lacks_the_interface(self, library, monkeypatch, caplog):
+        calls = count()
+
+        def get_unique_id(original=library.get_unique_id):
+            if next(calls) == 1:
+                raise library.NcclError("NCCL_ERROR_INVALID_USAGE")
+            return original()
+
+        monkeypatch.setattr(library, "get_unique_id", get_unique_id)
+        assert self.choices() == {False}
+        assert "NCCL_ERROR_INVALID_USAGE" in caplog.text
+
+
+def test_nccl_is_not_aborted_while_a_thread_is_inside_it(library, monkeypatch):
+    communicator = library.NcclCommunicator(2, library.get_unique_id(), 0)
+    transport, events = nccl.Nccl(library, communicator), []
+    transport.freed = lambda: events.append("freed")
+    monkeypatch.setattr(communicator, "abort", lambda: events.append("aborted"))
+
+    def connect_to_a_peer():
+        transport.close()
+        events.append("left NCCL")
+
+    monkeypatch.setattr(library, "groupEnd", connect_to_a_peer)
+    transport.start({}, {})
+    transport.close()
+    assert events == ["left NCCL", "aborted", "freed"]
+    with pytest.raises(CommunicatorError):
+        transport.start({}, {})

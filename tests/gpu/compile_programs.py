@@ -16,7 +16,7 @@ import triton
 
 from hnn_dist.kernels.gpu import gpu_kernels, launch, programs
 from hnn_dist.kernels.gpu.shapes import shapes_for
-from hnn_dist.kernels.tiles import Draw
+from hnn_dist.kernels.tiles import SampleSpec
 from tests.gpu import standin
 
 _MASS = ["lift", "weights", "totals", "masses"]
@@ -48,7 +48,7 @@ def start(cupy, dimension, precision, mode, rank=0):
         return programs.probe, rows.panels
     if mode == "draw":
         side = launch.Side(rows, cupy.arange(300, dtype="i4"), np.array([0, 300]))
-        dice = Draw(0.1, side.numbers, side.numbers)
+        dice = SampleSpec(0.1, side.numbers, side.numbers)
         launch.draw(side, side, cupy.zeros(300), 2.0, cupy.zeros(300), dice)
         return programs.draw, rows.panels
     shape = shapes_for(mode, rows.layout, int(standin.card.capability) // 10)[int(rank)]

@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from hnn_dist.alignment.decisions import decide
+from hnn_dist.alignment import resident
+from hnn_dist.alignment.resident import Resident
 from hnn_dist.alignment.unsupervised import find_seed
-from hnn_dist.kernels.crew import Crew
 from hnn_dist.kernels.edges import Pattern
+from hnn_dist.kernels.geometry import unit
 from hnn_dist.kernels.gpu import sparse
 from hnn_dist.kernels.gpu.edges import DeviceEdgeKernels
+from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.kernels.tiles import TileKernels
-from hnn_dist.operators.distance import resident
-from hnn_dist.operators.distance.geometry import unit
-from hnn_dist.operators.distance.resident import Resident
+from hnn_dist.retrieval.decisions import decide
 from tests.alignment.test_decisions import question_about
 from tests.languages import dense_search, languages, topical
 
@@ -24,7 +24,9 @@ def test_the_card_decides_as_the_cpu_does(cupy, monkeypatch, metric, seed):
     monkeypatch.setattr(resident, "choose_kernels", TileKernels)  # the interpreter is slow
     data = languages(400, noise=0.4, stretch=0.6)
     question = question_about(data, seed, metric)
-    expected, found = (decide(question, (data.x, data.y), Crew(each)) for each in ("cpu", "cuda"))
+    expected, found = (
+        decide(question, (data.x, data.y), DevicePool(each)) for each in ("cpu", "cuda")
+    )
     assert traffic["operations"] > 1000
     assert found.facts["kind"] == expected.facts["kind"] == "contrastive"
     assert found.verdicts == expected.verdicts
@@ -37,13 +39,15 @@ def test_the_card_decides_as_the_cpu_does(cupy, monkeypatch, metric, seed):
 
 
 def test_the_card_finds_a_seed_with_no_dictionary(cupy):
-    pairs, _ = find_seed(*topical(300), Crew("cuda"))
+    pairs, _ = find_seed(*topical(300), DevicePool("cuda"))
     assert np.sum(pairs[:, 0] == pairs[:, 1]) > 280
 
 
 def test_the_fused_search_lists_the_neighbours(cupy, fused_only):
     data = languages(40, rotate=False)
-    space = Resident.of(cupy.asarray(data.x), cupy.asarray(data.y), "sqeuclidean", Crew("cuda"))
+    space = Resident.of(
+        cupy.asarray(data.x), cupy.asarray(data.y), "sqeuclidean", DevicePool("cuda")
+    )
     found = space.turned().nearest_among(space.candidates_both_ways(8)[1], 3)
     expected = dense_search("sqeuclidean")(data.y, data.x, 3)
     assert np.array_equal(found.indices, expected.indices)
@@ -60,7 +64,7 @@ def test_very_short_and_very_long_vectors_are_normalised(cupy, size):
 def test_sums_over_listed_pairs_match_dense_ones(cupy, monkeypatch, program_works):
     if not program_works:
         monkeypatch.setattr(sparse, "works", lambda *variant: False)
-    random, kernels = np.random.default_rng(0), DeviceEdgeKernels(Crew("cuda"))
+    random, kernels = np.random.default_rng(0), DeviceEdgeKernels(DevicePool("cuda"))
     dense = random.random((40, 7)) * (random.random((40, 7)) < np.linspace(0, 1, 40)[:, None])
     edges = Pattern.of(*map(cupy.asarray, np.nonzero(dense)), dense.shape)[0].ahead
     values, panel, out = cupy.asarray(dense[dense > 0]), random.random((7, 5)), cupy.ones((20, 5))

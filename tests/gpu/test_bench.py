@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from hnn_dist.runtime import devices
-from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.studies.bench.gpu import checks, command, job, speed, stages
+from hnn_dist.bench.gpu import checks, command, job, speed, stages
+from hnn_dist.cluster import devices
+from hnn_dist.cluster.settings import ClusterOptions
 
 TOY = stages.Setup("cpu", (100,), 8, seed=0)
 

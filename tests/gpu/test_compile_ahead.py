@@ -4,11 +4,11 @@ from threading import Event
 
 import numpy as np
 
-from hnn_dist.api.context import Context
-from hnn_dist.api.retrieval import compiling, inputs
+from hnn_dist.cluster.context import Context
+from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.kernels.gpu import selfcheck
 from hnn_dist.kernels.select import choose_kernels, compile_for_gpu
-from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.retrieval import compiling, inputs
 
 STARTED, MAY_END, DIMENSIONS = Event(), Event(), []
 

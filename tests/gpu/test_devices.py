@@ -11,14 +11,14 @@ import dask
 import numpy as np
 import pytest
 
+from hnn_dist.bench.gpu import checks
+from hnn_dist.bench.gpu.stages import Setup
+from hnn_dist.cluster import devices
+from hnn_dist.cluster.connect import connect
+from hnn_dist.cluster.devices import Card, Devices, Missing
+from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import module_for, to_host
-from hnn_dist.runtime import devices
-from hnn_dist.runtime.cluster import connect
-from hnn_dist.runtime.devices import Card, Devices, Missing
-from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.studies.bench.gpu import checks
-from hnn_dist.studies.bench.gpu.stages import Setup
 
 GB = 10**9
 
@@ -127,7 +127,7 @@ class TestTwoWorkers:
     def test_solvers_are_right_and_send_the_driver_no_device_array(self, gpu_workers):
         setup = Setup("cuda", (130,), 24, seed=1)
         assert "status" not in checks.check_retrieval(setup, gpu_workers, {"solver": "sketch"})
-        partial = {"solver": "sketch", "way_out": 0.5, "approximate": True, "effort": 100}
+        partial = {"solver": "sketch", "dustbin_cost": 0.5, "approximate": True, "effort": 100}
         assert "status" not in checks.check_retrieval(setup, gpu_workers, partial)
         assert "status" not in checks.check_lanczos(setup, gpu_workers, 1e-3)
 

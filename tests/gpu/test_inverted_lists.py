@@ -8,7 +8,7 @@ from scipy.special import logsumexp, softmax
 from hnn_dist.kernels.gpu import gpu_kernels
 from hnn_dist.kernels.gpu.inverted_lists import FusedListKernels
 from hnn_dist.kernels.inverted_lists import Probes
-from hnn_dist.kernels.tiles import Draw
+from hnn_dist.kernels.tiles import SampleSpec
 
 pytestmark = pytest.mark.usefixtures("fused_only")
 
@@ -73,7 +73,7 @@ def test_the_sample_is_that_of_the_dense_plan(cupy, precision, threshold):
     tiles, random = gpu_kernels(precision, 1 << 20), np.random.default_rng(0)
     keys = [random.integers(2**31, size=len(side), dtype=np.int32) for side in (x, y)]
     sides = tiles.pack(x), tiles.pack(y), probes, cupy.asarray(offset)
-    draw = Draw(threshold, *map(cupy.asarray, keys))
+    draw = SampleSpec(threshold, *map(cupy.asarray, keys))
     _, sample = FusedListKernels(tiles).column_mass(*sides, SCALE, cupy.ones(len(x)), draw)
     plan = softmax(SCALE * scores + np.log(np.maximum(weights, 1)), axis=1)
     uniform = (keys[0][:, None].astype(np.int64) | 1) * keys[1] % 2**31 / 2**31
@@ -91,7 +91,7 @@ def test_launches_and_waits_do_not_grow_with_the_lists(cupy):
         x, y = (tiles.pack(np.ones((count, 3))) for count in (4, 32 * lists))
         who = cupy.asarray(np.tile(np.arange(4, dtype=np.int32), lists))
         probes = Probes(32 * each, 4 * each, who, cupy.ones(len(who), np.float32))
-        draw = Draw(0.1, cupy.ones(4, np.int32), cupy.ones(len(y), np.int32))
+        draw = SampleSpec(0.1, cupy.ones(4, np.int32), cupy.ones(len(y), np.int32))
         interpreter.launches.clear()
         standin.traffic.clear()
         kernels, offset = FusedListKernels(tiles), cupy.zeros(len(y))

@@ -11,8 +11,8 @@ from scipy.special import logsumexp, softmax
 
 from hnn_dist.kernels.gpu import fused, gpu_kernels, launch, sample, selfcheck, shapes
 from hnn_dist.kernels.gpu.panels import Layout
-from hnn_dist.kernels.tiles import Draw, TileKernels
-from hnn_dist.operators.distance.passes import Arithmetic, best_columns
+from hnn_dist.kernels.tiles import SampleSpec, TileKernels
+from hnn_dist.retrieval.exact.passes import Arithmetic, best_columns
 
 pytestmark = pytest.mark.usefixtures("fused_only")
 
@@ -45,7 +45,9 @@ def check_pass(cupy, kernels, x, y, offset, scale, error):
     weights = np.linspace(0, 1, len(x) + 1)[::-1][: len(x)]
     sides = kernels.pack(x), kernels.pack(y), cupy.asarray(offset), scale
     total = kernels.log_sum_exp(*sides).get()
-    mass, log_sums, *rest = kernels.sweep(*sides, cupy.asarray(weights), levels=cupy.asarray(total))
+    mass, log_sums, *rest = kernels.sweep(
+        *sides, cupy.asarray(weights), log_normalizers=cupy.asarray(total)
+    )
     assert total.dtype == mass.dtype == log_sums.dtype == np.float64 and rest == [None] * 3
     np.testing.assert_allclose(log_sums.get(), total, atol=error, rtol=0)
     np.testing.assert_allclose(total, logsumexp(logits, axis=1), atol=error, rtol=0)
@@ -129,7 +131,9 @@ def test_top_k_gives_ties_to_the_lower_column(cupy, monkeypatch, kind, narrow, n
     both = kernels.top_k_and_log_sum_exp(*sides, k, 0.7)
     np.testing.assert_array_equal(both[0].get(), indices.get())
     if n == 700 and not narrow:
-        swept = kernels.sweep(*sides[:2], 3 * sides[2], 3.0, cupy.ones(4), levels=both[2], k=k)
+        swept = kernels.sweep(
+            *sides[:2], 3 * sides[2], 3.0, cupy.ones(4), log_normalizers=both[2], k=k
+        )
         np.testing.assert_array_equal(swept.indices.get(), indices.get())
     assert indices.dtype == np.int64 and values.dtype == np.float32
     np.testing.assert_array_equal(indices.get(), np.argsort(-scores, kind="stable")[:, :k])
@@ -202,7 +206,7 @@ def drawing(cupy, m, n, threshold):
     random = np.random.default_rng(1)
     keys = [random.integers(0, 2**32, count, dtype=np.uint32) for count in (m, n)]
     bars = threshold * ((keys[0][:, None] | 1) * keys[1] & 0x7FFFFFFF) / 2**31
-    return Draw(threshold, *map(cupy.asarray, keys)), bars
+    return SampleSpec(threshold, *map(cupy.asarray, keys)), bars
 
 
 def dense(drawn, n):
@@ -222,16 +226,16 @@ def test_one_product_gives_the_sums_the_sample_and_the_top_k(cupy, monkeypatch, 
     x, y, offset, products = problem(140, 270, 32)
     offset[40:50] = -np.inf
     logits, weights = 10 * products + offset, np.linspace(0, 1e-40, 140)
-    levels = logsumexp(logits, axis=1) + np.linspace(-3, 3, 140)
+    log_normalizers = logsumexp(logits, axis=1) + np.linspace(-3, 3, 140)
     draw, bars = drawing(cupy, 140, 270, threshold)
     kernels, error = kernels_for(kind, 1_800_000), ERROR[kind]
     if kind == "plain":  # it takes the weights in float32 as they are
         weights *= 1e40
     sides = kernels.pack(x), kernels.pack(y), cupy.asarray(offset), 10.0, cupy.asarray(weights)
-    swept = kernels.sweep(*sides, levels=cupy.asarray(levels), draw=draw, k=2)
+    swept = kernels.sweep(*sides, log_normalizers=cupy.asarray(log_normalizers), draw=draw, k=2)
     assert launches["sweep"] == launches["select"] // 2  # one for each band
 
-    plan = np.exp(logits - levels[:, None])
+    plan = np.exp(logits - log_normalizers[:, None])
     np.testing.assert_allclose(swept.mass.get(), weights @ plan, rtol=error)
     np.testing.assert_allclose(swept.log_sums.get(), logsumexp(logits, axis=1), atol=error)
     found = np.take_along_axis(logits, swept.indices.get(), axis=1)
@@ -246,19 +250,21 @@ def test_levels_far_from_the_sums_neither_lose_a_sum_nor_flood_the_sample(cupy):
     x, y, offset, products = problem(4, 1000, 8)
     logits, kernels = products + offset, kernels_for("single")
     errors = np.array([-60, 60, -20, 0])
-    levels = logsumexp(logits, axis=1) + errors
+    log_normalizers = logsumexp(logits, axis=1) + errors
     draw, bars = drawing(cupy, 4, 1000, 0.5)
     sides = kernels.pack(x), kernels.pack(y), cupy.asarray(offset), 1.0, cupy.ones(4)
-    swept = kernels.sweep(*sides, levels=cupy.asarray(levels), draw=draw)
-    plan = np.exp(logits - levels[:, None])
-    np.testing.assert_allclose(swept.log_sums.get(), levels - errors, atol=2e-5)
+    swept = kernels.sweep(*sides, log_normalizers=cupy.asarray(log_normalizers), draw=draw)
+    plan = np.exp(logits - log_normalizers[:, None])
+    np.testing.assert_allclose(swept.log_sums.get(), log_normalizers - errors, atol=2e-5)
     np.testing.assert_allclose(swept.mass.get(), plan.sum(axis=0), rtol=2e-5)
     excess = np.maximum(np.exp(-errors) / sample.CROWDED, 1)[:, None]
     expected = np.where(plan > excess * bars, np.maximum(plan, excess * 0.5), 0)
     np.testing.assert_allclose(dense(swept.sample, 1000), expected, rtol=1e-4)
     assert 100 < len(swept.sample.values) < 160
 
-    swept = kernels.sweep(*sides, levels=cupy.asarray([-200, np.nan, -np.inf, 200]), draw=draw, k=2)
+    swept = kernels.sweep(
+        *sides, log_normalizers=cupy.asarray([-200, np.nan, -np.inf, 200]), draw=draw, k=2
+    )
     assert not np.isfinite(swept.log_sums.get()).any() and not len(swept.sample.values)
 
 
@@ -280,11 +286,13 @@ def test_temporary_arrays_fit_the_workspace(cupy, monkeypatch, wanted):
     kernels = kernels_for("half", 4 << 20)
     side, offset = kernels.pack(np.ones((20_000, 8))), cupy.zeros(20_000)
     few, ones = kernels.pack(np.ones((500, 8))), cupy.ones(500)
-    draw = Draw(0.1, cupy.zeros(500, "i4"), cupy.zeros(20_000, "i4"))
+    draw = SampleSpec(0.1, cupy.zeros(500, "i4"), cupy.zeros(20_000, "i4"))
     work = {
         "top k": lambda: kernels.top_k(few, side, offset, 10),
-        "sums": lambda: kernels.sweep(side, side, offset, 1.0, offset, levels=offset)[:2],
-        "sample": lambda: kernels.sweep(few, side, offset, 1.0, ones, levels=ones, draw=draw)[2],
+        "sums": lambda: kernels.sweep(side, side, offset, 1.0, offset, log_normalizers=offset)[:2],
+        "sample": lambda: kernels.sweep(
+            few, side, offset, 1.0, ones, log_normalizers=ones, draw=draw
+        )[2],
     }
     monkeypatch.setattr(launch, "_launch", no_program)
     tracemalloc.start()

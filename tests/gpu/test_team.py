@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 
 import hnn_dist
+from hnn_dist.cluster import checks, devices
+from hnn_dist.cluster.communicator import CommunicatorError
+from hnn_dist.cluster.connect import connect
+from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.kernels.arrays import module_for, to_host
-from hnn_dist.operators.distance import layout
-from hnn_dist.runtime import checks, devices
-from hnn_dist.runtime.cluster import connect
-from hnn_dist.runtime.settings import ClusterOptions
-from hnn_dist.runtime.team import TeamBroken
+from hnn_dist.retrieval.exact import layout
+from tests.cluster.test_internals import until
 from tests.gpu import nccl_standin
-from tests.runtime.test_internals import until
 
 
 @pytest.fixture(scope="module")
@@ -42,9 +42,9 @@ def runtime(client):
         yield runtime
 
 
-def transport(team):
-    assert to_host(team.sum(module_for("cuda").ones(3))).tolist() == [2, 2, 2]
-    return type(team.transport).__name__
+def transport(comm):
+    assert to_host(comm.sum(module_for("cuda").ones(3))).tolist() == [2, 2, 2]
+    return type(comm.transport).__name__
 
 
 def aborted():
@@ -57,9 +57,9 @@ def test_each_worker_is_given_its_own_card(client):
 
 def test_two_cards_use_nccl_and_let_go_of_it(runtime, client):
     before = sum(client.run(aborted).values())
-    assert runtime.run_team(transport, 2) == ["Nccl", "Nccl"]
+    assert runtime.run_collective(transport, 2) == ["Nccl", "Nccl"]
     with pytest.raises(ZeroDivisionError):
-        runtime.run_team(lambda team: team.sum(np.array(1 // team.rank)), 2)
+        runtime.run_collective(lambda comm: comm.sum(np.array(1 // comm.rank)), 2)
     until(lambda: sum(client.run(aborted).values()) == before + 4)
 
 
@@ -75,38 +75,38 @@ def test_the_passes_of_hnn_build_no_communicator(client, monkeypatch):
 def test_workers_on_one_card_do_without(runtime):
     places = runtime._workers.devices.places
     places.update(dict.fromkeys(places, "one card"))
-    assert runtime.run_team(transport, 2) == ["Mail", "Mail"]
+    assert runtime.run_collective(transport, 2) == ["HostTransport", "HostTransport"]
 
 
 def test_a_second_job_does_without(runtime, client, tmp_path):
-    def first(team):
-        team.tell("holding")
+    def first(comm):
+        comm.tell("holding")
         until((tmp_path / "done").exists)
-        return transport(team)
+        return transport(comm)
 
     def second(rank, event):
         if rank == 0:
             with connect(ClusterOptions(), client) as other:
-                found.extend(other.run_team(transport, 2))
+                found.extend(other.run_collective(transport, 2))
             (tmp_path / "done").touch()
 
     found = []
-    assert runtime.run_team(first, 2, hear=second) == ["Nccl", "Nccl"]
-    assert found == ["Mail", "Mail"]
+    assert runtime.run_collective(first, 2, hear=second) == ["Nccl", "Nccl"]
+    assert found == ["HostTransport", "HostTransport"]
 
 
 def test_after_a_failure_of_nccl_the_next_team_does_without(runtime):
-    def fail(team):
+    def fail(comm):
         def refuse():
             raise nccl_standin.NcclError("NCCL_ERROR_SYSTEM_ERROR")
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(nccl_standin, "groupEnd", refuse)
-            transport(team)
+            transport(comm)
 
-    with pytest.raises(TeamBroken, match="NCCL failed"):
-        runtime.run_team(fail, 2)
-    assert runtime.run_team(transport, 2) == ["Mail", "Mail"]
+    with pytest.raises(CommunicatorError, match="NCCL failed"):
+        runtime.run_collective(fail, 2)
+    assert runtime.run_collective(transport, 2) == ["HostTransport", "HostTransport"]
 
 
 _running = []

@@ -3,8 +3,8 @@ import pytest
 from scipy import sparse
 
 from hnn_dist.kernels.cpu.edges import CompiledEdgeKernels
-from hnn_dist.kernels.crew import Crew
 from hnn_dist.kernels.edges import EdgeKernels, Pattern
+from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.kernels.select import choose_kernels
 
 HALF = choose_kernels("cpu", "half", 1 << 24)
@@ -12,7 +12,7 @@ HALF = choose_kernels("cpu", "half", 1 << 24)
 
 @pytest.fixture(params=[EdgeKernels, CompiledEdgeKernels])
 def kernels(request):
-    return request.param(Crew("cpu", 3))
+    return request.param(DevicePool("cpu", 3))
 
 
 def sides(m, n, d=19):
@@ -62,7 +62,7 @@ def test_threads_do_not_decide_among_equal_vectors():
     costs = np.zeros(200), np.zeros(300)
     one, five = (
         np.vstack(
-            CompiledEdgeKernels(Crew("cpu", threads)).nearest_both_ways(HALF, x, y, costs, 16)
+            CompiledEdgeKernels(DevicePool("cpu", threads)).nearest_both_ways(HALF, x, y, costs, 16)
         )
         for threads in (1, 5)
     )

@@ -6,7 +6,7 @@ from scipy.special import logsumexp, softmax
 from hnn_dist.kernels.cpu.fused import FusedKernels
 from hnn_dist.kernels.cpu.inverted_lists import FusedListKernels
 from hnn_dist.kernels.inverted_lists import ListKernels, ProbeCounts, Probes
-from hnn_dist.kernels.tiles import Draw, TileKernels
+from hnn_dist.kernels.tiles import SampleSpec, TileKernels
 
 M, BOUNDS, SCALE = 300, np.array([0, 32, 96, 672, 704]), 4.0
 
@@ -46,7 +46,9 @@ def test_scan(case):
 def test_column_mass_and_its_sample(case):
     kernels, arguments, values, counts = case
     rng, weights = np.random.default_rng(1), np.linspace(1, 2, M)
-    draw = Draw(0.1, *(rng.integers(2**31, size=count, dtype=np.int32) for count in values.shape))
+    draw = SampleSpec(
+        0.1, *(rng.integers(2**31, size=count, dtype=np.int32) for count in values.shape)
+    )
     plan = counts * softmax(SCALE * values, axis=1)
     plan /= plan.sum(axis=1, keepdims=True)
     mass, sample = kernels.column_mass(*arguments, SCALE, weights, draw)

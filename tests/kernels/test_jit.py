@@ -13,7 +13,7 @@ import platformdirs
 import pytest
 
 from hnn_dist import progress
-from hnn_dist.formats.io import jit
+from hnn_dist.io import jit
 
 
 def double(x):

@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 
 from hnn_dist.kernels import sampled
 from hnn_dist.kernels.cpu.fused import FusedKernels
-from hnn_dist.kernels.tiles import Draw, TileKernels
+from hnn_dist.kernels.tiles import SampleSpec, TileKernels
 
 # The kernels, and the error allowed in a product of unit vectors.
 KERNELS = {
@@ -38,7 +38,7 @@ def problem(m, n, d):
 
 def keys(m, n, threshold, seed=0):
     rng = np.random.default_rng(seed)
-    return Draw(threshold, *(rng.integers(2**31, size=c, dtype=np.int32) for c in (m, n)))
+    return SampleSpec(threshold, *(rng.integers(2**31, size=c, dtype=np.int32) for c in (m, n)))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -70,10 +70,12 @@ def test_a_sweep_under_guessed_levels_gives_sums_sample_and_search(kernels, shap
     k, error = kernels
     x, y, offset, products = problem(*shape)
     logits, weights, count = SCALE * products + offset, np.linspace(1, 2, len(x)), min(5, len(y))
-    levels = logsumexp(logits, 1) + np.linspace(-3, 3, len(x))
-    entries, draw = np.exp(logits - levels[:, None]), keys(len(x), len(y), 1 / 20)
+    log_normalizers = logsumexp(logits, 1) + np.linspace(-3, 3, len(x))
+    entries, draw = np.exp(logits - log_normalizers[:, None]), keys(len(x), len(y), 1 / 20)
     sides = k.pack(x), k.pack(y)
-    swept = k.sweep(*sides, offset, SCALE, weights, levels=levels, draw=draw, k=count)
+    swept = k.sweep(
+        *sides, offset, SCALE, weights, log_normalizers=log_normalizers, draw=draw, k=count
+    )
     np.testing.assert_allclose(swept.mass, weights @ entries, rtol=3 * SCALE * error, atol=1e-15)
     np.testing.assert_allclose(swept.log_sums, logsumexp(logits, 1), atol=SCALE * error)
     starts, columns, values = swept.sample

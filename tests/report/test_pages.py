@@ -8,7 +8,7 @@ import matplotlib
 import numpy as np
 import pytest
 
-from hnn_dist.evaluation.hubness import Occurrences
+from hnn_dist.metrics.hubness import Occurrences
 from hnn_dist.report.charts import draw
 from hnn_dist.report.elements import Cell, Chart, Listing, Page, Section, Series
 from hnn_dist.report.html import write_page
@@ -122,7 +122,7 @@ def test_a_terminal_table_is_aligned_and_neither_styled_nor_wrapped(monkeypatch)
 
 def test_slow_libraries_are_imported_only_when_they_are_needed():
     script = """
-import sys, hnn_dist.commands.translate, hnn_dist.commands.embed, hnn_dist.commands.lookup
+import sys, hnn_dist.cli.commands.translate, hnn_dist.cli.commands.embed, hnn_dist.cli.commands.lookup
 slow = {"matplotlib", "matplotlib.pyplot", "scipy.stats"}
 print(slow & set(sys.modules))
 import hnn_dist.report.charts

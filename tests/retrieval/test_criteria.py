@@ -5,9 +5,9 @@ import ot
 import pytest
 
 from hnn_dist import ConvergenceWarning
-from hnn_dist.operators.distance.matches import joined
-from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.retrieval.criteria import find_bias
+from hnn_dist.retrieval.exact.matrix import DistanceMatrix
+from hnn_dist.retrieval.matches import joined
 from hnn_dist.settings import METHODS, Settings
 from tests import oracles
 from tests.oracles import centred, clouds

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from hnn_dist.operators.distance.approximate import open_matrix
-from hnn_dist.operators.distance.matches import joined
-from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.retrieval import partial
 from hnn_dist.retrieval.criteria import find_bias
+from hnn_dist.retrieval.exact.matrix import DistanceMatrix
+from hnn_dist.retrieval.ivf.matrix import open_matrix
+from hnn_dist.retrieval.matches import joined
 from hnn_dist.settings import Settings
 from tests import oracles
 from tests.oracles import clouds, partial_plan
@@ -15,13 +15,13 @@ from tests.oracles import clouds, partial_plan
 EPSILON, WAY_OUT = 0.05, 0.3
 
 
-def solved(runtime, x, y, way_out=WAY_OUT, **settings):
+def solved(runtime, x, y, dustbin_cost=WAY_OUT, **settings):
     settings = Settings(**{"epsilon": EPSILON, "tol": 1e-5} | settings)
     matrix = open_matrix(runtime, x, y, settings)
-    matrix.way_out = way_out
+    matrix.dustbin_cost = dustbin_cost
     solution = find_bias(matrix, settings)
     found = joined(matrix.search(solution.bias, 10, candidates=solution.candidates))
-    return solution.bias, partial.Cutoff(way_out).in_plan(found, settings.epsilon)
+    return solution.bias, partial.Cutoff(dustbin_cost).in_plan(found, settings.epsilon)
 
 
 def assert_is_the_plan(found, plan, atol=1e-3):
@@ -50,7 +50,7 @@ def test_every_solver_finds_the_partial_plan(runtime, settings, shape):
 
 def test_squared_distances_have_a_way_out_too(runtime):
     x, y = clouds(80, 70)
-    found = solved(runtime, x, y, way_out=9.0, metric="sqeuclidean", epsilon=1.5)[1]
+    found = solved(runtime, x, y, dustbin_cost=9.0, metric="sqeuclidean", epsilon=1.5)[1]
     assert_is_the_plan(found, partial_plan(oracles.distances(x, y, "sqeuclidean"), 9.0, 1.5))
 
 
@@ -59,7 +59,7 @@ def test_guessed_row_sums_give_the_same_plan_in_one_sweep_a_pass(runtime, monkey
     x, y = clouds(1100, 1000, d=30)
     settings = Settings(epsilon=EPSILON)
     matrix = DistanceMatrix(runtime, x, y, settings)
-    matrix.way_out = WAY_OUT
+    matrix.dustbin_cost = WAY_OUT
     solution = find_bias(matrix, settings)
     assert (solution.solver, solution.converged) == ("sketch", True)
     assert matrix.sweeps == solution.passes + 1 <= 7

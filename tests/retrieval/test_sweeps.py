@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from hnn_dist import ConvergenceWarning
+from hnn_dist.cluster.communicator import CommunicatorError
 from hnn_dist.kernels.cpu.fused import FusedKernels
-from hnn_dist.operators.distance import sketch
-from hnn_dist.operators.distance.matches import joined
-from hnn_dist.operators.distance.matrix import DistanceMatrix
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.runtime.team import TeamBroken
+from hnn_dist.retrieval.exact import sketch
+from hnn_dist.retrieval.exact.matrix import DistanceMatrix
+from hnn_dist.retrieval.matches import joined
 from hnn_dist.settings import Settings
 from tests import oracles
 
@@ -73,8 +73,10 @@ def test_guessed_row_sums_cost_one_sweep_and_never_understate_the_error(runtime,
 
 
 def test_a_wild_guess_is_noticed_and_made_good(runtime, guessing, monkeypatch):
-    levels = sketch.Sketch.levels
-    monkeypatch.setattr(sketch.Sketch, "levels", lambda *a: [part - 200 for part in levels(*a)])
+    log_normalizers = sketch.Sketch.log_normalizers
+    monkeypatch.setattr(
+        sketch.Sketch, "log_normalizers", lambda *a: [part - 200 for part in log_normalizers(*a)]
+    )
     matrix = DistanceMatrix(runtime, X[:200], Y[:200], replace(SETTINGS, solver="sketch"))
     solution = find_bias(matrix, matrix.settings)
     assert oracles.marginal_error(D[:200, :200], solution.bias, 0.05) < SETTINGS.tol
@@ -101,12 +103,12 @@ def test_early_passes_are_in_half_precision_unless_one_is_stated(runtime, calls,
 
 def test_a_broken_team_takes_the_step_again(runtime, monkeypatch):
     expected = find_bias(DistanceMatrix(runtime, X, Y, SETTINGS), SETTINGS).bias
-    run_team, failures = runtime.run_team, [TeamBroken("a member was lost")]
+    run_collective, failures = runtime.run_collective, [CommunicatorError("a member was lost")]
 
     def failing(*arguments, **options):
         if failures:
             raise failures.pop()
-        return run_team(*arguments, **options)
+        return run_collective(*arguments, **options)
 
     monkeypatch.setattr(runtime, "run_team", failing)
     found = find_bias(DistanceMatrix(runtime, X, Y, SETTINGS), SETTINGS).bias

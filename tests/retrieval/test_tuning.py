@@ -3,10 +3,10 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
+from hnn_dist.alignment.graph import NeighborGraph, distance_contrast
+from hnn_dist.alignment.resident import Resident
 from hnn_dist.errors import InputError
-from hnn_dist.operators.distance.resident import Resident
 from hnn_dist.retrieval import marginals
-from hnn_dist.retrieval.graph import NeighborGraph, distance_contrast
 from hnn_dist.retrieval.marginals import UNIFORM
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.retrieval.tuning import Choice, clear_winner, hits, tune

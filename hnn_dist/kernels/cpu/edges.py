@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hnn_dist.formats.io.jit import jit
+from hnn_dist.io.jit import jit
 from hnn_dist.kernels.cpu import simd
 from hnn_dist.kernels.cpu.fused import BAND, operand, pad, scratch
 from hnn_dist.kernels.cpu.pointers import prefetch
@@ -66,7 +66,7 @@ class CompiledEdgeKernels(EdgeKernels):
         # In a round no two threads share a block, so the lists need no lock and no merging.
         for turn in range(len(many)):
             partners = (many[turn:] + many[:turn])[: len(few)]
-            self.crew.map(lambda a, b: _meet(a, b, scratch(BAND)[0]), few, partners)
+            self.pool.map(lambda a, b: _meet(a, b, scratch(BAND)[0]), few, partners)
         return np.vstack([b.indices for b in rows]), np.vstack([b.indices for b in columns])
 
     def _blocks(
@@ -83,7 +83,7 @@ class CompiledEdgeKernels(EdgeKernels):
                 pad(np.full(count, np.inf), np.float32, np.inf),
             )
 
-        return self.crew.map(empty, slices(len(vectors), -(-len(vectors) // _BLOCKS)))
+        return self.pool.map(empty, slices(len(vectors), -(-len(vectors) // _BLOCKS)))
 
 
 @kernel

@@ -9,7 +9,15 @@ import numpy as np
 from hnn_dist.kernels.cpu import products, sweeps
 from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE
 from hnn_dist.kernels.cpu.simd import aligned_empty
-from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, Swept, TileKernels, level_of, slices
+from hnn_dist.kernels.tiles import (
+    Packed,
+    SampleSpec,
+    SparseRows,
+    Swept,
+    TileKernels,
+    level_of,
+    slices,
+)
 
 BAND = 128
 """Rows that share one reading of the columns. With a tile they fill half a second-level cache."""
@@ -75,10 +83,10 @@ class FusedKernels(TileKernels):
         scale: float,
         weights: np.ndarray,
         *,
-        levels: np.ndarray | None = None,
-        floors: np.ndarray | None = None,
+        log_normalizers: np.ndarray | None = None,
+        dustbin_logits: np.ndarray | None = None,
         kept: np.ndarray | None = None,
-        draw: Draw | None = None,
+        draw: SampleSpec | None = None,
         k: int = 0,
     ) -> Swept:
         n = len(columns)
@@ -97,7 +105,7 @@ class FusedKernels(TileKernels):
                 kept, offset, scale / LN2, tile, line, powers, factors, *best, log_sums,
             )  # fmt: skip
             log_sums[part] *= LN2
-            if (level := level_of(part, log_sums, levels, floors)) is not None:
+            if (level := level_of(part, log_sums, log_normalizers, dustbin_logits)) is not None:
                 sums = np.exp(np.clip(log_sums[part] - level, -80, 80))
                 factors[:, : len(sums)] *= sums
                 sampler.widen(sums.max(), n)
@@ -135,7 +143,7 @@ class FusedKernels(TileKernels):
 class Sampler:
     """Buffers for the sample of a band, and the samples of the bands before it."""
 
-    def __init__(self, draw: Draw | None, band: int) -> None:
+    def __init__(self, draw: SampleSpec | None, band: int) -> None:
         self.threshold = float(draw.threshold) if draw else 0.0
         self.row_keys = draw.row_keys.astype(np.int32) if draw else np.empty(0, np.int32)
         self.column_keys = pad(draw.column_keys, np.int32, 0) if draw else self.row_keys

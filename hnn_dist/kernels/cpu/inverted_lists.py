@@ -13,7 +13,7 @@ from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE, multiply
 from hnn_dist.kernels.cpu.simd import LANES, kernel, load, splat, store
 from hnn_dist.kernels.cpu.sweeps import LOWEST, draw_line, insert_best, write_logits, write_powers
 from hnn_dist.kernels.inverted_lists import Chosen, ListKernels, ProbeCounts, Probes
-from hnn_dist.kernels.tiles import Draw, Packed, SparseRows
+from hnn_dist.kernels.tiles import Packed, SampleSpec, SparseRows
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class FusedListKernels(ListKernels):
         offset: np.ndarray,
         scale: float,
         weights: np.ndarray,
-        draw: Draw | None = None,
+        draw: SampleSpec | None = None,
         log_sums: np.ndarray | None = None,
     ) -> tuple[np.ndarray, SparseRows | None]:
         operands, everyone = _operands(rows, columns, probes, offset), slice(0, len(rows))

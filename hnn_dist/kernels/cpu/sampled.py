@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hnn_dist.formats.io.jit import jit
+from hnn_dist.io.jit import jit
 
 _loop = jit(fastmath={"reassoc", "contract"})
 

@@ -14,8 +14,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from hnn_dist.formats.io.jit import has_feature as has_feature
-from hnn_dist.formats.io.jit import jit
+from hnn_dist.io.jit import has_feature as has_feature
+from hnn_dist.io.jit import jit
 
 LANES = 16
 

@@ -20,7 +20,7 @@ class DeviceEdgeKernels(EdgeKernels):
         sparse.add_rows(out, starts, edges.columns, values, panel)
 
     def row_sums(self, edges: Edges, values: Array) -> Array:
-        xp = self.crew.xp
+        xp = self.pool.xp
         sums, first = xp.zeros((len(edges.starts) - 1, 1)), xp.zeros_like(edges.columns)
         sparse.add_rows(sums, edges.starts, first, values.astype(np.float64), xp.ones((1, 1)))
         return sums[:, 0]

@@ -13,7 +13,7 @@ from hnn_dist.kernels.gpu.launch import LaunchError, pair_products
 from hnn_dist.kernels.gpu.panels import Layout, Paneled, make_panels
 from hnn_dist.kernels.gpu.reductions import Reductions
 from hnn_dist.kernels.gpu.shapes import AMPERE, GROUP, Program
-from hnn_dist.kernels.tiles import Draw, Packed, Swept, TileKernels, slices
+from hnn_dist.kernels.tiles import Packed, SampleSpec, Swept, TileKernels, slices
 
 T = TypeVar("T")
 
@@ -64,21 +64,25 @@ class FusedKernels(TileKernels):
         scale: float,
         weights: Array,
         *,
-        levels: Array | None = None,
-        floors: Array | None = None,
+        log_normalizers: Array | None = None,
+        dustbin_logits: Array | None = None,
         kept: Array | None = None,
-        draw: Draw | None = None,
+        draw: SampleSpec | None = None,
         k: int = 0,
     ) -> Swept:
         def fused(reductions: Reductions) -> Swept:
-            known = self.log_sum_exp(rows, columns, offset, scale) if levels is None else levels
-            if levels is None and floors is not None:
-                known = module_of(known).logaddexp(known, floors)
+            known = (
+                self.log_sum_exp(rows, columns, offset, scale)
+                if log_normalizers is None
+                else log_normalizers
+            )
+            if log_normalizers is None and dustbin_logits is not None:
+                known = module_of(known).logaddexp(known, dustbin_logits)
             return reductions.sweep(offset, scale, weights, known, draw, k)
 
         return self._fused("sample" if draw else "mass", rows, columns, fused) or super().sweep(
             rows, columns, offset, scale, weights,
-            levels=levels, floors=floors, kept=kept, draw=draw, k=k,
+            log_normalizers=log_normalizers, dustbin_logits=dustbin_logits, kept=kept, draw=draw, k=k,
         )  # fmt: skip
 
     def top_k(self, rows: Packed, columns: Packed, offset: Array, k: int) -> tuple[Array, Array]:

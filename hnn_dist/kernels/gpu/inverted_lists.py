@@ -19,7 +19,7 @@ from hnn_dist.kernels.gpu.panels import Layout, Paneled
 from hnn_dist.kernels.gpu.reductions import CANDIDATE_BYTES, LOG2_E, merge
 from hnn_dist.kernels.gpu.shapes import GROUP, LIST, LOWEST
 from hnn_dist.kernels.inverted_lists import ListKernels, Probes
-from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels, slices
+from hnn_dist.kernels.tiles import Packed, SampleSpec, SparseRows, TileKernels, slices
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class FusedListKernels(ListKernels):
         offset: Array,
         scale: float,
         weights: Array,
-        draw: Draw | None = None,
+        draw: SampleSpec | None = None,
         log_sums: Array | None = None,
     ) -> tuple[Array, SparseRows | None]:
         def fused(lists: _ListScan) -> tuple[Array, SparseRows | None]:
@@ -82,14 +82,14 @@ def check(layout: Layout) -> None:
     keys = [random.integers(2**31, size=len(side), dtype=np.int32) for side in (x, y)]
     plain, scale = ListKernels(TileKernels("cpu", "double")), selfcheck.SCALE
     _, values, log_sums = plain.scan(x, y, probes, offset, selfcheck.K, scale)
-    _, sample = plain.column_mass(x, y, probes, offset, scale, np.ones(m), Draw(0.05, *keys))
+    _, sample = plain.column_mass(x, y, probes, offset, scale, np.ones(m), SampleSpec(0.05, *keys))
     assert sample
     probes = probes._replace(rows=xp.asarray(who), weights=xp.asarray(probes.weights))
     lists = _ListScan(rows, columns, probes, xp.asarray(offset), selfcheck.WORKSPACE)
     found = lists.scan(selfcheck.K, scale)
     selfcheck.compare(found[1], values)
     selfcheck.compare(found[2], log_sums)
-    drawn = lists.sample(scale, found[2], Draw(0.05, *map(xp.asarray, keys)))
+    drawn = lists.sample(scale, found[2], SampleSpec(0.05, *map(xp.asarray, keys)))
     selfcheck.compare_samples(drawn, sample, (m, len(y)))
 
 
@@ -112,7 +112,7 @@ class _ListScan:
         peaks, totals = launch.probe(self.lists, self.queries, shares / scale, scale * LOG2_E)
         return xp.exp(merge(peaks[None, :], totals[None, :]) + scale * self.offset)
 
-    def sample(self, scale: float, log_sums: Array, draw: Draw) -> SparseRows:
+    def sample(self, scale: float, log_sums: Array, draw: SampleSpec) -> SparseRows:
         lift = LOG2_E * (self.xp.log(self.probes.weights) - log_sums[self.probes.rows])
         return launch.draw(self.queries, self.lists, self.offset, scale * LOG2_E, lift, draw)
 

@@ -8,7 +8,7 @@ import numpy as np
 from hnn_dist.kernels.arrays import Array, module_of
 from hnn_dist.kernels.gpu.panels import Paneled, round_up
 from hnn_dist.kernels.gpu.shapes import DRAW, LIST, LOWEST, WORD, TileShape, pieces
-from hnn_dist.kernels.tiles import Draw, Packed, SparseRows
+from hnn_dist.kernels.tiles import Packed, SampleSpec, SparseRows
 
 _CHUNK_BYTES = 10 << 20  # the programs of a chunk share its columns through the L2 cache
 _ENOUGH_PROGRAMS = 2048  # a dozen for each multiprocessor, so that none idles for long
@@ -126,7 +126,7 @@ def probe(
 
 
 def draw(
-    left: Side, right: Side, offset: Array, scale: float, lift: Array, dice: Draw
+    left: Side, right: Side, offset: Array, scale: float, lift: Array, dice: SampleSpec
 ) -> SparseRows:
     """Sample ``2**(scale * (product + offset) + lift)`` over the blocks, row by row.
 

@@ -15,7 +15,7 @@ from hnn_dist.kernels.gpu.launch import Sweep, largest, pair_products
 from hnn_dist.kernels.gpu.panels import Paneled
 from hnn_dist.kernels.gpu.sample import Sampler
 from hnn_dist.kernels.gpu.shapes import GROUP, LOWEST, TileShape
-from hnn_dist.kernels.tiles import Draw, Swept, slices
+from hnn_dist.kernels.tiles import SampleSpec, Swept, slices
 
 LOG2_E = math.log2(math.e)
 
@@ -47,7 +47,13 @@ class Reductions:
         return result
 
     def sweep(
-        self, offset: Array, scale: float, weights: Array, levels: Array, draw: Draw | None, k: int
+        self,
+        offset: Array,
+        scale: float,
+        weights: Array,
+        log_normalizers: Array,
+        draw: SampleSpec | None,
+        k: int,
     ) -> Swept:
         """Take the sums of the rows and of the columns, the sample and the top k in one product.
 
@@ -66,7 +72,11 @@ class Reductions:
         row_bytes = _CHUNK_BYTES * sweep.chunks + 4 * sweep.width // self.shape.rows
         row_bytes += sum(part.row_bytes for part in (search, sampler) if part)
         for band in self._bands(len(self.rows), row_bytes):
-            totals, masses, lift = sweep.partials(band), sweep.masses(band), _lift(levels[band])
+            totals, masses, lift = (
+                sweep.partials(band),
+                sweep.masses(band),
+                _lift(log_normalizers[band]),
+            )
             arrays = {"weights": weights[band], "totals": totals, "masses": masses}
             arrays |= search.arrays(band) if search else {}
             arrays |= sampler.arrays(band) if sampler else {}
@@ -76,8 +86,8 @@ class Reductions:
             log_sums[band] = (xp.log2(sums) - lift) / LOG2_E
             if sampler:
                 if (excess := sampler.excess(sums)) is not None:
-                    sweep.run(band, lift=_lift(levels[band] + xp.log(excess)), **arrays)
-                sampler.collect(band, arrays, levels, excess, self.workspace)
+                    sweep.run(band, lift=_lift(log_normalizers[band] + xp.log(excess)), **arrays)
+                sampler.collect(band, arrays, log_normalizers, excess, self.workspace)
             if search:
                 search.collect(band, arrays["maxima"], summed=True)
             del masses, arrays
@@ -160,9 +170,9 @@ class _Search:
         self.indices[band], self.values[band] = candidates[best], scores[best]
 
 
-def _lift(levels: Array) -> Array:
+def _lift(log_normalizers: Array) -> Array:
     """Return what the program adds to its exponents: finite for a row of masked columns too."""
-    return module_of(levels).minimum(-LOG2_E * levels, -LOWEST).astype(np.float32)
+    return module_of(log_normalizers).minimum(-LOG2_E * log_normalizers, -LOWEST).astype(np.float32)
 
 
 def merge(peaks: Array, totals: Array) -> Array:

@@ -9,7 +9,7 @@ from hnn_dist.kernels.arrays import Array, module_of
 from hnn_dist.kernels.gpu.launch import Sweep, pair_products
 from hnn_dist.kernels.gpu.panels import Paneled
 from hnn_dist.kernels.gpu.shapes import WORD
-from hnn_dist.kernels.tiles import Draw, SparseRows, slices
+from hnn_dist.kernels.tiles import SampleSpec, SparseRows, slices
 
 CROWDED = 32
 """The most that a band's sample may hold, in multiples of what rows that sum to 1 would give."""
@@ -24,7 +24,13 @@ class Sampler:
     """Gathers a ``draw`` from ``exp(scale * rows @ columns.T + offset - levels)``, band by band."""
 
     def __init__(
-        self, rows: Paneled, columns: Paneled, sweep: Sweep, offset: Array, scale: float, draw: Draw
+        self,
+        rows: Paneled,
+        columns: Paneled,
+        sweep: Sweep,
+        offset: Array,
+        scale: float,
+        draw: SampleSpec,
     ) -> None:
         self.xp: Any = module_of(offset)
         self.rows, self.columns, self.offset, self.scale = rows, columns, offset, float(scale)
@@ -62,7 +68,12 @@ class Sampler:
         return xp.maximum(sums / CROWDED, 1.0)
 
     def collect(
-        self, band: slice, arrays: dict[str, Any], levels: Array, excess: Array | None, room: int
+        self,
+        band: slice,
+        arrays: dict[str, Any],
+        log_normalizers: Array,
+        excess: Array | None,
+        room: int,
     ) -> None:
         """Compute the band's marked entries in float32. ``room`` is the workspace."""
         xp, (owners, items) = self.xp, self._words(arrays["marks"], arrays["counts"])
@@ -71,7 +82,7 @@ class Sampler:
             within, j = owners[part][which], (items[part][which] >> WORD) * WORD + bits
             i = within + band.start
             products = pair_products(self.rows, self.columns, i, j)
-            plan = xp.exp(self.offset[j] - levels[i] + products * self.scale)
+            plan = xp.exp(self.offset[j] - log_normalizers[i] + products * self.scale)
             least = self.threshold * (1.0 if excess is None else excess[within])
             self.entries.append((j.astype(np.int32), xp.maximum(plan, least).astype(np.float32)))
             starts = xp.searchsorted(i, xp.arange(band.start, band.stop + 1))

@@ -16,7 +16,7 @@ from hnn_dist.kernels.gpu.launch import LEAST_SPAN, LaunchError
 from hnn_dist.kernels.gpu.panels import Layout, Paneled, make_panels
 from hnn_dist.kernels.gpu.reductions import Reductions
 from hnn_dist.kernels.gpu.shapes import Program, TileShape, shapes_for
-from hnn_dist.kernels.tiles import Draw, Packed, SparseRows, TileKernels
+from hnn_dist.kernels.tiles import Packed, SampleSpec, SparseRows, TileKernels
 
 log = logging.getLogger("hnn_dist.kernels.gpu")
 
@@ -82,11 +82,20 @@ def check(program: Program, layout: Layout, shape: TileShape) -> None:
     m, n = shape.rows + 3, (LEAST_SPAN + 1) * shape.columns + 3
     (x, rows), (y, columns) = (vectors(random, count, layout) for count in (m, n))
     offset, weights, plain = np.linspace(-1, 1, n), random.random(m), TileKernels("cpu", "double")
-    levels = plain.log_sum_exp(x, y, offset, SCALE) + random.uniform(-1, 1, m)
+    log_normalizers = plain.log_sum_exp(x, y, offset, SCALE) + random.uniform(-1, 1, m)
     keys = [random.integers(2**31, size=count, dtype=np.int32) for count in (m, n)]
-    right = plain.sweep(x, y, offset, SCALE, weights, levels=levels, draw=Draw(0.05, *keys), k=K)
+    right = plain.sweep(
+        x,
+        y,
+        offset,
+        SCALE,
+        weights,
+        log_normalizers=log_normalizers,
+        draw=SampleSpec(0.05, *keys),
+        k=K,
+    )
     reductions = Reductions(rows, columns, shape, WORKSPACE)
-    offset, weights, levels = map(xp.asarray, (offset, weights, levels))
+    offset, weights, log_normalizers = map(xp.asarray, (offset, weights, log_normalizers))
     if program == "search":
         compare(reductions.top_k(offset / SCALE, K)[1], right.values)
     elif program == "sum":
@@ -95,9 +104,9 @@ def check(program: Program, layout: Layout, shape: TileShape) -> None:
         compare(values, right.values)
         compare(log_sums, right.log_sums)
     else:
-        draw = Draw(0.05, *map(xp.asarray, keys)) if program == "sample" else None
+        draw = SampleSpec(0.05, *map(xp.asarray, keys)) if program == "sample" else None
         for k in (0, K):
-            found = reductions.sweep(offset, SCALE, weights, levels, draw, k)
+            found = reductions.sweep(offset, SCALE, weights, log_normalizers, draw, k)
             compare(xp.log(found.mass), np.log(right.mass))
             compare(found.log_sums, right.log_sums)
             if k:

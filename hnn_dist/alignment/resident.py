@@ -1,0 +1,168 @@
+"""The distances between two sets of vectors that one task holds whole, on its device."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hnn_dist.kernels.arrays import Array, to_host
+from hnn_dist.kernels.edges import EdgeKernels
+from hnn_dist.kernels.geometry import Geometry
+from hnn_dist.kernels.pool import ALONE, DevicePool
+from hnn_dist.kernels.select import choose_kernels
+from hnn_dist.kernels.tiles import Precision, TileKernels
+from hnn_dist.settings import Metric, Settings
+
+_SEARCH = Settings(method="nn")
+_PAIRS_FOR_HALF = 10**7  # a smaller job is solved in single, and would compile half for this alone
+_WORKSPACE = {"cpu": 32 << 20, "cuda": 512 << 20}
+
+
+class Nearest(NamedTuple):
+    """Each query's nearest vectors and their distances: (queries, k), nearest first."""
+
+    indices: np.ndarray
+    distances: np.ndarray
+
+    def scores(self, bias: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """Return ``bias[j] - D[i, j]`` for the listed pairs of some queries."""
+        return bias[self.indices[rows]] - self.distances[rows]
+
+    def best(self, bias: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """Return the first choice of some queries under a bias."""
+        ranks = self.scores(bias, rows).argmax(axis=1)
+        return self.indices[rows][np.arange(len(ranks)), ranks]
+
+
+class Side(NamedTuple):
+    """Vectors that a :class:`Geometry` has prepared, and their costs."""
+
+    vectors: Array
+    costs: Array
+
+    def take(self, rows: slice | np.ndarray) -> "Side":
+        return Side(self.vectors[rows], self.costs[rows])
+
+
+@dataclass(frozen=True)
+class Resident:
+    """``D`` between ``sources`` and ``targets``. Unlike a ``DistanceMatrix``, it starts no task.
+
+    *Candidates* are an int32 array on the device, with some targets in a row for each source.
+    """
+
+    pool: DevicePool
+    geometry: Geometry
+    sources: Side
+    targets: Side
+
+    @classmethod
+    def of(
+        cls, sources: Array, targets: Array, metric: Metric, pool: DevicePool = ALONE
+    ) -> "Resident":
+        """Prepare vectors that are on the crew's device, in the precision that ranks them."""
+        geometry = Geometry.of(metric, _OnHost(sources), _OnHost(targets))
+        geometry.require_solvable(_SEARCH)
+        dtype, xp = geometry.dtype(_SEARCH), pool.xp
+
+        def prepared(rows: Array) -> Side:
+            side = Side(xp.empty(rows.shape, dtype=dtype), xp.empty(len(rows), dtype=np.float64))
+
+            def write(band: slice) -> None:
+                some = rows[band].astype(dtype, copy=False)
+                side.vectors[band], side.costs[band] = geometry.prepare(some)
+
+            pool.bands(write, len(rows))
+            return side
+
+        return cls(pool, geometry, prepared(sources), prepared(targets))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.sources.costs), len(self.targets.costs)
+
+    @cached_property
+    def kernels(self) -> EdgeKernels:
+        """The fastest for the device."""
+        if self.pool.device == "cuda":
+            from hnn_dist.kernels.gpu.edges import DeviceEdgeKernels
+
+            return DeviceEdgeKernels(self.pool)
+        from hnn_dist.kernels.cpu.edges import CompiledEdgeKernels
+
+        return CompiledEdgeKernels(self.pool)
+
+    def turned(self) -> "Resident":
+        """Return the distances from the targets to the sources."""
+        return replace(self, sources=self.targets, targets=self.sources)
+
+    def of_sources(self, rows: np.ndarray) -> "Resident":
+        """Return some rows of ``D``."""
+        return replace(self, sources=self.sources.take(rows))
+
+    def whole(self) -> Array:
+        """Return every distance, on the device. It is for few sources."""
+        (x, x_costs), (y, y_costs), xp = self.sources, self.targets, self.pool.xp
+        result = xp.empty(self.shape, dtype=x.dtype)
+
+        def write(band: slice) -> None:
+            tile = x @ y[band].T
+            tile *= -self.geometry.gain
+            tile += x_costs.astype(x.dtype)[:, None]
+            tile += y_costs[band].astype(x.dtype)
+            xp.maximum(tile, 0, out=result[:, band])
+
+        self.pool.bands(write, len(y))
+        return result
+
+    def candidates(self, k: int) -> Array:
+        """Return each source's ``k`` nearest targets, up to the rounding of half precision."""
+        x, y = self.sources, self.targets
+        costs = y.costs / self.geometry.gain
+        return self.kernels.nearest(self._tiles, x.vectors, y.vectors, costs, k)
+
+    def candidates_both_ways(self, k: int) -> tuple[Array, Array]:
+        """Return :meth:`candidates`, and those of :meth:`turned`."""
+        x, y = self.sources, self.targets
+        costs = x.costs / self.geometry.gain, y.costs / self.geometry.gain
+        return self.kernels.nearest_both_ways(self._tiles, x.vectors, y.vectors, costs, k)
+
+    def nearest_among(self, candidates: Array, k: int) -> Nearest:
+        """Return each source's ``k`` nearest candidates, in main memory. Ties go to the lower."""
+        (x, x_costs), (y, y_costs), xp = self.sources, self.targets, self.pool.xp
+        kernels = self.kernels
+
+        def rank(band: slice) -> tuple[np.ndarray, np.ndarray]:
+            columns = xp.sort(candidates[band], axis=1)
+            rows = xp.repeat(xp.arange(band.start, band.stop, dtype=np.int32), columns.shape[1])
+            products = kernels.products(x, y, rows, columns.ravel()).reshape(columns.shape)
+            distances = x_costs[band, None] + y_costs[columns] - self.geometry.gain * products
+            order = xp.argsort(distances, axis=1, kind="stable")[:, :k]
+            columns, distances = (xp.take_along_axis(a, order, 1) for a in (columns, distances))
+            return to_host(columns).astype(np.int64), to_host(distances).astype(x.dtype)
+
+        indices, distances = zip(*self.pool.bands(rank, len(x)), strict=True)
+        return Nearest(np.concatenate(indices), np.concatenate(distances))
+
+    @property
+    def _tiles(self) -> TileKernels:
+        precision: Precision = "half" if math.prod(self.shape) >= _PAIRS_FOR_HALF else "single"
+        if self.sources.vectors.dtype == np.float64:
+            precision = "double"
+        return choose_kernels(self.pool.device, precision, _WORKSPACE[self.pool.device])
+
+
+@dataclass(frozen=True)
+class _OnHost:
+    """Vectors of any device as ``Rows``: only those that are read are fetched."""
+
+    array: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    def __getitem__(self, rows: slice | np.ndarray, /) -> np.ndarray:
+        return to_host(self.array[rows])

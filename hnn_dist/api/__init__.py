@@ -1,1 +1,0 @@
-"""Each job, once, for the commands and for the functions that :mod:`hnn_dist` exports."""

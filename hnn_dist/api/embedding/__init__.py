@@ -1,1 +1,0 @@
-"""The TI-LSA job: count, decompose, grow."""

@@ -1,1 +1,0 @@
-"""The retrieval job: load, align, solve, search."""

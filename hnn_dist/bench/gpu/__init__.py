@@ -1,0 +1,1 @@
+"""``hnn-dist bench gpu``: check and time every GPU path."""

@@ -1,0 +1,1 @@
+"""Generated vectors and text of any size."""

@@ -1,0 +1,220 @@
+"""``hnn-dist export``: a model and its lexicon, in the forms that other tools read."""
+
+import logging
+from collections import Counter
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from hnn_dist.cli.commands.job import Job
+from hnn_dist.cli.commands.spaces import PairOptions, vector_files, write_vectors
+from hnn_dist.data_warnings import warn_about_data
+from hnn_dist.errors import InputError
+from hnn_dist.io.identity import checksum
+from hnn_dist.io.stored.model_file import FILE_NAME, SavedModel
+from hnn_dist.io.stored.remote import require_published
+from hnn_dist.io.stored.report import read_report
+from hnn_dist.io.tables import exports
+from hnn_dist.io.tables.lexicon import Entry, columns, lexicon_in, read_lexicon
+from hnn_dist.io.vectors.load import write_vec
+from hnn_dist.loading import open_model
+from hnn_dist.locations import Location, size_of
+from hnn_dist.options import option
+from hnn_dist.retrieval.index import InnerProductIndex, obstacle
+from hnn_dist.retrieval.model import Model, saved_of
+from hnn_dist.retrieval.postprocess.entries import Selection, selected
+from hnn_dist.retrieval.postprocess.listing import Listing
+from hnn_dist.retrieval.search import Searcher
+
+log = logging.getLogger("hnn_dist")
+
+_FILES = {
+    "index": ("queries.npy", "index.npy", "source_words.txt", "target_words.txt"),
+    "muse": ("dictionary.txt",),
+    "csv": ("lexicon.csv",),
+    "vec": ("source.vec", "target.vec"),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """Export MODEL, the output folder of `translate`, `embed` or `align`, for other tools.
+
+    index gives queries.npy and index.npy, whose plain inner product ranks as the model does, with
+    their words; a model that reranks, assigns or may find no match has none. muse gives
+    dictionary.txt, csv gives lexicon.csv for spreadsheets, and vec gives the aligned source.vec and
+    target.vec. Only --mutual, and a model with no lexicon as deep as --top-k beside it, need a
+    search, which is what the cluster's options are for.
+
+    A space gives LANG.vec for each language, which gensim reads. The other formats are for the two
+    languages of --from and --to.
+
+    Example:
+      hnn-dist export en-de --out en-de-export --mutual
+    """
+
+    model: Location = option(positional=True, help="An output folder, or a model file.")
+    out: Location = option(metavar="DIR", help="The folder for the results.")
+    format: tuple[Literal["index", "muse", "csv", "vec"], ...] = option(
+        ("index", "muse", "csv"), help="What to write. Repeat it for several."
+    )
+    selection: Selection = field(default_factory=Selection)
+    pair: PairOptions = field(default_factory=PairOptions)
+
+    def __post_init__(self) -> None:
+        if self.selection.filters and not self.has_pairs:
+            raise InputError(
+                "--top-k, --min-probability, --min-precision and --mutual filter pairs: add "
+                "--format muse or csv"
+            )
+
+    @property
+    def has_pairs(self) -> bool:
+        return "muse" in self.format or "csv" in self.format
+
+    @property
+    def wants_only_vectors(self) -> bool:
+        """Of a space, that is also what is meant if nothing is said."""
+        silent = self.format == Options.format and self.pair == PairOptions()
+        return set(self.format) == {"vec"} or (silent and not self.selection.filters)
+
+
+def run(options: Options) -> None:
+    described = options.model.is_dir() and read_report(options.model)
+    opened, formats = open_model(options.model), set(options.format)
+    if isinstance(opened, Model):
+        options.pair.require_unused(options.model)
+        space = None
+        if options.format == Options.format and (why := obstacle(Listing.of(saved_of(opened)))):
+            log.info("writing no index: none ranks as this model does, as %s", why)
+            formats.remove("index")
+    else:
+        space = opened
+        formats = {"vec"} if options.wants_only_vectors and space.words else formats
+    languages = vector_files(space.words) if space and "vec" in formats else []
+    formats -= {"vec"} if space else set()
+
+    with Job("export", options, *languages, *(n for f in formats for n in _FILES[f])) as job:
+        if space and languages:
+            write_vectors(job, space)
+            if not formats:
+                print(f"wrote {', '.join(job.finish({})['files'])} to {options.out}")
+                return
+        if isinstance(opened, Model):
+            saved = saved_of(opened)
+        else:
+            saved = options.pair.model(opened, options.selection.cluster)
+            if options.has_pairs and saved.source is saved.target:
+                raise InputError(
+                    "a dictionary needs two languages: choose them with --from and --to"
+                )
+        model = Searcher(saved)
+        options.selection.check(model)
+        index = InnerProductIndex(model) if "index" in formats else None
+        report: dict[str, Any] = {"method": model.settings.method}
+        if options.has_pairs:
+            with job.stage("search"):
+                entries = _select(options, model)
+            report["pairs"] = len(entries)
+        with job.stage("write"):
+            if "muse" in options.format:
+                exports.write_muse(job.output("dictionary.txt"), entries)
+            if "csv" in options.format:
+                header = columns(model.settings.has_plan, model.listing.with_confidence)
+                exports.write_spreadsheet(job.output("lexicon.csv"), entries, header)
+            if index:
+                _write_index(job, index, saved)
+            _write_sides(job, formats, saved)
+        saved.require_current()
+        if described and read_report(options.model) != described:
+            raise InputError(f"{options.model} was written again meanwhile: export it again")
+        files = job.finish(report)["files"]
+    if options.has_pairs:
+        print(f"{len(entries):,} pairs")
+    print(f"wrote {', '.join(files)} to {options.out}")
+
+
+def _select(options: Options, model: Searcher) -> list[Entry]:
+    path, k, entries = lexicon_in(options.model), options.selection.top_k, None
+    # The lexicon of `search` may be that of other sources.
+    if path and (report := read_report(options.model)).get("command") != "search":
+        entries = _read_whole(path, report, model, k)
+        if options.selection.min_precision and any(e.confidence is None for e in entries):
+            raise InputError(f"{path} has lost its confidences: export {FILE_NAME} beside it")
+        deepest = max((entry.rank for entry in entries), default=k)
+        depth = report.get("settings", {}).get("top_k", deepest)
+        if depth < min(k, len(model.saved.bias)):
+            _require_searchable(path, report, depth)
+            entries = None
+    entries = selected(model, options.selection, entries)
+    if not entries:
+        warn_about_data("no pair passed the filters", str(options.model))
+    return entries
+
+
+def _require_searchable(lexicon: Location, report: dict[str, Any], depth: int) -> None:
+    """A deeper search may stand in for a lexicon only if that is all of the model's, unedited."""
+    written = report.get("checksums", {}).get(lexicon.name, {}).get("xxh3")
+    if written != checksum(lexicon) or report["settings"].get("words"):
+        raise InputError(
+            f"{lexicon} lists only {depth} translations of a word: lower --top-k, or export "
+            f"{lexicon.parent / FILE_NAME} to search anew for all words"
+        )
+
+
+def _read_whole(lexicon: Location, report: dict[str, Any], model: Searcher, k: int) -> list[Entry]:
+    """Return the first ``k`` ranks of a lexicon, and its pins. Refuse one that has lost its end."""
+    require_published(lexicon, content=lexicon)
+    with lexicon.open("rb") as file:
+        file.seek(max(size_of(lexicon) - 4, 0))
+        ends_a_line = file.read().rstrip(b"\0").endswith((b"\n", b"\r"))
+    whole = ends_a_line or lexicon.suffix == ".parquet"  # which cannot be read without its end
+    depth = max(k, model.listing.pins.longest) if model.listing.pins else k
+    entries = [e for e in read_lexicon(lexicon) if e.rank <= depth] if whole else []
+    if model.listing.is_plain:
+        whole = bool(entries) and not _stops_early(entries, report, model.saved, k)
+    elif whole and "lexicon" in report:  # sources may lack rows, and lists differ in length
+        whole = report["lexicon"]["last"] in {None, *(entry.source for entry in entries)}
+    if not whole:
+        raise InputError(
+            f"{lexicon} was cut short: copy it again, or export {lexicon.parent / FILE_NAME} to "
+            "search anew"
+        )
+    return entries
+
+
+def _stops_early(entries: list[Entry], report: dict[str, Any], model: SavedModel, k: int) -> bool:
+    """Say whether the last words or ranks are missing. Lines taken out in between are an edit."""
+    ranks, settings = Counter(entry.source for entry in entries), report.get("settings", {})
+    *others, last = ranks.values()
+    depth = min(k, settings.get("top_k", 1), len(model.bias))
+    if len(usual := set(others or [depth])) == 1 and last < min(usual):
+        return True
+    words = model.source.words
+    if not settings.get("words"):
+        return len(ranks) < len(words) and list(ranks) == list(words[: len(ranks)])
+    # A report of 1.0.0 counts the words of --words together with the test words, and names a few.
+    least = report.get("listed", report["hubness"]["sources"] - (report["words_scored"] or 0))
+    return len(ranks) < least or any(each["source"] not in ranks for each in report["samples"])
+
+
+def _write_index(job: Job, index: InnerProductIndex, saved: SavedModel) -> None:
+    sources, origins = saved.source.rows, np.arange(len(saved.source.rows))
+    exports.write_npy(
+        job.output("queries.npy"),
+        len(sources),
+        lambda span: index.queries(sources[span], origins[span]),
+    )
+    exports.write_npy(job.output("index.npy"), len(saved.bias), index.targets)
+
+
+def _write_sides(job: Job, formats: Container[str], saved: SavedModel) -> None:
+    if "index" in formats or "vec" in formats:
+        for name, side in (("source", saved.source), ("target", saved.target)):
+            words = exports.on_one_line(side.words)
+            if "index" in formats:
+                exports.write_word_list(job.output(f"{name}_words.txt"), words)
+            if "vec" in formats:
+                write_vec(job.output(f"{name}.vec"), words, side.rows)

@@ -1,0 +1,121 @@
+"""The files of ``translate``, ``compare`` and ``search``."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from hnn_dist.alignment.sample import Words
+from hnn_dist.cli.commands.job import Job
+from hnn_dist.cluster.context import Context
+from hnn_dist.io.tables.dictionary import read_word_list
+from hnn_dist.io.tables.lexicon import LexiconWriter
+from hnn_dist.io.tables.lexicon_parquet import ParquetLexiconWriter, require_pyarrow
+from hnn_dist.locations import Location
+from hnn_dist.options import POSITIVE, option
+from hnn_dist.retrieval.dry_run import Request, plan
+from hnn_dist.retrieval.inputs import FitOptions, Inputs, load_inputs
+from hnn_dist.retrieval.matches import Matches
+from hnn_dist.retrieval.outline import Outline, is_large, outline
+from hnn_dist.settings import Method
+
+log = logging.getLogger("hnn_dist")
+
+_USUAL_DIMENSION = 300
+
+
+@dataclass(frozen=True, kw_only=True)
+class LexiconOptions:
+    """The lexicon that a command writes."""
+
+    top_k: int = option(10, within=POSITIVE, help="Translations to list for each source word.")
+    lexicon_format: Literal["tsv", "parquet"] = option(
+        "tsv", help="Write lexicon.tsv, or lexicon.parquet, in which integer ids stay integers."
+    )
+
+    def __post_init__(self) -> None:
+        if self.lexicon_format == "parquet":
+            require_pyarrow()
+
+    @property
+    def lexicon_name(self) -> str:
+        return f"lexicon.{self.lexicon_format}"
+
+    @contextmanager
+    def writing(
+        self, job: Job, words: Words, has_plan: bool, confident: bool, as_text: Iterable[bool]
+    ) -> Iterator[Callable[[Matches], None]]:
+        """Give a function that appends a block. ``as_text`` marks sides whose ids are strings."""
+        path = job.output(self.lexicon_name)
+        with (
+            LexiconWriter(path, *words, has_plan, confident)
+            if self.lexicon_format == "tsv"
+            else ParquetLexiconWriter(path, *words, has_plan, list(as_text), confident)
+        ) as lexicon:
+            if isinstance(lexicon, LexiconWriter):
+                job.while_solving(partial(lexicon.prepare, min(self.top_k, len(words[1]))))
+            yield lambda b: lexicon.write(
+                b.rows, b.indices, b.scores, b.probabilities, b.distances, b.confidences
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Paths:
+    source: Location = option(positional=True, help="Vectors of the language to translate from.")
+    target: Location = option(positional=True, help="Vectors of the language to translate into.")
+    out: Location = option(metavar="DIR", help="The folder for the results.")
+    train: Location | None = option(
+        None,
+        metavar="DICT",
+        help="The seed dictionary. By default, identically spelt words are the seed.",
+    )
+    test: Location | None = option(
+        None, metavar="DICT", help="A dictionary to measure precision on."
+    )
+    source_words: Location | None = option(None, help="Names for the rows of a bare source array.")
+    target_words: Location | None = option(None, help="Names for the rows of a bare target array.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions(FitOptions, _Paths):
+    """Two files of vectors, their dictionaries, and how to match them."""
+
+    def load(self, context: Context, *, on_cluster: bool = True, **corrections: Any) -> Inputs:
+        words = self.source_words, self.target_words
+        given: dict[str, Any] = {"pairs": self.train, "test": self.test, "words": words}
+        return load_inputs(
+            context, self, self.source, self.target, **given | corrections, on_cluster=on_cluster
+        )
+
+    def forecast(
+        self,
+        k: int,
+        *,
+        wanted: Location | None = None,
+        rivals: Sequence[Method] = (),
+        rated: bool = False,
+    ) -> dict[str, Any]:
+        """Describe the run, with no cluster. Small inputs are read and checked; of large, the head.
+
+        ``wanted`` lists the only words to search for, and ``rated`` asks for confidences.
+        """
+        files = (self.source, self.target, self.train, self.test, wanted)
+        missing = [str(path) for path in files if path and not path.exists()]
+        if missing and (words := self.reading.max_words):
+            log.warning("%s does not exist; planning for --max-words vectors", missing[0])
+            sides = [Outline.of(np.broadcast_to(np.float32(1), (words, _USUAL_DIMENSION)))] * 2
+        elif not missing and (is_large(self.source) or is_large(self.target)):
+            named = (self.source, self.source_words), (self.target, self.target_words)
+            sides = [outline(path, self.reading, names) for path, names in named]
+        else:
+            with Context("forecast", self) as context:
+                inputs = self.load(context, on_cluster=False)
+            sides = [Outline.of(inputs.source.rows), Outline.of(inputs.target.rows)]
+        queries = len(list(read_word_list(wanted))) if wanted and wanted.is_file() else None
+        request = Request(k, bool(self.train), queries, rivals, rated and bool(self.train))
+        described = plan(sides[0], sides[1], self, request)
+        return ({"missing": missing} if missing else {}) | described

@@ -1,0 +1,1 @@
+"""Dask: connecting, placing blocks, map-reduce, collectives and checkpoints."""

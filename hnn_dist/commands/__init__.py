@@ -1,1 +1,0 @@
-"""One module a command: an output folder around a call of :mod:`hnn_dist.api`."""

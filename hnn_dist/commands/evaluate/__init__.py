@@ -1,1 +1,0 @@
-"""``hnn-dist evaluate``: measure results that exist already."""

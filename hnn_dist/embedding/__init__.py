@@ -1,0 +1,1 @@
+"""Translation-invariant LSA, and spaces that several languages share."""

@@ -1,0 +1,105 @@
+"""Vectors for new words, from their contexts in new text and with no new decomposition.
+
+A word's *profile* is the direction of its PPMI row times the known words' unit vectors. A linear
+map from profiles to vectors is fitted on the known words of the same text, and gives the new ones:
+the "a la carte" embedding of Khodak et al. (2018). Unlike LSA's own folding in, it needs neither
+``V`` nor the dictionaries, so it serves any space.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+from scipy import sparse
+
+from hnn_dist.cluster.context import Context
+from hnn_dist.cluster.executor import Remote
+from hnn_dist.cluster.reach import is_shared
+from hnn_dist.cluster.rows import Portion
+from hnn_dist.cluster.settings import ClusterOptions
+from hnn_dist.data_warnings import excerpt, warn_about_data
+from hnn_dist.embedding.settings import CountingOptions
+from hnn_dist.embedding.text.counts import Source, count_corpora
+from hnn_dist.errors import InputError
+from hnn_dist.io.stored.model_file import Side
+from hnn_dist.kernels.geometry import unit
+from hnn_dist.kernels.tiles import slices
+from hnn_dist.retrieval.reuse import Stacked
+
+_ROWS_A_TASK = 8192
+_RIDGE = 3.0
+"""Draws the map towards the identity, with the weight of so many words a dimension."""
+
+
+def fold_in(
+    context: Context,
+    side: Side,
+    sources: Sequence[Source],
+    counting: CountingOptions,
+    cluster: ClusterOptions,
+) -> Side:
+    """Return a language with the text's frequent new words after its own, which do not change."""
+    runtime, language = context.connect(cluster).on_cores(), sources[0].language
+    with context.stage("count"):
+        # However rare a known word is here, it is a context and an example.
+        every = replace(counting, min_count=1)
+        counted = count_corpora(runtime, sources, every, context.work / f"counts-{language}")
+    (text,) = counted.languages
+    places = {word: row for row, word in enumerate(side.words)}
+    rows = np.array([places.get(word, -1) for word in text.words])
+    known = rows >= 0
+    if not known.any():
+        raise InputError(f"{sources[0].name} has no word of {language}: check its language")
+    wanted = ~known & (text.frequencies >= counting.min_count)
+    with context.stage("fold"):
+        table = runtime.submit(_table, runtime.supply.portion(side.rows, rows[known]), known)
+        shared = is_shared(runtime, context.work)
+
+        def start(home: int, span: slice) -> Remote:
+            read = counted.rows.band(span.start, span.stop)
+            band = read if shared else read().tocsr
+            return runtime.submit(_band, band, span, wanted[span], table, home=home)
+
+        spans = slices(len(rows), _ROWS_A_TASK)
+        tasks = (start(home, span) for home, span in enumerate(spans))
+        sums, found = np.tile(_RIDGE * np.eye(side.rows.shape[1]), (2, 1, 1)), []
+        for products, some in runtime.in_order(tasks, len(spans), "folding in"):
+            sums += products
+            found.append(some)
+        profiles, words = np.concatenate(found), list(compress(text.words, wanted))
+    placed = np.asarray(profiles.any(axis=1))
+    if not placed.all():
+        kind = "new words with no known word near them were left out"
+        warn_about_data(
+            kind, f"{language}: {excerpt(words[placed.argmin()])}", int((~placed).sum())
+        )
+    if not placed.any():
+        kind = "no word was added: lower --min-count, or add text"
+        warn_about_data(
+            kind, f"{sources[0].name} has no usable new word {counting.min_count} times"
+        )
+        return side
+    # New words are rare ones, so they take the length of the rarest.
+    length = np.median(np.linalg.norm(side.rows[max(len(side.words) - 1000, 0) :], axis=1))
+    new = (length * unit(profiles[placed] @ np.linalg.solve(*sums))).astype(np.float32)
+    return replace(
+        side, words=[*side.words, *compress(words, placed)], rows=Stacked(side.rows, new)
+    )
+
+
+def _table(vectors: Portion, known: np.ndarray) -> np.ndarray:
+    """Return a unit vector for each word of the text, or zeros if it has none."""
+    rows = vectors.read()
+    table = np.zeros((len(known), rows.shape[1]), np.float32)
+    table[known] = unit(rows)
+    return table
+
+
+def _band(
+    read: Callable[[], sparse.csr_array], span: slice, wanted: np.ndarray, table: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return some words' terms of the normal equations, and the profiles of the wanted ones."""
+    profiles, vectors = unit(read() @ table), table[span]
+    examples = profiles * vectors.any(axis=1, keepdims=True)
+    return np.stack([examples.T @ examples, examples.T @ vectors]), profiles[wanted]

@@ -1,0 +1,129 @@
+"""The retrieval model between two languages of a space."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hnn_dist import __version__
+from hnn_dist.cluster.settings import ClusterOptions
+from hnn_dist.errors import InputError
+from hnn_dist.io import cache
+from hnn_dist.io.stored.checksums import checksum
+from hnn_dist.io.stored.model_file import SavedModel, Side, read_model, write_model
+from hnn_dist.io.streams import replacing
+from hnn_dist.io.tables.vocabulary import Vocabulary
+from hnn_dist.kernels.tiles import slices
+from hnn_dist.retrieval.model import Model
+from hnn_dist.settings import Settings
+
+log = logging.getLogger("hnn_dist")
+
+_ROWS_A_BAND = 4096
+_MANY_PAIRS = 10**10
+
+
+def direction(
+    languages: Mapping[str, Sequence[str]],
+    source: str | None,
+    target: str | None,
+    words: Sequence[str] = (),
+) -> tuple[str, str]:
+    """Fill in what was left out: the first language that has most of the words, and another."""
+    if not languages:
+        raise InputError("the decomposition of a --matrix has no words: embed corpora")
+
+    def fit(language: str) -> tuple[int, bool]:
+        find = Vocabulary(languages[language]).find
+        return sum(find(str(word)) is not None for word in words), language != target
+
+    source = source or max(languages, key=fit)
+    return source, target or next((name for name in languages if name != source), source)
+
+
+def nearest(model: Model, words: Sequence[str], k: int) -> dict[str, list[Any]]:
+    """Look words up. In a model :func:`within` a language, a word is not its own neighbour."""
+    if model.source_words is not model.target_words:
+        return model.lookup(*words, k=k)
+    found = model.lookup(*words, k=k + 1)
+    own = {word: model.source_words[model.source_row(word)] for word in found}
+    return {word: [t for t in near if t.word != own[word]][:k] for word, near in found.items()}
+
+
+def within(language: Side) -> SavedModel:
+    """Return plain nearest neighbours. A bias of 1 makes each score a cosine."""
+    side = _with_directions(language)
+    solution = {"passes": 0, "converged": True, "marginal_error": None}
+    return SavedModel(side, side, np.ones(len(side.words)), asdict(Settings(method="nn")), solution)
+
+
+def across(
+    source: Side, target: Side, approximate: bool, cluster: ClusterOptions, client: Any
+) -> SavedModel:
+    """Return the model of ``translate --aligned --marginals rank``, which the cache keeps."""
+    source, target = _with_directions(source), _with_directions(target)
+    contents = [(side.rows.shape, checksum(_bands(side))) for side in (source, target)]
+    name = cache.entry_name([], (contents, approximate, __version__))
+    entry = cache.writable(cache.cache_folder(None)) / name
+    try:
+        solved = read_model(entry)
+        cache.mark_used(entry)
+    except InputError:
+        solved = _solve(source, target, approximate, cluster, client)
+        _keep(entry, solved)
+    return replace(solved, source=source, target=target, origin=None)
+
+
+def _solve(
+    source: Side, target: Side, approximate: bool, cluster: ClusterOptions, client: Any
+) -> SavedModel:
+    # A look-up that the cache answers should not pay for Dask.
+    from hnn_dist.alignment.settings import AlignmentOptions
+    from hnn_dist.cluster.context import Context
+    from hnn_dist.retrieval.inputs import FitOptions, Inputs, Vectors
+    from hnn_dist.retrieval.job import fit_methods
+    from hnn_dist.retrieval.marginals import MarginalOptions
+    from hnn_dist.retrieval.settings import RetrievalOptions
+
+    m, n = len(source.words), len(target.words)
+    advice = "; --approximate is quicker" if m * n > _MANY_PAIRS and not approximate else ""
+    log.info(
+        "solving HNN for %s x %s words, once for these languages%s", f"{m:,}", f"{n:,}", advice
+    )
+    retrieval = RetrievalOptions(approximate=approximate)
+    by_rank = AlignmentOptions(weighting=MarginalOptions(marginals="rank"))
+    options = FitOptions(aligned=True, retrieval=retrieval, alignment=by_rank, cluster=cluster)
+    inputs = Inputs(
+        Vectors(source.words, source.rows), Vectors(target.words, target.rows), None, None
+    )
+    with Context("lookup", options, client) as context:
+        (fitted,) = fit_methods(context, inputs, options)
+        solution, settings = fitted.solution, asdict(fitted.distances.settings)
+    bare = Side([], source.rows[:0], {})
+    parts = {"plan": fitted.plan}
+    return SavedModel(bare, bare, solution.bias, settings, solution.facts(), parts=parts)
+
+
+def _keep(entry: Path, solved: SavedModel) -> None:
+    with suppress(OSError), replacing(entry) as draft:  # A full cache must not cost the answer.
+        write_model(draft, solved)
+    cache.prune(entry)
+
+
+def _with_directions(side: Side) -> Side:
+    """Leave out zero vectors, which TI-LSA gives to words with no context: they have no cosine."""
+    kept = np.concatenate([band.any(axis=1) for band in _bands(side)])
+    if not kept.any():
+        raise InputError("every vector of this language is zero: embed it with a higher --rank")
+    if kept.all():
+        return side
+    return Side(list(compress(side.words, kept)), side.rows[np.flatnonzero(kept)], {})
+
+
+def _bands(side: Side) -> Iterator[np.ndarray]:
+    return (side.rows[span] for span in slices(len(side.words), _ROWS_A_BAND))

@@ -1,0 +1,1 @@
+"""Block Lanczos on a sparse operator that is sharded by rows."""

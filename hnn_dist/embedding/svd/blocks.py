@@ -1,0 +1,204 @@
+"""Tall, narrow matrices cut by rows over a team, and the contract of a linear operator.
+
+A block is a plain array that holds one member's rows of some vectors. Combining blocks is local,
+and an inner product is one sum over the team.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self, TypeAlias, TypeVar
+
+import numpy as np
+import scipy
+from threadpoolctl import threadpool_info
+
+from hnn_dist.cluster.communicator import Communicator
+from hnn_dist.kernels import sparse as kernels
+from hnn_dist.kernels.arrays import Array, module_for, to_host
+from hnn_dist.kernels.cpu.simd import aligned_empty
+
+T = TypeVar("T")
+
+Block: TypeAlias = Array
+Factor: TypeAlias = Callable[[Block], Block]
+"""Gives a matrix times a block, as a new block of the same type."""
+
+
+class Member:
+    """One member of a team, with its threads. Every member must make one at the same point."""
+
+    def __init__(self, comm: Communicator) -> None:
+        self.comm, self.xp = comm, module_for(comm.device)
+        self.threads = comm.threads if comm.device == "cpu" else 1
+        self._pool = ThreadPoolExecutor(self.threads)
+        self._alike = comm.size == 1 or len(set(self.gather(_lapack_mark()))) == 1
+
+    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+        """Return ``function`` of each item, using all the threads."""
+        return list((self._pool.map if self.threads > 1 else map)(function, items))
+
+    def empty(self, shape: tuple[int, int], dtype: np.dtype) -> Block:
+        return aligned_empty(shape, dtype) if self.xp is np else self.xp.empty(shape, dtype)
+
+    def gather(self, value: Any) -> np.ndarray:
+        """Return every member's small array, stacked in order of rank."""
+        stack = np.zeros((self.comm.size, *np.shape(value)), np.asarray(value).dtype)
+        stack[self.comm.rank] = value
+        return self.comm.sum(stack)
+
+    def agree(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return the first member's version of a factorisation that all have computed.
+
+        Unlike processors or libraries give an eigenvector either sign, and members that differed
+        would build different bases. Like ones give the same bits, and need no message.
+        """
+        if self._alike:
+            return arrays
+        return tuple(self.comm.sum(array * (self.comm.rank == 0)) for array in arrays)
+
+
+@dataclass(frozen=True)
+class Space:
+    """The vectors of one length. Member ``i`` holds rows ``bounds[i]`` to ``bounds[i + 1]``."""
+
+    member: Member
+    bounds: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return self.bounds[-1]
+
+    @property
+    def rows(self) -> slice:
+        """This member's rows."""
+        return own_rows(self.bounds, self.member.comm.rank)
+
+    def place(self, array: np.ndarray) -> Block:
+        """Copy this member's rows of some vectors to its device."""
+        block = self.member.empty(array.shape, array.dtype)
+        block[...] = self.member.xp.asarray(array)
+        return block
+
+    def collect(self, blocks: Sequence[Block], width: int | None = None) -> np.ndarray:
+        """Return the first ``width`` columns of ``hstack(blocks)`` in main memory."""
+        step = blocks[0].shape[1]
+        result = np.empty((len(blocks[0]), width or step * len(blocks)), blocks[0].dtype)
+
+        def fill(number: int) -> None:
+            target = result[:, number * step : (number + 1) * step]
+            target[:] = to_host(blocks[number])[:, : target.shape[1]]
+
+        self.member.map(fill, range(len(blocks)))
+        return result
+
+    def random(self, width: int, dtype: np.dtype, seed: int) -> Block:
+        """Return uniform noise in columns of about unit length, whatever the bounds."""
+        rows, bound = self.rows, np.sqrt(3 / self.size)
+        generator = np.random.Generator(np.random.PCG64(seed).advance(rows.start * width))
+        shape = (rows.stop - rows.start, width)
+        return self.place(generator.uniform(-bound, bound, shape).astype(dtype))
+
+    def combine(
+        self, blocks: Sequence[Block], coefficients: np.ndarray, onto: Block | None = None
+    ) -> Block:
+        """Return ``hstack(blocks) @ coefficients``, or add it to ``onto`` and return that."""
+        shape = (len(blocks[0]), coefficients.shape[1])
+        result = self.member.empty(shape, blocks[0].dtype) if onto is None else onto
+
+        def add(rows: slice) -> None:
+            if onto is None:
+                result[rows] = 0
+            kernels.add_combination(result[rows], [each[rows] for each in blocks], coefficients)
+
+        self.member.map(add, self._strips())
+        return result
+
+    def inner(self, blocks: Sequence[Block], other: Block) -> np.ndarray:
+        """Return ``hstack(blocks).T @ other`` in float64, with the same bits on every member."""
+        terms = self.member.map(
+            lambda rows: kernels.inner_products([each[rows] for each in blocks], other[rows]),
+            self._strips(),
+        )
+        return self.member.comm.sum(np.sum(terms, axis=0))
+
+    def _strips(self) -> list[slice]:
+        height, threads = self.rows.stop - self.rows.start, self.member.threads
+        return [slice(*pair) for pair in pairwise(np.arange(threads + 1) * height // threads)]
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A real matrix ``A``, as one member sees it: known only by its products.
+
+    Attributes
+    ----------
+    left, right : Space
+        Where the columns and the rows of ``A`` lie. Its shape is ``(left.size, right.size)``.
+    forward, backward : tuple of Factor
+        The factors of ``A`` and of its transpose, in the order in which they meet a block.
+    memory : float
+        Bytes that a solver's blocks may take, on all members together.
+    """
+
+    left: Space
+    right: Space
+    forward: tuple[Factor, ...]
+    backward: tuple[Factor, ...]
+    memory: float = np.inf
+
+    @classmethod
+    def of(cls, matrix: Any) -> Self:
+        """Wrap an array, a SciPy matrix or a ``LinearOperator`` for a team of one."""
+        member = Member(Communicator())
+        left, right = (Space(member, (0, size)) for size in matrix.shape)
+        return cls(left, right, (_times(matrix),), (_times(matrix.T),))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.left.size, self.right.size
+
+    @property
+    def T(self) -> Self:
+        return type(self)(self.right, self.left, self.backward, self.forward, self.memory)
+
+    @property
+    def tall(self) -> Self:
+        """``A``, or its transpose if that has more rows."""
+        return self.T if self.left.size < self.right.size else self
+
+    def scaled(self, number: float) -> Self:
+        """Return ``number * A``. The block is scaled first, so that no product leaves the range."""
+        first = (lambda block: block * number,)
+        return replace(self, forward=first + self.forward, backward=first + self.backward)
+
+    def __matmul__(self, block: Block) -> Block:
+        for factor in self.forward:
+            block = factor(block)
+        return block
+
+
+def own_rows(bounds: Sequence[int], rank: int) -> slice:
+    return slice(bounds[rank], bounds[rank + 1])
+
+
+def _times(matrix: Any) -> Factor:
+    def multiply(block: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):  # the solver tests what it receives
+            return np.array(matrix @ block, dtype=block.dtype, order="C")
+
+    return multiply
+
+
+def _lapack_mark() -> int:
+    """Return a number that differs where LAPACK may round differently."""
+    libraries = {
+        (each["version"], each.get("architecture"))
+        for each in threadpool_info()
+        if each["user_api"] == "blas"
+    }
+    processor = np.show_config("dicts")["SIMD Extensions"]
+    facts = (np.__version__, scipy.__version__, processor, sorted(map(str, libraries)))
+    return int.from_bytes(hashlib.sha256(repr(facts).encode()).digest()[:6])

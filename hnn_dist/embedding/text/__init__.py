@@ -1,0 +1,1 @@
+"""From corpora to co-occurrence counts and translation tables."""

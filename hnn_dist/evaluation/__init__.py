@@ -1,1 +1,0 @@
-"""Metrics. They take arrays, and know nothing of files or clusters."""

@@ -1,1 +1,0 @@
-"""Bytes and text: opening, decoding, replacing and downloading files."""

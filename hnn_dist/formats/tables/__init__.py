@@ -1,1 +1,0 @@
-"""Dictionaries, weights, word lists, similarity sets and lexicons."""

@@ -1,1 +1,0 @@
-"""Vectors in any format, read once into the store."""

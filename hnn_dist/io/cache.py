@@ -1,0 +1,76 @@
+"""Where parsed vectors and downloads are kept between runs."""
+
+import atexit
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from hnn_dist.data_warnings import warn_about_data
+from hnn_dist.io.identity import state
+from hnn_dist.locations import Location
+
+DAY = 24 * 3600
+KEEP_UNUSED = 30 * DAY
+# A job that started before its input changed may still be reading the old entry.
+KEEP_SUPERSEDED = DAY
+
+
+def cache_folder(chosen: Path | None) -> Path:
+    """Return ``chosen``, else ``$HNN_DIST_CACHE``, else a folder in the user's cache."""
+    if named := chosen or os.environ.get("HNN_DIST_CACHE"):
+        return Path(named).expanduser().absolute()
+    with suppress(RuntimeError):  # A job may run as a user with no home.
+        if (usual := platformdirs.user_cache_path("hnn_dist", appauthor=False)).is_absolute():
+            return usual
+    return Path(tempfile.gettempdir(), "hnn_dist")
+
+
+def entry_name(paths: Sequence[Location], settings: object) -> str:
+    """Return ``WHAT-STATE.h5``: which files are read and how, then what state they are in."""
+    what = repr(([(str(path), str(path.resolve())) for path in paths], settings))
+    now = repr([state(path) for path in paths])
+    return "-".join(hashlib.sha256(key.encode()).hexdigest()[:20] for key in (what, now)) + ".h5"
+
+
+def writable(folder: Path) -> Path:
+    """Return ``folder`` if it can be written to, else one that lasts as long as this process."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        return substitute(folder, error)
+    return folder
+
+
+def substitute(folder: Path, error: OSError) -> Path:
+    """Return a temporary folder in place of a cache that failed."""
+    warn_about_data(
+        "the cache cannot be written, so the next run will parse its input again; set --cache",
+        f"{folder}: {error.strerror}",
+    )
+    temporary = tempfile.mkdtemp(prefix="hnn_dist-")
+    atexit.register(shutil.rmtree, temporary, ignore_errors=True)
+    return Path(temporary)
+
+
+def mark_used(entry: Path) -> None:
+    """Keep an entry from being pruned."""
+    with suppress(OSError):
+        os.utime(entry)
+
+
+def prune(newest: Path) -> None:
+    """Delete the entries beside ``newest`` that nobody is likely to want again."""
+    what = newest.name.partition("-")[0]
+    for entry in newest.parent.glob(f"*{'[0-9a-f]' * 20}-{'[0-9a-f]' * 20}.h5*"):
+        outdated = entry.name.startswith(what) or entry.suffix == ".part"
+        with suppress(OSError):
+            if time.time() - entry.stat().st_mtime > (KEEP_SUPERSEDED if outdated else KEEP_UNUSED):
+                entry.unlink()

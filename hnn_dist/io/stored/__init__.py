@@ -1,0 +1,1 @@
+"""What one run writes for another to read."""

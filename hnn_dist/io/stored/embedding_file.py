@@ -1,0 +1,126 @@
+"""``model.h5`` of a space: its vectors, the words of their rows, and what made them.
+
+Version 1 holds singular triplets. Version 2 holds ready vectors in their place, as
+``vectors/LANG``.
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from hnn_dist.io.stored import checksums
+from hnn_dist.io.stored.report import read_report
+from hnn_dist.io.stored.store import check_version, open_hdf5, read_words, write_hdf5, write_words
+from hnn_dist.io.transfer import local_copy
+from hnn_dist.locations import Location, contents
+
+KIND = "embedding"
+FORMAT_VERSION = 2
+ARRAYS = ("U", "S", "V", "residuals")
+VECTORS = ("U", "V")
+
+_ROWS_A_BAND = 8192
+
+
+class Ready(NamedTuple):
+    """Vectors that no decomposition gives, by language."""
+
+    vectors: Mapping[str, Any]
+
+
+class SavedEmbedding(NamedTuple):
+    """The ``ARRAYS`` or ready vectors, the words in row order, the report, and induced pairs."""
+
+    content: Mapping[str, np.ndarray] | Ready
+    words: Mapping[str, list[str]]
+    report: dict[str, Any]
+    induced: Mapping[str, list[tuple[str, str]]]
+
+
+def add_rows(
+    path: Path,
+    shape: Sequence[int],
+    starts: Sequence[int],
+    rows: Sequence[np.ndarray],
+    *,
+    last: bool,
+) -> None:
+    """Write some rows of ``U`` and ``V``, for a matrix of ``shape``. The last adds checksums."""
+    with write_hdf5(path, "r+" if path.exists() else "w", seal=last) as file:
+        for name, size, start, part in zip(VECTORS, shape, starts, rows, strict=True):
+            dataset = file.require_dataset(name, (size, part.shape[1]), part.dtype)
+            dataset[start : start + len(part)] = part
+
+
+def map_vectors(path: Path) -> list[np.ndarray]:
+    """Map ``U`` and ``V`` into memory."""
+    with open_hdf5(path, verify=False) as file:
+        return [_mapped(path, file[name]) for name in VECTORS]
+
+
+def write_embedding(path: Path, saved: SavedEmbedding) -> None:
+    """Write a file, or add all but ``U`` and ``V`` to one that :func:`add_rows` filled."""
+    content, filled = saved.content, {}
+    with write_hdf5(path, "r+" if path.exists() else "w", seal=False) as file:
+        version = FORMAT_VERSION if isinstance(content, Ready) else 1
+        file.attrs.update(format_version=version, kind=KIND, report=json.dumps(saved.report))
+        if isinstance(content, Ready):
+            for language, rows in content.vectors.items():
+                data = file.create_dataset(name := f"vectors/{language}", rows.shape, "<f4")
+                starts = range(0, len(data), _ROWS_A_BAND)
+                filled[name] = checksums.fill(data, (rows[i : i + _ROWS_A_BAND] for i in starts))
+        else:
+            file.update({name: content[name] for name in ARRAYS if name not in file})
+        write_words(file, "languages", list(saved.words))
+        for language, words in saved.words.items():
+            write_words(file, f"words/{language}", words)
+        for label, pairs in saved.induced.items():
+            write_words(file, f"induced/{label}", [word for pair in pairs for word in pair])
+        checksums.seal(file, filled)
+
+
+def read_embedding(path: Location, *, mapped: bool = False) -> SavedEmbedding:
+    """Read the whole file, or all but the vectors, which are then ``mapped`` into memory.
+
+    Release 1.0.0 kept the report and the pairs only in files beside it.
+    """
+    with local_copy(path) as copy, open_hdf5(copy) as file:
+        check_version(copy, file, FORMAT_VERSION)
+
+        def read(name: str) -> np.ndarray:
+            return _mapped(copy, file[name]) if mapped and file[name].ndim == 2 else file[name][:]
+
+        words = {name: read_words(file, f"words/{name}") for name in read_words(file, "languages")}
+        content: Mapping[str, np.ndarray] | Ready
+        if "vectors" in file:
+            content = Ready({name: read(f"vectors/{name}") for name in words})
+        else:
+            content = {name: read(name) for name in ARRAYS}
+        if "report" in file.attrs:
+            report = json.loads(file.attrs["report"])
+            flat = {name: read_words(file, f"induced/{name}") for name in file.get("induced", ())}
+        else:
+            report, flat = _beside(path)
+    induced = {label: list(zip(each[::2], each[1::2], strict=True)) for label, each in flat.items()}
+    return SavedEmbedding(content, words, report, induced)
+
+
+def _mapped(path: Path, data: h5py.Dataset) -> np.ndarray:
+    offset = data.id.get_offset()  # None if another tool has compressed it
+    return data[:] if offset is None else np.memmap(path, data.dtype, "r", offset, data.shape)
+
+
+def _beside(path: Location) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    report = read_report(path.parent)
+    if report.get("command") != "embed" or path.name not in report["files"]:
+        return {}, {}
+    return report, {
+        file.name.partition(".")[0]: re.split(r"\r?\n| ", file.read_bytes().decode())[:-1]
+        for file in contents(path.parent)
+        if file.name.endswith(".induced.txt") and file.name in report["files"]
+    }

@@ -1,0 +1,195 @@
+"""``model.h5`` of a retrieval model.
+
+==============================  ==============================================================
+attributes                      ``format``, ``format_version``; ``settings``, ``solution``
+                                and ``checksums`` as JSON
+``bias``                        (n,) float64, in units of distance
+``sources``, ``targets``        (m, d) and (n, d) float32, in the shared space
+``source_words``, ``target_words``  JSON arrays, as bytes
+``source_projection``, ``target_projection``  the steps from raw vectors to the shared space
+``parts``                       optional groups of arrays; see below
+==============================  ==============================================================
+
+The vectors are written first, while the workers find the bias.
+
+The part ``plan`` only saves work when a model is reused, so a file with no other has version 1.
+Any other part changes what is listed. Its file has version 2, which older releases refuse.
+"""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from hnn_dist.errors import InputError
+from hnn_dist.io.identity import stamp
+from hnn_dist.io.stored import checksums
+from hnn_dist.io.stored.hdf5_checks import DAMAGE, guarded
+from hnn_dist.io.stored.store import (
+    StoredRows,
+    check_version,
+    open_hdf5,
+    read_label,
+    read_words,
+    write_hdf5,
+    write_words,
+)
+from hnn_dist.io.threads import in_threads
+from hnn_dist.locations import Location
+
+FORMAT = "hnn_dist retrieval model"
+FORMAT_VERSION = 2
+FILE_NAME = "model.h5"
+
+_BAND_BYTES = 8 << 20
+
+Parts = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Side:
+    """One language: its words, their vectors in the shared space, and how raw ones get there."""
+
+    words: Sequence[str]
+    rows: Any
+    projection: Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """The content of a model file. The vectors stay on disk until they are read.
+
+    ``origin`` is that file and its stamp, or None for a model that is in memory. A ``derived``
+    model reads its vectors there, but is not the file's model.
+    """
+
+    source: Side
+    target: Side
+    bias: np.ndarray
+    settings: dict[str, Any]
+    solution: dict[str, Any]
+    origin: tuple[Path, object] | None = None
+    parts: Parts = field(default_factory=dict)
+    derived: bool = False
+
+    def require_current(self) -> None:
+        """Refuse to mix this bias with the vectors of a file that has since been written again."""
+        if self.origin and stamp(self.origin[0]) != self.origin[1]:
+            raise InputError(
+                f"{self.origin[0]} has changed or gone since it was loaded: load it again"
+            )
+
+
+def write_sides(
+    path: Path, source: Side, target: Side, go_on: Callable[[], None] = lambda: None
+) -> tuple[StoredRows, StoredRows]:
+    """Start a model file, a band of rows at a time, and return its two matrices.
+
+    ``go_on`` is called before each band is read, and may raise.
+    """
+    filled = {}
+    with write_hdf5(path, "w", seal=False) as file:
+        file.attrs.update(format=FORMAT, format_version=1)
+        for name, side in (("source", source), ("target", target)):
+            write_words(file, f"{name}_words", side.words)
+            file.create_group(f"{name}_projection").update(side.projection)
+            data = file.create_dataset(f"{name}s", side.rows.shape, "<f4")
+            filled[f"{name}s"] = checksums.fill(data, _bands(side.rows, go_on))
+        checksums.seal(file, filled)
+    with path.open("r+b") as raw:
+        os.fsync(raw.fileno())  # now, so that publishing the file need not wait for the disk
+    return StoredRows(path, "sources"), StoredRows(path, "targets")
+
+
+def in_memory(rows: Any) -> np.ndarray:
+    """Return just what :func:`write_sides` would store: rounding depends on the bands."""
+    whole, start = np.empty(rows.shape, np.float32), 0
+    for band in _bands(rows, lambda: None):
+        whole[start : start + len(band)] = band
+        start += len(band)
+    return whole
+
+
+def _bands(rows: Any, go_on: Callable[[], None]) -> Iterator[np.ndarray]:
+    """Read in several threads, because reading may map the rows too."""
+    count, width = rows.shape
+    step = max(_BAND_BYTES // (4 * width), 1)
+
+    def read(start: int) -> np.ndarray:
+        go_on()
+        return rows[start : start + step]
+
+    return in_threads(read, range(0, count, step))
+
+
+def write_solution(
+    path: Path,
+    bias: np.ndarray,
+    settings: Mapping[str, Any],
+    solution: Mapping[str, Any],
+    parts: Parts | None = None,
+) -> None:
+    """Complete the file that :func:`write_sides` started."""
+    with write_hdf5(path, "r+") as file:
+        file["bias"] = bias
+        file.attrs.update(settings=json.dumps(settings), solution=json.dumps(solution))
+        for name, arrays in (parts or {}).items():
+            file.create_group(f"parts/{name}").update(arrays)
+            if name != "plan":
+                file.attrs["format_version"] = FORMAT_VERSION
+
+
+def write_model(path: Path, model: SavedModel) -> None:
+    write_sides(path, model.source, model.target)
+    write_solution(path, model.bias, model.settings, model.solution, model.parts)
+
+
+def read_model(path: Path) -> SavedModel:
+    """Open a model file, or the one in an output folder."""
+    if path.is_dir() and not (path / FILE_NAME).exists():
+        raise InputError(f"{path} holds no {FILE_NAME}: name the --out of a finished `translate`")
+    path = path / FILE_NAME if path.is_dir() else path
+    origin = path.resolve(), stamp(path)
+    with open_hdf5(path) as file:
+        if read_label(file, "format") != FORMAT:
+            raise InputError(f"{path} is not a retrieval model: use the output of `translate`")
+        check_version(path, file, FORMAT_VERSION)
+        source, target = (
+            Side(
+                read_words(file, f"{name}_words"),
+                StoredRows(path, f"{name}s"),
+                _arrays(file[f"{name}_projection"]),
+            )
+            for name in ("source", "target")
+        )
+        settings, solution = (json.loads(file.attrs[name]) for name in ("settings", "solution"))
+        parts = {name: _arrays(group) for name, group in file.get("parts", {}).items()}
+        return SavedModel(source, target, file["bias"][:], settings, solution, origin, parts)
+
+
+def _arrays(group: h5py.Group) -> dict[str, np.ndarray]:
+    return {name: values[()] for name, values in group.items()}
+
+
+def kind_of(path: Location) -> str | None:
+    """Return what a file of ours says that it is, unverified, or None for any other path."""
+    if not path.is_file():
+        return None
+    with suppress(*DAMAGE), guarded(path.open("rb")) as file:
+        return read_label(file, "format") or read_label(file, "kind") or None
+    return None
+
+
+def require_replaceable(path: Location, kind: str) -> None:
+    """Refuse to write one kind of model over another."""
+    if (found := kind_of(path)) not in (None, kind):
+        raise InputError(
+            f"{path} holds another kind of result ({found}), which would be lost: choose another "
+            "place to write to"
+        )

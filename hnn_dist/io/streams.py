@@ -1,0 +1,259 @@
+"""Open a file as plain bytes, whatever it is packed in, and replace a file in one step."""
+
+import errno
+import io
+import os
+import re
+import tempfile
+import uuid
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hnn_dist import progress
+from hnn_dist.errors import InputError, StorageError
+from hnn_dist.io import limits
+from hnn_dist.locations import Location, Url, size_of
+
+# How much of a file ``peek`` shows to the code that recognises its format.
+HEAD_BYTES = 1 << 18
+
+# A file that has shrunk more than this is measured to its end before more of it is passed on.
+_USUAL_EXPANSION = 16
+_USUAL_BYTES = 1 << 20
+_PACKED_BYTES_A_READ = 1 << 15
+
+SAVE_VECTORS = "save vectors with `numpy.savez(FILE, vectors=matrix, words=list(names))`"
+_SAVE = f"and {SAVE_VECTORS}, or a table as CSV"
+_ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
+_COMPRESSED = rb"\x1f\x8b|BZh[1-9](1AY|\x17rE)|\xfd7zXZ|\x28\xb5\x2f\xfd"
+_UNREADABLE = {
+    _COMPRESSED + rb"|PK\x03\x04": "is compressed twice: unpack it once",
+    rb".{257}ustar[\x00 ][0 ][0\x00]": "is a tar archive: unpack it with `tar xf`",
+    rb"\xd0\xcf\x11\xe0\xa1\xb1": "is a spreadsheet: save it as CSV",
+    rb"version https://git-lfs": "is a Git LFS pointer, not the data: run `git lfs pull`",
+    rb"(?i)\s*<(!doctype html|html[ >][^\n]*<)": "is a web page, not data: download it again",
+    rb"\xba\x16\x4f\x2f": (
+        "is a fastText model, not a list of vectors: use the .vec file that was published or "
+        "trained with it, or make one with `fasttext print-word-vectors MODEL < WORDS > OUT.vec`"
+    ),
+    rb"\x80[\x02\x03][]}(c]|\x80[\x04\x05]\x95|\x80\x02\x8a\x0a": (
+        "is a Python pickle, which is never loaded: write a gensim model out with "
+        "`save_word2vec_format`, or an array with `numpy.save`"
+    ),
+    rb"PAR1\x15": "is Parquet, which serves only as a plain file of vectors, a table or a corpus",
+    rb"ARROW1\0|FEA1\0": f"is Arrow (Feather): open it with `pandas.read_feather`, {_SAVE}",
+    rb"\xff{4}..\0\0\x10\0": f"is an Arrow stream: use `pyarrow.ipc.open_stream`, {_SAVE}",
+    rb"SQLite format 3\0": f"is an SQLite database: query it with `sqlite3`, {_SAVE}",
+    rb"I(xF[2I]|w(Fl|PQ|Sq)|x(Pq|SQ|PT|M[p2])|HN[fps]).[\0-\x40]\0\0": (
+        f"is a FAISS index: get the matrix with `index.reconstruct_n`, and {SAVE_VECTORS}"
+    ),
+    rb"MATLAB \d\.\d MAT-file": f"is a MATLAB file: open it with `scipy.io.loadmat`, {_SAVE}",
+    rb"RD[XA][23]\n|X\n\0\0\0": "is R data: save it with `write.csv`",
+    rb"GGUF.\0\0\0": f"is a GGUF model: open it with `gguf.GGUFReader`, and {SAVE_VECTORS}",
+}
+
+
+class _Metered(io.RawIOBase):
+    """Packed bytes, a few at a time, so that even of a pipe it is known how many were unpacked."""
+
+    name = ""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file, self._position, self.peek = file, 0, file.peek
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = self._file.readinto(memoryview(buffer)[:_PACKED_BYTES_A_READ])
+        self._position += size
+        return size
+
+    def tell(self) -> int:
+        return self._position
+
+
+@dataclass(eq=False)
+class _Unpacked(io.RawIOBase):
+    """The content of a file as ``source`` yields it, with its failures and its size checked.
+
+    ``look_ahead`` reads the file once more and keeps nothing. So one that is over the limit is
+    refused before its reader has made objects of all that comes first.
+    """
+
+    path: Location
+    source: Any
+    packed_bytes: Callable[[], int] | None
+    allowance: int
+    advance: progress.Advance = lambda units: None
+    look_ahead: Callable[[], None] | None = None
+    produced: int = 0
+    consumed: int = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with _unpacking(self.path):
+            size = self.source.readinto(buffer)
+        position = self.packed_bytes() if self.packed_bytes else self.produced + size
+        self.advance(position - self.consumed)
+        self.produced, self.consumed = self.produced + size, position
+        most = limits.most_bytes(position, self.allowance)
+        limits.check_expansion(self.path, self.produced, most, limits.UNPACK)
+        if self.look_ahead and self.produced > max(_USUAL_BYTES, _USUAL_EXPANSION * position):
+            self.look_ahead()
+            self.look_ahead = None
+        return size
+
+
+def open_file(path: Location) -> io.BufferedReader:
+    """Open a user's file as it is stored."""
+    try:
+        return path.open("rb")
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist: check the path") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder: name a file in it") from None
+    except StorageError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from None
+
+
+@contextmanager
+def open_bytes(
+    path: Location, *, member: str | None = None, label: str = "", allowance: int = limits.ALLOWANCE
+) -> Iterator[io.BufferedReader]:
+    """Open a plain, gzip, bzip2, xz, Zstandard or zip file, recognised by its content.
+
+    A zip archive must hold one file unless ``member`` picks one. ``label`` names a progress bar.
+    The limit on expansion starts after ``allowance`` bytes.
+    """
+    with ExitStack() as stack:
+        file = stack.enter_context(open_file(path))
+        look_ahead = partial(_measure, path, member, allowance) if file.seekable() else None
+        source, tell = _unpack(path, file, member)
+        stack.enter_context(source)
+        advance = stack.enter_context(progress.track(label, size_of(path) or None))
+        stream: io.BufferedReader = io.BufferedReader(
+            _Unpacked(path, source, tell, allowance, advance, look_ahead), HEAD_BYTES
+        )
+        head = stream.peek(HEAD_BYTES)
+        for signature, advice in _UNREADABLE.items():
+            if re.match(signature, head, re.DOTALL):
+                raise InputError(f"{path} {advice}")
+        yield stream
+
+
+def zip_members(path: Location) -> list[str]:
+    """Return the files in a zip archive, or nothing if ``path`` is something else."""
+    if not path.is_file():
+        return []
+    with open_file(path) as file, _unpacking(path):
+        return _members(zipfile.ZipFile(file)) if _ZIP.match(file.peek(4)) else []
+
+
+@contextmanager
+def replacing(path: Location, *, durable: bool = True) -> Iterator[Path]:
+    """Give a temporary name that becomes ``path`` if the block succeeds.
+
+    The file is then on the disk, unless it need not be ``durable``: no later run relies on it.
+    The draft of a URL is local, and is uploaded.
+    """
+    if isinstance(path, Url):
+        with tempfile.TemporaryDirectory(prefix="hnn-dist-") as folder:
+            yield Path(folder, "draft")
+            path.upload(Path(folder, "draft"))
+        return
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+    try:
+        yield draft
+        if durable:
+            sync(draft)
+        draft.replace(path)
+        if durable:
+            sync(path.parent)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(draft)):
+            error.filename = str(path)
+        raise
+    finally:
+        if os.path.lexists(draft):
+            draft.unlink()
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some network file systems cannot sync a folder.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _measure(path: Location, member: str | None, allowance: int) -> None:
+    with open_file(path) as file:
+        content = _Unpacked(path, *_unpack(path, file, member), allowance)
+        buffer = bytearray(_USUAL_BYTES)
+        with content.source:
+            while content.readinto(buffer):
+                pass
+
+
+def _unpack(path: Location, file: Any, member: str | None) -> tuple[Any, Callable[[], int] | None]:
+    """Return the content, and if it is packed, a function that counts the packed bytes read."""
+    with _unpacking(path):
+        if _ZIP.match(head := file.peek(8)):
+            archive = zipfile.ZipFile(file)
+            chosen = archive.getinfo(member or _only_member(path, archive))
+            limits.check_zip_member(path, chosen)
+            return archive.open(chosen), file.tell
+        if not re.match(_COMPRESSED, head):
+            return file, None
+        from xopen import xopen  # a look-up should not pay for it
+
+        packed: Any = _Metered(file)  # Given a name, xopen would trust its suffix over the content.
+        return xopen(packed, "rb", threads=0), packed.tell
+
+
+@contextmanager
+def _unpacking(path: Location) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError, StorageError):
+        raise
+    except RuntimeError as error:  # A password, or a compression method that Python lacks.
+        raise InputError(f"{path} cannot be unpacked ({error}): unpack it first") from None
+    except Exception as error:  # Each codec has classes of its own.
+        raise InputError(
+            f"{path} is damaged or cut short ({error}): copy or download it again"
+        ) from None
+
+
+def _members(archive: zipfile.ZipFile) -> list[str]:
+    # The Finder adds hidden files to every archive that it makes.
+    hidden = re.compile(r"__MACOSX/|(^|/)\.[^/]*$|/$")
+    return [name for name in archive.namelist() if not hidden.search(name)]
+
+
+def _only_member(path: Location, archive: zipfile.ZipFile) -> str:
+    names = _members(archive)
+    if "[Content_Types].xml" in names or "content.xml" in names:
+        raise InputError(f"{path} is a spreadsheet or a document: save it as CSV")
+    if any(name.endswith("/data.pkl") for name in names):
+        raise InputError(f"{path} is a PyTorch pickle, which is never loaded: save it as .npy")
+    # fastText ships a model and its vectors together.
+    wanted = [name for name in names if name.endswith(".vec")] or names
+    if len(wanted) != 1:
+        listing = f" ({', '.join(names[:5])})" if names else ""
+        raise InputError(f"{path} holds {len(names)} files{listing}: unpack the one you want")
+    return wanted[0]

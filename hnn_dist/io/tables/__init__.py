@@ -1,0 +1,1 @@
+"""Dictionaries, lexicons and other tables."""

@@ -1,0 +1,70 @@
+"""Results in the forms that other tools read."""
+
+import csv
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hnn_dist.data_warnings import excerpt, warn_about_data
+from hnn_dist.io.tables.cells import quote
+from hnn_dist.io.tables.lexicon import Entry
+
+ROWS_AT_ONCE = 4096
+
+_LINE_BREAK = re.compile(r"\r\n?|\n")
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+def write_npy(path: Path, count: int, rows: Callable[[slice], np.ndarray]) -> None:
+    """Write a float32 matrix of ``count`` rows, asking ``rows`` for a span at a time."""
+    header = {"descr": "<f4", "fortran_order": False, "shape": (count, rows(slice(1)).shape[1])}
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        for start in range(0, count, ROWS_AT_ONCE):
+            file.write(np.ascontiguousarray(rows(slice(start, start + ROWS_AT_ONCE)), "<f4").data)
+
+
+def on_one_line(words: Sequence[str]) -> Sequence[str]:
+    """Return words for a format that has one on each line and no way to quote."""
+    if not _LINE_BREAK.search("".join(words)):
+        return words
+    broken = list(filter(_LINE_BREAK.search, words))
+    warn_about_data(
+        "line breaks inside words were written as spaces", excerpt(broken[0]), len(broken)
+    )
+    return [_LINE_BREAK.sub(" ", word) for word in words]
+
+
+def write_word_list(path: Path, words: Sequence[str]) -> None:
+    """Write a word on each line."""
+    path.write_bytes("\n".join([*words, ""]).encode())
+
+
+def write_muse(path: Path, entries: Sequence[Entry]) -> None:
+    """Write a pair on each line, separated by a space, or by a tab if any word holds a space.
+
+    MUSE knows no quoting, so only a word that could not otherwise stand in its cell is quoted.
+    """
+    separator = "\t" if any(re.search(r"[ \t\r\n]", e.source + e.target) for e in entries) else " "
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        for entry in entries:
+            pair = (
+                quote(w) if re.search(r"[\t\r\n]", w) else w for w in (entry.source, entry.target)
+            )
+            file.write(separator.join(pair) + "\n")
+
+
+def write_spreadsheet(path: Path, entries: Sequence[Entry], columns: Sequence[str]) -> None:
+    """Write CSV that a spreadsheet opens as UTF-8, and in which it runs no word as a formula."""
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        for source, rank, target, *values in entries:
+            numbers = [f"{value:.7g}" for value in values if value is not None]
+            writer.writerow([_as_text(source), rank, _as_text(target), *numbers])
+
+
+def _as_text(word: str) -> str:
+    return "'" + word if _FORMULA.match(word) else word

@@ -1,0 +1,225 @@
+"""Vectors as text: word2vec, fastText ``.vec`` and GloVe.
+
+:func:`parse_row` defines the format. The compiled scanner reads the plain rows of a large file to
+the same values, and hands every other row to it.
+"""
+
+import codecs
+import io
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice, pairwise, takewhile
+from statistics import mode
+from typing import NamedTuple
+
+import numpy as np
+
+from hnn_dist.data_warnings import excerpt
+from hnn_dist.errors import InputError
+from hnn_dist.io import ranges
+from hnn_dist.io.streams import HEAD_BYTES
+from hnn_dist.io.tables.header import numbers_the_columns
+from hnn_dist.io.text import BLOCK_BYTES, decode, line_blocks, vector_encoding
+from hnn_dist.io.vectors.batches import MAX_DIMENSION, Batch, Split, batch_rows, is_zero, note_count
+from hnn_dist.locations import Location, size_of
+
+# Python reads this many blocks in less time than Numba takes to start.
+BLOCKS_BEFORE_COMPILING = 12
+# One thread reads and stores for all the others, and cannot feed more than this.
+MAX_THREADS = 8
+SAMPLE_LINES = 25
+
+_HEADER = re.compile(rb"\s*(\d{1,30})[ \t]+(\d{1,30})[ \t]*\r?\n")
+_DECIMAL = re.compile(rb"[-+]?(\d*\.\d+|\d+\.|[\d.]+e[-+]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+# What stands before the last numbers of a line is then several cells, a fraction or in quotes.
+_NOT_A_WORD = re.compile(rb'.*(\t|[\s,;|]-?\d*[.,]\d+[\s,;|].*|\w[,;|]$)|".+"$|-?\d*\.\d+(e\S+)?$')
+
+
+class _Parsed(NamedTuple):
+    """The rows of one block, whose ``length`` lines are counted from 0. Each word ends with LF."""
+
+    words: bytes
+    rows: np.ndarray
+    lines: np.ndarray
+    faults: list[tuple[int, str]]
+    length: int
+
+
+def is_plain(sample: bytes) -> bool:
+    """Say whether lines are as word2vec or GloVe writes them. Others are read as a table."""
+    lines = _first_lines(sample)
+    if _HEADER.match(sample) or not lines:
+        return True
+    dimension = mode(map(_count_values, lines))
+    for line, below in pairwise(lines):
+        cells, under = (re.split(r"\t| +", each.decode("latin-1")) for each in (line, below))
+        if any(map(_DECIMAL.fullmatch, line.split())):
+            break
+        if (len(cells) >= dimension > 2 * _count_values(line)) or numbers_the_columns(cells, under):
+            return False  # It has a header.
+    words = (line.rsplit(None, dimension)[0].lstrip() for line in lines)
+    return dimension > 0 and 2 * sum(bool(_NOT_A_WORD.match(word)) for word in words) <= len(lines)
+
+
+def read_text_vectors(path: Location, stream: io.BufferedReader) -> Iterator[Batch]:
+    """Yield the rows of a file that :func:`is_plain` accepted."""
+    blocks = line_blocks(path, stream, vector_encoding(stream.peek(4)))
+    first = next(blocks, b"")
+    dimension, header = _layout(path, first)
+    parse = partial(parse_block, dimension=dimension)
+    parsed = _parse_blocks(parse, chain([first[len(header) :]], blocks))
+    return _numbered(path, header, (_batch(path, each) for each in parsed))
+
+
+def split_text(path: Location, head: bytes) -> Split:
+    """Cut a plain file of UTF-8 whose lines end in LF or CRLF into ranges of whole lines."""
+    text = head.removeprefix(codecs.BOM_UTF8)
+    dimension, header = _layout(path, text if len(head) < HEAD_BYTES else text[: text.rfind(b"\n")])
+    size = size_of(path)
+    compiled = size > BLOCKS_BEFORE_COMPILING * BLOCK_BYTES
+    # The first range must begin where a line does, and a byte-order mark is part of its line.
+    spans = ranges.cut(head.index(header) + len(header), size)
+    pieces = [partial(_read_range, path, span, dimension, compiled) for span in spans]
+    return Split(pieces, partial(_numbered, path, header))
+
+
+def _layout(path: Location, start: bytes) -> tuple[int, bytes]:
+    """Return the dimension, and the header if there is one."""
+    if header := _HEADER.match(start):
+        dimension = int(header[2])
+    elif lines := _first_lines(start):
+        dimension = mode(map(_count_values, lines))
+    else:
+        raise InputError(f"{path} is empty: check the path, or download it again")
+    batch_rows(path, dimension)  # only to refuse a wrong dimension
+    return dimension, header[0] if header else b""
+
+
+def _read_range(
+    path: Location, span: tuple[int, int], dimension: int, compiled: bool
+) -> Iterator[Batch]:
+    for block in ranges.lines_between(path, *span):
+        yield _batch(path, parse_block(block, compiled, dimension=dimension))
+
+
+def _batch(path: Location, parsed: _Parsed) -> Batch:
+    words = decode(path, parsed.words).split("\n")[:-1]
+    return Batch(words, parsed.rows, parsed.lines, "line", parsed.faults, length=parsed.length)
+
+
+def _numbered(path: Location, header: bytes, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Count the lines from the start of the file, and the rows against its header."""
+    line, found = 1 + header.count(b"\n"), 0
+    for batch in batches:
+        faults = [(line + offset, problem) for offset, problem in batch.faults]
+        yield replace(batch, places=line + batch.places, faults=faults)
+        line += batch.length
+        found += len(batch.words) + len(faults)
+    if header:
+        note_count(path, int(header.split()[0]), found)
+
+
+def parse_row(line: bytes, dimension: int) -> tuple[bytes, list[float]]:
+    """Split a line into its word, which may hold spaces, and its last ``dimension`` numbers.
+
+    Raises ``ValueError`` with what is wrong.
+    """
+    word, *fields = line.rsplit(None, dimension)
+    if len(fields) == dimension - 1 and line[:1].isspace() and _is_number(word):
+        # The word is itself blank. Tokenisers do make such words.
+        word, fields = line[: line.index(word) - 1] or b" ", [word, *fields]
+    else:
+        word = word.lstrip()
+    # A decimal inside the word means a row that is too long, or two rows that have run together.
+    if len(fields) == dimension and not any(map(_DECIMAL.fullmatch, word.split(None, 64)[1:])):
+        with suppress(ValueError):
+            return word, list(map(float, fields))
+    raise ValueError(_diagnose(line, dimension))
+
+
+@np.errstate(over="ignore")  # The screen reports such a value as infinite.
+def parse_block(block: bytes, compiled: bool, *, dimension: int) -> _Parsed:
+    """Parse whole lines."""
+    most = len(block) // (2 * dimension + 1) + 1
+    rows, lines = np.empty((most, dimension), np.float32), np.empty(most, np.int64)
+    if compiled:
+        from hnn_dist.io.compiled import scan_rows
+
+        text, scanned = np.frombuffer(block, np.uint8), np.empty(len(block), np.uint8)
+    words, faults = [], []
+    at = line = count = 0
+    while at < len(block):
+        if compiled:
+            at, plain, used = scan_rows(text, at, rows[count:], scanned)
+            words.append(scanned[:used].tobytes())
+            lines[count : count + plain] = np.arange(line, line + plain)
+            line, count = line + plain, count + plain
+        if at == len(block):
+            break
+        end = block.index(b"\n", at)
+        try:
+            if block[at:end].strip():
+                word, rows[count] = parse_row(block[at:end], dimension)
+                words.append(word + b"\n")
+                lines[count], count = line, count + 1
+        except ValueError as problem:
+            faults.append((line, str(problem)))
+        at, line = end + 1, line + 1
+    if len(zero := np.flatnonzero(is_zero(rows[:count]))):
+        texts = block.split(b"\n")
+        # Too small for float32 is not the same as 0.
+        rows[[row for row in zero if any(parse_row(texts[lines[row]], dimension)[1])]] = np.nan
+    return _Parsed(b"".join(words), rows[:count], lines[:count], faults, line)
+
+
+def _parse_blocks(
+    parse: Callable[[bytes, bool], _Parsed], blocks: Iterable[bytes]
+) -> Iterator[_Parsed]:
+    """Parse on threads, a few blocks ahead, and yield the results in order."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    threads = min(cores or 1, MAX_THREADS)
+    blocks = iter(blocks)
+    head = list(islice(blocks, BLOCKS_BEFORE_COMPILING + 1))
+    if len(head) <= BLOCKS_BEFORE_COMPILING:
+        yield from (parse(block, False) for block in head)
+        return
+    yield parse(head[0], True)
+    pending: deque[Future[_Parsed]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for block in chain(head[1:], blocks):
+            pending.append(pool.submit(parse, block, True))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _first_lines(block: bytes) -> list[bytes]:
+    return list(islice(filter(bytes.strip, block.split(b"\n")), SAMPLE_LINES))
+
+
+def _count_values(line: bytes) -> int:
+    """Return how many numbers end a line, after its first field."""
+    return len(list(takewhile(_is_number, line.rsplit(None, MAX_DIMENSION + 1)[:0:-1])))
+
+
+def _diagnose(line: bytes, dimension: int) -> str:
+    word, *fields = line.split(None, 2 * MAX_DIMENSION)
+    wrong = [text for text in fields[-dimension:] if not _is_number(text)]
+    if wrong and len(fields) >= dimension:
+        return f"{excerpt(word)} has {excerpt(wrong[-1])} where a number should be"
+    return f"{excerpt(word)} has {len(fields):,} values where {dimension:,} are expected"
+
+
+def _is_number(text: bytes) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True

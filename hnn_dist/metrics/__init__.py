@@ -1,0 +1,1 @@
+"""Precision, hubness, calibration and word similarity."""

@@ -1,0 +1,100 @@
+"""Hubness, by the k-occurrence ``N_k``: how many sources have a target in their top ``k``."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hnn_dist.errors import InputError
+from hnn_dist.metrics.precision import as_neighbors
+
+PAPER_K = 5
+"""The depth at which the HNN paper counts its Figure 4 and Table 4."""
+
+
+class Occurrences:
+    """Counts ``N_k`` over the blocks of a search, in ``counts`` of shape (targets,)."""
+
+    def __init__(self, targets: int, k: int = PAPER_K) -> None:
+        self.k = k
+        self.sources = 0
+        self.counts = np.zeros(targets, np.int64)
+
+    def add(self, indices: np.ndarray) -> None:
+        """Count the (q, depth) lists of q more sources, best first. A negative entry is empty."""
+        top = indices[:, : self.k]
+        self.k = top.shape[1]
+        self.sources += len(top)
+        np.add.at(self.counts, top[top >= 0], 1)
+
+    def summary(self) -> dict[str, Any]:
+        """Return the distribution of ``N_k`` and its measures. Shares are in percent.
+
+        ``distribution`` lists each value that ``N_k`` takes with the number of targets that have
+        it. Distinct values add up to at most ``sources * k``, so it stays short.
+        """
+        targets = np.bincount(self.counts)
+        values = np.flatnonzero(targets)
+        mean = self.counts.mean()
+        second, third = (np.average((values - mean) ** p, weights=targets[values]) for p in (2, 3))
+        hubs = max(len(self.counts) // 100, 1)
+        held_by_hubs = np.partition(self.counts, -hubs)[-hubs:].sum()
+        return {
+            "k": self.k,
+            "sources": self.sources,
+            "targets": len(self.counts),
+            "mean": float(mean),
+            "largest": int(values[-1]),
+            "skewness": float(third / second**1.5) if second else 0.0,
+            "never_retrieved": float(100 * targets[0] / len(self.counts)),
+            "top_percent_share": float(100 * held_by_hubs / max(self.counts.sum(), 1)),
+            "distribution": np.column_stack([values, targets[values]]).tolist(),
+        }
+
+
+def worst_hubs(
+    occurrences: Mapping[str, Occurrences], by: str, words: Sequence[str], count: int = 12
+) -> list[dict[str, Any]]:
+    """Return the targets that method ``by`` retrieves most, with ``N_k`` under every method.
+
+    ``rank`` is the place in ``words`` from 1: in a file of word vectors, the frequency rank.
+    """
+    counts = occurrences[by].counts
+    count = min(count, len(counts))
+    candidates = np.flatnonzero(counts >= max(np.partition(counts, -count)[-count], 1))
+    worst = candidates[np.argsort(-counts[candidates], kind="stable")[:count]]
+    return [
+        {
+            "word": words[row],
+            "rank": row + 1,
+            "occurrences": {name: int(each.counts[row]) for name, each in occurrences.items()},
+        }
+        for row in worst.tolist()
+    ]
+
+
+def hubness(neighbors: ArrayLike, n_targets: int, k: int | None = None) -> dict[str, Any]:
+    """Measure hubness from lists of nearest neighbours.
+
+    Parameters
+    ----------
+    neighbors : (sources, depth) integers
+        Each source's target rows, best first. A negative entry is an empty place.
+    n_targets : int
+        The number of targets that were searched, with those that no list holds.
+    k : int, optional
+        Count only the first ``k`` of each list. By default, all.
+
+    Returns
+    -------
+    dict
+        The ``skewness``, ``mean``, ``largest`` value and ``distribution`` of the k-occurrence, the
+        percentage of targets ``never_retrieved``, and the ``top_percent_share`` of all places.
+    """
+    lists = as_neighbors(neighbors, k)
+    if n_targets <= max(lists.max(), 0):
+        raise InputError(f"neighbors holds the row {lists.max()}, but n_targets is {n_targets}")
+    occurrences = Occurrences(n_targets, lists.shape[1])
+    occurrences.add(lists)
+    return occurrences.summary()

@@ -1,1 +1,0 @@
-"""Matrices that live on the workers and answer with reductions and products."""

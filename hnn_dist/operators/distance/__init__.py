@@ -1,1 +1,0 @@
-"""The distance matrix, which answers with reductions and is never whole."""

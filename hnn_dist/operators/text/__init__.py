@@ -1,1 +1,0 @@
-"""Counting and aligning text on the workers."""

@@ -1,0 +1,123 @@
+"""Checks of the arrays that users pass in."""
+
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hnn_dist.cluster.rows import LazyRows
+from hnn_dist.errors import InputError
+from hnn_dist.kernels.arrays import Rows, to_host
+from hnn_dist.kernels.geometry import evenly
+from hnn_dist.retrieval.postprocess.lists import merged
+
+
+def as_vectors(
+    name: str, array: Any, client: Any = None, *, directions: bool
+) -> np.ndarray | LazyRows:
+    """Return a NumPy, CuPy or SciPy sparse matrix as a checked float32 array of our own.
+
+    A Dask array stays lazy, and each block is checked where it is computed. With ``directions``, a
+    zero row is refused, because it has no cosine.
+    """
+    given = _taken(name, array, client)
+    if given.ndim == 2 and not given.size:
+        raise InputError(f"{name} must have one vector a row, not the shape {given.shape}")
+    return _converted(name, given, directions, compared=True)
+
+
+def as_queries(array: Any, dimension: int, client: Any = None, *, directions: bool) -> Rows:
+    """Like :func:`as_vectors`, for any number of vectors: a matrix, one vector alone, or none."""
+    given = _taken("queries", array, client)
+    if given.ndim == 1:
+        given = given[None] if len(given) else given.reshape(0, dimension)
+    if given.ndim == 2 and given.shape[1] != dimension:
+        raise InputError(f"queries have {given.shape[1]} dimensions; the model takes {dimension}")
+    return _converted("queries", given, directions, compared=False)
+
+
+def _taken(name: str, array: Any, client: Any) -> Any:
+    """Return a Dask matrix whose blocks have known heights, or else a NumPy array."""
+    if not hasattr(array, "__dask_graph__"):
+        return _dense(name, array)
+    if not (hasattr(array, "map_blocks") and hasattr(array, "blocks") and array.ndim == 2):
+        return _dense(name, array.compute(scheduler=client))
+    if np.isnan(array.shape).any():
+        import dask
+
+        with dask.config.set(scheduler=client) if client else nullcontext():
+            array = array.copy().compute_chunk_sizes()
+    return array if array.size else np.empty(array.shape, array.dtype)
+
+
+def _dense(name: str, array: Any) -> np.ndarray:
+    try:
+        return to_host(array.toarray() if hasattr(array, "toarray") else array)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a matrix of real numbers ({error})") from None
+
+
+def _converted(name: str, given: Any, directions: bool, *, compared: bool) -> Any:
+    check = partial(_checked, name=name, directions=directions, compared=compared)
+    if isinstance(given, np.ndarray):
+        return check(given)
+    _require_real(name, given.dtype)
+    whole_rows = given.rechunk({1: -1})
+    return LazyRows(whole_rows.map_blocks(check, meta=np.empty((0, 0), np.float32)))
+
+
+def _require_real(name: str, dtype: np.dtype) -> None:
+    if not np.can_cast(dtype, np.float32, "same_kind"):
+        raise InputError(f"{name} must be a matrix of real numbers, not of {dtype}")
+
+
+def _require_distinct(name: str, given: np.ndarray, vectors: np.ndarray) -> None:
+    rows = evenly(len(given), 256)
+    some = given[rows].astype(np.float64)
+    if np.abs(some - vectors[rows]).sum() > 0.1 * np.abs(some - some[0]).sum() > 0:
+        raise InputError(
+            f"{name} differ by less than float32 can hold: subtract any common mean from both "
+            "sides, and scale them to a size near 1"
+        )
+
+
+def _checked(
+    block: Any, block_info: Any = None, *, name: str, directions: bool, compared: bool
+) -> np.ndarray:
+    """Check a whole array, or the block of a Dask array that ``block_info`` describes."""
+    first = block_info[0]["array-location"][0][0] if block_info else 0
+    given = _dense(name, block)
+    _require_real(name, given.dtype)
+    if given.ndim != 2:
+        raise InputError(f"{name} must have one vector a row, not the shape {given.shape}")
+    with np.errstate(over="ignore"):
+        vectors = given.astype(np.float32, order="C")
+    peaks = np.maximum(vectors.max(axis=1, initial=0), -vectors.min(axis=1, initial=0))
+    if not (finite := np.isfinite(peaks)).all():
+        raise InputError(
+            f"row {first + finite.argmin()} of {name} holds NaN, infinity or a number too large "
+            "for float32: remove it, or scale the vectors down"
+        )
+    if directions and (zero := peaks < np.finfo(np.float32).tiny).any():
+        raise InputError(
+            f"row {first + zero.argmax()} of {name} is zero, or too small for float32, and has "
+            "no cosine: remove it, or scale the vectors up"
+        )
+    if compared and first == 0 and len(given):
+        _require_distinct(name, given, vectors)
+    return vectors
+
+
+def as_pairs(pairs: Any, sources: int, targets: int) -> np.ndarray:
+    """Return a seed dictionary as distinct (source row, target row) pairs, in their order."""
+    pairs = to_host(pairs)
+    if pairs.ndim != 2 or pairs.shape[1] != 2 or not len(pairs) or pairs.dtype.kind not in "iu":
+        raise InputError("pairs must be integers of shape (p, 2): a source row and a target row")
+    outside = ((pairs < 0) | (pairs >= (sources, targets))).any(axis=1)
+    if outside.any():
+        raise InputError(
+            f"pair {pairs[outside.argmax()].tolist()} is outside the {sources} sources "
+            f"and {targets} targets"
+        )
+    return merged([pairs.astype(np.int64)])

@@ -1,0 +1,260 @@
+"""The inputs of a retrieval job, from files or from arrays: checked before any long work."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hnn_dist.alignment.graph import Weights
+from hnn_dist.alignment.sample import NO_PAIRS
+from hnn_dist.alignment.settings import AlignmentOptions
+from hnn_dist.cluster.context import Context
+from hnn_dist.cluster.settings import ClusterOptions
+from hnn_dist.data_warnings import excerpt, warn_about_data
+from hnn_dist.errors import InputError
+from hnn_dist.io.tables.dictionary import match_dictionary, read_row_names, read_word_list
+from hnn_dist.io.tables.vocabulary import Vocabulary
+from hnn_dist.io.vectors.load import ReadOptions, load_vectors
+from hnn_dist.kernels.arrays import Rows
+from hnn_dist.locations import Location, Url, locate
+from hnn_dist.metrics.precision import Gold, no_rows
+from hnn_dist.options import option
+from hnn_dist.retrieval.arrays import as_pairs, as_vectors
+from hnn_dist.retrieval.marginals import UNIFORM
+from hnn_dist.retrieval.postprocess.lists import among, merged
+from hnn_dist.retrieval.settings import RetrievalOptions
+
+PINS_OF_A_DICTIONARY = 200  # fewer only add to the words that are spelt alike
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """How two sets of vectors are read and matched, and where."""
+
+    aligned: bool = option(False, help="The vectors already share one space: fit no mapping.")
+    unsupervised: bool = option(
+        False, help="Find the mapping with no dictionary and no spellings, or say that it failed."
+    )
+    retrieval: RetrievalOptions = field(default_factory=RetrievalOptions)
+    alignment: AlignmentOptions = field(default_factory=AlignmentOptions)
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    cluster: ClusterOptions = field(default_factory=ClusterOptions)
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """One side. Only a file has a ``fingerprint``, and an array's words may not be ``spelt``."""
+
+    words: Sequence[str]
+    rows: Rows
+    fingerprint: str | None = None
+    spelt: bool = True
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.words)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Both sides; the seed, the test and the corrections as rows; and marginals given as arrays.
+
+    ``unanswered`` has the rows of the seed's words whose translations have no vector.
+    """
+
+    source: Vectors
+    target: Vectors
+    pairs: np.ndarray | None
+    gold: Gold | None
+    weights: Weights = UNIFORM
+    pins: np.ndarray = field(default_factory=NO_PAIRS.copy)
+    rejects: np.ndarray = field(default_factory=NO_PAIRS.copy)
+    unanswered: np.ndarray = field(default_factory=no_rows)
+
+    @property
+    def words(self) -> tuple[Sequence[str], Sequence[str]]:
+        return self.source.words, self.target.words
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.source.words), len(self.target.words)
+
+    @property
+    def spelt(self) -> bool:
+        return self.source.spelt and self.target.spelt
+
+    @cached_property
+    def dictionary(self) -> np.ndarray | None:
+        """A fair sample of the pairs that are right: the seed, or else many pins."""
+        if self.pairs is None:
+            return self.pins if len(self.pins) >= PINS_OF_A_DICTIONARY else None
+        corrected = self.pins[np.isin(self.pins[:, 0], self.pairs[:, 0])]
+        return merged([self.pairs[~among(self.pairs, self.rejects)], corrected])
+
+    @property
+    def seed_rows(self) -> np.ndarray:
+        """The sources of the seed and of the pins."""
+        return np.union1d(self.pins[:, 0], (NO_PAIRS if self.pairs is None else self.pairs)[:, 0])
+
+
+def load_inputs(
+    context: Context,
+    options: FitOptions,
+    sources: Any,
+    targets: Any,
+    *,
+    pairs: Any = None,
+    test: Location | None = None,
+    pins: Sequence[Any] = (),
+    rejects: Sequence[Any] = (),
+    words: tuple[Any, Any] = (None, None),
+    on_cluster: bool = False,
+) -> Inputs:
+    """Read what is a ``Location``, and check what is an array.
+
+    With ``on_cluster``, the job's cluster starts meanwhile, and its workers read the URLs.
+    """
+    for path in (sources, targets, pairs, test, *pins, *rejects):
+        if isinstance(path, Location) and not path.exists():  # said now, not after a million rows
+            raise InputError(f"{path} does not exist: check the path")
+    if on_cluster:
+        context.start(options.cluster)
+    how = options.reading, options.retrieval.metric, options.cluster if on_cluster else None
+    with context.stage("load"):
+        source = load_side(context, "source", sources, words[0], *how)
+        if context.started.is_set():  # as is likely if the source had to be parsed
+            from hnn_dist.retrieval.compiling import compile_ahead  # some jobs need no Dask
+
+            count, dimension = source.rows.shape
+            compile_ahead(context.connect(options.cluster), options.retrieval, count**2, dimension)
+        target = load_side(context, "target", targets, words[1], *how)
+        seed, unanswered = None, no_rows()
+        if pairs is not None:
+            seed, unanswered = _matched(pairs, source, target, seed=True)
+        pinned, rejected = (
+            merged([load_pairs(each, source, target, seed=False) for each in given])
+            for given in (pins, rejects)
+        )
+        taught = merged([pinned] if seed is None else [seed, pinned])
+        vocabularies = source.vocabulary, target.vocabulary
+        gold = load_gold(test, *vocabularies, taught, unanswered) if test else None
+    return Inputs(source, target, seed, gold, UNIFORM, pinned, rejected, unanswered)
+
+
+def load_pairs(given: Any, source: Vectors, target: Vectors, *, seed: bool) -> np.ndarray:
+    return _matched(given, source, target, seed=seed)[0]
+
+
+def _matched(
+    given: Any, source: Vectors, target: Vectors, *, seed: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a dictionary's pairs, and its sources that have a vector while no translation has."""
+    if isinstance(given, Location):
+        matched = match_dictionary(given, source.vocabulary, target.vocabulary, seed=seed)
+        return matched.pairs, matched.unanswered
+    if not (isinstance(given, list | tuple) and given and _is_words(given[0])):
+        return as_pairs(given, len(source.words), len(target.words)), no_rows()
+    if not all(map(_is_words, given)):
+        raise InputError("pairs of words must each be a source and a target, both strings")
+    rows = [(source.vocabulary.find(a), target.vocabulary.find(b)) for a, b in given]
+    if unknown := [pair for pair, found in zip(given, rows, strict=True) if None in found]:
+        kind = "dictionary pairs with a word that has no vector were left out"
+        warn_about_data(kind, excerpt(" ".join(unknown[0])), len(unknown))
+    if len(unknown) == len(rows):
+        raise InputError("no pair has two words with vectors: check their form and their order")
+    pairs = merged([np.array([found for found in rows if None not in found])])
+    return pairs, np.setdiff1d([i for i, _ in rows if i is not None], pairs[:, 0])
+
+
+def _is_words(pair: Any) -> bool:
+    return isinstance(pair, list | tuple) and [isinstance(each, str) for each in pair] == [True] * 2
+
+
+def load_side(
+    context: Context,
+    side: str,
+    given: Any,
+    words: Any,
+    reading: ReadOptions,
+    metric: str,
+    cluster: ClusterOptions | None,
+) -> Vectors:
+    """Read or check one set of vectors. The workers of a ``cluster`` read a URL."""
+    cosine = metric == "cosine"
+    if isinstance(given, Location):
+        if not isinstance(words, str | os.PathLike | Url | None):
+            raise InputError(f"{side}_words must be a file of names, since {given} is a file")
+        names = locate(words) if words else None
+        if cluster and isinstance(given, Url):
+            from hnn_dist.retrieval.remote import read_url  # some jobs need no Dask
+
+            runtime = context.connect(cluster)
+            if read := read_url(runtime, given, reading, names, keep_zero=not cosine):
+                return Vectors(*read)
+        store = load_vectors(given, reading, words_file=names, keep_zero=not cosine)
+        return Vectors(store.words, store.rows, store.fingerprint)
+    rows = as_vectors(f"{side}s", given, context.client, directions=cosine)
+    if words is None:
+        return Vectors(list(map(str, range(len(rows)))), rows, spelt=False)
+    # A string is a sequence of names too, each one letter long.
+    if isinstance(words, os.PathLike | Url) or (isinstance(words, str) and len(words) != len(rows)):
+        words = read_row_names(locate(words), len(rows))
+    if len(words) != len(rows):
+        raise InputError(f"{side}_words has {len(words)} names for {len(rows)} vectors")
+    words = list(map(str, words))
+    if repeated := [word for word, count in Counter(words).items() if count > 1]:
+        kind = (
+            f"repeated names in {side}_words stand for their first row in dictionaries and lookups"
+        )
+        warn_about_data(kind, excerpt(repeated[0]), len(repeated))
+    return Vectors(words, rows)
+
+
+def load_gold(
+    path: Location,
+    sources: Vocabulary,
+    targets: Vocabulary,
+    seed: np.ndarray | None,
+    unanswered: np.ndarray | None = None,
+) -> Gold:
+    """Read a test dictionary, less the source words of the seed and its ``unanswered`` ones."""
+    test = match_dictionary(path, sources, targets, seed=False)
+    taught = no_rows() if seed is None else seed[:, 0]
+    seen = np.isin(test.pairs[:, 0], taught)
+    if seen.all():
+        raise InputError(
+            f"every source word of {path} is in the seed dictionary, so none can be scored: "
+            "test on other words"
+        )
+    dropped = np.unique(test.pairs[seen, 0])
+    if len(dropped):
+        example = f"{path}: {excerpt(sources.words[dropped[0]])}"
+        warn_about_data(
+            "test words that are in the seed dictionary were not scored", example, len(dropped)
+        )
+    if unanswered is not None:
+        taught = np.union1d(taught, np.setdiff1d(unanswered, test.pairs[:, 0]))
+    asked = test.source_count - len(dropped)
+    return Gold(test.pairs[~seen], asked, np.setdiff1d(test.unanswered, taught), taught)
+
+
+def load_wanted(path: Location, vocabulary: Vocabulary) -> np.ndarray:
+    """Return the source rows of a list of words, each once, in the list's order."""
+    rows = {}
+    for word in read_word_list(path):
+        row = vocabulary.find(word)
+        if row is None:
+            warn_about_data(
+                "words to translate that have no vector were left out", f"{path}: {excerpt(word)}"
+            )
+        else:
+            rows[row] = word
+    if not rows:
+        raise InputError(
+            f"no word of {path} has a source vector: check the language and --max-words"
+        )
+    return np.fromiter(rows, np.int64)

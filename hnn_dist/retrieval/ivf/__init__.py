@@ -1,0 +1,1 @@
+"""The same reductions, estimated with an inverted-file index."""

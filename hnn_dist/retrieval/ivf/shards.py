@@ -1,0 +1,134 @@
+"""Run a program for each block of rows against a side that is cut into shards.
+
+A program is written once, as steps: ``on.block(function, *args)`` is a step for the block, and
+``on.shards(function, *args)`` is ``function(shard, *args)`` for every shard. Their results may only
+be passed to later steps. Where one worker has all shards, the program is one task. Otherwise each
+step is a task, and the block travels to the shards, which stay where they are.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from hnn_dist.cluster.executor import Remote, Runtime
+from hnn_dist.cluster.sharing import relay
+
+
+class Steps(Protocol):
+    """What a program is given to run its steps."""
+
+    @property
+    def count(self) -> int:
+        """The number of shards."""
+
+    def block(self, function: Callable[..., Any], *args: Any) -> Any: ...
+
+    def shards(self, function: Callable[..., Any], *args: Any) -> Iterable[Any]: ...
+
+
+@dataclass(frozen=True)
+class InOneTask:
+    """Runs each step at once. A shard that is not held is loaded when its turn comes."""
+
+    parts: Sequence[Any]
+
+    @property
+    def count(self) -> int:
+        return len(self.parts)
+
+    def block(self, function: Callable[..., Any], *args: Any) -> Any:
+        return function(*args)
+
+    def shards(self, function: Callable[..., Any], *args: Any) -> Iterable[Any]:
+        return (function(part.load(), *args) for part in self.parts)
+
+
+@dataclass(frozen=True)
+class _AcrossWorkers:
+    """Starts a task for each step, with the block at ``home``."""
+
+    runtime: Runtime
+    parts: Sequence[Remote]
+    home: int
+
+    @property
+    def count(self) -> int:
+        return len(self.parts)
+
+    def block(self, function: Callable[..., Any], *args: Any) -> Remote:
+        return self.runtime.submit(function, *args, home=self.home)
+
+    def shards(self, function: Callable[..., Any], *args: Any) -> list[Remote]:
+        first = self.home % (self.runtime.workers // self.count) * self.count
+        return [
+            self.runtime.submit(function, part, *args, home=first + i)
+            for i, part in enumerate(self.parts)
+        ]
+
+
+@dataclass(frozen=True)
+class Shards:
+    """The shards of one side, or with ``held`` false the orders for them.
+
+    Held shards number a divisor of the workers, and every so many workers hold them all.
+    """
+
+    runtime: Runtime
+    parts: Sequence[Any]
+    held: bool
+
+    def run(self, program: Callable[..., Any], *args: Any) -> Remote:
+        """Start ``program(on, *args)``."""
+        if self._in_one_task:
+            return self.runtime.submit(_Task(program), list(self.parts), *args)
+        return program(_AcrossWorkers(self.runtime, self.parts, 0), *args)
+
+    def starmap(
+        self, program: Callable[..., Any], calls: Iterable[Sequence[Any]], *args: Any
+    ) -> list[Remote]:
+        """Start ``program(on, rows.load(), *own, *args)`` for each ``(rows, *own)`` given."""
+        runtime, parts = self.runtime, list(self.parts)
+        if self._in_one_task:
+            task = _Task(program, loads=True)
+            return runtime.starmap(task, [(parts, *call) for call in calls], *args)
+        results: list[Remote] = []
+        window = runtime.workers // len(parts) * blocks_abroad(len(parts), runtime.threads)
+        for home, (rows, *own) in enumerate(calls):
+            # A block sets out when an earlier one is back, which bounds what a worker hosts.
+            earlier = home - window
+            back = runtime.submit(_done, results[earlier], home=earlier) if earlier >= 0 else None
+            # Dask keeps a copy for as long as the original. So only fresh results may travel.
+            on = _AcrossWorkers(runtime, parts, home)
+            fresh = on.block(_load, rows, back), *(on.block(relay, value) for value in own)
+            results.append(program(on, *fresh, *args))
+        return results
+
+    @property
+    def _in_one_task(self) -> bool:
+        return len(self.parts) == 1 or not self.held
+
+
+def blocks_abroad(shards: int, threads: int) -> int:
+    """Return how many blocks visit a set of shards at a time.
+
+    With more shards a visit is shorter beside the block's own steps, so more must overlap.
+    """
+    return threads * (2 + shards // 8)
+
+
+class _Task:
+    """A whole program as one task, which the dashboard and the timings know by its name."""
+
+    def __init__(self, program: Callable[..., Any], loads: bool = False) -> None:
+        self._program, self._loads, self.__name__ = program, loads, program.__name__
+
+    def __call__(self, parts: Sequence[Any], first: Any, *args: Any) -> Any:
+        return self._program(InOneTask(parts), first.load() if self._loads else first, *args)
+
+
+def _load(rows: Any, after: None) -> Any:
+    return rows.load()
+
+
+def _done(result: Any) -> None:
+    return None

@@ -1,0 +1,137 @@
+"""Distances, plans and matches as Dask arrays, for users who want them lazy."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+import dask.array as da
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from hnn_dist.cluster.rows import SMALL_BYTES, LazyRows, View, owners
+from hnn_dist.kernels.arrays import Rows
+from hnn_dist.kernels.geometry import Geometry
+from hnn_dist.retrieval.matches import Matches
+
+if TYPE_CHECKING:
+    from hnn_dist.cluster.executor import Runtime
+    from hnn_dist.retrieval.exact.matrix import DistanceMatrix
+
+_META = np.empty((0, 0), np.float32)
+
+
+class LazyResult(NDArrayOperatorsMixin):
+    """A Dask array that stands in for a NumPy array.
+
+    ``to_dask_array()`` and whatever else only Dask has, such as ``to_zarr``, leave it where it is.
+    Indexing, arithmetic and NumPy's functions and methods fetch it whole, once.
+    """
+
+    def __init__(self, array: da.Array, fetched: np.ndarray | None = None) -> None:
+        self._array = array
+        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
+        if fetched is not None:
+            self._fetched = fetched
+
+    def to_dask_array(self) -> da.Array:
+        return self._array
+
+    def compute(self, **options: Any) -> np.ndarray:
+        return self._fetched
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and not name.startswith("__dask_"):
+            raise AttributeError(name)
+        return getattr(self._fetched if hasattr(np.ndarray, name) else self._array, name)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._fetched, dtype) if copy else np.asarray(self._fetched, dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        def plain(values: Sequence[Any]) -> tuple:
+            return tuple(each._fetched if isinstance(each, LazyResult) else each for each in values)
+
+        outputs = {"out": plain(options["out"])} if "out" in options else {}
+        return getattr(ufunc, method)(*plain(inputs), **options | outputs)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._fetched[index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._fetched[index] = value
+
+    def __reduce__(self) -> tuple:
+        return np.asarray, (self._fetched,)
+
+    def __repr__(self) -> str:
+        return repr(self.__dict__.get("_fetched", self._array))
+
+    @cached_property
+    def _fetched(self) -> np.ndarray:
+        return self._array.compute(scheduler=next(iter(owners(self._array)), None))
+
+
+def as_lazy(found: Matches) -> Matches:
+    """Give matches that are in memory the type of those that :func:`search` returns."""
+    return found.mapped(lambda values, _: LazyResult(da.from_array(values, name=False), values))
+
+
+def is_large(count: int, k: int) -> bool:
+    """Say whether the ``k`` matches of so many queries are worth leaving on the workers."""
+    return 16 * count * k > SMALL_BYTES
+
+
+def search(distances: "DistanceMatrix", blocks: list[Any]) -> Matches:
+    """Finish a search of all sources, and leave its ``blocks`` of matches on the workers."""
+    runtime = distances.runtime
+    heights = [span.stop - span.start for span in distances.operands.spans]
+    (like,) = runtime.gather([runtime.submit(Matches.head, blocks[0], 0, None)], "search")
+
+    def column(empty: np.ndarray, name: str) -> Any:
+        parts = runtime.map(attrgetter(name), blocks)
+        runtime.wait(parts, "search")
+        return LazyResult(_from_remotes(parts, heights, empty.shape[1], empty.dtype))
+
+    return like.mapped(column, np.arange(distances.shape[0]))
+
+
+def as_dask(rows: Rows, height: int, runtime: "Runtime | None") -> da.Array:
+    """Return rows as an array that the workers of ``runtime``, or this process, can compute."""
+    if isinstance(rows, View):
+        raw = as_dask(rows.rows, height, runtime)
+        return raw.map_blocks(rows.function, chunks=(raw.chunks[0], rows.shape[1]), meta=_META)
+    if isinstance(rows, LazyRows):
+        return rows.current()[0].rechunk({0: height})
+    if runtime and not runtime.supply.read_by_workers(rows):
+        if blocks := runtime.supply.hold(rows):
+            sent = _from_remotes(blocks.remotes, blocks.heights, rows.shape[1], np.float32)
+            return sent.rechunk({0: height})
+        rows = rows[:]
+    return da.from_array(rows, chunks=(height, -1), name=False, getitem=_read, meta=_META)
+
+
+def distance_matrix(x: da.Array, y: da.Array, geometry: Geometry, dtype: np.dtype) -> Any:
+    """Return ``D``, with a tile for each block of the sources ``x`` and the targets ``y``."""
+    x, y, meta = x.astype(dtype), y.astype(dtype), _META.astype(dtype)
+    return da.blockwise(geometry.distances, "ij", x, "id", y, "jd", concatenate=True, meta=meta)
+
+
+def plan(distances: Any, bias: np.ndarray, epsilon: float) -> Any:
+    """Return ``softmax_j((bias - D) / epsilon)``, tiled like ``distances``."""
+    centred = da.from_array((bias - np.median(bias)).astype(distances.dtype), distances.chunks[1:])
+    logits = (centred - distances) / distances.dtype.type(epsilon)
+    powers = da.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+def _from_remotes(remotes: list[Any], heights: list[int], width: int, dtype: Any) -> da.Array:
+    pieces = zip(remotes, heights, strict=True)
+    return da.concatenate([da.from_delayed(each, (rows, width), dtype) for each, rows in pieces])
+
+
+def _read(rows: Rows, index: tuple[slice, slice]) -> np.ndarray:
+    return rows[index[0]][:, index[1]]

@@ -1,0 +1,1 @@
+"""From ranked targets to a model's answers: corrections, reranking and thresholds."""

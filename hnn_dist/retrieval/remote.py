@@ -1,0 +1,107 @@
+"""Vectors at a URL, of which each worker reads and keeps its own pieces.
+
+The driver receives the words and the findings of the checks, and screens them as it would a file.
+"""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import compress, groupby
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from hnn_dist.cluster.executor import Remote, Runtime
+from hnn_dist.cluster.reach import is_for_workers
+from hnn_dist.cluster.rows import LazyRows
+from hnn_dist.data_warnings import Notes, collecting, gathered, repeat
+from hnn_dist.errors import InputError
+from hnn_dist.io.stored.checksums import checksum
+from hnn_dist.io.vectors.batches import Batch, Piece, Screen, Split
+from hnn_dist.io.vectors.load import ReadOptions, split_vectors
+from hnn_dist.locations import Location, Url
+
+_Findings = tuple[list[Batch], Notes, int, str]
+"""Of one piece: its batches without their values, its warnings, its dimension and its checksum."""
+
+
+def read_url(
+    runtime: Runtime, url: Url, options: ReadOptions, names: Location | None, *, keep_zero: bool
+) -> tuple[list[str], LazyRows, str] | None:
+    """Return the words that are kept, their rows on the workers, and a fingerprint of both.
+
+    Return None if it is for the driver to read them.
+    """
+    version = url.version()
+    if not (is_for_workers(runtime, url) and (split := split_vectors(url, options, names))):
+        return None
+    result = _read(runtime, split, Screen(url, options.max_words, options.skip_bad_rows, keep_zero))
+    if url.is_file() and url.version() != version:
+        raise InputError(f"{url} changed while it was read: wait until it is complete")
+    return result
+
+
+def _read(runtime: Runtime, split: Split, screen: Screen) -> tuple[list[str], LazyRows, str]:
+    runtime, pieces = runtime.on_cores(), list(split.pieces)
+    parsed: list[Remote] = []
+    facts: list[tuple[int, str]] = []
+    owners: list[int] = []  # the piece of each batch
+
+    def start() -> Iterator[Remote]:
+        for home, piece in enumerate(pieces):
+            parsed.append(runtime.submit(_parse, piece, home=home))
+            yield runtime.submit(itemgetter(1), parsed[-1], home=home)
+
+    def batches() -> Generator[Batch, None, None]:
+        arrivals = runtime.in_order(start(), len(pieces), f"Reading {screen.path.name}")
+        for found, notes, dimension, digest in arrivals:
+            repeat(notes)
+            owners.extend([len(facts)] * len(found))
+            facts.append((dimension, digest))
+            yield from found
+
+    words: list[str] = []
+    masks: list[np.ndarray] = []
+    with gathered(), closing(batches()) as arriving:
+        for batch, keep in screen.select(split.join(arriving)):
+            words += compress(batch.words, keep.tolist())
+            masks.append(keep)
+
+    blocks, heights, fingerprint = [], [], hashlib.sha256(json.dumps(words).encode())
+    for home, group in groupby(zip(owners, masks, strict=False), itemgetter(0)):
+        if (keep := np.concatenate([mask for _, mask in group])).any():
+            dimension, digest = facts[home]
+            blocks.append(runtime.submit(_kept, parsed[home], keep, digest, screen.path, home=home))
+            heights.append(int(keep.sum()))
+            fingerprint.update(digest.encode() + keep.tobytes())
+    rows = LazyRows(_stacked(blocks, heights, dimension))
+    runtime.supply.hold(rows)
+    return words, rows, fingerprint.hexdigest()
+
+
+def _parse(piece: Piece) -> tuple[np.ndarray, _Findings]:
+    with collecting(quiet=True) as notes:
+        batches = list(piece())
+    rows = np.concatenate([batch.rows for batch in batches] or [np.empty((0, 0), np.float32)])
+    return rows, ([batch.findings() for batch in batches], notes, rows.shape[1], checksum([rows]))
+
+
+def _kept(
+    parsed: tuple[np.ndarray, _Findings], keep: np.ndarray, digest: str, path: Location
+) -> np.ndarray:
+    """A piece is read again if its worker is lost, and must then be what was screened."""
+    rows, (*_, found) = parsed
+    if found != digest:
+        raise InputError(f"{path} changed while the job ran: run it again")
+    return rows if len(keep) == len(rows) and keep.all() else rows[np.flatnonzero(keep)]
+
+
+def _stacked(blocks: list[Remote], heights: list[int], dimension: int) -> Any:
+    import dask.array
+
+    name = f"vectors-{uuid.uuid4().hex}"
+    graph = {(name, number, 0): block for number, block in enumerate(blocks)}
+    return dask.array.Array(graph, name, (tuple(heights), (dimension,)), dtype=np.float32)

@@ -1,0 +1,1 @@
+"""Entropic optimal transport: the solvers that find HNN's bias."""

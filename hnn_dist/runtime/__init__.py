@@ -1,1 +1,0 @@
-"""Clusters, placement and map-reduce. The only package that imports ``distributed``."""

@@ -1,1 +1,0 @@
-"""Benchmarks and the papers' experiments. The product runs without this package."""

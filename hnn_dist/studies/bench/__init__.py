@@ -1,1 +1,0 @@
-"""Benchmarks, each measured beside its peers in one run."""

@@ -1,1 +1,0 @@
-"""``hnn-dist bench gpu``: the checks and timings of the GPU path."""

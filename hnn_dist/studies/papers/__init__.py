@@ -1,1 +1,0 @@
-"""``hnn-dist paper``: the papers' experiments that no ordinary command covers."""

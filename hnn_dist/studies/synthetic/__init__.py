@@ -1,1 +1,0 @@
-"""Made-up languages of any size, whose right answers are known."""

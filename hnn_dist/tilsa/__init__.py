@@ -1,1 +1,0 @@
-"""Translation-invariant LSA: weightings, dictionary matrices and the Lanczos solver."""
