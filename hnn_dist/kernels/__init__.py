@@ -1,1 +1,1 @@
-"""Arithmetic on one block or shard. Nothing here knows of Dask."""
+"""The arithmetic on one block: a NumPy and CuPy reference, and tuned CPU and GPU versions."""

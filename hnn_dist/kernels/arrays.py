@@ -9,6 +9,9 @@ import numpy as np
 Array: TypeAlias = Any
 """A NumPy or CuPy array."""
 
+SCANNED_ROWS = 2048
+"""The height of a band wherever all rows are scanned, so that sums do not depend on who scans."""
+
 
 class Rows(Protocol):
     """Vectors in memory or in a store, read by a slice or an array of row numbers."""

@@ -7,8 +7,7 @@ counting in text order would need a hash table as large as the matrix.
 import numpy as np
 from scipy import sparse
 
-from hnn_dist.kernels.cpu.pointers import prefetch
-from hnn_dist.kernels.cpu.simd import kernel, lowest_bit
+from hnn_dist.kernels.cpu.simd import kernel, lowest_bit, prefetch
 from hnn_dist.kernels.tokens import LINE_END
 
 UNKNOWN = -2

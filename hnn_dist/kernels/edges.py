@@ -33,7 +33,7 @@ class Edges(NamedTuple):
 
 
 class Pattern(NamedTuple):
-    """Distinct pairs, seen from both sides: ``behind`` is ``ahead[order]``, turned round."""
+    """A sparsity pattern ``ahead`` and its transpose ``behind``, of the entries ``order``."""
 
     ahead: Edges
     behind: Edges
@@ -52,7 +52,7 @@ class Pattern(NamedTuple):
 
 @dataclass(frozen=True)
 class EdgeKernels:
-    """The plain kernels. Arguments and results are arrays on the crew's device."""
+    """The plain kernels. Arguments and results are arrays on the pool's device."""
 
     pool: DevicePool
 

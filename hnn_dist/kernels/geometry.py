@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hnn_dist.cluster.rows import SCANNED_ROWS
 from hnn_dist.errors import InputError
-from hnn_dist.kernels.arrays import Array, Rows, module_of
+from hnn_dist.kernels.arrays import SCANNED_ROWS, Array, Rows, module_of
 from hnn_dist.kernels.tiles import Precision, slices
 from hnn_dist.settings import Settings
 
@@ -22,7 +21,7 @@ _LEAST_RADIUS, _MOST_RADIUS, _MOST_RATIO = 1e-15, 1e18, 1e11
 
 
 Scan = Callable[[Callable[[np.ndarray], Any], Rows], Iterable[Any]]
-"""Gives a function's value for each band of some rows. A runtime's supply has one too."""
+"""Applies a function to each band of some rows, here or on a cluster, and gives the results."""
 
 
 def scan_here(function: Callable[[np.ndarray], Any], rows: Rows) -> Iterable[Any]:

@@ -73,21 +73,21 @@ class ListKernels:
         self,
         rows: Packed,
         centres: Array,
-        lift: Array,
+        centroid_bias: Array,
         nprobe: ProbeCounts,
         row_keys: Array,
         list_keys: Array,
     ) -> Iterator[Chosen]:
-        """Yield the probes of rows that rate a list by ``product with its centre + lift``.
+        """Yield each row's probes. A list scores its centroid's product plus its bias.
 
-        The keys are the dice of the sampled probes, as in :class:`SampleSpec`.
+        The keys hash to the uniform numbers that decide the sampled probes.
         """
-        xp, count = module_of(lift), len(centres)
+        xp, count = module_of(centroid_bias), len(centres)
         scores_at_once = _CACHED_SCORES if xp is np else self.tiles.workspace // 32
         for band in slices(len(rows), max(scores_at_once // count, 1)):
-            chances = _chances(rows.vectors[band] @ centres.T + lift, nprobe).ravel()
-            dice = ((row_keys[band, None] + list_keys) & 0x7FFFFFFF).astype(np.float32).ravel()
-            (chosen,) = xp.nonzero((dice < chances * 2**31) | (chances == 1))
+            chances = _chances(rows.vectors[band] @ centres.T + centroid_bias, nprobe).ravel()
+            uniform = ((row_keys[band, None] + list_keys) & 0x7FFFFFFF).astype(np.float32).ravel()
+            (chosen,) = xp.nonzero((uniform < chances * 2**31) | (chances == 1))
             queries = (chosen // count + band.start).astype(np.int32)
             yield Chosen(queries, chosen % count, (1 / chances[chosen]).astype(np.float32))
 

@@ -1,4 +1,4 @@
-"""Word links in parallel sentences: the expectation step of the aligner in ``tilsa.aligner``.
+"""Word links in parallel sentences: the expectation step of the aligner.
 
 A *cell* is a source position and a target position in one pair of sentences. A *pair* is a source
 word and a target word that share some cell.

@@ -1,4 +1,4 @@
-"""The device and the threads of a task that has a worker to itself."""
+"""The device and the threads that one task may use."""
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +17,7 @@ _BAND = {"cpu": 1280, "cuda": 32768}  # rows that stay in a core's cache, or tha
 
 @dataclass(frozen=True)
 class DevicePool:
-    """Shares out pieces of work. The cut ignores ``threads``, so they cannot change a result."""
+    """Maps work over bands of rows, whose size ignores ``threads``: results do not vary."""
 
     device: str = "cpu"
     threads: int = 1

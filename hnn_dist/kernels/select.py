@@ -1,4 +1,4 @@
-"""Which kernels run."""
+"""Choose the kernels for a device and a precision."""
 
 from hnn_dist.kernels.inverted_lists import ListKernels
 from hnn_dist.kernels.tiles import Precision, TileKernels

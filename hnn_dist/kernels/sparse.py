@@ -1,7 +1,7 @@
 """The arithmetic of Lanczos on one shard: sparse and dense products with a tall, narrow panel.
 
 The formulas here run on NumPy and CuPy. Float32 panels on the CPU whose width is a multiple of 16
-go to the compiled versions in :mod:`hnn_dist.kernels.sparse_cpu`.
+go to the compiled versions in :mod:`hnn_dist.kernels.cpu.sparse`.
 """
 
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from hnn_dist.kernels import sparse_cpu
 from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
+from hnn_dist.kernels.cpu import sparse as sparse_cpu
 from hnn_dist.kernels.cpu.simd import LANES, aligned_empty, has_feature
 from hnn_dist.kernels.gpu import sparse as sparse_gpu
 

@@ -4,8 +4,9 @@ With ``rows`` of shape (m, d) and ``columns`` of shape (n, d), every reduction i
 
     L[i, j] = scale * rows[i] . columns[j] + offset[j]
 
-and none holds ``L`` whole. An offset of ``-inf`` masks its column. :class:`TileKernels` runs on
-NumPy and CuPy; the tuned CPU and GPU versions subclass it and pass the same tests.
+and none holds ``L`` whole. An offset of ``-inf`` masks its column. A *sweep* evaluates all of ``L``
+once. :class:`TileKernels` runs on NumPy and CuPy; the tuned CPU and GPU versions subclass it and
+pass the same tests.
 """
 
 from collections.abc import Iterator
@@ -35,7 +36,7 @@ class Packed:
 
 
 class SampleSpec(NamedTuple):
-    """Asks for a sparse, unbiased sample of a matrix ``P`` whose rows sum to about 1.
+    """Specifies a sparse, unbiased sample of a matrix ``P`` whose rows sum to about 1.
 
     Entry (i, j) is kept when ``P[i, j] > threshold * u[i, j]``, with the value
     ``max(P[i, j], threshold)``. The uniform number ``u[i, j]`` is the 31 low bits of
@@ -58,14 +59,14 @@ class SparseRows(NamedTuple):
 
 
 class Swept(NamedTuple):
-    """What one sweep finds, with ``E[i, j] = exp(L[i, j] - levels[i])``.
+    """The reductions of one sweep, with ``E[i, j] = exp(L[i, j] - log_normalizers[i])``.
 
     Attributes
     ----------
     mass : (n,) float64
         ``sum_i weights[i] * E[i, j]``.
     log_sums : (m,) float64
-        ``log sum_j exp(L[i, j])``, whatever the levels.
+        ``log sum_j exp(L[i, j])``, whatever the normalisers.
     sample : SparseRows or None
         Drawn from ``E``.
     indices, values : (m, k) or None
@@ -96,7 +97,7 @@ class TileKernels:
 
     @property
     def normalises(self) -> bool:
-        """Whether :meth:`sweep` takes one product with no ``log_normalizers`` too: it holds whole rows."""
+        """Whether :meth:`sweep` holds whole rows, and so needs no guess at their sums."""
         return True
 
     def packed_bytes(self, count: int, dimension: int) -> int:
@@ -146,9 +147,9 @@ class TileKernels:
     ) -> Swept:
         """Return all that a pass of HNN needs, from one product.
 
-        ``log_normalizers`` are a guess at the rows' log-sums, to within 60. Without them the true ones are
-        taken, so that ``E`` is the plan, with ``dustbin_logits`` as one more column of ``L``. ``kept`` is
-        the result of :meth:`products`, to use in place of computing them.
+        ``log_normalizers`` are a guess at the rows' log-sum-exp, to within 60. Without them the
+        true ones are taken, so that ``E`` is the transport plan, with ``dustbin_logits`` as one
+        more column of ``L``. ``kept`` is the result of :meth:`products`, to use in their place.
         """
         xp = module_of(offset)
         mass, log_sums = xp.zeros(len(columns), dtype=np.float64), xp.empty(len(rows))
@@ -159,7 +160,9 @@ class TileKernels:
             peak, total = _exponentiate(tile, scale)
             with np.errstate(divide="ignore"):  # a row of masked columns gives -inf
                 log_sums[band] = peak + xp.log(total)
-            if (level := level_of(band, log_sums, log_normalizers, dustbin_logits)) is not None:
+            if (
+                level := log_normalizers_of(band, log_sums, log_normalizers, dustbin_logits)
+            ) is not None:
                 total = xp.exp(xp.clip(level - peak, -80, 80))
             tile /= xp.maximum(total, 1e-35).astype(tile.dtype)[:, None]
             mass += weights[band].astype(tile.dtype) @ tile
@@ -216,7 +219,7 @@ class TileKernels:
             yield band, tile
 
 
-_LIVE_TILES = 5  # the tile, the one before it, and a sample's keys, levels and mask
+_LIVE_TILES = 5  # the tile, the one before it, and a sample's keys, thresholds and mask
 
 
 def slices(count: int, size: int) -> list[slice]:
@@ -225,7 +228,7 @@ def slices(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def level_of(
+def log_normalizers_of(
     band: slice, log_sums: Array, log_normalizers: Array | None, dustbin_logits: Array | None
 ) -> Array:
     """Return the logarithm of what a sweep divides some rows by, or None for their own sums."""

@@ -55,7 +55,7 @@ def fold(spelling: str, *, keep_case: bool = False) -> str:
 def is_turkic(sample: str, language: str) -> bool:
     """Say whether text is Turkish or spelt like it.
 
-    A label such as ``tr`` may mean something else, so the letters have the last word.
+    A label such as ``tr`` may mean something else, so the letters decide.
     """
     named = re.split("[-_]", language.lower())[0] in _TURKIC
     return sample.count("ı") + sample.count("İ") > (0 if named else len(sample) / 100)

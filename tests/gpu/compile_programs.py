@@ -19,7 +19,7 @@ from hnn_dist.kernels.gpu.shapes import shapes_for
 from hnn_dist.kernels.tiles import SampleSpec
 from tests.gpu import standin
 
-_MASS = ["lift", "weights", "totals", "masses"]
+_MASS = ["row_shift", "weights", "totals", "masses"]
 OUTPUTS = {
     "sum": ["peaks", "totals"],
     "mass": _MASS,
@@ -43,11 +43,11 @@ def start(cupy, dimension, precision, mode, rank=0):
         launch.pair_products(rows, rows, cupy.arange(5), cupy.arange(5))
         return programs.pair_products, rows.vectors
     if mode == "lists":
-        side = launch.Side(rows, cupy.arange(300, dtype="i4"), np.array([0, 300]))
+        side = launch.ListOperand(rows, cupy.arange(300, dtype="i4"), np.array([0, 300]))
         launch.probe(side, side, cupy.zeros(300), 2.0, cupy.zeros((300, 5), "f4"))
         return programs.probe, rows.panels
     if mode == "draw":
-        side = launch.Side(rows, cupy.arange(300, dtype="i4"), np.array([0, 300]))
+        side = launch.ListOperand(rows, cupy.arange(300, dtype="i4"), np.array([0, 300]))
         dice = SampleSpec(0.1, side.numbers, side.numbers)
         launch.draw(side, side, cupy.zeros(300), 2.0, cupy.zeros(300), dice)
         return programs.draw, rows.panels

@@ -46,3 +46,9 @@ def stub_driver(tmp_path_factory):
         "TRITON_LIBCUDA_PATH": str(folder),
         "PYTHONPATH": os.pathsep.join(paths),
     }
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if Path(__file__).parent in item.path.parents:
+            item.add_marker(pytest.mark.slow)

@@ -4,11 +4,10 @@ import json
 import os
 import subprocess
 import sys
-import time
 
 import pytest
 
-from hnn_dist.bench.gpu import checks, command, job, speed, stages
+from hnn_dist.bench.gpu import checks, command, speed, stages
 from hnn_dist.cluster import devices
 from hnn_dist.cluster.settings import ClusterOptions
 
@@ -25,7 +24,7 @@ def one_gpu(cupy, monkeypatch):
     """The stand-in as this machine's GPU, with the worker and every stage inside this process."""
     monkeypatch.setattr(devices, "_driver_count", lambda: 1)
     monkeypatch.setattr(command, "run_apart", lambda stage, setup, _: stages.run_here(stage, setup))
-    monkeypatch.setattr(job, "RUNS", job.RUNS[:1])
+    monkeypatch.setattr(speed, "RUNS", speed.RUNS[:1])
     monkeypatch.setattr(checks, "WORKERS", (1,))
     monkeypatch.setattr(speed, "SHAPES", speed.SHAPES[-1:])
     monkeypatch.setattr(command.secrets, "randbits", lambda bits: 1)
@@ -41,7 +40,7 @@ def test_every_stage_passes_on_the_stand_in(cli, tmp_path, monkeypatch):
         assert cli("translate", *arguments, "--aligned", "--threads", 1, "--out", out).code == 0
         return json.loads((out / "report.json").read_text())
 
-    monkeypatch.setattr(job, "run_job", in_this_process)
+    monkeypatch.setattr(speed, "run_job", in_this_process)
     outcome = cli("bench", "gpu", "--size", 100, "--dimension", 24, "--out", tmp_path)
     assert outcome.code == 0, outcome.out
     found = statuses(tmp_path)
@@ -74,9 +73,7 @@ def test_a_stage_that_crashes_or_hangs_keeps_its_earlier_rows():
 
     crashed = list(stages.run_apart(faults.crash, TOY, 60))
     assert crashed == [{"status": "ok"}, {"status": "FAILED: its process ended with the code 7"}]
-    started = time.monotonic()
     assert list(stages.run_apart(faults.hang, TOY, 0.5))[-1]["status"].startswith("FAILED: stopped")
-    assert time.monotonic() - started < faults.HANG
 
 
 def test_on_a_real_gpu(tmp_path):

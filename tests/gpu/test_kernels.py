@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.special import logsumexp, softmax
 
 from hnn_dist.kernels.gpu import fused, gpu_kernels, launch, sample, selfcheck, shapes
-from hnn_dist.kernels.gpu.panels import Layout
+from hnn_dist.kernels.gpu.panels import PanelLayout
 from hnn_dist.kernels.tiles import SampleSpec, TileKernels
 from hnn_dist.retrieval.exact.passes import Arithmetic, best_columns
 
@@ -73,7 +73,7 @@ def test_pieces_tile_the_dimension_within_the_padding():
         starts, widths = shapes.pieces(dimension)
         covered = sorted(k for s, w in zip(starts, widths, strict=True) for k in range(s, s + w))
         assert covered == list(range(len(covered)))
-        assert dimension <= len(covered) <= Layout(dimension, False).depth
+        assert dimension <= len(covered) <= PanelLayout(dimension, False).depth
         assert len(widths) <= 3 and min(widths) >= 16 and widths[-1] == max(widths)
 
 

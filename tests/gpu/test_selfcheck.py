@@ -12,10 +12,10 @@ import pytest
 
 from hnn_dist.kernels.gpu import fused, gpu_kernels, inverted_lists, selfcheck, shapes
 from hnn_dist.kernels.gpu.launch import LaunchError
-from hnn_dist.kernels.gpu.panels import Layout
+from hnn_dist.kernels.gpu.panels import PanelLayout
 from tests.gpu.test_kernels import check_pass, problem
 
-LAYOUT = Layout(3, split=False)
+LAYOUT = PanelLayout(3, split=False)
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def run_pass(cupy):
 
 
 def test_every_program_passes_its_check(driver):
-    inverted_lists.check(Layout(3, split=True))
+    inverted_lists.check(PanelLayout(3, split=True))
     found = {selfcheck.working_shape(program, LAYOUT) for program in get_args(shapes.Program)}
     assert found == {shapes.HELD}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
-from hnn_dist.bench.gpu import checks, job, peers, speed
+from hnn_dist.bench.gpu import checks, peers, speed
 from hnn_dist.bench.gpu.stages import FAILED, Setup, attempt, run_apart, run_here, skip
 from hnn_dist.bench.results import Row, publish, require_writable
 from hnn_dist.cluster.devices import Missing, count_gpus, probe
@@ -43,7 +43,7 @@ STAGES = {
     "card": ("The GPU", _card, 0.1),
     "kernels": ("Kernels: largest errors against float64", checks.kernels, 0.25),
     "ceiling": ("The matrix-product ceiling", speed.ceiling, 0.05),
-    "job": ("The whole job, seconds by stage", job.whole, 0.45),
+    "job": ("The whole job, seconds by stage", speed.whole_job, 0.45),
     "sizes": ("HNN and the top 10 alone, seconds by stage", speed.solves, 0.3),
     "peers": ("One iteration beside the peers", peers.iterations, 0.15),
     "workers": ("Solvers against float64", checks.solvers, 0.2),

@@ -1,17 +1,20 @@
-"""The timings of the card, of the tile shapes, of whole solves and of Lanczos."""
+"""The timings of the card, of the tile shapes, of solves, of Lanczos and of the whole job."""
 
+import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 
 from hnn_dist.bench.gpu.checks import cluster_options, worker_failures
 from hnn_dist.bench.gpu.data import EPSILON, planted_pair, skewed_matrix
 from hnn_dist.bench.gpu.stages import Row, Setup, attempt, failure, skip
-from hnn_dist.bench.results import timed
+from hnn_dist.bench.results import run_job, timed
+from hnn_dist.bench.synthetic import generate
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.executor import Runtime
 from hnn_dist.embedding.settings import SvdOptions
@@ -20,11 +23,12 @@ from hnn_dist.embedding.svd.solver import Decomposer
 from hnn_dist.kernels import sparse as sparse_kernels
 from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.gpu import shapes
-from hnn_dist.kernels.gpu.panels import Layout, make_panels
+from hnn_dist.kernels.gpu.panels import PanelLayout, make_panels
 from hnn_dist.kernels.gpu.reductions import Reductions
 from hnn_dist.kernels.gpu.selfcheck import generation
 from hnn_dist.kernels.gpu.shapes import TileShape
 from hnn_dist.kernels.tiles import SampleSpec
+from hnn_dist.report import log
 from hnn_dist.retrieval.criteria import find_bias
 from hnn_dist.retrieval.exact.matrix import DistanceMatrix
 from hnn_dist.retrieval.ivf.matrix import open_matrix
@@ -92,7 +96,7 @@ def tile_shapes(setup: Setup) -> Iterator[Row]:
         return row | (failure("the plan's mass is not conserved") if wrong else {})
 
     for shape in dict.fromkeys((default, *SHAPES)):
-        if shape.step or shapes.can_hold(Layout(setup.dimension, split=False)):
+        if shape.step or shapes.can_hold(PanelLayout(setup.dimension, split=False)):
             row = attempt({"shape": f"{shape}{' (default)' * (shape == default)}"}, measure, shape)
             yield row | (skip("too large for this card") if "OutOfRes" in row["status"] else {})
 
@@ -185,3 +189,32 @@ def decomposition(setup: Setup) -> Iterator[Row]:
     yield attempt({"work": f"product with {width} vectors"} | labels, product)
     yield attempt({"work": f"Lanczos, rank {rank}"} | labels, ours)
     yield attempt({"work": f"the library's svds, rank {rank}"} | labels, library)
+
+
+RUNS = ("first", "again")
+"""The first may compile. By the second, the compilers' caches are full."""
+
+
+def whole_job(setup: Setup) -> Iterator[Row]:
+    """``translate`` at the largest size, with every default, on all of this host's GPUs."""
+    words, folder = setup.sizes[-1], Path(setup.scratch) / "languages"
+    generate.generate(generate.Options(words=words, dimension=setup.dimension, out=folder))
+    for run in RUNS:
+        yield attempt({"run": run, "words": words}, _translate, folder, setup.device)
+
+
+def _translate(folder: Path, device: str) -> Row:
+    out, vectors = folder / "out", (folder / "source.h5", folder / "target.h5")
+    options = "--train", folder / "train.txt", "--test", folder / "test.txt", "--device", device
+    shutil.rmtree(out, ignore_errors=True)
+    seconds, report = timed(lambda: run_job(out, *vectors, *options))
+    row = {
+        "workers": report["hardware"]["cluster"]["workers"],
+        **report["seconds"],
+        "with Python": seconds,
+    }
+    row |= {"sweeps": report["sweeps"], "P@1, %": report["precision"]["1"]}
+    lines = (out / log.FILE_NAME).read_text(encoding="utf-8").splitlines()
+    if fallbacks := [line for line in lines if "plain CuPy" in line]:
+        return row | failure(fallbacks[0])
+    return row if report["converged"] else row | failure("not converged")

@@ -8,9 +8,8 @@ import numpy as np
 from hnn_dist.io.jit import jit
 from hnn_dist.kernels.cpu import simd
 from hnn_dist.kernels.cpu.fused import BAND, operand, pad, scratch
-from hnn_dist.kernels.cpu.pointers import prefetch
 from hnn_dist.kernels.cpu.products import CHUNK, STRIDE, multiply
-from hnn_dist.kernels.cpu.simd import LANES, inlined, kernel, load, splat
+from hnn_dist.kernels.cpu.simd import LANES, inlined, kernel, load, prefetch, splat
 from hnn_dist.kernels.edges import EdgeKernels, Edges
 from hnn_dist.kernels.tiles import TileKernels, slices
 

@@ -15,7 +15,7 @@ from hnn_dist.kernels.tiles import (
     SparseRows,
     Swept,
     TileKernels,
-    level_of,
+    log_normalizers_of,
     slices,
 )
 
@@ -105,7 +105,9 @@ class FusedKernels(TileKernels):
                 kept, offset, scale / LN2, tile, line, powers, factors, *best, log_sums,
             )  # fmt: skip
             log_sums[part] *= LN2
-            if (level := level_of(part, log_sums, log_normalizers, dustbin_logits)) is not None:
+            if (
+                level := log_normalizers_of(part, log_sums, log_normalizers, dustbin_logits)
+            ) is not None:
                 sums = np.exp(np.clip(log_sums[part] - level, -80, 80))
                 factors[:, : len(sums)] *= sums
                 sampler.widen(sums.max(), n)

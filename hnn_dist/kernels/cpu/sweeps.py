@@ -84,8 +84,8 @@ def draw_line(
     """Append the drawn entries of ``factor * powers`` to row ``i`` of the sample."""
     level = splat(threshold / factor / 2.0**31)
     for j in range(0, width, LANES):
-        dice = simd.wrapped_product(column_keys, left + j, row_key | 1)
-        lanes = simd.greater(load(powers, at + j), dice * level)
+        uniform = simd.wrapped_product(column_keys, left + j, row_key | 1)
+        lanes = simd.greater(load(powers, at + j), uniform * level)
         while lanes and counts[i] < columns.shape[1]:
             column = j + simd.lowest_bit(lanes)
             lanes &= lanes - 1

@@ -10,7 +10,7 @@ import numpy as np
 from hnn_dist.kernels.arrays import Array, module_of
 from hnn_dist.kernels.gpu import selfcheck
 from hnn_dist.kernels.gpu.launch import LaunchError, pair_products
-from hnn_dist.kernels.gpu.panels import Layout, Paneled, make_panels
+from hnn_dist.kernels.gpu.panels import Paneled, PanelLayout, make_panels
 from hnn_dist.kernels.gpu.reductions import Reductions
 from hnn_dist.kernels.gpu.shapes import AMPERE, GROUP, Program
 from hnn_dist.kernels.tiles import Packed, SampleSpec, Swept, TileKernels, slices
@@ -23,7 +23,7 @@ log = logging.getLogger("hnn_dist.kernels.gpu")
 NARROW = 2 * GROUP
 
 # What has failed in this process, and why. It is not tried again.
-failures: dict[tuple[str, Layout], str] = {}
+failures: dict[tuple[str, PanelLayout], str] = {}
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class FusedKernels(TileKernels):
     """Kernels that never write a tile to memory, for ``"half"`` and ``"single"`` precision.
 
     Both accumulate in float32. ``top_k`` ranks its candidates and gives its values in float32
-    under either. Where levels far too low would crowd a sample, its threshold is raised.
+    under either. Where poor normalisers would crowd a sample, its threshold is raised.
     """
 
     @property
@@ -39,7 +39,7 @@ class FusedKernels(TileKernels):
         return False
 
     def packed_bytes(self, count: int, dimension: int) -> int:
-        layout = Layout(dimension, self.precision == "single")
+        layout = PanelLayout(dimension, self.precision == "single")
         return super().packed_bytes(count, dimension) + layout.panel_bytes(count)
 
     def kept_bytes(self, rows: int, columns: int) -> None:
@@ -82,7 +82,8 @@ class FusedKernels(TileKernels):
 
         return self._fused("sample" if draw else "mass", rows, columns, fused) or super().sweep(
             rows, columns, offset, scale, weights,
-            log_normalizers=log_normalizers, dustbin_logits=dustbin_logits, kept=kept, draw=draw, k=k,
+            log_normalizers=log_normalizers, dustbin_logits=dustbin_logits,
+            kept=kept, draw=draw, k=k,
         )  # fmt: skip
 
     def top_k(self, rows: Packed, columns: Packed, offset: Array, k: int) -> tuple[Array, Array]:

@@ -14,8 +14,8 @@ import numpy as np
 from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
 from hnn_dist.kernels.gpu import launch, selfcheck
 from hnn_dist.kernels.gpu.fused import unless_failing
-from hnn_dist.kernels.gpu.launch import Side
-from hnn_dist.kernels.gpu.panels import Layout, Paneled
+from hnn_dist.kernels.gpu.launch import ListOperand
+from hnn_dist.kernels.gpu.panels import Paneled, PanelLayout
 from hnn_dist.kernels.gpu.reductions import CANDIDATE_BYTES, LOG2_E, merge
 from hnn_dist.kernels.gpu.shapes import GROUP, LIST, LOWEST
 from hnn_dist.kernels.inverted_lists import ListKernels, Probes
@@ -72,7 +72,7 @@ class FusedListKernels(ListKernels):
 
 
 @cache
-def check(layout: Layout) -> None:
+def check(layout: PanelLayout) -> None:
     """Compare the programs with NumPy, on a long list and a short one."""
     xp, random = module_for("cuda"), np.random.default_rng(0)
     m, bounds = LIST.rows + 3, np.array([0, 9, 10]) * GROUP // 2
@@ -101,8 +101,10 @@ class _ListScan:
     ) -> None:
         self.xp: Any = module_of(offset)
         self.rows, self.probes, self.offset, self.workspace = rows, probes, offset, workspace
-        self.queries = Side(rows, probes.rows, probes.starts)
-        self.lists = Side(columns, self.xp.arange(len(columns), dtype=np.int32), probes.bounds)
+        self.queries = ListOperand(rows, probes.rows, probes.starts)
+        self.lists = ListOperand(
+            columns, self.xp.arange(len(columns), dtype=np.int32), probes.bounds
+        )
         self.most_groups = -(-int(np.diff(probes.bounds).max()) // GROUP)
 
     def mass(self, scale: float, weights: Array, log_sums: Array) -> Array:
@@ -113,8 +115,8 @@ class _ListScan:
         return xp.exp(merge(peaks[None, :], totals[None, :]) + scale * self.offset)
 
     def sample(self, scale: float, log_sums: Array, draw: SampleSpec) -> SparseRows:
-        lift = LOG2_E * (self.xp.log(self.probes.weights) - log_sums[self.probes.rows])
-        return launch.draw(self.queries, self.lists, self.offset, scale * LOG2_E, lift, draw)
+        row_shift = LOG2_E * (self.xp.log(self.probes.weights) - log_sums[self.probes.rows])
+        return launch.draw(self.queries, self.lists, self.offset, scale * LOG2_E, row_shift, draw)
 
     def scan(self, k: int, scale: float) -> tuple[Array, Array, Array]:
         xp, m, who = self.xp, len(self.rows), self.probes.rows
@@ -163,7 +165,9 @@ class _ListScan:
         xp, flat = self.xp, lists.ravel()
         by_list = xp.argsort(flat)
         starts = to_host(xp.searchsorted(flat[by_list], xp.arange(len(bounds))))
-        queries = Side(self.rows, (by_list // lists.shape[1] + band.start).astype(np.int32), starts)
+        queries = ListOperand(
+            self.rows, (by_list // lists.shape[1] + band.start).astype(np.int32), starts
+        )
         found = xp.full((len(flat), self.most_groups), -np.inf, dtype=np.float32)
         launch.probe(queries, self.lists._replace(bounds=bounds), self.offset, 1.0, found)
         maxima = xp.empty_like(found)

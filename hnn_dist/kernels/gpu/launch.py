@@ -15,7 +15,7 @@ _ENOUGH_PROGRAMS = 2048  # a dozen for each multiprocessor, so that none idles f
 LEAST_SPAN = 8  # tiles that repay loading a program's rows
 _MAX_GRID = 65535  # CUDA's limit on the second and third axes
 _STREAMED_GANG = 32  # row blocks running side by side: streamed rows must stay in the cache too
-_SUMS = ("lift", "weights", "peaks", "totals", "masses")
+_SUMS = ("row_shift", "weights", "peaks", "totals", "masses")
 _SAMPLE = ("marks", "counts", "rate", "row_keys", "column_keys")
 _PAIRS = 32  # of one program
 _SELECTED_ROWS = 4
@@ -99,7 +99,7 @@ class Sweep:
         _launch("sweep", (gang, self.chunks, _ceil_div(blocks, gang)), **arguments)
 
 
-class Side(NamedTuple):
+class ListOperand(NamedTuple):
     """Block ``c`` has the vectors ``packed[numbers[bounds[c] : bounds[c + 1]]]`` on this side."""
 
     packed: Paneled
@@ -108,7 +108,7 @@ class Side(NamedTuple):
 
 
 def probe(
-    left: Side, right: Side, offset: Array, factor: float, maxima: Array | None = None
+    left: ListOperand, right: ListOperand, offset: Array, factor: float, maxima: Array | None = None
 ) -> tuple[Array, Array]:
     """Return the peak and total of each of ``left.numbers``, over the columns of its block.
 
@@ -126,17 +126,22 @@ def probe(
 
 
 def draw(
-    left: Side, right: Side, offset: Array, scale: float, lift: Array, dice: SampleSpec
+    left: ListOperand,
+    right: ListOperand,
+    offset: Array,
+    scale: float,
+    row_shift: Array,
+    spec: SampleSpec,
 ) -> SparseRows:
-    """Sample ``2**(scale * (product + offset) + lift)`` over the blocks, row by row.
+    """Sample ``2**(scale * (product + offset) + row_shift)`` over the blocks, row by row.
 
-    ``lift`` has a value for each of ``left.numbers``. Columns are places in ``right.numbers``.
+    ``row_shift`` has a value for each of ``left.numbers``. Columns are places in ``right.numbers``.
     """
     xp, who = module_of(offset), left.numbers
     counts, starts = xp.zeros(len(who), dtype=np.int32), xp.zeros(len(who), dtype=np.int64)
     arguments = _block_arguments(left, right, scale * offset, scale, DRAW)
-    arguments |= {"lift": lift.astype(np.float32), "threshold": float(dice.threshold)}
-    arguments |= {"row_keys": dice.row_keys, "column_keys": dice.column_keys}
+    arguments |= {"row_shift": row_shift.astype(np.float32), "threshold": float(spec.threshold)}
+    arguments |= {"row_keys": spec.row_keys, "column_keys": spec.column_keys}
 
     def fill(size: int) -> tuple[Array, Array]:
         entries = xp.empty(size + 1, dtype=np.int64)
@@ -153,7 +158,7 @@ def draw(
 
 
 def _block_arguments(
-    left: Side, right: Side, offset: Array, scale: float, shape: TileShape
+    left: ListOperand, right: ListOperand, offset: Array, scale: float, shape: TileShape
 ) -> dict[str, Any]:
     """Return what the programs over blocks share, with a job for each few rows of a block."""
     layout = left.packed.layout
@@ -210,10 +215,10 @@ def pair_products(rows: Packed, columns: Packed, left: Array, right: Array) -> A
     return out
 
 
-def add_rows(out: Array, starts: Array, indices: Array, values: Array, panel: Array) -> None:
+def add_rows(out: Array, starts: Array, inspecs: Array, values: Array, panel: Array) -> None:
     """Add the product of compressed sparse rows and ``panel`` to ``out``."""
     count, width = out.shape
-    arrays = {"out": out, "starts": starts, "indices": indices, "values": values, "panel": panel}
+    arrays = {"out": out, "starts": starts, "inspecs": inspecs, "values": values, "panel": panel}
     tile = _VECTOR_TILE if width == 1 else _SPARSE_TILE
     grid = _ceil_div(count, tile["ROWS"]), _ceil_div(width, tile["COLUMNS"])
     _launch("add_rows", grid, **arrays, count=count, width=width, **tile)

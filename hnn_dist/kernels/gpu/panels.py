@@ -18,7 +18,7 @@ _MAX_GAIN_EXPONENT = 56  # the reciprocal of two gains must be a normal float32
 
 
 @dataclass(frozen=True)
-class Layout:
+class PanelLayout:
     """How vectors of one dimension are stored in float16.
 
     With ``split``, a row holds its rounded entries ``high`` and then ``low``, the rounded
@@ -46,7 +46,7 @@ class Paneled(Packed):
     """Float32 ``vectors``, and ``panels`` that hold ``gain * vectors`` in ``layout``."""
 
     panels: Array
-    layout: Layout
+    layout: PanelLayout
     gain: float
 
 
@@ -57,7 +57,7 @@ def make_panels(vectors: Array, split: bool, workspace: int) -> Paneled:
     """
     xp = module_of(vectors)
     count, dimension = vectors.shape
-    layout = Layout(dimension, split)
+    layout = PanelLayout(dimension, split)
     _, exponent = math.frexp(float(xp.maximum(vectors.max(), -vectors.min())))
     gain = 2.0 ** min(_TOP_EXPONENT - exponent, _MAX_GAIN_EXPONENT)
     panels = xp.zeros((round_up(count, ROW_MULTIPLE), layout.stride), dtype=np.float16)

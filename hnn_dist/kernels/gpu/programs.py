@@ -15,7 +15,7 @@ WORD = tl.constexpr(shapes.WORD)
 LOWEST = tl.constexpr(shapes.LOWEST)
 
 
-@triton.jit(do_not_specialize=["m", "tiles", "span", "groups", "lift", "weights", "row_keys"])
+@triton.jit(do_not_specialize=["m", "tiles", "span", "groups", "row_shift", "weights", "row_keys"])
 def sweep(
     rows,
     columns,
@@ -25,7 +25,7 @@ def sweep(
     tiles,
     span,
     factor,
-    lift,
+    row_shift,
     weights,
     peaks,
     totals,
@@ -49,11 +49,11 @@ def sweep(
 
     A program takes one block of ``ROWS`` of the ``m`` rows through ``span`` of the column
     ``tiles``: one chunk. ``columns``, ``offset`` and ``column_keys`` are padded to whole tiles.
-    With ``E = 2**(L + lift[i])`` it writes
+    With ``E = 2**(L + row_shift[i])`` it writes
 
     - ``totals[chunk, i] = sum_j E`` and ``masses[block, j] = sum_i weights[i] * E``;
-    - or, where no safe ``lift`` is known, ``peaks[chunk, i] = max_j L`` and the ``totals`` with
-      minus that as the lift;
+    - or, where no safe ``row_shift`` is known, ``peaks[chunk, i] = max_j L`` and the ``totals``
+      with minus that as the shift;
     - unless ``groups`` is 0, ``maxima[i, :groups]``, the largest ``L`` in each group of columns.
       ``factor`` then multiplies ``L`` for all else, so that its rounding breaks no tie;
     - a list for each row, chunk and word of a tile, with its length in ``counts`` and ``span``
@@ -74,8 +74,8 @@ def sweep(
     rows += nearest[:, None] * stride
     peak = tl.full((ROWS,), LOWEST, tl.float32)
     total = tl.zeros((ROWS,), tl.float32)
-    if lift is not None:
-        lift = tl.load(lift + i, mask=inside, other=float("-inf"))[:, None]
+    if row_shift is not None:
+        row_shift = tl.load(row_shift + i, mask=inside, other=float("-inf"))[:, None]
         weights = tl.load(weights + nearest)[:, None]
         masses += block * tiles * COLUMNS
     if marks is not None:
@@ -117,8 +117,8 @@ def sweep(
             tile *= factor
         if peaks is not None:
             peak, total = _add(tile, peak, total)
-        if lift is not None:
-            plan = tl.exp2(tile + lift)
+        if row_shift is not None:
+            plan = tl.exp2(tile + row_shift)
             total += tl.sum(plan, 1)
             if marks is not None:
                 word = _drawn(plan * rate, row_keys * keys)
@@ -189,7 +189,7 @@ def draw(
     offset,
     scale,
     jobs,
-    lift,
+    row_shift,
     threshold,
     row_keys,
     column_keys,
@@ -201,7 +201,7 @@ def draw(
     SPLIT: tl.constexpr,
     STEP: tl.constexpr,
 ):
-    """Sample ``E = 2**(L[p, q] + lift[p])``, with ``L`` and the jobs as in :func:`probe`.
+    """Sample ``E = 2**(L[p, q] + row_shift[p])``, with ``L`` and the jobs as in :func:`probe`.
 
     Row ``p`` writes its first ``counts[p]`` entries from ``starts[p]`` on, and then sets
     ``counts[p]`` to their true number. So one launch counts, and the next fills. An entry holds
@@ -213,7 +213,7 @@ def draw(
     nearest = tl.minimum(p, stop - 1)
     i = tl.load(left + nearest).to(tl.int64)[:, None]
     rows += i * (2 * DEPTH if SPLIT else DEPTH)
-    lift, row_keys = tl.load(lift + nearest)[:, None], tl.load(row_keys + i) | 1
+    row_shift, row_keys = tl.load(row_shift + nearest)[:, None], tl.load(row_keys + i) | 1
     entries += tl.load(starts + nearest)[:, None]
     room = tl.load(counts + p, mask=p < stop, other=0)[:, None]
     count = tl.zeros((ROWS,), tl.int32)
@@ -222,9 +222,9 @@ def draw(
         j = tl.load(right + tl.minimum(q, last - 1)).to(tl.int64)
         shift = tl.load(offset + q, mask=q < last, other=float("-inf"))[None, :]
         product = _streamed(rows, columns, j * (2 * DEPTH if SPLIT else DEPTH), DEPTH, SPLIT, STEP)
-        plan = tl.exp2(product * scale + shift + lift)
-        dice = (row_keys * tl.load(column_keys + j)[None, :]) & 0x7FFFFFFF
-        chosen = (plan > dice.to(tl.float32) * (threshold / 2**31)).to(tl.int32)
+        plan = tl.exp2(product * scale + shift + row_shift)
+        uniform = (row_keys * tl.load(column_keys + j)[None, :]) & 0x7FFFFFFF
+        chosen = (plan > uniform.to(tl.float32) * (threshold / 2**31)).to(tl.int32)
         place = count[:, None] + tl.cumsum(chosen, 1) - chosen
         value = tl.maximum(plan, threshold).to(tl.uint32, bitcast=True).to(tl.int64)
         tl.store(entries + place, value << 32 | q[None, :], mask=(chosen > 0) & (place < room))

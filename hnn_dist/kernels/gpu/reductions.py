@@ -65,28 +65,30 @@ class Reductions:
         exponents = offset * LOG2_E, scale * LOG2_E
         sweep = search.sweep if search else Sweep(self.rows, self.columns, self.shape, *exponents)
         sampler = Sampler(self.rows, self.columns, sweep, offset, scale, draw) if draw else None
-        # Float32's range is left to the levels, whatever the size of the weights.
+        # Weights of at most 1 leave float32's range to the exponentials.
         unit = xp.maximum(xp.abs(weights).max().astype(np.float64), np.finfo(np.float64).tiny)
         weights = (weights / unit).astype(np.float32)
         mass, log_sums = xp.zeros(n, dtype=np.float64), xp.empty(len(self.rows), dtype=np.float64)
         row_bytes = _CHUNK_BYTES * sweep.chunks + 4 * sweep.width // self.shape.rows
         row_bytes += sum(part.row_bytes for part in (search, sampler) if part)
         for band in self._bands(len(self.rows), row_bytes):
-            totals, masses, lift = (
+            totals, masses, row_shift = (
                 sweep.partials(band),
                 sweep.masses(band),
-                _lift(log_normalizers[band]),
+                _row_shift(log_normalizers[band]),
             )
             arrays = {"weights": weights[band], "totals": totals, "masses": masses}
             arrays |= search.arrays(band) if search else {}
             arrays |= sampler.arrays(band) if sampler else {}
-            sweep.run(band, lift=lift, **arrays)
+            sweep.run(band, row_shift=row_shift, **arrays)
             mass += masses.sum(axis=0, dtype=np.float64)[:n]
             sums = totals.sum(axis=0, dtype=np.float64)
-            log_sums[band] = (xp.log2(sums) - lift) / LOG2_E
+            log_sums[band] = (xp.log2(sums) - row_shift) / LOG2_E
             if sampler:
                 if (excess := sampler.excess(sums)) is not None:
-                    sweep.run(band, lift=_lift(log_normalizers[band] + xp.log(excess)), **arrays)
+                    sweep.run(
+                        band, row_shift=_row_shift(log_normalizers[band] + xp.log(excess)), **arrays
+                    )
                 sampler.collect(band, arrays, log_normalizers, excess, self.workspace)
             if search:
                 search.collect(band, arrays["maxima"], summed=True)
@@ -170,8 +172,8 @@ class _Search:
         self.indices[band], self.values[band] = candidates[best], scores[best]
 
 
-def _lift(log_normalizers: Array) -> Array:
-    """Return what the program adds to its exponents: finite for a row of masked columns too."""
+def _row_shift(log_normalizers: Array) -> Array:
+    """Return minus the log-normalisers in base 2, finite for a row of masked columns too."""
     return module_of(log_normalizers).minimum(-LOG2_E * log_normalizers, -LOWEST).astype(np.float32)
 
 

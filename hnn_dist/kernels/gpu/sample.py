@@ -21,7 +21,7 @@ _ENTRY_BYTES = 96
 
 
 class Sampler:
-    """Gathers a ``draw`` from ``exp(scale * rows @ columns.T + offset - levels)``, band by band."""
+    """Collects the entries that a sweep samples from the plan, a band of rows at a time."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class Sampler:
     def excess(self, sums: Array) -> Array | None:
         """Return by how much to raise each row's threshold, if these sums would crowd the band.
 
-        With levels far too low every pair would be drawn. A higher threshold is still unbiased.
+        Normalisers far too low would sample every pair. A higher threshold is still unbiased.
         """
         xp = self.xp
         if float(xp.minimum(sums, len(self.columns) * self.threshold).mean()) <= CROWDED:

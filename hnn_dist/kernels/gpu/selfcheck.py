@@ -13,7 +13,7 @@ from scipy import sparse
 from hnn_dist import progress
 from hnn_dist.kernels.arrays import Array, module_for, to_host
 from hnn_dist.kernels.gpu.launch import LEAST_SPAN, LaunchError
-from hnn_dist.kernels.gpu.panels import Layout, Paneled, make_panels
+from hnn_dist.kernels.gpu.panels import Paneled, PanelLayout, make_panels
 from hnn_dist.kernels.gpu.reductions import Reductions
 from hnn_dist.kernels.gpu.shapes import Program, TileShape, shapes_for
 from hnn_dist.kernels.tiles import Packed, SampleSpec, SparseRows, TileKernels
@@ -37,7 +37,7 @@ def generation() -> int:
 
 
 @cache
-def compile_all(layout: Layout) -> None:
+def compile_all(layout: PanelLayout) -> None:
     """Compile and check the programs side by side: Triton's compiler releases the GIL.
 
     A failure here decides nothing. That program is tried again alone when it is first needed.
@@ -55,7 +55,7 @@ def compile_all(layout: Layout) -> None:
 
 
 @cache
-def working_shape(program: Program, layout: Layout) -> TileShape:
+def working_shape(program: Program, layout: PanelLayout) -> TileShape:
     """Return the first tile shape with which a program compiles, fits this GPU and is right."""
     *preferred, last = shapes_for(program, layout, generation())
     with _compiling:
@@ -68,12 +68,12 @@ def working_shape(program: Program, layout: Layout) -> TileShape:
 
 
 @cache
-def _checked(program: Program, layout: Layout, shape: TileShape) -> TileShape:
+def _checked(program: Program, layout: PanelLayout, shape: TileShape) -> TileShape:
     check(program, layout, shape)
     return shape
 
 
-def check(program: Program, layout: Layout, shape: TileShape) -> None:
+def check(program: Program, layout: PanelLayout, shape: TileShape) -> None:
     """Compare each branch of a program with NumPy, on two blocks of rows and two chunks.
 
     The first chunk has tiles enough to refill every buffer of the pipeline.
@@ -115,7 +115,7 @@ def check(program: Program, layout: Layout, shape: TileShape) -> None:
                 compare_samples(found.sample, right.sample, (m, n))
 
 
-def vectors(random: np.random.Generator, count: int, layout: Layout) -> tuple[Packed, Paneled]:
+def vectors(random: np.random.Generator, count: int, layout: PanelLayout) -> tuple[Packed, Paneled]:
     """Return unit vectors that the layout holds all but exactly: in float64, and on the GPU."""
     drawn = random.standard_normal((count, layout.dimension))
     drawn /= np.linalg.norm(drawn, axis=1, keepdims=True)

@@ -7,7 +7,7 @@ The order rests on the compiler's output and on the cards' published rates, not 
 from dataclasses import dataclass
 from typing import Literal
 
-from hnn_dist.kernels.gpu.panels import Layout, round_up
+from hnn_dist.kernels.gpu.panels import PanelLayout, round_up
 
 GROUP = 64  # columns that share one entry of a sweep's ``maxima``
 WORD = 32  # columns that share one entry of its ``marks``
@@ -57,7 +57,7 @@ LIST = TileShape(128, GROUP, 64, 8)  # narrow, since a list has only a few hundr
 DRAW = TileShape(64, GROUP, 64, 8)  # each entry needs registers for its place in the sample too
 
 
-def shapes_for(program: Program, layout: Layout, generation: int) -> tuple[TileShape, ...]:
+def shapes_for(program: Program, layout: PanelLayout, generation: int) -> tuple[TileShape, ...]:
     """Return the shapes to try on a card of this major compute capability, best first."""
     if generation == HOPPER and can_hold(layout):
         return HELD, SQUARE, SMALL
@@ -66,7 +66,7 @@ def shapes_for(program: Program, layout: Layout, generation: int) -> tuple[TileS
     return TALL if program == "sample" and generation != HOPPER else SQUARE, SMALL
 
 
-def can_hold(layout: Layout) -> bool:
+def can_hold(layout: PanelLayout) -> bool:
     return not layout.split and layout.dimension <= MAX_HELD_DIMENSION
 
 

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numba import carray
 
-from hnn_dist.kernels.cpu.pointers import floats_at, prefetch
-from hnn_dist.kernels.cpu.simd import LANES, fma, kernel, load, splat, store
+from hnn_dist.kernels.cpu.simd import LANES, floats_at, fma, kernel, load, prefetch, splat, store
 
 _TILE = 8
 _RUN = 128  # rows that meet every panel in turn, and so stay in the first-level cache
