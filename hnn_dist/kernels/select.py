@@ -35,4 +35,4 @@ def compile_for_gpu(dimension: int) -> None:
     from hnn_dist.kernels.gpu import panels, selfcheck, shapes
 
     if selfcheck.generation() >= shapes.AMPERE:
-        selfcheck.compile_all(panels.Layout(dimension, split=False))
+        selfcheck.compile_all(panels.PanelLayout(dimension, split=False))
