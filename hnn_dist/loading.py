@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hnn_dist.errors import InputError
-from hnn_dist.io.stored.embedding_file import KIND
+from hnn_dist.io.stored.embedding_file import KIND, read_embedding
 from hnn_dist.io.stored.model_file import FILE_NAME, SavedModel, kind_of, read_model
 from hnn_dist.io.stored.remote import require_published, require_whole
 from hnn_dist.io.stored.report import FILE_NAME as REPORT
@@ -16,11 +16,18 @@ from hnn_dist.locations import Location, Url, contents, locate
 from hnn_dist.retrieval.model import Model
 
 if TYPE_CHECKING:
-    from hnn_dist.embedding.result import Embedding
+    from hnn_dist.embedding.space import Embedding
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str] | Url, *, mmap: bool = False) -> "Model | Embedding":
     """Open a model file, or the output folder that holds one. Either may be a URL.
+
+    Parameters
+    ----------
+    path : path or URL
+    mmap : bool
+        Map an embedding's vectors into memory, to be read as they are used. Those of a retrieval
+        model always stay on disk.
 
     Returns
     -------
@@ -28,7 +35,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         A :class:`Model` for the output of ``translate`` or :meth:`Model.save`, and an
         :class:`Embedding` for that of ``embed``, ``align`` or :meth:`Embedding.save`.
     """
-    return open_model(locate(path), mapped=False)
+    return open_model(locate(path), mapped=mmap)
 
 
 def open_model(path: Location, *, mapped: bool = True) -> "Model | Embedding":
@@ -36,9 +43,9 @@ def open_model(path: Location, *, mapped: bool = True) -> "Model | Embedding":
     with _fetched(path) as (file, copy):
         if kind_of(copy) != KIND:
             return Model(read_model(copy))
-    from hnn_dist.embedding.result import load_embedding  # a look-up should not pay for SciPy
+    from hnn_dist.embedding.space import Embedding  # imported late, since it needs SciPy
 
-    return load_embedding(file, mapped=mapped)
+    return Embedding.from_saved(read_embedding(file, mapped=mapped), str(file))
 
 
 def load_space(path: Location) -> "Embedding":
@@ -58,8 +65,8 @@ def load_saved(path: Location) -> SavedModel:
 
 
 @contextmanager
-def _fetched(path: Location) -> Iterator[tuple[Any, Path]]:
-    """Give the model file and a local copy. A file is whole by itself; a folder must say so."""
+def _fetched(path: Location) -> Iterator[tuple[Location, Path]]:
+    """Give the model file and a local copy, having checked that an output folder is complete."""
     if folder := path.is_dir():
         require_whole(path)
         names = [each.name for each in contents(path)]

@@ -1,9 +1,11 @@
-"""The job of ``align``: ready vectors of several languages into one space."""
+"""``align``: map the ready vectors of several languages into one space, by multi-set CCA."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,29 +16,29 @@ from hnn_dist.alignment.normalization import fit_normalization
 from hnn_dist.alignment.projection import Projected, Projection
 from hnn_dist.alignment.sample import HEAD, NO_PAIRS, spelt_alike
 from hnn_dist.alignment.unsupervised import find_seed
-from hnn_dist.cluster.context import Context
+from hnn_dist.cluster.context import Context, open_call
 from hnn_dist.cluster.executor import Remote, Runtime
 from hnn_dist.cluster.rows import Portion
 from hnn_dist.cluster.settings import ClusterOptions
-from hnn_dist.embedding.result import Embedding, rows_of
+from hnn_dist.embedding.inputs import InMemory, as_language, labelled, load_language
+from hnn_dist.embedding.space import Embedding
 from hnn_dist.errors import InputError
 from hnn_dist.io.corpus import check_languages, split_pair
-from hnn_dist.io.stored.embedding_file import Ready
+from hnn_dist.io.stored.embedding_file import map_languages
+from hnn_dist.io.stored.model_file import FILE_NAME
+from hnn_dist.io.text import decoding
 from hnn_dist.io.vectors.load import ReadOptions
 from hnn_dist.kernels.pool import DevicePool
-from hnn_dist.locations import Location
-from hnn_dist.options import NON_NEGATIVE, option
-from hnn_dist.retrieval.inputs import Vectors, load_pairs, load_side
+from hnn_dist.options import NON_NEGATIVE, build, option
+from hnn_dist.retrieval.inputs import Vectors, load_pairs
 from hnn_dist.retrieval.postprocess.lists import merged
 from hnn_dist.retrieval.prepare import LEAST_ALIKE, summed_moments
 
 log = logging.getLogger("hnn_dist")
 
-Given = Sequence[tuple[str, Any]]
-
 
 @dataclass(frozen=True, kw_only=True)
-class JoinOptions:
+class AlignOptions:
     """How languages are brought into one space."""
 
     unsupervised: bool = option(
@@ -52,146 +54,218 @@ class JoinOptions:
     cluster: ClusterOptions = field(default_factory=ClusterOptions)
 
 
-def join(
-    context: Context,
-    vectors: Given,
-    dictionaries: Given,
-    base: Embedding | None,
-    options: JoinOptions,
+def align(
+    vectors: Mapping[str, Any],
+    dictionaries: Mapping[str, Any] | None = None,
+    *,
+    add_to: Embedding | None = None,
+    unsupervised: bool = AlignOptions.unsupervised,
+    self_learning: int = AlignOptions.self_learning,
+    out: str | os.PathLike[str] | None = None,
+    client: Any = None,
+    context: Context | None = None,
+    **options: Any,
 ) -> Embedding:
-    """Return the space. Each of the ``vectors`` is a file, or words and an array.
+    """Map ready vectors of several languages into one space, as ``hnn-dist align`` does.
 
-    The languages of a ``base`` stay as they are, and the others join them one at a time.
+    Parameters
+    ----------
+    vectors : mapping
+        For each language, most frequent word first: a file, a pandas frame whose index is the
+        words, or a pair of the words and their (n, d) array.
+    dictionaries : mapping, optional
+        For pairs such as ``"en-es"``, what :func:`hnn_dist.fit` takes as ``pairs``, or a list of
+        ``Path`` objects. Together they must connect the languages. With none, the seeds are the
+        words that each language spells as the first does.
+    add_to : Embedding, optional
+        A space that the languages join, one at a time. Its own vectors do not change.
+    unsupervised : bool
+        Link a language that no dictionary reaches by its vectors alone.
+    self_learning : int
+        How often the space is refitted to HNN's matches between all pairs of languages.
+    out : path, optional
+        A local folder for ``model.h5`` and ``LANG.vec``. The result then maps the vectors from
+        there, and does not hold them in memory.
+    client : distributed.Client, optional
+        The cluster to work on. Without it, one is started for this call.
+    context : Context, optional
+        Shares a cluster, timings and warnings with other calls.
+    **options
+        The options of ``hnn-dist align`` for reading files and for the cluster.
     """
-    fixed = list(base.words) if base else []
-    names = _checked([*fixed, *(name for name, _ in vectors)], [*vectors, *dictionaries])
-    links = [split_pair(label, names, "a dictionary", "--vectors") for label, _ in dictionaries]
+    encoding = options.pop("encoding", None)
+    options |= {"unsupervised": unsupervised, "self_learning": self_learning}
+    settings = build(AlignOptions, options)
+    given = {name: as_language(name, each) for name, each in dict(vectors).items()}
+    fixed = list(add_to.words) if add_to else []
+    seeds = _checked_seeds(fixed, list(given), dictionaries, settings.unsupervised)
+    with decoding(encoding), open_call(context, "align", settings, client) as context:
+        space = _align(context, given, seeds, add_to, settings)
+        if out is None:  # The vectors are copied, since their files may not outlast the call.
+            return replace(space, rows={name: space.vectors(name) for name in space})
+        with context.stage("write"):
+            Path(out).mkdir(parents=True, exist_ok=True)
+            space.save(out)
+            space.save_vectors(out)
+            return replace(space, rows=map_languages(Path(out) / FILE_NAME))
+
+
+def _checked_seeds(
+    fixed: list[str], new: list[str], dictionaries: Mapping[str, Any] | None, unsupervised: bool
+) -> list[tuple[Link, Any]]:
+    """Return each dictionary with its two languages, having checked that they connect them all."""
+    names = fixed + new
+    check_languages(names)
+    if repeated := [name for name in new if name in fixed]:
+        raise InputError(f"{repeated[0]} is there twice: give each language's vectors once")
+    if len(names) < 2:
+        raise InputError("a space needs two languages or more: give --vectors LANG=FILE for each")
+    seeds = []
+    for each in labelled("dictionaries", dictionaries):
+        if each.paths and not each.paths[0].exists():
+            raise InputError(f"{each.paths[0]} does not exist: check the path")
+        link = split_pair(each.label, names, "a dictionary", "--vectors")
+        seeds.append((link, each.items if isinstance(each, InMemory) else each.paths[0]))
+    links = [link for link, _ in seeds]
     if same := [a for a, b in links if a == b or {a, b} <= set(fixed)]:
         raise InputError(f"a dictionary from {same[0]} links no new language: leave it out")
     loose = [name for name in names if name not in _reached(fixed or names[:1], links)]
-    if loose and links and not options.unsupervised:
+    if loose and links and not unsupervised:
         raise InputError(
             f"no dictionaries lead from {names[0]} to {', '.join(loose)}: add one, such as "
             f"--dictionary {names[0]}-{loose[0]}=FILE, or --unsupervised"
         )
+    return seeds
+
+
+def _align(
+    context: Context,
+    vectors: Mapping[str, Any],
+    dictionaries: Sequence[tuple[Link, Any]],
+    base: Embedding | None,
+    options: AlignOptions,
+) -> Embedding:
+    """Load, normalise, seed and fit. The result maps its rows as they are read."""
     context.start(options.cluster)
     with context.stage("load"):
-        sides = {name: Vectors(base.words[name], rows_of(base, name)) for name in fixed if base}
-        for name, given in vectors:
-            words, rows = (None, given) if isinstance(given, Location) else given
-            sides[name] = load_side(context, name, rows, words, options.reading, "cosine", None)
+        sides = {name: Vectors(base.words[name], base[name].rows) for name in base} if base else {}
+        fixed, names = list(sides), [*sides, *vectors]
+        for name, given in vectors.items():
+            sides[name] = load_language(context, name, given, options.reading)
         seeds: dict[Link, np.ndarray] = {}
-        for (a, b), (_, given) in zip(links, dictionaries, strict=True):
+        for (a, b), given in dictionaries:
             pairs = load_pairs(given, sides[a], sides[b], seed=True)
             seeds[a, b] = merged([seeds.get((a, b), NO_PAIRS), pairs])
     runtime = context.connect(options.cluster)
     with context.stage("align"):
-        for name in names[len(fixed) :]:
+        for name in vectors:
             steps = fit_normalization("unit,center,unit", sides[name].rows, runtime.supply.scan)
             sides[name] = replace(sides[name], rows=Projected(sides[name].rows, steps))
-        fit = _Fit(runtime, sides, seeds)
-        while loose := [n for n in names if n not in _reached(fixed or names[:1], [*seeds])]:
-            seeds[names[0], loose[0]] = fit.found_seed(names[0], loose[0], options.unsupervised)
-        if fixed:
-            for name in _reached(fixed, [*seeds])[len(fixed) :]:
-                fit.add(name, fixed, options.self_learning)
-                fixed.append(name)
-        else:
-            fit.together(options.self_learning)
-    ready = Ready({name: Projected(sides[name].rows, fit.maps[name]) for name in names})
-    report = (base.report if base else {}) | {"links": fit.facts}
-    return Embedding({n: list(sides[n].words) for n in names}, None, 0.0, report, _ready=ready)
-
-
-class _Fit:
-    """The maps so far, from normalised vectors. Each pair of languages is a task of its own."""
-
-    def __init__(
-        self, runtime: Runtime, sides: dict[str, Vectors], seeds: dict[Link, np.ndarray]
-    ) -> None:
-        self._runtime, self._sides, self._seeds = runtime, sides, seeds
-        self._heads = {
+        heads = {
             name: runtime.submit(Portion.read, runtime.supply.portion(side.rows, span), home=home)
             for home, (name, side) in enumerate(sides.items())
             for span in [slice(0, min(HEAD, len(side.words)))]
         }
-        self.maps = dict.fromkeys(sides, Projection())
-        self.facts: dict[str, dict[str, int]] = {}
+        problem = _Problem(runtime, sides, heads, seeds)
+        while loose := [n for n in names if n not in _reached(fixed or names[:1], [*seeds])]:
+            seed = problem.induce_seed(names[0], loose[0], options.unsupervised)
+            seeds = seeds | {(names[0], loose[0]): seed}
+            problem = replace(problem, seeds=seeds)
+        counts: dict[str, dict[str, int]] = {}
+        if fixed:
+            for name in _reached(fixed, [*seeds])[len(fixed) :]:
+                links = [(name, other) for other in fixed]
+                maps, found = problem.fit(links, options.self_learning, only=name)
+                problem, counts, fixed = problem.mapped(maps), counts | found, [*fixed, name]
+            rows = {name: side.rows for name, side in problem.sides.items()}
+        else:
+            maps, counts = problem.fit(list(combinations(names, 2)), options.self_learning)
+            rows = {name: Projected(sides[name].rows, maps[name]) for name in names}
+    report = (base.report if base else {}) | {"links": counts}
+    return Embedding({name: list(sides[name].words) for name in names}, rows, report)
 
-    def found_seed(self, a: str, b: str, unsupervised: bool) -> np.ndarray:
+
+@dataclass(frozen=True)
+class _Problem:
+    """Normalised vectors, their most frequent rows on the workers (``heads``), and seed pairs."""
+
+    runtime: Runtime
+    sides: Mapping[str, Vectors]
+    heads: Mapping[str, Remote]
+    seeds: Mapping[Link, np.ndarray]
+
+    def induce_seed(self, a: str, b: str, unsupervised: bool) -> np.ndarray:
+        """Return pairs for two languages with no dictionary: from vectors or identical strings."""
         if unsupervised:
             log.info("linking %s to %s with no seed", b, a)
-            task = self._runtime.submit(find_seed, self._heads[a], self._heads[b], self._pool(1))
-            return self._runtime.gather([task], "aligning")[0][0]
-        if len(alike := self._alike(a, b)) < LEAST_ALIKE:
+            task = self.runtime.submit(find_seed, self.heads[a], self.heads[b], self._pool(1))
+            return self.runtime.gather([task], "aligning")[0][0]
+        if len(alike := self._identical(a, b)) < LEAST_ALIKE:
             raise InputError(
                 f"only {len(alike)} words are spelt alike in {a} and {b}, too few to start from: "
                 f"give --dictionary {a}-{b}=FILE, or --unsupervised"
             )
         return alike
 
-    def together(self, rounds: int) -> None:
-        given = self._given(list(combinations(self._sides, 2)))
-        self.maps = joint.together(given)
-        for _ in range(rounds):
-            self.maps = joint.together(self._with_induced(given))
+    def fit(
+        self, links: Sequence[Link], rounds: int, only: str | None = None
+    ) -> tuple[dict[str, Projection], dict[str, dict[str, int]]]:
+        """Fit every language's map, or ``only`` one, and refit it in ``rounds`` of self-learning.
 
-    def add(self, name: str, fixed: Sequence[str], rounds: int) -> None:
-        given = self._given([(name, other) for other in fixed])
-        self.maps[name] = joint.into([*given.values()])
-        for _ in range(rounds):
-            self.maps[name] = joint.into([*self._with_induced(given).values()])
-        # For the languages that follow, this one is a part of the space.
-        side, steps = self._sides[name], self.maps[name]
-        self._sides[name] = replace(side, rows=Projected(side.rows, steps))
-        self._heads[name] = self._runtime.submit(steps.apply, self._heads[name])
-        self.maps[name] = Projection()
+        Also return the number of seed and of induced pairs in each link.
+        """
 
-    def _given(self, links: Sequence[Link]) -> dict[Link, linear.Moments]:
-        rows = {name: side.rows for name, side in self._sides.items()}
-        self.facts |= {f"{a}-{b}": {"seed_pairs": len(self._seed(a, b))} for a, b in links}
-        return {
-            (a, b): summed_moments(self._runtime, (rows[a], rows[b]), self._seed(a, b))
+        def solve(moments: dict[Link, linear.Moments]) -> dict[str, Projection]:
+            return {only: joint.into([*moments.values()])} if only else joint.together(moments)
+
+        counts = {f"{a}-{b}": {"seed_pairs": len(self._seed(a, b))} for a, b in links}
+        rows = {name: side.rows for name, side in self.sides.items()}
+        seeded = {
+            (a, b): summed_moments(self.runtime, (rows[a], rows[b]), self._seed(a, b))
             for a, b in links
         }
+        maps = solve(seeded)
+        for _ in range(rounds):
+            induced = self._induced_moments(links, maps)
+            for (a, b), moments in induced.items():
+                counts[f"{a}-{b}"]["induced_pairs"] = moments.count
+            maps = solve({link: seeded[link] + induced[link] for link in links})
+        return maps, counts
 
-    def _with_induced(self, given: Mapping[Link, linear.Moments]) -> dict[Link, linear.Moments]:
-        runtime, pool = self._runtime, self._pool(len(given))
+    def mapped(self, maps: Mapping[str, Projection]) -> "_Problem":
+        """Return the problem with these languages moved into the shared space."""
+        sides, heads = dict(self.sides), dict(self.heads)
+        for name, steps in maps.items():
+            sides[name] = replace(sides[name], rows=Projected(sides[name].rows, steps))
+            heads[name] = self.runtime.submit(steps.apply, heads[name])
+        return replace(self, sides=sides, heads=heads)
+
+    def _induced_moments(
+        self, links: Sequence[Link], maps: Mapping[str, Projection]
+    ) -> dict[Link, linear.Moments]:
+        """Return the second moments of HNN's confident matches, from one task for each link."""
+        pool = self._pool(len(links))
 
         def start(home: int, a: str, b: str) -> Remote:
-            heads, known = (self._heads[a], self._heads[b]), (self._seed(a, b), self._alike(a, b))
-            mapping = linear.Mapping(self.maps[a], self.maps[b])
-            return runtime.submit(joint.induced, *heads, mapping, known, pool, home=home)
+            heads, known = (self.heads[a], self.heads[b]), (self._seed(a, b), self._identical(a, b))
+            mapping = linear.Mapping(maps.get(a, Projection()), maps.get(b, Projection()))
+            return self.runtime.submit(joint.induced, *heads, mapping, known, pool, home=home)
 
-        found = runtime.gather([start(i, *link) for i, link in enumerate(given)], "matching")
-        for (a, b), each in zip(given, found, strict=True):
-            self.facts[f"{a}-{b}"]["induced_pairs"] = each.count
-        return {link: given[link] + each for link, each in zip(given, found, strict=True)}
+        found = self.runtime.gather([start(i, *link) for i, link in enumerate(links)], "matching")
+        return dict(zip(links, found, strict=True))
 
     def _seed(self, a: str, b: str) -> np.ndarray:
-        ahead, back = (self._seeds.get(link, NO_PAIRS) for link in ((a, b), (b, a)))
+        ahead, back = (self.seeds.get(link, NO_PAIRS) for link in ((a, b), (b, a)))
         return merged([ahead, back[:, ::-1]])
 
-    def _alike(self, a: str, b: str) -> np.ndarray:
-        return spelt_alike((self._sides[a].words, self._sides[b].words))
+    def _identical(self, a: str, b: str) -> np.ndarray:
+        return spelt_alike((self.sides[a].words, self.sides[b].words))
 
     def _pool(self, tasks: int) -> DevicePool:
-        runtime = self._runtime
+        runtime = self.runtime
         return DevicePool(
             runtime.device, max(runtime.host_slots() // tasks, 1) if runtime.device == "cpu" else 1
         )
-
-
-def _checked(names: list[str], given: Given) -> list[str]:
-    check_languages(names)
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"{repeated[0]} is there twice: give each language's vectors once")
-    if len(names) < 2:
-        raise InputError("a space needs two languages or more: give --vectors LANG=FILE for each")
-    for _, path in given:
-        if isinstance(path, Location) and not path.exists():
-            raise InputError(f"{path} does not exist: check the path")
-    return names
 
 
 def _reached(start: Sequence[str], links: Sequence[Link]) -> list[str]:

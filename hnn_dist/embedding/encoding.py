@@ -1,32 +1,78 @@
-"""Stream lines of text through an encoder: a few in this process, and many on the workers."""
+"""Sentence vectors, as weighted means of word vectors. Short texts need no cluster."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from hnn_dist.cluster.context import Context
 from hnn_dist.cluster.rows import Portion
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.embedding.settings import CountingOptions
-from hnn_dist.embedding.text.encoder import Encoded, Encoder
+from hnn_dist.embedding.text.tokens import Tokenizer
 from hnn_dist.io.sentences import is_unsegmented, on_one_line, read_corpus
-from hnn_dist.io.stored.model_file import Side
+from hnn_dist.io.tables.vocabulary import Vocabulary
+from hnn_dist.kernels.arrays import Rows
+from hnn_dist.kernels.geometry import unit
+from hnn_dist.kernels.tokens import LINE_END
 from hnn_dist.locations import Location
 
+HALF_WEIGHT_RANK = 30
 _LINES_A_TASK = 4096
 _LOCAL_TASKS = 4  # which take less time than starting a cluster
-_LEAST_KNOWN = 0.5
+_MIN_KNOWN_SHARE = 0.5
 
 
-class Encoding:
-    """The encoder of one language of a space, wherever it is needed."""
+class _Encoded(NamedTuple):
+    """A unit or zero row for each line, the number of tokens, and how many of them are known."""
 
-    def __init__(self, language: str, side: Side, counting: CountingOptions) -> None:
-        self._language, self._side = language, side
-        self._rules = counting.pretokenized, counting.keep_case
+    rows: np.ndarray
+    tokens: int
+    known: int
+
+
+class _WeightedVectors:
+    """One float32 copy of a language's vectors, normalised, centred and weighted."""
+
+    def __init__(self, words: Sequence[str], vectors: Portion, tokenizer: Tokenizer) -> None:
+        self._vocabulary, self._tokenizer = Vocabulary(words), tokenizer
+        self._table = table = unit(np.asarray(vectors.read(), np.float32))
+        ranks = np.arange(1, len(table) + 1, dtype=np.float32)
+        self._usable = table.any(axis=1)
+        weights = self._usable * ranks / (ranks + HALF_WEIGHT_RANK)
+        shares = weights / ranks
+        table -= shares @ table / (shares.sum() or 1)
+        table *= weights[:, None]
+
+    def encode(self, lines: str) -> _Encoded:
+        """Encode whole lines, each of which ends in a line feed."""
+        ids, tokens = self._tokenizer.tokenize(lines)
+        found = map(self._vocabulary.find, tokens)
+        rows = np.array([-1 if row is None else row for row in found] + [-1])[ids]
+        known, ends = (rows >= 0) & self._usable[rows], ids == LINE_END
+        words, starts = rows[known], np.r_[0, np.cumsum(known)[ends]]
+        shape = len(starts) - 1, len(self._table)
+        bags = sparse.csr_array((np.ones(len(words), np.float32), words, starts), shape=shape)
+        return _Encoded(unit(bags @ self._table), len(ids) - shape[0], len(words))
+
+
+class SentenceEncoder:
+    """Encodes lines of one language, each independently of the others.
+
+    The word of frequency rank ``r`` adds its unit vector, less that of the mean token, with the
+    weight ``r / (r + HALF_WEIGHT_RANK)``. That is the smooth inverse frequency of Arora, Liang and
+    Ma (2017) under Zipf's law, so it needs no counts.
+    """
+
+    def __init__(
+        self, language: str, words: Sequence[str], rows: Rows, counting: CountingOptions
+    ) -> None:
+        self._language, self._words, self._rows = language, words, rows
+        self._tokenizer = Tokenizer.for_text(" ".join(words[:10_000]), language, counting)
 
     def blocks(
         self,
@@ -42,9 +88,9 @@ class Encoding:
             warn_about_data(
                 "text with no spaces between its words: segment it as the corpus was", name
             )
-        usual = context.client is None and cluster == ClusterOptions()
-        if usual and len(head) <= _LOCAL_TASKS:
-            results: Iterator[Encoded] = map(self._local.encode, head)
+        no_cluster_named = context.client is None and cluster == ClusterOptions()
+        if no_cluster_named and len(head) <= _LOCAL_TASKS:
+            results: Iterator[_Encoded] = map(self._local.encode, head)
         else:
             results = self._on_workers(context, cluster, chain(head, batches))
         lines = tokens = known = blank = first_blank = 0
@@ -58,31 +104,30 @@ class Encoding:
         if blank:
             kind = "lines with no known word got a zero vector"
             warn_about_data(kind, f"{name}, line {first_blank}", blank)
-        if known < _LEAST_KNOWN * tokens:
+        if known < _MIN_KNOWN_SHARE * tokens:
             kind = "most tokens have no vector: check the language, or fold the new words in"
             warn_about_data(kind, f"{known / tokens:.0%} of {name} is known in {self._language}")
 
     @cached_property
-    def _local(self) -> Encoder:
-        vectors = Portion([self._side.rows], slice(None))
-        return Encoder(self._language, self._side.words, vectors, *self._rules)
+    def _local(self) -> _WeightedVectors:
+        return _WeightedVectors(self._words, Portion([self._rows], slice(None)), self._tokenizer)
 
     def _on_workers(
         self, context: Context, cluster: ClusterOptions, batches: Iterable[str]
-    ) -> Iterator[Encoded]:
+    ) -> Iterator[_Encoded]:
         runtime = context.connect(cluster).on_cores()
-        words = runtime.share(self._side.words)
-        vectors = runtime.supply.portion(self._side.rows, slice(None))
-        encoder = runtime.submit(Encoder, self._language, words, vectors, *self._rules)
+        words = runtime.share(self._words)
+        vectors = runtime.supply.portion(self._rows, slice(None))
+        table = runtime.submit(_WeightedVectors, words, vectors, self._tokenizer)
         tasks = (
-            runtime.submit(Encoder.encode, encoder, batch, home=home)
+            runtime.submit(_WeightedVectors.encode, table, batch, home=home)
             for home, batch in enumerate(batches)
         )
         return runtime.in_order(tasks, 0)
 
 
 def _batches(text: Location | Iterable[str | Sequence[str]]) -> Iterator[str]:
-    """Yield whole lines, so few at a time that their vectors are small."""
+    """Yield whole lines, few enough at a time that their vectors take little memory."""
     if isinstance(text, Location):
         for block in read_corpus(text, f"encoding {text.name}", by_record=True):
             yield from _batches(block.split("\n")[:-1])

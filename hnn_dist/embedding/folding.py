@@ -20,75 +20,74 @@ from hnn_dist.cluster.rows import Portion
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.embedding.settings import CountingOptions
-from hnn_dist.embedding.text.counts import Source, count_corpora
+from hnn_dist.embedding.text.counts import count_corpora
+from hnn_dist.embedding.text.tokens import Source
 from hnn_dist.errors import InputError
-from hnn_dist.io.stored.model_file import Side
+from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.geometry import unit
 from hnn_dist.kernels.tiles import slices
-from hnn_dist.retrieval.reuse import Stacked
 
 _ROWS_A_TASK = 8192
 _RIDGE = 3.0
-"""Draws the map towards the identity, with the weight of so many words a dimension."""
+"""The strength of the ridge penalty, which pulls the map towards the identity."""
 
 
-def fold_in(
+def new_word_vectors(
     context: Context,
-    side: Side,
+    words: Sequence[str],
+    vectors: Rows,
     sources: Sequence[Source],
     counting: CountingOptions,
     cluster: ClusterOptions,
-) -> Side:
-    """Return a language with the text's frequent new words after its own, which do not change."""
+) -> tuple[list[str], np.ndarray]:
+    """Return the text's frequent words that are not among ``words``, and their (p, d) vectors."""
     runtime, language = context.connect(cluster).on_cores(), sources[0].language
     with context.stage("count"):
-        # However rare a known word is here, it is a context and an example.
+        # Even a known word that is rare in this text serves as a context and as training data.
         every = replace(counting, min_count=1)
         counted = count_corpora(runtime, sources, every, context.work / f"counts-{language}")
     (text,) = counted.languages
-    places = {word: row for row, word in enumerate(side.words)}
+    places = {word: row for row, word in enumerate(words)}
     rows = np.array([places.get(word, -1) for word in text.words])
     known = rows >= 0
     if not known.any():
         raise InputError(f"{sources[0].name} has no word of {language}: check its language")
     wanted = ~known & (text.frequencies >= counting.min_count)
     with context.stage("fold"):
-        table = runtime.submit(_table, runtime.supply.portion(side.rows, rows[known]), known)
+        table = runtime.submit(_unit_vectors, runtime.supply.portion(vectors, rows[known]), known)
         shared = is_shared(runtime, context.work)
 
         def start(home: int, span: slice) -> Remote:
             read = counted.rows.band(span.start, span.stop)
             band = read if shared else read().tocsr
-            return runtime.submit(_band, band, span, wanted[span], table, home=home)
+            return runtime.submit(_band_terms, band, span, wanted[span], table, home=home)
 
         spans = slices(len(rows), _ROWS_A_TASK)
         tasks = (start(home, span) for home, span in enumerate(spans))
-        sums, found = np.tile(_RIDGE * np.eye(side.rows.shape[1]), (2, 1, 1)), []
+        sums, found = np.tile(_RIDGE * np.eye(vectors.shape[1]), (2, 1, 1)), []
         for products, some in runtime.in_order(tasks, len(spans), "folding in"):
             sums += products
             found.append(some)
-        profiles, words = np.concatenate(found), list(compress(text.words, wanted))
+        profiles, new_words = np.concatenate(found), list(compress(text.words, wanted))
     placed = np.asarray(profiles.any(axis=1))
     if not placed.all():
         kind = "new words with no known word near them were left out"
         warn_about_data(
-            kind, f"{language}: {excerpt(words[placed.argmin()])}", int((~placed).sum())
+            kind, f"{language}: {excerpt(new_words[placed.argmin()])}", int((~placed).sum())
         )
     if not placed.any():
         kind = "no word was added: lower --min-count, or add text"
         warn_about_data(
             kind, f"{sources[0].name} has no usable new word {counting.min_count} times"
         )
-        return side
+        return [], np.empty((0, vectors.shape[1]), np.float32)
     # New words are rare ones, so they take the length of the rarest.
-    length = np.median(np.linalg.norm(side.rows[max(len(side.words) - 1000, 0) :], axis=1))
+    length = np.median(np.linalg.norm(vectors[max(len(words) - 1000, 0) :], axis=1))
     new = (length * unit(profiles[placed] @ np.linalg.solve(*sums))).astype(np.float32)
-    return replace(
-        side, words=[*side.words, *compress(words, placed)], rows=Stacked(side.rows, new)
-    )
+    return list(compress(new_words, placed)), new
 
 
-def _table(vectors: Portion, known: np.ndarray) -> np.ndarray:
+def _unit_vectors(vectors: Portion, known: np.ndarray) -> np.ndarray:
     """Return a unit vector for each word of the text, or zeros if it has none."""
     rows = vectors.read()
     table = np.zeros((len(known), rows.shape[1]), np.float32)
@@ -96,7 +95,7 @@ def _table(vectors: Portion, known: np.ndarray) -> np.ndarray:
     return table
 
 
-def _band(
+def _band_terms(
     read: Callable[[], sparse.csr_array], span: slice, wanted: np.ndarray, table: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return some words' terms of the normal equations, and the profiles of the wanted ones."""

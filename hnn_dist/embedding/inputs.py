@@ -1,4 +1,4 @@
-"""The inputs of TI-LSA, from files or from memory, and the checks that need no cluster."""
+"""The arguments of the public functions: files or objects, checked before any cluster works."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,21 +9,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from hnn_dist.cluster.context import Context
 from hnn_dist.data_warnings import collecting
 from hnn_dist.embedding.settings import CountingOptions, EmbeddingOptions
 from hnn_dist.embedding.svd.lanczos import check_rank
-from hnn_dist.embedding.text.counts import Source
 from hnn_dist.embedding.text.links import Translations, translations_of
 from hnn_dist.embedding.text.parallel import Bitext, read_parallel
+from hnn_dist.embedding.text.tokens import Source
 from hnn_dist.errors import InputError
-from hnn_dist.io.corpus import Labelled, check_languages, parse_file, parse_files, split_pair
+from hnn_dist.io.corpus import Labelled, check_languages, split_pair
 from hnn_dist.io.identity import fingerprint
 from hnn_dist.io.parquet import find_parts
 from hnn_dist.io.sentences import read_corpus
 from hnn_dist.io.stored import matrices
 from hnn_dist.io.tables.dictionary import read_pairs
+from hnn_dist.io.vectors.load import ReadOptions
 from hnn_dist.locations import Location, Url, locate
-from hnn_dist.options import option
+from hnn_dist.retrieval.inputs import Vectors, load_side
 
 _LINES_A_BLOCK = 10_000
 
@@ -41,70 +43,38 @@ class InMemory:
         return self.name
 
 
-@dataclass(frozen=True, kw_only=True)
-class TextInputs:
-    """Corpora, and the translation data that links their languages."""
-
-    corpus: tuple[Labelled | InMemory, ...] = option(
-        (),
-        parse=parse_file,
-        metavar="LANG=FILE",
-        help="Text with a sentence on each line, JSON Lines or Parquet. Repeat for each file.",
-    )
-    dictionary: tuple[Labelled | InMemory, ...] = option(
-        (),
-        parse=parse_file,
-        metavar="LANG-LANG=FILE",
-        help="A word, its translation and perhaps a weight on each line. en-en gives paraphrases.",
-    )
-    parallel: tuple[Labelled, ...] = option(
-        (),
-        parse=parse_files,
-        metavar="LANG-LANG=FILE,FILE[,LINKS]",
-        help="Line-aligned text, in two files or one with a tab or ||| between the sides, and its "
-        "Pharaoh alignments. Without them it is aligned here.",
-    )
-
-    def translations(self, counting: CountingOptions) -> list[Translations | Bitext]:
-        """Check the corpora and their names, and read the dictionaries and the parallel text."""
-        if not self.corpus:
-            raise InputError("give --corpus LANG=FILE for each language")
-        languages = list(dict.fromkeys(each.label for each in self.corpus))
-        check_languages(languages)
-        require_text(self.corpus)
-        linking = [*self.dictionary, *self.parallel]
-        pairs = iter([split_pair(each.label, languages, each) for each in linking])
-        found: list[Translations | Bitext] = []
-        for each in self.dictionary:
-            if isinstance(each, InMemory):
-                entries = each.items.items() if isinstance(each.items, Mapping) else each.items
-                found.append(translations_of(each.name, next(pairs), entries))
-            else:
-                (path,) = each.paths
-                found.append(translations_of(str(path), next(pairs), read_pairs(path)))
-        return found + [read_parallel(each.paths, next(pairs), counting) for each in self.parallel]
-
-    def contents(self) -> list[tuple[str, str]]:
-        """Return what identifies the corpora to a checkpoint."""
-        with collecting(quiet=True):
-            files = [(c.label, find_parts(p) or [p]) for c in self.corpus for p in c.paths]
-        return [(label, fingerprint(file)) for label, some in files for file in some]
+Given = Labelled | InMemory
 
 
-def as_given(argument: str, label: str, value: Any) -> Labelled | InMemory:
-    """Take an entry of a Python call's mapping, which is a path or the items themselves."""
-    if isinstance(value, str | os.PathLike | Url):
-        return Labelled(label, (locate(value),))
-    return InMemory(label, f"{argument}[{label!r}]", value)
+def labelled(argument: str, given: Mapping[str, Any] | None) -> list[Given]:
+    """Flatten a mapping whose values are each a file, a list of path objects, or the items."""
+    found: list[Given] = []
+    for label, value in dict(given or {}).items():
+        if _is_file(value):
+            found.append(Labelled(label, (locate(value),)))
+        elif _is_list_of(value, os.PathLike | Url):  # a list of strings is of sentences
+            found += [Labelled(label, (locate(path),)) for path in value]
+        else:
+            found.append(InMemory(label, f"{argument}[{label!r}]", value))
+    return found
 
 
-def as_corpora(corpora: Any) -> tuple[Labelled | InMemory, ...]:
+def as_corpora(corpora: Mapping[str, Any]) -> list[Given]:
+    """Check the names of the languages, and refuse a blank file before any corpus is counted."""
     if not (isinstance(corpora, Mapping) and corpora):
         raise InputError("corpora must give each language its text, as in {'en': 'en.txt'}")
-    return tuple(as_given("corpora", *each) for each in corpora.items())
+    check_languages(list(corpora))
+    found = labelled("corpora", corpora)
+    for path in (path for each in found for path in each.paths):
+        rereadable = path.is_file() or path.is_dir()  # a pipe is not
+        with collecting(quiet=True):
+            blank = rereadable and not any(map(str.strip, read_corpus(path)))
+        if blank:
+            raise InputError(f"{path} is empty: a corpus needs text, a sentence on each line")
+    return found
 
 
-def corpus_sources(corpora: Sequence[Labelled | InMemory]) -> list[Source]:
+def corpus_sources(corpora: Sequence[Given]) -> list[Source]:
     """Return the text of the corpora, unread."""
     sources = []
     for each in corpora:
@@ -116,32 +86,91 @@ def corpus_sources(corpora: Sequence[Labelled | InMemory]) -> list[Source]:
     return sources
 
 
+def corpus_fingerprints(corpora: Sequence[Given]) -> list[tuple[str, str]]:
+    """Return what identifies the corpora's files to a checkpoint."""
+    with collecting(quiet=True):
+        files = [(c.label, find_parts(p) or [p]) for c in corpora for p in c.paths]
+    return [(label, fingerprint(file)) for label, some in files for file in some]
+
+
+def read_translations(
+    languages: Sequence[str],
+    dictionaries: Mapping[str, Any] | None,
+    parallel: Mapping[str, Any] | None,
+    counting: CountingOptions,
+    flag: str = "--corpus",
+) -> list[Translations | Bitext]:
+    """Read the dictionaries and the parallel text. ``flag`` is the option that adds a language."""
+    lists = labelled("dictionaries", dictionaries)
+    texts = [
+        Labelled(label, tuple(map(locate, [files] if _is_file(files) else files)))
+        for label, value in dict(parallel or {}).items()
+        for files in (value if _is_list_of(value, list | tuple) else [value])
+    ]
+    linking: list[Given] = [*lists, *texts]
+    pairs = {each.label: split_pair(each.label, languages, each, flag) for each in linking}
+    found: list[Translations | Bitext] = []
+    for each in lists:
+        if isinstance(each, InMemory):
+            entries = each.items.items() if isinstance(each.items, Mapping) else each.items
+            found.append(translations_of(each.name, pairs[each.label], entries))
+        else:
+            (path,) = each.paths
+            found.append(translations_of(str(path), pairs[each.label], read_pairs(path)))
+    return found + [read_parallel(each.paths, pairs[each.label], counting) for each in texts]
+
+
 def check_growth(options: EmbeddingOptions, translations: Sequence[Translations | Bitext]) -> None:
     """Refuse to grow a dictionary from nothing."""
     if options.grow and all(len(set(each.languages)) == 1 for each in translations):
         raise InputError("--grow needs a --dictionary or --parallel text between two languages")
 
 
-def _blocks(sentences: Iterator[str | Sequence[str]]) -> Iterator[str]:
-    while some := list(islice(sentences, _LINES_A_BLOCK)):
-        yield "".join((each if isinstance(each, str) else " ".join(each)) + "\n" for each in some)
+def as_language(name: str, given: Any) -> Location | tuple[Sequence[str], Any]:
+    """Return one language's ready vectors as a file that exists, or as words and an array."""
+    if _is_file(given):
+        if not (path := locate(given)).exists():
+            raise InputError(f"{path} does not exist: check the path")
+        return path
+    if hasattr(given, "columns") and hasattr(given, "to_numpy") and hasattr(given, "index"):
+        if type(given.index).__name__ == "RangeIndex":
+            raise InputError(
+                f"the index of vectors[{name!r}] holds row numbers: make it the words, with "
+                "set_index"
+            )
+        return list(given.index), given.to_numpy()
+    if not (isinstance(given, tuple | list) and len(given) == 2):
+        raise InputError(
+            f"vectors[{name!r}] must be a file, a data frame, or a pair of words and an array"
+        )
+    return given[0], given[1]
 
 
-def require_text(corpora: Sequence[Labelled | InMemory]) -> None:
-    """Refuse a blank or unreadable corpus before any is counted. A pipe cannot be read twice."""
-    for path in (path for each in corpora for path in each.paths):
-        with collecting(quiet=True):
-            blank = (path.is_file() or path.is_dir()) and not any(map(str.strip, read_corpus(path)))
-        if blank:
-            raise InputError(f"{path} is empty: a corpus needs text, a sentence on each line")
+def load_language(
+    context: Context, name: str, given: Location | tuple[Sequence[str], Any], reading: ReadOptions
+) -> Vectors:
+    """Read or check what :func:`as_language` returned."""
+    words, rows = (None, given) if isinstance(given, Location) else given
+    return load_side(context, name, rows, words, reading, "cosine", None)
 
 
 class MatrixInputs(NamedTuple):
-    """``X``, ``D1`` and ``D2``: each a file, or what :func:`as_matrix` gives."""
+    """``X``, ``D1`` and ``D2``: each an ``.npz`` file or a matrix in main memory."""
 
     matrix: Location | sparse.csr_array
     word_map: Location | sparse.csr_array | None
     context_map: Location | sparse.csr_array | None
+
+    @classmethod
+    def of(cls, *given: Any) -> "MatrixInputs":
+        """Take three files or matrices of any kind. The two maps may be None."""
+
+        def convert(name: str, value: Any) -> Any:
+            if value is None and name != "matrix":
+                return None
+            return locate(value) if _is_file(value) else _as_matrix(value, name)
+
+        return cls(*map(convert, cls._fields, given))
 
     def checked_shape(self, rank: int) -> tuple[int, int]:
         """Return the shape of ``X``, having checked the two maps and the rank against it."""
@@ -166,13 +195,13 @@ def _name_and_shape(
     )
 
 
-def as_matrix(matrix: Any, name: str) -> sparse.csr_array:
+def _as_matrix(matrix: Any, name: str) -> sparse.csr_array:
     """Bring any kind of matrix into main memory, a Dask array one block at a time."""
     if hasattr(matrix, "dask") and matrix.ndim == 2:
         rows, columns = matrix.numblocks
         blocks = [
             [
-                as_matrix(matrix.blocks[i, j].compute(), f"block {i, j} of {name}")
+                _as_matrix(matrix.blocks[i, j].compute(), f"block {i, j} of {name}")
                 for j in range(columns)
             ]
             for i in range(rows)
@@ -181,3 +210,17 @@ def as_matrix(matrix: Any, name: str) -> sparse.csr_array:
     if type(matrix).__module__.startswith("cupy"):
         matrix = matrix.get()
     return matrices.checked(matrix if sparse.issparse(matrix) else np.asarray(matrix), name)
+
+
+def _is_file(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike | Url)
+
+
+def _is_list_of(value: Any, kind: Any) -> bool:
+    is_list = isinstance(value, list | tuple) and len(value) > 0
+    return is_list and all(isinstance(each, kind) for each in value)
+
+
+def _blocks(sentences: Iterator[str | Sequence[str]]) -> Iterator[str]:
+    while some := list(islice(sentences, _LINES_A_BLOCK)):
+        yield "".join((each if isinstance(each, str) else " ".join(each)) + "\n" for each in some)

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from hnn_dist import __version__
-from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
 from hnn_dist.io import cache
 from hnn_dist.io.stored.checksums import checksum
@@ -19,7 +18,7 @@ from hnn_dist.io.stored.model_file import SavedModel, Side, read_model, write_mo
 from hnn_dist.io.streams import replacing
 from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.kernels.tiles import slices
-from hnn_dist.retrieval.model import Model
+from hnn_dist.retrieval.model import Model, saved_of
 from hnn_dist.settings import Settings
 
 log = logging.getLogger("hnn_dist")
@@ -34,15 +33,15 @@ def direction(
     target: str | None,
     words: Sequence[str] = (),
 ) -> tuple[str, str]:
-    """Fill in what was left out: the first language that has most of the words, and another."""
+    """Default the source to the first language with most of the words, the target to another."""
     if not languages:
         raise InputError("the decomposition of a --matrix has no words: embed corpora")
 
-    def fit(language: str) -> tuple[int, bool]:
+    def score(language: str) -> tuple[int, bool]:
         find = Vocabulary(languages[language]).find
         return sum(find(str(word)) is not None for word in words), language != target
 
-    source = source or max(languages, key=fit)
+    source = source or max(languages, key=score)
     return source, target or next((name for name in languages if name != source), source)
 
 
@@ -55,18 +54,20 @@ def nearest(model: Model, words: Sequence[str], k: int) -> dict[str, list[Any]]:
     return {word: [t for t in near if t.word != own[word]][:k] for word, near in found.items()}
 
 
-def within(language: Side) -> SavedModel:
+def within(language: Side) -> Model:
     """Return plain nearest neighbours. A bias of 1 makes each score a cosine."""
-    side = _with_directions(language)
+    side = _without_zero_rows(language)
     solution = {"passes": 0, "converged": True, "marginal_error": None}
-    return SavedModel(side, side, np.ones(len(side.words)), asdict(Settings(method="nn")), solution)
+    settings = asdict(Settings(method="nn"))
+    return Model(SavedModel(side, side, np.ones(len(side.words)), settings, solution))
 
 
-def across(
-    source: Side, target: Side, approximate: bool, cluster: ClusterOptions, client: Any
-) -> SavedModel:
-    """Return the model of ``translate --aligned --marginals rank``, which the cache keeps."""
-    source, target = _with_directions(source), _with_directions(target)
+def across(source: Side, target: Side, approximate: bool, **where: Any) -> Model:
+    """Return the model of ``translate --aligned --marginals rank``. The cache keeps its bias.
+
+    ``where`` is the client, the context or the cluster options of :func:`hnn_dist.fit`.
+    """
+    source, target = _without_zero_rows(source), _without_zero_rows(target)
     contents = [(side.rows.shape, checksum(_bands(side))) for side in (source, target)]
     name = cache.entry_name([], (contents, approximate, __version__))
     entry = cache.writable(cache.cache_folder(None)) / name
@@ -74,48 +75,41 @@ def across(
         solved = read_model(entry)
         cache.mark_used(entry)
     except InputError:
-        solved = _solve(source, target, approximate, cluster, client)
+        solved = _solve(source, target, approximate, where)
         _keep(entry, solved)
-    return replace(solved, source=source, target=target, origin=None)
+    return Model(replace(solved, source=source, target=target, origin=None))
 
 
-def _solve(
-    source: Side, target: Side, approximate: bool, cluster: ClusterOptions, client: Any
-) -> SavedModel:
-    # A look-up that the cache answers should not pay for Dask.
-    from hnn_dist.alignment.settings import AlignmentOptions
-    from hnn_dist.cluster.context import Context
-    from hnn_dist.retrieval.inputs import FitOptions, Inputs, Vectors
-    from hnn_dist.retrieval.job import fit_methods
-    from hnn_dist.retrieval.marginals import MarginalOptions
-    from hnn_dist.retrieval.settings import RetrievalOptions
+def _solve(source: Side, target: Side, approximate: bool, where: Mapping[str, Any]) -> SavedModel:
+    """Fit HNN, and return the model without its words and vectors."""
+    from hnn_dist.retrieval.fit import fit  # imported late: an answer from the cache needs no Dask
 
     m, n = len(source.words), len(target.words)
     advice = "; --approximate is quicker" if m * n > _MANY_PAIRS and not approximate else ""
     log.info(
         "solving HNN for %s x %s words, once for these languages%s", f"{m:,}", f"{n:,}", advice
     )
-    retrieval = RetrievalOptions(approximate=approximate)
-    by_rank = AlignmentOptions(weighting=MarginalOptions(marginals="rank"))
-    options = FitOptions(aligned=True, retrieval=retrieval, alignment=by_rank, cluster=cluster)
-    inputs = Inputs(
-        Vectors(source.words, source.rows), Vectors(target.words, target.rows), None, None
+    model = fit(
+        source.rows[:],
+        target.rows[:],
+        source_words=source.words,
+        target_words=target.words,
+        aligned=True,
+        marginals="rank",
+        approximate=approximate,
+        **where,
     )
-    with Context("lookup", options, client) as context:
-        (fitted,) = fit_methods(context, inputs, options)
-        solution, settings = fitted.solution, asdict(fitted.distances.settings)
-    bare = Side([], source.rows[:0], {})
-    parts = {"plan": fitted.plan}
-    return SavedModel(bare, bare, solution.bias, settings, solution.facts(), parts=parts)
+    empty = Side([], source.rows[:0], {})
+    return replace(saved_of(model), source=empty, target=empty)
 
 
 def _keep(entry: Path, solved: SavedModel) -> None:
-    with suppress(OSError), replacing(entry) as draft:  # A full cache must not cost the answer.
+    with suppress(OSError), replacing(entry) as draft:  # a full cache is no error
         write_model(draft, solved)
     cache.prune(entry)
 
 
-def _with_directions(side: Side) -> Side:
+def _without_zero_rows(side: Side) -> Side:
     """Leave out zero vectors, which TI-LSA gives to words with no context: they have no cosine."""
     kept = np.concatenate([band.any(axis=1) for band in _bands(side)])
     if not kept.any():

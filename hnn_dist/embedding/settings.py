@@ -32,7 +32,7 @@ class CountingOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class SvdOptions:
-    """What is asked of the decomposition."""
+    """The rank and the stopping rule of the truncated SVD."""
 
     rank: int = option(300, within=POSITIVE, help="Dimensions of the embedding.")
     tol: float = option(
@@ -45,6 +45,11 @@ class SvdOptions:
         "Without it, Lanczos goes on until it converges, and fails if it stalls.",
     )
     seed: int = option(0, within=NON_NEGATIVE, help="Seed of the random start.")
+
+    @property
+    def identity(self) -> tuple[int, float, int]:
+        """What a checkpoint depends on. A run may resume under another ``max_restarts``."""
+        return self.rank, self.tol, self.seed
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""Translation invariance for a sparse 3-mode tensor, which the paper's section 5 proposes.
+"""Translation invariance for a sparse 3-mode tensor, as section 5 of the TI-LSA paper proposes.
 
 With a dictionary ``D_n`` for each mode, a tensor ``T`` has eight translations: each mode is
 multiplied by its dictionary, or is not. As with a matrix, the model that is closest to all eight

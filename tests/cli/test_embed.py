@@ -68,6 +68,7 @@ def held_out_precision(source, target):
     return np.mean(topics[cosines.argmax(axis=1)] == topics[::5])
 
 
+@pytest.mark.slow
 def test_three_languages_share_a_space(cli):
     more = ("--corpus", "fr=fr.txt", "--dictionary", "en-fr=en-fr.txt", "--min-count", 1)
     outcome = cli("embed", *LINKED, *more)
@@ -123,7 +124,7 @@ def test_no_kind_of_model_replaces_another(cli):
 
 
 @pytest.mark.parametrize(
-    ("memory", "step"), [(1000, "count_words"), (10**5, "count_cooccurrences")]
+    ("memory", "step"), [(1000, "_count_words"), (10**5, "_count_cooccurrences")]
 )
 def test_too_little_memory_is_refused_before_counting(cli, runtime, monkeypatch, memory, step):
     monkeypatch.setattr(runtime, "memory", memory)
@@ -138,6 +139,7 @@ def test_warns_of_languages_with_few_links_or_none(cli):
     assert "plain LSA, and shares no dimension with others (es)" in outcome.err
 
 
+@pytest.mark.slow
 def test_growth_finds_pairs_and_resumes_after_a_round(cli, interrupt):
     arguments = ("--corpus", "en=en.txt", "--corpus", "fr=fr.txt", "--rank", 40, "--out", "run")
     arguments += ("--dictionary", "en-fr=few.txt", "--grow", 2)
@@ -199,7 +201,7 @@ def test_an_interrupted_run_resumes_to_the_same_bits(cli, interrupt, monkeypatch
     cli("embed", *arguments)
     undisturbed, report = read_results()
     interrupt(*arguments)
-    monkeypatch.delattr("hnn_dist.embedding.job.count_corpora")
+    monkeypatch.delattr("hnn_dist.embedding.embed.count_corpora")
     assert "lanczos" in cli("embed", *arguments).err
     resumed, again = read_results()
     np.testing.assert_equal(resumed, undisturbed)

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from gensim.models import KeyedVectors
 
@@ -81,6 +82,18 @@ def test_later_languages_may_lead_to_one_another(runtime):
     assert precision(hnn_dist.align(*more, add_to=base, client=runtime.client), "fr", "en") > 0.97
 
 
+def test_the_index_of_a_frame_is_its_words(runtime):
+    frames = {name: pd.DataFrame(RAW[name], WORDS[name]) for name in ("en", "es")}
+    options = {"self_learning": 0, "client": runtime.client}
+    space = hnn_dist.align(frames, seeds("en-es"), **options)
+    same = hnn_dist.align(given("en", "es"), seeds("en-es"), **options)
+    assert space.words == same.words
+    np.testing.assert_allclose(space.vectors("es"), same.vectors("es"), atol=1e-5)
+    with pytest.raises(InputError, match="set_index"):
+        hnn_dist.align({name: frame.reset_index(drop=True) for name, frame in frames.items()})
+
+
+@pytest.mark.slow
 def test_a_language_is_linked_by_spellings_or_by_its_vectors(runtime):
     named_alike = {name: (WORDS["en"], RAW[name]) for name in ("en", "de")}
     assert precision(hnn_dist.align(named_alike, client=runtime.client), "en", "de") > 0.97
@@ -161,7 +174,9 @@ def test_a_line_is_a_weighted_mean_in_which_frequent_words_count_little():
     assert rows[5] @ rows[4] > 0.9 > rows[5] @ rows[6]
 
 
-@pytest.mark.parametrize("cluster", [(), ("--workers", 1, "--device", "cpu")])
+@pytest.mark.parametrize(
+    "cluster", [(), pytest.param(("--workers", 1, "--device", "cpu"), marks=pytest.mark.slow)]
+)
 def test_encode_keeps_a_row_for_each_line(cli, tmp_path, cluster):
     SMALL.save(tmp_path)
     lines = ["cat dog", "", "the\u2028cat\x0cdog", "café"] * 1500

@@ -17,13 +17,15 @@ from scipy import sparse
 import hnn_dist
 from hnn_dist.bench.synthetic.text import Topics
 from hnn_dist.cluster import errands
-from hnn_dist.embedding import writing
+from hnn_dist.embedding.svd import writing
 from hnn_dist.embedding.svd.bidiagonal import Bidiagonalization
 from hnn_dist.embedding.svd.restarts import Manifest
-from hnn_dist.embedding.text import cooccurrence, counts
+from hnn_dist.embedding.text import counts
 from hnn_dist.io import corpus, ranges
 from hnn_dist.io.stored.checkpoint import Checkpoint
 from tests.cluster.blind import blind_cluster
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +77,7 @@ def write_in_small_bands():
 def test_all_kinds_of_input_give_what_a_shared_disk_does(embed, apart, monkeypatch):
     apart[0].run(write_in_small_bands)
     monkeypatch.setattr(corpus, "PIECE_BYTES", 1)
-    monkeypatch.setattr(cooccurrence, "PIECE_BYTES", 1 << 60)  # one piece a turn
+    monkeypatch.setattr(counts, "PIECE_BYTES", 1 << 60)  # one piece a turn
     Path("more").write_bytes(gzip.compress(Path("a").read_bytes()[:9000]))
     Path("both").write_text(Path("pairs").read_text().replace(" ", "\t"))
     job = "--corpus a=a --corpus a=more --corpus b=b --parallel a-b=both --rank 9 --grow 1"
@@ -133,7 +135,7 @@ def test_from_python(apart, monkeypatch):
 
 
 def die_while_counting():
-    cooccurrence._count = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)
+    counts._count = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)
 
 
 def die_after_a_restart():

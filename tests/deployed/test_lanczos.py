@@ -1,4 +1,4 @@
-"""Lanczos on teams of real worker processes."""
+"""Lanczos on real worker processes."""
 
 import os
 import shutil
@@ -20,6 +20,8 @@ from hnn_dist.embedding.svd.bidiagonal import Bidiagonalization
 from hnn_dist.embedding.svd.restarts import Manifest
 from hnn_dist.io.stored.checkpoint import Checkpoint
 from tests.keys import flags_to_join
+
+pytestmark = pytest.mark.slow
 
 
 def joining(runtime, workers):
@@ -52,7 +54,7 @@ def test_a_small_matrix_gets_one_worker_unless_more_are_stated(
         assert ("uses 1 of the 3 workers" in outcome.err) == (workers == 1)
 
 
-def test_three_members_grow_and_write_what_one_does(three_workers, cli, tmp_path, monkeypatch):
+def test_three_workers_grow_and_write_what_one_does(three_workers, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = Topics(300, 20)
     for number, name in enumerate("ab"):
@@ -109,7 +111,7 @@ def interrupted(embedding, three_workers, tmp_path_factory):
 
 
 @pytest.mark.parametrize("workers", [1, 3])
-def test_a_team_of_another_size_resumes(
+def test_another_number_of_workers_resumes(
     embedding, interrupted, three_workers, cli, tmp_path, workers
 ):
     shutil.copytree(interrupted, tmp_path, dirs_exist_ok=True)
@@ -127,11 +129,11 @@ def flip_a_bit(path):
 
 
 @pytest.mark.parametrize("damage", [flip_a_bit, Path.unlink])
-def test_one_damaged_piece_sends_all_members_to_the_start(
+def test_one_damaged_piece_sends_all_workers_to_the_start(
     embedding, interrupted, three_workers, cli, tmp_path, damage
 ):
     shutil.copytree(interrupted, tmp_path, dirs_exist_ok=True)
-    damage(*tmp_path.rglob("member1.*"))
+    damage(*tmp_path.rglob("worker1.*"))
     outcome = cli(*embedding.arguments(tmp_path, *joining(three_workers, 2)))
     assert "ignoring the damaged checkpoint" in outcome.err
     embedding.check(tmp_path)
@@ -161,8 +163,8 @@ def doom(runtime, victims):
     runtime.client.run(die_after_a_restart, workers=sorted(runtime.client.nthreads())[:victims])
 
 
-@pytest.mark.parametrize("victims", [1, 2], ids=["one member", "every member"])
-def test_a_new_team_goes_on_from_the_checkpoint(embedding, mortal, cli, tmp_path, victims):
+@pytest.mark.parametrize("victims", [1, 2], ids=["one worker", "every worker"])
+def test_a_new_attempt_goes_on_from_the_checkpoint(embedding, mortal, cli, tmp_path, victims):
     doom(mortal, victims)
     outcome = cli(*embedding.arguments(tmp_path, *joining(mortal, 2)))
     assert "goes on from its last checkpoint" in outcome.err

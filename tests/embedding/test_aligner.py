@@ -1,6 +1,6 @@
 import numpy as np
 
-from hnn_dist.embedding.text.aligner import LONGEST_SENTENCE, count_links
+from hnn_dist.embedding.text.parallel import LONGEST_SENTENCE, count_links
 from hnn_dist.kernels.links import NULL_SHARE, TENSION, Sentences, expected_links
 
 

@@ -9,7 +9,8 @@ from scipy import linalg
 
 from hnn_dist.bench.synthetic.text import Topics
 from hnn_dist.embedding.settings import CountingOptions
-from hnn_dist.embedding.text.counts import Source, as_counted, count_corpora
+from hnn_dist.embedding.text.counts import count_corpora
+from hnn_dist.embedding.text.tokens import Source, open_source
 from hnn_dist.errors import InputError
 from hnn_dist.io import corpus
 
@@ -35,7 +36,10 @@ def ppmi_by_definition(text, window, min_count):
     return words, np.log(np.maximum(ratio, 1))
 
 
-@pytest.mark.parametrize(("cluster", "memory"), [("runtime", 50_000), ("three_workers", 10**9)])
+@pytest.mark.parametrize(
+    ("cluster", "memory"),
+    [("runtime", 50_000), pytest.param("three_workers", 10**9, marks=pytest.mark.slow)],
+)
 def test_many_pieces_and_bands_give_the_matrix_of_the_definition(
     request, monkeypatch, tmp_path, cluster, memory
 ):
@@ -101,8 +105,8 @@ def test_case_folds_as_the_language_does(runtime, tmp_path, language, text, word
 def test_unsegmented_text_is_refused_unless_it_is_said_to_be_tokenised(notes, text, refused):
     source = Source("x", "a", [text])
     with pytest.raises(InputError, match="segment it") if refused else nullcontext():
-        assert list(as_counted(source, CountingOptions())) == [text]
-    assert list(as_counted(source, CountingOptions(pretokenized=True))) == [text]
+        assert list(open_source(source, CountingOptions())[0]) == [text]
+    assert list(open_source(source, CountingOptions(pretokenized=True))[0]) == [text]
     assert bool(notes) == refused
 
 

@@ -4,6 +4,8 @@ import pytest
 from scipy import sparse
 
 import hnn_dist
+from hnn_dist.cluster.settings import ClusterOptions
+from hnn_dist.embedding.svd.solver import workers_wanted
 
 X = sparse.random_array((30, 20), density=0.3, rng=0, format="csr")
 ENGLISH = ["the cat drinks milk", "the dog eats bread", "a cat eats fish", "a dog drinks water"]
@@ -74,3 +76,40 @@ def test_embed_takes_files_sentences_and_tokens(runtime, tmp_path):
     assert aligned.report["languages"]["es"]["coverage"]["words"] == 100
     with pytest.raises(hnn_dist.InputError, match="use one of en, es"):
         aligned.vectors("fr")
+
+
+def test_a_decomposition_unpacks_as_scipys_does(runtime, tmp_path):
+    sparse.save_npz(tmp_path / "x.npz", X)
+    result = hnn_dist.decompose(tmp_path / "x.npz", rank=20, tol=1e-9, client=runtime.client)
+    U, s, Vt = result
+    np.testing.assert_allclose(U * s @ Vt, X.toarray(), atol=1e-9)
+    assert result.report["nonzeros"] == X.nnz
+    assert "rank 20 of 30 x 20, converged" in repr(result)
+
+
+def test_calls_share_a_context_and_write_their_own_folders(runtime, tmp_path):
+    for number, lines in enumerate([ENGLISH[:2], ENGLISH[2:]]):
+        (tmp_path / str(number)).write_text("\n".join(lines))
+    options = {"rank": 4, "min_count": 1, "power": 1, "keep_case": True}
+    with hnn_dist.Context(client=runtime.client) as context:
+        files = {"en": [tmp_path / "0", tmp_path / "1"]}
+        written = hnn_dist.embed(files, out=tmp_path / "out", context=context, **options)
+        held = hnn_dist.embed({"en": ENGLISH}, context=context, **options)
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["en.vec", "model.h5"]
+    for space in written, hnn_dist.load(tmp_path / "out"):
+        np.testing.assert_array_equal(space.vectors("en"), held.vectors("en"))
+        assert not space.encode(["CAT"], "en").any()  # it remembers keep_case
+
+
+@pytest.mark.parametrize(
+    ("nonzeros", "memory", "stated", "workers"),
+    [
+        (10**5, 10**10, 1, 1),
+        (10**5, 10**10, 3, 3),
+        (21 * 10**6, 10**10, 1, 21),
+        (10**5, 10**8, 1, 4),
+    ],
+)
+def test_workers_follow_the_nonzeros_the_memory_and_the_user(nonzeros, memory, stated, workers):
+    cluster = ClusterOptions(min_workers=stated)
+    assert workers_wanted(cluster, memory, (40_000, 40_000), nonzeros, 100) == workers

@@ -3,7 +3,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from hnn_dist.alignment.graph import Nearest
-from hnn_dist.embedding.induction import Induced, extended, mutual_matches
+from hnn_dist.embedding.growth import Induced, extended, mutual_matches
 
 
 def search(queries, vectors, k):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from hnn_dist.embedding.svd.bidiagonal import orthonormalize
 from hnn_dist.embedding.svd.blocks import Operator
-from hnn_dist.embedding.svd.orthogonal import orthonormalize
 
 RNG = np.random.default_rng(0)
 BASIS = np.linalg.qr(RNG.standard_normal((200, 32)))[0]

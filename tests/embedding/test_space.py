@@ -11,7 +11,6 @@ import pytest
 import hnn_dist
 from hnn_dist import Embedding, InputError
 from hnn_dist.alignment.projection import Projected, Projection
-from hnn_dist.io.stored.embedding_file import Ready
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -38,8 +37,7 @@ def test_ready_vectors_are_saved_at_a_url():
         np.arange(6.0).reshape(3, 2),
         Projection().then("unit").then("linear", np.eye(2, 4)),
     )
-    ready = Ready({"en": Projected(raw, steps)})
-    space = Embedding({"en": ["a", "b", "c"]}, None, 0.0, {"note": 1}, _ready=ready)
+    space = Embedding({"en": ["a", "b", "c"]}, {"en": Projected(raw, steps)}, {"note": 1})
     space.save("memory://spaces/ready.h5")
     copy = hnn_dist.load("memory://spaces/ready.h5")
     assert (copy.words, copy.report, copy.decomposition) == (space.words, {"note": 1}, None)
@@ -64,3 +62,31 @@ def test_a_space_does_not_replace_a_retrieval_model(tmp_path):
 def test_vectors_that_make_no_space_are_refused(vectors, message):
     with pytest.raises(InputError, match=message):
         Embedding.from_vectors({"en": ["a"], "es": ["b"]}, vectors)
+
+
+def test_a_space_is_indexed_by_language_and_word(released):
+    space = hnn_dist.load(released, mmap=True)
+    word = space.words["es"][3]
+    np.testing.assert_array_equal(space["es"][word], space.vectors("es")[3])
+    assert (list(space), space["es"].key_to_index[word], word in space["es"]) == (
+        ["en", "es"],
+        3,
+        True,
+    )
+    with pytest.raises(KeyError, match="no vector in es"):
+        space["es"]["no such word"]
+    with pytest.raises(InputError, match="use one of en, es"):
+        space["fr"]
+
+
+def test_changing_returned_vectors_leaves_the_space_alone():
+    space = Embedding.from_vectors({"en": ["a", "b"]}, {"en": np.eye(2)})
+    space.vectors("en")[:] = space["en"]["a"][:] = 7
+    np.testing.assert_array_equal(space.vectors("en"), np.eye(2))
+
+
+def test_a_space_describes_itself_in_a_notebook(released):
+    space = Embedding.from_vectors({"en": ["<b>", "cat"]}, {"en": np.eye(2, 3)})
+    assert repr(space) == "<hnn_dist.Embedding: en 2 words in 3 dimensions>"
+    assert "&lt;b&gt;, cat" in space._repr_html_()
+    assert "Largest residual" in hnn_dist.load(released)._repr_html_()

@@ -138,7 +138,7 @@ def test_two_languages_on_two_members_swap_only_the_translated_words():
     matrix = replace(InvariantMatrix.of(X, links + links.T, links + links.T), seams=[100])
 
     def sent(A):
-        comm = A.left.member.comm
+        comm = A.left.worker.comm
         comm.messages = comm.bytes = 0
         A @ A.right.random(32, SINGLE, 0)
         return comm.messages, comm.bytes

@@ -29,7 +29,9 @@ def test_no_value_of_a_cluster_is_missed(seed):
 
 def test_a_dense_spectrum_with_no_cluster_costs_no_search():
     matrix = sparse.diags_array(np.arange(1, 3001) ** -0.15)
-    assert lanczos_svd(matrix, 300).products == lanczos_svd(matrix, 300, thorough=False).products
+    assert (
+        lanczos_svd(matrix, 300).products == lanczos_svd(matrix, 300, check_missed=False).products
+    )
 
 
 @pytest.mark.parametrize("seed", range(8))

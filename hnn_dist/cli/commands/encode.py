@@ -4,15 +4,12 @@ from dataclasses import dataclass
 
 from hnn_dist.cluster.context import Context
 from hnn_dist.cluster.settings import ClusterOptions
-from hnn_dist.embedding.encoding import Encoding
-from hnn_dist.embedding.result import counting_of, side_of
 from hnn_dist.errors import InputError
-from hnn_dist.io.npy import write_blocks
 from hnn_dist.io.stored.folder import open_folder
 from hnn_dist.io.stored.guard import Guard
 from hnn_dist.loading import load_space
 from hnn_dist.locations import Location
-from hnn_dist.options import inputs_of, option
+from hnn_dist.options import flatten, inputs_of, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,14 +41,18 @@ def run(options: Options) -> None:
     if not options.language and len(space.words) > 1:
         raise InputError(f"--language is required: use one of {', '.join(space.words)}")
     language = options.language or next(iter(space.words))
-    side = side_of(space, language)
-    encoding, width = Encoding(language, side, counting_of(space, language)), side.rows.shape[1]
     name = options.out.name
     guard = Guard(options.out.parent, "encode", inputs_of(options), record=f".{name}.json")
     with open_folder(guard) as folder, Context("encode", options) as context:
         guard.require([name])
-        blocks = encoding.blocks(context, options.text, options.cluster)
-        if not (count := write_blocks(folder.staged / name, blocks, width)):
+        count, width = space.encode(
+            options.text,
+            language,
+            out=folder.staged / name,
+            context=context,
+            **flatten(options.cluster),
+        ).shape
+        if not count:
             raise InputError(f"{options.text} is empty: it needs a sentence on each line")
         folder.publish({})
     print(f"wrote {count:,} vectors of {width} dimensions to {options.out}")

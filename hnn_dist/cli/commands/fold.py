@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 
 from hnn_dist.cli.commands.job import Job, print_results
-from hnn_dist.cli.commands.spaces import vector_files, write_space
+from hnn_dist.cli.commands.spaces import files_by_label, vector_files, write_vectors
 from hnn_dist.cluster.settings import ClusterOptions
-from hnn_dist.embedding.result import folded
 from hnn_dist.embedding.settings import CountingOptions
 from hnn_dist.io.corpus import Labelled, parse_file
 from hnn_dist.io.stored import model_file
 from hnn_dist.loading import load_space
 from hnn_dist.locations import Location
-from hnn_dist.options import POSITIVE, option
+from hnn_dist.options import POSITIVE, flatten, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +40,15 @@ def run(options: Options) -> None:
         with job.stage("load"):
             space = load_space(options.space)
         job.will_write(vector_files(space.words))
-        larger = folded(job, space, options.corpus, options.min_count, options.cluster)
-        write_space(job, larger)
+        larger = space.fold_in(
+            files_by_label(options.corpus),
+            min_count=options.min_count,
+            context=job,
+            **flatten(options.cluster),
+        )
+        with job.stage("write"):
+            larger.save(job.output(model_file.FILE_NAME))
+            write_vectors(job, larger)
         sizes = {
             name: {"words": len(words), "added": len(words) - len(space.words[name])}
             for name, words in larger.words.items()

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
+from hnn_dist.io.corpus import Labelled
 from hnn_dist.io.stored.model_file import FILE_NAME, SavedModel
-from hnn_dist.options import option
+from hnn_dist.locations import Location
+from hnn_dist.options import flatten, option
+from hnn_dist.retrieval.model import saved_of
 
-if TYPE_CHECKING:  # a look-up in a retrieval model should not pay for SciPy
+if TYPE_CHECKING:  # a look-up in a retrieval model does not import SciPy
     from hnn_dist.cli.commands.job import Job
-    from hnn_dist.embedding.result import Embedding
+    from hnn_dist.embedding.space import Embedding
 
 log = logging.getLogger("hnn_dist")
 
@@ -41,32 +44,31 @@ class PairOptions:
     ) -> SavedModel:
         """Return the model of the two languages. ``words`` help to choose the source."""
         from hnn_dist.embedding.pairs import direction
-        from hnn_dist.embedding.result import pair_model
 
         source, target = direction(space.words, self.from_, self.to, words)
         if len(space.words) > 1 and not (self.from_ and self.to):
             log.info("from %s to %s; --from and --to choose others", source, target)
-        return pair_model(space, source, target, self.approximate, cluster)
+        model = space.model(source, target, approximate=self.approximate, **flatten(cluster))
+        return saved_of(model)
 
 
 def vector_files(languages: Iterable[str]) -> list[str]:
     return [f"{language}.vec" for language in languages]
 
 
-def write_space(job: "Job", space: "Embedding") -> None:
-    """Write ``model.h5`` and ``LANG.vec`` for a space of ready vectors."""
-    from hnn_dist.embedding.result import save_embedding
-
-    with job.stage("write"):
-        save_embedding(job.output(FILE_NAME), space, space.report)
-        write_vectors(job, space)
-
-
 def write_vectors(job: "Job", space: "Embedding") -> None:
     """Write ``LANG.vec`` for each language."""
-    from hnn_dist.embedding.result import rows_of
-    from hnn_dist.io.tables.exports import on_one_line
-    from hnn_dist.io.vectors.load import write_vec
+    space.save_vectors(job.output(FILE_NAME).parent)
 
-    for language, words in space.words.items():
-        write_vec(job.output(f"{language}.vec"), on_one_line(words), rows_of(space, language))
+
+def texts_by_label(given: Iterable[Labelled]) -> dict[str, list[tuple[Location, ...]]]:
+    """Group the values of a repeated ``LABEL=FILE,FILE`` option, as the Python API takes them."""
+    grouped: dict[str, list[tuple[Location, ...]]] = {}
+    for each in given:
+        grouped.setdefault(each.label, []).append(each.paths)
+    return grouped
+
+
+def files_by_label(given: Iterable[Labelled]) -> dict[str, list[Location]]:
+    """Group the values of a repeated ``LABEL=FILE`` option."""
+    return {label: [path for (path,) in some] for label, some in texts_by_label(given).items()}

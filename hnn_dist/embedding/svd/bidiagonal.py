@@ -13,15 +13,22 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import linalg
 
-from hnn_dist.embedding.svd.blocks import Block, Operator, Space
-from hnn_dist.embedding.svd.orthogonal import Factors, orthonormalize
+from hnn_dist.embedding.svd.blocks import Block, Operator, Partition
+
+_WELL_CONDITIONED = 200.0
+"""One round is enough up to this ratio of squared lengths, before and after the projection."""
+
+_MAX_ROUNDS = 8
+
+_PROBE_WIDTH, _PROBE_CAPACITY, _PROBE_MIN_STEPS = 16, 128, 4
 
 
 @dataclass(frozen=True)
 class LanczosState:
-    """A member's rows of the factorisation after a restart: all that it needs to go on."""
+    """A worker's rows of the factorisation after a restart: all that it needs to go on."""
 
     left: np.ndarray
     values: np.ndarray
@@ -33,12 +40,20 @@ class LanczosState:
 
 
 class Ritz(NamedTuple):
-    """Leading singular triplets of ``B``, and ``|A^T u - s v|`` for what they lift to."""
+    """Leading triplets of ``B``, and ``|A^T u - s v|`` of the corresponding triplets of ``A``."""
 
     left: np.ndarray
     values: np.ndarray
     right: np.ndarray
     errors: np.ndarray
+
+
+class Factors(NamedTuple):
+    """``block = hstack(basis) @ overlap + orthonormal @ factor``, to rounding."""
+
+    orthonormal: Block
+    overlap: np.ndarray
+    factor: np.ndarray
 
 
 class Bidiagonalization:
@@ -55,7 +70,7 @@ class Bidiagonalization:
     deflated : sequence of Block
         Orthonormal vectors to which ``V`` is kept orthogonal.
     products : int
-        Vectors that ``A`` or its transpose has multiplied.
+        The number of matrix-vector products so far.
     """
 
     def __init__(
@@ -85,7 +100,7 @@ class Bidiagonalization:
         return len(self._projected)
 
     def extend(self) -> None:
-        """Add one block to each side, in two products and two sums."""
+        """Add one block to each side, in two products and two all-reduces."""
         A, size, width, v = self.operator, self.size, self.width, self._front
         known, rest = len(self._coupling), A @ v
         if known:
@@ -110,7 +125,7 @@ class Bidiagonalization:
         """Return the ``count`` leading triplets of ``B``."""
         left, values, right = _leading_triplets(self._projected, count, self.dtype)
         errors = np.linalg.norm(left[-len(self._coupling) :].T @ self._coupling, axis=1)
-        return Ritz(*self.operator.left.member.agree(left, values, right, errors))
+        return Ritz(*self.operator.left.worker.broadcast(left, values, right, errors))
 
     def restart(self, ritz: Ritz, count: int) -> None:
         """Shrink the bases to ``count`` Ritz vectors, a multiple of the width."""
@@ -136,14 +151,16 @@ class Bidiagonalization:
             restarts=self.restarts,
         )
 
-    def _orthonormalize(self, space: Space, product: Block, basis: list[Block]) -> Factors:
+    def _orthonormalize(self, partition: Partition, product: Block, basis: list[Block]) -> Factors:
         # Seeds follow from the count of products, so a resumed run draws what the first would have.
         self.products += self.width
-        return orthonormalize(space, product, basis, seed=(self.seed << 40) + (self.products << 4))
+        return orthonormalize(
+            partition, product, basis, seed=(self.seed << 40) + (self.products << 4)
+        )
 
-    def _rotate(self, space: Space, basis: list[Block], vectors: np.ndarray) -> list[Block]:
+    def _rotate(self, partition: Partition, basis: list[Block], vectors: np.ndarray) -> list[Block]:
         parts = np.hsplit(vectors.astype(self.dtype), vectors.shape[1] // self.width)
-        return [space.combine(basis, part) for part in parts]
+        return [partition.combine(basis, part) for part in parts]
 
 
 def _leading_triplets(
@@ -158,3 +175,101 @@ def _leading_triplets(
             return matrix @ right / values, values, right
     left, values, right = linalg.svd(matrix, check_finite=False)
     return left[:, :count], values[:count], right[:count].T
+
+
+def orthonormalize(
+    partition: Partition, block: Block, basis: Sequence[Block], *, seed: int
+) -> Factors:
+    """Factor a block into its part inside an orthonormal basis and new orthonormal columns.
+
+    Each round takes the block's inner products with the basis and with itself in one all-reduce,
+    and whitens what the projection leaves (SVQB: Stathopoulos and Wu, 2002). Its error is rounding
+    times the square of the block's condition number, so a well-conditioned block needs one round.
+
+    Where the block has fewer new directions than columns, which is a breakdown of Lanczos, random
+    directions fill the gap, and their rows of ``factor`` are zero.
+
+    Raises
+    ------
+    FloatingPointError
+        If the products are not finite in the block's type.
+    """
+    dtype, width = block.dtype, block.shape[1]
+    rounding, size = np.finfo(dtype).eps, sum(each.shape[1] for each in basis)
+    overlap, factor = np.zeros((size, width)), np.eye(width)
+    for attempt in range(_MAX_ROUNDS):
+        products = partition.inner([*basis, block], block)
+        if not np.isfinite(products).all():
+            break
+        inside, gram = products[:size], products[size:]
+        squares, directions, before = partition.worker.broadcast(
+            *np.linalg.eigh(gram - inside.T @ inside), np.linalg.eigvalsh(gram)
+        )
+        longest = max(before[-1], np.finfo(dtype).tiny)
+        if attempt == 0:
+            negligible = 8 * rounding * np.sqrt(longest)
+
+        # Lengths below the rounding error are clamped. The next round measures them accurately.
+        lengths = np.sqrt(np.maximum(squares, 16 * rounding * longest))
+        overlap += inside @ factor
+        factor = (directions * lengths).T @ factor
+        whitening = directions / lengths
+        blocks, coefficients = [*basis, block], np.vstack([-inside @ whitening, whitening])
+        if squares[0] * _WELL_CONDITIONED >= longest:
+            return Factors(partition.combine(blocks, coefficients), overlap, factor)
+
+        hidden = squares <= 16 * rounding * longest
+        empty = hidden & ((np.linalg.norm(factor, axis=1) <= negligible) | (not gram.any()))
+        if empty.any():
+            factor[empty] = coefficients[:, empty] = 0
+            blocks.append(partition.random(width, dtype, seed + attempt))
+            coefficients = np.vstack([coefficients, np.diag(empty)])
+        block = partition.combine(blocks, coefficients)
+    raise FloatingPointError(f"the products of the matrix are beyond the range of {dtype}")
+
+
+def misses_a_value(
+    bases: Bidiagonalization, values: np.ndarray, residuals: np.ndarray, tol: float
+) -> bool:
+    """Say whether the deflated operator has a singular value above the last of ``values``.
+
+    Small residuals do not rule that out. A block finds at most ``width`` directions of a cluster
+    of values that the tolerance does not resolve. The others remain in ``A (I - V V^T)``, where a
+    fresh random start finds them.
+
+    ``bases`` starts with the Ritz vectors. The search runs only if there is such a cluster. It
+    takes half as many steps as the solve, since a value shows long before it converges.
+    """
+    scales = np.maximum(values, 1e-3 * values[0])
+    bar = values[-1] + max(tol, 1e-12) * scales[-1]
+    errors = residuals * scales + 10 * np.finfo(bases.dtype).eps * values[0]
+    if len(values) <= bases.width or not _has_cluster(values, errors, bases.width // 2, bar):
+        return False
+    partition, (*whole, last) = bases.operator.right, bases.right
+    wanted = np.arange(bases.width) < len(values) - len(whole) * bases.width
+    found = [*whole, partition.combine([last], np.diag(wanted))]
+    seed = bases.seed + bases.products
+    noise = partition.random(_PROBE_WIDTH, bases.dtype, seed)
+    front = orthonormalize(partition, noise, found, seed=seed + 1).orthonormal
+    probe = Bidiagonalization(bases.operator, front, seed, deflated=found)
+    taken = (bases.products - 2 * bases.size) // (2 * bases.width)  # less those for the residuals
+    for _ in range(max(taken // 2, _PROBE_MIN_STEPS)):
+        probe.extend()
+        ritz = probe.ritz(2 * _PROBE_WIDTH)
+        if missed := bool(ritz.values[0] > bar):
+            break
+        if probe.size == _PROBE_CAPACITY:
+            probe.restart(ritz, 2 * _PROBE_WIDTH)
+    bases.products += probe.products
+    return missed
+
+
+def _has_cluster(values: np.ndarray, errors: np.ndarray, count: int, bar: float) -> bool:
+    """Say whether some ``count`` values above ``bar`` are closer than their errors resolve.
+
+    A vector that mixes those of several values has an error of about their spread. And to converge
+    on the last value, the solver has resolved any that lie about as far from it as from each other.
+    """
+    top, bottom = values[: len(values) - count + 1], values[count - 1 :]
+    unresolved = top - bottom <= 20 * sliding_window_view(errors, count).max(axis=1)
+    return bool((unresolved & (bottom - bar > 4 * (top - bottom))).any())

@@ -1,7 +1,7 @@
-"""Tall, narrow matrices cut by rows over a team, and the contract of a linear operator.
+"""Tall, narrow matrices whose rows are partitioned over workers, and linear operators on them.
 
-A block is a plain array that holds one member's rows of some vectors. Combining blocks is local,
-and an inner product is one sum over the team.
+A block is a plain array that holds one worker's rows of some vectors. Combining blocks is local,
+and an inner product is one all-reduce.
 """
 
 import hashlib
@@ -27,14 +27,14 @@ Factor: TypeAlias = Callable[[Block], Block]
 """Gives a matrix times a block, as a new block of the same type."""
 
 
-class Member:
-    """One member of a team, with its threads. Every member must make one at the same point."""
+class Worker:
+    """One rank of a communicator, with its thread pool. Constructing it is a collective call."""
 
     def __init__(self, comm: Communicator) -> None:
         self.comm, self.xp = comm, module_for(comm.device)
         self.threads = comm.threads if comm.device == "cpu" else 1
         self._pool = ThreadPoolExecutor(self.threads)
-        self._alike = comm.size == 1 or len(set(self.gather(_lapack_mark()))) == 1
+        self._same_lapack = comm.size == 1 or len(set(self.gather(_lapack_mark()))) == 1
 
     def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         """Return ``function`` of each item, using all the threads."""
@@ -44,27 +44,27 @@ class Member:
         return aligned_empty(shape, dtype) if self.xp is np else self.xp.empty(shape, dtype)
 
     def gather(self, value: Any) -> np.ndarray:
-        """Return every member's small array, stacked in order of rank."""
+        """All-gather a small array: return every worker's, stacked in order of rank."""
         stack = np.zeros((self.comm.size, *np.shape(value)), np.asarray(value).dtype)
         stack[self.comm.rank] = value
         return self.comm.sum(stack)
 
-    def agree(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Return the first member's version of a factorisation that all have computed.
+    def broadcast(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Broadcast rank 0's version of a factorisation that all workers have computed.
 
-        Unlike processors or libraries give an eigenvector either sign, and members that differed
-        would build different bases. Like ones give the same bits, and need no message.
+        Different processors or LAPACK builds may give an eigenvector opposite signs, and the
+        workers would then build inconsistent bases. Identical ones need no message.
         """
-        if self._alike:
+        if self._same_lapack:
             return arrays
         return tuple(self.comm.sum(array * (self.comm.rank == 0)) for array in arrays)
 
 
 @dataclass(frozen=True)
-class Space:
-    """The vectors of one length. Member ``i`` holds rows ``bounds[i]`` to ``bounds[i + 1]``."""
+class Partition:
+    """A partition of vectors by rows: rank ``i`` holds ``bounds[i]`` to ``bounds[i + 1]``."""
 
-    member: Member
+    worker: Worker
     bounds: tuple[int, ...]
 
     @property
@@ -73,13 +73,13 @@ class Space:
 
     @property
     def rows(self) -> slice:
-        """This member's rows."""
-        return own_rows(self.bounds, self.member.comm.rank)
+        """This worker's rows."""
+        return own_rows(self.bounds, self.worker.comm.rank)
 
     def place(self, array: np.ndarray) -> Block:
-        """Copy this member's rows of some vectors to its device."""
-        block = self.member.empty(array.shape, array.dtype)
-        block[...] = self.member.xp.asarray(array)
+        """Copy this worker's rows of some vectors to its device."""
+        block = self.worker.empty(array.shape, array.dtype)
+        block[...] = self.worker.xp.asarray(array)
         return block
 
     def collect(self, blocks: Sequence[Block], width: int | None = None) -> np.ndarray:
@@ -91,11 +91,11 @@ class Space:
             target = result[:, number * step : (number + 1) * step]
             target[:] = to_host(blocks[number])[:, : target.shape[1]]
 
-        self.member.map(fill, range(len(blocks)))
+        self.worker.map(fill, range(len(blocks)))
         return result
 
     def random(self, width: int, dtype: np.dtype, seed: int) -> Block:
-        """Return uniform noise in columns of about unit length, whatever the bounds."""
+        """Return uniform noise in columns of about unit length, the same for any partition."""
         rows, bound = self.rows, np.sqrt(3 / self.size)
         generator = np.random.Generator(np.random.PCG64(seed).advance(rows.start * width))
         shape = (rows.stop - rows.start, width)
@@ -106,54 +106,54 @@ class Space:
     ) -> Block:
         """Return ``hstack(blocks) @ coefficients``, or add it to ``onto`` and return that."""
         shape = (len(blocks[0]), coefficients.shape[1])
-        result = self.member.empty(shape, blocks[0].dtype) if onto is None else onto
+        result = self.worker.empty(shape, blocks[0].dtype) if onto is None else onto
 
         def add(rows: slice) -> None:
             if onto is None:
                 result[rows] = 0
             kernels.add_combination(result[rows], [each[rows] for each in blocks], coefficients)
 
-        self.member.map(add, self._strips())
+        self.worker.map(add, self._strips())
         return result
 
     def inner(self, blocks: Sequence[Block], other: Block) -> np.ndarray:
-        """Return ``hstack(blocks).T @ other`` in float64, with the same bits on every member."""
-        terms = self.member.map(
+        """Return ``hstack(blocks).T @ other`` in float64, with the same bits on every worker."""
+        terms = self.worker.map(
             lambda rows: kernels.inner_products([each[rows] for each in blocks], other[rows]),
             self._strips(),
         )
-        return self.member.comm.sum(np.sum(terms, axis=0))
+        return self.worker.comm.sum(np.sum(terms, axis=0))
 
     def _strips(self) -> list[slice]:
-        height, threads = self.rows.stop - self.rows.start, self.member.threads
+        height, threads = self.rows.stop - self.rows.start, self.worker.threads
         return [slice(*pair) for pair in pairwise(np.arange(threads + 1) * height // threads)]
 
 
 @dataclass(frozen=True)
 class Operator:
-    """A real matrix ``A``, as one member sees it: known only by its products.
+    """A real matrix ``A``, given by its products with one worker's rows of a block.
 
     Attributes
     ----------
-    left, right : Space
-        Where the columns and the rows of ``A`` lie. Its shape is ``(left.size, right.size)``.
+    left, right : Partition
+        Of the left and the right singular vectors. The shape is ``(left.size, right.size)``.
     forward, backward : tuple of Factor
-        The factors of ``A`` and of its transpose, in the order in which they meet a block.
+        The factors of ``A`` and of its transpose, in the order in which they are applied.
     memory : float
-        Bytes that a solver's blocks may take, on all members together.
+        Bytes that a solver's blocks may take, on all workers together.
     """
 
-    left: Space
-    right: Space
+    left: Partition
+    right: Partition
     forward: tuple[Factor, ...]
     backward: tuple[Factor, ...]
     memory: float = np.inf
 
     @classmethod
     def of(cls, matrix: Any) -> Self:
-        """Wrap an array, a SciPy matrix or a ``LinearOperator`` for a team of one."""
-        member = Member(Communicator())
-        left, right = (Space(member, (0, size)) for size in matrix.shape)
+        """Wrap an array, a SciPy matrix or a ``LinearOperator`` for a single worker."""
+        worker = Worker(Communicator())
+        left, right = (Partition(worker, (0, size)) for size in matrix.shape)
         return cls(left, right, (_times(matrix),), (_times(matrix.T),))
 
     @property

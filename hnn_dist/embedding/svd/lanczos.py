@@ -8,51 +8,38 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hnn_dist.embedding.svd.bidiagonal import Bidiagonalization, LanczosState
-from hnn_dist.embedding.svd.blocks import Block, Member, Operator
-from hnn_dist.embedding.svd.deflation import misses_a_value
-from hnn_dist.embedding.svd.orthogonal import orthonormalize
-from hnn_dist.embedding.svd.standing import Standing
+from hnn_dist.embedding.svd.bidiagonal import (
+    Bidiagonalization,
+    LanczosState,
+    misses_a_value,
+    orthonormalize,
+)
+from hnn_dist.embedding.svd.blocks import Block, Operator, Worker
+from hnn_dist.embedding.svd.result import Decomposition
 from hnn_dist.errors import ConvergenceError, InputError
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 BLOCK_WIDTH = 32
-KEEP, CAPACITY = 1.25, 2.5
+KEEP, CAPACITY = 1.25, 2.5  # the bases after a restart and at most, in multiples of the rank
 PATIENCE = 100  # restarts with no progress, after which Lanczos has stalled
 _LIVE_BLOCKS = 4  # the front, and a product's input, bands and result
 
 OnRestart = Callable[[Callable[[], LanczosState]], None]
 
 
-@dataclass(frozen=True)
-class Decomposition:
-    """``A ~ U diag(S) V^T``. The entry of largest size in each column of ``U`` is positive.
+class LanczosProgress(NamedTuple):
+    """``found`` triplets have converged. ``error`` is the largest residual, once one is known."""
 
-    Attributes
-    ----------
-    U, S, V : arrays of shapes (m, k), (k,) and (n, k)
-        ``S`` descends. ``U`` and ``V`` are float32 where that met the tolerance, else float64.
-    residuals : array of shape (k,)
-        The larger of ``|A v - s u|`` and ``|A^T u - s v|``, over ``max(s, S[0] / 1000)``. They are
-        measured by products at the end, not estimated.
-    converged : bool
-        Whether every residual is within the tolerance.
-    products : int
-        Vectors that ``A`` or its transpose multiplied.
-    restarts : int
-    """
-
-    U: np.ndarray
-    S: np.ndarray
-    V: np.ndarray
-    residuals: np.ndarray
-    converged: bool
     products: int
     restarts: int
+    found: int
+    error: float | None
 
-    @property
-    def max_residual(self) -> float:
-        return float(self.residuals.max())
+    def products_left(self, rank: int) -> float:
+        """Extrapolate the rate at which triplets converge, blended at first with the usual cost."""
+        final_check, share = 2 * rank, self.found / rank
+        usual = max(usual_products(rank) - final_check - self.products, self.products / 2)
+        return final_check + (1 - share) * (self.products + (1 - share) * usual if share else usual)
 
 
 class Sizes(NamedTuple):
@@ -74,15 +61,15 @@ def lanczos_svd(
     tol: float = 1e-3,
     seed: int = 0,
     max_restarts: int | None = None,
-    thorough: bool = True,
+    check_missed: bool = True,
     guess: Decomposition | None = None,
     start: LanczosState | None = None,
     on_restart: OnRestart | None = None,
-    tell: Callable[[Standing | str], None] = lambda news: None,
+    callback: Callable[[LanczosProgress | str], None] = lambda event: None,
 ) -> Decomposition:
     """Find the ``rank`` largest singular values of a matrix and their vectors.
 
-    Every member of the operator's team calls this, and gives and gets its own rows of all vectors.
+    Every worker of the operator calls this, and passes and receives its own rows of all vectors.
     The solver works in float32 where that can meet ``tol``, and turns to float64 if the spectrum
     shows that it cannot. A block finds at most as many values of a tight cluster as it has
     columns, so if the deflated operator shows one more, it begins again with a wider block.
@@ -93,28 +80,28 @@ def lanczos_svd(
     max_restarts : int, optional
         Return what there is after so many. Without it, a solve that stalls above ``tol`` raises
         :class:`ConvergenceError`.
-    thorough : bool
-        Whether to search the deflated operator.
+    check_missed : bool
+        Whether to search the deflated operator for a missed singular value.
     guess : Decomposition, optional
-        That of a similar matrix, to start from.
+        The decomposition of a similar matrix, to start from.
     start : LanczosState, optional
         Go on from a state that ``on_restart`` received in a call with the same arguments.
     on_restart : callable, optional
         Called after each restart with a function that fetches the state, which is large.
-    tell : callable, optional
-        Hears where the solver stands at every step, and in words why it begins again.
+    callback : callable, optional
+        Called with the progress at every step, and with a message if the solver starts again.
     """
     if not isinstance(operator, Operator):
         operator = Operator.of(operator)
     check_rank(rank, operator.shape)
     wide = operator.left.size < operator.right.size
     hint = None if guess is None else guess.U if wide else guess.V
-    solver = _Solver(rank, tol, seed, max_restarts, thorough, hint, on_restart, tell)
-    # The member's own threads share out the rows, and idle BLAS threads would spin on their cores.
+    solver = _Solver(rank, tol, seed, max_restarts, check_missed, hint, on_restart, callback)
+    # The worker's own threads share out the rows, and idle BLAS threads would spin on their cores.
     with threadpool_limits(1, "blas"):
         result = solver.solve(operator.tall, start)
     result = replace(result, U=result.V, V=result.U) if wide else result
-    return _with_fixed_signs(operator.left.member, result)
+    return _with_fixed_signs(operator.left.worker, result)
 
 
 def check_rank(rank: int, shape: tuple[int, int], name: object = "the matrix") -> None:
@@ -124,6 +111,11 @@ def check_rank(rank: int, shape: tuple[int, int], name: object = "the matrix") -
             f"--rank {rank} is above the size of {name}, which is {shape[0]:,} x {shape[1]:,}: "
             f"use --rank {min(shape)} or less"
         )
+
+
+def usual_products(rank: int) -> int:
+    """Return about how many products a matrix of words takes at the default tolerance."""
+    return 9 * rank + 700
 
 
 def first_dtype(tol: float) -> np.dtype:
@@ -164,10 +156,10 @@ class _Solver:
     tol: float
     seed: int
     max_restarts: int | None
-    thorough: bool
+    check_missed: bool
     hint: np.ndarray | None
     on_restart: OnRestart | None
-    tell: Callable[[Standing | str], None]
+    callback: Callable[[LanczosProgress | str], None]
 
     def solve(self, operator: Operator, start: LanczosState | None) -> Decomposition:
         """Iterate, and begin again in float64 or with a wider block if the result calls for it."""
@@ -180,14 +172,18 @@ class _Solver:
                 bases = self._begin(scaled, dtype, width, products)
             result, width = self._attempt(bases), bases.width
             if result is None:
-                self.tell("float32 cannot reach the tolerance on this matrix; turning to float64")
+                self.callback(
+                    "float32 cannot reach the tolerance on this matrix; turning to float64"
+                )
                 dtype = DOUBLE
             elif (
-                self.thorough
+                self.check_missed
                 and result.converged
                 and misses_a_value(bases, result.S, result.residuals, self.tol)
             ):
-                self.tell(f"over {width} singular values lie close together; widening the block")
+                self.callback(
+                    f"over {width} singular values lie close together; widening the block"
+                )
                 width *= 2
             elif math.isinf(float(result.S[0]) * unit):
                 raise InputError("the singular values are beyond the range of float64: scale X")
@@ -196,13 +192,13 @@ class _Solver:
             products = bases.products
 
     def _begin(self, A: Operator, dtype: np.dtype, width: int, products: int) -> Bidiagonalization:
-        space, width = A.right, choose_sizes(A.shape, self.rank, dtype, A.memory, width).width
-        block = space.random(width, dtype, self.seed)
+        partition, width = A.right, choose_sizes(A.shape, self.rank, dtype, A.memory, width).width
+        block = partition.random(width, dtype, self.seed)
         if (hint := self.hint) is not None:
-            # The noise keeps within reach what the earlier vectors lack.
+            # The noise stays, to supply the directions that the guess lacks.
             blend = np.random.default_rng(self.seed).standard_normal((hint.shape[1], width))
-            block += space.place((hint @ blend.astype(hint.dtype)).astype(dtype))
-        front = orthonormalize(space, block, [], seed=self.seed + 1).orthonormal
+            block += partition.place((hint @ blend.astype(hint.dtype)).astype(dtype))
+        front = orthonormalize(partition, block, [], seed=self.seed + 1).orthonormal
         bases = Bidiagonalization(A, front, self.seed)
         bases.products = products
         return bases
@@ -246,11 +242,11 @@ class _Solver:
         while True:
             goal = min(max(bases.size + width * self._steps(bases, found), keep), capacity)
             while bases.size < goal:
-                self.tell(Standing(bases.products, bases.restarts, found, error))
+                self.callback(LanczosProgress(bases.products, bases.restarts, found, error))
                 bases.extend()
             ritz = bases.ritz(keep)
             found, error = self._assess(ritz.values, ritz.errors)
-            self.tell(Standing(bases.products, bases.restarts, found, error))
+            self.callback(LanczosProgress(bases.products, bases.restarts, found, error))
 
             if found > most or error < 0.9 * least:
                 most, least, progressed = max(found, most), min(error, least), bases.restarts
@@ -314,9 +310,9 @@ def _measure_errors(bases: Bidiagonalization, values: np.ndarray) -> np.ndarray:
     )
 
 
-def _with_fixed_signs(member: Member, result: Decomposition) -> Decomposition:
+def _with_fixed_signs(worker: Worker, result: Decomposition) -> Decomposition:
     extremes = [result.U.max(axis=0, initial=0), -result.U.min(axis=0, initial=0)]
-    highest, lowest = member.gather(extremes).max(axis=0)
+    highest, lowest = worker.gather(extremes).max(axis=0)
     signs = np.where(highest >= lowest, 1, -1).astype(result.U.dtype)
     for vectors in (result.U, result.V):
         vectors *= signs

@@ -1,6 +1,6 @@
-"""Checkpoints of Lanczos: each member writes its own rows, and a team of any size reads them.
+"""Checkpoints of Lanczos: each worker writes its own rows, and any number can read them.
 
-The driver saves a :class:`Manifest` once every member has written its piece of a restart. Until
+The driver saves a :class:`Manifest` once every worker has written its piece of a restart. Until
 then the earlier one stands, so a checkpoint is never a mixture.
 """
 
@@ -25,48 +25,46 @@ from hnn_dist.locations import Location, contents, remove
 
 log = logging.getLogger("hnn_dist")
 
-LAYOUT = "pieces.v1"
-
 
 class DamagedPiece(Exception):
-    """A member found a piece missing or damaged. The argument is its path."""
+    """A worker found a piece missing or damaged. The argument is its path."""
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """One restart of one team, and the bounds of the rows in its pieces."""
+    """One restart of one attempt, and the row bounds of its pieces."""
 
-    comm: str
+    attempt: str
     products: int
     left: tuple[int, ...]
     right: tuple[int, ...]
 
     @property
     def name(self) -> str:
-        return f"{self.comm}-{self.products}"
+        return f"{self.attempt}-{self.products}"
 
     def piece(self, folder: Location, rank: int) -> Checkpoint:
-        return Checkpoint(folder / self.name, f"member{rank}", self)
+        return Checkpoint(folder / self.name, f"worker{rank}", self)
 
 
 @dataclass
 class Pieces:
-    """A member's side: where the pieces are, which to start from, and its team's name.
+    """Loads and saves one worker's rows. ``start`` is the checkpoint to resume from.
 
-    Unless the folder is ``shared``, the driver reads and writes for the member.
+    Unless the folder is ``shared``, the driver reads and writes for the worker.
     """
 
     folder: Location
     start: Manifest | None
-    comm: str
+    attempt: str
     shared: bool
     _last: Checkpoint | None = None
 
     def load(self, tall: Operator) -> LanczosState | None:
-        """Return this member's rows, from the pieces that hold any."""
+        """Return this worker's rows, from the pieces that hold any."""
         if self.start is None:
             return None
-        call = errands.caller(tall.left.member.comm, shared=self.shared)
+        call = errands.caller(tall.left.worker.comm, shared=self.shared)
         return call(partial(self._read, self.start, tall.left.rows, tall.right.rows))
 
     def _read(self, saved: Manifest, own_left: slice, own_right: slice) -> LanczosState:
@@ -88,38 +86,35 @@ class Pieces:
         )
 
     def save(self, tall: Operator, fetch: Callable[[], LanczosState]) -> None:
-        """Write this member's piece and tell the driver, if every member thinks it is time."""
-        member = tall.left.member
-        if member.gather(int(self._last is None or self._last.due)).all():
+        """Write this worker's piece and notify the driver, if a save is due on every worker."""
+        worker = tall.left.worker
+        if worker.gather(int(self._last is None or self._last.due)).all():
             state = fetch()
-            manifest = Manifest(self.comm, state.products, tall.left.bounds, tall.right.bounds)
-            self._last = manifest.piece(self.folder, member.comm.rank)
+            manifest = Manifest(self.attempt, state.products, tall.left.bounds, tall.right.bounds)
+            self._last = manifest.piece(self.folder, worker.comm.rank)
             with self._last.paced():
-                errands.caller(member.comm, shared=self.shared)(partial(self._last.save, state))
-            member.comm.tell(manifest)
+                errands.caller(worker.comm, shared=self.shared)(partial(self._last.save, state))
+            worker.comm.tell(manifest)
 
 
 class Restarts:
-    """The driver's side, for one decomposition. ``identity`` is all that it depends on."""
+    """Tracks the ``latest`` complete checkpoint of one decomposition, on the driver.
+
+    ``identity`` is all that the decomposition depends on.
+    """
 
     def __init__(self, context: Context, name: str, *identity: Any) -> None:
         self._context = context
-        self._checkpoint = context.checkpoint(name, *identity, LAYOUT)
+        self._checkpoint = context.checkpoint(name, *identity)
         self._written: Counter[Manifest] = Counter()
-        self.latest: Manifest | None = None
-        whole = context.checkpoint(name, *identity)  # as release 1.0.0 wrote it
-        if self._checkpoint.path.exists() or not whole.path.exists():
-            self.latest = self._checkpoint.load(Manifest)
-        elif state := whole.load(LanczosState):
-            self.latest = Manifest("whole", 0, (0, len(state.left)), (0, len(state.right)))
-            self.latest.piece(self._folder, 0).save(state)
+        self.latest: Manifest | None = self._checkpoint.load(Manifest)
 
     @property
     def _folder(self) -> Location:
-        return self._context.checkpoints / f"{self._checkpoint.path.stem}.{LAYOUT}"
+        return self._context.checkpoints / f"{self._checkpoint.path.stem}.pieces"
 
-    def for_new_team(self, shared: bool) -> Pieces:
-        """Remove what earlier teams left unfinished, and give the members their side."""
+    def new_attempt(self, *, shared: bool) -> Pieces:
+        """Remove what earlier attempts left unfinished, and return what the workers save with."""
         for each in contents(self._folder):
             if not self.latest or each.name != self.latest.name:
                 with suppress(OSError):
@@ -128,7 +123,7 @@ class Restarts:
         shared = shared and isinstance(self._folder, Path)
         return Pieces(self._folder, self.latest, uuid.uuid4().hex[:8], shared)
 
-    def hear(self, manifest: Manifest) -> None:
+    def record(self, manifest: Manifest) -> None:
         """Count a piece as written. The last of a restart makes that the checkpoint."""
         self._written[manifest] += 1
         if self._written[manifest] == len(manifest.left) - 1:
@@ -139,7 +134,8 @@ class Restarts:
                     with suppress(OSError):
                         remove(self._folder / earlier.name)
 
-    def forget(self, damage: DamagedPiece) -> None:
+    def discard(self, damage: DamagedPiece) -> None:
+        """Give up the checkpoint, so that the next attempt starts afresh."""
         log.warning("ignoring the damaged checkpoint %s", damage)
         self.latest, self._checkpoint.resumed = None, False
 

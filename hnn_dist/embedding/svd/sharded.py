@@ -1,13 +1,13 @@
-"""The operator ``(I + D1) X (I + D2)^T / 4`` of TI-LSA, cut by rows over a team.
+"""The operator ``(I + D1) X (I + D2)^T / 4`` of TI-LSA, sharded by rows over workers.
 
 Each of its three sparse factors is cut into bands of rows, and so is each one's transpose, so no
-partial sums cross the network. In a product a member sends each peer just the rows of the block
+partial sums cross the network. In a product a worker sends each peer just the rows of the block
 that the peer's band reads, and multiplies its own rows while they travel. The languages lie one
-after another, so a band of ``X`` reads only from the members that hold its language.
+after another, so a band of ``X`` reads only from the workers that hold its language.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol, Self
@@ -17,7 +17,7 @@ from scipy import sparse
 
 from hnn_dist.cluster.communicator import Communicator
 from hnn_dist.cluster.errands import Caller
-from hnn_dist.embedding.svd.blocks import Block, Member, Operator, Space, own_rows
+from hnn_dist.embedding.svd.blocks import Block, Operator, Partition, Worker, own_rows
 from hnn_dist.kernels import sparse as kernels
 
 _ROW_COST = 4
@@ -26,10 +26,10 @@ _ROW_COST = 4
 _ROW_BYTES = 128  # of a usual block
 
 _STRIPS_A_THREAD = 4
-"""Entries differ in cost, by whether the cache holds their row, so threads take strips in turn."""
+"""Several strips a thread balance the load, which cache misses make uneven."""
 
 _SEAM_SLACK = 0.03
-"""The part of a member's share by which a cut may move, to fall between two languages."""
+"""The part of a worker's share by which a cut may move, to fall between two languages."""
 
 Reader = Callable[[], sparse.csr_array]
 
@@ -61,7 +61,7 @@ class RowsInMemory:
 
 
 class Cut(NamedTuple):
-    """A member's band of one factor, unread, and who holds the block that it multiplies."""
+    """A worker's band of one factor, unread, and the row bounds of the block that it multiplies."""
 
     strips: list[Reader]
     source: tuple[int, ...]
@@ -69,7 +69,7 @@ class Cut(NamedTuple):
 
 @dataclass(frozen=True)
 class Shard:
-    """All that one member needs of the operator. A factor of None does nothing."""
+    """All that one worker needs of the operator. A factor of None does nothing."""
 
     left: tuple[int, ...]
     right: tuple[int, ...]
@@ -79,21 +79,21 @@ class Shard:
     def open(
         self, comm: Communicator, memory: float = np.inf, relay: Caller | None = None
     ) -> Operator:
-        """Read the bands. ``memory`` is the bytes that one member may hold.
+        """Read the bands. ``memory`` is the bytes that one worker may hold.
 
-        Those of ``X`` are read by ``relay``, if they are in files that the member cannot reach.
+        ``relay`` reads those of ``X`` on the driver, if the worker cannot open their files.
         """
-        member = Member(comm)
+        worker = Worker(comm)
 
         def factors(first: Cut | None, core: Any, last: Cut | None) -> tuple[_Band, ...]:
             if relay:
                 strips = relay(partial(_read, core.strips))
                 core = core._replace(strips=[strip.tocsr for strip in strips])
-            return tuple(_Band(member, cut) for cut in (first, core, last) if cut)
+            return tuple(_Band(worker, cut) for cut in (first, core, last) if cut)
 
         forward, backward = factors(*self.forward), factors(*self.backward)
-        held = member.gather(sum(band.bytes for band in forward + backward)).sum()
-        left, right = Space(member, self.left), Space(member, self.right)
+        held = worker.gather(sum(band.bytes for band in forward + backward)).sum()
+        left, right = Partition(worker, self.left), Partition(worker, self.right)
         return Operator(left, right, forward, backward, memory * comm.size - held)
 
 
@@ -103,7 +103,7 @@ def _read(strips: list[Reader]) -> list[sparse.csr_array]:
 
 @dataclass(frozen=True)
 class InvariantMatrix:
-    """``(I + D1) X (I + D2)^T / 4`` as the driver knows it, ready to be cut for any team.
+    """``(I + D1) X (I + D2)^T / 4`` on the driver, ready to be sharded over any workers.
 
     Attributes
     ----------
@@ -113,6 +113,8 @@ class InvariantMatrix:
         None stands for the identity, so with neither the operator is ``X``: plain LSA.
     seams : sequence of int
         Where one diagonal block of ``X`` ends and the next begins.
+    origin : optional
+        All that a stored ``X`` was made from, as :meth:`Context.checkpoint` takes it.
     """
 
     rows: SparseRows
@@ -120,6 +122,7 @@ class InvariantMatrix:
     word_map: Any = None
     context_map: Any = None
     seams: Sequence[int] = ()
+    origin: object = None
 
     @classmethod
     def of(cls, matrix: Any, word_map: Any = None, context_map: Any = None) -> Self:
@@ -135,15 +138,25 @@ class InvariantMatrix:
     def nonzeros(self) -> int:
         return int(self.rows.row_sizes.sum())
 
+    @property
+    def identity(self) -> tuple:
+        """What identifies the operator to a checkpoint."""
+        maps = self.word_map, self.context_map
+        return self.origin, [None if m is None else (m.indptr, m.indices, m.data) for m in maps]
+
+    def with_dictionary(self, dictionary: sparse.csr_array | None) -> Self:
+        """Return the operator in which one dictionary matrix is both ``D1`` and ``D2``."""
+        return replace(self, word_map=dictionary, context_map=dictionary)
+
     def alone(self) -> Operator:
         """Return the whole operator, for this thread."""
         return self.shard(0, 1, 1).open(Communicator())
 
     def shard(self, rank: int, size: int, threads: int) -> Shard:
-        """Return the part of one member of a team, in strips for its threads.
+        """Return the part of one of ``size`` workers, in strips for its threads.
 
         Vectors are cut into equal rows and ``X`` into equal non-zeros, since the dense and the
-        sparse work each end in a wait for the slowest member.
+        sparse work each end in a wait for the slowest worker.
         """
         left, right = (self._bounds(np.ones(length), size) for length in self.shape)
         strips = _STRIPS_A_THREAD * threads if threads > 1 else 1
@@ -195,19 +208,19 @@ def balanced_bounds(costs: np.ndarray, parts: int) -> tuple[int, ...]:
     return tuple(np.unique([0, *cuts, len(costs)]).tolist())
 
 
-def times_unmerged(operator: Operator, array: np.ndarray, width: int) -> np.ndarray:
-    """Return a member's band of ``X @ array``, from an operator with both maps.
+def product_without_maps(operator: Operator, array: np.ndarray, width: int) -> np.ndarray:
+    """Return a worker's band of ``X @ array``, from an operator with both maps.
 
     ``array`` is its own rows, which are multiplied ``width`` columns at a time.
     """
-    space, (_, matrix, _) = operator.right, operator.forward
+    partition, (_, matrix, _) = operator.right, operator.forward
     padded = np.pad(array, ((0, 0), (0, -array.shape[1] % width)))
-    blocks = [matrix(space.place(part)) for part in np.hsplit(padded, padded.shape[1] // width)]
-    return space.collect(blocks, array.shape[1])
+    blocks = [matrix(partition.place(part)) for part in np.hsplit(padded, padded.shape[1] // width)]
+    return partition.collect(blocks, array.shape[1])
 
 
 class _Strip(NamedTuple):
-    """Some rows of a band, split by who holds the rows of the block that they read."""
+    """Some rows of a band, split into the columns of local and of remote rows of a block."""
 
     rows: slice
     own: kernels.Matrix
@@ -215,11 +228,11 @@ class _Strip(NamedTuple):
 
 
 class _Band:
-    """A member's rows of a sparse matrix, as a :data:`~hnn_dist.embedding.svd.blocks.Factor`."""
+    """A worker's rows of a sparse matrix, as a :data:`~hnn_dist.embedding.svd.blocks.Factor`."""
 
-    def __init__(self, member: Member, cut: Cut) -> None:
-        comm, own = member.comm, own_rows(cut.source, member.comm.rank)
-        matrices = member.map(lambda read: sparse.csr_array(read()), cut.strips)
+    def __init__(self, worker: Worker, cut: Cut) -> None:
+        comm, own = worker.comm, own_rows(cut.source, worker.comm.rank)
+        matrices = worker.map(lambda read: sparse.csr_array(read()), cut.strips)
         read = np.zeros(cut.source[-1], bool)
         for matrix in matrices if comm.size > 1 else ():
             read[matrix.indices] = True
@@ -234,29 +247,29 @@ class _Band:
             parts = (kernels.to_device(part, comm.device) for part in (near, far))
             return _Strip(own_rows(ends, number), *parts)
 
-        self._member, self._height, self._foreign = member, ends[-1], len(foreign)
-        self._strips = member.map(split, range(len(matrices)))
+        self._worker, self._height, self._foreign = worker, ends[-1], len(foreign)
+        self._strips = worker.map(split, range(len(matrices)))
         self.bytes = sum(_bytes(strip.own) + _bytes(strip.foreign) for strip in self._strips)
         self.bytes += len(foreign) * _ROW_BYTES
 
-        # Each member tells its peers, once, which of their rows it reads.
+        # Each worker tells its peers, once, which of their rows it reads.
         starts = np.searchsorted(foreign, cut.source).tolist()
-        counts = member.gather(np.diff(starts))
-        self._arrivals = {p: own_rows(starts, p) for p in range(comm.size) if counts[comm.rank, p]}
+        counts = worker.gather(np.diff(starts))
+        self._receives = {p: own_rows(starts, p) for p in range(comm.size) if counts[comm.rank, p]}
         asked = {p: ((n,), np.int64) for p, n in enumerate(counts[:, comm.rank].tolist()) if n}
         wanted = {
-            peer: member.xp.asarray(foreign[span] - cut.source[peer], np.int64)
-            for peer, span in self._arrivals.items()
+            peer: worker.xp.asarray(foreign[span] - cut.source[peer], np.int64)
+            for peer, span in self._receives.items()
         }
-        self._departures = comm.exchange(wanted, asked).wait()
+        self._sends = comm.exchange(wanted, asked).wait()
 
     def __call__(self, block: Block) -> Block:
-        member, width, dtype = self._member, block.shape[1], block.dtype
-        exchange = member.comm.exchange(
-            {peer: block.take(rows, axis=0) for peer, rows in self._departures.items()},
-            {p: ((span.stop - span.start, width), dtype) for p, span in self._arrivals.items()},
+        worker, width, dtype = self._worker, block.shape[1], block.dtype
+        exchange = worker.comm.exchange(
+            {peer: block.take(rows, axis=0) for peer, rows in self._sends.items()},
+            {p: ((span.stop - span.start, width), dtype) for p, span in self._receives.items()},
         )
-        result = member.empty((self._height, width), dtype)
+        result = worker.empty((self._height, width), dtype)
 
         def begin(strip: _Strip) -> None:
             result[strip.rows] = 0
@@ -265,12 +278,12 @@ class _Band:
         def finish(strip: _Strip) -> None:
             kernels.add_product(result[strip.rows], strip.foreign, foreign)
 
-        member.map(begin, self._strips)
-        foreign = member.empty((self._foreign, width), dtype)
+        worker.map(begin, self._strips)
+        foreign = worker.empty((self._foreign, width), dtype)
         for peer, rows in exchange.wait().items():
-            foreign[self._arrivals[peer]] = rows
+            foreign[self._receives[peer]] = rows
         if self._foreign:
-            member.map(finish, self._strips)
+            worker.map(finish, self._strips)
         return result
 
 

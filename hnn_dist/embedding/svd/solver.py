@@ -1,218 +1,311 @@
-"""Lanczos inside a job: one task on each worker of a team, and a new team if that one breaks."""
+"""Run Lanczos on a cluster: one task on each worker, retried from a checkpoint if one is lost."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
+from hnn_dist import progress
 from hnn_dist.cluster import errands
 from hnn_dist.cluster.communicator import Communicator, CommunicatorError
 from hnn_dist.cluster.context import Context
 from hnn_dist.cluster.executor import Runtime
-from hnn_dist.embedding.dry_run import team_size
+from hnn_dist.cluster.reach import is_shared
+from hnn_dist.cluster.resources import Resources
+from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding.settings import SvdOptions
-from hnn_dist.embedding.svd.blocks import Operator, own_rows
-from hnn_dist.embedding.svd.lanczos import BLOCK_WIDTH, Decomposition, lanczos_svd
+from hnn_dist.embedding.svd.blocks import own_rows
+from hnn_dist.embedding.svd.lanczos import (
+    BLOCK_WIDTH,
+    DOUBLE,
+    LanczosProgress,
+    choose_sizes,
+    first_dtype,
+    lanczos_svd,
+)
 from hnn_dist.embedding.svd.restarts import DamagedPiece, Manifest, Pieces, Restarts
-from hnn_dist.embedding.svd.sharded import InvariantMatrix, Shard
-from hnn_dist.embedding.svd.standing import Standing, following
+from hnn_dist.embedding.svd.result import Decomposition
+from hnn_dist.embedding.svd.sharded import InvariantMatrix, Shard, product_without_maps
+from hnn_dist.embedding.svd.writing import RowWriter, VectorFiles, drafting
+from hnn_dist.io.stored import embedding_file, model_file
 from hnn_dist.io.stored.matrices import StoredMatrix
 
 log = logging.getLogger("hnn_dist")
 
-MOST_TEAMS = 4
-"""A job ends when this many teams in a row break before they reach a checkpoint."""
+MIN_NONZEROS_A_WORKER = 1_000_000
+"""With a smaller share of ``X``, a worker's messages take longer than its products."""
 
-Sequel = Callable[[Operator, Decomposition], Decomposition]
-"""What a member does with its rows of the result. It returns those that the driver is to get."""
+MAX_ATTEMPTS = 4
+"""A job ends when this many attempts in a row lose a worker before they reach a checkpoint."""
 
 
-class Stage(NamedTuple):
-    """News that the members have begun another stage of the job."""
+def truncated_svd(
+    context: Context,
+    cluster: ClusterOptions,
+    matrix: InvariantMatrix,
+    options: SvdOptions,
+    *,
+    guess: Decomposition | None = None,
+    files: VectorFiles | None = None,
+) -> Decomposition:
+    """Return the leading singular triplets, starting from the ``guess`` of a similar matrix.
+
+    With ``files``, the workers write ``U`` and ``V``, and the result holds memory maps of them.
+    """
+    parts = _run_with_retries(context, cluster, _Request("lanczos", matrix, options, guess, files))
+    if files:
+        U, V = embedding_file.map_vectors(files.folder / model_file.FILE_NAME)
+    else:
+        U, V = _stack([part.result.U for part in parts]), _stack([part.result.V for part in parts])
+    result = parts[0].result
+    report = {
+        "shape": matrix.shape,
+        "nonzeros": matrix.nonzeros,
+        "rank": len(result.S),
+        "max_residual": result.max_residual,
+        "converged": result.converged,
+        "products": result.products,
+        "restarts": result.restarts,
+        "dtype": str(U.dtype),
+        "team": {key: max(part.costs[key] for part in parts) for key in parts[0].costs},
+    }
+    return replace(result, U=U, V=V, report=report)
+
+
+def monolingual_vectors(
+    context: Context,
+    cluster: ClusterOptions,
+    matrix: InvariantMatrix,
+    options: SvdOptions,
+    *,
+    power: float,
+    name: str,
+    guess: Decomposition | None,
+) -> tuple[np.ndarray, Decomposition]:
+    """Return ``X V S^(power - 1)``, (m, k), and the decomposition without the rows of its ``U``.
+
+    That is ``U S^power`` before the dictionaries mix its rows. The solver does not check for missed
+    singular values. ``name`` is that of the checkpoint.
+    """
+    request = _Request(name, matrix, options, guess, monolingual_power=power)
+    parts = _run_with_retries(context, cluster, request)
+    V = _stack([part.result.V for part in parts])
+    return _stack([part.monolingual for part in parts]), replace(parts[0].result, V=V)
+
+
+def require_memory(cluster: Resources, options: SvdOptions, shape: tuple[int, int]) -> None:
+    """Refuse a matrix whose Lanczos bases alone cannot fit, before it is counted or read."""
+    choose_sizes(shape, options.rank, first_dtype(options.tol), cluster.memory * cluster.workers)
+
+
+def matrix_bytes(shape: tuple[int, int], nonzeros: int) -> int:
+    """Return the size of ``X`` and its transpose as float32 CSR matrices."""
+    return 2 * 8 * nonzeros + 4 * sum(shape)
+
+
+def workers_wanted(
+    cluster: ClusterOptions, memory: int, shape: tuple[int, int], nonzeros: int, rank: int
+) -> int:
+    """Return how many workers of ``memory`` bytes a decomposition should use, if there are so many.
+
+    It is the largest of the number that the user stated, the number that can hold the matrix and
+    float64 bases, and the number that ``X`` keeps busy.
+    """
+    bases = choose_sizes(shape, rank, DOUBLE, math.inf).bytes(shape, DOUBLE)
+    to_hold = math.ceil((bases + matrix_bytes(shape, nonzeros)) / memory)
+    return max(cluster.workers or cluster.min_workers, to_hold, nonzeros // MIN_NONZEROS_A_WORKER)
+
+
+@dataclass(frozen=True)
+class _Request:
+    """One decomposition, and what the workers do with their rows of it."""
+
+    name: str
+    matrix: InvariantMatrix
+    options: SvdOptions
+    guess: Decomposition | None
+    files: VectorFiles | None = None
+    monolingual_power: float | None = None
+
+
+@dataclass(frozen=True)
+class _Task:
+    """One worker's share of a request. With ``via_driver``, it cannot open the files of ``X``."""
+
+    shard: Shard
+    memory: int
+    via_driver: bool
+    options: SvdOptions
+    guess: Decomposition | None
+    pieces: Pieces | None
+    writer: RowWriter | None
+    monolingual_power: float | None
+
+
+@dataclass(frozen=True)
+class _TaskResult:
+    """One worker's rows. Those that it wrote, or that were not asked for, are left out."""
+
+    result: Decomposition
+    monolingual: np.ndarray
+    costs: dict[str, float]
+
+
+class _StageStarted(NamedTuple):
+    """The event with which the workers move the job's timer on."""
 
     name: str
 
 
-@dataclass
-class Decomposer:
-    """Decomposes one ``X`` on the workers, under any dictionaries.
-
-    Attributes
-    ----------
-    least : int, optional
-        The team is the fastest of at least so many workers. By default it has them all.
-    identity
-        All that ``X`` depends on.
-    shared : bool
-        Whether the workers can read and write in ``context.work``. If not, the driver does so for
-        them. A matrix that is not stored there has no checkpoints, and a new team starts afresh.
-    team : dict
-        Of the last call: the workers, the steps that they took and their seconds, and the most
-        messages and bytes that one of them sent in a step.
-    """
-
-    runtime: Runtime
-    matrix: InvariantMatrix
-    options: SvdOptions
-    context: Context = field(default_factory=partial(Context, "decompose", None))
-    least: int | None = None
-    identity: Any = None
-    shared: bool = False
-    comm: dict[str, float] = field(default_factory=dict)
-
-    def __call__(
-        self,
-        word_map: sparse.csr_array | None = None,
-        context_map: sparse.csr_array | None = None,
-        guess: Decomposition | None = None,
-        *,
-        rough: float | None = None,
-        name: str = "lanczos",
-        sequel: Callable[[int, slice], Sequel] | None = None,
-    ) -> Decomposition:
-        """Return the result, or with the tolerance ``rough`` one that may miss a value.
-
-        ``sequel`` gives each member's, from its rank and its rows of ``U``.
-        """
-        options = replace(self.options, tol=rough or self.options.tol)
-        matrix = replace(self.matrix, word_map=word_map, context_map=context_map)
-
-        def arguments(pieces: Pieces | None, rank: int, size: int) -> list[_Work]:
-            shard = matrix.shard(rank, size, self.runtime.threads)
-            left, right = own_rows(shard.left, rank), own_rows(shard.right, rank)
-            own = guess and replace(guess, U=guess.U[left], V=guess.V[right])
-            then = sequel(rank, left) if sequel else None
-            memory, relayed = self.runtime.memory, self._stored and not self.shared
-            return [_Work(shard, memory, relayed, options, not rough, own, pieces, then)]
-
-        with self.context.stage("load"):
-            maps = (arrays_of(word_map), arrays_of(context_map))
-            restarts = Restarts(self.context, name, self.identity, maps, options)
-            parts, costs = zip(*self._persevere(arguments, restarts), strict=True)
-        self.comm = {key: max(cost[key] for cost in costs) for key in costs[0]}
-        if len(parts) == 1:
-            return parts[0]
-        U, V = np.concatenate([p.U for p in parts]), np.concatenate([p.V for p in parts])
-        return replace(parts[0], U=U, V=V)
-
-    def report(self, result: Decomposition) -> dict[str, Any]:
-        """Summarise the last result."""
-        return {
-            "shape": self.matrix.shape,
-            "nonzeros": self.matrix.nonzeros,
-            "rank": len(result.S),
-            "max_residual": result.max_residual,
-            "converged": result.converged,
-            "products": result.products,
-            "restarts": result.restarts,
-            "dtype": str(result.U.dtype),
-            "team": self.comm,
-        }
-
-    @property
-    def _stored(self) -> bool:
-        return isinstance(self.matrix.rows, StoredMatrix)
-
-    def _persevere(self, arguments: Callable[..., list["_Work"]], restarts: Restarts) -> list[Any]:
-        """Form teams until one finishes."""
-        broken = 0
-        while True:
-            size, start = self._size(), restarts.latest
-            # A lone worker with nothing to resume later is not worth the time that saving takes.
-            saves = self._stored and (size > 1 or self.context.resumable or start)
-            pieces = restarts.for_new_team(self.shared) if saves else None
-            try:
-                with self._listening(restarts) as hear:
-                    return self.runtime.run_collective(
-                        _lanczos, size, partial(arguments, pieces), hear
-                    )
-            except DamagedPiece as damage:
-                restarts.forget(damage)
-            except CommunicatorError as error:
-                broken = broken + 1 if restarts.latest == start else 0
-                if broken == MOST_TEAMS:
-                    raise
-                origin = "its last checkpoint" if restarts.latest else "the start"
-                log.warning("%s; Lanczos goes on from %s", error, origin)
-
-    def _size(self) -> int:
-        workers, matrix = self.runtime.remaining(), self.matrix
-        sizes = range(min(self.least or workers, workers), workers + 1)
-        size = team_size(self.runtime, sizes, matrix.shape, matrix.nonzeros, self.options)
-        if size < workers:
+def _run_with_retries(
+    context: Context, cluster: ClusterOptions, request: _Request
+) -> list[_TaskResult]:
+    """Run the request on the workers that remain, until an attempt finishes."""
+    runtime, matrix, rank = context.connect(cluster), request.matrix, request.options.rank
+    wanted = workers_wanted(cluster, runtime.memory, matrix.shape, matrix.nonzeros, rank)
+    restarts = Restarts(context, request.name, matrix.identity, request.options.identity)
+    stored = isinstance(matrix.rows, StoredMatrix)
+    shared, failures = stored and is_shared(runtime, context.work), 0
+    while True:
+        workers, start = runtime.remaining(), restarts.latest
+        if wanted < workers:
             log.info(
                 "Lanczos uses %d of the %d workers, since more would be slower for this matrix; "
                 "--min-workers sets the least",
-                size,
+                wanted,
                 workers,
             )
-        return size
-
-    @contextmanager
-    def _listening(self, restarts: Restarts) -> Iterator[Callable[[int, Any], None]]:
-        def hear(rank: int, event: Any) -> None:
-            match event:
-                case Manifest():
-                    restarts.hear(event)
-                case Stage(name):
-                    report(None)
-                    stage.close()
-                    stage.enter_context(self.context.stage(name))
-                case Standing():
-                    report(event)
-                case str(news):
-                    log.info(news)
-
-        with ExitStack() as stage, following(self.options.rank) as report:
-            yield hear
+        size = min(wanted, workers)
+        # One worker with no later run to resume gains nothing from checkpoints.
+        saves = stored and (size > 1 or context.resumable or start)
+        pieces = restarts.new_attempt(shared=shared) if saves else None
+        try:
+            with context.stage("load"), _event_handler(context, restarts, rank) as on_event:
+                return _attempt(runtime, request, size, pieces, stored and not shared, on_event)
+        except DamagedPiece as damage:
+            restarts.discard(damage)
+        except CommunicatorError as error:
+            failures = failures + 1 if restarts.latest == start else 0
+            if failures == MAX_ATTEMPTS:
+                raise
+            origin = "its last checkpoint" if restarts.latest else "the start"
+            log.warning("%s; Lanczos goes on from %s", error, origin)
 
 
-def arrays_of(matrix: sparse.csr_array | None) -> tuple[np.ndarray, ...]:
-    """Return what identifies a matrix to a checkpoint."""
-    return () if matrix is None else (matrix.indptr, matrix.indices, matrix.data)
+def _attempt(
+    runtime: Runtime,
+    request: _Request,
+    size: int,
+    pieces: Pieces | None,
+    via_driver: bool,
+    on_event: Callable[[int, object], None],
+) -> list[_TaskResult]:
+    matrix, files = request.matrix, request.files
+
+    def arguments(rank: int, size: int) -> list[_Task]:
+        shard = matrix.shard(rank, size, runtime.threads)
+        left, right = own_rows(shard.left, rank), own_rows(shard.right, rank)
+        guess = request.guess
+        task = _Task(
+            shard=shard,
+            memory=runtime.memory,
+            via_driver=via_driver,
+            options=request.options,
+            guess=replace(guess, U=guess.U[left], V=guess.V[right]) if guess else None,
+            pieces=pieces,
+            writer=replace(files, folder=draft).writer(left) if files and draft else None,
+            monolingual_power=request.monolingual_power,
+        )
+        return [task]
+
+    # Each attempt has its own folder, since a stalled worker of an earlier one may yet write.
+    with drafting(files.folder if files else None) as draft:
+        return runtime.run_collective(_solve_on_worker, size, arguments, on_event)
 
 
-@dataclass(frozen=True)
-class _Work:
-    shard: Shard
-    memory: int
-    relayed: bool
-    options: SvdOptions
-    thorough: bool
-    guess: Decomposition | None
-    pieces: Pieces | None
-    sequel: Sequel | None
-
-
-def _lanczos(comm: Communicator, work: _Work) -> tuple[Decomposition, dict[str, float]]:
-    """Do one member's part. Return its rows of the result, and what the steps cost it."""
-    tell = comm.tell if comm.rank == 0 else lambda news: None
-    relay = errands.caller(comm, shared=False) if work.relayed else None
-    operator, pieces = work.shard.open(comm, work.memory, relay), work.pieces
-    tell(Stage("svd"))
+def _solve_on_worker(comm: Communicator, task: _Task) -> _TaskResult:
+    emit = comm.tell if comm.rank == 0 else lambda event: None
+    read = errands.caller(comm, shared=False) if task.via_driver else None
+    operator = task.shard.open(comm, task.memory, read)
+    pieces, power = task.pieces, task.monolingual_power
+    emit(_StageStarted("svd"))
     start = pieces.load(operator.tall) if pieces else None
-    save = partial(pieces.save, operator.tall) if pieces else None
-    before = np.array(
-        [start.products if start else 0, time.perf_counter(), comm.messages, comm.bytes]
-    )
+    before = [start.products if start else 0, time.perf_counter(), comm.messages, comm.bytes]
     result = lanczos_svd(
         operator,
-        **vars(work.options),
-        thorough=work.thorough,
-        guess=work.guess,
+        **vars(task.options),
+        check_missed=power is None,
+        guess=task.guess,
         start=start,
-        on_restart=save,
-        tell=tell,
+        on_restart=partial(pieces.save, operator.tall) if pieces else None,
+        callback=emit,
     )
     after = [result.products, time.perf_counter(), comm.messages, comm.bytes]
-    products, seconds, messages, size = (after - before).tolist()
+    products, seconds, messages, sent = np.subtract(after, before).tolist()
     steps = products / (2 * BLOCK_WIDTH)
-    cost = {"workers": comm.size, "steps": steps, "seconds": seconds}
-    cost |= {"messages_a_step": messages / steps, "bytes_a_step": size / steps}
-    return work.sequel(operator, result) if work.sequel else result, cost
+    costs = {"workers": comm.size, "steps": steps, "seconds": seconds}
+    costs |= {"waited": comm.waited, "messages_a_step": messages / steps}
+    costs |= {"bytes_a_step": sent / steps}
+
+    no_rows = result.U[:0].copy()
+    if task.writer:
+        emit(_StageStarted("write"))
+        task.writer.write(operator, result)
+        return _TaskResult(replace(result, U=no_rows, V=no_rows), no_rows, costs)
+    if power is not None:
+        scales = np.maximum(result.S, 1e-3 * result.S[0]) ** (power - 1)
+        contexts = np.multiply(result.V, scales, dtype=np.float32)
+        monolingual = product_without_maps(operator, contexts, BLOCK_WIDTH)
+        return _TaskResult(replace(result, U=no_rows), monolingual, costs)
+    return _TaskResult(result, no_rows, costs)
+
+
+@contextmanager
+def _event_handler(
+    context: Context, restarts: Restarts, rank: int
+) -> Iterator[Callable[[int, object], None]]:
+    """Give the driver's handler of the workers' events, for a decomposition of this ``rank``."""
+
+    def on_event(worker: int, event: object) -> None:
+        match event:
+            case Manifest():
+                restarts.record(event)
+            case _StageStarted(name):
+                bar.close()
+                stage.close()
+                stage.enter_context(context.stage(name))
+            case LanczosProgress():
+                bar.update(event)
+            case str(message):
+                log.info(message)
+
+    with ExitStack() as stage, ProgressBar(rank) as bar:
+        yield on_event
+
+
+class ProgressBar(ExitStack):
+    """Shows the restart, the error and the time left of a decomposition of some ``rank``."""
+
+    def __init__(self, rank: int) -> None:
+        super().__init__()
+        self._rank = rank
+        self._show: Callable[..., None] | None = None
+
+    def update(self, now: LanczosProgress) -> None:
+        status = f"restart {now.restarts}"
+        if now.error is not None:
+            status += f", error {now.error:.2g}, {now.found} of {self._rank} values found"
+        total = now.products + now.products_left(self._rank)
+        if self._show is None:  # the first event says how much a resumed run had done
+            self._show = self.enter_context(progress.iterating(status, total, now.products))
+        self._show(status, now.products, total)
+
+
+def _stack(parts: list[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,49 +1,66 @@
-"""From corpora to vocabularies and the stored matrix ``X``."""
+"""Count corpora on the workers: the vocabularies, and the stored rows of ``X`` and its transpose.
+
+Text is tokenised a piece at a time and kept on disk as four bytes a token. Each task then builds
+one band of rows from all the pieces, so partial counts never cross the network and memory holds
+one band and one piece, whatever the size of the corpus.
+
+With no shared disk the tokens stay in the workers' memory, from which Dask spills them, and the
+driver stores the bands.
+"""
 
 import logging
+import math
+import operator
 import shutil
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import chain, count, islice
+from functools import cached_property, partial, reduce
+from itertools import count, pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
+from hnn_dist import progress
 from hnn_dist.cluster.executor import Remote, Runtime
 from hnn_dist.cluster.reach import is_for_workers, is_shared
-from hnn_dist.data_warnings import collecting, warn_about_data
+from hnn_dist.data_warnings import collecting
 from hnn_dist.embedding.settings import CountingOptions
-from hnn_dist.embedding.text.cooccurrence import (
-    Corpus,
-    count_cooccurrences,
-    count_words,
-    tokenize_piece,
-)
+from hnn_dist.embedding.svd.sharded import balanced_bounds
+from hnn_dist.embedding.text.tokens import Source, Tokenizer, open_source
 from hnn_dist.errors import InputError
-from hnn_dist.io.corpus import write_pieces
-from hnn_dist.io.sentences import NotPlain, is_unsegmented, split_corpus
-from hnn_dist.io.stored.matrices import PARTS_FOLDER, StoredMatrix
-from hnn_dist.kernels.tokens import is_turkic, with_turkish_case
-from hnn_dist.locations import Location
+from hnn_dist.io.corpus import PIECE_BYTES, write_pieces
+from hnn_dist.io.npy import map_array, write_array
+from hnn_dist.io.sentences import NotPlain, split_corpus
+from hnn_dist.io.stored.matrices import PARTS_FOLDER, Part, StoredMatrix
+from hnn_dist.kernels.counting import UNKNOWN, cooccurrences, row_totals
+from hnn_dist.kernels.tokens import LINE_END
+from hnn_dist.kernels.weighting import Weighting
 
 log = logging.getLogger("hnn_dist")
 
+_BYTES_AN_ENTRY = 32
+"""Peak memory for a non-zero: counts, their sum with the next piece's, and two weighted copies."""
 
-class Source(NamedTuple):
-    """Some text in one language: blocks of whole lines, a name for messages, and any file."""
+_MAX_BAND_BYTES = 2 << 30
 
-    language: str
-    name: str
-    blocks: Iterable[str]
-    path: Location | None = None
+
+_Kept = np.ndarray | Path
+"""An array between two tasks: its file on a shared disk, or else itself."""
+
+_Stored = list[tuple[Part, np.ndarray]]
+
+
+class _Tokens(NamedTuple):
+    words: _Kept
+    ids: _Kept
 
 
 @dataclass(frozen=True)
 class Language:
-    """A vocabulary, most frequent word first. ``tokens`` counts the rarer words too."""
+    """A vocabulary, one word a line, most frequent first. ``tokens`` counts rarer words too."""
 
     name: str
     lines: str
@@ -64,6 +81,10 @@ class Counted:
     columns: StoredMatrix
 
     @property
+    def words(self) -> dict[str, list[str]]:
+        return {language.name: language.words for language in self.languages}
+
+    @property
     def sizes(self) -> dict[str, int]:
         return {language.name: len(language.frequencies) for language in self.languages}
 
@@ -77,7 +98,7 @@ def count_corpora(
 ) -> Counted:
     """Count text into ``folder``, through the driver if the workers do not share it.
 
-    ``on_vocabulary`` hears the number of words before any pair is counted, and may refuse it.
+    ``on_vocabulary`` is called with the number of words before any pair is counted, and may raise.
     """
     text = folder.absolute() / "text"
     text.mkdir(parents=True, exist_ok=True)
@@ -90,19 +111,13 @@ def count_corpora(
             pieces[source.language] += _tokenize(
                 runtime.on_cores(), source, options, stem, shared, homes
             )
-        counts = count_words(runtime, pieces)
+        counts = _count_words(runtime, pieces)
         languages = tuple(
             _choose_words(language, counts.pop(language), sources, options) for language in pieces
         )
         on_vocabulary(sum(len(each.frequencies) for each in languages))
-        rows, columns = count_cooccurrences(
-            runtime,
-            [Corpus(pieces[each.name], each.words, each.frequencies) for each in languages],
-            text.with_name(PARTS_FOLDER),
-            shared=shared,
-            window=options.window,
-            scheme=options.weighting,
-            smoothing=options.smoothing,
+        rows, columns = _count_cooccurrences(
+            runtime, languages, pieces, options, text.with_name(PARTS_FOLDER), shared
         )
     finally:
         shutil.rmtree(text, ignore_errors=True)
@@ -110,26 +125,9 @@ def count_corpora(
     return Counted(languages, rows, columns)
 
 
-def as_counted(source: Source, options: CountingOptions) -> Iterator[str]:
-    """Yield text ready to be cut into words, or refuse it if that would not find its words."""
-    blocks, turkic = _looked_at(source, options)
-    return map(with_turkish_case, blocks) if turkic else blocks
-
-
-def _looked_at(source: Source, options: CountingOptions) -> tuple[Iterator[str], bool]:
-    """Judge a source by its first block. Return all blocks, and whether case is as in Turkish."""
-    blocks = iter(source.blocks)
-    first = list(islice(blocks, 1))
-    if is_unsegmented(sample := "".join(first)):
-        if not options.pretokenized:
-            raise InputError(
-                f"{source.name} has no spaces between its words, so phrases would be counted: "
-                "segment it, and pass --pretokenized"
-            )
-        warn_about_data(
-            "text that is said to be tokenised seems to have phrases for words", source.name
-        )
-    return chain(first, blocks), not options.keep_case and is_turkic(sample, source.language)
+def warm_up(runtime: Runtime) -> None:
+    """Have every worker compile the kernels of counting, or load them from its cache."""
+    runtime.wait(runtime.map(_compile, [b"word\n"] * runtime.workers))
 
 
 def _tokenize(
@@ -140,38 +138,57 @@ def _tokenize(
     shared: bool,
     homes: Iterator[int],
 ) -> list[Remote]:
-    """Start tokenising a source, whose pieces the workers read, or the driver writes or sends."""
-    blocks, turkic = _looked_at(source, options)
+    """Start a task for each piece of a source. Workers read a URL; the driver cuts up the rest."""
+    blocks, tokenizer = open_source(source, options)
 
-    def start(read: Callable[[], bytes]) -> Remote:
-        rules, home = (options.pretokenized, options.keep_case), next(homes)
+    def start(read: Callable[[], str | bytes]) -> Remote:
+        home = next(homes)
         kept = stem.with_name(f"piece{home}") if shared else None
-        return runtime.submit(tokenize_piece, read, kept, *rules, home=home)
+        return runtime.submit(_tokenize_piece, read, kept, tokenizer, home=home)
 
     if source.path and is_for_workers(runtime, source.path):
         try:
             with collecting(quiet=True):  # The first block has given the same warnings.
-                pieces = [start(partial(_encoded, r, turkic)) for r in split_corpus(source.path)]
+                pieces = [start(read) for read in split_corpus(source.path)]
             runtime.wait(pieces, "tokenising")
             if pieces:
                 return pieces
         except NotPlain:
             log.info("the driver reads %s, which is not all plain UTF-8", source.name)
-    pieces = []
-    for file in write_pieces(map(with_turkish_case, blocks) if turkic else blocks, stem):
+    pieces, max_queued = [], 2 * runtime.slots
+    for file in write_pieces(blocks, stem):
         pieces.append(start(file.read_bytes if shared else partial(bytes, file.read_bytes())))
         if not shared:
             file.unlink()
-            runtime.wait(
-                pieces[-2 * runtime.slots - 1 : -2 * runtime.slots]
-            )  # or all would queue here
+            runtime.wait(pieces[-max_queued - 1 : -max_queued])  # bounds the text in flight
     if not pieces:
         raise InputError(f"{source.name} is empty: a corpus needs text, a sentence on each line")
     return pieces
 
 
-def _encoded(read: Callable[[], str], turkic: bool) -> bytes:
-    return (with_turkish_case(read()) if turkic else read()).encode(errors="replace")
+def _tokenize_piece(
+    read: Callable[[], str | bytes], stem: Path | None, tokenizer: Tokenizer
+) -> _Tokens:
+    """Tokenise whole lines, into files named after ``stem`` if there is one."""
+    ids, words = tokenizer.tokenize(read() or "\n")
+    text = np.frombuffer(("\n".join(words) + "\n").encode(), np.uint8)
+    return _Tokens(_keep(text, stem, ".words"), _keep(ids, stem, ".tokens"))
+
+
+def _count_words(
+    runtime: Runtime, pieces: Mapping[str, Sequence[Remote]]
+) -> dict[str, Counter[str]]:
+    """Return how often each word occurs in each language's tokenised pieces."""
+    counts: dict[str, Counter[str]] = {language: Counter() for language in pieces}
+    owners = [language for language, some in pieces.items() for _ in some]
+    every = [piece for language in pieces for piece in pieces[language]]
+    runtime.wait(every, "tokenising")
+    found = runtime.on_cores().stream(_frequencies, every)
+    for language, (words, frequencies) in zip(owners, found, strict=True):
+        tally = counts[language]
+        for word, frequency in zip(words.split("\n"), frequencies.tolist(), strict=False):
+            tally[word] = tally.get(word, 0) + frequency
+    return counts
 
 
 def _choose_words(
@@ -189,6 +206,150 @@ def _choose_words(
     frequencies = np.array([counts[word] for word in words], np.int64)
     log.info("%s: %s tokens, %s words kept", language, f"{counts.total():,}", f"{len(words):,}")
     return Language(language, "\n".join(words), frequencies, counts.total())
+
+
+def _count_cooccurrences(
+    runtime: Runtime,
+    languages: Sequence[Language],
+    pieces: dict[str, list[Remote]],
+    options: CountingOptions,
+    folder: Path,
+    shared: bool,
+) -> tuple[StoredMatrix, StoredMatrix]:
+    """Store ``X`` and ``X.T``, with one diagonal block a language, in a folder that may be shared.
+
+    It empties ``pieces``, since the workers keep whatever the driver refers to.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    runtime, offset, window = runtime.on_cores(), 0, options.window
+    started: deque[tuple[Remote, Callable[[Any], _Stored]]] = deque()
+    for language in languages:
+        size = len(language.frequencies)
+        vocabulary = runtime.submit(_positions, runtime.share(language.lines))
+        texts = runtime.map(_renumber, pieces.pop(language.name), vocabulary)
+        totals = runtime.reduce(np.add, runtime.map(_row_totals, texts, size, window))
+        weighting = Weighting(options.weighting, options.smoothing, totals)
+        store = partial(_store_band, weighting, folder, offset)
+        bands = _bands(language.frequencies, window, runtime)
+        if shared:
+            tasks = runtime.map(_count_and_store, bands, texts, size, window, runtime.share(store))
+            started += [(task, list) for task in tasks]
+        else:
+            tasks = _count_in_chains(runtime, bands, texts, size, window)
+            started += zip(tasks, (partial(store, band) for band in bands), strict=True)
+        del texts, tasks
+        offset += size
+    stored = []
+    with progress.track("counting", len(started)) as advance:
+        while started:
+            task, finish = started.popleft()
+            stored.append(finish(*runtime.gather([task])))
+            advance(1)
+    rows, columns = zip(*stored, strict=True)
+    return _stored(rows), _stored(columns)
+
+
+def _count_in_chains(
+    runtime: Runtime, bands: list[slice], texts: list[Remote], size: int, window: int
+) -> list[Remote]:
+    """Count each band in a chain of tasks, each of which takes as many texts as fit in memory."""
+    step = max(runtime.memory // runtime.threads // (4 * PIECE_BYTES), 1)
+    sums: list[Any] = [None] * len(bands)
+    for start in range(0, len(texts), step):
+        turn = texts[start : start + step]
+        sums = runtime.starmap(_count, zip(bands, sums, strict=True), turn, size, window)
+    return sums
+
+
+def _bands(frequencies: np.ndarray, window: int, runtime: Runtime) -> list[slice]:
+    """Cut the rows so that every core has a band, and the bands in progress fit in memory."""
+    max_entries = np.minimum(2 * window * frequencies, len(frequencies))
+    room = min(runtime.memory / runtime.threads, _MAX_BAND_BYTES) / _BYTES_AN_ENTRY
+    bounds = {
+        *balanced_bounds(2 * frequencies + max_entries, runtime.slots),
+        *balanced_bounds(max_entries, min(math.ceil(max_entries.sum() / room), 4096)),
+    }
+    return [slice(start, stop) for start, stop in pairwise(sorted(bounds))]
+
+
+def _stored(bands: Sequence[tuple[Part, np.ndarray]]) -> StoredMatrix:
+    sizes = np.concatenate([sizes for _, sizes in bands]).astype(np.int64)
+    return StoredMatrix(tuple(part for part, _ in bands), sizes, len(sizes))
+
+
+def _compile(line: bytes) -> None:
+    words, _ = Tokenizer().split(line)
+    counts = cooccurrences(words, slice(0, 1), 1, 1)
+    Weighting("ppmi", 1.0, row_totals(words, 1, 1)).apply(counts, 0, transpose=False)
+
+
+def _keep(array: np.ndarray, stem: Path | None, suffix: str) -> _Kept:
+    if stem is None:
+        return array
+    write_array(path := stem.with_suffix(suffix), array)
+    return path
+
+
+def _load(kept: _Kept) -> np.ndarray:
+    # Copied, since Numba would compile a kernel again for a read-only array.
+    return np.array(map_array(kept) if isinstance(kept, Path) else kept)
+
+
+def _frequencies(piece: _Tokens) -> tuple[str, np.ndarray]:
+    """Return the piece's words, as one string that is quick to send, and their frequencies."""
+    return _load(piece.words).tobytes().decode(), np.bincount(_load(piece.ids) - LINE_END)[1:]
+
+
+def _positions(words: str) -> dict[str, int]:
+    return {word: position for position, word in enumerate(words.split("\n"))}
+
+
+def _renumber(piece: _Tokens, vocabulary: Mapping[str, int]) -> _Kept:
+    """Return the piece's tokens as positions in the vocabulary."""
+    words = _load(piece.words).tobytes().decode().split("\n")
+    numbers = np.array([*(vocabulary.get(word, UNKNOWN) for word in words), LINE_END], np.int32)
+    stem = piece.ids if isinstance(piece.ids, Path) else None
+    return _keep(numbers[_load(piece.ids)], stem, ".numbers")
+
+
+def _row_totals(text: _Kept, size: int, window: int) -> np.ndarray:
+    return row_totals(_load(text), size, window)
+
+
+def _count(
+    rows: slice, earlier: sparse.csr_array | None, texts: list[_Kept], size: int, window: int
+) -> sparse.csr_array:
+    counts = _sum(cooccurrences(_load(text), rows, size, window) for text in texts)
+    return counts if earlier is None else earlier + counts
+
+
+def _count_and_store(
+    rows: slice, texts: list[_Kept], size: int, window: int, store: Callable[..., _Stored]
+) -> _Stored:
+    return store(rows, _count(rows, None, texts, size, window))
+
+
+def _store_band(
+    weighting: Weighting, folder: Path, offset: int, rows: slice, counts: sparse.csr_array
+) -> _Stored:
+    """Store the same rows of ``X`` and of its transpose, whose counts are equal."""
+    stored, first = [], offset + rows.start
+    for side in (0, 1):
+        band = weighting.apply(counts, rows.start, transpose=bool(side))
+        stem = folder / f"{first}-{offset + rows.stop}.{side}"
+        part = Part.write(stem, band, first, offset, durable=True)
+        stored.append((part, np.diff(band.indptr)))
+    return stored
+
+
+def _sum(terms: Iterable[sparse.csr_array]) -> sparse.csr_array:
+    """Add terms of like size first, so that a large sum is not rewritten for every term."""
+    stack: list[sparse.csr_array] = []
+    for term in terms:
+        while stack and stack[-1].nnz <= 2 * term.nnz:
+            term = stack.pop() + term
+        stack.append(term)
+    return reduce(operator.add, reversed(stack))
 
 
 def _require_entries(

@@ -1,7 +1,7 @@
 """Translation data: weights between the spellings of two languages.
 
-Everything is read in its own spellings, before any corpus is counted, so that a bad file stops the
-run at once. :meth:`Translations.links` later finds those spellings in the vocabularies.
+Tables are read before any corpus is counted, so that a bad file stops the run at once.
+:meth:`Translations.links` later finds their spellings in the vocabularies.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,7 +22,7 @@ from hnn_dist.io.tables.vocabulary import Vocabulary
 class Translations:
     """Weights between the spellings of two languages. ``name`` says where they came from.
 
-    In those that a person ``listed``, a target's spelling may hold several words.
+    In a ``listed`` table, which is a dictionary, one target may list several translations.
     """
 
     name: str

@@ -1,32 +1,45 @@
-"""Parallel text as translation data: by the links that come with it, or by aligning it here."""
+"""Count the word alignments of parallel text: those in a Pharaoh file, or those found here.
 
+The aligner is IBM model 2 with a prior that favours the diagonal (Dyer et al., 2013). The two
+directions are trained for agreement (Liang et al., 2006), which stops a rare word from collecting
+the whole sentence.
+"""
+
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from hnn_dist import progress
 from hnn_dist.cluster.executor import Runtime
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.embedding.settings import CountingOptions
-from hnn_dist.embedding.text.aligner import LONGEST_SENTENCE, count_links, is_alignable
-from hnn_dist.embedding.text.counts import Source, as_counted
+from hnn_dist.embedding.svd.sharded import balanced_bounds
 from hnn_dist.embedding.text.links import Translations
+from hnn_dist.embedding.text.tokens import Source, Tokenizer, distinct, open_source
 from hnn_dist.errors import InputError
 from hnn_dist.io.sentences import open_parallel
-from hnn_dist.kernels.links import Sentences
-from hnn_dist.kernels.tokens import LINE_END, fold, tokenize
+from hnn_dist.kernels.links import Sentences, expected_links, find_pairs
+from hnn_dist.kernels.tokens import LINE_END
 from hnn_dist.locations import Location
 
+ITERATIONS = 5
+LONGEST_SENTENCE = 250
+"""Longer sentences are left out. They are slow to align, and seldom single sentences."""
+
+_CELLS_A_TASK = 1 << 26
+_FLOOR = 1e-12
 _LINK = re.compile(r"(\d{1,9})[-?p](\d{1,9})")  # "?" and "p" mark the possible links of gold files
 
 
 class Text(NamedTuple):
-    """The lines of a file, as numbers of ``spellings``."""
+    """The lines of a file, as positions in ``spellings``."""
 
     name: str
     lines: Sentences
@@ -45,7 +58,7 @@ class Bitext:
     def align(self, runtime: Runtime) -> Translations:
         """Return how often the aligner links each pair of words."""
         source, target = self.source, self.target
-        unusable = np.flatnonzero(~(is_alignable(source.lines) & is_alignable(target.lines)))
+        unusable = np.flatnonzero(~(_is_alignable(source.lines) & _is_alignable(target.lines)))
         if len(unusable):
             kind = f"parallel lines with no words, or over {LONGEST_SENTENCE}, were not aligned"
             warn_about_data(kind, f"{self.name}, line {unusable[0] + 1}", len(unusable))
@@ -59,17 +72,18 @@ def read_parallel(
 ) -> Translations | Bitext:
     """Read two files of text, or one with both sides, and then any file of links."""
     *sides, links = open_parallel(paths)
-    # Alignments count the tokens between spaces, whatever the corpora's tokens are.
-    rules = {"pretokenized": bool(links) or options.pretokenized, "controls": bool(links)}
-    source, target = (
-        _number_tokens(path, as_counted(Source(language, str(path), blocks), options), **rules)
-        for language, (path, blocks) in zip(languages, sides, strict=True)
-    )
+    texts = []
+    for language, (path, blocks) in zip(languages, sides, strict=True):
+        blocks, tokenizer = open_source(Source(language, str(path), blocks), options)
+        if links:  # They count the tokens between spaces, however the corpora are tokenised.
+            tokenizer = replace(tokenizer, pretokenized=True, controls=True)
+        texts.append(_number_tokens(path, blocks, tokenizer))
+    source, target = texts
     _require_equal_lines(source, target)
     name = " and ".join(dict.fromkeys([source.name, target.name]))
     if not links:
         return Bitext(name, languages, _as_words(source, options), _as_words(target, options))
-    pharaoh = _number_tokens(*links, pretokenized=True)
+    pharaoh = _number_tokens(*links, Tokenizer(pretokenized=True))
     _require_equal_lines(source, pharaoh)
     linked = _linked(pharaoh, source, target)
     source, target = (_as_words(text, options, spaced=True) for text in linked)
@@ -80,21 +94,19 @@ def read_parallel(
 
 
 def _as_words(text: Text, options: CountingOptions, *, spaced: bool = False) -> Text:
-    """Merge the spellings that stand for one word."""
+    """Merge the spellings of each word. Tokens that were ``spaced`` lose outer punctuation."""
     name, lines, spellings = text
     if spaced and not options.pretokenized:
         spellings = [_without_punctuation(spelling) for spelling in spellings]
-    numbers: dict[str, int] = {}
-    words = [fold(spelling, keep_case=options.keep_case) for spelling in spellings]
-    renumber = np.array([numbers.setdefault(word, len(numbers)) for word in words], np.int32)
-    return Text(name, Sentences(renumber[lines.words], lines.starts), list(numbers))
+    renumber, words = distinct(Tokenizer(keep_case=options.keep_case).normalize(spellings))
+    return Text(name, Sentences(renumber[lines.words], lines.starts), words)
 
 
-def _number_tokens(path: Location, blocks: Iterable[str], **rules: bool) -> Text:
+def _number_tokens(path: Location, blocks: Iterable[str], tokenizer: Tokenizer) -> Text:
     numbers: dict[str, int] = {}
     pieces = [np.empty(0, np.int32)]
     for block in blocks:
-        ids, spellings = tokenize(block.encode(), **rules)
+        ids, spellings = tokenizer.split(block)
         known = [numbers.setdefault(spelling, len(numbers)) for spelling in spellings]
         pieces.append(np.array([*known, LINE_END], np.int32)[ids])
     if not numbers:
@@ -178,3 +190,80 @@ def _at_unicode_spaces(text: Text) -> tuple[Text, np.ndarray]:
     finer = np.repeat(first_parts - ends[:-1], counts) + np.arange(ends[-1])
     changed = np.diff(np.concatenate([[0], np.cumsum(counts != 1)])[starts]) > 0
     return Text(text.name, Sentences(finer, ends[starts]), list(chain(*parts))), changed
+
+
+def count_links(
+    runtime: Runtime, source: Sentences, target: Sentences, shape: tuple[int, int]
+) -> sparse.csr_array:
+    """Return how often each source word is linked to each target word.
+
+    ``shape`` gives the sizes of the two vocabularies. The driver holds the text and a table of the
+    pairs of words that meet in a sentence. The workers hold four bytes for each pair of positions.
+    """
+    runtime = runtime.on_cores()
+    usable = np.flatnonzero(_is_alignable(source) & _is_alignable(target))
+    if not len(usable):
+        return sparse.csr_array(shape)
+    source, target = _select(source, usable), _select(target, usable)
+    pattern = sparse.csr_array(_incidence(source, shape[0]).T @ _incidence(target, shape[1]))
+    pattern.sort_indices()
+
+    cells = np.diff(source.starts) * np.diff(target.starts)
+    bounds = balanced_bounds(cells, max(runtime.slots, math.ceil(cells.sum() / _CELLS_A_TASK)))
+    texts = [
+        runtime.share((_select(source, np.arange(*span)), _select(target, np.arange(*span))))
+        for span in pairwise(bounds)
+    ]
+    pieces = runtime.map(_index, texts, runtime.share((pattern.indptr, pattern.indices)))
+
+    nulls = [_unigram(text, size) for text, size in zip((source, target), shape, strict=True)]
+    translation = np.full((pattern.nnz, 2), 1 / np.array(shape[::-1]), np.float32)
+    with progress.track("aligning", ITERATIONS + 1) as advance:
+        for iteration in range(ITERATIONS + 1):
+            model = runtime.share((translation, *nulls, iteration == ITERATIONS))
+            counts = runtime.reduce(np.add, runtime.map(_expect, pieces, model))
+            links = sparse.csr_array((counts, pattern.indices, pattern.indptr), shape)
+            translation = _maximize(links)
+            advance(1)
+    links = links.astype(np.float64)
+    links.eliminate_zeros()
+    return links
+
+
+def _is_alignable(text: Sentences) -> np.ndarray:
+    """Say which sentences are neither empty nor too long."""
+    lengths = np.diff(text.starts)
+    return (lengths > 0) & (lengths <= LONGEST_SENTENCE)
+
+
+def _select(text: Sentences, chosen: np.ndarray) -> Sentences:
+    lengths = text.starts[chosen + 1] - text.starts[chosen]
+    starts = np.concatenate([[0], np.cumsum(lengths)])
+    positions = np.arange(starts[-1]) + np.repeat(text.starts[chosen] - starts[:-1], lengths)
+    return Sentences(text.words[positions], starts)
+
+
+def _incidence(text: Sentences, size: int) -> sparse.csr_array:
+    parts = (np.ones(len(text.words), bool), text.words, text.starts)
+    incidence = sparse.csr_array(parts, shape=(len(text.starts) - 1, size), copy=True)
+    incidence.sum_duplicates()
+    return incidence
+
+
+def _unigram(text: Sentences, size: int) -> np.ndarray:
+    return np.bincount(text.words, minlength=size) / len(text.words)
+
+
+def _maximize(links: sparse.csr_array) -> np.ndarray:
+    """Return P(target | source) and P(source | target) for each stored pair."""
+    sources = np.repeat(links.sum(axis=1), np.diff(links.indptr))
+    totals = np.stack([sources, links.sum(axis=0)[links.indices]], axis=1)
+    return np.maximum(links.data[:, None] / np.maximum(totals, _FLOOR), _FLOOR)
+
+
+def _index(text: tuple[Sentences, Sentences], pattern: Sequence[np.ndarray]) -> tuple[Any, ...]:
+    return *text, find_pairs(*text, *pattern)
+
+
+def _expect(piece: tuple[Any, ...], model: tuple[Any, ...]) -> np.ndarray:
+    return expected_links(*piece, *model)

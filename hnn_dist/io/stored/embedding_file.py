@@ -27,16 +27,11 @@ VECTORS = ("U", "V")
 _ROWS_A_BAND = 8192
 
 
-class Ready(NamedTuple):
-    """Vectors that no decomposition gives, by language."""
-
-    vectors: Mapping[str, Any]
-
-
 class SavedEmbedding(NamedTuple):
-    """The ``ARRAYS`` or ready vectors, the words in row order, the report, and induced pairs."""
+    """The content of a file. Either ``arrays`` has the ``ARRAYS``, or ``vectors`` each language."""
 
-    content: Mapping[str, np.ndarray] | Ready
+    arrays: Mapping[str, np.ndarray]
+    vectors: Mapping[str, Any]
     words: Mapping[str, list[str]]
     report: dict[str, Any]
     induced: Mapping[str, list[tuple[str, str]]]
@@ -50,7 +45,7 @@ def add_rows(
     *,
     last: bool,
 ) -> None:
-    """Write some rows of ``U`` and ``V``, for a matrix of ``shape``. The last adds checksums."""
+    """Write some rows of ``U`` and ``V``, for a matrix of ``shape``. ``last`` adds checksums."""
     with write_hdf5(path, "r+" if path.exists() else "w", seal=last) as file:
         for name, size, start, part in zip(VECTORS, shape, starts, rows, strict=True):
             dataset = file.require_dataset(name, (size, part.shape[1]), part.dtype)
@@ -63,19 +58,23 @@ def map_vectors(path: Path) -> list[np.ndarray]:
         return [_mapped(path, file[name]) for name in VECTORS]
 
 
+def map_languages(path: Path) -> dict[str, np.ndarray]:
+    """Map the ready vectors of a file that has just been written."""
+    with open_hdf5(path, verify=False) as file:
+        return {name: _mapped(path, data) for name, data in file["vectors"].items()}
+
+
 def write_embedding(path: Path, saved: SavedEmbedding) -> None:
     """Write a file, or add all but ``U`` and ``V`` to one that :func:`add_rows` filled."""
-    content, filled = saved.content, {}
+    filled = {}
     with write_hdf5(path, "r+" if path.exists() else "w", seal=False) as file:
-        version = FORMAT_VERSION if isinstance(content, Ready) else 1
+        version = 1 if saved.arrays else FORMAT_VERSION
         file.attrs.update(format_version=version, kind=KIND, report=json.dumps(saved.report))
-        if isinstance(content, Ready):
-            for language, rows in content.vectors.items():
-                data = file.create_dataset(name := f"vectors/{language}", rows.shape, "<f4")
-                starts = range(0, len(data), _ROWS_A_BAND)
-                filled[name] = checksums.fill(data, (rows[i : i + _ROWS_A_BAND] for i in starts))
-        else:
-            file.update({name: content[name] for name in ARRAYS if name not in file})
+        file.update({name: array for name, array in saved.arrays.items() if name not in file})
+        for language, rows in saved.vectors.items():
+            data = file.create_dataset(name := f"vectors/{language}", rows.shape, "<f4")
+            starts = range(0, len(data), _ROWS_A_BAND)
+            filled[name] = checksums.fill(data, (rows[i : i + _ROWS_A_BAND] for i in starts))
         write_words(file, "languages", list(saved.words))
         for language, words in saved.words.items():
             write_words(file, f"words/{language}", words)
@@ -96,18 +95,18 @@ def read_embedding(path: Location, *, mapped: bool = False) -> SavedEmbedding:
             return _mapped(copy, file[name]) if mapped and file[name].ndim == 2 else file[name][:]
 
         words = {name: read_words(file, f"words/{name}") for name in read_words(file, "languages")}
-        content: Mapping[str, np.ndarray] | Ready
+        arrays, vectors = {}, {}
         if "vectors" in file:
-            content = Ready({name: read(f"vectors/{name}") for name in words})
+            vectors = {name: read(f"vectors/{name}") for name in words}
         else:
-            content = {name: read(name) for name in ARRAYS}
+            arrays = {name: read(name) for name in ARRAYS}
         if "report" in file.attrs:
             report = json.loads(file.attrs["report"])
             flat = {name: read_words(file, f"induced/{name}") for name in file.get("induced", ())}
         else:
             report, flat = _beside(path)
     induced = {label: list(zip(each[::2], each[1::2], strict=True)) for label, each in flat.items()}
-    return SavedEmbedding(content, words, report, induced)
+    return SavedEmbedding(arrays, vectors, words, report, induced)
 
 
 def _mapped(path: Path, data: h5py.Dataset) -> np.ndarray:

@@ -3,7 +3,13 @@ from itertools import product
 import numpy as np
 from scipy import sparse
 
-from hnn_dist.cli.commands.baseline import canonical_correlation, robust_projection, within_one_edit
+from hnn_dist.embedding.baseline import (
+    baseline,
+    canonical_correlation,
+    robust_projection,
+    within_one_edit,
+)
+from hnn_dist.io.vectors.load import write_vec
 
 
 def edit_distance(a, b):
@@ -39,3 +45,22 @@ def test_cca_undoes_a_linear_map_from_the_most_frequent_alignments():
     counts[order[:200], np.arange(200)] = 5
     x, y = canonical_correlation(source, target, sparse.csr_array(counts))
     assert ((y[200:] @ x.T).argmax(axis=1) == order[200:]).all()
+
+
+def test_the_command_writes_what_the_function_returns(cli, tmp_path):
+    words = {"en": ["cat", "dog"], "es": ["gato", "gatos", "perro", "pez"]}
+    rows = {"en": np.eye(2), "es": np.ones((4, 3))}
+    pairs = [("gato", "cat"), ("perro", "dog")]
+    space = baseline("projection", {n: (words[n], rows[n]) for n in words}, {"es-en": pairs})
+    assert space.words["es"] == ["gato", "gatos", "perro"]
+    np.testing.assert_array_equal(space["es"]["gatos"], space["en"]["cat"])
+
+    arguments = ["--dictionary", f"es-en={tmp_path / 'pairs'}", "--out", tmp_path / "out"]
+    (tmp_path / "pairs").write_text("gato cat\nperro dog\n")
+    for name in words:
+        write_vec(tmp_path / f"{name}.vec", words[name], rows[name])
+        arguments += ["--vectors", f"{name}={tmp_path / name}.vec"]
+    assert "es: 4 words, 2 linked, 3 written" in cli("baseline", "projection", *arguments).out
+    written = np.loadtxt(tmp_path / "out/es.vec", skiprows=1, usecols=(1, 2))
+    np.testing.assert_array_equal(written, space.vectors("es"))
+    assert "same dimension" in cli("baseline", "cca", *arguments).err
