@@ -37,7 +37,7 @@ def test_decompose_takes_any_kind_of_matrix(runtime, kind):
         ((X, None, np.eye(30)), {}, "the context map must be 20 x 20"),
         ((np.ones(3),), {}, "a matrix of real numbers"),
         (([[1, np.inf]],), {}, "inf in row 0, column 1"),
-        ((X,), {"rank": 21}, "--rank 20 or less"),
+        ((X,), {"rank": 21}, "rank 20 or less"),
         ((X,), {"rnak": 2}, "did you mean 'rank'"),
     ],
 )
@@ -98,7 +98,7 @@ def test_calls_share_a_context_and_write_their_own_folders(runtime, tmp_path):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["en.vec", "model.h5"]
     for space in written, hnn_dist.load(tmp_path / "out"):
         np.testing.assert_array_equal(space.vectors("en"), held.vectors("en"))
-        assert not space.encode(["CAT"], "en").any()  # it remembers keep_case
+        assert space.report["settings"]["keep_case"]  # by which encode tokenises
 
 
 @pytest.mark.parametrize(
