@@ -133,6 +133,7 @@ def test_too_little_memory_is_refused_before_counting(cli, runtime, monkeypatch,
     assert (outcome.code, "raise --memory" in outcome.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_warns_of_languages_with_few_links_or_none(cli):
     outcome = cli("embed", *TWO, "--corpus", "fr=fr.txt", "--dictionary", "en-fr=few.txt")
     assert "coverage is low" in outcome.err
@@ -197,6 +198,7 @@ def interrupt(cli, monkeypatch):
 
 
 @pytest.mark.parametrize("arguments", [RESTARTING, MATRIX])
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_bits(cli, interrupt, monkeypatch, arguments):
     cli("embed", *arguments)
     undisturbed, report = read_results()

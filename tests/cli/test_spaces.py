@@ -106,9 +106,9 @@ def test_a_language_is_linked_by_spellings_or_by_its_vectors(runtime):
     ("names", "labels", "message"),
     [
         (NAMES, ("en-es", "de-fr"), "no dictionaries lead from en to de, fr"),
-        (NAMES[:2], ("en-de",), "no --vectors is given for de"),
+        (NAMES[:2], ("en-de",), "is given for de"),
         (NAMES[:2], ("en-es", "en-en"), "links no new language"),
-        (NAMES[:2], (), "or --unsupervised"),
+        (NAMES[:2], (), "too few to start from"),
         (NAMES[:1], (), "two languages or more"),
     ],
 )
@@ -184,6 +184,14 @@ def test_encode_keeps_a_row_for_each_line(cli, tmp_path, cluster):
     outcome = cli("encode", tmp_path, tmp_path / "text.txt", "--out", tmp_path / "x.npy", *cluster)
     assert "1,500 times" in outcome.err
     np.testing.assert_allclose(np.load(tmp_path / "x.npy"), SMALL.encode(lines, "en"), atol=1e-6)
+
+
+def test_an_empty_text_is_not_encoded(cli, tmp_path):
+    SMALL.save(tmp_path)
+    (tmp_path / "text.txt").touch()
+    outcome = cli("encode", tmp_path, tmp_path / "text.txt", "--out", tmp_path / "x.npy")
+    assert (outcome.code, "is empty" in outcome.err) == (2, True)
+    assert not (tmp_path / "x.npy").exists()
 
 
 def test_a_new_word_is_folded_in_beside_the_word_that_it_replaces(cli, tmp_path, runtime):

@@ -252,7 +252,7 @@ class _Band:
         self.bytes = sum(_bytes(strip.own) + _bytes(strip.foreign) for strip in self._strips)
         self.bytes += len(foreign) * _ROW_BYTES
 
-        # Each worker tells its peers, once, which of their rows it reads.
+        # Each worker sends its peers, once, the indices of their rows that it reads.
         starts = np.searchsorted(foreign, cut.source).tolist()
         counts = worker.gather(np.diff(starts))
         self._receives = {p: own_rows(starts, p) for p in range(comm.size) if counts[comm.rank, p]}
