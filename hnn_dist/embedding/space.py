@@ -18,7 +18,7 @@ from hnn_dist.embedding.settings import CountingOptions, SvdOptions
 from hnn_dist.embedding.svd.result import Decomposition, html_table
 from hnn_dist.errors import InputError
 from hnn_dist.io.corpus import check_languages
-from hnn_dist.io.npy import write_blocks
+from hnn_dist.io.npy import map_array, write_blocks
 from hnn_dist.io.stored.embedding_file import ARRAYS, KIND, SavedEmbedding, write_embedding
 from hnn_dist.io.stored.model_file import FILE_NAME, Side, require_replaceable
 from hnn_dist.io.streams import replacing
@@ -278,7 +278,7 @@ class Embedding:
             if out is None:
                 return np.concatenate([np.empty((0, self._dimension), np.float32), *blocks])
             write_blocks(Path(out), blocks, self._dimension)
-        return np.load(out, mmap_mode="r")
+        return map_array(Path(out))
 
     def fold_in(
         self,

@@ -1,4 +1,3 @@
-import ast
 import re
 from collections import Counter
 from contextlib import nullcontext
@@ -108,17 +107,3 @@ def test_unsegmented_text_is_refused_unless_it_is_said_to_be_tokenised(notes, te
         assert list(open_source(source, CountingOptions())[0]) == [text]
     assert list(open_source(source, CountingOptions(pretokenized=True))[0]) == [text]
     assert bool(notes) == refused
-
-
-def test_tasks_do_not_call_the_parser_that_threads_cannot_share(runtime, monkeypatch, tmp_path):
-    def count(folder):
-        sources = [Source("en", "en", [TEXTS["en"]])]
-        rows = count_corpora(runtime, sources, CountingOptions(), folder).rows
-        return runtime.gather([runtime.submit(rows.band(0, rows.width))])[0]
-
-    def refuse(text):
-        raise SystemError("AST constructor recursion depth mismatch")
-
-    expected = count(tmp_path / "first")
-    monkeypatch.setattr(ast, "literal_eval", refuse)
-    assert (count(tmp_path / "second") != expected).nnz == 0

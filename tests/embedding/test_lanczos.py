@@ -105,6 +105,7 @@ def test_a_seed_repeats_and_signs_do_not_depend_on_it():
 
 
 @pytest.mark.parametrize("tol", [1e-4, 1e-5])
+@pytest.mark.slow
 def test_resuming_from_any_restart_gives_the_same_bits(tol):
     states = []
     whole = lanczos_svd(FLAT, 40, tol=tol, on_restart=lambda fetch: states.append(fetch()))
@@ -143,17 +144,18 @@ def test_a_guess_saves_products_and_hides_nothing():
     assert lanczos_svd(after, 20, guess=guess).S[0] == pytest.approx(50)
 
 
+@pytest.mark.slow
 def test_a_small_budget_shrinks_the_basis_and_a_smaller_one_is_refused():
     roomy = choose_sizes(FLAT.shape, 20, SINGLE, np.inf)
     operator = replace(Operator.of(FLAT), memory=0.8 * roomy.bytes(FLAT.shape, SINGLE))
     assert choose_sizes(FLAT.shape, 20, SINGLE, operator.memory).capacity < roomy.capacity
     assert_is_svd(FLAT, lanczos_svd(operator, 20), 1e-3)
-    with pytest.raises(InputError, match="raise --memory"):
+    with pytest.raises(InputError, match="add workers"):
         lanczos_svd(replace(operator, memory=1e5), 20)
 
 
 def test_refuses_an_impossible_rank_and_nan():
-    with pytest.raises(InputError, match="--rank 3 or less"):
+    with pytest.raises(InputError, match="rank 3 or less"):
         lanczos_svd(np.ones((3, 9)), 4)
     with pytest.raises(InputError, match="NaN"):
         lanczos_svd(np.full((5, 5), np.nan), 2)

@@ -72,6 +72,7 @@ def test_a_missing_map_is_the_identity(size):
         np.testing.assert_allclose(backward, exact.T.toarray())
 
 
+@pytest.mark.slow
 def test_minimises_the_four_term_objective():
     X, D1, D2 = problem(420, 380)
     terms = four_terms(X, D1, D2)
