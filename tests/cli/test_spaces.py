@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from gensim.models import KeyedVectors
 
@@ -81,6 +82,18 @@ def test_later_languages_may_lead_to_one_another(runtime):
     assert precision(hnn_dist.align(*more, add_to=base, client=runtime.client), "fr", "en") > 0.97
 
 
+def test_the_index_of_a_frame_is_its_words(runtime):
+    frames = {name: pd.DataFrame(RAW[name], WORDS[name]) for name in ("en", "es")}
+    options = {"self_learning": 0, "client": runtime.client}
+    space = hnn_dist.align(frames, seeds("en-es"), **options)
+    same = hnn_dist.align(given("en", "es"), seeds("en-es"), **options)
+    assert space.words == same.words
+    np.testing.assert_allclose(space.vectors("es"), same.vectors("es"), atol=1e-5)
+    with pytest.raises(InputError, match="set_index"):
+        hnn_dist.align({name: frame.reset_index(drop=True) for name, frame in frames.items()})
+
+
+@pytest.mark.slow
 def test_a_language_is_linked_by_spellings_or_by_its_vectors(runtime):
     named_alike = {name: (WORDS["en"], RAW[name]) for name in ("en", "de")}
     assert precision(hnn_dist.align(named_alike, client=runtime.client), "en", "de") > 0.97
@@ -93,9 +106,9 @@ def test_a_language_is_linked_by_spellings_or_by_its_vectors(runtime):
     ("names", "labels", "message"),
     [
         (NAMES, ("en-es", "de-fr"), "no dictionaries lead from en to de, fr"),
-        (NAMES[:2], ("en-de",), "no --vectors is given for de"),
+        (NAMES[:2], ("en-de",), "is given for de"),
         (NAMES[:2], ("en-es", "en-en"), "links no new language"),
-        (NAMES[:2], (), "or --unsupervised"),
+        (NAMES[:2], (), "too few to start from"),
         (NAMES[:1], (), "two languages or more"),
     ],
 )
@@ -161,7 +174,9 @@ def test_a_line_is_a_weighted_mean_in_which_frequent_words_count_little():
     assert rows[5] @ rows[4] > 0.9 > rows[5] @ rows[6]
 
 
-@pytest.mark.parametrize("cluster", [(), ("--workers", 1, "--device", "cpu")])
+@pytest.mark.parametrize(
+    "cluster", [(), pytest.param(("--workers", 1, "--device", "cpu"), marks=pytest.mark.slow)]
+)
 def test_encode_keeps_a_row_for_each_line(cli, tmp_path, cluster):
     SMALL.save(tmp_path)
     lines = ["cat dog", "", "the\u2028cat\x0cdog", "café"] * 1500
@@ -169,6 +184,14 @@ def test_encode_keeps_a_row_for_each_line(cli, tmp_path, cluster):
     outcome = cli("encode", tmp_path, tmp_path / "text.txt", "--out", tmp_path / "x.npy", *cluster)
     assert "1,500 times" in outcome.err
     np.testing.assert_allclose(np.load(tmp_path / "x.npy"), SMALL.encode(lines, "en"), atol=1e-6)
+
+
+def test_an_empty_text_is_not_encoded(cli, tmp_path):
+    SMALL.save(tmp_path)
+    (tmp_path / "text.txt").touch()
+    outcome = cli("encode", tmp_path, tmp_path / "text.txt", "--out", tmp_path / "x.npy")
+    assert (outcome.code, "is empty" in outcome.err) == (2, True)
+    assert not (tmp_path / "x.npy").exists()
 
 
 def test_a_new_word_is_folded_in_beside_the_word_that_it_replaces(cli, tmp_path, runtime):

@@ -72,6 +72,7 @@ def test_a_missing_map_is_the_identity(size):
         np.testing.assert_allclose(backward, exact.T.toarray())
 
 
+@pytest.mark.slow
 def test_minimises_the_four_term_objective():
     X, D1, D2 = problem(420, 380)
     terms = four_terms(X, D1, D2)
@@ -138,7 +139,7 @@ def test_two_languages_on_two_members_swap_only_the_translated_words():
     matrix = replace(InvariantMatrix.of(X, links + links.T, links + links.T), seams=[100])
 
     def sent(A):
-        comm = A.left.member.comm
+        comm = A.left.worker.comm
         comm.messages = comm.bytes = 0
         A @ A.right.random(32, SINGLE, 0)
         return comm.messages, comm.bytes
