@@ -10,12 +10,15 @@ Solver = Literal["auto", "sketch", "anderson", "sinkhorn", "gradient", "primal"]
 METHODS: tuple[Method, ...] = ("nn", "isf", "csls", "hnn")
 
 FORMER_LIMITS = {"max_passes": 500, "max_restarts": 100}
-"""The defaults up to 1.2.0, whose configs spell them out and whose checkpoints hash them."""
+"""The defaults up to 1.2.0, which the configs recorded by those releases spell out."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Retrieval with every number decided. The defaults are the paper's."""
+    """The options of retrieval, with a value for every number. The defaults are the paper's.
+
+    ``RetrievalOptions`` describes the fields. Their names are part of the model file's format.
+    """
 
     method: Method = "hnn"
     metric: Metric = "cosine"
@@ -32,14 +35,14 @@ class Settings:
 
     @property
     def has_plan(self) -> bool:
-        """Whether the method gives probabilities, at the temperature ``epsilon``."""
+        """Whether the method has a transport plan, and so probabilities."""
         return self.method in ("isf", "hnn")
 
     @property
     def temperature(self) -> float | None:
-        """``epsilon``, if the method has a plan."""
+        """``epsilon`` if the method has a transport plan, else None."""
         return self.epsilon if self.has_plan else None
 
     def for_search(self) -> "Settings":
-        """Return the settings without those that ask for a solver's memory."""
+        """Return the settings of an exact search alone, which reserves no memory for a solver."""
         return replace(self, solver="auto", keep_tiles="never", approximate=False)

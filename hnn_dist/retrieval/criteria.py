@@ -1,4 +1,12 @@
-"""The four criteria. Each ranks by ``bias[j] - D[i, j]``; they differ only in the bias."""
+"""The four criteria. Each ranks by ``bias[j] - D[i, j]``; they differ only in the bias.
+
+====  ===========================================================================================
+nn    Zero.
+isf   ``-epsilon * log sum_i exp(-D[i, j] / epsilon)``: the inverted softmax.
+csls  Half the target's mean distance to its ``csls_k`` nearest sources.
+hnn   The targets' dual potential in entropic optimal transport.
+====  ===========================================================================================
+"""
 
 import warnings
 from collections.abc import Callable
@@ -8,9 +16,8 @@ from typing import Any
 import numpy as np
 
 from hnn_dist.errors import ConvergenceWarning
-from hnn_dist.retrieval.matches import Candidates
 from hnn_dist.retrieval.solvers import hnn
-from hnn_dist.retrieval.solvers.contract import Distances
+from hnn_dist.retrieval.solvers.contract import Reductions
 from hnn_dist.settings import Settings
 
 
@@ -23,15 +30,13 @@ class Solution:
     bias : (n,) float64
         In units of distance.
     passes : int
-        Evaluations of the preference, or of the start's column sums.
+        Reductions over the distance matrix.
     converged : bool
         False when HNN stopped at ``max_passes``.
     errors : tuple of float
         HNN's marginal error after each pass but ISF's. Empty for the other methods.
     solver : str or None
         HNN's solver.
-    candidates : Candidates or None
-        What the solve found for the search, which takes it along with the bias.
     """
 
     bias: np.ndarray
@@ -39,7 +44,6 @@ class Solution:
     converged: bool = True
     errors: tuple[float, ...] = ()
     solver: str | None = None
-    candidates: Candidates | None = None
 
     @property
     def marginal_error(self) -> float | None:
@@ -52,7 +56,7 @@ class Solution:
 
 
 def find_bias(
-    distances: Distances,
+    distances: Reductions,
     settings: Settings,
     *,
     target_weights: np.ndarray | None = None,
@@ -61,20 +65,31 @@ def find_bias(
 ) -> Solution:
     """Return the bias of ``settings.method``, warning if ``max_passes`` cuts HNN short.
 
-    ``target_weights`` is HNN's marginal, positive and of any scale. ``on_step`` receives HNN's
-    state after every pass, and ``start`` continues from such a state.
+    ``target_weights`` (n,) is HNN's target marginal, positive and of any scale. ``on_step``
+    receives HNN's state after every pass, and ``start`` continues from such a state.
     """
     if settings.method == "nn":
         return Solution(np.zeros(distances.shape[1]), passes=0)
     if settings.method == "isf":
-        log_sums, candidates = distances.column_log_sums(settings.epsilon)
-        return Solution(-settings.epsilon * log_sums, passes=1, candidates=candidates)
-    if settings.method == "csls":
-        nearest, candidates = distances.column_nearest(settings.csls_k)
-        return Solution(nearest / 2, passes=1, candidates=candidates)
+        log_sums = distances.column_log_sums(settings.epsilon)
+        solution = Solution(-settings.epsilon * log_sums, passes=1)
+    elif settings.method == "csls":
+        solution = Solution(distances.column_nearest(settings.csls_k) / 2, passes=1)
+    else:
+        solution = _hnn(distances, settings, target_weights, start, on_step)
+    distances.conclude(solution.bias)
+    return solution
 
-    log_weights = 0.0 if target_weights is None else np.log(target_weights / target_weights.mean())
-    state, candidates = hnn.solve(distances, settings, log_weights, start=start, on_step=on_step)
+
+def _hnn(
+    distances: Reductions,
+    settings: Settings,
+    weights: np.ndarray | None,
+    start: hnn.State | None,
+    on_step: Callable[[hnn.State], None],
+) -> Solution:
+    log_weights = 0.0 if weights is None else np.log(weights / weights.mean())
+    state = hnn.solve(distances, settings, log_weights, start=start, on_step=on_step)
     converged = state.errors[-1] <= settings.tol
     if not converged:
         warnings.warn(
@@ -82,12 +97,12 @@ def find_bias(
             f"{state.passes} passes, and --tol is {settings.tol:g}. Leave out --max-passes to "
             "let it go on",
             ConvergenceWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
-    solver = hnn.solver_for(settings, distances.favours_sketch)
-    finer = distances.finer_log_preference(state.bias, settings.epsilon)
-    if finer is None:
-        return Solution(state.bias, state.passes, converged, state.errors, solver, candidates)
-    goal = hnn.goal_for(distances, settings, log_weights, settings.epsilon)
-    bias = state.bias + goal.imbalance(state.bias, finer.values).step
-    return Solution(bias, state.passes + 1, converged, state.errors, solver, finer.candidates)
+    bias, passes = state.bias, state.passes
+    refined = distances.refined_log_marginal(bias, settings.epsilon)
+    if refined is not None:  # one more Sinkhorn step removes most of an estimate's sampling noise
+        constraint = hnn.constraint_for(distances, settings, log_weights, settings.epsilon)
+        bias, passes = bias + constraint.residual(bias, refined).step, passes + 1
+    solver = hnn.solver_for(settings, distances.hints.default_solver)
+    return Solution(bias, passes, converged, state.errors, solver)

@@ -1,4 +1,4 @@
-"""What a user may say about retrieval."""
+"""The options of retrieval, for the command line, configs and ``fit``."""
 
 from dataclasses import dataclass, fields
 from typing import Any, Literal
@@ -8,7 +8,7 @@ from hnn_dist.options import FRACTION, POSITIVE, option
 from hnn_dist.settings import Method, Metric, Settings, Solver
 
 APPROXIMATE_TOL = 0.05
-"""Sampling the pairs errs by more than this, so going further would not help."""
+"""The sampling error of the IVF matrix is larger than this, so a lower ``tol`` gains nothing."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,9 +51,13 @@ class RetrievalOptions:
     keep_tiles: Literal["auto", "never"] = option(
         Settings.keep_tiles, help="auto keeps the distance matrix between passes when it fits."
     )
-    approximate: bool = option(False, help="Skip most pairs, for very large vocabularies.")
+    approximate: bool = option(
+        False, help="Skip most pairs with an IVF index, for very large vocabularies."
+    )
     effort: float = option(
-        Settings.effort, within=POSITIVE, help="With --approximate: 2 probes twice as many pairs."
+        Settings.effort,
+        within=POSITIVE,
+        help="With --approximate: a multiplier of nprobe, so 2 probes twice as many pairs.",
     )
 
     def __post_init__(self) -> None:

@@ -5,7 +5,7 @@ from hnn_dist.kernels.select import choose_kernels
 
 
 @pytest.mark.parametrize("precision", ["single", "half"])
-def test_a_fused_sweep_leaves_the_way_out_its_share(cupy, fused_only, precision):
+def test_a_fused_sweep_leaves_the_dustbin_its_share(cupy, fused_only, precision):
     rng = np.random.default_rng(0)
     x, y = rng.standard_normal((2, 40, 16), np.float32) / 4
     dustbin_logits, kernels = rng.uniform(2, 6, 40), choose_kernels("cuda", precision, 1 << 20)

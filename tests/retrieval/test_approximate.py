@@ -7,8 +7,7 @@ from scipy.special import logsumexp
 from hnn_dist import InputError
 from hnn_dist.bench.synthetic.vectors import Languages
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.retrieval.exact.matrix import DistanceMatrix
-from hnn_dist.retrieval.ivf.matrix import open_matrix
+from hnn_dist.retrieval.engine import open_matrix
 from hnn_dist.retrieval.matches import joined
 from hnn_dist.settings import METHODS, Settings
 from tests import oracles
@@ -27,7 +26,7 @@ def solved(runtime, x, y, **settings):
     settings = Settings(approximate=True, **settings)
     matrix = open_matrix(runtime, x, y, settings)
     solution = find_bias(matrix, settings)
-    return matrix, solution.bias, solution.candidates
+    return matrix, solution.bias
 
 
 @pytest.mark.parametrize(("metric", "epsilon"), [("cosine", 0.1), ("sqeuclidean", 3.0)])
@@ -35,31 +34,29 @@ def solved(runtime, x, y, **settings):
 def test_probing_every_cell_is_exact(runtime, method, metric, epsilon):
     x, y = clouds(200, 270)
     d = oracles.distances(x, y, metric)
-    matrix, bias, met = solved(
-        runtime, x, y, method=method, metric=metric, epsilon=epsilon, tol=1e-4
-    )
+    matrix, bias = solved(runtime, x, y, method=method, metric=metric, epsilon=epsilon, tol=1e-4)
     expected = oracles.bias(d, method, epsilon)
     np.testing.assert_allclose(centred(bias), centred(expected), atol=3e-3 * epsilon)
     rows = np.array([150, 3, 77])
-    found = joined(matrix.search(bias, 5, rows=rows, candidates=met))
+    found = joined(matrix.search(bias, 5, rows=rows))
     np.testing.assert_array_equal(found.indices, np.argsort(d - bias)[rows, :5])
     if matrix.settings.has_plan:
         entries = np.take_along_axis(oracles.plan(d, bias, epsilon)[rows], found.indices, 1)
         np.testing.assert_allclose(found.probabilities, entries, rtol=2e-3)
-    assert matrix.check(bias, met)["agreement"] == 1
+    assert matrix.check(bias)["agreement"] == 1
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_the_self_check_tells_the_truth_and_effort_helps(runtime, clustered, method):
     x, y, d = clustered
     settings = Settings(method=method, csls_k=2)
-    exact = (find_bias(DistanceMatrix(runtime, x, y, settings), settings).bias - d).argmax(axis=1)
+    exact = (find_bias(open_matrix(runtime, x, y, settings), settings).bias - d).argmax(axis=1)
     agreements = []
     for effort in (0.08, 0.16):
-        matrix, bias, met = solved(runtime, x, y, method=method, effort=effort, tol=0.1, csls_k=2)
-        found = joined(matrix.search(bias, 10, candidates=met)).indices[:, 0]
+        matrix, bias = solved(runtime, x, y, method=method, effort=effort, tol=0.1, csls_k=2)
+        found = joined(matrix.search(bias, 10)).indices[:, 0]
         agreements.append(np.mean(found == exact))
-        check = matrix.check(bias, met)
+        check = matrix.check(bias)
         assert check["visited_a_survey"] < check["cells"] / 2
         searched = np.mean(found == (bias - d).argmax(axis=1))
         assert check["search_agreement"] == pytest.approx(searched, abs=0.01)
@@ -69,23 +66,26 @@ def test_the_self_check_tells_the_truth_and_effort_helps(runtime, clustered, met
 
 
 @pytest.mark.parametrize("method", ["csls", "hnn"])
-def test_a_search_does_not_depend_on_earlier_calls(runtime, clustered, method):
-    x, y, _ = clustered
-    used, bias, met = solved(runtime, x, y, method=method, effort=0.1, tol=0.5)
+def test_only_a_search_under_the_solved_bias_reuses_the_solve(runtime, clustered, method):
+    x, y, d = clustered
+    used, bias = solved(runtime, x, y, method=method, effort=0.05, tol=0.5)
     fresh = open_matrix(runtime, x, y, used.settings)
-    for candidates in (None, met):
-        a, b = (joined(each.search(bias, 3, candidates=candidates)) for each in (used, fresh))
-        np.testing.assert_array_equal(a.indices, b.indices)
+    a, b = (joined(each.search(bias / 2, 3)) for each in (used, fresh))
+    np.testing.assert_array_equal(a.indices, b.indices)
+    best = (bias - d).argmax(axis=1)
+    reused, alone = (joined(each.search(bias, 1)).indices[:, 0] == best for each in (used, fresh))
+    assert reused.mean() > alone.mean()
 
 
 def test_sampled_sums_are_unbiased(runtime, clustered):
     x, y, d = clustered
-    _, bias, _ = solved(runtime, x, y, method="isf", epsilon=0.2, effort=0.1)
+    _, bias = solved(runtime, x, y, method="isf", epsilon=0.2, effort=0.1)
     ratios = np.exp(-bias / 0.2 - logsumexp(-d / 0.2, axis=0))
     assert ratios.std() > 0.01
     assert ratios.mean() == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.slow
 def test_hnn_is_nearly_balanced_on_the_true_matrix_with_any_workers(
     runtime, three_workers, clustered
 ):
@@ -102,16 +102,16 @@ def test_hnn_is_nearly_balanced_on_the_true_matrix_with_any_workers(
 @pytest.mark.parametrize("shape", [(1, 1), (2, 300), (300, 2)])
 def test_tiny_sides_and_identical_vectors(runtime, method, shape):
     x, y = (np.repeat(side[:1], len(side), axis=0) for side in clouds(*shape))
-    matrix, bias, met = solved(runtime, x, y, method=method)
-    found = joined(matrix.search(bias, 10, candidates=met))
+    matrix, bias = solved(runtime, x, y, method=method)
+    found = joined(matrix.search(bias, 10))
     assert np.isfinite(found.scores).all()
     assert {len(set(row)) for row in found.indices.tolist()} == {min(10, shape[1])}
 
 
 def test_sweeps_are_counted_as_shares_of_all_pairs(runtime, clustered):
-    matrix, bias, met = solved(runtime, *clustered[:2], method="isf", effort=0.1)
-    joined(matrix.search(bias, 1, candidates=met))
-    matrix.check(bias, met)
+    matrix, bias = solved(runtime, *clustered[:2], method="isf", effort=0.1)
+    joined(matrix.search(bias, 1))
+    matrix.check(bias)
     assert matrix.sweeps == pytest.approx(16 / 46 + 18 / 54, rel=0.1)
 
 
@@ -121,6 +121,7 @@ def test_a_budget_too_small_is_refused(runtime, monkeypatch):
         solved(runtime, *clouds(2000, 2000))
 
 
+@pytest.mark.slow
 def test_generated_languages_are_translated_approximately(cli, tmp_path):
     data, out = tmp_path / "data", tmp_path / "out"
     assert cli("generate", "--words", 3000, "--out", data).code == 0

@@ -6,7 +6,7 @@ import pytest
 
 from hnn_dist import ConvergenceWarning
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.retrieval.exact.matrix import DistanceMatrix
+from hnn_dist.retrieval.engine import open_matrix
 from hnn_dist.retrieval.matches import joined
 from hnn_dist.settings import METHODS, Settings
 from tests import oracles
@@ -17,7 +17,7 @@ SOLVERS = ("sketch", "anderson", "sinkhorn", "gradient", "primal")
 
 def solved(runtime, x, y, **settings):
     settings = Settings(**settings)
-    return find_bias(DistanceMatrix(runtime, x, y, settings), settings)
+    return find_bias(open_matrix(runtime, x, y, settings), settings)
 
 
 @pytest.mark.parametrize(("metric", "epsilon"), [("cosine", 0.1), ("sqeuclidean", 3.0)])
@@ -26,7 +26,7 @@ def test_every_method_matches_dense_float64(runtime, method, metric, epsilon):
     x, y = clouds(83, 61)
     d = oracles.distances(x, y, metric)
     settings = Settings(method=method, metric=metric, epsilon=epsilon, tol=2e-5)
-    distances = DistanceMatrix(runtime, x, y, settings)
+    distances = open_matrix(runtime, x, y, settings)
     bias = find_bias(distances, settings).bias
     expected = oracles.bias(d, method, epsilon)
     shift = (bias - expected).mean() if method == "hnn" else 0
@@ -62,7 +62,7 @@ def test_the_plan_is_pots_with_any_marginals(runtime):
     d = oracles.distances(x, y)
     a, b = np.linspace(1, 4, 70), np.linspace(5, 1, 45)
     settings = Settings(epsilon=0.05, tol=1e-8)
-    distances = DistanceMatrix(runtime, x, y, settings, source_weights=a)
+    distances = open_matrix(runtime, x, y, settings, source_weights=a)
     assert distances.precision == "double"
     bias = find_bias(distances, settings, target_weights=b).bias
     expected = ot.sinkhorn(a / a.sum(), b / b.sum(), d, 0.05, stopThr=1e-13, numItermax=10**5)
@@ -120,7 +120,7 @@ def test_acceleration_saves_passes(runtime):
 def test_a_resumed_solve_repeats_no_pass(runtime, solver):
     x, y = clouds(80, 80)
     settings = Settings(solver=solver, epsilon=0.05)
-    distances = DistanceMatrix(runtime, x, y, settings)
+    distances = open_matrix(runtime, x, y, settings)
     states, later = [], []
     whole = find_bias(distances, settings, on_step=states.append)
     resumed = find_bias(distances, settings, start=states[2], on_step=later.append)
@@ -133,7 +133,7 @@ def test_a_resumed_solve_repeats_no_pass(runtime, solver):
 def test_fewer_words_than_k(runtime, method, shape):
     x, y = clouds(*shape)
     settings = replace(Settings(), method=method)
-    distances = DistanceMatrix(runtime, x, y, settings)
+    distances = open_matrix(runtime, x, y, settings)
     found = joined(distances.search(find_bias(distances, settings).bias, 10))
     assert found.indices.shape == shape
     assert np.isfinite(found.scores).all()

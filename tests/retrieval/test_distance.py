@@ -12,8 +12,9 @@ from scipy.special import logsumexp
 from hnn_dist import InputError
 from hnn_dist.io.stored.model_file import Side, write_sides
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.retrieval.exact.layout import Demand, Layout
-from hnn_dist.retrieval.exact.matrix import DistanceMatrix
+from hnn_dist.retrieval.distances.layout import Layout
+from hnn_dist.retrieval.engine import open_matrix
+from hnn_dist.retrieval.exact.matrix import ExactMatrix
 from hnn_dist.retrieval.matches import joined
 from hnn_dist.retrieval.solvers.hnn import solver_for
 from hnn_dist.settings import METHODS, Settings
@@ -50,19 +51,15 @@ def test_no_layout_changes_a_reduction(
     held = holding in ("tiles", "both"), holding != "nothing", holding == "tiles"
     layout = Layout(block_rows, chunk_rows, *held, False, workspace, 0)
     chosen = Settings(metric=metric, epsilon=epsilon, precision=precision, tol=1.0)
-    with patched(Demand, "layout", lambda demand: layout):
-        matrix = DistanceMatrix(runtime, x, y, chosen)
+    with patched(ExactMatrix, "choose_layout", staticmethod(lambda work: layout)):
+        matrix = open_matrix(runtime, x, y, chosen)
     bias = epsilon * np.random.default_rng(0).normal(size=len(y))
     close = {"atol": 1e-3 if precision == "half" else 2e-5}
 
     expected = np.log(oracles.plan(d, bias, epsilon).mean(axis=0))
-    np.testing.assert_allclose(matrix.log_preference(bias, epsilon), expected, **close)
-    np.testing.assert_allclose(
-        matrix.column_log_sums(epsilon).values, logsumexp(-d / epsilon, 0), **close
-    )
-    np.testing.assert_allclose(
-        matrix.column_nearest(3).values, np.sort(d, 0)[:3].mean(0), atol=3e-5
-    )
+    np.testing.assert_allclose(matrix.log_marginal(bias, epsilon), expected, **close)
+    np.testing.assert_allclose(matrix.column_log_sums(epsilon), logsumexp(-d / epsilon, 0), **close)
+    np.testing.assert_allclose(matrix.column_nearest(3), np.sort(d, 0)[:3].mean(0), atol=3e-5)
     found = joined(matrix.search(bias, 5))
     np.testing.assert_array_equal(found.rows, np.arange(len(x)))
     np.testing.assert_allclose(found.scores, -np.sort(d - bias)[:, :5], atol=3e-5)
@@ -71,12 +68,13 @@ def test_no_layout_changes_a_reduction(
 
 
 @pytest.mark.parametrize("solver", ["anderson", "sketch"])
+@pytest.mark.slow
 def test_three_workers_give_what_one_gives(runtime, three_workers, tmp_path, solver):
     x, y = stored(tmp_path, *clouds(2300, 1500, d=20))
     chosen = Settings(solver=solver, epsilon=0.05)
     results = []
     for cluster in (runtime, three_workers):
-        matrix = DistanceMatrix(cluster, x, y, chosen)
+        matrix = open_matrix(cluster, x, y, chosen)
         assert matrix.describe()["blocks"] == cluster.slots
         solution = find_bias(matrix, chosen)
         results.append((solution.bias, joined(matrix.search(solution.bias, 3)).indices))
@@ -92,10 +90,10 @@ def test_a_worker_stays_within_its_budget(runtime, tmp_path, megabytes, method):
     x, y = stored(tmp_path, *clouds(1500, 2500, d=200))
     chosen = Settings(method=method, epsilon=0.1, precision="half", tol=0.01)
     with patched(runtime, "memory", megabytes * 10**6):
-        matrix = DistanceMatrix(runtime, x, y, chosen)
-    roomy = DistanceMatrix(runtime, x, y, chosen)
+        matrix = open_matrix(runtime, x, y, chosen)
+    roomy = open_matrix(runtime, x, y, chosen)
     roomy.compile()
-    same_solver = replace(chosen, solver=solver_for(chosen, matrix.favours_sketch))
+    same_solver = replace(chosen, solver=solver_for(chosen, matrix.layout.default_solver))
     expected = find_bias(roomy, same_solver).bias
     tracemalloc.start()
     try:
@@ -117,7 +115,7 @@ def test_a_worker_stays_within_its_budget(runtime, tmp_path, megabytes, method):
 )
 def test_a_budget_too_small_is_refused(runtime, memory, solver, message):
     with patched(runtime, "memory", memory), pytest.raises(InputError, match=message):
-        DistanceMatrix(runtime, *clouds(2000, 2000), Settings(solver=solver))
+        open_matrix(runtime, *clouds(2000, 2000), Settings(solver=solver))
 
 
 @pytest.mark.parametrize(
@@ -132,14 +130,14 @@ def test_a_budget_too_small_is_refused(runtime, memory, solver, message):
     ],
 )
 def test_precision_resolves_epsilon_and_tolerance(runtime, changes, precision):
-    matrix = DistanceMatrix(runtime, *clouds(4000, 4000), Settings(**changes))
+    matrix = open_matrix(runtime, *clouds(4000, 4000), Settings(**changes))
     assert matrix.precision == precision
 
 
 def test_half_precision_ranks_near_duplicates_exactly(runtime):
     rng = np.random.default_rng(0)
     x, y = ((1 + 0.004 * rng.normal(size=(count, 6))).astype(np.float32) for count in (20, 400))
-    matrix = DistanceMatrix(runtime, x, y, Settings(method="nn", precision="half"))
+    matrix = open_matrix(runtime, x, y, Settings(method="nn", precision="half"))
     found = joined(matrix.search(np.zeros(400), 1))
     d = oracles.distances(x, y)
     np.testing.assert_allclose(np.take_along_axis(d, found.indices, 1)[:, 0], d.min(1), atol=4e-7)
@@ -147,16 +145,18 @@ def test_half_precision_ranks_near_duplicates_exactly(runtime):
 
 def test_squared_distances_far_from_the_origin(runtime):
     x, y = (side + 1000 for side in clouds(40, 50))
-    matrix = DistanceMatrix(runtime, x, y, Settings(method="nn", metric="sqeuclidean"))
+    matrix = open_matrix(runtime, x, y, Settings(method="nn", metric="sqeuclidean"))
     found = joined(matrix.search(np.zeros(50), 2, rows=np.array([7, 3])))
     expected = -np.sort(oracles.distances(x, y, "sqeuclidean")[[7, 3]])[:, :2]
     np.testing.assert_allclose(found.scores, expected, rtol=1e-4)
 
 
-def test_another_method_shares_the_placed_vectors(runtime):
+def test_derived_matrices_share_the_placed_vectors(runtime, monkeypatch):
     x, y = clouds(60, 70)
-    matrix = DistanceMatrix(runtime, x, y, Settings())
+    matrix = open_matrix(runtime, x, y, Settings())
+    matrix.place()
+    monkeypatch.setattr(runtime.supply, "portion", None)  # nothing can be loaded from now on
     other = matrix.under(replace(matrix.settings, method="csls"))
-    assert other._targets is matrix._targets
     expected = oracles.bias(oracles.distances(x, y), "csls", 0)
     np.testing.assert_allclose(find_bias(other, other.settings).bias, expected, atol=1e-6)
+    assert find_bias(matrix.with_dustbin(0.3), matrix.settings).converged

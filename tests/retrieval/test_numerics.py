@@ -6,7 +6,7 @@ from scipy.special import softmax
 
 import hnn_dist
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.retrieval.ivf.matrix import open_matrix
+from hnn_dist.retrieval.engine import open_matrix
 from hnn_dist.retrieval.matches import joined
 from hnn_dist.settings import METHODS, Settings
 from tests import oracles
@@ -100,7 +100,7 @@ def test_far_rows_cost_the_approximate_mode_nothing(runtime, method, size):
     for sides in (x, y), (with_far_rows(x, size), with_far_rows(y, -size)):
         matrix = open_matrix(runtime, *sides, settings)
         solution = find_bias(matrix, settings)
-        found = joined(matrix.search(solution.bias, 1, candidates=solution.candidates))
+        found = joined(matrix.search(solution.bias, 1))
         right.append(np.mean(found.indices[:, 0] == np.arange(len(x))))
     assert right[1] > right[0] - 0.02 > 0.5
 

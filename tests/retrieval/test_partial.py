@@ -1,27 +1,33 @@
 """Partial transport, against the dense iteration that defines it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from hnn_dist.retrieval import partial
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.retrieval.exact.matrix import DistanceMatrix
-from hnn_dist.retrieval.ivf.matrix import open_matrix
+from hnn_dist.retrieval.engine import choose_dustbin_cost, open_matrix
 from hnn_dist.retrieval.matches import joined
 from hnn_dist.settings import Settings
 from tests import oracles
 from tests.oracles import clouds, partial_plan
 
-EPSILON, WAY_OUT = 0.05, 0.3
+EPSILON, DUSTBIN_COST = 0.05, 0.3
 
 
-def solved(runtime, x, y, dustbin_cost=WAY_OUT, **settings):
+def with_plan_entries(found, dustbin_cost, epsilon):
+    """A search's probabilities sum to 1 over the targets. Put the dustbin into that sum."""
+    kernel = np.exp(found.scores.astype(float) / epsilon)
+    row_sums = kernel[:, :1] / found.probabilities[:, :1]
+    return replace(found, probabilities=kernel / (row_sums + np.exp(-dustbin_cost / epsilon)))
+
+
+def solved(runtime, x, y, dustbin_cost=DUSTBIN_COST, **settings):
     settings = Settings(**{"epsilon": EPSILON, "tol": 1e-5} | settings)
-    matrix = open_matrix(runtime, x, y, settings)
-    matrix.dustbin_cost = dustbin_cost
+    matrix = open_matrix(runtime, x, y, settings).with_dustbin(dustbin_cost)
     solution = find_bias(matrix, settings)
-    found = joined(matrix.search(solution.bias, 10, candidates=solution.candidates))
-    return solution.bias, partial.Cutoff(dustbin_cost).in_plan(found, settings.epsilon)
+    found = joined(matrix.search(solution.bias, 10))
+    return solution.bias, with_plan_entries(found, dustbin_cost, settings.epsilon)
 
 
 def assert_is_the_plan(found, plan, atol=1e-3):
@@ -43,12 +49,12 @@ def assert_is_the_plan(found, plan, atol=1e-3):
 )
 def test_every_solver_finds_the_partial_plan(runtime, settings, shape):
     x, y = clouds(*shape)
-    plan = partial_plan(oracles.distances(x, y), WAY_OUT, EPSILON, settings.get("balance", 1))
+    plan = partial_plan(oracles.distances(x, y), DUSTBIN_COST, EPSILON, settings.get("balance", 1))
     assert 0.1 < plan.sum() / len(x) < 0.9
     assert_is_the_plan(solved(runtime, x, y, **settings)[1], plan)
 
 
-def test_squared_distances_have_a_way_out_too(runtime):
+def test_squared_distances_have_a_dustbin_too(runtime):
     x, y = clouds(80, 70)
     found = solved(runtime, x, y, dustbin_cost=9.0, metric="sqeuclidean", epsilon=1.5)[1]
     assert_is_the_plan(found, partial_plan(oracles.distances(x, y, "sqeuclidean"), 9.0, 1.5))
@@ -58,23 +64,31 @@ def test_guessed_row_sums_give_the_same_plan_in_one_sweep_a_pass(runtime, monkey
     monkeypatch.setattr("hnn_dist.kernels.cpu.fused.FusedKernels.normalises", False)
     x, y = clouds(1100, 1000, d=30)
     settings = Settings(epsilon=EPSILON)
-    matrix = DistanceMatrix(runtime, x, y, settings)
-    matrix.dustbin_cost = WAY_OUT
+    matrix = open_matrix(runtime, x, y, settings).with_dustbin(DUSTBIN_COST)
     solution = find_bias(matrix, settings)
     assert (solution.solver, solution.converged) == ("sketch", True)
     assert matrix.sweeps == solution.passes + 1 <= 7
-    found = joined(matrix.search(solution.bias, 3, candidates=solution.candidates))
-    plan = partial_plan(oracles.distances(x, y), WAY_OUT, EPSILON)
-    entries = partial.Cutoff(WAY_OUT).in_plan(found, EPSILON).probabilities
+    found = joined(matrix.search(solution.bias, 3))
+    plan = partial_plan(oracles.distances(x, y), DUSTBIN_COST, EPSILON)
+    entries = with_plan_entries(found, DUSTBIN_COST, EPSILON).probabilities
     np.testing.assert_allclose(entries, np.take_along_axis(plan, found.indices, 1), atol=3e-3)
 
 
-def test_matching_again_on_the_lists_is_near_a_whole_solve(runtime):
+@pytest.mark.parametrize(
+    "changes", [{"solver": "sketch"}, {"solver": "primal"}, {"approximate": True}]
+)
+def test_a_dustbin_leaves_the_first_matrix_as_it_was(runtime, changes):
+    settings = Settings(epsilon=EPSILON, **changes)
+    matrix = open_matrix(runtime, *clouds(90, 100), settings)
+    before = find_bias(matrix, settings).bias
+    partial = find_bias(matrix.with_dustbin(DUSTBIN_COST), settings).bias
+    assert matrix.dustbin_cost is None
+    assert not np.allclose(partial, before, atol=0.01)
+    np.testing.assert_array_equal(find_bias(matrix, settings).bias, before)
+
+
+def test_the_chosen_cost_is_the_lower_quartile_of_the_second_nearest_distances(runtime):
     x, y = clouds(90, 100)
-    d, (bias, found) = oracles.distances(x, y), solved(runtime, x, y)
-    struck = np.zeros(found.indices.shape, bool)
-    struck[::2, 0] = True
-    d[np.arange(0, 90, 2), found.indices[::2, 0]] = np.inf
-    again = partial.rematched(found, struck, bias, EPSILON)
-    best = partial_plan(d, WAY_OUT, EPSILON).max(axis=1)
-    np.testing.assert_allclose(again.probabilities[:, 0], best, atol=0.02)
+    second = np.sort(oracles.distances(x, y))[:, 1]
+    cost = choose_dustbin_cost(open_matrix(runtime, x, y, Settings()))
+    assert cost == pytest.approx(np.quantile(second, 0.25), abs=1e-3)

@@ -12,11 +12,12 @@ from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.resources import Resources
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.io.stored.model_file import Side, write_sides
-from hnn_dist.kernels.select import choose_kernels
+from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.retrieval.exact.layout import Demand, Layout
+from hnn_dist.retrieval.distances.layout import Layout, Workload
+from hnn_dist.retrieval.engine import open_matrix
 from hnn_dist.retrieval.ivf import self_check
-from hnn_dist.retrieval.ivf.matrix import open_matrix
+from hnn_dist.retrieval.ivf.matrix import IvfMatrix
 from hnn_dist.retrieval.matches import joined
 from hnn_dist.settings import METHODS, Settings
 from tests.oracles import centred, clouds
@@ -34,16 +35,16 @@ def sides():
 def opened(runtime, sides, settings, shards=1, held=True):
     layout = Layout(400, 0, held, held, False, True, 10**7, 0, shards)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Demand, "layout", lambda demand: layout)
+        patch.setattr(IvfMatrix, "choose_layout", staticmethod(lambda work: layout))
         return open_matrix(runtime, *sides, settings)
 
 
 def outcome(matrix, on_step=lambda state: None):
     solution = find_bias(matrix, matrix.settings, on_step=on_step)
-    bias, met = solution.bias, solution.candidates
-    every, some = (joined(matrix.search(bias, 3, rows=r, candidates=met)) for r in (None, ROWS))
+    bias = solution.bias
+    every, some = (joined(matrix.search(bias, 3, rows=r)) for r in (None, ROWS))
     np.testing.assert_array_equal(some.indices, every.indices[ROWS])
-    return bias, every, matrix.check(bias, met)["agreement"]
+    return bias, every, matrix.check(bias)["agreement"]
 
 
 def assert_same(a, b):
@@ -55,12 +56,18 @@ def assert_same(a, b):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_shards_do_not_change_the_result(runtime, three_workers, sides, method):
+def test_streamed_shards_do_not_change_the_result(runtime, sides, method):
     settings = replace(ROUGH, method=method)
     whole = outcome(opened(runtime, sides, settings))
     assert_same(whole, outcome(opened(runtime, sides, settings, 7, held=False)))
-    if method in ("csls", "hnn"):
-        assert_same(whole, outcome(opened(three_workers, sides, settings, 3)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["csls", "hnn"])
+def test_shards_on_several_workers_do_not_change_the_result(runtime, three_workers, sides, method):
+    settings = replace(ROUGH, method=method)
+    whole = outcome(opened(runtime, sides, settings))
+    assert_same(whole, outcome(opened(three_workers, sides, settings, 3)))
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 300), (300, 35)])
@@ -68,12 +75,13 @@ def test_one_list_may_fill_many_shards(runtime, shape):
     x, y = (np.repeat(side[:1], len(side), axis=0) for side in clouds(*shape))
     matrix = opened(runtime, (x, y), ROUGH, 5, held=False)
     solution = find_bias(matrix, ROUGH)
-    found = joined(matrix.search(solution.bias, 10, candidates=solution.candidates))
+    found = joined(matrix.search(solution.bias, 10))
     assert {len(set(row)) for row in found.indices.tolist()} == {min(10, shape[1])}
     np.testing.assert_allclose(found.probabilities, 1 / shape[1], rtol=1e-3)
-    assert matrix.check(solution.bias, solution.candidates)["agreement"] == 1
+    assert matrix.check(solution.bias)["agreement"] == 1
 
 
+@pytest.mark.slow
 def test_the_shard_of_a_lost_worker_is_rebuilt(runtime, sides):
     shape = {"n_workers": 2, "threads_per_worker": 1, "processes": False, "protocol": "tcp"}
     with (
@@ -93,8 +101,9 @@ def test_the_shard_of_a_lost_worker_is_rebuilt(runtime, sides):
 
 def test_more_workers_hold_more_words():
     def layout(words, workers):
-        cluster, kernels = Resources("cpu", workers, 2, 2 * 10**9), choose_kernels("cpu", "half", 0)
-        return Demand(words, words, 300, 10, Settings(approximate=True), cluster, kernels).layout()
+        cluster, settings = Resources("cpu", workers, 2, 2 * 10**9), Settings(approximate=True)
+        work = Workload.of(cluster, (words, words, 300), Geometry(), settings)
+        return IvfMatrix.choose_layout(work)
 
     assert layout(100_000, 8).shards == 1
     assert not layout(1_000_000, 1).holds_targets
@@ -105,6 +114,7 @@ def test_more_workers_hold_more_words():
 
 @pytest.mark.filterwarnings("ignore::hnn_dist.ConvergenceWarning")
 @pytest.mark.parametrize(("workers", "megabytes"), [(1, 22), (3, 22)])
+@pytest.mark.slow
 def test_a_worker_stays_within_its_budget(
     runtime, three_workers, tmp_path, monkeypatch, workers, megabytes
 ):
@@ -121,12 +131,12 @@ def test_a_worker_stays_within_its_budget(
     matrix.compile()
     tiny = open_matrix(cluster, x[:40], y[:80], matrix.settings)  # what is imported is not counted
     first = find_bias(tiny, tiny.settings)
-    tiny.check(first.bias, first.candidates)
+    tiny.check(first.bias)
     cluster.client.run(tracemalloc.start)
     try:
         solution = find_bias(matrix, matrix.settings)
-        joined(matrix.search(solution.bias, 10, candidates=solution.candidates))
-        matrix.check(solution.bias, solution.candidates)
+        joined(matrix.search(solution.bias, 10))
+        matrix.check(solution.bias)
     finally:
         # A function of this module would make the workers import it, under the trace.
         peaks = [peak for _, peak in cluster.client.run(tracemalloc.get_traced_memory).values()]

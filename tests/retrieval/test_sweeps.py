@@ -9,8 +9,8 @@ from hnn_dist import ConvergenceWarning
 from hnn_dist.cluster.communicator import CommunicatorError
 from hnn_dist.kernels.cpu.fused import FusedKernels
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.retrieval.exact import sketch
-from hnn_dist.retrieval.exact.matrix import DistanceMatrix
+from hnn_dist.retrieval.distances.sketch import DistributedSketch
+from hnn_dist.retrieval.engine import open_matrix
 from hnn_dist.retrieval.matches import joined
 from hnn_dist.settings import Settings
 from tests import oracles
@@ -46,38 +46,42 @@ def guessing(monkeypatch):
 
 
 def test_the_search_shares_the_last_sweep_and_gives_what_its_own_would(runtime, calls):
-    matrix = DistanceMatrix(runtime, X, Y, SETTINGS)
+    matrix = open_matrix(runtime, X, Y, SETTINGS)
     solution = find_bias(matrix, SETTINGS)
-    shared = joined(matrix.search(solution.bias, 10, candidates=solution.candidates))
+    shared = joined(matrix.search(solution.bias, 10))
     assert solution.solver == "sketch"
     assert matrix.sweeps == solution.passes == sum(rows for _, rows in calls) / len(X) <= 5
-    alone = joined(matrix.search(solution.bias, 10))
+    alone = joined(matrix.search(solution.bias, 10, rows=np.arange(len(X))))
     assert matrix.sweeps == solution.passes + 1
     for name in "rows", "indices", "scores", "probabilities":
         np.testing.assert_array_equal(getattr(shared, name), getattr(alone, name))
-    longer = joined(matrix.search(solution.bias, 12, candidates=solution.candidates))
+    longer = joined(matrix.search(solution.bias, 12))
     assert longer.indices.shape == (len(X), 12)
+    unbiased = joined(matrix.search(np.zeros(len(Y)), 1))
+    np.testing.assert_array_equal(unbiased.indices[:, 0], D.argmin(axis=1))
 
 
 @pytest.mark.parametrize("balance", [1.0, 0.7])
 def test_guessed_row_sums_cost_one_sweep_and_never_understate_the_error(runtime, guessing, balance):
     settings = replace(SETTINGS, balance=balance)
-    matrix = DistanceMatrix(runtime, X, Y, settings)
+    matrix = open_matrix(runtime, X, Y, settings)
     solution = find_bias(matrix, settings)
     true_error = oracles.marginal_error(D, solution.bias, settings.epsilon, balance)
     assert true_error <= solution.marginal_error <= min(3 * true_error, settings.tol)
-    found = joined(matrix.search(solution.bias, 3, candidates=solution.candidates))
+    found = joined(matrix.search(solution.bias, 3))
     assert matrix.sweeps == solution.passes + 1 <= 7
     plan = oracles.plan(D, solution.bias, settings.epsilon)
     np.testing.assert_allclose(found.probabilities, -np.sort(-plan)[:, :3], rtol=1e-4)
 
 
 def test_a_wild_guess_is_noticed_and_made_good(runtime, guessing, monkeypatch):
-    log_normalizers = sketch.Sketch.log_normalizers
+    log_normalizers = DistributedSketch.log_normalizers
     monkeypatch.setattr(
-        sketch.Sketch, "log_normalizers", lambda *a: [part - 200 for part in log_normalizers(*a)]
+        DistributedSketch,
+        "log_normalizers",
+        lambda *a: [part - 200 for part in log_normalizers(*a)],
     )
-    matrix = DistanceMatrix(runtime, X[:200], Y[:200], replace(SETTINGS, solver="sketch"))
+    matrix = open_matrix(runtime, X[:200], Y[:200], replace(SETTINGS, solver="sketch"))
     solution = find_bias(matrix, matrix.settings)
     assert oracles.marginal_error(D[:200, :200], solution.bias, 0.05) < SETTINGS.tol
     assert matrix.sweeps == 3 * solution.passes - 1
@@ -86,7 +90,7 @@ def test_a_wild_guess_is_noticed_and_made_good(runtime, guessing, monkeypatch):
 def test_an_unconverged_error_is_the_true_one_under_guesses_too(runtime, guessing):
     settings = replace(SETTINGS, max_passes=2)
     with pytest.warns(ConvergenceWarning):
-        solution = find_bias(DistanceMatrix(runtime, X, Y, settings), settings)
+        solution = find_bias(open_matrix(runtime, X, Y, settings), settings)
     true_error = oracles.marginal_error(D, solution.bias, settings.epsilon)
     assert solution.marginal_error == pytest.approx(true_error, rel=1e-3)
 
@@ -95,22 +99,22 @@ def test_an_unconverged_error_is_the_true_one_under_guesses_too(runtime, guessin
 def test_early_passes_are_in_half_precision_unless_one_is_stated(runtime, calls, stated, first):
     x, y = oracles.clouds(2100, 500, d=30)
     settings = replace(SETTINGS, tol=1e-4, keep_tiles="never", precision=stated)
-    solution = find_bias(DistanceMatrix(runtime, x, y, settings), settings)
+    solution = find_bias(open_matrix(runtime, x, y, settings), settings)
     assert (calls[0][0], calls[-1][0]) == (first, "single")
     true_error = oracles.marginal_error(oracles.distances(x, y), solution.bias, settings.epsilon)
     assert solution.marginal_error == pytest.approx(true_error, abs=2e-6)
 
 
-def test_a_broken_team_takes_the_step_again(runtime, monkeypatch):
-    expected = find_bias(DistanceMatrix(runtime, X, Y, SETTINGS), SETTINGS).bias
-    run_collective, failures = runtime.run_collective, [CommunicatorError("a member was lost")]
+def test_a_step_is_repeated_after_a_lost_worker(runtime, monkeypatch):
+    expected = find_bias(open_matrix(runtime, X, Y, SETTINGS), SETTINGS).bias
+    run_collective, failures = runtime.run_collective, [CommunicatorError("a rank was lost")]
 
     def failing(*arguments, **options):
         if failures:
             raise failures.pop()
         return run_collective(*arguments, **options)
 
-    monkeypatch.setattr(runtime, "run_team", failing)
-    found = find_bias(DistanceMatrix(runtime, X, Y, SETTINGS), SETTINGS).bias
+    monkeypatch.setattr(runtime, "run_collective", failing)
+    found = find_bias(open_matrix(runtime, X, Y, SETTINGS), SETTINGS).bias
     np.testing.assert_array_equal(found, expected)
     assert not failures

@@ -1,1 +1,1 @@
-"""Reductions over the whole distance matrix, a block of sources to a task."""
+"""Reductions and searches over all pairs, a block of sources to a task."""

@@ -1,211 +1,191 @@
-"""The distance matrix, never whole: every pass is a map-reduce over blocks of source rows."""
+"""The exact distance matrix: every pass is a map-reduce over blocks of source rows."""
 
 import math
 import operator
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hnn_dist.cluster.executor import Remote, Runtime
-from hnn_dist.kernels.arrays import Rows
-from hnn_dist.kernels.geometry import Geometry
-from hnn_dist.kernels.tiles import SampleSpec
-from hnn_dist.retrieval.exact import passes, plans
-from hnn_dist.retrieval.exact.layout import SKETCH_ENTRIES
-from hnn_dist.retrieval.exact.operands import Operands
-from hnn_dist.retrieval.exact.sketch import Step, Stepped, take_step
-from hnn_dist.retrieval.exact.strategy import Strategy
-from hnn_dist.retrieval.matches import Candidates, Columns, Matches
-from hnn_dist.settings import Settings
+from hnn_dist.retrieval.distances.blocks import BlockSpec, KernelConfig, log_of_marginal
+from hnn_dist.retrieval.distances.layout import Layout, Workload
+from hnn_dist.retrieval.distances.matrix import DistanceMatrix
+from hnn_dist.retrieval.distances.sketch import sample_spec, step_on_workers
+from hnn_dist.retrieval.exact import tasks
+from hnn_dist.retrieval.exact.layout import choose_layout, rough_kernels
+from hnn_dist.retrieval.matches import Matches
+from hnn_dist.retrieval.solvers.acceleration import SketchStep
+from hnn_dist.retrieval.solvers.contract import SolverHints
 
 
-class DistanceMatrix:
-    """Exact reductions over the distances between ``sources`` (m, d) and ``targets`` (n, d).
+class _Carried(NamedTuple):
+    """A by-product of one pass, which is valid only for one bias and epsilon."""
 
-    Implements :class:`hnn_dist.retrieval.solvers.contract.Distances` by running a :class:`Strategy`.
-    Nothing is placed on the workers until the first pass, and all is released with this object.
+    bias: np.ndarray
+    epsilon: float
+    value: Any
 
-    Parameters
-    ----------
-    source_weights : (m,) array, optional
-        The sources' marginal, of any scale. Uniform by default.
-    k : int
-        The longest list that :meth:`search` will be asked for, which needs room.
-    """
+    def is_for(self, bias: np.ndarray, epsilon: float | None) -> bool:
+        return epsilon == self.epsilon and np.array_equal(bias, self.bias)
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        sources: Rows,
-        targets: Rows,
-        settings: Settings,
-        *,
-        source_weights: np.ndarray | None = None,
-        k: int = 10,
-    ) -> None:
-        self.runtime, self.sources, self.targets = runtime, sources, targets
-        self.settings, self.shape, self._k = settings, (sources.shape[0], targets.shape[0]), k
-        self.geometry = geometry = Geometry.of(
-            settings.metric, sources, targets, runtime.supply.scan
-        )
-        size = *self.shape, sources.shape[1]
-        self._strategy = chosen = Strategy(runtime, size, geometry, settings, k)
-        geometry.require_solvable(settings, chosen.precision)
-        self.precision, self.layout = chosen.precision, chosen.layout
-        self.spread, self.favours_sketch = geometry.spread, chosen.favours_sketch
-        self.is_even = geometry.centre is None and not settings.approximate
-        self.guesses = not (chosen.kernels.normalises or settings.approximate)
-        """Whether a sketch's pass divides the rows by a guess at their sums."""
-        self._how = passes.Arithmetic(chosen.kernels, geometry.gain, chosen.noise)
-        self.operands = Operands(runtime, sources, targets, geometry, chosen.kernels, self.layout)
-        self._spans = self.operands.spans
-        self.sweeps: float = 0
-        """Readings of all pairs so far, whether their products were computed or kept."""
-        self._weights = None if source_weights is None else source_weights / source_weights.sum()
-        self._column_sums: dict[float, np.ndarray] = {}
 
-    def under(self, settings: Settings) -> Self:
-        """Return the same matrix for another method, sharing what is placed and computed."""
-        weights = self._weights if settings.method == "hnn" else None  # only HNN has marginals
-        sides = self.sources, self.targets
-        other = type(self)(self.runtime, *sides, settings, source_weights=weights, k=self._k)
-        if (other.precision, other.layout.cut) == (self.precision, self.layout.cut):
-            other._targets = self._targets
-            if weights is self._weights:
-                other._blocks, other._column_sums = self._blocks, self._column_sums
-        return other
+class ExactMatrix(DistanceMatrix):
+    """Reductions and searches over all pairs."""
+
+    _dense_plan: "_DensePlan | None"
+    _predicted: _Carried | None  # the rows' log-normalisers, for kernels that hold no whole row
+    _searched: _Carried | None  # each block's Matches, on the workers
+
+    @staticmethod
+    def choose_layout(work: Workload) -> Layout:
+        return choose_layout(work)
 
     @property
-    def dustbin_cost(self) -> float | None:
-        """The distance at which a source may go to no target in the passes from now on."""
-        return self._how.dustbin_cost
-
-    @dustbin_cost.setter
-    def dustbin_cost(self, distance: float | None) -> None:
-        self._how = replace(self._how, dustbin_cost=distance)
-
-    def describe(self) -> dict[str, Any]:
-        """Summarise the arithmetic and the layout for a report."""
-        return {"precision": self.precision, "blocks": len(self._spans), **asdict(self.layout)}
+    def hints(self) -> SolverHints:
+        # Without a centre the vectors are of unit length, so none is an outlier.
+        return SolverHints(self.spread, self.layout.default_solver, self.geometry.centre is None)
 
     def compile(self) -> None:
-        """Have every worker compile its kernels, or load them from its cache."""
-        tiny = [self.operands.order(self.sources, slice(0, 1))] * self.runtime.workers
-        self.runtime.wait(self.runtime.map(passes.warm_up, tiny, self._how, self.settings))
+        rows = self._one_row_per_worker()
+        self.runtime.wait(self.runtime.map(tasks.warm_up, rows, self._config, self.settings))
 
     def place(self) -> None:
-        """Load the vectors that the workers hold."""
         held = [part for part in (self._targets, *self._blocks) if isinstance(part, Remote)]
         self.runtime.wait(held, "loading vectors")
 
-    def column_log_sums(self, epsilon: float) -> Columns:
-        if epsilon not in self._column_sums:  # ISF's bias is also HNN's start
-            parts = self._map(passes.column_log_sums, epsilon)
+    def column_log_sums(self, epsilon: float) -> np.ndarray:
+        if epsilon not in self._column_sums:
+            parts = self._map(tasks.column_log_sums, epsilon)
             self._column_sums[epsilon] = self.runtime.reduce(np.logaddexp, parts, "column sums")
             self.sweeps += 1
-        return Columns(self._column_sums[epsilon] + math.log(self.shape[0]))
+        return self._column_sums[epsilon] + math.log(self.shape[0])
 
-    def column_nearest(self, k: int) -> Columns:
-        parts = self._map(passes.column_nearest, k)
-        nearest = self.runtime.reduce(partial(passes.merge_nearest, k), parts, "nearest sources")
+    def column_nearest(self, k: int) -> np.ndarray:
+        parts = self._map(tasks.column_nearest, k)
+        nearest = self.runtime.reduce(partial(tasks.merge_nearest, k), parts, "nearest sources")
         self.sweeps += 1
-        return Columns(nearest.mean(axis=1, dtype=np.float64))
+        return nearest.mean(axis=1, dtype=np.float64)
 
-    def log_preference(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
-        parts = self._pass(passes.mass_alone, self.runtime.share(bias), epsilon, passes.Ask())
-        self.sweeps += 1 if self._how.kernels.normalises and self.layout.holds_targets else 2
-        return passes.log_of_mass(self.runtime.reduce(operator.add, parts, "pass"), self.shape[0])
+    def log_marginal(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
+        if self.settings.solver == "primal":
+            if self._dense_plan is None:
+                sides = self._blocks, self._targets
+                self._dense_plan = _DensePlan(self.runtime, *sides, self._config)
+                self.sweeps += 1
+            return log_of_marginal(self._dense_plan.marginal(bias, epsilon), self.shape[0])
+        parts = self._map_with_tiles(tasks.column_sums, self.runtime.share(bias), epsilon)
+        self.sweeps += 1 if self._config.kernels.normalises and self.layout.holds_targets else 2
+        return log_of_marginal(self.runtime.reduce(operator.add, parts, "pass"), self.shape[0])
 
-    def finer_log_preference(self, bias: np.ndarray, epsilon: float) -> Columns | None:
+    def refined_log_marginal(self, bias: np.ndarray, epsilon: float) -> None:
         return None
 
-    def sketch(
-        self,
-        bias: np.ndarray,
-        epsilon: float,
-        step: Step,
-        *,
-        seed: int,
-        log_normalizers: np.ndarray | None = None,
-        aim: float | None = None,
-    ) -> tuple[Stepped, Candidates | None]:
-        rng, runtime = np.random.default_rng(seed), self.runtime
-        exact = not self.settings.approximate
-        keys = [rng.integers(2**31, size=count, dtype=np.int32) for count in self.shape]
-        ask = passes.Ask(
-            SampleSpec(1 / SKETCH_ENTRIES, *keys), self._k * (exact and not aim), log_normalizers
-        )
-        if exact and aim and (kernels := self._strategy.rough_kernels(epsilon, aim)):
-            ask = replace(ask, rough=replace(self._how, kernels=kernels))
+    def sketch_pass(self, bias: np.ndarray, step: SketchStep) -> tuple[float, np.ndarray | None]:
+        runtime, epsilon = self.runtime, step.constraint.epsilon
+        options = self._pass_options(bias, step)
+        self._forget_solve()
         shared = runtime.share(bias)
-        shares = self._shares(shared, epsilon, ask)
-        stepped, sweeps = take_step(
-            runtime, shares, step, shared, epsilon, rows=self.shape[0], predict=self.guesses
-        )
-        self.sweeps += sweeps * exact
-        if not ask.k or stepped.bias is not None:
-            return stepped, None
-        return stepped, Candidates((), runtime.map(passes.found_by, shares))
+        results = self._map_with_tiles(tasks.block_pass, shared, epsilon, runtime.share(options))
+        predict = not self._config.kernels.normalises
+        taken = step_on_workers(runtime, results, step, shared, self.shape[0], predict=predict)
+        self.sweeps += taken.sweeps
+        if taken.bias is None and options.k:
+            self._searched = _Carried(bias.copy(), epsilon, runtime.map(tasks.matches_of, results))
+        elif taken.bias is not None and predict:
+            self._predicted = _Carried(taken.bias, epsilon, taken.log_normalizers)
+        return taken.error, taken.bias
 
-    def dense_plan(self) -> plans.DensePlan:
-        self.sweeps += 1
-        return plans.DensePlan(self.runtime, self._map, self.shape[0], self.dustbin_cost)
+    def conclude(self, bias: np.ndarray) -> None:
+        self._dense_plan = None
 
     def search(
-        self,
-        bias: np.ndarray,
-        k: int,
-        *,
-        rows: np.ndarray | None = None,
-        candidates: Candidates | None = None,
+        self, bias: np.ndarray, k: int, *, rows: np.ndarray | None = None
     ) -> Iterator[Matches]:
-        if candidates and rows is None and k <= self._k:  # the last pass has searched
-            found = self.runtime.in_order(iter(candidates.forward), len(self._spans))
-            return (block.head(len(block.rows), k) for block in found)
+        searched, epsilon = self._searched, self.settings.temperature
+        if searched and rows is None and k <= self._k and searched.is_for(bias, epsilon):
+            blocks = self.runtime.in_order(iter(searched.value), len(searched.value))
+            return (block.head(len(block.rows), k) for block in blocks)
         self.sweeps += 1 if rows is None else len(rows) / self.shape[0]
-        arguments = self._targets, self._how, self.runtime.share(bias), k, self.settings.temperature
-        return self.runtime.stream(
-            passes.search, self._queries(rows)[1], *arguments, label="search"
-        )
+        arguments = self._targets, self._config, self.runtime.share(bias), k, epsilon
+        return self.runtime.stream(tasks.search, self._queries(rows)[1], *arguments, label="search")
 
     def search_on_workers(self, bias: np.ndarray, k: int) -> list[Remote]:
-        """Start an exact search that leaves the :class:`Matches` of each block on the workers."""
         self.sweeps += 1
-        return self._map(passes.search, self.runtime.share(bias), k, self.settings.temperature)
+        return self._map(tasks.search, self.runtime.share(bias), k, self.settings.temperature)
 
-    def check(
-        self, bias: np.ndarray, candidates: Candidates | None = None
-    ) -> dict[str, Any] | None:
-        """Report how far the search agrees with an exact one, if it is not exact itself."""
+    def check(self, bias: np.ndarray) -> None:
         return None
 
-    def _queries(self, rows: np.ndarray | None) -> tuple[list[Any], list[Any]]:
-        """Return the spans and the blocks of some sources, or of all."""
-        return (self._spans, self._blocks) if rows is None else self.operands.queries(rows)
+    def _share_sides(self, other: Self) -> None:
+        self._targets = other._targets
+
+    def _forget_solve(self) -> None:
+        self._dense_plan = self._predicted = self._searched = None
+
+    def _pass_options(self, bias: np.ndarray, step: SketchStep) -> tasks.PassOptions:
+        """Decide what a pass of the sketch solver does besides sampling."""
+        epsilon, predicted = step.constraint.epsilon, self._predicted
+        options = tasks.PassOptions(sample_spec(self.shape, step.seed))
+        # Predicted normalisers only bound the error, and an unconverged solve reports the true one.
+        if predicted and predicted.is_for(bias, epsilon) and step.stop_at < np.inf:
+            options = replace(options, log_normalizers=predicted.value)
+        if step.resolution is None:
+            return replace(options, k=self._k)
+        rough = rough_kernels(self._workload, self.layout, epsilon, step.resolution)
+        return replace(options, rough_kernels=rough)
 
     def _map(self, task: Callable[..., Any], *args: Any) -> list[Remote]:
-        return self.runtime.map(task, self._blocks, self._targets, self._how, *args)
+        """Start ``task(block, targets, config, *args)`` for each block of sources."""
+        return self.runtime.map(task, self._blocks, self._targets, self._config, *args)
 
-    def _shares(self, bias: Remote, epsilon: float, ask: passes.Ask) -> list[Remote]:
-        """Start a pass that leaves a :class:`passes.Share` of each block on the workers."""
-        return self._pass(passes.column_mass, bias, epsilon, self.runtime.share(ask))
-
-    def _pass(self, task: Callable[..., Any], *args: Any) -> list[Remote]:
-        """Like :meth:`_map`, for a task that also takes what its block keeps between passes."""
-        parts = list(zip(self._blocks, self._kept, strict=True))
-        return self.runtime.starmap(task, parts, self._targets, self._how, *args)
-
-    @cached_property
-    def _blocks(self) -> list[Any]:
-        return self.operands.load_blocks(self._weights)
+    def _map_with_tiles(self, task: Callable[..., Any], *args: Any) -> list[Remote]:
+        """Start ``task(block, tiles, targets, config, *args)`` for each block of sources."""
+        parts = list(zip(self._blocks, self._tiles, strict=True))
+        return self.runtime.starmap(task, parts, self._targets, self._config, *args)
 
     @cached_property
     def _targets(self) -> Remote:
-        return self.operands.load_targets()
+        """All targets, which each worker loads for itself, or the place to stream them from."""
+        spec = partial(self.operands.spec, self.targets, slice(0, self.shape[1]))
+        chunk_rows = self.layout.chunk_rows
+        if self.layout.holds_targets:
+            return self.runtime.on_each(BlockSpec.load, lambda: [spec()])
+        return self.runtime.on_each(tasks.StreamedTargets, lambda: [spec(), chunk_rows])
 
     @cached_property
-    def _kept(self) -> list[Any]:
-        return self._map(passes.products) if self.layout.keeps_tiles else [None] * len(self._spans)
+    def _tiles(self) -> Sequence[Remote | None]:
+        """Each block's inner products, if they are kept between passes."""
+        return self._map(tasks.products) if self.layout.keeps_tiles else [None] * len(self._blocks)
+
+
+class _DensePlan:
+    """The paper's Algorithm 1: the whole plan in float64 on the workers, rescaled at each step."""
+
+    def __init__(
+        self, runtime: Runtime, blocks: Sequence[Any], targets: Remote, config: KernelConfig
+    ) -> None:
+        self._runtime, self._blocks, self._targets, self._config = runtime, blocks, targets, config
+        self._plan: list[Remote] = []
+        self._bias = self._built_at = np.empty(0)
+        self._epsilon = 0.0
+
+    def marginal(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
+        """Bring the plan to this bias, and return its column marginal."""
+        runtime, n = self._runtime, len(bias)
+        if self._config.dustbin_cost is not None:  # one more column, whose bias is 0
+            bias = np.append(bias, 0.0)
+        # Rescaling cannot restore an entry that underflowed, so rebuild after a large change.
+        if epsilon != self._epsilon or np.ptp(bias - self._built_at) > 100 * epsilon:
+            self._plan = []  # frees the old one first
+            arguments = self._targets, self._config, runtime.share(bias), epsilon
+            self._plan = runtime.map(tasks.dense_plan, self._blocks, *arguments)
+            self._built_at, self._epsilon = bias, epsilon
+        else:
+            change = (bias - self._bias) / epsilon
+            factors = runtime.share(np.exp(change - change.max()))
+            self._plan = runtime.map(tasks.rescale_plan, self._plan, factors)
+        self._bias = bias
+        return runtime.reduce(operator.add, runtime.map(tasks.plan_column_sums, self._plan))[:n]

@@ -1,1 +1,1 @@
-"""The same reductions, estimated with an inverted-file index."""
+"""The same reductions and searches, estimated with an inverted-file (IVF) index."""

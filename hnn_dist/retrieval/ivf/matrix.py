@@ -1,13 +1,13 @@
-"""The distance matrix with most pairs skipped.
+"""The approximate distance matrix, which skips most pairs by an inverted-file index of each side.
 
 Each side is clustered into about ``2.5 * sqrt(n)`` inverted lists, and a row probes a fixed number
 of the other side's, so the cost grows as ``n ** 1.5``. At large sizes most of a row's mass lies
-outside its best few columns, so sums also probe a weighted sample of the other lists.
+outside its best few columns, so sums also probe an importance sample of the other lists.
 
-HNN is solved on one fixed, light set of probes, which settles how groups of targets share the
-mass. Then both sides survey the other once, more widely. That removes most of the sampling noise
-from each target's own bias, and finds the candidates for the search: a pair is missed only if
-neither word probes the other's list.
+HNN is solved on one fixed, small set of probes, which settles how groups of targets share the
+mass. Then each side searches the other once, with a larger ``nprobe``. That removes most of the
+sampling noise from each target's own bias, and finds the candidates for the final search: a pair is
+missed only if neither row probes the other's list.
 """
 
 import logging
@@ -15,240 +15,282 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hnn_dist.cluster.executor import Remote, Runtime
-from hnn_dist.kernels.arrays import Rows
+from hnn_dist.cluster.executor import Remote
 from hnn_dist.kernels.inverted_lists import ProbeCounts
-from hnn_dist.retrieval.exact import passes
-from hnn_dist.retrieval.exact.matrix import DistanceMatrix
-from hnn_dist.retrieval.ivf import probing, self_check, surveys
-from hnn_dist.retrieval.ivf.index import Index
-from hnn_dist.retrieval.ivf.inverted_lists import choose_probes, list_count, probe_counts
-from hnn_dist.retrieval.ivf.surveys import SUGGESTIONS
-from hnn_dist.retrieval.matches import Candidates, Columns, Forward, Matches, Survey, joined
-from hnn_dist.settings import Settings
+from hnn_dist.retrieval.distances.blocks import Span, log_of_marginal, row_numbers
+from hnn_dist.retrieval.distances.layout import Layout, Workload
+from hnn_dist.retrieval.distances.matrix import DistanceMatrix
+from hnn_dist.retrieval.distances.sketch import sample_spec, step_on_workers
+from hnn_dist.retrieval.ivf import self_check, tasks
+from hnn_dist.retrieval.ivf.index import Index, choose_probes
+from hnn_dist.retrieval.ivf.layout import choose_layout, list_count, search_nprobe, solver_nprobe
+from hnn_dist.retrieval.ivf.self_check import Refinement
+from hnn_dist.retrieval.ivf.tasks import REVERSE_NEIGHBORS, ProbeResult
+from hnn_dist.retrieval.matches import Matches, joined
+from hnn_dist.retrieval.solvers.acceleration import SketchStep
+from hnn_dist.retrieval.solvers.contract import SolverHints
 
 log = logging.getLogger("hnn_dist")
 
-SPARE_CANDIDATES = 6
-_UNRESOLVED = 1e14  # a far source's logits, which float64 rounds by more than a few percent
+_SPARE_CANDIDATES = 6
+_UNRESOLVED = 1e14  # an outlier's logits, which float64 rounds by more than a few percent
+
+_log_sums = operator.attrgetter("log_sums")
 
 
-class ApproximateMatrix(DistanceMatrix):
-    """Estimates of the reductions of :class:`DistanceMatrix`, as close as ``settings.effort``.
+class _Candidates(NamedTuple):
+    """The neighbours that a solve's last reduction found, which stay on the workers.
 
-    ``sweeps`` counts a probe as one list's share of a row. The self-check is not counted.
+    ``reverse`` has the :class:`ProbeResult` of each block of targets. Only HNN has a
+    ``refinement``. ``bias`` is the result of the solve, once it has ended.
     """
 
-    def under(self, settings: Settings) -> Self:
-        other = super().under(settings)
-        if other.__dict__.get("_targets") is self._targets:
-            other._sources = self._sources
-        return other
+    reverse: list[Remote]
+    refinement: Refinement | None = None
+    bias: np.ndarray | None = None
+
+
+class IvfMatrix(DistanceMatrix):
+    """Estimated reductions and searches. ``settings.effort`` multiplies every ``nprobe``.
+
+    ``sweeps`` counts a probe as one list's share of a row, and leaves out the self-check.
+    """
+
+    _candidates: _Candidates | None
+
+    @staticmethod
+    def choose_layout(work: Workload) -> Layout:
+        return choose_layout(work)
+
+    @property
+    def hints(self) -> SolverHints:
+        return SolverHints(self.spread, self.layout.default_solver, can_start_from_zero=False)
 
     def compile(self) -> None:
-        tiny = [self.operands.order(self.sources, slice(0, 1))] * self.runtime.workers
-        self.runtime.wait(self.runtime.map(probing.warm_up, tiny, self._how))
+        self.runtime.wait(self.runtime.map(tasks.warm_up, self._one_row_per_worker(), self._config))
 
     def place(self) -> None:
-        """Nothing is placed before it is clustered, which is part of solving."""
+        """Do nothing: the vectors are placed once they are clustered, which is part of solving."""
 
-    def column_log_sums(self, epsilon: float) -> Columns:
+    def column_log_sums(self, epsilon: float) -> np.ndarray:
         if self.settings.method == "hnn":
-            return Columns(self._starting_sums(epsilon))
-        reverse = self._survey_sources(np.zeros(self.shape[0]), SUGGESTIONS, epsilon)
-        return Columns(self._collect(surveys.log_sums, reverse), Candidates(reverse))
+            return self._rough_column_sums(epsilon)
+        reverse = self._search_sources(np.zeros(self.shape[0]), REVERSE_NEIGHBORS, epsilon)
+        self._candidates = _Candidates(reverse)
+        return self._collect(_log_sums, reverse)
 
-    def column_nearest(self, k: int) -> Columns:
-        reverse = self._survey_sources(np.zeros(self.shape[0]), k, None)
-        kept = Candidates(self.runtime.map(surveys.proposals, reverse))
-        return Columns(self._collect(surveys.mean_distances, reverse), kept)
+    def column_nearest(self, k: int) -> np.ndarray:
+        reverse = self._search_sources(np.zeros(self.shape[0]), k, None)
+        best = self.runtime.map(ProbeResult.best, reverse, REVERSE_NEIGHBORS)
+        self._candidates = _Candidates(best)
+        return self._collect(ProbeResult.mean_distances, reverse)
 
-    def log_preference(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
-        parts = self.runtime.map(operator.attrgetter("mass"), self._probe(bias, epsilon))
-        return passes.log_of_mass(self.runtime.reduce(operator.add, parts, "pass"), self.shape[0])
+    def log_marginal(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
+        parts = self.runtime.map(operator.attrgetter("column_sums"), self._pass(bias, epsilon))
+        return log_of_marginal(self.runtime.reduce(operator.add, parts, "pass"), self.shape[0])
 
-    def finer_log_preference(self, bias: np.ndarray, epsilon: float) -> Columns:
-        self.__dict__.pop("_kept", None)  # the surveys need the room
-        seen = self._survey_targets(None, bias, self._k, epsilon)
-        row_sums = self._collect(surveys.log_sums, seen)
+    def sketch_pass(self, bias: np.ndarray, step: SketchStep) -> tuple[float, np.ndarray | None]:
+        runtime = self.runtime
+        sample = runtime.share(sample_spec(self.shape, step.seed))
+        results = self._pass(bias, step.constraint.epsilon, sample)
+        taken = step_on_workers(runtime, results, step, runtime.share(bias), self.shape[0])
+        return taken.error, taken.bias
+
+    def refined_log_marginal(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
+        self.__dict__.pop("_solver_probes", None)  # the searches need their memory
+        forward = self._search_targets(None, bias, self._k, epsilon)
+        log_normalizers = self._collect(_log_sums, forward)
         if self.dustbin_cost is not None:
-            row_sums = np.logaddexp(row_sums, -self.dustbin_cost / epsilon)
+            log_normalizers = np.logaddexp(log_normalizers, -self.dustbin_cost / epsilon)
         weights = 1 / self.shape[0] if self._weights is None else self._weights
-        source_bias = epsilon * (np.log(weights) - row_sums)
-        source_bias[np.abs(row_sums) > _UNRESOLVED] = 0.0  # it then adds to no column
-        reverse = self._survey_sources(source_bias, SUGGESTIONS, epsilon)
-        log_sums = self._collect(surveys.log_sums, reverse)
-        log_mass = log_sums + bias / epsilon
+        source_bias = epsilon * (np.log(weights) - log_normalizers)
+        source_bias[np.abs(log_normalizers) > _UNRESOLVED] = 0.0  # it then adds to no column
+        reverse = self._search_sources(source_bias, REVERSE_NEIGHBORS, epsilon)
+        log_sums = self._collect(_log_sums, reverse)
+        self._candidates = _Candidates(reverse, Refinement(forward, bias, source_bias, log_sums))
+        log_marginal = log_sums + bias / epsilon
         if self.dustbin_cost is None:
-            log_mass -= np.logaddexp.reduce(log_mass)
-        return Columns(log_mass, Candidates(reverse, Forward(seen, bias, source_bias, log_sums)))
+            log_marginal -= np.logaddexp.reduce(log_marginal)
+        return log_marginal
+
+    def conclude(self, bias: np.ndarray) -> None:
+        if self._candidates and self._candidates.bias is None:
+            self._candidates = self._candidates._replace(bias=bias.copy())
 
     def search(
-        self,
-        bias: np.ndarray,
-        k: int,
-        *,
-        rows: np.ndarray | None = None,
-        candidates: Candidates | None = None,
+        self, bias: np.ndarray, k: int, *, rows: np.ndarray | None = None
     ) -> Iterator[Matches]:
-        blocks = self._ranked(bias, k, rows, candidates)
+        blocks = self._start_search(bias, k, rows)
         return self.runtime.in_order(iter(blocks), len(blocks), "search")
 
     def search_on_workers(self, bias: np.ndarray, k: int) -> list[Remote]:
-        return self._ranked(bias, k, None, None)
+        return self._start_search(bias, k, None)
 
-    def check(self, bias: np.ndarray, candidates: Candidates | None = None) -> dict[str, Any]:
+    def check(self, bias: np.ndarray) -> dict[str, Any]:
         """Estimate the share of sources whose first choice is that of an exact run."""
         (m, n), sweeps = self.shape, self.sweeps
         rows = np.sort(np.random.default_rng(1).choice(m, min(m, self_check.SOURCES), False))
-        found = joined(self.runtime.gather(self._ranked(bias, self._k, rows, candidates)))
+        found = joined(self.runtime.gather(self._start_search(bias, self._k, rows)))
         self.sweeps = sweeps
-        best = self._exactly(self._queries(rows)[1], self._targets, bias, self_check.DEPTH, None)
+        blocks = self._queries(rows)[1]
+        best = self._exhaustive(blocks, self._target_index, bias, self_check.DEPTH, None)
         choices = self_check.Choices(
             np.hstack([found.indices[:, :1], best.indices]),
             np.hstack([found.scores[:, :1], best.scores]),
         )
-        change = self._better_bias(bias, choices.contenders(), candidates) - bias
-        count, (solve, survey) = list_count(n), probe_counts(self.settings.effort)
+        change = self._corrected_bias(bias, choices.closest_targets()) - bias
+        lists, effort = list_count(n), self.settings.effort
         return {
             "agreement": choices.agreement(change, 1e-6 * self.spread),
             "search_agreement": choices.agreement(None, 1e-6 * self.spread),
             "checked": len(rows),
-            "cells": count,
-            "visited_a_pass": min(count, solve.total),
-            "visited_a_survey": min(count, survey.total),
+            "cells": lists,
+            "visited_a_pass": min(lists, solver_nprobe(effort).total),
+            "visited_a_survey": min(lists, search_nprobe(effort).total),
         }
 
-    def _better_bias(
-        self, bias: np.ndarray, targets: np.ndarray, candidates: Candidates | None
-    ) -> np.ndarray:
-        """Return the bias that follows once ``targets`` have met every source."""
+    def _share_sides(self, other: Self) -> None:
+        self._target_index, self._source_index = other._target_index, other._source_index
+
+    def _forget_solve(self) -> None:
+        self._candidates = None
+
+    def _candidates_for(self, bias: np.ndarray) -> _Candidates | None:
+        """Return the neighbours that the last solve found, if ``bias`` is its result."""
+        kept = self._candidates
+        return kept if kept and kept.bias is not None and np.array_equal(bias, kept.bias) else None
+
+    def _corrected_bias(self, bias: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Return the bias that follows from exact reductions for the columns ``targets``."""
+        candidates = self._candidates_for(bias)
         if candidates is None:
             return bias
-        settings, forward, better = self.settings, candidates.forward, bias.copy()
-        exact = self._exactly(
-            self._targets.blocks(targets),
-            self._sources,
-            forward.source_bias if forward else np.zeros(self.shape[0]),
+        settings, last, m = self.settings, candidates.refinement, self.shape[0]
+        exact = self._exhaustive(
+            self._target_index.blocks(targets),
+            self._source_index,
+            last.source_bias if last else np.zeros(m),
             settings.csls_k if settings.method == "csls" else 1,
             settings.temperature,
         )
-        if forward:
-            log_sums, uniform = forward.column_log_sums.copy(), 1 / self.shape[0]
-            log_sums[targets] = exact.log_sums
-            if self.dustbin_cost is not None:  # few biases depend on one another: take one step
-                both = np.logaddexp([forward.column_log_sums, log_sums], np.log(uniform))
-                return bias + settings.balance * settings.epsilon * (both[0] - both[1])
-            weights = [uniform if self._weights is None else self._weights[s] for s in self._spans]
-            return self_check.rebalanced(self.runtime, forward, weights, bias, log_sums, settings)
-        if settings.method == "csls":
-            better[targets] = surveys.mean_distances(exact) / 2
-        else:
-            better[targets] = -settings.epsilon * exact.log_sums
-        return better
+        if last is None:
+            corrected = bias.copy()
+            if settings.method == "csls":
+                corrected[targets] = exact.mean_distances() / 2
+            else:
+                corrected[targets] = -settings.epsilon * exact.log_sums
+            return corrected
+        log_sums = last.column_log_sums.copy()
+        log_sums[targets] = exact.log_sums
+        if self.dustbin_cost is not None:  # the biases are then weakly coupled: take one step
+            before, after = np.logaddexp([last.column_log_sums, log_sums], np.log(1 / m))
+            return bias + settings.balance * settings.epsilon * (before - after)
+        weights = self._block_weights()
+        return self_check.rebalanced(self.runtime, last, weights, bias, log_sums, settings)
 
-    def _ranked(
-        self, bias: np.ndarray, k: int, rows: np.ndarray | None, candidates: Candidates | None
-    ) -> list[Remote]:
-        """Start the search, and return each block's :class:`Matches`."""
+    def _start_search(self, bias: np.ndarray, k: int, rows: np.ndarray | None) -> list[Remote]:
+        """Return each block's :class:`Matches`, from the neighbours found in both directions."""
         runtime, (m, n), epsilon = self.runtime, self.shape, self.settings.temperature
-        spans, blocks = self._queries(rows)
-        seen: Sequence[Remote]
-        if candidates and candidates.forward and k <= self._k:
-            seen = candidates.forward.surveys
-            seen = seen if rows is None else [self._rows_of(seen, span) for span in spans]
+        (spans, blocks), candidates = self._queries(rows), self._candidates_for(bias)
+        if candidates and candidates.refinement and k <= self._k:
+            forward = candidates.refinement.forward
+            if rows is not None:
+                forward = [self._take_rows(forward, span) for span in spans]
         else:
-            seen = self._survey_targets(rows, bias, k, epsilon)
-        reverse = list(candidates.reverse) if candidates else []
-        suggested = runtime.map(surveys.suggestions, spans, reverse, runtime.share(bias), m)
-        calls = zip(blocks, seen, suggested, strict=True)
-        arguments = runtime.share(self._targets.offset(bias)), self._how, min(k, n), epsilon
-        return self._targets.shards.starmap(probing.rank, calls, *arguments)
+            forward = self._search_targets(rows, bias, k, epsilon)
+        reverse = candidates.reverse if candidates else []
+        extra = runtime.map(tasks.reverse_candidates, spans, reverse, runtime.share(bias), m)
+        index, calls = self._target_index, zip(blocks, forward, extra, strict=True)
+        arguments = runtime.share(index.offset(bias)), self._config, min(k, n), epsilon
+        return index.shards.starmap(tasks.rank, calls, *arguments)
 
-    def _rows_of(self, seen: Sequence[Remote], rows: np.ndarray) -> Remote:
-        """Take some rows of the sources' survey, each where its block lies."""
-        homes, places = np.divmod(rows, self.layout.block_rows)
+    def _take_rows(self, forward: Sequence[Remote], span: Span) -> Remote:
+        """Gather some rows of the sources' results, each on the worker that has its block."""
+        homes, positions = np.divmod(row_numbers(span), self.layout.block_rows)
+        submit = self.runtime.submit
         parts = [
-            self.runtime.submit(surveys.take, seen[home], places[homes == home], home=home)
+            submit(ProbeResult.take, forward[home], positions[homes == home], home=home)
             for home in np.unique(homes).tolist()
         ]
-        return self.runtime.submit(surveys.join, parts, homes.argsort(kind="stable").argsort())
+        return submit(tasks.concatenate, parts, homes.argsort(kind="stable").argsort())
 
-    def _survey(
-        self, blocks: list[Any], index: Index, bias: np.ndarray, k: int, epsilon: float | None
-    ) -> tuple[list[Remote], float]:
-        """Probe widely for ``k`` columns, or with ``k = 0`` lightly, for the sums alone.
-
-        Returns each block's :class:`Survey`, and the share of the lists that a row probes.
-        """
-        solve, survey = probe_counts(self.settings.effort)
-        nprobe = survey if k else solve
-        # No list is empty, so k lists hold k columns. Without sums, sampling would waste probes.
-        best, sampled = (nprobe.best, nprobe.sampled) if epsilon else (nprobe.total, 0)
-        nprobe, offset = ProbeCounts(max(best, k), sampled), index.offset(bias)
-        guide, k = index.guide(offset, nprobe), min(k, len(bias))
-        arguments = guide, self.runtime.share(offset), self._how, k, epsilon
-        found = index.shards.starmap(probing.survey, zip(blocks), *arguments)
-        return found, index.share_probed(nprobe)
-
-    def _survey_targets(
+    def _search_targets(
         self, rows: np.ndarray | None, bias: np.ndarray, k: int, epsilon: float | None
     ) -> list[Remote]:
+        """Start the forward search, of all sources or of ``rows``."""
         blocks = self._queries(rows)[1]
-        found, share = self._survey(blocks, self._targets, bias, k + SPARE_CANDIDATES, epsilon)
+        found, share = self._probe(blocks, self._target_index, bias, k + _SPARE_CANDIDATES, epsilon)
         self.sweeps += share if rows is None else share * len(rows) / self.shape[0]
         return found
 
-    def _survey_sources(self, bias: np.ndarray, k: int, epsilon: float | None) -> list[Remote]:
-        found, share = self._survey(self._targets.blocks(), self._sources, bias, k, epsilon)
+    def _search_sources(self, bias: np.ndarray, k: int, epsilon: float | None) -> list[Remote]:
+        """Start the reverse search, of all targets, under a bias of the sources."""
+        blocks = self._target_index.blocks()
+        found, share = self._probe(blocks, self._source_index, bias, k, epsilon)
         self.sweeps += share
         return found
 
-    def _exactly(
-        self, blocks: list[Any], index: Index, bias: np.ndarray, k: int, epsilon: float | None
-    ) -> Survey:
-        """Return the survey of a few rows that meet every column."""
-        arguments = self.runtime.share(index.offset(bias)), self._how, min(k, len(bias)), epsilon
-        parts = index.shards.starmap(probing.survey, zip(blocks), None, *arguments)
-        return surveys.join(self.runtime.gather(parts, "self-check"))
+    def _probe(
+        self, blocks: Sequence[Any], index: Index, bias: np.ndarray, k: int, epsilon: float | None
+    ) -> tuple[list[Remote], float]:
+        """Search for ``k`` columns; or with ``k = 0`` only sum, with the solver's ``nprobe``.
 
-    def _collect(self, value: Callable[[Survey], np.ndarray], parts: list[Remote]) -> np.ndarray:
-        """Fetch one number for each row of a survey."""
+        Returns each block's :class:`ProbeResult`, and the share of the lists that a row probes.
+        """
+        nprobe = search_nprobe(self.settings.effort) if k else solver_nprobe(self.settings.effort)
+        # Without sums, sampling would waste probes. No list is empty, so k lists hold k columns.
+        best, sampled = (nprobe.best, nprobe.sampled) if epsilon else (nprobe.total, 0)
+        nprobe, offset = ProbeCounts(max(best, k), sampled), index.offset(bias)
+        shared = index.quantizer(offset, nprobe), self.runtime.share(offset)
+        arguments = *shared, self._config, min(k, len(bias)), epsilon
+        found = index.shards.starmap(tasks.probe, zip(blocks), *arguments)
+        return found, index.share_probed(nprobe)
+
+    def _exhaustive(
+        self, blocks: Sequence[Any], index: Index, bias: np.ndarray, k: int, epsilon: float | None
+    ) -> ProbeResult:
+        """Search all lists for a few rows, which is exact."""
+        arguments = self.runtime.share(index.offset(bias)), self._config, min(k, len(bias)), epsilon
+        parts = index.shards.starmap(tasks.probe, zip(blocks), None, *arguments)
+        return tasks.concatenate(self.runtime.gather(parts, "self-check"))
+
+    def _collect(
+        self, value: Callable[[ProbeResult], np.ndarray], parts: list[Remote]
+    ) -> np.ndarray:
+        """Fetch one number for each row of a search."""
         values = self.runtime.map(value, parts)
-        self.runtime.wait(parts, "survey")  # Dask may run them all first, so they show the progress
+        self.runtime.wait(parts, "probing")  # Dask may run them all first, so they are the progress
         return np.concatenate(self.runtime.gather(values))
 
-    def _starting_sums(self, epsilon: float) -> np.ndarray:
+    def _rough_column_sums(self, epsilon: float) -> np.ndarray:
+        """Estimate :meth:`column_log_sums` with the solver's ``nprobe``, for HNN's start."""
         if epsilon not in self._column_sums:
             m = self.shape[0]
             bias = np.zeros(m) if self._weights is None else epsilon * np.log(m * self._weights)
-            reverse = self._survey_sources(bias, 0, epsilon)
-            self._column_sums[epsilon] = self._collect(surveys.log_sums, reverse)
+            reverse = self._search_sources(bias, 0, epsilon)
+            self._column_sums[epsilon] = self._collect(_log_sums, reverse)
         return self._column_sums[epsilon]
 
-    def _shares(self, bias: Remote, epsilon: float, ask: passes.Ask) -> list[Remote]:
-        draw = None if ask.draw is None else self.runtime.share(ask.draw)
-        return self._probe(self.runtime.gather([bias])[0], epsilon, draw)
-
-    def _probe(self, bias: np.ndarray, epsilon: float, draw: Remote | None = None) -> list[Remote]:
-        """Start a pass of the solver, and return each block's ``Share``."""
-        offset = self._targets.offset(bias)
-        shift, how = float(offset.max()), self._how
+    def _pass(self, bias: np.ndarray, epsilon: float, sample: Remote | None = None) -> list[Remote]:
+        """Start a pass of the solver, and return each block's ``BlockResult``."""
+        index, config = self._target_index, self._config
+        offset = index.offset(bias)
+        shift = float(offset.max())
         offset -= shift  # the plan is the same, and float32 holds small numbers best
-        if how.dustbin_cost is not None:
-            how = replace(how, dustbin_cost=how.dustbin_cost + how.gain * shift)
-        # The products are made twice: for the rows' sums, and then for the columns'.
-        self.sweeps += 2 * self._targets.share_probed(probe_counts(self.settings.effort)[0])
-        calls = zip(self._blocks, self._kept, strict=True)
-        arguments = self.runtime.share(offset), how, epsilon, self.shape[1], draw
-        return self._targets.shards.starmap(probing.column_mass, calls, *arguments)
+        if config.dustbin_cost is not None:
+            config = replace(config, dustbin_cost=config.dustbin_cost + config.gain * shift)
+        # The products are computed twice: for the rows' sums, and then for the columns'.
+        self.sweeps += 2 * index.share_probed(solver_nprobe(self.settings.effort))
+        calls = zip(self._blocks, self._solver_probes, strict=True)
+        arguments = self.runtime.share(offset), config, epsilon, self.shape[1], sample
+        return index.shards.starmap(tasks.block_pass, calls, *arguments)
 
     @cached_property
-    def _targets(self) -> Index:  # type: ignore[override]
+    def _target_index(self) -> Index:
         if not self.layout.holds_targets:
             log.warning(
                 "the inverted lists do not fit in --memory, so every task reads them again: with "
@@ -257,22 +299,14 @@ class ApproximateMatrix(DistanceMatrix):
         return Index(self.operands, self.targets)
 
     @cached_property
-    def _sources(self) -> Index:
+    def _source_index(self) -> Index:
         return Index(self.operands, self.sources)
 
     @cached_property
-    def _kept(self) -> list[Remote]:
-        """The probes that every pass of the solver repeats."""
-        # ISF's bias steers them away from the hubs' lists, as HNN's own will steer the mass.
-        bias = -self.settings.epsilon * self._starting_sums(self.settings.epsilon)
-        nprobe = probe_counts(self.settings.effort)[0]
-        guide = self._targets.guide(self._targets.offset(bias), nprobe)
-        return self.runtime.map(choose_probes, self._blocks, guide, self._how.kernels)
-
-
-def open_matrix(
-    runtime: Runtime, sources: Rows, targets: Rows, settings: Settings, **options: Any
-) -> DistanceMatrix:
-    """Return the exact or the approximate matrix. The options are those of the class."""
-    kind = ApproximateMatrix if settings.approximate else DistanceMatrix
-    return kind(runtime, sources, targets, settings, **options)
+    def _solver_probes(self) -> list[Remote]:
+        """Each block's probes, which every pass of the solver repeats."""
+        # They are chosen under ISF's bias, which like HNN's ranks the lists of hubs lower.
+        bias = -self.settings.epsilon * self._rough_column_sums(self.settings.epsilon)
+        index = self._target_index
+        quantizer = index.quantizer(index.offset(bias), solver_nprobe(self.settings.effort))
+        return self.runtime.map(choose_probes, self._blocks, quantizer, self._config.kernels)

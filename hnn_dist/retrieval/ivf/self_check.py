@@ -1,10 +1,10 @@
 """Estimate how many first choices an exact run would share, from a sample of the sources.
 
 An approximate run errs in two ways. Its search may miss the best target under its own bias, which
-an exact search of the sample shows. And its bias is not the exact one. So the targets that the
-sampled sources are closest to choosing between meet every source, which for ISF and CSLS gives
-their exact bias. HNN's biases depend on one another: its exact sums are put into a sparse model of
-the plan, which is then balanced again.
+an exact search of the sample shows. And its bias is not the exact one. So the targets between which
+the sampled sources have the smallest margins are compared with every source, which for ISF and
+CSLS gives their exact bias. HNN's biases depend on one another: its exact column sums are put into
+a sparse model of the plan, on which Sinkhorn's iteration is run again.
 """
 
 import operator
@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from hnn_dist.cluster.executor import Runtime
-from hnn_dist.retrieval.exact.passes import share_of
-from hnn_dist.retrieval.matches import Forward, Survey
+from hnn_dist.cluster.executor import Remote, Runtime
+from hnn_dist.retrieval.distances.blocks import softmax_terms
+from hnn_dist.retrieval.ivf.tasks import ProbeResult
 from hnn_dist.settings import Settings
 
 SOURCES = 2000
@@ -24,11 +24,34 @@ TARGETS = 2000
 DEPTH = 8
 """Targets that the exact search lists for a source."""
 
-_RIVALS = 2
-_ROUNDS = 10
-_LEAST_UNLISTED = 0.02  # of a column's mass; by its noise, the estimate may leave none
+_RUNNERS_UP = 2
+_ITERATIONS = 10
+_LEAST_UNLISTED = 0.02  # of a column's sum; by its noise, the estimate may leave none
 _LARGEST_EXPONENT = 100.0
 _TINY = 1e-300
+
+_SparsePlan = tuple[csr_array, np.ndarray | float]
+
+
+class Refinement(NamedTuple):
+    """HNN's last step, which searched both ways.
+
+    Attributes
+    ----------
+    forward : list of Remote
+        The :class:`ProbeResult` of each block of sources under ``bias``.
+    bias : (n,) array
+        The bias before the step.
+    source_bias : (m,) array
+        The sources' dual potential, under which each row sums to its weight.
+    column_log_sums : (n,) array
+        The estimated ``log sum_i exp((source_bias[i] - D[i, j]) / epsilon)``.
+    """
+
+    forward: list[Remote]
+    bias: np.ndarray
+    source_bias: np.ndarray
+    column_log_sums: np.ndarray
 
 
 class Choices(NamedTuple):
@@ -42,9 +65,10 @@ class Choices(NamedTuple):
         scores = self.scores if change is None else self.scores + change[self.indices]
         return float(np.mean(scores[:, 0] >= scores.max(axis=1) - rounding))
 
-    def contenders(self) -> np.ndarray:
-        """Return the targets of the closest contests, in ascending order."""
-        indices, scores = self.indices[:, 1 : 2 + _RIVALS], self.scores[:, 1 : 2 + _RIVALS]
+    def closest_targets(self) -> np.ndarray:
+        """Return the targets involved in the smallest margins, in ascending order."""
+        best = np.s_[:, 1 : 2 + _RUNNERS_UP]
+        indices, scores = self.indices[best], self.scores[best]
         if indices.shape[1] < 2:
             return indices[:1, 0]
         margins = scores[:, :1] - scores[:, 1:]
@@ -56,7 +80,7 @@ class Choices(NamedTuple):
 
 def rebalanced(
     runtime: Runtime,
-    forward: Forward,
+    last: Refinement,
     weights: Sequence[np.ndarray | float],
     bias: np.ndarray,
     log_sums: np.ndarray,
@@ -67,39 +91,40 @@ def rebalanced(
     The model has each source's listed targets as entries of the plan. All its other targets are one
     more column, whose mass is shared as the column sums say. ``weights`` are those of each block.
     """
-    epsilon, count = settings.epsilon, len(bias)
-    plan = runtime.starmap(_listed, zip(forward.surveys, weights, strict=True), epsilon, count)
+    epsilon, n = settings.epsilon, len(bias)
+    plan = runtime.starmap(_sparse_plan, zip(last.forward, weights, strict=True), epsilon, n)
 
-    def reach(factors: np.ndarray) -> np.ndarray:
-        parts = runtime.map(_reach, plan, runtime.share(factors))
+    def column_sums(factors: np.ndarray) -> np.ndarray:
+        parts = runtime.map(_unscaled_column_sums, plan, runtime.share(factors))
         return runtime.reduce(operator.add, parts)
 
-    before = reach(np.ones(count + 1))
-    mass = np.exp(np.minimum(log_sums + forward.bias / epsilon, 0))
-    unlisted = np.maximum(mass - before[:-1], _LEAST_UNLISTED * mass) + _TINY
-    step = settings.balance * epsilon
-    bias = stepped = bias + step * (forward.column_log_sums - log_sums)
-    for _ in range(_ROUNDS):
-        change = (bias - forward.bias) / epsilon
+    before = column_sums(np.ones(n + 1))
+    marginal = np.exp(np.minimum(log_sums + last.bias / epsilon, 0))
+    unlisted = np.maximum(marginal - before[:-1], _LEAST_UNLISTED * marginal) + _TINY
+    rate = settings.balance * epsilon
+    bias = stepped = bias + rate * (last.column_log_sums - log_sums)
+    for _ in range(_ITERATIONS):
+        change = (bias - last.bias) / epsilon
         factors = np.exp((change - np.median(change)).clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT))
-        now = reach(np.append(factors, np.average(factors, weights=unlisted)))
+        now = column_sums(np.append(factors, np.average(factors, weights=unlisted)))
         growth = (now[:-1] + unlisted * (now[-1] / before[-1])) / (before[:-1] + unlisted)
-        bias = stepped - step * np.log(np.maximum(growth, _TINY))
+        bias = stepped - rate * np.log(np.maximum(growth, _TINY))
     return bias
 
 
-def _listed(
-    survey: Survey, weights: np.ndarray | float, epsilon: float, columns: int
-) -> tuple[csr_array, np.ndarray | float]:
-    count, width = survey.indices.shape
-    shares = share_of(survey.scores / epsilon, survey.log_sums[:, None])
-    shares = np.column_stack([shares, np.maximum(1 - shares.sum(axis=1), 1e-6)])
-    indices = np.column_stack([survey.indices, np.full(count, columns, np.int32)])
+def _sparse_plan(
+    found: ProbeResult, weights: np.ndarray | float, epsilon: float, n: int
+) -> _SparsePlan:
+    """Return a block's rows of the model, (b, n + 1), with their weights."""
+    count, width = found.indices.shape
+    entries = softmax_terms(found.scores / epsilon, found.log_sums[:, None])
+    entries = np.column_stack([entries, np.maximum(1 - entries.sum(axis=1), 1e-6)])
+    indices = np.column_stack([found.indices, np.full(count, n, np.int32)])
     starts = np.arange(count + 1, dtype=np.int32) * (width + 1)
-    return csr_array((shares.ravel(), indices.ravel(), starts), (count, columns + 1)), weights
+    return csr_array((entries.ravel(), indices.ravel(), starts), (count, n + 1)), weights
 
 
-def _reach(plan: tuple[csr_array, np.ndarray | float], factors: np.ndarray) -> np.ndarray:
-    """Return the columns' mass over their ``factors``, once each row sums to its weight again."""
+def _unscaled_column_sums(plan: _SparsePlan, factors: np.ndarray) -> np.ndarray:
+    """Scale the columns by ``factors`` and normalise the rows; return the sums over the factors."""
     entries, weights = plan
     return entries.T @ (weights / (entries @ factors))

@@ -1,9 +1,9 @@
 """Run a program for each block of rows against a side that is cut into shards.
 
-A program is written once, as steps: ``on.block(function, *args)`` is a step for the block, and
+A program is written once, as steps: ``on.block(function, *args)`` runs once for the block, and
 ``on.shards(function, *args)`` is ``function(shard, *args)`` for every shard. Their results may only
 be passed to later steps. Where one worker has all shards, the program is one task. Otherwise each
-step is a task, and the block travels to the shards, which stay where they are.
+step is a task, and the block is sent to the shards, which stay where they are.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -28,7 +28,7 @@ class Steps(Protocol):
 
 @dataclass(frozen=True)
 class InOneTask:
-    """Runs each step at once. A shard that is not held is loaded when its turn comes."""
+    """Runs each step at once. A shard that is not held is loaded when it is needed."""
 
     parts: Sequence[Any]
 
@@ -45,7 +45,7 @@ class InOneTask:
 
 @dataclass(frozen=True)
 class _AcrossWorkers:
-    """Starts a task for each step, with the block at ``home``."""
+    """Starts a task for each step. Those of the block prefer the worker ``home``."""
 
     runtime: Runtime
     parts: Sequence[Remote]
@@ -68,9 +68,9 @@ class _AcrossWorkers:
 
 @dataclass(frozen=True)
 class Shards:
-    """The shards of one side, or with ``held`` false the orders for them.
+    """The shards of one side, or their specs if they are not ``held`` on the workers.
 
-    Held shards number a divisor of the workers, and every so many workers hold them all.
+    The number of held shards divides that of the workers. Each group of so many has a replica.
     """
 
     runtime: Runtime
@@ -92,15 +92,15 @@ class Shards:
             task = _Task(program, loads=True)
             return runtime.starmap(task, [(parts, *call) for call in calls], *args)
         results: list[Remote] = []
-        window = runtime.workers // len(parts) * blocks_abroad(len(parts), runtime.threads)
+        window = runtime.workers // len(parts) * blocks_in_flight(len(parts), runtime.threads)
         for home, (rows, *own) in enumerate(calls):
-            # A block sets out when an earlier one is back, which bounds what a worker hosts.
+            # A block starts only when an earlier one has ended, which bounds a worker's memory.
             earlier = home - window
-            back = runtime.submit(_done, results[earlier], home=earlier) if earlier >= 0 else None
-            # Dask keeps a copy for as long as the original. So only fresh results may travel.
+            ended = runtime.submit(_done, results[earlier], home=earlier) if earlier >= 0 else None
+            # Dask keeps a replica for as long as its original, so send short-lived copies.
             on = _AcrossWorkers(runtime, parts, home)
-            fresh = on.block(_load, rows, back), *(on.block(relay, value) for value in own)
-            results.append(program(on, *fresh, *args))
+            copies = on.block(_load, rows, ended), *(on.block(relay, value) for value in own)
+            results.append(program(on, *copies, *args))
         return results
 
     @property
@@ -108,16 +108,16 @@ class Shards:
         return len(self.parts) == 1 or not self.held
 
 
-def blocks_abroad(shards: int, threads: int) -> int:
-    """Return how many blocks visit a set of shards at a time.
+def blocks_in_flight(shards: int, threads: int) -> int:
+    """Return how many blocks one replica of the shards works on at a time.
 
-    With more shards a visit is shorter beside the block's own steps, so more must overlap.
+    With more shards, their steps are shorter beside the block's own, so more blocks must overlap.
     """
     return threads * (2 + shards // 8)
 
 
 class _Task:
-    """A whole program as one task, which the dashboard and the timings know by its name."""
+    """A whole program as one task, under the program's name in the dashboard and the timings."""
 
     def __init__(self, program: Callable[..., Any], loads: bool = False) -> None:
         self._program, self._loads, self.__name__ = program, loads, program.__name__

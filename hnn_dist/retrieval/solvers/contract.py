@@ -1,87 +1,66 @@
-"""What retrieval asks of a distance matrix ``D`` with m sources and n targets.
+"""What the criteria and the solvers ask of a distance matrix ``D`` of m sources and n targets.
 
-Every method ranks target ``j`` for source ``i`` by ``bias[j] - D[i, j]``. The plan is
-``P = softmax_j((bias - D) / epsilon)``, and the preference ``pf`` is its weighted column mean.
+Every criterion ranks target ``j`` for source ``i`` by ``bias[j] - D[i, j]``. The transport plan is
+``P = softmax_j((bias - D) / epsilon)``, so the bias is the targets' dual potential. The *column
+marginal* is ``sum_i weights[i] * P[i, j]``, for source weights that sum to 1. The paper calls it
+the preference. A *pass* is one reduction over the matrix.
 """
 
-from collections.abc import Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from hnn_dist.retrieval.exact.sketch import Sketch, Step, Stepped
-from hnn_dist.retrieval.matches import Candidates, Columns, Matches
-
-__all__ = ["Distances", "Plan", "Sketch", "Stepped"]
+from hnn_dist.retrieval.solvers.acceleration import SketchStep
 
 
-class Plan(Protocol):
-    """Anything that can evaluate, or estimate, the preference."""
+class SolverHints(NamedTuple):
+    """Properties of a matrix that decide how HNN is solved, but not the solution.
 
-    def log_preference(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
-        """Return ``log pf``."""
+    Attributes
+    ----------
+    spread : float
+        The order of magnitude of the differences between distances; 1 for the cosine.
+    default_solver : str
+        The fastest solver that fits in memory.
+    can_start_from_zero : bool
+        Whether a pass with zero bias resolves every column's sum. That of an outlier underflows.
+    """
+
+    spread: float
+    default_solver: str
+    can_start_from_zero: bool
 
 
-class Distances(Plan, Protocol):
-    """Reductions over all pairs. Each call is one pass."""
+class Reductions(Protocol):
+    """Reductions over the sources, exact or estimated. Biases and results have the shape (n,)."""
 
     @property
     def shape(self) -> tuple[int, int]: ...
 
     @property
-    def spread(self) -> float:
-        """The order of magnitude of the differences between distances; 1 for the cosine."""
-
-    @property
     def dustbin_cost(self) -> float | None:
-        """The distance of one more column, of no bias and no preference: that of no match."""
+        """In partial transport, the distance to one more column, with no bias and no constraint."""
 
     @property
-    def favours_sketch(self) -> bool:
-        """Whether a pass costs so much more than a round on a sketch that sketches pay."""
+    def hints(self) -> SolverHints: ...
 
-    @property
-    def is_even(self) -> bool:
-        """Whether no target can be so far from all sources that an unbiased pass loses it."""
+    def column_log_sums(self, epsilon: float) -> np.ndarray:
+        """Return ``log sum_i w[i] * exp(-D[i, j] / epsilon)``, for source weights of mean 1."""
 
-    def column_log_sums(self, epsilon: float) -> Columns:
-        """Return ``log sum_i exp(-D[i, j] / epsilon)``, with source weights of mean 1."""
-
-    def column_nearest(self, k: int) -> Columns:
+    def column_nearest(self, k: int) -> np.ndarray:
         """Return each target's mean distance to its ``k`` nearest sources."""
 
-    def finer_log_preference(self, bias: np.ndarray, epsilon: float) -> Columns | None:
-        """Return a better estimate than :meth:`log_preference` gives, or None if that is exact."""
+    def log_marginal(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
+        """Return the logarithm of the column marginal."""
 
-    def sketch(
-        self,
-        bias: np.ndarray,
-        epsilon: float,
-        step: Step,
-        *,
-        seed: int,
-        log_normalizers: np.ndarray | None = None,
-        aim: float | None = None,
-    ) -> tuple[Stepped, Candidates | None]:
-        """Sample the plan during a pass, and take ``step`` on the sample, where it is.
+    def refined_log_marginal(self, bias: np.ndarray, epsilon: float) -> np.ndarray | None:
+        """Return a costlier and better estimate than :meth:`log_marginal`, or None if exact."""
 
-        ``log_normalizers`` come from the step that gave this bias. A pass with an ``aim`` need resolve no
-        smaller error than that. One without may be the last, so it has the full precision and does
-        the work of :meth:`search` as well, which takes the candidates that are returned.
-        """
+    def sketch_pass(self, bias: np.ndarray, step: SketchStep) -> tuple[float, np.ndarray | None]:
+        """Sample the plan during a pass, and return ``step(sketch)``, computed on the workers."""
 
-    def dense_plan(self) -> Plan:
-        """Return an evaluator that holds every entry of the plan."""
+    def conclude(self, bias: np.ndarray) -> None:
+        """End a solve whose result is ``bias``.
 
-    def search(
-        self,
-        bias: np.ndarray,
-        k: int,
-        *,
-        rows: np.ndarray | None = None,
-        candidates: Candidates | None = None,
-    ) -> Iterator[Matches]:
-        """Yield the best ``k`` targets of every source, or of ``rows``, in order.
-
-        It is quicker, or if approximate also better, with the ``candidates`` of the bias's solve.
+        Searches under this bias then reuse the neighbours that the last reduction found.
         """

@@ -1,0 +1,1 @@
+"""What the exact and the IVF distance matrix have in common."""

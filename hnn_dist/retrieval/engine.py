@@ -1,0 +1,118 @@
+"""The way into the retrieval engine: open an exact or an IVF distance matrix, or plan one.
+
+A job calls :func:`open_matrix`, then ``criteria.find_bias`` on the matrix, then its ``search``.
+"""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+
+from hnn_dist import progress
+from hnn_dist.cluster.executor import Runtime
+from hnn_dist.cluster.resources import Resources
+from hnn_dist.kernels.arrays import Rows
+from hnn_dist.kernels.geometry import Geometry, evenly, scan_here
+from hnn_dist.retrieval.distances.layout import Layout, Workload
+from hnn_dist.retrieval.distances.matrix import DistanceMatrix
+from hnn_dist.retrieval.exact.matrix import ExactMatrix
+from hnn_dist.retrieval.ivf.matrix import IvfMatrix
+from hnn_dist.retrieval.matches import joined
+from hnn_dist.retrieval.solvers import hnn
+from hnn_dist.settings import Settings
+
+log = logging.getLogger("hnn_dist")
+
+_USUAL_PASSES = {"sketch": 5, "anderson": 15, "sinkhorn": 45, "primal": 45, "gradient": 80}
+"""To a marginal error of 1e-3, on real word vectors."""
+
+_LARGE_JOB = {"cpu": 5e13, "cuda": 1e16}
+"""Multiply-adds for one core, or one GPU, above which an exact job gets a hint."""
+
+_DUSTBIN_SAMPLE, _DUSTBIN_QUANTILE = 1024, 0.25
+
+
+def open_matrix(
+    runtime: Runtime,
+    sources: Rows,
+    targets: Rows,
+    settings: Settings,
+    *,
+    source_weights: np.ndarray | None = None,
+    k: int = 10,
+) -> DistanceMatrix:
+    """Return the exact matrix, or the IVF one if ``settings.approximate``.
+
+    :class:`DistanceMatrix` describes the parameters.
+    """
+    kind = _matrix_class(settings)
+    return kind(runtime, sources, targets, settings, source_weights=source_weights, k=k)
+
+
+def _matrix_class(settings: Settings) -> type[DistanceMatrix]:
+    return IvfMatrix if settings.approximate else ExactMatrix
+
+
+def choose_dustbin_cost(distances: DistanceMatrix) -> float:
+    """Return a distance within which one in four sources that have no partner has some target.
+
+    A source's second nearest target stands for its nearest if it had no partner.
+    """
+    m, n = distances.shape
+    found = joined(distances.search(np.zeros(n), min(2, n), rows=evenly(m, _DUSTBIN_SAMPLE)))
+    return float(f"{np.quantile(-found.scores[:, -1], _DUSTBIN_QUANTILE):.3g}")
+
+
+def plan_matrix(
+    cluster: Resources,
+    sources: Rows,
+    targets: Rows,
+    settings: Settings,
+    k: int = 10,
+    shape: tuple[int, int] | None = None,
+) -> tuple[Workload, Layout]:
+    """Decide as :func:`open_matrix` will, for vectors that may not have been mapped yet.
+
+    With a ``shape``, the vectors are samples of sides of that size.
+    """
+    (m, d), (n, e) = sources.shape, targets.shape
+    scan = cluster.supply.scan if isinstance(cluster, Runtime) else scan_here
+    # Vectors of unequal dimensions have no distances until they are mapped, as a rule to length 1.
+    geometry = Geometry.of(settings.metric, sources, targets, scan) if d == e else Geometry()
+    work = Workload.of(cluster, (*(shape or (m, n)), max(d, e)), geometry, settings, k)
+    return work, _matrix_class(settings).choose_layout(work)
+
+
+def check_feasible(runtime: Runtime, sources: Rows, targets: Rows, settings: Settings) -> None:
+    """Refuse a job that cannot fit in memory, and suggest the IVF matrix for a very large one."""
+    work, layout = plan_matrix(runtime, sources, targets, settings)
+    multiply_adds = (expected_passes(settings, layout) + 1) * work.m * work.n * work.dimension
+    processors = runtime.slots if runtime.device == "cpu" else runtime.workers
+    if multiply_adds / processors > _LARGE_JOB[runtime.device] and not settings.approximate:
+        log.warning(
+            "an exact run over %s x %s words will take long on this cluster; --approximate is "
+            "much faster and reports how far it agrees with exact search",
+            f"{work.m:,}",
+            f"{work.n:,}",
+        )
+
+
+def expected_passes(settings: Settings, layout: Layout) -> int:
+    """Return about how many passes finding the bias will take."""
+    if settings.method != "hnn":
+        return 0 if settings.method == "nn" else 1
+    usual = _USUAL_PASSES[hnn.solver_for(settings, layout.default_solver)]
+    return min(usual, settings.max_passes or usual)
+
+
+def following_passes(
+    distances: DistanceMatrix, start: hnn.State | None
+) -> AbstractContextManager[Callable[[int, Sequence[float]], None]]:
+    """Give ``report(passes, errors)``, which shows HNN's progress and the time left."""
+    settings = distances.settings
+    if settings.method != "hnn":
+        return nullcontext(lambda passes, errors: None)
+    expected, done = expected_passes(settings, distances.layout), start.passes if start else 0
+    return progress.converging(settings.tol, expected, settings.max_passes or math.inf, done)
