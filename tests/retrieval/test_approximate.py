@@ -47,6 +47,7 @@ def test_probing_every_cell_is_exact(runtime, method, metric, epsilon):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_the_self_check_tells_the_truth_and_effort_helps(runtime, clustered, method):
     x, y, d = clustered
     settings = Settings(method=method, csls_k=2)

@@ -86,6 +86,7 @@ def test_three_workers_give_what_one_gives(runtime, three_workers, tmp_path, sol
     ("method", "megabytes"),
     [("isf", 3), ("hnn", 3), ("csls", 6), *product(METHODS[1:], [8, 20, 100])],
 )
+@pytest.mark.slow
 def test_a_worker_stays_within_its_budget(runtime, tmp_path, megabytes, method):
     x, y = stored(tmp_path, *clouds(1500, 2500, d=200))
     chosen = Settings(method=method, epsilon=0.1, precision="half", tol=0.01)

@@ -60,6 +60,7 @@ def test_squared_distances_have_a_dustbin_too(runtime):
     assert_is_the_plan(found, partial_plan(oracles.distances(x, y, "sqeuclidean"), 9.0, 1.5))
 
 
+@pytest.mark.slow
 def test_guessed_row_sums_give_the_same_plan_in_one_sweep_a_pass(runtime, monkeypatch):
     monkeypatch.setattr("hnn_dist.kernels.cpu.fused.FusedKernels.normalises", False)
     x, y = clouds(1100, 1000, d=30)
