@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from hnn_dist.alignment.graph import Nearest
+from hnn_dist.alignment.distances import Nearest
 
 
 @dataclass

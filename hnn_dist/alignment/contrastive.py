@@ -1,12 +1,12 @@
-"""Train a mapping on the retrieval loss itself.
+"""A linear mapping of each side, trained on the InfoNCE loss with hard negatives.
 
-Each word of a pair should pick its partner out from its nearest wrong neighbours. With ``a`` and
-``b`` the mapped unit vectors, the loss of pair (i, j) from the source's side is
+With ``a`` and ``b`` the mapped unit vectors, the source-to-target loss of the pair (i, j) is
 
-    -log softmax_c((a[i] . b[c] + bias[c]) / temperature)[j],   c in {j} + rivals of i
+    -log softmax_c((a[i] . b[c] + bias[c]) / temperature)[j],   c in {j} + negatives of i
 
-and the same from the target's side. ``bias`` is the hubless one, so the mapping need not spend
-itself on hubs that retrieval will put down anyway.
+where the negatives are the nearest targets of i that are not its translations. The target-to-source
+loss is added to it. ``bias`` is HNN's, so that training does not correct for hubs which retrieval
+will penalise anyway.
 """
 
 from dataclasses import dataclass
@@ -20,16 +20,26 @@ from hnn_dist.kernels.edges import EdgeKernels, Edges, Pattern
 from hnn_dist.kernels.geometry import unit
 from hnn_dist.kernels.pool import DevicePool
 
-_RIVALS = 8
+_NEGATIVES = 8
 _TEMPERATURE = 0.06
 _STEPS = 8
-# The step is bounded twice: the loss's curvature falls as 1 / d, and few pairs are soon overfitted.
-_RATE_A_DIMENSION, _RATE_A_PAIR = 1 / 20, 1 / 700
+# Two bounds on the learning rate: curvature falls as 1 / d, and few pairs are soon overfitted.
+_RATE_PER_DIMENSION, _RATE_PER_PAIR = 1 / 20, 1 / 700
 _MOMENTUM = 0.8
 
 
-class Contest(NamedTuple):
-    """One direction of the loss. Column r is a query, its partner in row 0, and its rivals."""
+class InfoNCEBatch(NamedTuple):
+    """The p training pairs in one direction, each with its hard negatives.
+
+    Attributes
+    ----------
+    queries, candidates : (1 + negatives, p) int64
+        Column r compares one query with its positive, in row 0, and with its negatives.
+    offsets : (1 + negatives, p) float32
+        Each candidate's bias, or ``-inf`` to mask it.
+    weights : (p,) float32
+        They sum to 1, and give every query word the same total.
+    """
 
     queries: np.ndarray
     candidates: np.ndarray
@@ -37,46 +47,50 @@ class Contest(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def of(cls, pairs: np.ndarray, neighbors: np.ndarray, bias: np.ndarray) -> "Contest":
-        """Set ``pairs`` (p, 2) against each query's ``neighbors``. ``bias`` is in cosine units."""
-        queries, partners = pairs.T
-        candidates = np.vstack([partners, neighbors[queries, :_RIVALS].T])
+    def of(cls, pairs: np.ndarray, neighbors: np.ndarray, bias: np.ndarray) -> "InfoNCEBatch":
+        """Take the negatives from each query's ``neighbors``. ``bias`` is in cosine units."""
+        queries, positives = pairs.T
+        candidates = np.vstack([positives, neighbors[queries, :_NEGATIVES].T])
         offsets = bias[candidates].astype(np.float32)
-        # A word's other translations are not its rivals.
-        right = np.isin(queries * len(bias) + candidates[1:], queries * len(bias) + partners)
-        offsets[1:][right] = -np.inf
+        # A word's other translations must not serve as its negatives.
+        is_gold = np.isin(queries * len(bias) + candidates[1:], queries * len(bias) + positives)
+        offsets[1:][is_gold] = -np.inf
         weights = 1 / np.bincount(queries)[queries]
         queries = np.broadcast_to(queries, candidates.shape)
         return cls(queries, candidates, offsets, (weights / weights.sum()).astype(np.float32))
 
 
 @dataclass(frozen=True)
-class Loss:
-    """Both contests on the device, with each pair of words that meet in them listed once.
+class InfoNCELoss:
+    """The loss in both directions, on the device.
 
     Attributes
     ----------
-    contests : two tuples
-        Each has its pairs' places in the ``pattern``, its offsets and its weights, and for each
-        place the entries that are there.
+    x, y : (m, d) and (n, e) arrays
+        The unit vectors before the mapping.
+    pattern : Pattern
+        The distinct (source, target) pairs of both batches, so that each cosine is computed once.
+    batches : two tuples
+        For each direction: the index in ``pattern`` of every candidate, the offsets, the weights,
+        and the inverse of that index.
     """
 
     kernels: EdgeKernels
     x: Array
     y: Array
     pattern: Pattern
-    contests: list[tuple[Array, Array, Array, Edges]]
+    batches: list[tuple[Array, Array, Array, Edges]]
 
     @classmethod
     def of(
-        cls, kernels: EdgeKernels, x: Array, y: Array, forward: Contest, backward: Contest
-    ) -> "Loss":
-        """Take the vectors before any mapping, which are on the kernels' device."""
+        cls, kernels: EdgeKernels, x: Array, y: Array, forward: InfoNCEBatch, backward: InfoNCEBatch
+    ) -> "InfoNCELoss":
+        """Build the loss for unmapped vectors ``x`` and ``y``, which are on the kernels' device."""
         pool, xp = kernels.pool, kernels.pool.xp
         rows = xp.asarray(np.append(forward.queries, backward.candidates))
         columns = xp.asarray(np.append(forward.candidates, backward.queries))
         pattern, places = Pattern.of(rows, columns, (len(x), len(y)))
-        contests = []
+        batches = []
         for each, part in (
             (forward, places[: forward.offsets.size]),
             (backward, places[forward.offsets.size :]),
@@ -84,17 +98,17 @@ class Loss:
             order = xp.argsort(part, kind="stable")
             entries = Edges.of(part[order], order, len(pattern.order))
             offsets, weights = xp.asarray(each.offsets), xp.asarray(each.weights)
-            contests.append((part.reshape(offsets.shape), offsets, weights, entries))
-        return cls(kernels, _directions(pool, x), _directions(pool, y), pattern, contests)
+            batches.append((part.reshape(offsets.shape), offsets, weights, entries))
+        return cls(kernels, _unit_rows(pool, x), _unit_rows(pool, y), pattern, batches)
 
-    def descent(self, left: Array, right: Array) -> tuple[Array, Array]:
-        """Return minus the gradient by each side's matrix, times the temperature.
+    def negative_gradient(self, left: Array, right: Array) -> tuple[Array, Array]:
+        """Return minus the gradient with respect to each side's matrix, times the temperature.
 
-        Both have as many columns as the narrower side has dimensions.
+        ``left`` is (d, r) and ``right`` is (e, r), with r = min(d, e).
         """
         kernels, (ahead, behind, order) = self.kernels, self.pattern
         pool, xp = kernels.pool, kernels.pool.xp
-        a, b = self._room
+        a, b = self._buffers
         a_scale, b_scale = self._map(self.x, left, a), self._map(self.y, right, b)
         cosines, scales = xp.empty((2, len(order)), dtype=a.dtype)
 
@@ -105,12 +119,16 @@ class Loss:
             cosines[some] = kernels.products(a, b, i, j) * scales[some]
 
         pool.bands(compare, len(a))
-        pulls = sum(pool.map(lambda contest: _pulls(kernels, cosines, *contest), self.contests))
-        radial, across = pulls * cosines, (pulls * scales).astype(a.dtype)
-        by_left = self._by_matrix(self.x, a, a_scale, b, ahead, across, radial)
-        return by_left, self._by_matrix(self.y, b, b_scale, a, behind, across[order], radial[order])
+        gradients = sum(
+            pool.map(lambda batch: _cosine_gradients(kernels, cosines, *batch), self.batches)
+        )
+        radial, across = gradients * cosines, (gradients * scales).astype(a.dtype)
+        by_left = self._matrix_gradient(self.x, a, a_scale, b, ahead, across, radial)
+        return by_left, self._matrix_gradient(
+            self.y, b, b_scale, a, behind, across[order], radial[order]
+        )
 
-    def _by_matrix(
+    def _matrix_gradient(
         self,
         raw: Array,
         own: Array,
@@ -120,28 +138,29 @@ class Loss:
         across: Array,
         radial: Array,
     ) -> Array:
-        """Pull each mapped vector towards the ``other`` side's, and carry that back to the matrix.
+        """Back-propagate from the cosines to one side's matrix, where ``own = raw @ matrix``.
 
-        A pull along the vector itself would change only its length, and is taken out.
+        ``across`` weighs the ``other`` side's vectors. ``radial`` gives the component along each
+        vector itself, which the normalisation to length 1 removes.
         """
         pool = self.kernels.pool
         back = (-self.kernels.row_sums(edges, radial) * scale**2).astype(own.dtype)
 
         def moment(band: slice) -> Array:
-            force = own[band] * back[band, None]
-            self.kernels.add_product(force, edges, across, other, band)
-            return raw[band].T @ force
+            by_vector = own[band] * back[band, None]
+            self.kernels.add_product(by_vector, edges, across, other, band)
+            return raw[band].T @ by_vector
 
         return sum(pool.each(moment, pool.cut(len(own))))
 
     @cached_property
-    def _room(self) -> list[Array]:
-        """For the mapped vectors, so that no step waits for fresh pages of memory."""
+    def _buffers(self) -> list[Array]:
+        """Arrays for the mapped vectors, reused at every step to avoid page faults."""
         xp, width = self.kernels.pool.xp, min(self.x.shape[1], self.y.shape[1])
         return [xp.empty((len(rows), width), dtype=rows.dtype) for rows in (self.x, self.y)]
 
     def _map(self, rows: Array, matrix: Array, mapped: Array) -> Array:
-        """Write ``rows @ matrix`` to ``mapped``. Return what would scale each row to length 1."""
+        """Write ``rows @ matrix`` to ``mapped``, and return the inverse of each row's length."""
         pool, xp = self.kernels.pool, self.kernels.pool.xp
 
         def squares(band: slice) -> Array:
@@ -151,29 +170,29 @@ class Loss:
         return xp.maximum(xp.concatenate(pool.bands(squares, len(rows))), 1e-12) ** -0.5
 
 
-def train(loss: Loss, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
-    """Return better matrices for the two sides than these, which align them roughly.
+def train(loss: InfoNCELoss, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
+    """Return the two sides' matrices after training, starting from ``left`` and ``right``.
 
-    Each is multiplied by a correction, which takes a few steps of gradient descent with momentum
-    from the identity: stopping early is what keeps the mapping from learning the pairs by heart.
+    Each is multiplied by a correction, which starts as the identity and takes a few steps of
+    gradient descent with momentum. Early stopping is the only regularisation.
     """
-    xp, pairs = loss.kernels.pool.xp, len(loss.contests[0][2])
+    xp, pairs = loss.kernels.pool.xp, len(loss.batches[0][2])
     starts = [xp.asarray(matrix, dtype=loss.x.dtype) for matrix in (left, right)]
     matrices, velocities = [each.copy() for each in starts], [0.0, 0.0]
-    rate = min(_RATE_A_DIMENSION * left.shape[1], _RATE_A_PAIR * pairs)
+    rate = min(_RATE_PER_DIMENSION * left.shape[1], _RATE_PER_PAIR * pairs)
     for _ in range(_STEPS):
-        for side, (start, descent) in enumerate(zip(starts, loss.descent(*matrices), strict=True)):
-            velocities[side] = _MOMENTUM * velocities[side] + rate * (start.T @ descent)
-            matrices[side] += start @ velocities[side]
+        for side, gradient in enumerate(loss.negative_gradient(*matrices)):
+            velocities[side] = _MOMENTUM * velocities[side] + rate * (starts[side].T @ gradient)
+            matrices[side] += starts[side] @ velocities[side]
     return [to_host(matrix) for matrix in matrices]
 
 
-def _directions(pool: DevicePool, rows: Array) -> Array:
+def _unit_rows(pool: DevicePool, rows: Array) -> Array:
     """The loss ignores a vector's length, and at length 1 no square can overflow."""
     return pool.fill(pool.xp.empty_like(rows), lambda band: unit(rows[band]))
 
 
-def _pulls(
+def _cosine_gradients(
     kernels: EdgeKernels,
     cosines: Array,
     places: Array,
@@ -181,11 +200,11 @@ def _pulls(
     weights: Array,
     entries: Edges,
 ) -> Array:
-    """Return minus a contest's derivative by each cosine, times the temperature."""
+    """Return minus the derivative of one direction's loss by each cosine, times the temperature."""
     xp = module_of(cosines)
     logits = cosines[places] + offsets
-    shares = xp.exp((logits - logits.max(axis=0)) / _TEMPERATURE)
-    shares /= -shares.sum(axis=0)
-    shares[0] += 1
-    shares *= weights * (xp.abs(shares) > 1e-3)  # a pair with no pull costs nothing
-    return kernels.row_sums(entries, shares.ravel()[entries.columns])
+    residuals = xp.exp((logits - logits.max(axis=0)) / _TEMPERATURE)
+    residuals /= -residuals.sum(axis=0)
+    residuals[0] += 1
+    residuals *= weights * (xp.abs(residuals) > 1e-3)  # the sparse product skips zeros
+    return kernels.row_sums(entries, residuals.ravel()[entries.columns])

@@ -1,8 +1,9 @@
-"""A sparse stand-in for a distance matrix, on which every criterion is solved in milliseconds.
+"""A k-nearest-neighbour graph, on which CSLS, ISF and HNN are approximated in milliseconds.
 
 It holds each source's nearest targets and each target's nearest sources. The other pairs carry
-much of the kernel's mass, so they enter as a rank-one term estimated from a sample. Tuning and
-self-learning use it; the bias that a user gets never comes from here.
+much of the mass of the Gibbs kernel ``exp(-D / epsilon)``, so they enter as a rank-one *tail*,
+estimated from sampled rows and columns. Only tuning and self-learning use this approximation: a
+fitted model's bias never comes from here.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,8 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hnn_dist.alignment.resident import Nearest as Nearest
-from hnn_dist.alignment.resident import Resident
+from hnn_dist.alignment.distances import Nearest, PairwiseDistances
 from hnn_dist.kernels.arrays import Array, module_of, to_host
 from hnn_dist.kernels.edges import EdgeKernels, Edges, Pattern
 from hnn_dist.kernels.geometry import evenly, near_gap
@@ -20,19 +20,25 @@ from hnn_dist.settings import Metric
 
 NEIGHBORS = 20
 
+DEFAULT_TEMPERATURE, DEFAULT_BALANCE = 0.06, 0.8
+"""HNN's settings before any tuning. A temperature is epsilon over :func:`distance_contrast`."""
+
 _CANDIDATES = 48
-_LEAST_RECALL = 0.85  # of the neighbours; those that are missed are nearly all among the last
+_MIN_RECALL = 0.85  # of the neighbours; those that are missed are nearly all among the last
 _SAMPLED = 128
 _ITERATIONS = 15
-# The contrast of word vectors is two to six times the gap among their neighbours.
-_USUAL_GAPS, _MOST_GAPS = 3, 7
-_LEAST_EXPONENT = -150.0  # keeps every sum positive, however small epsilon is
+# For word vectors, the contrast is two to six times the gap from the nearest to the last neighbour.
+_USUAL_GAPS, _MAX_GAPS = 3, 7
+_RANK_OFFSET = 100  # without it a few function words would hold much of the mass
+_MIN_EXPONENT = -150.0  # keeps every sum positive, however small epsilon is
 
 Search = Callable[[np.ndarray, np.ndarray, int], Nearest]
 """``search(queries, vectors, k)``, in the metric of the run."""
 
 Weights = tuple[np.ndarray | None, np.ndarray | None]
 """The sources' and the targets' marginal, of any scale. None is uniform."""
+
+UNIFORM: Weights = (None, None)
 
 Shortlists = tuple[Array, Array]
 """The candidates of each source and of each target, among which their neighbours were found."""
@@ -42,7 +48,7 @@ Shortlists = tuple[Array, Array]
 class NeighborGraph:
     """The nearest pairs of two sets of vectors in one space, and a sample of the rest."""
 
-    space: Resident
+    pairwise: PairwiseDistances
     forward: Nearest
     backward: Nearest
     shortlists: Shortlists | None = None
@@ -51,42 +57,47 @@ class NeighborGraph:
     def of(
         cls, sources: np.ndarray, targets: np.ndarray, metric: Metric, search: Search
     ) -> "NeighborGraph":
-        """Have a ``search`` find the neighbours, for vectors that are too many for one worker."""
+        """Build the graph with an external ``search``, such as one on a cluster."""
         forward = search(sources, targets, min(NEIGHBORS, len(targets)))
         backward = search(targets, sources, min(NEIGHBORS, len(sources)))
-        return cls(Resident.of(sources, targets, metric), forward, backward)
+        return cls(PairwiseDistances.of(sources, targets, metric), forward, backward)
 
     @classmethod
-    def within(cls, space: Resident, earlier: Shortlists | None = None) -> "NeighborGraph":
-        """Find the neighbours, among the ``earlier`` shortlists if those still hold them.
+    def within(
+        cls, pairwise: PairwiseDistances, earlier: Shortlists | None = None
+    ) -> "NeighborGraph":
+        """Build the graph on this device. Reuse the ``earlier`` shortlists if their recall allows.
 
-        Ranking a shortlist again costs a tenth of a search, and a mapping that is refitted moves
-        few words far. The sampled rows and columns tell whether this one has.
+        Reranking the shortlists costs a tenth of a search, and refitting a mapping changes few
+        neighbourhoods. Recall is estimated on the sampled rows and columns.
         """
 
-        def among(lists: Shortlists) -> "NeighborGraph":
-            forward = space.nearest_among(lists[0], NEIGHBORS)
-            return cls(space, forward, space.turned().nearest_among(lists[1], NEIGHBORS), lists)
+        def reranked(lists: Shortlists) -> "NeighborGraph":
+            forward = pairwise.nearest_among(lists[0], NEIGHBORS)
+            return cls(
+                pairwise, forward, pairwise.transposed().nearest_among(lists[1], NEIGHBORS), lists
+            )
 
-        if earlier is not None and (graph := among(earlier)).recall() >= _LEAST_RECALL:
+        if earlier is not None and (graph := reranked(earlier)).recall() >= _MIN_RECALL:
             return graph
-        return among(space.candidates_both_ways(_CANDIDATES))
+        return reranked(pairwise.candidates_both_ways(_CANDIDATES))
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.space.shape
+        return self.pairwise.shape
 
     @cached_property
     def contrast(self) -> float:
-        """The contrast against the median target, whatever the topics."""
-        return _contrasts(self.space)[0]
+        """The median over sources of the median target's distance less the nearest one's."""
+        return _contrasts(self.pairwise)[0]
 
     @cached_property
     def epsilon_unit(self) -> float:
-        return distance_contrast(self.space)
+        """The :func:`distance_contrast`, by which a temperature is multiplied to give epsilon."""
+        return distance_contrast(self.pairwise)
 
     def recall(self) -> float:
-        """Estimate the share of the true neighbours that are listed, on the side with fewer."""
+        """Estimate the recall of the true neighbours, in the direction where it is lower."""
         shares = []
         for (rows, tile), listed in zip(self._samples, (self.forward, self.backward), strict=True):
             distances, last = to_host(tile), listed.indices.shape[1] - 1
@@ -94,17 +105,26 @@ class NeighborGraph:
             shares.append(np.mean(np.take_along_axis(distances, listed.indices[rows], 1) <= bounds))
         return float(min(shares))
 
-    def holds(self, pairs: np.ndarray) -> np.ndarray:
+    def has_edges(self, pairs: np.ndarray) -> np.ndarray:
         """Return, for each pair, whether either word is among the other's nearest."""
         i, j = pairs.T
         ahead = (self.forward.indices[i] == j[:, None]).any(axis=1)
         return ahead | (self.backward.indices[j] == i[:, None]).any(axis=1)
 
     def mutual(self, source_bias: np.ndarray, target_bias: np.ndarray) -> np.ndarray:
-        """Return the pairs (p, 2) that are each other's first choice under the two biases."""
+        """Return the (p, 2) mutual nearest neighbours under the two biases."""
         chosen = self.forward.best(target_bias)
         rows = np.flatnonzero(self.backward.best(source_bias)[chosen] == np.arange(len(chosen)))
         return np.column_stack([rows, chosen[rows]])
+
+    def sorted_by_frequency(self) -> bool:
+        """Return whether both sides seem to list their frequent words first.
+
+        Translations then have correlated ranks, but not equal ones: rows in the very same order
+        are paired data, whose order says nothing about frequency.
+        """
+        pairs = self.mutual(*map(np.zeros, self.shape))
+        return len(pairs) >= _RANK_OFFSET and bool(0.25 < np.corrcoef(pairs.T)[0, 1] < 0.95)
 
     def csls_bias(self, k: int) -> np.ndarray:
         """Return CSLS's bias, for ``k`` up to ``NEIGHBORS``."""
@@ -112,12 +132,12 @@ class NeighborGraph:
 
     def kernel(self, epsilon: float) -> "SparseKernel":
         """Return ``exp(-D / epsilon)``, with each row divided by its largest entry."""
-        pool, (pattern, excess), (wide, tall) = self.space.pool, self._listed, self._tail_excess
+        pool, (pattern, excess), (wide, tall) = self.pairwise.pool, self._edges, self._tail_excess
 
         def power(excess: Array) -> Array:
             exponents = excess.astype(np.float64)
             exponents /= -epsilon
-            return pool.xp.exp(pool.xp.maximum(exponents, _LEAST_EXPONENT, out=exponents))
+            return pool.xp.exp(pool.xp.maximum(exponents, _MIN_EXPONENT, out=exponents))
 
         def mean_power(tile: Array) -> Array:
             means = pool.xp.empty(tile.shape[1], dtype=np.float64)
@@ -125,9 +145,9 @@ class NeighborGraph:
 
         entries, column_tail = power(excess), mean_power(wide)
         return SparseKernel(
-            self.space.kernels,
-            Factor(pattern.ahead, entries, mean_power(tall)),
-            Factor(pattern.behind, entries[pattern.order], column_tail / column_tail.mean()),
+            self.pairwise.kernels,
+            KernelFactor(pattern.ahead, entries, mean_power(tall)),
+            KernelFactor(pattern.behind, entries[pattern.order], column_tail / column_tail.mean()),
             self.forward.distances[:, 0].astype(np.float64),
             epsilon,
         )
@@ -135,14 +155,19 @@ class NeighborGraph:
     @cached_property
     def _samples(self) -> list[tuple[np.ndarray, Array]]:
         """Some sources with their distances to every target, and the same from the targets."""
-        sides = self.space, self.space.turned()
+        sides = self.pairwise, self.pairwise.transposed()
         picks = [evenly(count, _SAMPLED) for count in self.shape]
-        return [(i, side.of_sources(i).whole()) for i, side in zip(picks, sides, strict=True)]
+        return [(i, side.select_sources(i).dense()) for i, side in zip(picks, sides, strict=True)]
 
     @cached_property
-    def _listed(self) -> tuple[Pattern, Array]:
-        """The listed pairs, and their distances less their row's smallest."""
-        (m, n), forward, backward, xp = self.shape, self.forward, self.backward, self.space.pool.xp
+    def _edges(self) -> tuple[Pattern, Array]:
+        """The graph's edges, and each one's *excess*: its distance less its row's smallest."""
+        (m, n), forward, backward, xp = (
+            self.shape,
+            self.forward,
+            self.backward,
+            self.pairwise.pool.xp,
+        )
         rows = np.append(np.arange(m).repeat(forward.indices.shape[1]), backward.indices)
         columns = np.append(forward.indices, np.arange(n).repeat(backward.indices.shape[1]))
         distances = np.append(forward.distances, backward.distances)
@@ -153,8 +178,8 @@ class NeighborGraph:
 
     @cached_property
     def _tail_excess(self) -> tuple[Array, Array]:
-        """The same for the sampled rows and columns, with ``inf`` for the listed pairs."""
-        xp, pattern = self.space.pool.xp, self._listed[0]
+        """The excess in the sampled rows and columns, with ``inf`` at the graph's edges."""
+        xp, pattern = self.pairwise.pool.xp, self._edges[0]
         (rows, wide), (columns, tall) = self._samples
         nearest = xp.asarray(self.forward.distances[:, 0])
         wide, tall = xp.maximum(wide - nearest[rows, None], 0), xp.maximum(tall - nearest, 0)
@@ -167,8 +192,8 @@ class NeighborGraph:
 
 
 @dataclass(frozen=True)
-class Factor:
-    """A kernel as one side sees it: its listed entries, and that side's half of the tail."""
+class KernelFactor:
+    """A sparse kernel's entries sorted by one side, and that side's factor of the tail."""
 
     edges: Edges
     entries: Array
@@ -183,26 +208,27 @@ class SparseKernel:
     """
 
     kernels: EdgeKernels
-    rows: Factor
-    columns: Factor
+    rows: KernelFactor
+    columns: KernelFactor
     nearest: np.ndarray
     epsilon: float
 
     def isf_bias(self) -> np.ndarray:
+        """Return the (n,) bias of inverted softmax: ``-epsilon * log`` of the column sums."""
         exponents = (self.nearest.min() - self.nearest) / self.epsilon
-        scales = self.kernels.pool.xp.asarray(np.exp(np.maximum(exponents, _LEAST_EXPONENT)))
+        scales = self.kernels.pool.xp.asarray(np.exp(np.maximum(exponents, _MIN_EXPONENT)))
         sums = self._sums(self.columns, self.rows, scales[:, None])
         return -self.epsilon * np.log(to_host(sums)[:, 0])
 
     def hnn_biases(self, balance: float, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
-        """Return a bias for the sources, as seen from a target, and HNN's for the targets."""
+        """Run Sinkhorn. Return the (m,) bias for target-to-source search, and the (n,) bias."""
         source_bias, target_bias = self.many_hnn_biases([balance], [weights])
         return source_bias[0], target_bias[0]
 
     def many_hnn_biases(
         self, balances: Sequence[float], weights: Sequence[Weights]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return :meth:`hnn_biases` with a row for each setting. All share each reading of K."""
+        """Return :meth:`hnn_biases` with a row for each setting, solving all as one batch."""
         xp, rows, columns = self.kernels.pool.xp, self.rows, self.columns
         p, q = (
             xp.asarray(np.column_stack([_scaled(each[side], len(own.tail)) for each in weights]))
@@ -212,34 +238,45 @@ class SparseKernel:
         for _ in range(_ITERATIONS):
             u = p / self._sums(rows, columns, v)
             v = (q / self._sums(columns, rows, u)) ** balance
-            # A far target's is the largest.
-            v = xp.maximum(v / v.max(axis=0), float(np.exp(2 * _LEAST_EXPONENT)))
+            # Rescale against overflow: the scaling of an outlying target can be huge.
+            v = xp.maximum(v / v.max(axis=0), float(np.exp(2 * _MIN_EXPONENT)))
         log_u, log_v = to_host(xp.log(u)).T, to_host(xp.log(v)).T
         source_biases = np.array(balances)[:, None] * (self.epsilon * log_u + self.nearest)
         return source_biases, self.epsilon * log_v
 
-    def _sums(self, own: Factor, other: Factor, scales: Array) -> Array:
-        """Return the sums along one side of the kernel, for each column of ``scales``."""
+    def _sums(self, own: KernelFactor, other: KernelFactor, scales: Array) -> Array:
+        """Return ``K @ scales`` if ``own`` is the rows, and ``K' @ scales`` if the columns."""
         sums = module_of(scales).outer(own.tail, other.tail @ scales)
         self.kernels.add_product(sums, own.edges, own.entries, scales, slice(0, len(sums)))
         return sums
 
 
-def distance_contrast(space: Resident) -> float:
+def default_balance(shape: tuple[int, int]) -> float:
+    """Return HNN's balance before any tuning, for (sources, targets) rows."""
+    # Few sources cannot cover many targets evenly: a strict constraint promotes wrong targets.
+    return 0.65 if 2 * shape[0] < shape[1] else DEFAULT_BALANCE
+
+
+def rank_marginals(m: int, n: int) -> Weights:
+    """Return the square root of the frequencies that Zipf's law gives to each side's rows."""
+    return (np.arange(m) + _RANK_OFFSET) ** -0.5, (np.arange(n) + _RANK_OFFSET) ** -0.5
+
+
+def distance_contrast(pairwise: PairwiseDistances) -> float:
     """Return how much nearer a typical source's nearest target is than its median one.
 
     It is the unit of an automatic ``epsilon``: it follows the scale of the distances, and how
-    well the two sides are aligned. Among tight topics the median target is in another topic and
-    says nothing of the choice to be made, so the gap among the near targets gives the contrast.
+    well the two sides are aligned. In tightly clustered data the median target lies in another
+    cluster and is irrelevant, so a multiple of the gap among the nearest targets is used instead.
     """
-    contrast, gap = _contrasts(space)
-    return _USUAL_GAPS * gap if contrast > _MOST_GAPS * gap else contrast
+    contrast, gap = _contrasts(pairwise)
+    return _USUAL_GAPS * gap if contrast > _MAX_GAPS * gap else contrast
 
 
-def _contrasts(space: Resident) -> tuple[float, float]:
-    """Return the nearest target's lead on the median one and on the last neighbour; never 0."""
-    m, n = space.shape
-    block = to_host(space.of_sources(evenly(m, 2 * _SAMPLED)).whole())
+def _contrasts(pairwise: PairwiseDistances) -> tuple[float, float]:
+    """Return the typical gaps from the nearest target to the median and to the last neighbour."""
+    m, n = pairwise.shape
+    block = to_host(pairwise.select_sources(evenly(m, 2 * _SAMPLED)).dense())
     middle = np.median(block[:, evenly(n, 8 * _SAMPLED)], axis=1)
     contrast, gap = float(np.median(middle - block.min(axis=1))), near_gap(block, NEIGHBORS)
     typical = float(np.median(middle))

@@ -1,4 +1,4 @@
-"""Mappings of several languages into one space, from the moments of their paired words."""
+"""Mappings of several languages into one space, from the moments of their dictionaries."""
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
@@ -8,20 +8,21 @@ import numpy as np
 from scipy.linalg import eigh
 
 from hnn_dist.alignment import linear
-from hnn_dist.alignment.learning import MappedSample
 from hnn_dist.alignment.linear import Moments, whitening
+from hnn_dist.alignment.pairs import NO_PAIRS
 from hnn_dist.alignment.projection import Projection
-from hnn_dist.alignment.sample import NO_PAIRS, Sample
+from hnn_dist.alignment.self_learning import MappedSample, Sample
 from hnn_dist.kernels.pool import DevicePool
 
 Link = tuple[str, str]
+"""The two languages of a dictionary."""
 
 
 def together(moments: Mapping[Link, Moments]) -> dict[str, Projection]:
-    """Fit all languages by multi-set CCA, and weigh each direction by its correlation.
+    """Fit all languages by multi-set CCA, scaling each direction by its correlation.
 
     For two languages that is :func:`linear.reweighted`. The space has as many dimensions as the
-    narrowest language.
+    language with the fewest.
     """
     scatters: dict[str, list[tuple[np.ndarray, int]]] = {}
     for (a, b), each in moments.items():
@@ -45,9 +46,9 @@ def together(moments: Mapping[Link, Moments]) -> dict[str, Projection]:
 
 
 def into(moments: Sequence[Moments]) -> Projection:
-    """Fit a language into a space that stays as it is: whiten, rotate, and take on its variances.
+    """Map a new language into a fixed space: whiten, rotate, and restore that space's variances.
 
-    The language is the first side of each of the ``moments``.
+    The new language is ``x`` in each of the ``moments``.
     """
     total = reduce(add, moments)
     own, other = whitening(total.xx, total.count), whitening(total.yy, total.count)
@@ -62,14 +63,15 @@ def induced(
     known: tuple[np.ndarray, np.ndarray],
     pool: DevicePool,
 ) -> Moments:
-    """Sum over HNN's confident matches between the frequent words of two languages.
+    """Return the moments of the pairs that one round of self-learning adds between two languages.
 
-    ``known`` has their dictionary, whose sources are passed over, and the words spelt alike.
+    ``x`` and ``y`` are their most frequent words' vectors. ``known`` holds their seed dictionary,
+    whose sources get no new pair, and their pairs of identical strings.
     """
-    seed, alike = known
+    seed, identical = known
     rows = np.arange(len(x)), np.arange(len(y))
-    unmapped = MappedSample.of(Sample(rows, seed, alike, NO_PAIRS, x, y), "cosine", pool)
-    return unmapped.seed(unmapped.under(mapping).induced(seed)).moments
+    unmapped = MappedSample.of(Sample(rows, seed, identical, NO_PAIRS, x, y), "cosine", pool)
+    return unmapped.training_pairs(unmapped.under(mapping).induced(seed)).moments
 
 
 def _onto_sphere(matrix: np.ndarray) -> Projection:

@@ -1,4 +1,8 @@
-"""Mappings with a closed form. Each needs only the second moments of the paired vectors."""
+"""Linear mappings with a closed form. A new one goes here, and into ``CLOSED_FORMS``.
+
+Each is a function of the second moments of the paired vectors, so its cost does not depend on the
+size of the dictionary. ``x`` (p, d) and ``y`` (p, e) are the source and target vectors of p pairs.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hnn_dist.alignment.normalization import of_usual_length
-from hnn_dist.alignment.projection import Projection
+from hnn_dist.alignment.projection import Projection, inlier_test
+from hnn_dist.alignment.settings import MappingName
 from hnn_dist.kernels.arrays import Rows, to_host
 from hnn_dist.kernels.pool import ALONE, DevicePool
 from hnn_dist.kernels.tiles import slices
@@ -18,7 +22,7 @@ _CCA_KEPT = 0.8
 
 
 class Mapping(NamedTuple):
-    """What takes each side's normalised vectors to the shared space."""
+    """The projections that take normalised source and target vectors to the shared space."""
 
     source: Projection = Projection()
     target: Projection = Projection()
@@ -40,21 +44,21 @@ class Moments:
     def of(
         cls, source: Rows, target: Rows, pairs: np.ndarray, pool: DevicePool = ALONE
     ) -> "Moments":
-        """Sum over ``pairs`` (p, 2) of row numbers, a band at a time, leaving out fill values."""
-        usual = of_usual_length(source), of_usual_length(target)
+        """Accumulate over ``pairs`` (p, 2) of row numbers, leaving out fill values."""
+        is_inlier = inlier_test(source), inlier_test(target)
 
         def of_band(band: slice) -> "Moments":
-            return cls.of_rows(source[pairs[band, 0]], target[pairs[band, 1]], usual, pool)
+            return cls.of_rows(source[pairs[band, 0]], target[pairs[band, 1]], is_inlier, pool)
 
         nothing = cls.zero(source.shape[1], target.shape[1])
         return sum(pool.each(of_band, slices(len(pairs), _BAND)), nothing)
 
     @classmethod
     def of_rows(
-        cls, x: np.ndarray, y: np.ndarray, usual: Sequence[Callable], pool: DevicePool = ALONE
+        cls, x: np.ndarray, y: np.ndarray, is_inlier: Sequence[Callable], pool: DevicePool = ALONE
     ) -> "Moments":
-        """Sum over paired rows that pass each side's test ``usual``."""
-        kept = usual[0](x) & usual[1](y)
+        """Accumulate over paired rows that pass each side's :func:`inlier_test`."""
+        kept = is_inlier[0](x) & is_inlier[1](y)
         x, y = (pool.xp.asarray(side[kept]).astype(np.float64) for side in (x, y))
         return cls(len(x), *map(to_host, (x.T @ x, y.T @ y, x.T @ y)))
 
@@ -68,9 +72,9 @@ class Moments:
 
 
 def procrustes(moments: Moments) -> Mapping:
-    """Map the sources by the orthogonal ``W`` that minimises ``|x W - y|``.
+    """Orthogonal Procrustes: map the sources by the orthogonal ``W`` that minimises ``|x W - y|``.
 
-    Sources of more dimensions than the targets stay, and the targets are turned into their space.
+    If the sources have more dimensions, the targets are rotated into the source space instead.
     """
     u, _, vt = np.linalg.svd(moments.xy, full_matrices=False)
     if len(moments.xx) > len(moments.yy):
@@ -79,25 +83,35 @@ def procrustes(moments: Moments) -> Mapping:
 
 
 def least_squares(moments: Moments) -> Mapping:
-    """Map the sources by the ``W`` that minimises ``|x W - y|``; the smallest, if several do."""
+    """Map the sources by the minimum-norm ``W`` that minimises ``|x W - y|``."""
     inverse = np.linalg.pinv(moments.xx, rcond=1e-12, hermitian=True)
     return Mapping(Projection().then("linear", inverse @ moments.xy))
 
 
 def cca(moments: Moments) -> Mapping:
-    """Project both sides on their best-correlated 80% of canonical directions."""
+    """CCA: project both sides on the 80% of canonical directions with the highest correlation."""
     left, _, right = _canonical(moments)
     kept = math.ceil(_CCA_KEPT * left.shape[1])
     return onto_sphere(left[:, :kept], right[:, :kept])
 
 
 def reweighted(moments: Moments) -> Mapping:
-    """Whiten both sides, rotate them together, and weigh each direction by its correlation."""
+    """Re-weighted CCA: scale each canonical direction by its correlation."""
     return onto_sphere(*weighted_directions(moments))
 
 
+CLOSED_FORMS: dict[MappingName, Callable[[Moments], Mapping]] = {
+    "procrustes": procrustes,
+    "least-squares": least_squares,
+    "cca": cca,
+    "reweighted": reweighted,
+    "contrastive": reweighted,
+}
+"""The solution of each ``--mapping`` or, for one that is trained, its starting point."""
+
+
 def weighted_directions(moments: Moments) -> tuple[np.ndarray, np.ndarray]:
-    """Return the two matrices of :func:`reweighted`."""
+    """Return the matrices of :func:`reweighted`: (d, r) and (e, r), with r = min(d, e)."""
     left, correlations, right = _canonical(moments)
     weights = correlations / correlations[0] if correlations[0] > 0 else 1.0
     return left * weights, right * weights
@@ -116,8 +130,8 @@ def _canonical(moments: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def whitening(scatter: np.ndarray, pairs: int) -> np.ndarray:
-    """Return the matrix that gives the rows of so many pairs equal variances."""
-    # d imaginary isotropic pairs keep the whitening sane when the real ones are few.
+    """Return the regularised (d, d) whitening matrix for ``scatter = x'x`` over ``pairs`` rows."""
+    # The ridge is worth d isotropic pairs, which keeps the result stable when pairs are few.
     ridge = len(scatter) / max(pairs, 1)
     variances, axes = np.linalg.eigh(scatter)
     return axes / np.sqrt(variances / (variances.mean() or 1.0) + ridge)

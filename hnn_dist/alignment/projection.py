@@ -1,13 +1,19 @@
-"""What takes one side's raw vectors to the shared space: a chain of steps, applied row by row."""
+"""A fitted transformation of one side's vectors, and the fitting of its normalisation.
+
+Normalisation and every mapping are stored as a :class:`Projection`: a chain of row-wise steps.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import Array, Rows, module_of
-from hnn_dist.kernels.geometry import unit
+from hnn_dist.kernels.geometry import Scan, evenly, scan_here, unit
+
+_MAX_LENGTH_RATIO = 1000  # to the median length: a longer row would dominate any sum
 
 _OPERATIONS = {
     "unit": lambda rows, _: unit(rows),
@@ -18,7 +24,11 @@ _OPERATIONS = {
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """Steps, each a kind and its float32 values. With none, vectors pass unchanged."""
+    """A sequence of steps, each a kind and its float32 parameters. No steps is the identity.
+
+    The kinds are ``unit`` (scale to length 1), ``center`` (subtract a (d,) mean) and ``linear``
+    (multiply by a (d, e) matrix).
+    """
 
     steps: tuple[tuple[str, np.ndarray], ...] = ()
 
@@ -28,11 +38,11 @@ class Projection:
         return Projection((*self.steps, (kind, stored)))
 
     def __add__(self, later: "Projection") -> "Projection":
-        """Return both projections in turn."""
+        """Return the composition: this projection, then ``later``."""
         return Projection(self.steps + later.steps)
 
     def apply(self, rows: Array) -> Array:
-        """Return raw vectors (count, d) in the shared space, as float32 on their device."""
+        """Transform (count, d) vectors. The result is float32, on the same device."""
         xp = module_of(rows)
         rows = xp.asarray(rows, dtype=np.float32)
         for kind, values in self.steps:
@@ -45,7 +55,7 @@ class Projection:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Projection":
-        """Rebuild what :meth:`to_arrays` gave."""
+        """Invert :meth:`to_arrays`."""
         projection = cls()
         for name in sorted(arrays):
             kind = name.partition("-")[2]
@@ -57,7 +67,7 @@ class Projection:
 
 @dataclass(frozen=True)
 class Projected:
-    """Vectors that pass through a projection as they are read, here or by a worker."""
+    """A lazy view of ``rows``: the projection is applied to each slice as it is read."""
 
     rows: Rows
     projection: Projection
@@ -73,3 +83,43 @@ class Projected:
 
     def __getitem__(self, rows: slice | np.ndarray, /) -> np.ndarray:
         return self.projection.apply(self.rows[rows])
+
+
+def fit_normalization(steps: str, rows: Rows, scan: Scan = scan_here) -> Projection:
+    """Return the projection for steps such as ``"unit,center,unit"``.
+
+    ``center`` subtracts the mean of all inlier rows after the preceding steps. ``scan`` applies a
+    function to each block of rows, in this process or on the workers.
+    """
+    projection = Projection()
+    for step in [] if steps == "none" else steps.split(","):
+        mean = _mean(Projected(rows, projection), scan) if step == "center" else None
+        projection = projection.then(step, mean)
+    return projection
+
+
+def inlier_test(side: Rows) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function that masks out rows far longer than the median row of ``side``.
+
+    Such rows are fill values, such as 1e30 for a missing vector. The function can be pickled.
+    """
+    limit = _MAX_LENGTH_RATIO * np.median(_lengths(side[evenly(side.shape[0], 127)])) or np.inf
+    return partial(_no_longer_than, limit)
+
+
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+
+
+def _no_longer_than(limit: float, rows: np.ndarray) -> np.ndarray:
+    return _lengths(rows) <= limit
+
+
+def _mean(side: Rows, scan: Scan) -> np.ndarray:
+    totals, counts = zip(*scan(partial(_sum, inlier_test(side)), side), strict=True)
+    return np.sum(totals, axis=0) / sum(counts)
+
+
+def _sum(is_inlier: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> tuple[np.ndarray, int]:
+    kept = is_inlier(rows)
+    return (rows if kept.all() else rows[kept]).sum(axis=0, dtype=np.float64), kept.sum()

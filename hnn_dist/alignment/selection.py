@@ -1,66 +1,99 @@
-"""Choose the mapping, by precision on held-out pairs when the user left it open."""
+"""Model selection: fit the candidate mappings, and choose one by P@1 on held-out pairs."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from hnn_dist.alignment.learning import MappedSample, Recipe, Seed, rehearse
+from hnn_dist.alignment.linear import Moments
+from hnn_dist.alignment.pairs import NO_PAIRS, clear_winner, hits
+from hnn_dist.alignment.self_learning import MappedSample, MappingSpec, TrainingPairs, self_learn
 from hnn_dist.alignment.settings import AlignmentOptions
-from hnn_dist.retrieval.tuning import clear_winner, hits
 
-ROUNDS = 3
+DEFAULT_ROUNDS = 3
 
-_LEAST_WORDS, _LEAST_WORDS_A_DIMENSION = 200, 4
+_MIN_WORDS, _MIN_WORDS_PER_DIMENSION = 200, 4
 _CANDIDATES = 4  # half precision finds these, and single precision the nearest of them
 
 
 @dataclass(frozen=True)
-class Selection:
-    """A recipe, its rehearsal without the held-out pairs, and the evidence for the report."""
+class ValidationFit:
+    """A mapping fitted to ``training`` without ``held_out``, before its last round.
 
-    recipe: Recipe
-    rehearsal: MappedSample
-    facts: dict[str, Any]
+    ``mapped`` is close enough to the final mapping for hyperparameters to be tuned under it.
+    """
+
+    spec: MappingSpec
+    mapped: MappedSample
+    training: TrainingPairs
+    held_out: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        unmapped: MappedSample,
+        spec: MappingSpec,
+        training: TrainingPairs,
+        held_out: np.ndarray,
+    ) -> "ValidationFit":
+        return cls(spec, self_learn(unmapped, spec, training), training, held_out)
+
+    def held_out_hits(self) -> np.ndarray:
+        """Return, for each held-out source, whether its nearest target is a right translation."""
+        words = np.unique(self.held_out[:, 0])
+        if self.spec.rounds:  # the last round will need every source mapped anyway
+            distances = self.mapped.distances.select_sources(words)
+        else:
+            distances = self.mapped.distances_from(words)
+        nearest = distances.nearest_among(distances.candidates(_CANDIDATES), 1)
+        return hits(self.held_out, nearest.indices[:, 0])
+
+    def finish(self, left_out: Moments) -> MappedSample:
+        """Do the last fit on the whole seed: training, held-out and ``left_out`` of the sample."""
+        if not (self.spec.rounds or len(self.held_out) or left_out.count):
+            return self.mapped
+        seed = self.training + self.mapped.training_pairs(self.held_out)
+        return self.mapped.refitted(self.spec, seed + TrainingPairs(NO_PAIRS, left_out))
+
+    def finish_without_held_out(self) -> MappedSample:
+        """Do the last fit on the training pairs alone."""
+        return self.mapped.refitted(self.spec, self.training) if self.spec.rounds else self.mapped
 
 
-def recipes_for(
+def candidate_mappings(
     options: AlignmentOptions, shape: tuple[int, int], dimension: int
-) -> tuple[list[Recipe], str]:
-    """Return the recipes that the options allow, the usual one first, and the reason for it."""
-    stated = None if options.self_learning == "auto" else int(options.self_learning)
+) -> tuple[list[MappingSpec], str]:
+    """Return the mappings that the options allow, the default first, and the reason for it."""
+    rounds = None if options.self_learning == "auto" else int(options.self_learning)
     if options.mapping != "auto":
-        return [Recipe(options.mapping, stated or 0)], "stated"
-    if min(shape) < max(_LEAST_WORDS, _LEAST_WORDS_A_DIMENSION * dimension):
-        return [Recipe("procrustes", stated or 0)], "too few words to learn more than a rotation"
-    if stated:
-        return [Recipe("contrastive", stated)], "the usual one for self-learning"
-    # Self-learning fails when the heads of unsorted files share few words, and whitening when
+        return [MappingSpec(options.mapping, rounds or 0)], "stated"
+    if min(shape) < max(_MIN_WORDS, _MIN_WORDS_PER_DIMENSION * dimension):
+        why = "too few words to learn more than a rotation"
+        return [MappingSpec("procrustes", rounds or 0)], why
+    if rounds:
+        return [MappingSpec("contrastive", rounds)], "the usual one for self-learning"
+    # Self-learning fails when the first rows of unsorted files share few words, and whitening when
     # the two sides differ by a rotation and noise alone.
-    plain = [Recipe("reweighted"), Recipe("procrustes")]
-    return plain if stated == 0 else [Recipe("contrastive", ROUNDS), *plain], "the usual one"
+    specs = [MappingSpec("reweighted"), MappingSpec("procrustes")]
+    if rounds is None:
+        specs.insert(0, MappingSpec("contrastive", DEFAULT_ROUNDS))
+    return specs, "the usual one"
 
 
-def select(
-    mapped: MappedSample, recipes: list[Recipe], seed: Seed, held_out: np.ndarray
-) -> Selection:
-    """Rehearse each recipe on ``seed``. The first wins unless ``held_out`` prefers another."""
+def select_mapping(
+    unmapped: MappedSample, specs: list[MappingSpec], training: TrainingPairs, held_out: np.ndarray
+) -> tuple[ValidationFit, dict[str, Any]]:
+    """Fit each of ``specs``. Return the first unless another is clearly better, and the scores."""
     if not len(held_out):
-        return Selection(recipes[0], rehearse(mapped, recipes[0], seed), {})
-    words = np.unique(held_out[:, 0])
-    rehearsals = mapped.pool.map(lambda recipe: rehearse(mapped, recipe, seed), recipes)
-    results = []
-    for recipe, rehearsal in zip(recipes, rehearsals, strict=True):
-        # Self-learning will need every source for its last round.
-        space = rehearsal.space.of_sources(words) if recipe.rounds else rehearsal.space_of(words)
-        answers = space.nearest_among(space.candidates(_CANDIDATES), 1).indices[:, 0]
-        results.append(hits(held_out, answers))
-    winner = clear_winner(results, 0)
+        return ValidationFit.of(unmapped, specs[0], training, held_out), {}
+    fits = unmapped.pool.map(lambda s: ValidationFit.of(unmapped, s, training, held_out), specs)
+    results = [fit.held_out_hits() for fit in fits]
     precisions = {
-        recipe.mapping: round(100 * float(result.mean()), 2)
-        for recipe, result in zip(recipes, results, strict=True)
+        spec.mapping: round(100 * float(result.mean()), 2)
+        for spec, result in zip(specs, results, strict=True)
     }
-    facts: dict[str, Any] = {"held_out_words": len(words), "held_out_nn_precision": precisions}
+    facts: dict[str, Any] = {"held_out_words": len(results[0]), "held_out_nn_precision": precisions}
+    winner = clear_winner(results, 0)
     if winner:
-        facts["why"] = f"clearly better than {recipes[0].mapping} on held-out words"
-    return Selection(recipes[winner], rehearsals[winner], facts)
+        facts["why"] = f"clearly better than {specs[0].mapping} on held-out words"
+    return fits[winner], facts

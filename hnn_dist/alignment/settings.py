@@ -1,15 +1,39 @@
-"""What a user can say about normalisation, the mapping and the marginals."""
+"""The options for normalisation, the mapping and HNN's marginals."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeVar
+from dataclasses import dataclass, field
+from typing import Literal
 
-from hnn_dist.alignment.normalization import parse_steps
 from hnn_dist.errors import InputError
+from hnn_dist.locations import Location
 from hnn_dist.options import NON_NEGATIVE, option
-from hnn_dist.retrieval.marginals import MarginalOptions
-from hnn_dist.retrieval.settings import RetrievalOptions
 
-T = TypeVar("T", "AlignmentOptions", RetrievalOptions)
+MappingName = Literal["procrustes", "least-squares", "cca", "reweighted", "contrastive"]
+
+
+def parse_steps(text: str) -> str:
+    """Check the value of ``--normalize``, and return it in canonical spelling."""
+    if not isinstance(text, str):
+        raise TypeError("give text such as 'unit,center,unit'")
+    steps = [step.strip() for step in text.lower().replace("centre", "center").split(",")]
+    if steps not in (["auto"], ["none"]) and not set(steps) <= {"unit", "center"}:
+        raise ValueError("use 'auto', 'none', or 'unit' and 'center' joined by commas")
+    return ",".join(steps)
+
+
+@dataclass(frozen=True)
+class MarginalOptions:
+    """Which targets HNN expects to be chosen more often."""
+
+    marginals: Literal["auto", "uniform", "rank", "frequency"] = option(
+        "auto",
+        help="HNN's marginals. rank suits files that list frequent words first; frequency reads "
+        "the weights as word counts. auto takes weights as they are, is uniform with an explicit "
+        "--balance, and otherwise chooses between uniform and rank.",
+    )
+    source_weights: Location | None = option(
+        None, metavar="FILE", help="A word and its weight on each line, or a .npy of one a row."
+    )
+    target_weights: Location | None = option(None, metavar="FILE", help="The same for the targets.")
 
 
 @dataclass(frozen=True)
@@ -28,12 +52,10 @@ class AlignmentOptions:
         help="Steps for each side before the mapping: 'unit' and 'center' joined by commas, or "
         "'none'. auto is unit,center,unit, and none for aligned vectors.",
     )
-    mapping: Literal["auto", "procrustes", "least-squares", "cca", "reweighted", "contrastive"] = (
-        option(
-            "auto",
-            help="The mapping to fit. auto is contrastive with self-learning, unless the "
-            "vocabulary is tiny or a simpler one does better on held-out pairs.",
-        )
+    mapping: Literal["auto", MappingName] = option(
+        "auto",
+        help="The mapping to fit. auto is contrastive with self-learning, unless the "
+        "vocabulary is tiny or a simpler one does better on held-out pairs.",
     )
     self_learning: int | Literal["auto"] = option(
         "auto",
@@ -51,19 +73,3 @@ class AlignmentOptions:
                 "aligned vectors are not mapped: leave out --mapping and --self-learning, "
                 "or give a seed dictionary in place of --aligned"
             )
-
-    def under_preset(
-        self, retrieval: RetrievalOptions
-    ) -> tuple["AlignmentOptions", RetrievalOptions]:
-        """Return both groups of options with the preset's values in place of their autos."""
-        if self.preset is None:
-            return self, retrieval
-        epsilon = 1 / 30 if retrieval.metric == "cosine" else 0.1
-        return (
-            _filled(self, normalize="none", mapping="procrustes"),
-            _filled(retrieval, epsilon=epsilon, balance=1.0, csls_k=10),
-        )
-
-
-def _filled(options: T, **values: Any) -> T:
-    return replace(options, **{k: v for k, v in values.items() if getattr(options, k) == "auto"})

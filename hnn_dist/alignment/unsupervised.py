@@ -1,11 +1,12 @@
-"""A seed from the vectors alone, with no dictionary and no spellings.
+"""Find a seed dictionary from the vectors alone, with no pairs and no spellings.
 
-A word's similarities to the other words of its language, sorted, are much the same as its
-translation's. HNN's plan between those descriptions is a first, poor dictionary. A rotation fitted
-to the plan and a plan under the rotation then improve each other, as the plan cools.
+A word's sorted similarities to the other words of its language resemble those of its translation,
+as in VecMap's initialisation. An entropic transport plan between these similarity profiles is a
+first, noisy dictionary. Wasserstein Procrustes then alternates between fitting a rotation to the
+plan and a plan to the rotation, while epsilon is annealed.
 
-A start that fails ends somewhere of its own, while those that succeed end in the same place. So
-the verdict needs no labels: two starts must agree.
+Successful starts converge to the same matching and failed ones do not, so success is recognised
+without labels: two starts must agree.
 """
 
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hnn_dist.alignment.resident import Resident
+from hnn_dist.alignment.distances import PairwiseDistances
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import Array, module_of, to_host
 from hnn_dist.kernels.geometry import evenly, unit
@@ -24,11 +25,11 @@ HEAD = 4000
 
 
 class NoMapping(InputError):
-    """No two starts agree."""
+    """Unsupervised alignment failed: no two starts agree."""
 
 
 class Start(NamedTuple):
-    """The words that are described, and the power of the matrix of their similarities."""
+    """An initialisation: how many words it uses, and the power of their similarity matrix."""
 
     words: int
     power: float
@@ -39,72 +40,93 @@ STARTS = (
     (Start(HEAD, 0.375), Start(3000, 0.125)),
     (Start(3000, 0.75), Start(1200, 0.06)),
 )
-"""Each two run side by side, until there is a verdict. Like powers would agree for no reason."""
+"""Tried two at a time until two agree. The powers differ, as similar starts could fail alike."""
 
 COOLING, SETTLING = np.geomspace(0.12, 0.03, 30), (0.04,) * 4
-"""The temperatures of a start's rounds, on its own words and then on all of the ``HEAD``."""
+"""Epsilon in each round: first on a start's own words, and then on all ``HEAD`` words."""
 
 _FIRST_EPSILON, _PASSES = 0.05, 4
-_AGREEMENT, _LEAST_AGREEING = 0.5, 20
-# In few dimensions there are few places to end in, and starts agree by chance. The matches must
-# then stand out too, by more than the nearest of random points does.
-_FEW_DIMENSIONS, _LEAST_LEAD = 48, 2.0
+_AGREEMENT, _MIN_AGREEING = 0.5, 20
+# In few dimensions there are few local optima, and starts agree by chance. The nearest target must
+# then also have a larger margin than it has among random points.
+_FEW_DIMENSIONS, _MIN_MARGIN = 48, 2.0
+_TEST_MIN_WORDS, _TEST_MIN_DIMENSIONS, _TEST_MIN_GAIN = 200, 32, 0.1
 
 
 @dataclass(frozen=True)
-class Ending:
-    """Where a start ended: each source's nearest target, the mutual ones, and their distance.
+class _StartResult:
+    """Each source's nearest target, the sources whose match is mutual, and the mean distance.
 
-    ``lead`` is the gap between the nearest target and the second, over that to the third.
+    ``margin`` is the gap from the nearest target to the second, over that from second to third.
     """
 
-    choices: np.ndarray
+    matches: np.ndarray
     mutual: np.ndarray
     distance: float
-    lead: float
+    margin: float
 
 
 def find_seed(x: np.ndarray, y: np.ndarray, pool: DevicePool) -> tuple[np.ndarray, dict[str, Any]]:
-    """Return (p, 2) pairs among the first rows of two sides, and the evidence for them."""
+    """Return (p, 2) pairs among the first rows of two sides, and statistics for the report."""
     heads = [unit(pool.xp.asarray(side[:HEAD], dtype=np.float32)) for side in (x, y)]
     x, y = (unit(head - head.mean(axis=0)) for head in heads)
-    alone, endings = DevicePool(pool.device), []
+    one_thread, results = DevicePool(pool.device), []
     for starts in STARTS:
-        endings += pool.map(lambda start: _ending(x, y, start, alone), starts)
-        best, *others = sorted(endings, key=lambda ending: ending.distance)
-        agreement = max(float(np.mean(best.choices == other.choices)) for other in others)
-        agree = agreement >= max(_AGREEMENT, _LEAST_AGREEING / len(x))
-        if agree and (best.lead >= _LEAST_LEAD or min(x.shape[1], y.shape[1]) >= _FEW_DIMENSIONS):
-            facts = {"starts": len(endings), "agreement": round(agreement, 3)}
-            return np.column_stack([best.mutual, best.choices[best.mutual]]), facts
+        results += pool.map(lambda start: _run_start(x, y, start, one_thread), starts)
+        best, *others = sorted(results, key=lambda result: result.distance)
+        agreement = max(float(np.mean(best.matches == other.matches)) for other in others)
+        agree = agreement >= max(_AGREEMENT, _MIN_AGREEING / len(x))
+        if agree and (best.margin >= _MIN_MARGIN or min(x.shape[1], y.shape[1]) >= _FEW_DIMENSIONS):
+            facts = {"starts": len(results), "agreement": round(agreement, 3)}
+            return np.column_stack([best.mutual, best.matches[best.mutual]]), facts
     sign = f"the best agrees with another on only {agreement:.0%} of {len(x):,} words"
     raise NoMapping(
-        f"--unsupervised failed to find a mapping: of {len(endings)} starts, "
+        f"--unsupervised failed to find a mapping: of {len(results)} starts, "
         f"{'none has matches that stand out' if agree else sign}. The two sides are too unlike, or "
         f"their first {HEAD:,} rows do not mean the same things. Give a seed dictionary"
     )
 
 
-def _ending(x: Array, y: Array, start: Start, pool: DevicePool) -> Ending:
+def seem_unaligned(sources: np.ndarray, targets: np.ndarray) -> bool:
+    """Return whether two sides that are said to share a space match no better than chance.
+
+    The null model flips the signs of random axes of the sources. With few words or few dimensions
+    the test has no power, and the answer is False.
+    """
+    if min(len(sources), len(targets)) < _TEST_MIN_WORDS or sources.shape[1] < _TEST_MIN_DIMENSIONS:
+        return False
+    x, y = (
+        unit(each - each.mean(axis=0))
+        for each in map(unit, (sources[evenly(len(sources), 256)], targets))
+    )
+    signs = np.random.default_rng(0).choice([-1, 1], x.shape[1]).astype(x.dtype)
+    nearest = ((each @ y.T).max(axis=1) for each in (x, x * signs))
+    real, chance = (np.quantile(cosines, (0.5, 0.98)) for cosines in nearest)
+    return bool((real - chance < _TEST_MIN_GAIN * (1 - chance)).all())
+
+
+def _run_start(x: Array, y: Array, start: Start, pool: DevicePool) -> _StartResult:
     def distances(a: Array, b: Array) -> Array:
-        return Resident.of(a, b, "cosine", pool).whole()
+        return PairwiseDistances.of(a, b, "cosine", pool).dense()
 
     few = x[: start.words], y[: start.words]
     width = min(map(len, few))
-    first = distances(*(_described(side, start.power, width) for side in few))
+    first = distances(*(_similarity_profiles(side, start.power, width) for side in few))
     rotation = _rotation(*few, first, _FIRST_EPSILON)
     for (a, b), temperatures in (few, COOLING), ((x, y), SETTLING):
         for epsilon in temperatures:
             rotation = _rotation(a, b, distances(a @ rotation, b), float(epsilon))
     last = distances(x @ rotation, y)
-    choices, back = to_host(last.argmin(axis=1)), to_host(last.argmin(axis=0))
-    mutual = np.flatnonzero(back[choices] == np.arange(len(choices)))
+    matches, back = to_host(last.argmin(axis=1)), to_host(last.argmin(axis=0))
+    mutual = np.flatnonzero(back[matches] == np.arange(len(matches)))
     nearest = np.sort(to_host(last[evenly(len(x), 1000)]), axis=1)[:, :3].mean(axis=0)
     gaps = np.append(np.diff(nearest), [0, 0])
-    return Ending(choices, mutual, float(last.min(axis=1).mean()), gaps[0] / (gaps[1] or np.inf))
+    return _StartResult(
+        matches, mutual, float(last.min(axis=1).mean()), gaps[0] / (gaps[1] or np.inf)
+    )
 
 
-def _described(rows: Array, power: float, width: int) -> Array:
+def _similarity_profiles(rows: Array, power: float, width: int) -> Array:
     """Return ``width`` quantiles of each row of ``(rows @ rows.T) ** power``, normalised."""
     xp = module_of(rows)
     variances, axes = np.linalg.eigh(to_host(rows.T @ rows).astype(np.float64))
@@ -117,7 +139,7 @@ def _described(rows: Array, power: float, width: int) -> Array:
 
 
 def _rotation(x: Array, y: Array, distances: Array, epsilon: float) -> Array:
-    """Return the rotation of ``x`` that suits the plan of ``distances``, which it overwrites."""
+    """Return the Procrustes rotation for the Sinkhorn plan of ``distances``, overwriting them."""
     xp, kernel = module_of(x), distances
     kernel -= kernel.min(axis=1, keepdims=True)
     kernel /= -epsilon

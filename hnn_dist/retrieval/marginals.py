@@ -1,50 +1,55 @@
-"""Marginals other than uniform: how much of the plan each word sends or receives."""
+"""HNN's marginals as the user states them: how much mass each word sends or receives."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Sequence
 
 import numpy as np
 
-from hnn_dist.alignment.graph import NeighborGraph, Weights
+from hnn_dist.alignment.graph import UNIFORM, Weights, rank_marginals
+from hnn_dist.alignment.pairs import Words
+from hnn_dist.alignment.settings import MarginalOptions
 from hnn_dist.errors import InputError
+from hnn_dist.io.tables.weights import read_weights
 from hnn_dist.locations import Location
-from hnn_dist.options import option
-
-UNIFORM: Weights = (None, None)
-
-_RANK_OFFSET = 100  # without it a few function words would hold much of the mass
+from hnn_dist.retrieval.settings import RetrievalOptions
 
 
-@dataclass(frozen=True)
-class MarginalOptions:
-    """Which targets HNN expects to be chosen more often."""
+def stated_marginals(
+    options: MarginalOptions,
+    methods: Sequence[RetrievalOptions],
+    arrays: Weights,
+    words: Words | None,
+    shape: tuple[int, int],
+) -> Weights | None:
+    """Return the marginals that the options imply, or None when they are left to tuning.
 
-    marginals: Literal["auto", "uniform", "rank", "frequency"] = option(
-        "auto",
-        help="HNN's marginals. rank suits files that list frequent words first; frequency reads "
-        "the weights as word counts. auto takes weights as they are, is uniform with an explicit "
-        "--balance, and otherwise chooses between uniform and rank.",
-    )
-    source_weights: Location | None = option(
-        None, metavar="FILE", help="A word and its weight on each line, or a .npy of one a row."
-    )
-    target_weights: Location | None = option(None, metavar="FILE", help="The same for the targets.")
+    A side's weights come from the file that ``options`` names, or else from ``arrays``.
+    """
 
+    def read(side: int, path: Location | None) -> np.ndarray | None:
+        if path is None:
+            return arrays[side]
+        return read_weights(path, words[side] if words else [*map(str, range(shape[side]))])
 
-def by_rank(m: int, n: int) -> Weights:
-    """Return the square root of the frequencies that Zipf's law gives to each side's rows."""
-    return (np.arange(m) + _RANK_OFFSET) ** -0.5, (np.arange(n) + _RANK_OFFSET) ** -0.5
+    given = read(0, options.source_weights), read(1, options.target_weights)
+    stated = stated_weights(options.marginals, given, shape)
+    if all(each.method != "hnn" for each in methods):
+        if stated is not None and any(side is not None for side in stated):
+            raise InputError("only HNN has marginals: use --method hnn, or leave them out")
+        return UNIFORM
+    return UNIFORM if stated is None and methods[0].balance != "auto" else stated
 
 
 def stated_weights(kind: str, given: Weights, shape: tuple[int, int]) -> Weights | None:
-    """Return the marginals that the user asked for, or None when the choice is open."""
+    """Return the marginals for ``--marginals kind`` and any weights, or None if left open."""
     if all(side is None for side in given):
         if kind == "frequency":
             raise InputError(
                 "--marginals frequency needs word counts: give --source-weights and "
                 "--target-weights, or use --marginals rank"
             )
-        return None if kind == "auto" else by_rank(*shape) if kind == "rank" else UNIFORM
+        if kind == "auto":
+            return None
+        return rank_marginals(*shape) if kind == "rank" else UNIFORM
     if kind in ("uniform", "rank"):
         raise InputError(f"--marginals {kind} would ignore the weights: leave one of them out")
     power = 0.5 if kind == "frequency" else 1.0
@@ -55,14 +60,15 @@ def stated_weights(kind: str, given: Weights, shape: tuple[int, int]) -> Weights
     return source, target
 
 
-def sorted_by_frequency(graph: NeighborGraph) -> bool:
-    """Return whether both sides seem to list their frequent words first.
-
-    Translations then have similar ranks, but not equal ones: rows in the very same order are
-    paired data, whose order says nothing about frequency.
-    """
-    pairs = graph.mutual(*map(np.zeros, graph.shape))
-    return len(pairs) >= _RANK_OFFSET and bool(0.25 < np.corrcoef(pairs.T)[0, 1] < 0.95)
+def final_marginals(
+    kind: str, stated: Weights | None, by_rank: bool, shape: tuple[int, int]
+) -> tuple[Weights, str]:
+    """Return the marginals to solve with, after tuning, and their name in the report."""
+    if by_rank:
+        return rank_marginals(*shape), "rank"
+    if stated is None or all(side is None for side in stated):
+        return UNIFORM, "uniform"
+    return stated, "weights" if kind == "auto" else kind
 
 
 def _checked(name: str, weights: np.ndarray, count: int) -> np.ndarray:

@@ -1,45 +1,72 @@
-"""Everything between loading and solving: normalise, fit the mapping, settle each ``auto``."""
+"""Everything between loading and solving: normalise, fit the mapping, tune the hyperparameters.
+
+:func:`prepare` runs on the driver and :func:`fit_alignment` in one task. That task sees only a
+sample, and its steps are too short and too many to be spread over a cluster.
+"""
 
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from hnn_dist.alignment.graph import Nearest, Weights
+from hnn_dist.alignment.distances import Nearest
+from hnn_dist.alignment.graph import UNIFORM, Weights, distance_contrast
 from hnn_dist.alignment.linear import Mapping, Moments
-from hnn_dist.alignment.normalization import fit_normalization, of_usual_length
-from hnn_dist.alignment.projection import Projected, Projection
-from hnn_dist.alignment.sample import HEAD, NO_PAIRS, Outline, Words, spelt_alike
+from hnn_dist.alignment.pairs import (
+    MIN_IDENTICAL_PAIRS,
+    NO_PAIRS,
+    Words,
+    among,
+    hold_out,
+    identical_pairs,
+    merged,
+    with_new_sources,
+)
+from hnn_dist.alignment.projection import Projected, Projection, fit_normalization, inlier_test
+from hnn_dist.alignment.selection import ValidationFit, candidate_mappings, select_mapping
+from hnn_dist.alignment.self_learning import MappedSample, Sample, SampleIndex, project
 from hnn_dist.alignment.settings import AlignmentOptions
+from hnn_dist.alignment.unsupervised import find_seed, seem_unaligned
 from hnn_dist.cluster.executor import Runtime
 from hnn_dist.cluster.rows import Portion
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.errors import InputError
-from hnn_dist.io.tables.weights import read_weights
-from hnn_dist.kernels.arrays import Rows
+from hnn_dist.kernels.arrays import Rows, to_host
 from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.kernels.tiles import slices
-from hnn_dist.locations import Location
-from hnn_dist.retrieval import marginals, tuning
-from hnn_dist.retrieval.decisions import Answer, Blind, Question, decide
 from hnn_dist.retrieval.exact.matrix import DistanceMatrix
+from hnn_dist.retrieval.marginals import final_marginals, stated_marginals
 from hnn_dist.retrieval.matches import joined
-from hnn_dist.retrieval.postprocess.lists import among, merged
 from hnn_dist.retrieval.settings import RetrievalOptions
+from hnn_dist.retrieval.tuning import TuningProblem, TuningResult, open_options, tune
 from hnn_dist.settings import Method, Metric, Settings
 
 log = logging.getLogger("hnn_dist")
 
-LEAST_ALIKE = 10
-POOR_PRECISION = 5.0
-_PAIRS_A_TASK = 16384
+T = TypeVar("T", AlignmentOptions, RetrievalOptions)
+
+_POOR_PRECISION = 5.0
+_PAIRS_PER_TASK = 16384
+
+
+@dataclass(frozen=True)
+class HeldOutMapping:
+    """Projections of raw vectors that were fitted without the source rows ``held_out``.
+
+    They make the same kind of errors on those rows as the final mapping does on unseen words, so
+    confidences can be calibrated on them.
+    """
+
+    source: Projection
+    target: Projection
+    held_out: np.ndarray
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """The shared space and the settings to solve with.
+    """The projections from raw vectors to the shared space, and the settings to solve with.
 
     Attributes
     ----------
@@ -49,8 +76,8 @@ class Prepared:
         What was chosen and why.
     rivals : tuple of Settings
         Those of the other methods that were asked for, each tuned in the same space.
-    blind : Blind or None
-        A mapping to learn confidences under, if one was asked for and any mapping is fitted.
+    held_out_mapping : HeldOutMapping or None
+        Present if it was asked for and the vectors were not aligned already.
     """
 
     source: Projection
@@ -60,7 +87,44 @@ class Prepared:
     target_weights: np.ndarray | None
     report: dict[str, Any]
     rivals: tuple[Settings, ...] = ()
-    blind: Blind | None = None
+    held_out_mapping: HeldOutMapping | None = None
+
+
+@dataclass(frozen=True)
+class AlignmentProblem:
+    """The input of :func:`fit_alignment`, but for the vectors.
+
+    Attributes
+    ----------
+    options : AlignmentOptions or None
+        None if the vectors share a space already.
+    left_out : Moments
+        Those of the seed pairs that are not in the sample.
+    has_dictionary : bool
+        Whether the seed is a real dictionary. Identical strings are too noisy to tune on.
+    unsupervised, held_out_mapping : bool
+        As in :func:`prepare`.
+    """
+
+    index: SampleIndex
+    normalization: Mapping
+    options: AlignmentOptions | None
+    left_out: Moments
+    tuning: TuningProblem
+    has_dictionary: bool
+    unsupervised: bool = False
+    held_out_mapping: bool = False
+
+
+@dataclass(frozen=True)
+class AlignmentResult:
+    """The mapping of normalised vectors, its report, each method's tuning, and epsilon's unit."""
+
+    mapping: Mapping
+    facts: dict[str, Any]
+    tuned: list[TuningResult]
+    contrast: float
+    held_out_mapping: HeldOutMapping | None = None
 
 
 def prepare(
@@ -73,105 +137,132 @@ def prepare(
     aligned: bool,
     alignment: AlignmentOptions,
     retrieval: RetrievalOptions,
-    weights: Weights = marginals.UNIFORM,
+    weights: Weights = UNIFORM,
     rivals: Sequence[Method] = (),
     pins: np.ndarray = NO_PAIRS,
     rejects: np.ndarray = NO_PAIRS,
     unsupervised: bool = False,
-    blind: bool = False,
+    held_out_mapping: bool = False,
     partial: bool = False,
 ) -> Prepared:
-    """Fit the mapping and resolve every ``auto``.
+    """Normalise both sides, fit the mapping, and resolve every ``auto``.
 
-    Only the centre reads every vector. The rest is one task on a sample, so its cost does
-    not grow with the vocabulary.
+    Only centring reads every vector. The cost of the rest does not grow with the vocabulary.
 
     Parameters
     ----------
     pairs : (p, 2) int64, or None
-        The seed. Without one, vectors that are not ``aligned`` start from identical spellings.
+        The seed dictionary. Without one, vectors that are not ``aligned`` start from the identical
+        strings in ``words``.
     weights : two arrays or None
         Marginals given as arrays, in place of the files that the options can name.
     rivals : sequence of str
         Further methods to tune, for a comparison.
     pins, rejects : (p, 2) int64
         Pairs that join the seed, and pairs that are not learnt from.
-    unsupervised, blind, partial : bool
-        As in :class:`Question`.
+    unsupervised : bool
+        Find the seed from the vectors alone.
+    held_out_mapping : bool
+        Also fit a :class:`HeldOutMapping`.
+    partial : bool
+        Whether sources may have no translation.
     """
-    if unsupervised and (aligned or pairs is not None):
-        given = "--aligned" if aligned else "a seed dictionary, or so many pins"
-        raise InputError(f"--unsupervised cannot go with {given}: leave one of them out")
-    if aligned:
-        alignment.require_no_mapping()
-        if source.shape[1] != target.shape[1]:
-            raise InputError(
-                f"sources have {source.shape[1]} dimensions and targets have {target.shape[1]}, so "
-                "they are not aligned: give a seed dictionary or --unsupervised, to map them into "
-                "one space"
-            )
-    if target.shape[0] > 1 and not any(target[band].any() for band in slices(target.shape[0], 256)):
-        raise InputError("every target is zero, or too small for float32: scale the vectors up")
-    alignment, retrieval = alignment.under_preset(retrieval)
+    _check_inputs(source, target, alignment, aligned, unsupervised, pairs is not None)
+    alignment, retrieval = apply_preset(alignment, retrieval)
     methods = [replace(retrieval, method=method) for method in (retrieval.method, *rivals)]
     shape = source.shape[0], target.shape[0]
-    stated = _stated_marginals(alignment, methods, weights, words, shape)
-    alike = NO_PAIRS if aligned or unsupervised else spelt_alike(words)
-    alike = alike[~among(alike, rejects)]
-    seedless = aligned or unsupervised
-    seed = _seed(pairs, merged([alike[~np.isin(alike[:, 0], pins[:, 0])], pins]), seedless)
-    if len(pins) or len(rejects):
-        seed = merged([seed[~among(seed, rejects)], pins])
-        if not (len(seed) or seedless):
-            raise InputError("every pair of the seed is rejected: check the two files")
+    stated = stated_marginals(alignment.weighting, methods, weights, words, shape)
+    seed, identical = _seed(pairs, words, pins, rejects, required=not (aligned or unsupervised))
 
     steps = alignment.normalize
     if steps == "auto":
         steps = "none" if aligned else "unit,center,unit"
-    plain = Mapping(*(fit_normalization(steps, s, runtime.supply.scan) for s in (source, target)))
-    sides = Projected(source, plain.source), Projected(target, plain.target)
-    outline = replace(
-        Outline.among(shape, seed, alike), rejects=rejects[rejects.max(axis=1) < HEAD]
-    )
-    question = Question(
-        outline,
-        plain,
-        shape,
-        alignment=None if aligned else alignment,
-        left_out=summed_moments(runtime, sides, NO_PAIRS if aligned else outline.left_out),
-        methods=methods,
-        marginals=stated and outline.weights(stated),
+    scan = runtime.supply.scan
+    normalization = Mapping(*(fit_normalization(steps, side, scan) for side in (source, target)))
+    normalized = Projected(source, normalization.source), Projected(target, normalization.target)
+
+    index = SampleIndex.choose(shape, seed, identical, rejects)
+    problem = AlignmentProblem(
+        index,
+        normalization,
+        options=None if aligned else alignment,
+        left_out=summed_moments(runtime, normalized, NO_PAIRS if aligned else index.left_out),
+        tuning=TuningProblem(methods, stated and index.weights(stated), shape, partial),
         has_dictionary=pairs is not None,
         unsupervised=unsupervised,
-        blind=blind,
-        partial=partial,
+        held_out_mapping=held_out_mapping,
     )
-    answer = _ask(runtime, question, (source, target))
-    report: dict[str, Any] = {"normalize": steps}
-    if answer.facts.get("unrelated"):
-        warn_about_data(
-            "the two sides seem to share no space, so matches will be random: map them with "
-            "--train or --unsupervised, or put several languages into one space with `align`",
-            "nearest pairs are no nearer than after mirroring one side at random",
-        )
-    if not aligned:
-        report["mapping"] = {"seed": "identical spellings" if pairs is None else "dictionary"}
-        report["mapping"] |= {"seed_pairs": len(seed), **answer.facts}
-        _note_if_poor(answer.facts)
+    result = _fit_on_a_worker(runtime, problem, (source, target))
+    _warn_if_poor(result.facts)
 
-    verdicts = answer.verdicts
-    settings = [
-        v.choice.settings(each, answer.contrast) for v, each in zip(verdicts, methods, strict=True)
-    ]
-    ranked = any(verdict.choice.by_rank for verdict in verdicts)
-    chosen = marginals.by_rank(*shape) if ranked else stated or marginals.UNIFORM
-    report["marginals"] = "rank" if ranked else _name_of(alignment.weighting.marginals, chosen)
-    report["tuning"] = {
-        each.method: _described(each, verdict, report["marginals"])
-        for each, verdict in zip(settings, verdicts, strict=True)
-    }
-    whole = plain.followed_by(answer.mapping)
-    return Prepared(*whole, settings[0], *chosen, report, tuple(settings[1:]), answer.blind)
+    tuned = zip(result.tuned, methods, strict=True)
+    settings = [each.values.settings(options, result.contrast) for each, options in tuned]
+    by_rank = any(each.values.by_rank for each in result.tuned)
+    marginals, kind = final_marginals(alignment.weighting.marginals, stated, by_rank, shape)
+    report: dict[str, Any] = {"normalize": steps}
+    if not aligned:
+        origin = "identical spellings" if pairs is None else "dictionary"
+        report["mapping"] = {"seed": origin, "seed_pairs": len(seed)} | result.facts
+    report["marginals"] = kind
+    report["tuning"] = _report_tuning(problem.tuning, result.tuned, settings, kind)
+    mapping = normalization.followed_by(result.mapping)
+    others = tuple(settings[1:])
+    return Prepared(*mapping, settings[0], *marginals, report, others, result.held_out_mapping)
+
+
+def fit_alignment(
+    problem: AlignmentProblem, raw: Sequence[np.ndarray], pool: DevicePool
+) -> AlignmentResult:
+    """Fit the mapping and tune each method, given the ``raw`` vectors of each side's sample."""
+    tuning = problem.tuning
+    sample, seed_facts = _normalized_sample(problem, raw, pool)
+    unmapped = MappedSample.of(sample, tuning.methods[0].metric, pool)
+    tunes = problem.has_dictionary and bool(tuning.open_options)
+    if problem.options is None:
+        facts: dict[str, Any] = {"unaligned": seem_unaligned(sample.sources, sample.targets)}
+        tuned = tune(tuning, unmapped, sample.seed if tunes else NO_PAIRS)
+        return AlignmentResult(unmapped.mapping, facts, tuned, _contrast(tuning, unmapped))
+
+    shape = len(sample.sources), len(sample.targets)
+    specs, why = candidate_mappings(problem.options, shape, sample.dimension)
+    if problem.unsupervised:  # pairs that a rotation found cannot validate other mappings
+        specs = specs[:1]
+    validates = tunes or len(specs) > 1
+    training, held_out = hold_out(sample.seed) if validates else (sample.seed, NO_PAIRS)
+    fit, scores = select_mapping(unmapped, specs, unmapped.training_pairs(training), held_out)
+
+    # The last fit and the tuning are independent and partly single-threaded, so they run at once.
+    if fit.spec.rounds:
+        _ = fit.mapped.biases  # both need the cached graph, which must not be built twice
+    final, tuned = pool.both(
+        lambda: fit.finish(problem.left_out),
+        lambda: tune(tuning, fit.mapped, held_out if tunes else NO_PAIRS),
+    )
+    facts = {"kind": fit.spec.mapping, "self_learning": fit.spec.rounds}
+    facts |= {"fitted_pairs": final.fitted_pairs, "why": why} | scores | seed_facts
+    result = AlignmentResult(final.mapping, facts, tuned, _contrast(tuning, final))
+    if not problem.held_out_mapping:
+        return result
+
+    if not validates:
+        training, held_out = hold_out(sample.seed)
+        fit = ValidationFit.of(unmapped, fit.spec, unmapped.training_pairs(training), held_out)
+    mapping = problem.normalization.followed_by(fit.finish_without_held_out().mapping)
+    rows = sample.rows[0][np.unique(held_out[:, 0])]
+    return replace(result, held_out_mapping=HeldOutMapping(*mapping, rows))
+
+
+def apply_preset(
+    alignment: AlignmentOptions, retrieval: RetrievalOptions
+) -> tuple[AlignmentOptions, RetrievalOptions]:
+    """Return both groups of options, with the values of ``--preset`` in place of ``auto``."""
+    if alignment.preset is None:
+        return alignment, retrieval
+    epsilon = 1 / 30 if retrieval.metric == "cosine" else 0.1
+    return (
+        _replace_auto(alignment, normalize="none", mapping="procrustes"),
+        _replace_auto(retrieval, epsilon=epsilon, balance=1.0, csls_k=10),
+    )
 
 
 def nearest(
@@ -183,91 +274,137 @@ def nearest(
     return Nearest(matches.indices, -matches.scores)
 
 
-def _seed(pairs: np.ndarray | None, alike: np.ndarray, seedless: bool) -> np.ndarray:
-    if pairs is not None:
-        return pairs.astype(np.int64)
-    if not seedless and len(alike) < LEAST_ALIKE:
-        raise InputError(
-            f"only {len(alike)} words are spelt alike on both sides, too few to start from: give "
-            "a seed dictionary with --train, --unsupervised to do without, or --aligned if the "
-            "vectors share a space already"
-        )
-    return alike
-
-
-def _ask(runtime: Runtime, question: Question, sides: Sequence[Rows]) -> Answer:
-    """Have one worker decide, on its GPU or on all the cores that the job has on its host."""
-    pool = DevicePool(runtime.device, runtime.host_slots() if runtime.device == "cpu" else 1)
-    portions = list(map(runtime.supply.portion, sides, question.outline.rows))
-    return runtime.gather([runtime.submit(align, question, portions, pool)], "aligning")[0]
-
-
-def align(question: Question, portions: list[Portion], pool: DevicePool) -> Answer:
-    """Read the sample and decide, on a worker."""
-    return decide(question, pool.map(Portion.read, portions), pool)
-
-
 def summed_moments(runtime: Runtime, sides: Sequence[Rows], pairs: np.ndarray) -> Moments:
-    """Have the workers sum over pairs, which may be as many as the words."""
-    nothing = Moments.zero(sides[0].shape[1], sides[1].shape[1])
+    """Return the moments of (p, 2) ``pairs``, summed on the workers since p may be very large."""
+    zero = Moments.zero(sides[0].shape[1], sides[1].shape[1])
     if not len(pairs):
-        return nothing
-    cores, usual = runtime.on_cores(), [of_usual_length(side) for side in sides]
-    runs = slices(len(pairs), _PAIRS_A_TASK)
+        return zero
+    cores, is_inlier = runtime.on_cores(), [inlier_test(side) for side in sides]
+    runs = slices(len(pairs), _PAIRS_PER_TASK)
     portions = (list(map(runtime.supply.portion, sides, pairs[run].T)) for run in runs)
-    tasks = (cores.submit(seed_moments, each, usual) for each in portions)
-    return sum(cores.in_order(tasks, len(runs), "reading the seed"), nothing)
+    tasks = (cores.submit(seed_moments, each, is_inlier) for each in portions)
+    return sum(cores.in_order(tasks, len(runs), "reading the seed"), zero)
 
 
-def seed_moments(portions: list[Portion], usual: Sequence[Callable]) -> Moments:
-    """Read paired rows and sum over them, on a worker."""
-    return Moments.of_rows(portions[0].read(), portions[1].read(), usual)
+def seed_moments(portions: list[Portion], is_inlier: Sequence[Callable]) -> Moments:
+    """The task that reads some paired rows and returns their moments."""
+    return Moments.of_rows(portions[0].read(), portions[1].read(), is_inlier)
 
 
-def _note_if_poor(facts: dict[str, Any]) -> None:
-    precision = facts.get("held_out_nn_precision", {}).get(facts["kind"], 100)
-    if precision < POOR_PRECISION:
+def align(problem: AlignmentProblem, portions: list[Portion], pool: DevicePool) -> AlignmentResult:
+    """The task that reads the sample and runs :func:`fit_alignment`."""
+    return fit_alignment(problem, pool.map(Portion.read, portions), pool)
+
+
+def _fit_on_a_worker(
+    runtime: Runtime, problem: AlignmentProblem, sides: Sequence[Rows]
+) -> AlignmentResult:
+    """The task uses its worker's GPU, or all the cores that the job has on that host."""
+    pool = DevicePool(runtime.device, runtime.host_slots() if runtime.device == "cpu" else 1)
+    portions = list(map(runtime.supply.portion, sides, problem.index.rows))
+    return runtime.gather([runtime.submit(align, problem, portions, pool)], "aligning")[0]
+
+
+def _check_inputs(
+    source: Rows,
+    target: Rows,
+    options: AlignmentOptions,
+    aligned: bool,
+    unsupervised: bool,
+    has_dictionary: bool,
+) -> None:
+    if unsupervised and (aligned or has_dictionary):
+        given = "--aligned" if aligned else "a seed dictionary, or so many pins"
+        raise InputError(f"--unsupervised cannot go with {given}: leave one of them out")
+    if aligned:
+        options.require_no_mapping()
+        if source.shape[1] != target.shape[1]:
+            raise InputError(
+                f"sources have {source.shape[1]} dimensions and targets have {target.shape[1]}, so "
+                "they are not aligned: give a seed dictionary or --unsupervised, to map them into "
+                "one space"
+            )
+    if target.shape[0] > 1 and not any(target[band].any() for band in slices(target.shape[0], 256)):
+        raise InputError("every target is zero, or too small for float32: scale the vectors up")
+
+
+def _replace_auto(options: T, **values: Any) -> T:
+    return replace(options, **{k: v for k, v in values.items() if getattr(options, k) == "auto"})
+
+
+def _seed(
+    pairs: np.ndarray | None,
+    words: Words | None,
+    pins: np.ndarray,
+    rejects: np.ndarray,
+    *,
+    required: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the seed dictionary after the corrections, and the pairs of identical strings."""
+    identical = identical_pairs(words) if required else NO_PAIRS
+    identical = identical[~among(identical, rejects)]
+    if pairs is not None:
+        seed = pairs.astype(np.int64)
+    else:
+        seed = merged([identical[~np.isin(identical[:, 0], pins[:, 0])], pins])
+        if required and len(seed) < MIN_IDENTICAL_PAIRS:
+            raise InputError(
+                f"only {len(seed)} words are spelt alike on both sides, too few to start from: "
+                "give a seed dictionary with --train, --unsupervised to do without, or --aligned "
+                "if the vectors share a space already"
+            )
+    if len(pins) or len(rejects):
+        seed = merged([seed[~among(seed, rejects)], pins])
+        if required and not len(seed):
+            raise InputError("every pair of the seed is rejected: check the two files")
+    return seed, identical
+
+
+def _normalized_sample(
+    problem: AlignmentProblem, raw: Sequence[np.ndarray], pool: DevicePool
+) -> tuple[Sample, dict[str, Any]]:
+    """Normalise the sample. If the problem is unsupervised, also find its seed and report on it."""
+    sources, targets = (
+        to_host(project(pool, pool.xp.asarray(rows, dtype=np.float32), steps))
+        for rows, steps in zip(raw, problem.normalization, strict=True)
+    )
+    sample = Sample(**vars(problem.index), sources=sources, targets=targets)
+    if not problem.unsupervised:
+        return sample, {}
+    found, facts = find_seed(sources, targets, pool)
+    seed = with_new_sources(sample.seed, found)
+    return replace(sample, seed=seed), {"seed": "unsupervised", "seed_pairs": len(seed), **facts}
+
+
+def _contrast(tuning: TuningProblem, mapped: MappedSample) -> float:
+    return distance_contrast(mapped.distances) if "epsilon" in tuning.open_options else 1.0
+
+
+def _warn_if_poor(facts: dict[str, Any]) -> None:
+    if facts.get("unaligned"):
+        warn_about_data(
+            "the two sides seem to share no space, so matches will be random: map them with "
+            "--train or --unsupervised, or put several languages into one space with `align`",
+            "nearest pairs are no nearer than after mirroring one side at random",
+        )
+    precisions = facts.get("held_out_nn_precision")
+    if precisions and (precision := precisions[facts["kind"]]) < _POOR_PRECISION:
         warn_about_data(
             "the mapping translates few words that it was not fitted to: try a larger seed",
             f"P@1 {precision:g}% on {facts['held_out_words']:,} held-out words",
         )
 
 
-def _described(settings: Settings, verdict: tuning.Verdict, marginals_name: str) -> dict[str, Any]:
-    facts = dict(verdict.facts)
-    values = vars(settings) | {"marginals": marginals_name}
-    chosen = {name: values[name] for name in facts.pop("open")}
-    if chosen:
-        listed = ", ".join(f"{name.replace('_', '-')} {value}" for name, value in chosen.items())
-        log.info("%s: %s (%s)", settings.method, listed, facts["why"])
-    return {"chosen": chosen, **facts}
-
-
-def _stated_marginals(
-    alignment: AlignmentOptions,
-    methods: Sequence[RetrievalOptions],
-    arrays: Weights,
-    words: Words | None,
-    shape: tuple[int, int],
-) -> Weights | None:
-    """Return the marginals that the options imply, or None when they are left to tuning."""
-
-    def read(side: int, path: Location | None) -> np.ndarray | None:
-        if path is None:
-            return arrays[side]
-        return read_weights(path, words[side] if words else [*map(str, range(shape[side]))])
-
-    options = alignment.weighting
-    given = read(0, options.source_weights), read(1, options.target_weights)
-    stated = marginals.stated_weights(options.marginals, given, shape)
-    if all(each.method != "hnn" for each in methods):
-        if stated is not None and any(side is not None for side in stated):
-            raise InputError("only HNN has marginals: use --method hnn, or leave them out")
-        return marginals.UNIFORM
-    return marginals.UNIFORM if stated is None and methods[0].balance != "auto" else stated
-
-
-def _name_of(kind: str, weights: Weights) -> str:
-    if all(side is None for side in weights):
-        return "uniform"
-    return "weights" if kind == "auto" else kind
+def _report_tuning(
+    problem: TuningProblem, tuned: list[TuningResult], settings: list[Settings], marginals: str
+) -> dict[str, Any]:
+    """Log the values that were chosen for each method, and return them with the reasons."""
+    report: dict[str, Any] = {}
+    for options, result, resolved in zip(problem.methods, tuned, settings, strict=True):
+        values = vars(resolved) | {"marginals": marginals}
+        chosen = {name: values[name] for name in open_options(options, problem.marginals)}
+        if chosen:
+            listed = ", ".join(f"{name.replace('_', '-')} {each}" for name, each in chosen.items())
+            log.info("%s: %s (%s)", options.method, listed, result.facts["why"])
+        report[options.method] = {"chosen": chosen, **result.facts}
+    return report

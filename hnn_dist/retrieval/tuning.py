@@ -1,4 +1,7 @@
-"""Choose what the user left as ``auto``, by precision on held-out pairs."""
+"""Choose the hyperparameters left as ``auto``, by a grid search for P@1 on held-out pairs.
+
+Every candidate is solved approximately, on the neighbour graph of a sample.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,13 +10,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hnn_dist.alignment.graph import NeighborGraph, SparseKernel, Weights
-from hnn_dist.retrieval import marginals
+from hnn_dist.alignment.graph import (
+    DEFAULT_BALANCE,
+    DEFAULT_TEMPERATURE,
+    UNIFORM,
+    NeighborGraph,
+    SparseKernel,
+    Weights,
+    default_balance,
+    rank_marginals,
+)
+from hnn_dist.alignment.pairs import clear_winner, hits
+from hnn_dist.alignment.self_learning import MappedSample
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.settings import Settings
 
-LEAST_WORDS = 50
-"""Fewer held-out words than this cannot tell settings apart."""
+_MIN_HELD_OUT_WORDS = 50  # fewer cannot tell settings apart
 
 _TEMPERATURES = (0.025, 0.04, 0.06, 0.09, 0.13)
 _BALANCES = (0.1, 0.4, 0.65, 0.8, 0.9, 1.0)
@@ -21,116 +33,144 @@ _CSLS_KS = (1, 2, 3, 5, 10, 15, 20)
 
 
 @dataclass(frozen=True)
-class Choice:
-    """Values for the autos. ``temperature`` is epsilon in units of the distances' contrast."""
+class Hyperparameters:
+    """Values for the ``auto`` options.
 
-    temperature: float = 0.06
-    balance: float = 0.8
+    ``temperature`` is epsilon over the distance contrast. ``by_rank`` selects Zipfian marginals.
+    """
+
+    temperature: float = DEFAULT_TEMPERATURE
+    balance: float = DEFAULT_BALANCE
     csls_k: int = 10
     by_rank: bool = False
 
     def settings(self, options: RetrievalOptions, contrast: float) -> Settings:
-        """Return what runs in a space of this contrast. Stated values stay as they are."""
+        """Return ``options`` with each ``auto`` filled in, for a space with this contrast."""
         epsilon = float(f"{self.temperature * contrast:.3g}")
         return options.resolve(epsilon=epsilon, balance=self.balance, csls_k=self.csls_k)
 
 
-PARTIAL = Choice(temperature=0.09, balance=1.0)
-"""For sources that may have no partner. A colder plan is too sure of its false matches."""
+# With a dustbin, a lower temperature gives false matches too much probability.
+_PARTIAL_DEFAULTS = Hyperparameters(temperature=0.09, balance=1.0)
 
 
-class Verdict(NamedTuple):
-    """A choice, and the reason and evidence for the report."""
+class TuningResult(NamedTuple):
+    """One method's hyperparameters, and the reason and scores for the report."""
 
-    choice: Choice
+    values: Hyperparameters
     facts: dict[str, Any]
 
 
-def fixed_choice(shape: tuple[int, int], *, by_rank: bool = False) -> Choice:
-    """Return the values that run unless held-out pairs speak for others."""
-    # Few sources cannot prefer many targets equally: insisting promotes the wrong ones.
-    return Choice(balance=0.65 if 2 * shape[0] < shape[1] else Choice.balance, by_rank=by_rank)
+@dataclass(frozen=True)
+class TuningProblem:
+    """What is to be tuned.
+
+    Attributes
+    ----------
+    methods : sequence of RetrievalOptions
+    marginals : two arrays, or None
+        The stated marginals of the sample's rows. None if they are to be chosen too.
+    shape : two ints
+        The size of each whole vocabulary.
+    partial : bool
+        Whether sources may have no translation.
+    """
+
+    methods: Sequence[RetrievalOptions]
+    marginals: Weights | None
+    shape: tuple[int, int]
+    partial: bool = False
+
+    @property
+    def open_options(self) -> set[str]:
+        """The options that are left to tuning, for any method."""
+        return {name for each in self.methods for name in open_options(each, self.marginals)}
 
 
-def open_options(options: RetrievalOptions, weights: Weights | None) -> list[str]:
-    """Return the options that matter to the method and that the user left open."""
+def open_options(options: RetrievalOptions, marginals: Weights | None) -> list[str]:
+    """Return the options that the method uses and that the user left as ``auto``."""
     used = {"nn": [], "isf": ["epsilon"], "csls": ["csls_k"], "hnn": ["epsilon", "balance"]}
     names = [name for name in used[options.method] if getattr(options, name) == "auto"]
-    return [*names, "marginals"] if options.method == "hnn" and weights is None else names
+    return [*names, "marginals"] if options.method == "hnn" and marginals is None else names
 
 
-def tune(
+def tune(problem: TuningProblem, mapped: MappedSample, held_out: np.ndarray) -> list[TuningResult]:
+    """Choose each method's hyperparameters. ``mapped`` was not fitted to ``held_out`` (p, 2)."""
+    return [_tune_method(problem, options, mapped, held_out) for options in problem.methods]
+
+
+def _tune_method(
+    problem: TuningProblem, options: RetrievalOptions, mapped: MappedSample, held_out: np.ndarray
+) -> TuningResult:
+    names = open_options(options, problem.marginals)
+    if not names:
+        return TuningResult(Hyperparameters(), {})
+    can_search = len(np.unique(held_out[:, 0])) >= _MIN_HELD_OUT_WORDS
+    # Aligned vectors with no seed are spared the graph, which the test for frequency order needs.
+    tests_order = "marginals" in names and (can_search or mapped.fitted_pairs > 0)
+    by_rank = tests_order and mapped.graph.sorted_by_frequency()
+    default = Hyperparameters(balance=default_balance(problem.shape), by_rank=by_rank)
+    if problem.partial and not by_rank:
+        default = _PARTIAL_DEFAULTS
+    if not can_search:
+        why = "fixed values: no seed dictionary, or too few words to hold out"
+        return TuningResult(default, {"why": why})
+    return grid_search(mapped.graph, held_out, options, problem.marginals, default)
+
+
+def grid_search(
     graph: NeighborGraph,
     held_out: np.ndarray,
     options: RetrievalOptions,
-    weights: Weights | None,
-    start: Choice,
-) -> Verdict:
-    """Return the choice that translates ``held_out`` (p, 2) best, if it clearly beats ``start``.
-
-    ``weights`` are the stated marginals of the graph's rows, or None to choose them too.
-    """
+    marginals: Weights | None,
+    default: Hyperparameters,
+) -> TuningResult:
+    """Return the values with the best P@1 on ``held_out``, if they clearly beat ``default``."""
     words = np.unique(held_out[:, 0])
-    choices, results = [], []
-    for choice, bias in _biases(graph, options, weights, start):
-        choices.append(choice)
-        results.append(hits(held_out, graph.forward.best(bias, words)))
-    usual = choices.index(start)
+    candidates, biases = zip(*_solve_grid(graph, options, marginals, default), strict=True)
+    results = [hits(held_out, graph.forward.best(bias, words)) for bias in biases]
+    usual = candidates.index(default)
     winner = clear_winner(results, usual)
     reason = "no other values clearly beat the usual ones" if winner == usual else "clearly best"
-    return Verdict(
-        choices[winner],
-        {
-            "why": f"{reason} on {len(words):,} held-out words, of {len(choices)} settings tried",
-            "held_out_precision": round(100 * float(results[winner].mean()), 2),
-            "usual_values_precision": round(100 * float(results[usual].mean()), 2),
-        },
-    )
+    facts = {
+        "why": f"{reason} on {len(words):,} held-out words, of {len(candidates)} settings tried",
+        "held_out_precision": round(100 * float(results[winner].mean()), 2),
+        "usual_values_precision": round(100 * float(results[usual].mean()), 2),
+    }
+    return TuningResult(candidates[winner], facts)
 
 
-def hits(gold: np.ndarray, answers: np.ndarray) -> np.ndarray:
-    """Return, for each distinct source of ``gold`` (p, 2) in order, whether its answer is gold."""
-    _, word = np.unique(gold[:, 0], return_inverse=True)
-    return np.bincount(word, weights=answers[word] == gold[:, 1]) > 0
-
-
-def clear_winner(results: Sequence[np.ndarray], usual: int) -> int:
-    """Return the result that most surely has more hits than ``results[usual]``, or ``usual``.
-
-    Among many near-equal candidates the best is mostly lucky, so each is charged two standard
-    errors of its paired difference from the usual one.
-    """
-    differences = np.array(results, dtype=np.int64) - results[usual]
-    assured = differences.sum(axis=1) - 2 * np.sqrt(np.abs(differences).sum(axis=1))
-    return int(assured.argmax()) if assured.max() > 0 else usual
-
-
-def _biases(
-    graph: NeighborGraph, options: RetrievalOptions, weights: Weights | None, start: Choice
-) -> list[tuple[Choice, np.ndarray]]:
-    """Return every candidate with its bias on the graph. ``start`` is one of them."""
+def _solve_grid(
+    graph: NeighborGraph,
+    options: RetrievalOptions,
+    marginals: Weights | None,
+    default: Hyperparameters,
+) -> list[tuple[Hyperparameters, np.ndarray]]:
+    """Return every candidate, ``default`` among them, with its (n,) bias on the graph."""
     if options.method == "csls":
-        sizes = sorted({*_CSLS_KS, start.csls_k})
-        return [(replace(start, csls_k=k), graph.csls_bias(k)) for k in sizes]
-    temperatures = _grid(_TEMPERATURES, start.temperature, options.epsilon)
-    starts = [replace(start, temperature=each) for each in temperatures]
-    kernels = [graph.kernel(each.settings(options, graph.epsilon_unit).epsilon) for each in starts]
-    ranked, stated = marginals.by_rank(*graph.shape), weights or marginals.UNIFORM
+        sizes = sorted({*_CSLS_KS, default.csls_k})
+        return [(replace(default, csls_k=k), graph.csls_bias(k)) for k in sizes]
+    temperatures = _grid(_TEMPERATURES, default.temperature, options.epsilon)
+    bases = [replace(default, temperature=each) for each in temperatures]
+    kernels = [graph.kernel(each.settings(options, graph.epsilon_unit).epsilon) for each in bases]
+    ranked, stated = rank_marginals(*graph.shape), marginals or UNIFORM
 
-    def solve(warm: Choice, kernel: SparseKernel) -> list[tuple[Choice, np.ndarray]]:
+    def solve(
+        base: Hyperparameters, kernel: SparseKernel
+    ) -> list[tuple[Hyperparameters, np.ndarray]]:
         if options.method == "isf":
-            return [(warm, kernel.isf_bias())]
-        choices = [
-            replace(warm, balance=balance, by_rank=by_rank)
-            for balance in _grid(_BALANCES, start.balance, options.balance)
-            for by_rank in sorted({False, start.by_rank})
+            return [(base, kernel.isf_bias())]
+        candidates = [
+            replace(base, balance=balance, by_rank=by_rank)
+            for balance in _grid(_BALANCES, default.balance, options.balance)
+            for by_rank in sorted({False, default.by_rank})
         ]
-        strengths = [each.settings(options, graph.epsilon_unit).balance for each in choices]
-        sides = [ranked if each.by_rank else stated for each in choices]
-        return list(zip(choices, kernel.many_hnn_biases(strengths, sides)[1], strict=True))
+        balances = [each.settings(options, graph.epsilon_unit).balance for each in candidates]
+        weights = [ranked if each.by_rank else stated for each in candidates]
+        return list(zip(candidates, kernel.many_hnn_biases(balances, weights)[1], strict=True))
 
-    return list(chain(*graph.space.pool.map(solve, starts, kernels)))
+    return list(chain(*graph.pairwise.pool.map(solve, bases, kernels)))
 
 
-def _grid(values: Sequence[float], usual: float, stated: float | str) -> list[float]:
-    return sorted({*values, usual}) if stated == "auto" else [usual]
+def _grid(values: Sequence[float], default: float, stated: float | str) -> list[float]:
+    return sorted({*values, default}) if stated == "auto" else [default]

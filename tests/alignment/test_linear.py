@@ -1,9 +1,12 @@
+from typing import get_args
+
 import numpy as np
 import pytest
 from scipy.linalg import orthogonal_procrustes, subspace_angles
 
 from hnn_dist.alignment import linear
 from hnn_dist.alignment.linear import Moments
+from hnn_dist.alignment.settings import MappingName
 from tests.languages import languages
 
 
@@ -56,3 +59,7 @@ def test_one_pair_or_no_signal_gives_finite_vectors(fit, value):
     rows = np.full((1, 5), value)
     for side in fit(Moments.of(rows, rows, np.zeros((1, 2), int))):
         assert np.isfinite(side.apply(np.eye(5))).all()
+
+
+def test_every_mapping_that_can_be_named_has_a_closed_form():
+    assert set(linear.CLOSED_FORMS) == set(get_args(MappingName))

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from hnn_dist.alignment.normalization import fit_normalization, parse_steps
-from hnn_dist.alignment.projection import Projection, unit
+from hnn_dist.alignment.projection import Projection, fit_normalization
+from hnn_dist.alignment.settings import parse_steps
 from hnn_dist.errors import InputError
+from hnn_dist.kernels.geometry import unit
 
 rng = np.random.default_rng(0)
 

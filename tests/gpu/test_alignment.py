@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from hnn_dist.alignment import resident
-from hnn_dist.alignment.resident import Resident
+from hnn_dist.alignment import distances
+from hnn_dist.alignment.distances import PairwiseDistances
 from hnn_dist.alignment.unsupervised import find_seed
 from hnn_dist.kernels.edges import Pattern
 from hnn_dist.kernels.geometry import unit
@@ -12,24 +12,26 @@ from hnn_dist.kernels.gpu import sparse
 from hnn_dist.kernels.gpu.edges import DeviceEdgeKernels
 from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.kernels.tiles import TileKernels
-from hnn_dist.retrieval.decisions import decide
-from tests.alignment.test_decisions import question_about
+from hnn_dist.retrieval.prepare import fit_alignment
 from tests.languages import dense_search, languages, topical
+from tests.retrieval.test_prepare import problem_of
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(("metric", "seed"), [("cosine", 240), ("sqeuclidean", 60)])
-def test_the_card_decides_as_the_cpu_does(cupy, monkeypatch, metric, seed):
+def test_the_card_aligns_as_the_cpu_does(cupy, monkeypatch, metric, seed):
     from tests.gpu.standin import traffic
 
-    monkeypatch.setattr(resident, "choose_kernels", TileKernels)  # the interpreter is slow
+    monkeypatch.setattr(distances, "choose_kernels", TileKernels)  # the interpreter is slow
     data = languages(400, noise=0.4, stretch=0.6)
-    question = question_about(data, seed, metric)
+    problem = problem_of(data, seed, metric)
     expected, found = (
-        decide(question, (data.x, data.y), DevicePool(each)) for each in ("cpu", "cuda")
+        fit_alignment(problem, (data.x, data.y), DevicePool(each)) for each in ("cpu", "cuda")
     )
     assert traffic["operations"] > 1000
     assert found.facts["kind"] == expected.facts["kind"] == "contrastive"
-    assert found.verdicts == expected.verdicts
+    assert found.tuned == expected.tuned
     assert found.contrast == pytest.approx(expected.contrast, rel=0.01)
     cosines = [
         source.apply(data.x) @ target.apply(data.y).T
@@ -45,10 +47,10 @@ def test_the_card_finds_a_seed_with_no_dictionary(cupy):
 
 def test_the_fused_search_lists_the_neighbours(cupy, fused_only):
     data = languages(40, rotate=False)
-    space = Resident.of(
+    space = PairwiseDistances.of(
         cupy.asarray(data.x), cupy.asarray(data.y), "sqeuclidean", DevicePool("cuda")
     )
-    found = space.turned().nearest_among(space.candidates_both_ways(8)[1], 3)
+    found = space.transposed().nearest_among(space.candidates_both_ways(8)[1], 3)
     expected = dense_search("sqeuclidean")(data.y, data.x, 3)
     assert np.array_equal(found.indices, expected.indices)
     np.testing.assert_allclose(found.distances, expected.distances, rtol=1e-4)

@@ -6,13 +6,19 @@ import pytest
 from scipy.linalg import orthogonal_procrustes
 from scipy.stats import ortho_group
 
-from hnn_dist.alignment import sample
+from hnn_dist.alignment import self_learning
+from hnn_dist.alignment.linear import Mapping, Moments
+from hnn_dist.alignment.pairs import NO_PAIRS
+from hnn_dist.alignment.projection import fit_normalization
+from hnn_dist.alignment.self_learning import SampleIndex
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.errors import InputError
 from hnn_dist.io.vectors.load import write_vec
+from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.options import build
-from hnn_dist.retrieval.prepare import prepare
+from hnn_dist.retrieval.prepare import AlignmentProblem, fit_alignment, prepare
 from hnn_dist.retrieval.settings import RetrievalOptions
+from hnn_dist.retrieval.tuning import TuningProblem
 from tests.languages import Languages, languages
 
 SEED, UNSEEN = slice(300), slice(300, None)
@@ -26,7 +32,7 @@ def data():
 
 @pytest.fixture
 def run(runtime):
-    def run(data, pairs, *, words=None, aligned=False, rivals=(), **options):
+    def run(data, pairs, *, words=None, aligned=False, rivals=(), held_out=False, **options):
         retrieval = {name: options.pop(name) for name in RETRIEVAL & set(options)}
         return prepare(
             runtime,
@@ -38,6 +44,7 @@ def run(runtime):
             alignment=build(AlignmentOptions, options),
             retrieval=build(RetrievalOptions, retrieval),
             rivals=rivals,
+            held_out_mapping=held_out,
         )
 
     return run
@@ -45,6 +52,40 @@ def run(runtime):
 
 def precision(data, prepared):
     return data.precision(prepared.source, prepared.target, UNSEEN)
+
+
+def problem_of(data, seed, metric="cosine"):
+    shape = len(data.x), len(data.y)
+    methods = [RetrievalOptions(method=method, metric=metric) for method in ("hnn", "isf", "csls")]
+    return AlignmentProblem(
+        SampleIndex.choose(shape, data.pairs(slice(seed)), NO_PAIRS),
+        Mapping(*(fit_normalization("unit,center,unit", side) for side in (data.x, data.y))),
+        AlignmentOptions(),
+        Moments.of(data.x, data.y, NO_PAIRS),
+        TuningProblem(methods, None, shape),
+        has_dictionary=True,
+    )
+
+
+@pytest.mark.slow
+def test_the_number_of_threads_changes_no_bit():
+    data = languages(3200, 16, noise=0.3, stretch=0.6)  # enough pairs for half precision
+    one, three = (
+        fit_alignment(problem_of(data, 400), (data.x, data.y), DevicePool("cpu", threads))
+        for threads in (1, 3)
+    )
+    assert (one.facts, one.tuned, one.contrast) == (three.facts, three.tuned, three.contrast)
+    assert np.array_equal(one.mapping.source.apply(data.x), three.mapping.source.apply(data.x))
+    assert one.facts["kind"] == "contrastive"
+
+
+@pytest.mark.parametrize("method", ["hnn", "nn"])  # with and without tuning
+def test_the_held_out_mapping_is_fitted_to_the_other_pairs(run, data, method):
+    options = {"mapping": "procrustes", "normalize": "none", "method": method}
+    found = run(data, data.pairs(SEED), held_out=True, **options).held_out_mapping
+    assert found.held_out.tolist() == list(range(225, 300))
+    expected = orthogonal_procrustes(data.x[:225], data.y[data.truth[:225]])[0]
+    np.testing.assert_allclose(found.source.apply(np.eye(24)), expected, atol=1e-4)
 
 
 def test_the_defaults_beat_procrustes_and_say_what_they_chose(run, data):
@@ -85,8 +126,8 @@ def test_a_stated_balance_means_uniform_marginals_unless_others_are_stated(run, 
 
 
 def test_seed_pairs_beyond_the_sample_still_count(run, monkeypatch):
-    monkeypatch.setattr(sample, "_PAIRS_BEYOND_HEAD", 50)
-    monkeypatch.setattr("hnn_dist.retrieval.prepare._PAIRS_A_TASK", 700)
+    monkeypatch.setattr(self_learning, "_PAIRS_BEYOND_HEAD", 50)
+    monkeypatch.setattr("hnn_dist.retrieval.prepare._PAIRS_PER_TASK", 700)
     big = languages(21_000, 4)
     pairs = big.pairs(slice(None))
     prepared = run(big, pairs, mapping="procrustes", normalize="none", method="nn")
@@ -174,6 +215,7 @@ def test_contradictions_are_refused(run, data, options, message):
         run(data, None, **options)
 
 
+@pytest.mark.slow
 def test_a_weights_file_sets_how_much_each_target_receives(cli, tmp_path):
     rng = np.random.default_rng(0)
     write_vec(tmp_path / "s.vec", [f"s{i}" for i in range(40)], rng.standard_normal((40, 5)))

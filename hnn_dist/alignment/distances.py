@@ -1,4 +1,4 @@
-"""The distances between two sets of vectors that one task holds whole, on its device."""
+"""Distances and nearest neighbours between two sets of vectors that fit on one device."""
 
 import math
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from hnn_dist.kernels.tiles import Precision, TileKernels
 from hnn_dist.settings import Metric, Settings
 
 _SEARCH = Settings(method="nn")
-_PAIRS_FOR_HALF = 10**7  # a smaller job is solved in single, and would compile half for this alone
+_PAIRS_FOR_HALF = 10**7  # a smaller job would compile half precision only for this search
 _WORKSPACE = {"cpu": 32 << 20, "cuda": 512 << 20}
 
 
@@ -31,44 +31,44 @@ class Nearest(NamedTuple):
         return bias[self.indices[rows]] - self.distances[rows]
 
     def best(self, bias: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
-        """Return the first choice of some queries under a bias."""
+        """Return the highest-scoring neighbour of some queries under a bias."""
         ranks = self.scores(bias, rows).argmax(axis=1)
         return self.indices[rows][np.arange(len(ranks)), ranks]
 
 
-class Side(NamedTuple):
-    """Vectors that a :class:`Geometry` has prepared, and their costs."""
+class _Points(NamedTuple):
+    """Vectors and per-row terms with ``D[i, j] = costs[i] + costs[j] - gain * x[i] . y[j]``."""
 
     vectors: Array
     costs: Array
 
-    def take(self, rows: slice | np.ndarray) -> "Side":
-        return Side(self.vectors[rows], self.costs[rows])
+    def take(self, rows: slice | np.ndarray) -> "_Points":
+        return _Points(self.vectors[rows], self.costs[rows])
 
 
 @dataclass(frozen=True)
-class Resident:
-    """``D`` between ``sources`` and ``targets``. Unlike a ``DistanceMatrix``, it starts no task.
+class PairwiseDistances:
+    """The (m, n) distance matrix ``D``, evaluated on demand within one task.
 
-    *Candidates* are an int32 array on the device, with some targets in a row for each source.
+    *Candidates* are an (m, k) int32 array of target rows, on the device.
     """
 
     pool: DevicePool
     geometry: Geometry
-    sources: Side
-    targets: Side
+    sources: _Points
+    targets: _Points
 
     @classmethod
     def of(
         cls, sources: Array, targets: Array, metric: Metric, pool: DevicePool = ALONE
-    ) -> "Resident":
-        """Prepare vectors that are on the crew's device, in the precision that ranks them."""
+    ) -> "PairwiseDistances":
+        """Prepare vectors that are on the pool's device, in a precision that can rank them."""
         geometry = Geometry.of(metric, _OnHost(sources), _OnHost(targets))
         geometry.require_solvable(_SEARCH)
         dtype, xp = geometry.dtype(_SEARCH), pool.xp
 
-        def prepared(rows: Array) -> Side:
-            side = Side(xp.empty(rows.shape, dtype=dtype), xp.empty(len(rows), dtype=np.float64))
+        def prepared(rows: Array) -> _Points:
+            side = _Points(xp.empty(rows.shape, dtype=dtype), xp.empty(len(rows), dtype=np.float64))
 
             def write(band: slice) -> None:
                 some = rows[band].astype(dtype, copy=False)
@@ -85,7 +85,7 @@ class Resident:
 
     @cached_property
     def kernels(self) -> EdgeKernels:
-        """The fastest for the device."""
+        """The kernels for sparse sets of pairs on this device."""
         if self.pool.device == "cuda":
             from hnn_dist.kernels.gpu.edges import DeviceEdgeKernels
 
@@ -94,16 +94,16 @@ class Resident:
 
         return CompiledEdgeKernels(self.pool)
 
-    def turned(self) -> "Resident":
+    def transposed(self) -> "PairwiseDistances":
         """Return the distances from the targets to the sources."""
         return replace(self, sources=self.targets, targets=self.sources)
 
-    def of_sources(self, rows: np.ndarray) -> "Resident":
+    def select_sources(self, rows: np.ndarray) -> "PairwiseDistances":
         """Return some rows of ``D``."""
         return replace(self, sources=self.sources.take(rows))
 
-    def whole(self) -> Array:
-        """Return every distance, on the device. It is for few sources."""
+    def dense(self) -> Array:
+        """Return all of ``D`` as an array on the device. Use it only for few sources."""
         (x, x_costs), (y, y_costs), xp = self.sources, self.targets, self.pool.xp
         result = xp.empty(self.shape, dtype=x.dtype)
 
@@ -124,13 +124,13 @@ class Resident:
         return self.kernels.nearest(self._tiles, x.vectors, y.vectors, costs, k)
 
     def candidates_both_ways(self, k: int) -> tuple[Array, Array]:
-        """Return :meth:`candidates`, and those of :meth:`turned`."""
+        """Return :meth:`candidates`, and those of :meth:`transposed`."""
         x, y = self.sources, self.targets
         costs = x.costs / self.geometry.gain, y.costs / self.geometry.gain
         return self.kernels.nearest_both_ways(self._tiles, x.vectors, y.vectors, costs, k)
 
     def nearest_among(self, candidates: Array, k: int) -> Nearest:
-        """Return each source's ``k`` nearest candidates, in main memory. Ties go to the lower."""
+        """Rank each source's candidates exactly, and keep ``k``. Ties go to the lower row."""
         (x, x_costs), (y, y_costs), xp = self.sources, self.targets, self.pool.xp
         kernels = self.kernels
 
