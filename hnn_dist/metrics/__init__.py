@@ -1,1 +1,1 @@
-"""Precision, hubness, calibration and word similarity."""
+"""Measures on plain arrays: precision, hubness, calibration and word similarity."""

@@ -1,4 +1,4 @@
-"""How far confidences can be taken at their word. Shares and precisions are in percent."""
+"""Calibration of confidences against observed precision. Precision and coverage are in percent."""
 
 from typing import Any
 
@@ -8,10 +8,9 @@ _BINS, _STEPS = 10, 20
 
 
 def reliability(confidences: np.ndarray, right: np.ndarray) -> dict[str, Any]:
-    """Compare the confidences of some answers with whether they are right.
+    """Return the reliability diagram of (q,) confidences, given which predictions are right.
 
-    ``error`` is the expected calibration error: the gap between confidence and precision in ten
-    bins of equal width, averaged over the answers. It is a fraction, as the confidences are.
+    ``error`` is the expected calibration error over ten bins of equal width, as a fraction.
     """
     bins = np.minimum((confidences * _BINS).astype(int), _BINS - 1)
     words, expected, found = (np.bincount(bins, each) for each in (None, confidences, right))
@@ -28,9 +27,9 @@ def reliability(confidences: np.ndarray, right: np.ndarray) -> dict[str, Any]:
 
 
 def precision_curve(confidences: np.ndarray, right: np.ndarray) -> list[dict[str, float]]:
-    """Return the precision of the surest 5%, 10%... of the answers, and their least confidence.
+    """Return the precision and confidence threshold at a coverage of 5%, 10%, ... of predictions.
 
-    With the confidences for ``right``, it is the precision to expect.
+    Pass the confidences as ``right`` to get the expected precision.
     """
     order = np.argsort(-confidences, kind="stable")
     found = np.cumsum(right[order], dtype=np.float64)
@@ -46,13 +45,13 @@ def precision_curve(confidences: np.ndarray, right: np.ndarray) -> list[dict[str
 
 
 def least_confidence(confidences: Any, precision: float, held_out: int) -> float:
-    """Return the lowest confidence at which the mean of those above is surely ``precision``.
+    """Return the lowest threshold whose expected precision reaches ``precision``, a fraction.
 
-    Confidences that were learnt on ``held_out`` words are no surer than those words' own precision,
-    so two of its standard errors are taken off.
+    The confidences were calibrated on only ``held_out`` words, so the expected precision is
+    lowered by two binomial standard errors. The result is infinite if no threshold is enough.
     """
-    sure = np.sort(confidences)[::-1].astype(np.float64)
-    counts = np.arange(1, len(sure) + 1)
-    means = np.cumsum(sure) / counts
-    errors = np.sqrt((means * (1 - means)).clip(0) * len(sure) / (held_out * counts))
-    return sure[means - 2 * errors >= precision].min(initial=np.inf)
+    ranked = np.sort(confidences)[::-1].astype(np.float64)
+    counts = np.arange(1, len(ranked) + 1)
+    means = np.cumsum(ranked) / counts
+    errors = np.sqrt((means * (1 - means)).clip(0) * len(ranked) / (held_out * counts))
+    return ranked[means - 2 * errors >= precision].min(initial=np.inf)

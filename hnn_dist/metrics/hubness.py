@@ -1,4 +1,7 @@
-"""Hubness, by the k-occurrence ``N_k``: how many sources have a target in their top ``k``."""
+"""Hubness, and HNN's assumption that all targets are equally preferred.
+
+Hubness is measured by the k-occurrence ``N_k``: how many sources have a target in their top ``k``.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -92,9 +95,83 @@ def hubness(neighbors: ArrayLike, n_targets: int, k: int | None = None) -> dict[
         The ``skewness``, ``mean``, ``largest`` value and ``distribution`` of the k-occurrence, the
         percentage of targets ``never_retrieved``, and the ``top_percent_share`` of all places.
     """
+    return _occurrences(neighbors, n_targets, k).summary()
+
+
+def compare_hubness(
+    neighbors: Mapping[str, ArrayLike], n_targets: int, words: Sequence[str], k: int | None = None
+) -> dict[str, Any]:
+    """Measure the hubness of several systems, and name the worst hubs of the first.
+
+    Parameters
+    ----------
+    neighbors : mapping of str to (sources, depth) integers
+        Each system's lists, as in :func:`hubness`.
+    n_targets, k : int
+        As in :func:`hubness`.
+    words : sequence of str
+        The names of the target rows, at least up to the last that is retrieved.
+
+    Returns
+    -------
+    dict
+        ``lists`` has :func:`hubness` of each system. ``hubs`` has the worst hubs' ``word``,
+        frequency ``rank``, and ``occurrences`` under each system.
+    """
+    if not neighbors:
+        raise InputError("neighbors must hold one or more systems")
+    counted = {name: _occurrences(each, n_targets, k) for name, each in neighbors.items()}
+    first = next(iter(counted))
+    if counted[first].counts[len(words) :].any():
+        raise InputError(f"neighbors holds a row beyond the {len(words)} words")
+    summaries = {name: each.summary() for name, each in counted.items()}
+    return {"lists": summaries, "hubs": worst_hubs(counted, first, words)}
+
+
+def _occurrences(neighbors: ArrayLike, n_targets: int, k: int | None) -> Occurrences:
     lists = as_neighbors(neighbors, k)
     if n_targets <= max(lists.max(), 0):
         raise InputError(f"neighbors holds the row {lists.max()}, but n_targets is {n_targets}")
     occurrences = Occurrences(n_targets, lists.shape[1])
     occurrences.add(lists)
-    return occurrences.summary()
+    return occurrences
+
+
+def target_preference(pairs: ArrayLike, words: Sequence[str]) -> dict[str, Any]:
+    """Measure how far a gold dictionary is from equal preference (the HNN paper's Eq. 2 and 3).
+
+    A target's preference is the column mean of the plan that spreads each source evenly over its
+    translations. Sources with no translation are left out, so the preferences add up to 1.
+
+    Parameters
+    ----------
+    pairs : (p, 2) integers
+        Distinct pairs of a source row and a right target row.
+    words : sequence of str
+        The whole target vocabulary.
+
+    Returns
+    -------
+    dict
+        ``variance`` is Eq. 3. It shrinks with the vocabulary, and grows with the share of targets
+        that the dictionary lacks. ``relative_variance`` does neither: it is the variance over the
+        squared mean, among the dictionary's targets. ``favourites`` are the ten most preferred.
+    """
+    pairs = np.asarray(pairs)
+    if pairs.dtype.kind not in "iu" or pairs.shape[1:] != (2,) or not len(pairs):
+        raise InputError("pairs must be pairs of rows, of shape (p, 2)")
+    if pairs.min() < 0 or pairs[:, 1].max() >= len(words):
+        raise InputError(f"pairs has a negative row, or a target beyond the {len(words)} words")
+    _, source, translations = np.unique(pairs[:, 0], return_inverse=True, return_counts=True)
+    mass = np.bincount(pairs[:, 1].astype(np.int64), 1 / translations[source], len(words))
+    preference = mass / len(translations)
+    listed = preference[preference > 0]
+    best = np.argsort(-preference, kind="stable")[: min(len(listed), 10)]
+    return {
+        "variance": float(preference.var()),
+        "relative_variance": float(listed.var() / listed.mean() ** 2),
+        "targets": len(preference),
+        "targets_listed": len(listed),
+        "favourites": [{"word": words[j], "times_mean": preference[j] * len(listed)} for j in best],
+        "pairs": len(pairs),
+    }

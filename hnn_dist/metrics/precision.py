@@ -1,7 +1,14 @@
-"""Precision at k, counted as MUSE and VecMap count it, and over all that a lexicon lists."""
+"""Precision at k as MUSE and VecMap count it, with confidence intervals and paired tests.
 
+Rankings are compared through ``first_hits``: for each test word, the rank from 1 of its first right
+translation, or infinity.
+"""
+
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +17,12 @@ from numpy.typing import ArrayLike
 from hnn_dist.errors import InputError
 
 CUTOFFS = (1, 5, 10)
+
+BAND_WORDS = 50
+"""A frequency band with fewer test words is merged with the next one."""
+
+_Z_95 = 1.959963984540054
+_ROUND_RANKS = [step * 10**power for power in range(2, 9) for step in (1, 2, 5)]
 
 no_rows = partial(np.empty, 0, np.int64)
 
@@ -23,11 +36,11 @@ class Gold:
     pairs : (p, 2) int64
         Source and target rows.
     asked : int
-        Source words of the test dictionary, with or without vectors, that are not seed words.
+        The number of the test dictionary's source words, with or without vectors, less seed words.
     unanswered : int64 array
         The rows of further test words, none of whose translations has a vector.
     seen : int64 array
-        The source rows of the seed, which never count.
+        The source rows of the seed dictionary, which are never scored.
     """
 
     pairs: np.ndarray
@@ -66,16 +79,16 @@ class Gold:
         return {str(k): float(100 * np.mean(ranks <= k)) for k in CUTOFFS}
 
     def right(self, first: np.ndarray) -> np.ndarray:
-        """Say which of ``first``, the first choice of every source or -1, are right."""
+        """Return a mask of the right entries of ``first``: every source's top target, or -1."""
         right = np.zeros(len(first), bool)
         right[self.pairs[first[self.pairs[:, 0]] == self.pairs[:, 1], 0]] = True
         return right
 
     def overall(self, first: np.ndarray) -> dict[str, Any]:
-        """Score ``first``, the first choice of every source or -1, as a dictionary. In percent.
+        """Return precision, recall and F1 in percent, given every source's top target or -1.
 
-        ``known`` counts the rows of all test words. ``all`` also counts those of other words as
-        wrong, which suits a test that is complete. Recall is over the ``answerable`` words.
+        Under ``known``, precision is over the test words. Under ``all`` it is over all but the
+        seed's words, which suits a complete test set. Recall is over the ``answerable`` words.
         """
         right, answerable = int(self.right(first).sum()), len(self.rows)
 
@@ -102,23 +115,130 @@ def precision_at_k(neighbors: ArrayLike, gold: ArrayLike, k: int = 1) -> float:
     gold : (p, 2) or (sources,) integers
         Pairs of a source row and a right target row; a source may have several. Or one right
         target for each source, negative for a source that is not to be scored.
+    k : int
+        How many of each list count.
     """
-    lists, pairs = as_neighbors(neighbors, k), np.asarray(gold)
-    if pairs.dtype.kind in "iu" and pairs.shape == (len(lists),):
-        pairs = np.column_stack([np.arange(len(lists)), pairs.astype(np.int64)])[pairs >= 0]
-    if pairs.dtype.kind not in "iu" or pairs.shape[1:] != (2,) or not len(pairs):
-        raise InputError("gold must be pairs of rows, (p, 2), or a target row for each source")
-    if pairs.min() < 0 or pairs[:, 0].max() >= len(lists):
-        raise InputError(f"gold has a negative row, or a source beyond the {len(lists)} lists")
-    test = Gold(pairs, len(np.unique(pairs[:, 0])))
+    lists = as_neighbors(neighbors, k)
+    test = _as_gold(gold, len(lists))
     return float(100 * np.mean(test.first_hits(lists[test.rows]) <= k))
 
 
+def _as_gold(gold: ArrayLike, sources: int) -> Gold:
+    pairs = np.asarray(gold)
+    if pairs.dtype.kind in "iu" and pairs.shape == (sources,):
+        pairs = np.column_stack([np.arange(sources), pairs.astype(np.int64)])[pairs >= 0]
+    if pairs.dtype.kind not in "iu" or pairs.shape[1:] != (2,) or not len(pairs):
+        raise InputError("gold must be pairs of rows, (p, 2), or a target row for each source")
+    if pairs.min() < 0 or pairs[:, 0].max() >= sources:
+        raise InputError(f"gold has a negative row, or a source beyond the {sources} lists")
+    return Gold(pairs, len(np.unique(pairs[:, 0])))
+
+
 def as_neighbors(neighbors: ArrayLike, k: int | None) -> np.ndarray:
-    """Return the first ``k`` columns of checked lists of target rows, or all of them."""
+    """Validate a (sources, depth) array of target rows, and return its first ``k`` columns."""
     lists = np.asarray(neighbors)
     if lists.ndim != 2 or lists.dtype.kind not in "iu" or not lists.size:
         raise InputError("neighbors must be a matrix of target rows, with a row for each source")
     if k is not None and not 1 <= k <= lists.shape[1]:
         raise InputError(f"k must be from 1 to the lists' length, {lists.shape[1]}, not {k}")
     return lists[:, :k]
+
+
+def compare_precision(neighbors: Mapping[str, ArrayLike], gold: ArrayLike | Gold) -> dict[str, Any]:
+    """Score several systems on the same test words, and test their differences.
+
+    Parameters
+    ----------
+    neighbors : mapping of str to (sources, depth) integers
+        Each system's target rows for every source, best first. A negative entry is empty.
+    gold : (p, 2) or (sources,) integers
+        As in :func:`precision_at_k`.
+
+    Returns
+    -------
+    dict
+        ``methods`` has each system's P@1, P@5 and P@10 in percent with 95% intervals, ``tests``
+        has McNemar's test of each pair, and ``bands`` repeats both by source frequency rank.
+    """
+    lists = {name: as_neighbors(each, None) for name, each in neighbors.items()}
+    counts = {len(each) for each in lists.values()}
+    if len(counts) != 1:
+        raise InputError("neighbors must hold one or more systems, all with the same sources")
+    test = gold if isinstance(gold, Gold) else _as_gold(gold, counts.pop())
+    first_hits = {name: test.first_hits(each[test.rows]) for name, each in lists.items()}
+    return compare_rankings(test, first_hits)
+
+
+def compare_rankings(gold: Gold, first_hits: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Return the precision of each ranking and their paired tests, overall and by frequency."""
+    bands = by_frequency(gold.rows, first_hits)
+    scored = {"coverage": gold.coverage, "words_scored": len(gold.rows)}
+    return _compare(first_hits) | scored | {"bands": bands}
+
+
+def _compare(first_hits: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Score each ranking, and test its difference in P@1 from each earlier one."""
+    methods = {name: precision_with_intervals(hits) for name, hits in first_hits.items()}
+    tests = [
+        {"method": b, "against": a, **mcnemar(first_hits[b] == 1, first_hits[a] == 1)}
+        for a, b in combinations(first_hits, 2)
+    ]
+    return {"methods": methods, "tests": tests}
+
+
+def precision_with_intervals(first_hits: np.ndarray) -> dict[str, Any]:
+    """Return ``precision`` at 1, 5 and 10 in percent, and the 95% ``interval`` of each."""
+    hits = {str(k): int((first_hits <= k).sum()) for k in CUTOFFS}
+    return {
+        "precision": {k: 100 * (count / len(first_hits)) for k, count in hits.items()},
+        "interval": {k: wilson_interval(count, len(first_hits)) for k, count in hits.items()},
+    }
+
+
+def wilson_interval(hits: int, trials: int) -> tuple[float, float]:
+    """Return the 95% Wilson score interval of a proportion, in percent.
+
+    SciPy has it too, but importing ``scipy.stats`` would add most of a second to ``translate``.
+    """
+    z2 = _Z_95**2
+    centre = (hits + z2 / 2) / (trials + z2)
+    half = _Z_95 * math.sqrt(hits * (trials - hits) / trials + z2 / 4) / (trials + z2)
+    return 100 * max(centre - half, 0.0), 100 * min(centre + half, 1.0)
+
+
+def mcnemar(first: np.ndarray, second: np.ndarray) -> dict[str, float]:
+    """Compare two systems that each got the same items right or wrong.
+
+    Returns the ``difference`` of their accuracies in points, the ``margin`` of its 95% interval,
+    the items that only the first or only the second got right (``wins``, ``losses``), and the
+    two-sided ``p`` of McNemar's exact test.
+    """
+    from scipy.stats import binomtest  # slow to import, and not needed for a single ranking
+
+    wins, losses = int((first & ~second).sum()), int((second & ~first).sum())
+    return {
+        "difference": 100 * (wins - losses) / len(first),
+        "margin": 100 * _Z_95 * math.sqrt(np.var(first.astype(int) - second) / len(first)),
+        "wins": wins,
+        "losses": losses,
+        "p": float(binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0,
+    }
+
+
+def by_frequency(rows: np.ndarray, first_hits: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
+    """Repeat the comparison in bands of frequency rank. ``rows`` are the test words', ascending."""
+    bands = []
+    for low, high in pairwise(_band_edges(rows)):
+        start, stop = np.searchsorted(rows, [low, high]).tolist()
+        inside = {name: hits[start:stop] for name, hits in first_hits.items()}
+        bands.append({"ranks": [low + 1, high], "words": stop - start, **_compare(inside)})
+    return bands
+
+
+def _band_edges(rows: np.ndarray) -> list[int]:
+    edges = [0]
+    for edge in _ROUND_RANKS:
+        start, cut = np.searchsorted(rows, [edges[-1], edge])
+        if min(cut - start, len(rows) - cut) >= BAND_WORDS:
+            edges.append(edge)
+    return [*edges, int(rows[-1]) + 1]

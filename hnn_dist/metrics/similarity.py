@@ -1,20 +1,24 @@
-"""Word similarity: how well cosines follow people's ratings of pairs of words."""
+"""Word similarity: the correlation of cosines with human ratings, and sample neighbours."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
-from hnn_dist.alignment.projection import unit
+from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.kernels.arrays import Rows
+from hnn_dist.kernels.geometry import unit
 
 RESAMPLES = 2**17
 """A permutation test is exact up to 17 pairs, and draws this many sign patterns beyond."""
 
-_LEAST_PAIRS = 3
+CANDIDATES = 20_000
+"""Neighbours come from this many of a language's most frequent words, to bound the cost."""
+
+_QUERIES, _NEIGHBOURS, _LANGUAGES = 10, 4, 5
+_MIN_PAIRS = 3
 
 Entries = Sequence[tuple[str, str, float]]
 
@@ -46,7 +50,39 @@ class WordVectors:
         return []
 
 
-def covered(entries: Entries, first: WordVectors, second: WordVectors) -> np.ndarray:
+def word_similarity(
+    sets: Mapping[str, Entries],
+    models: Mapping[str, tuple[WordVectors, WordVectors]],
+    *,
+    common: bool = False,
+) -> dict[str, Any]:
+    """Score models on word-similarity sets, and test their differences.
+
+    Parameters
+    ----------
+    sets : mapping of str to a sequence of (word, word, rating)
+    models : mapping of str to two WordVectors
+        The vectors for each pair's first word and for its second: the same, within one language.
+    common : bool
+        Score only the pairs that every model has vectors for.
+
+    Returns
+    -------
+    dict
+        ``sets[set][model]`` has Spearman's correlation and the coverage. ``mean`` averages over the
+        sets that every model could score, and ``tests`` has paired permutation tests over them.
+    """
+    results = {}
+    for name, entries in sets.items():
+        among = not common or np.all([_covered(entries, *sides) for sides in models.values()], 0)
+        results[name] = {m: score_set(entries, *sides, among) for m, sides in models.items()}
+        if unscored := [m for m, each in results[name].items() if each["spearman"] is None]:
+            kind = "sets that a model cannot score, for lack of words, were not averaged"
+            warn_about_data(kind, f"{name} with {unscored[0]}")
+    return {"sets": results, **compare_models(results)}
+
+
+def _covered(entries: Entries, first: WordVectors, second: WordVectors) -> np.ndarray:
     """Mark the pairs that have vectors."""
     left, right, _ = zip(*entries, strict=True)
     return np.logical_and(first.lookup(left).any(axis=1), second.lookup(right).any(axis=1))
@@ -60,11 +96,13 @@ def score_set(
     Only the pairs that ``among`` marks count. The correlation is None if too few are left, or if
     either side is constant.
     """
+    from scipy import stats  # slow to import, and this module is on the path of `embed`
+
     left, right, ratings = zip(*entries, strict=True)
     x, y = first.lookup(left), second.lookup(right)
     known = x.any(axis=1) & y.any(axis=1) & among
     cosines, rated = np.einsum("ij,ij->i", x[known], y[known]), np.array(ratings)[known]
-    defined = len(rated) >= _LEAST_PAIRS and np.ptp(cosines) > 0 and np.ptp(rated) > 0
+    defined = len(rated) >= _MIN_PAIRS and np.ptp(cosines) > 0 and np.ptp(rated) > 0
     return {
         "spearman": float(stats.spearmanr(cosines, rated).statistic) if defined else None,
         "pairs": len(entries),
@@ -95,7 +133,32 @@ def compare_models(results: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> di
 
 def paired_permutation(first: np.ndarray, second: np.ndarray) -> float:
     """Return the two-sided p-value of the difference between the means of paired scores."""
+    from scipy import stats
+
     if len(first) < 2:
         return 1.0
     method = {"permutation_type": "samples", "n_resamples": RESAMPLES, "batch": 4096, "rng": 0}
     return float(stats.permutation_test((first - second,), np.mean, **method).pvalue)
+
+
+def sample_neighbours(
+    rows: np.ndarray, scales: np.ndarray, words: Mapping[str, Sequence[str]]
+) -> dict[str, dict[str, dict[str, list[str]]]]:
+    """Return ``found[language][word][other]``: the nearest words in ``other``, by cosine.
+
+    The vectors are ``rows * scales``, one language after another. Words go from frequent to rare.
+    """
+    parts = np.split(rows, np.cumsum([len(each) for each in words.values()]))[:_LANGUAGES]
+    scales = scales.astype(np.float32)
+    units = {name: unit(v[:CANDIDATES] * scales) for name, v in zip(words, parts, strict=False)}
+    found: dict[str, dict[str, dict[str, list[str]]]] = {name: {} for name in units}
+    for (language, own), (other, candidates) in product(units.items(), repeat=2):
+        ranks = np.geomspace(max(len(own) / 200, 1), max(len(own) / 4, 1), _QUERIES)
+        queries = np.unique(ranks.astype(int)) - 1
+        for row, cosines in zip(queries, own[queries] @ candidates.T, strict=True):
+            if other == language:
+                cosines[row] = 0
+            best = np.argsort(-cosines)[:_NEIGHBOURS]
+            nearest = [words[other][j] for j in best if cosines[j] > 1e-3]
+            found[language].setdefault(words[language][row], {})[other] = nearest
+    return found

@@ -12,7 +12,7 @@ from matplotlib.axis import Axis
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
-from hnn_dist.report.elements import Chart, shown
+from hnn_dist.report.elements import Chart, printable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#777777")
@@ -48,8 +48,10 @@ def draw(chart: Chart, number: int = 0) -> str:
 def _figure(chart: Chart) -> Figure:
     """Every part has a fixed place, because measuring the labels for a layout is slow."""
     figure = Figure(figsize=(6.4, 4))
-    figure.text(0.005, 0.94, shown(chart.title), size=11, weight="bold")
-    axes = figure.add_axes((0.155, 0.13, 0.82, 0.69), xlabel=shown(chart.x), ylabel=shown(chart.y))
+    figure.text(0.005, 0.94, printable(chart.title), size=11, weight="bold")
+    axes = figure.add_axes(
+        (0.155, 0.13, 0.82, 0.69), xlabel=printable(chart.x), ylabel=printable(chart.y)
+    )
     axes.xaxis.set_label_coords(0.5, -0.11)
     axes.yaxis.set_label_coords(-0.155, 0.5)
     _plot(axes, chart)
@@ -57,7 +59,7 @@ def _figure(chart: Chart) -> Figure:
     _scale(axes.xaxis, axes.set_xscale, x, "x" in chart.log)
     _scale(axes.yaxis, axes.set_yscale, y, "y" in chart.log)
     if chart.categories:
-        axes.set_xticks(range(len(chart.categories)), map(shown, chart.categories))
+        axes.set_xticks(range(len(chart.categories)), map(printable, chart.categories))
         axes.set_xlim(-0.5, len(chart.categories) - 0.5)
         axes.xaxis.grid(False)
     return figure
@@ -75,7 +77,7 @@ def _plot(axes: Axes, chart: Chart) -> None:
         marker, size = "o" if dotted else "", 4.5 if len(x) <= 40 else 1.5
         axes.plot(x, y, color=colour, linestyle=_LINES[series.style], marker=marker, ms=size)
     if len(chart.series) > 1:
-        names = [shown(series.name) for series in chart.series]
+        names = [printable(series.name) for series in chart.series]
         axes.legend(axes.lines, names, loc=(0, 1.01), ncols=4, frameon=False, borderpad=0.2)
 
 

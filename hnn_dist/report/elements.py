@@ -1,12 +1,13 @@
-"""What a page is made of. All text is plain: escaping is left to whatever draws it."""
+"""The parts of a page, and their text for a terminal. Escaping is left to the renderer."""
 
+import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from hnn_dist.report.terminal import table
+from hnn_dist.escapes import escaped
 
 LONGEST_CELL = 160
 
@@ -16,7 +17,7 @@ Report = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Cell:
-    """Text to set off: ``strong`` for the best or the right answer, ``shade`` from 0 to 1."""
+    """Text with emphasis: ``strong`` for a best or right value, and a ``shade`` from 0 to 1."""
 
     text: str
     strong: bool = False
@@ -27,15 +28,15 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Listing:
-    """Rows that map a column's heading to text, a :class:`Cell` or None.
+class ResultTable:
+    """A table whose rows map a column's heading to text, a :class:`Cell` or None.
 
-    A ``detail`` is left off the terminal.
+    The ``note`` goes under it. A ``detail`` appears in HTML only.
     """
 
     title: str
     rows: Sequence[Report]
-    warn_about_data: str = ""
+    note: str = ""
     detail: bool = False
 
     @property
@@ -43,8 +44,10 @@ class Listing:
         return list(dict.fromkeys(name for row in self.rows for name in row))
 
     def __str__(self) -> str:
-        rows = [{shown(name): shown(cell) for name, cell in row.items()} for row in self.rows]
-        return "\n\n".join(filter(None, [self.title, table(rows), self.warn_about_data]))
+        rows = [
+            {printable(name): printable(cell) for name, cell in row.items()} for row in self.rows
+        ]
+        return "\n\n".join(filter(None, [self.title, table(rows), self.note]))
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ class Chart:
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[Listing | Chart]
+    blocks: Sequence[ResultTable | Chart]
     text: str = ""
 
 
@@ -93,12 +96,12 @@ class Page:
         """Return the tables, for a terminal."""
         blocks = (block for section in self.sections for block in section.blocks)
         return "\n\n".join(
-            str(b) for b in blocks if isinstance(b, Listing) and b.rows and not b.detail
+            str(b) for b in blocks if isinstance(b, ResultTable) and b.rows and not b.detail
         )
 
 
-def shown(value: Any) -> str:
-    """Return text of bounded length, with what a screen would hide or obey spelled out."""
+def printable(value: Any) -> str:
+    """Return text of bounded length, with invisible and control characters escaped."""
     text = "" if value is None else str(value)
     if len(text) > LONGEST_CELL:
         text = text[:LONGEST_CELL] + "…"
@@ -106,13 +109,13 @@ def shown(value: Any) -> str:
     return "".join(c if c.isprintable() or c in joiners else ascii(c)[1:-1] for c in text)
 
 
-def filled(columns: Mapping[str, str], records: Iterable[Report]) -> list[dict[str, Any]]:
+def format_rows(columns: Mapping[str, str], records: Iterable[Report]) -> list[dict[str, Any]]:
     """Make a row of each record. ``columns`` maps a heading to a template, as in ``"{n:,}"``."""
     return [{name: form.format_map(each) for name, form in columns.items()} for each in records]
 
 
 def best_marked(values: Mapping[str, float | None], form: str = ".2f") -> dict[str, Cell | None]:
-    """Format numbers, setting off the largest if there are several."""
+    """Format numbers, with the largest in bold if there are several."""
     known = [value for value in values.values() if value is not None]
     best = max(known) if len(known) > 1 else None
     return {
@@ -125,5 +128,26 @@ def p_value(p: float) -> Cell:
     return Cell("<0.001" if p < 0.001 else f"{p:.3f}", strong=p < 0.05)
 
 
-def verdict(converged: bool) -> str:
+def convergence_status(converged: bool) -> str:
     return "converged" if converged else "has NOT converged"
+
+
+def table(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Return rows as a Markdown table, never wrapped. A key that a row lacks is left blank."""
+    import rich.table  # slow to import, and most commands print no table
+    from rich import box, console
+
+    names = dict.fromkeys(name for row in rows for name in row)
+    grid = rich.table.Table(*map(_cell, names), box=box.MARKDOWN)
+    for row in rows:
+        grid.add_row(*(_cell(row.get(name)) for name in names))
+    text = io.StringIO()
+    plain: dict[str, Any] = {"color_system": None, "markup": False, "emoji": False}
+    console.Console(file=text, width=10**6, height=1, force_jupyter=False, **plain).print(grid)
+    return text.getvalue().strip()
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return "" if value is None else escaped(str(value))

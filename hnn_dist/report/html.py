@@ -1,19 +1,17 @@
 """Write a page as one HTML file, which runs no script and loads nothing."""
 
 import re
-from importlib import import_module
 from itertools import count
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from hnn_dist import __version__
-from hnn_dist.io.threads import in_background
-from hnn_dist.report.elements import Cell, Chart, Listing, Page, Report, Section, shown
+from hnn_dist.report.elements import Cell, Chart, Page, Report, ResultTable, Section, printable
 
 FILE_NAME = "report.html"
 
-_FIGURE = re.compile(r"[<+−-]?\d[\d.,e+−±%()x /s-]*")
+_NUMERIC = re.compile(r"[<+−-]?\d[\d.,e+−±%()x /s-]*")
 
 
 def write_page(path: Path, page: Page, report: Report) -> None:
@@ -23,7 +21,7 @@ def write_page(path: Path, page: Page, report: Report) -> None:
         {"Warning": kind, "Times": f"{entry['count']:,}", "First": entry["example"]}
         for kind, entry in report["warnings"].items()
     ]
-    run = Section("The run", [Listing("Seconds", [seconds]), Listing("Warnings", warnings)])
+    run = Section("The run", [ResultTable("Seconds", [seconds]), ResultTable("Warnings", warnings)])
     numbers = count()
     text = _template().render(
         page=page,
@@ -35,18 +33,13 @@ def write_page(path: Path, page: Page, report: Report) -> None:
     path.write_text(text, encoding="utf-8", errors="backslashreplace")  # a file name may be bytes
 
 
-def import_charts_ahead() -> None:
-    """Import matplotlib in a thread, for a job that is about to wait for its workers."""
-    in_background(import_module, "hnn_dist.report.charts")
-
-
 def write_chart(path: Path, chart: Chart) -> None:
     """Write one chart as an SVG file."""
     path.write_text(_draw(chart, 0), encoding="utf-8")
 
 
 def _draw(chart: Chart, number: int) -> str:
-    from hnn_dist.report.charts import draw  # only a page with a chart waits for matplotlib
+    from hnn_dist.report.charts import draw  # imports matplotlib, which is slow
 
     return draw(chart, number)
 
@@ -59,16 +52,16 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"shown": shown, "figures": _figures}
+    environment.filters |= {"printable": printable, "numeric_columns": _numeric_columns}
     environment.tests["chart"] = lambda block: isinstance(block, Chart)
     environment.tests["cell"] = lambda value: isinstance(value, Cell)
     return environment.get_template("page.html")
 
 
-def _figures(table: Listing) -> set[str]:
-    """Name the columns that hold only figures, which are aligned on the right."""
+def _numeric_columns(table: ResultTable) -> set[str]:
+    """Return the columns that hold only numbers, which are aligned on the right."""
     return {
         name
         for name in table.columns
-        if all(_FIGURE.fullmatch(str(row[name])) for row in table.rows if row.get(name))
+        if all(_NUMERIC.fullmatch(str(row[name])) for row in table.rows if row.get(name))
     }

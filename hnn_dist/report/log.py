@@ -1,4 +1,4 @@
-"""The log as text, and the file in which an output folder keeps it."""
+"""The format of log lines, and the log file in an output folder."""
 
 import logging
 import os
@@ -20,7 +20,7 @@ FILE_NAME = "hnn-dist.log"
 
 
 class Lines(logging.Formatter):
-    """Words a record without credentials, after the local time if ``stamped``."""
+    """Formats a record with credentials redacted, after the local time if ``stamped``."""
 
     def __init__(self, *, stamped: bool = True) -> None:
         super().__init__()
@@ -33,34 +33,34 @@ class Lines(logging.Formatter):
 
 
 class _Appender(logging.Handler):
-    """Closes the file after each line, so that a killed run has lost none, even over NFS."""
+    """Closes the file after each line, so that a killed run loses none, even over NFS."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path, self.formatter = path, Lines()
 
     def emit(self, record: logging.LogRecord) -> None:
-        # On a full disk it is for the results to fail, with their own message.
+        # A full disk is reported when the results are written, with a better message.
         with suppress(OSError), self.path.open("ab") as file:
             file.write(f"{self.format(record)}\n".encode(errors="backslashreplace"))
 
 
 @contextmanager
 def kept(folder: Location, command: str) -> Iterator[None]:
-    """Append all that is logged inside to the folder's log, and how the block ended if it failed.
+    """Append the log records of the block to the folder's log file, with the cause of any failure.
 
-    A run whose input is refused leaves no log where there was none.
+    If the input is refused, a log file that this run created is removed.
     """
     path = folder.absolute() / FILE_NAME
     is_new = not path.exists()
     try:
         with ExitStack() as stack:
             handler = _Appender(
-                stack.enter_context(_draft(path)) if isinstance(path, Url) else path
+                stack.enter_context(_local_copy(path)) if isinstance(path, Url) else path
             )
             log.addHandler(handler)
             stack.callback(log.removeHandler, handler)
-            stack.enter_context(_from_start_to_end(command))
+            stack.enter_context(_logging_outcome(command))
             yield
     except InputError:
         if is_new:
@@ -69,20 +69,20 @@ def kept(folder: Location, command: str) -> Iterator[None]:
 
 
 @contextmanager
-def _draft(url: Url) -> Iterator[Path]:
+def _local_copy(url: Url) -> Iterator[Path]:
     """An object store cannot append, so a local copy grows and is uploaded at intervals."""
     with TemporaryDirectory(prefix="hnn-dist-") as folder:
-        draft, reachable = Path(folder, FILE_NAME), True
+        copy, reachable = Path(folder, FILE_NAME), True
         with suppress(FileNotFoundError):
-            draft.write_bytes(url.read_bytes())
+            copy.write_bytes(url.read_bytes())
 
         def upload() -> None:
             with suppress(OSError, InputError):
-                url.upload(shutil.copyfile(draft, draft.with_name("snapshot")))
+                url.upload(shutil.copyfile(copy, copy.with_name("snapshot")))
 
         try:
             with progress.at_intervals(upload):
-                yield draft
+                yield copy
         except StorageError as error:
             reachable = str(url.parent) not in str(error)  # else its retries would delay the exit
             raise
@@ -92,7 +92,7 @@ def _draft(url: Url) -> Iterator[Path]:
 
 
 @contextmanager
-def _from_start_to_end(command: str) -> Iterator[None]:
+def _logging_outcome(command: str) -> Iterator[None]:
     host = socket.gethostname()
     log.debug("hnn-dist %s %s, process %d on %s", __version__, command, os.getpid(), host)
     try:

@@ -6,11 +6,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hnn_dist.metrics.comparison import BAND_WORDS, by_frequency, mcnemar, wilson_interval
-from hnn_dist.metrics.hubness import Occurrences, worst_hubs
-from hnn_dist.metrics.neighbours import sample_neighbours
-from hnn_dist.metrics.preference import gold_preference, preference_summary
-from hnn_dist.metrics.similarity import WordVectors, compare_models, paired_permutation, score_set
+from hnn_dist.metrics.hubness import Occurrences, target_preference, worst_hubs
+from hnn_dist.metrics.precision import BAND_WORDS, by_frequency, mcnemar, wilson_interval
+from hnn_dist.metrics.similarity import (
+    WordVectors,
+    compare_models,
+    paired_permutation,
+    sample_neighbours,
+    score_set,
+)
 
 
 @pytest.mark.parametrize(("hits", "trials"), [(0, 7), (7, 7), (1, 1), (31, 50), (4356, 7742)])
@@ -92,14 +96,15 @@ def test_frequency_bands_divide_the_test_words(count):
 def test_preference_is_the_column_mean_of_the_gold_plan():
     gold = np.random.default_rng(0).random((30, 40)) < 0.04
     plan = gold[gold.any(axis=1)] / gold[gold.any(axis=1)].sum(axis=1, keepdims=True)
-    preference = gold_preference(np.argwhere(gold), 40)
-    np.testing.assert_allclose(preference, plan.mean(axis=0))
-    summary = preference_summary(preference, range(40))
+    summary = target_preference(np.argwhere(gold), range(40))
+    for each in summary["favourites"]:
+        expected = plan.mean(axis=0)[each["word"]] * gold.any(axis=0).sum()
+        assert each["times_mean"] == pytest.approx(expected)
     assert summary["variance"] == pytest.approx(plan.mean(axis=0).var())
 
 
 def test_relative_variance_ignores_targets_outside_the_dictionary():
-    summary = preference_summary(gold_preference(np.array([[0, 5], [1, 2]]), 10), range(10))
+    summary = target_preference([[0, 5], [1, 2]], range(10))
     assert summary["relative_variance"] == 0 < summary["variance"]
 
 

@@ -10,10 +10,9 @@ import pytest
 
 from hnn_dist.metrics.hubness import Occurrences
 from hnn_dist.report.charts import draw
-from hnn_dist.report.elements import Cell, Chart, Listing, Page, Section, Series
+from hnn_dist.report.elements import Cell, Chart, Page, ResultTable, Section, Series, table
 from hnn_dist.report.html import write_page
-from hnn_dist.report.hubness import tail_chart
-from hnn_dist.report.terminal import table
+from hnn_dist.report.sections import tail_chart
 
 MARKUP = "</td><script>alert('&amp;')</script><img src=\"x\">{{ 7 * 7 }}"
 
@@ -36,7 +35,7 @@ class Document(HTMLParser):
 
 def written(path, word):
     chart = Chart(word, word, word, [Series(word, [0], [1])] * 2, categories=[word])
-    listing = Listing(word, [{word: word, "best": Cell(word, strong=True, shade=1)}], word)
+    listing = ResultTable(word, [{word: word, "best": Cell(word, strong=True, shade=1)}], word)
     page = Page(word, word, [Section("Section", [listing, chart, chart], word)], {word: "1"})
     warnings = {"a warning": {"count": 1, "example": word}}
     run = {"seconds": {}, "warnings": warnings, "hardware": {}, "versions": {}}
@@ -55,10 +54,18 @@ def test_any_word_stays_text_and_nothing_is_loaded(tmp_path, odd):
     assert not plain.attributes & {"src", "href"}
 
 
+def test_a_tables_note_is_shown(tmp_path):
+    listing = ResultTable("Title", [{"a": "1"}], note="The note.")
+    run = {name: {} for name in ("seconds", "warnings", "hardware", "versions", "settings")}
+    write_page(tmp_path / "page.html", Page("", "", [Section("", [listing])]), run)
+    assert "The note." in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert str(listing).endswith("The note.")
+
+
 def test_control_characters_and_undecodable_names_are_spelled_out(tmp_path):
     assert r"a\x1b[2J\u202e\udcff" in written(tmp_path / "p.html", "a\x1b[2J\u202e\udcff").texts
-    assert "\x1b" not in str(Listing("Words", [{"Word": "a\x1b[2J"}]))
-    assert len(str(Listing("Words", [{"Word": "a" * 10**5}]))) < 1000
+    assert "\x1b" not in str(ResultTable("Words", [{"Word": "a\x1b[2J"}]))
+    assert len(str(ResultTable("Words", [{"Word": "a" * 10**5}]))) < 1000
 
 
 def test_the_charts_of_a_page_share_no_id_and_refer_only_to_their_own(tmp_path):
@@ -120,9 +127,11 @@ def test_a_terminal_table_is_aligned_and_neither_styled_nor_wrapped(monkeypatch)
     assert "a word " * 100 in table([{"Long": "a word " * 100 + "more"}])
 
 
+@pytest.mark.slow
 def test_slow_libraries_are_imported_only_when_they_are_needed():
     script = """
-import sys, hnn_dist.cli.commands.translate, hnn_dist.cli.commands.embed, hnn_dist.cli.commands.lookup
+import sys
+from hnn_dist.cli.commands import embed, evaluate, lookup, translate
 slow = {"matplotlib", "matplotlib.pyplot", "scipy.stats"}
 print(slow & set(sys.modules))
 import hnn_dist.report.charts

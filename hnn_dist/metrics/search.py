@@ -1,4 +1,4 @@
-"""All that a report needs from a search, gathered as its blocks stream past."""
+"""The statistics of a search that a report shows, accumulated one block of results at a time."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,22 +6,25 @@ from typing import Any
 import numpy as np
 
 from hnn_dist.metrics.calibration import precision_curve, reliability
-from hnn_dist.metrics.comparison import by_frequency, precision_with_intervals
 from hnn_dist.metrics.hubness import PAPER_K, Occurrences, worst_hubs
-from hnn_dist.metrics.precision import Gold
+from hnn_dist.metrics.precision import Gold, by_frequency, precision_with_intervals
 
 SAMPLES = 16
 
-_DOUBT, _DOUBTFUL_DEPTH = 0.5, 3
+_LOW_CONFIDENCE, _DOUBTFUL_DEPTH = 0.5, 3
 
 
-class Tally:
-    """Counts the hubs of a search, and keeps the lists of the test words and of a few samples.
+class SearchStatistics:
+    """Accumulates k-occurrences, top targets, and the full lists of test words and samples.
 
-    Of every wanted source it keeps the first choice, and the confidence if there is one.
+    The samples are evenly spaced among the ``wanted`` sources, the test words, or all sources.
 
-    The samples are evenly spaced among the test words, or else among the sources. ``wanted`` names
-    the sources when only some are searched.
+    Attributes
+    ----------
+    first : (sources,) int64
+        Each source's top target. It is -1 if there is none, or if the source is not ``wanted``.
+    confidences : (sources,) float64, or None
+        The confidence of that target, if the search gives any.
     """
 
     def __init__(
@@ -33,12 +36,12 @@ class Tally:
     ) -> None:
         self.gold = gold
         self.occurrences = Occurrences(shape[1], k)
-        pool = wanted if wanted is not None else gold.rows if gold else np.arange(shape[0])
-        count = min(SAMPLES, len(pool))
-        self.samples = pool[(2 * np.arange(count) + 1) * len(pool) // (2 * count)]
+        eligible = wanted if wanted is not None else gold.rows if gold else np.arange(shape[0])
+        count = min(SAMPLES, len(eligible))
+        self.samples = eligible[(2 * np.arange(count) + 1) * len(eligible) // (2 * count)]
         self._rows = np.union1d(self.samples, gold.rows if gold else self.samples)
         self._lists = np.empty((0, 0), np.int64)
-        self._shown = (
+        self._is_wanted = (
             np.ones(shape[0], bool) if wanted is None else np.isin(range(shape[0]), wanted)
         )
         self.first = np.full(shape[0], -1)
@@ -50,7 +53,7 @@ class Tally:
     ) -> None:
         """Take the (q, depth) lists of the sources ``rows``. -1 marks an empty place."""
         self.occurrences.add(indices)
-        self.first[rows] = np.where(self._shown[rows], indices[:, 0], -1)
+        self.first[rows] = np.where(self._is_wanted[rows], indices[:, 0], -1)
         if confidences is not None:
             self._add_confidences(rows, indices, confidences)
         if not self._lists.size:
@@ -80,27 +83,29 @@ class Tally:
             "samples": sample_translations({method: self}, source_words, target_words, depth=5),
         }
 
-    def _add_confidences(self, rows: np.ndarray, indices: np.ndarray, sure: np.ndarray) -> None:
+    def _add_confidences(
+        self, rows: np.ndarray, indices: np.ndarray, confidences: np.ndarray
+    ) -> None:
         if self.confidences is None:
             self.confidences = np.zeros(len(self.first))
-        self.confidences[rows] = sure[:, 0]
-        (doubtful,) = np.nonzero((sure[:, 0] < _DOUBT) & (self.first[rows] >= 0))
+        self.confidences[rows] = confidences[:, 0]
+        (doubtful,) = np.nonzero((confidences[:, 0] < _LOW_CONFIDENCE) & (self.first[rows] >= 0))
         doubtful = doubtful[np.argsort(rows[doubtful])[:SAMPLES]]
-        lists = (each[doubtful, :_DOUBTFUL_DEPTH].tolist() for each in (indices, sure))
+        lists = (each[doubtful, :_DOUBTFUL_DEPTH].tolist() for each in (indices, confidences))
         more = zip(rows[doubtful].tolist(), *lists, strict=True)
         self._doubtful = sorted([*self._doubtful, *more])[:SAMPLES]
 
     def _calibration(self, sources: Sequence[str], targets: Sequence[str]) -> dict[str, Any] | None:
-        """Return what the first choices promise, what the test bears out, and the doubtful ones."""
-        sure, listed = self.confidences, self.first >= 0
-        if sure is None or not listed.any():
+        """Return the expected precision, the reliability on test words, and doubtful examples."""
+        confidences, listed = self.confidences, self.first >= 0
+        if confidences is None or not listed.any():
             return None
         facts: dict[str, Any] = {"known": None, "answerable": None}
         if gold := self.gold:
             right = gold.right(self.first)
             for name, words in ("known", gold.known), ("answerable", gold.rows):
                 if len(rows := words[listed[words]]):
-                    facts[name] = reliability(sure[rows], right[rows])
+                    facts[name] = reliability(confidences[rows], right[rows])
         doubtful = [
             {
                 "source": sources[row],
@@ -108,20 +113,20 @@ class Tally:
             }
             for row, *lists in self._doubtful
         ]
-        expected = precision_curve(sure[listed], sure[listed])
+        expected = precision_curve(confidences[listed], confidences[listed])
         return facts | {"expected": expected, "doubtful": doubtful}
 
 
 def sample_translations(
-    tallies: Mapping[str, Tally],
+    searches: Mapping[str, SearchStatistics],
     source_words: Sequence[str],
     target_words: Sequence[str],
     depth: int,
 ) -> list[dict[str, Any]]:
     """Return each sample with its right translations and the best ``depth`` of each method."""
-    first = next(iter(tallies.values()))
+    first = next(iter(searches.values()))
     pairs = first.gold.pairs if first.gold else np.empty((0, 2), np.int64)
-    found = {name: tally.lists(first.samples)[:, :depth] for name, tally in tallies.items()}
+    found = {name: search.lists(first.samples)[:, :depth] for name, search in searches.items()}
     return [
         {
             "source": source_words[row],
