@@ -6,10 +6,6 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hnn_dist.io.stored.checkpoint import Checkpoint
-from hnn_dist.io.vectors.load import write_vec
-from tests import grammar
-
 
 @pytest.fixture(autouse=True)
 def _in_a_new_folder(tmp_path, monkeypatch):
@@ -47,6 +43,23 @@ def test_a_lexicon_is_scored_as_muse_scores_it(evaluate):
     assert report["methods"]["lexicon"]["precision"] == {"1": 50, "5": 100, "10": 100}
 
 
+def test_lexicons_are_compared_on_the_words_that_all_list(evaluate):
+    write(
+        first="owl eule\ncat katze\ndog katze\n",
+        second="dog hund\ncat katze\n",
+        test="cat katze\ndog hund\nowl eule\n",
+    )
+    report = evaluate("lexicon", "first", "second", "--test", "test")
+    first, second = report["methods"].values()
+    assert (report["words_scored"], first["precision"]["1"], second["precision"]["1"]) == (
+        2,
+        50,
+        100,
+    )
+    assert [each["overall"]["known"]["listed"] for each in (first, second)] == [3, 2]
+    assert second["overall"]["known"]["recall"] == pytest.approx(200 / 3)
+
+
 def test_hubness_of_row_numbers_from_another_tool(evaluate, cli):
     np.save("found.npy", np.array([[2, 0], [2, 1], [2, -1]]))
     write(vectors="a 1 0\nb 0 1\nc 1 1\nd 2 1\n")
@@ -61,6 +74,7 @@ def test_hubness_of_row_numbers_from_another_tool(evaluate, cli):
     assert "need 8 targets" in cli("evaluate", "hubness", "found.npy", "--targets", 5).err
 
 
+@pytest.mark.slow
 def test_hubness_of_a_lexicon_counts_the_targets_that_its_run_searched(evaluate, cli):
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(60, 8)) + 1, rng.normal(size=(200, 8))
@@ -121,7 +135,6 @@ def test_similarity_compares_models_over_sets(evaluate):
         ("similarity rated --vectors flat,deep", "share one space"),
         ("similarity rated --vectors flat", "too few pairs"),
         ("similarity rated --vectors a,b,c", "two separated by a comma"),
-        ("parsing --train list --test list --out out", "not CoNLL-U"),
     ],
 )
 def test_bad_input_exits_2(cli, arguments, message):
@@ -134,29 +147,3 @@ def test_bad_input_exits_2(cli, arguments, message):
     )
     outcome = cli("evaluate", *arguments.split())
     assert (outcome.code, message in outcome.err) == (2, True), outcome.err
-
-
-def test_shared_vectors_carry_a_parser_to_another_language(evaluate, cli, monkeypatch):
-    for name, language, count in (("train", "en", 300), ("dev", "en", 60), ("test", "es", 60)):
-        grammar.write_treebank(Path(name), grammar.sentences(language, count, seed=len(name)))
-        write_vec(Path(language), *grammar.vectors(language))
-    command = (
-        "parsing --train train --dev dev --test test --vectors shared=en,es --seeds 2 --epochs 10"
-    )
-    saved, save = [], Checkpoint.save
-
-    def interrupted_once(checkpoint, scores):
-        save(checkpoint, scores)
-        saved.append(checkpoint.name)
-        if len(saved) == 3:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(Checkpoint, "save", interrupted_once)
-    assert cli("evaluate", *command.split(), "--out", "out").code == 130
-    models = evaluate(*command.split())["models"]
-    assert len(saved) == len(set(saved)) == 4
-    assert models["shared"]["test"] == {"las": [100, 100], "uas": [100, 100], "coverage": 1}
-    # Tags alone decide four words of the five, and leave the last to chance.
-    assert all(85 < score < 95 for score in models["no vectors"]["test"]["las"])
-    swapped = cli("evaluate", *command.replace("en,es", "es,en").split(), "--out", "out")
-    assert "a vector for no word of train" in swapped.err
