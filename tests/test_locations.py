@@ -12,10 +12,10 @@ import pytest
 
 from hnn_dist.cli.commands.evaluate.models import parse_model
 from hnn_dist.errors import InputError, StorageError
+from hnn_dist.io.cache import local_copy
 from hnn_dist.io.corpus import parse_file, parse_files
-from hnn_dist.io.identity import fingerprint, state
+from hnn_dist.io.files import fingerprint, state
 from hnn_dist.io.text import read_text
-from hnn_dist.io.transfer import local_copy
 from hnn_dist.locations import BUFFER_BYTES, Location, Url, locate, redact, remove
 from hnn_dist.options import build, flatten, option, rebase
 

@@ -1,18 +1,44 @@
-"""Corpora, and the ``en=FILE`` options that say which language a file is in."""
+"""Corpora and parallel text (plain, JSON Lines or Parquet), and their ``en=FILE`` options."""
 
+import html
+import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from statistics import mode
+from typing import Any, NamedTuple
 
+from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
-from hnn_dist.locations import Location, locate, split_files
+from hnn_dist.io import parquet
+from hnn_dist.io.streams import HEAD_BYTES, is_plain_file, open_bytes, split_range
+from hnn_dist.io.text import lines_between, read_blocks, stated_encoding, unmarked
+from hnn_dist.locations import Location, locate, size_of, split_files
 
 PIECE_BYTES = 16 << 20
 
 _LABEL = re.compile(r"\w[\w-]*")
+
+_SAMPLE = 1 << 16
+_ROWS = 200
+_TEXTS_A_BLOCK = 1000
+_TEXT_FIELDS = ("text", "content", "sentence", "body")
+_JSON = re.compile(r'\s*(\[\s*)*(\{\s*"[^"\n]*"\s*:|(?<=[\[\s])"[^"\n]*"\s*(,\s*"|\] *[\n,\]]))')
+_DECLARED = re.compile(r"\s*<(\?xml|!DOCTYPE|tmx)")
+_XML = re.compile(r"\s*<([?!]|\w+ [\w:]+=[\"']|\w+>.*</(?!s>)\w+>)", re.DOTALL)
+_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{4}")
+_ESCAPES = re.compile(r'(\\(u[0-9a-fA-F]{4}|["\\/bfnrt]))++')
+_TAG = re.compile(r"(&#?\w{1,30};)|<!\[CDATA\[|<[/?!]?[^\W\d][^<>\n]*>")
+# Thai and Lao, Tibetan and Burmese, Khmer, kana, and Han.
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
+_HAN_WORD, _THAI_WORD = 4, 12  # Few words have more letters.
+# Nothing, a number, or an id, a path or an address.
+_KEY = re.compile(r"[-+\d.,e ]*|(?=\S*[\d/_])[!-~]+")
+_LINKS = re.compile(r"(\s*\d+[-?p]\d+)+\s*")
+_BARS = "|||"
 
 
 @dataclass(frozen=True)
@@ -92,3 +118,217 @@ def write_pieces(blocks: Iterable[str], stem: Path) -> Iterator[Path]:
             path.write_bytes(b"".join(held))
             yield path
             held, size, number = [], 0, number + 1
+
+
+def read_corpus(path: Location, label: str = "", *, by_record: bool = False) -> Iterator[str]:
+    """Yield blocks of whole lines: those of plain text, or the texts in JSON Lines or Parquet.
+
+    ``by_record`` gives exactly one line for each line, object or row, however long or empty.
+    """
+    if parts := parquet.find_parts(path):
+        column = _text_column(path, parts)
+        for part in parts:
+            yield from _parquet_texts(part, column, by_record=by_record)
+        return
+    head, blocks = _peek(read_blocks(path, wrap=not by_record, label=label, kept=False))
+    if _is_json_lines(head):
+        blocks = _json_texts(path, blocks, by_record=by_record)
+    elif decode := _markup_decoder(head):
+        warn_about_data("the tags or escapes of a corpus in XML or JSON were decoded", str(path))
+        blocks = map(decode, blocks)
+    yield from blocks
+
+
+def _markup_decoder(head: str) -> Callable[[str], str] | None:
+    """Return what takes the markup out of text that starts so, and keeps its lines."""
+    if _XML.match(head):
+        return partial(_TAG.sub, lambda m: on_one_line(html.unescape(m[0])) if m[1] else " ")
+    # The brackets and quotes of lists of tokens are only punctuation.
+    if _is_json(head) or len(_ESCAPE.findall(head)) > 2:
+        return partial(_ESCAPES.sub, lambda m: on_one_line(json.loads(f'"{m[0]}"')))
+    return None
+
+
+def on_one_line(text: str) -> str:
+    return text.replace("\n", " ").replace("\r", " ")
+
+
+class NotPlain(Exception):
+    """A range of a corpus has something that only :func:`read_corpus` can place or mend."""
+
+
+def split_corpus(path: Location) -> list[Callable[[], str]]:
+    """Return readers of parts of Parquet or of a plain file, and none for any other corpus."""
+    if parts := parquet.find_parts(path):
+        column = _text_column(path, parts)
+        readers: list[Callable[[], str]] = []
+        for part in parts:
+            with parquet.open_part(part) as file:
+                readers += [
+                    partial(_read_groups, part, column, g) for g in parquet.cut_groups(file)
+                ]
+        return readers
+    with open_bytes(path) as stream:
+        head = stream.peek(HEAD_BYTES)
+    if not ((stated_encoding() or "utf-8").startswith("utf-8") and is_plain_file(path, head)):
+        return []
+    sample = head.decode("utf-8-sig", "replace")[:_SAMPLE]
+    if not (is_json := _is_json_lines(sample)) and _markup_decoder(sample):
+        return []
+    return [partial(_read_range, path, span, is_json) for span in split_range(0, size_of(path))]
+
+
+def _read_range(path: Location, span: tuple[int, int], is_json: bool) -> str:
+    try:
+        texts = (unmarked(block.decode()) for block in lines_between(path, *span))
+        return "".join(_json_texts(path, texts) if is_json else texts)
+    except (UnicodeDecodeError, InputError):
+        raise NotPlain from None
+
+
+def _text_column(path: Location, parts: list[Location]) -> str:
+    with parquet.open_part(parquet.first_with_rows(path, parts)) as file:
+        texts = [field.name for field in file.schema_arrow if parquet.kind(field.type) == "text"]
+    named = [name for name in _TEXT_FIELDS if name in texts][:1] or texts
+    if len(named) != 1:
+        raise InputError(
+            f'{path} has {len(texts)} columns of strings: call that of the text "text"'
+        )
+    return named[0]
+
+
+def _parquet_texts(
+    part: Location, column: str, groups: list[int] | None = None, *, by_record: bool = False
+) -> Iterator[str]:
+    with parquet.open_part(part) as file:
+        for (texts,) in parquet.read_columns(part, file, [column], _TEXTS_A_BLOCK, groups):
+            records = parquet.as_text(texts)
+            if by_record:
+                yield "".join(on_one_line(record or "") + "\n" for record in records)
+            else:
+                yield "\n".join(filter(None, records)).replace("\r", "\n") + "\n"
+
+
+def _read_groups(part: Location, column: str, groups: list[int]) -> str:
+    return "".join(_parquet_texts(part, column, groups))
+
+
+def is_unsegmented(text: str) -> bool:
+    """Say whether text is in a script with no spaces, and mostly in runs longer than words."""
+    sample = text[:_SAMPLE]
+    runs = _UNSPACED.findall(sample)
+    long = [run for run in runs if len(run) > (_THAI_WORD if run < "\u3040" else _HAN_WORD)]
+    letters = sum(map(len, runs))
+    return 5 * letters > len(sample) and 2 * sum(map(len, long)) > letters
+
+
+class Parallel(NamedTuple):
+    """The two sides of parallel text and any links, each as its file and its blocks of lines."""
+
+    source: tuple[Location, Iterable[str]]
+    target: tuple[Location, Iterable[str]]
+    links: tuple[Location, Iterable[str]] | None
+
+
+def open_parallel(paths: Iterable[Location]) -> Parallel:
+    """Recognise two files of text, or one with both sides, and then any file of links."""
+    heads = []
+    files: list[tuple[Location, Iterable[str]]] = []
+    for path in paths:
+        head, blocks = _peek(read_blocks(path, kept=False))
+        if kind := "JSON" if _is_json(head) else _DECLARED.match(head) and "XML, such as TMX":
+            raise InputError(f"{path} is {kind}: write its sentences as lines of plain text")
+        if _XML.match(head):
+            warn_about_data(
+                "parallel text has tags, which were counted as words: take them out", str(path)
+            )
+        heads.append(head.lstrip("\n"))
+        files.append((path, blocks))
+    firsts = [head.partition("\n")[0] for head in heads]
+    alone = len(files) == 1 or bool(_LINKS.fullmatch(firsts[1]))
+    if separator := _BARS if _BARS in firsts[0] else alone and "\t" in firsts[0] and "\t":
+        files[:1] = [(files[0][0], side) for side in _sides(*files[0], heads[0], separator)]
+    if len(files) not in (2, 3):
+        raise InputError(
+            f"{files[0][0]}: parallel text is two files, or one whose sides are separated by a tab "
+            "or by |||, and may be followed by one file of alignments"
+        )
+    return Parallel(files[0], files[1], files[2] if files[2:] else None)
+
+
+def _columns(path: Location, head: str, separator: str) -> tuple[list[int], int]:
+    """Return the first two columns that hold sentences, and the number of columns.
+
+    Most lines decide, since the first may be a header or have an empty side.
+    """
+    rows = [line.split(separator) for line in head.split("\n")[:_ROWS] if line]
+    width = max(mode(map(len, rows)), 2)
+    table = [["".join(row[place : place + 1]) for row in rows] for place in range(width)]
+
+    def unlike_text(place: int) -> tuple[bool, bool]:
+        cells = table[place]
+        keys = sum(bool(_KEY.fullmatch(cell.strip())) for cell in cells)
+        return 2 * keys > len(cells), len(set(cells[1:])) == 1  # a language's code never changes
+
+    ranked = sorted(range(width), key=unlike_text)
+    for place in sorted(ranked[2:]):
+        if cell := next(filter(str.strip, table[place]), None):
+            example = f"{path}, column {place + 1}: {excerpt(cell)}"
+            warn_about_data("a column of parallel text was ignored", example)
+    return sorted(ranked[:2]), width
+
+
+def _sides(path: Location, blocks: Iterable[str], head: str, separator: str) -> list[list[str]]:
+    """Cut lines that hold both sides into the blocks of each."""
+    columns, width = _columns(path, head, separator)
+    sides: list[list[str]] = [[], []]
+    number = 0
+    for block in blocks:
+        rows = [line.split(separator) for line in block[:-1].split("\n")]
+        for offset, row in enumerate(rows, number + 1):
+            if (len(row) <= columns[1] or "".join(row[width:]).strip()) and "".join(row).strip():
+                raise InputError(
+                    f"{path}, line {offset}: a line must be {width} columns separated by "
+                    f"{separator!r}, as most are"
+                )
+        number += len(rows)
+        for side, place in zip(sides, columns, strict=True):
+            side.append("".join("".join(row[place : place + 1]) + "\n" for row in rows))
+    return sides
+
+
+def _peek(blocks: Iterator[str]) -> tuple[str, Iterator[str]]:
+    """Return the start of some text, and all of it, since a pipe cannot be opened twice."""
+    first = next(blocks, "")
+    return first[:_SAMPLE], chain([first] if first else [], blocks)
+
+
+def _is_json(head: str) -> bool:
+    return head.lstrip()[:1] in "[{" and bool(_JSON.match(head))
+
+
+def _is_json_lines(head: str) -> bool:
+    return _is_json(head) and head.lstrip("[ \t\n").startswith("{")
+
+
+def _json_texts(path: Location, blocks: Iterable[str], *, by_record: bool = False) -> Iterator[str]:
+    number = 0
+    for block in blocks:
+        lines = block[:-1].split("\n")
+        texts = (_text(path, n, line) for n, line in enumerate(lines, number + 1) if line.strip())
+        yield "".join((on_one_line(text) if by_record else text) + "\n" for text in texts)
+        number += len(lines)
+
+
+def _text(path: Location, number: int, line: str) -> str:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        record = None
+    for name in _TEXT_FIELDS if isinstance(record, dict) else ():
+        if isinstance(text := record.get(name, 0), str | None):
+            return text or ""
+    raise InputError(
+        f"{path}, line {number}: JSON is read only as one object a line, with its text under "
+        f'"text": convert it, as with `jq -r`. The line starts {excerpt(line)}'
+    )

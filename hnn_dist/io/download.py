@@ -13,8 +13,8 @@ from urllib.request import Request, urlopen
 
 from hnn_dist import __version__, progress
 from hnn_dist.errors import InputError
+from hnn_dist.io.files import atomic_write
 from hnn_dist.io.locks import locked
-from hnn_dist.io.streams import replacing
 
 log = logging.getLogger("hnn_dist")
 
@@ -37,7 +37,7 @@ def download(url: str, path: Path, *, max_words: int | None = None) -> None:
     lock = path.with_name(f".{path.name}.lock")
     with locked(lock, f"another process is downloading {path}", "let it finish"):
         part = _fetch(url, path, max_words and max_words + 1)
-        with replacing(path) as draft:
+        with atomic_write(path) as draft:
             if max_words:
                 _keep_head(part, draft, max_words)
             if os.path.lexists(path):

@@ -14,8 +14,8 @@ from typing import IO
 import numpy as np
 
 from hnn_dist.errors import InputError
-from hnn_dist.io.limits import check_rows
-from hnn_dist.io.streams import open_bytes, replacing
+from hnn_dist.io.files import atomic_write
+from hnn_dist.io.streams import check_rows, open_bytes
 from hnn_dist.locations import Location
 
 MAGIC = b"\x93NUMPY"
@@ -83,7 +83,7 @@ def read_array(path: Location, *, member: str | None = None) -> np.ndarray:
 def write_array(path: Path, array: np.ndarray, *, durable: bool = False) -> None:
     """Replace the file, all at once or not at all."""
     array = np.ascontiguousarray(array)
-    with replacing(path, durable=durable) as draft, draft.open("wb") as file:
+    with atomic_write(path, durable=durable) as draft, draft.open("wb") as file:
         # numpy.save would report a full disk as a short write, with no errno.
         np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
         file.write(array.data)

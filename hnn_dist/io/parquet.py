@@ -11,8 +11,14 @@ import numpy as np
 
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.errors import InputError, StorageError
-from hnn_dist.io import limits
-from hnn_dist.io.ranges import cut, open_to_seek
+from hnn_dist.io.streams import (
+    TABLE_ALLOWANCE,
+    check_expansion,
+    check_rows,
+    most_bytes,
+    open_to_seek,
+    split_range,
+)
 from hnn_dist.locations import BUFFER_BYTES, Location, size_of
 
 FORMAT_VERSION = 1
@@ -123,21 +129,21 @@ def read_columns(
                 f"{part} must have one column called {name!r}, as every part of its folder must: "
                 "write it again, or move it away"
             )
-    limits.check_rows(part, file.metadata.num_rows)
-    most = limits.most_bytes(size := size_of(part))
+    check_rows(part, file.metadata.num_rows)
+    most = most_bytes(size := size_of(part))
     chunks = list(_chunks(file, names, groups))
     stated = (
         max(chunk.total_uncompressed_size, chunk.num_values * max(leaf.length, _VALUE_BYTES))
         for _, leaf, chunk in chunks
     )
-    limits.check_expansion(part, sum(stated), most)
+    check_expansion(part, sum(stated), most)
     # The footer counts a repeated string once, so only decoding shows what the repeats take.
-    room, unpacked = limits.most_bytes(size, limits.TABLE_ALLOWANCE), 0
+    room, unpacked = most_bytes(size, TABLE_ALLOWANCE), 0
     rows = min(rows, room // _longest_repeat(part, chunks, room // rows) or 1)
     for batch in file.iter_batches(rows, groups, names, use_threads=False):
         columns = [batch.column(name) for name in names]
         unpacked += sum(map(_decoded_bytes, columns))
-        limits.check_expansion(part, unpacked, most)
+        check_expansion(part, unpacked, most)
         yield columns
 
 
@@ -194,7 +200,9 @@ def cut_groups(file: Any) -> list[list[int]]:
     """Cut the row groups of an open part into runs that each suit one task."""
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     starts = [0, *accumulate(max(group.total_byte_size, 1) for group in groups)]
-    runs = (range(*(bisect_left(starts, end) for end in span)) for span in cut(0, starts[-1]))
+    runs = (
+        range(*(bisect_left(starts, end) for end in span)) for span in split_range(0, starts[-1])
+    )
     return [list(run) for run in runs if run]
 
 

@@ -1,23 +1,31 @@
-"""Open a file as plain bytes, whatever it is packed in, and replace a file in one step."""
+"""Open a file or URL as a stream of decompressed bytes, whole or by byte range.
 
-import errno
+The limits on size are here too, so that a small file cannot expand until it fills the memory.
+"""
+
 import io
-import os
 import re
-import tempfile
-import uuid
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from itertools import pairwise
 from typing import Any
 
 from hnn_dist import progress
 from hnn_dist.errors import InputError, StorageError
-from hnn_dist.io import limits
 from hnn_dist.locations import Location, Url, size_of
+
+# Text and vectors shrink 2 to 10 times. Small files are let off, as they can do little harm.
+MAX_EXPANSION = 200
+ALLOWANCE = 128 << 20
+TABLE_ALLOWANCE = 8 << 20
+"""For text that is kept as Python objects, which take 30 times its bytes."""
+ROW_ALLOWANCE = 1 << 20
+
+UNPACK = "if it is what you expect, unpack it first"
+REWRITE = "if it is what you expect, write it with no compression and no encoding of repeats"
 
 # How much of a file ``peek`` shows to the code that recognises its format.
 HEAD_BYTES = 1 << 18
@@ -56,6 +64,37 @@ _UNREADABLE = {
     rb"RD[XA][23]\n|X\n\0\0\0": "is R data: save it with `write.csv`",
     rb"GGUF.\0\0\0": f"is a GGUF model: open it with `gguf.GGUFReader`, and {SAVE_VECTORS}",
 }
+
+# The cut depends on the file alone, so that a job resumes on a cluster of any size.
+USUAL_RANGES = 64
+MIN_RANGE_BYTES = 1 << 20
+MAX_RANGE_BYTES = 32 << 20
+_SMALL_BUFFER = 1 << 14
+
+
+def most_bytes(packed: int, allowance: int = ALLOWANCE) -> int:
+    """Return what so many bytes of a file may unpack to."""
+    return max(allowance, MAX_EXPANSION * packed)
+
+
+def check_expansion(path: Location, unpacked: int, most: int, remedy: str = REWRITE) -> None:
+    """Refuse a file that unpacks, or says that it will, to more than :func:`most_bytes`."""
+    if unpacked > most:
+        raise InputError(
+            f"{path} unpacks to over {MAX_EXPANSION} times its size, which is the limit: {remedy}"
+        )
+
+
+def check_rows(path: Location, rows: int) -> None:
+    """Refuse a file with more rows than bytes. A row's name takes memory however short it is."""
+    if rows > ROW_ALLOWANCE and path.is_file() and 0 < size_of(path) < rows:
+        raise InputError(f"{path} has more rows than bytes, which is the limit: {REWRITE}")
+
+
+def check_zip_member(path: Location, member: zipfile.ZipInfo) -> None:
+    """Python unpacks the other methods of zip a whole block at once, which may be gigabytes."""
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise InputError(f"{path} is a zip archive whose method is not deflate: unpack it first")
 
 
 class _Metered(io.RawIOBase):
@@ -104,8 +143,8 @@ class _Unpacked(io.RawIOBase):
         position = self.packed_bytes() if self.packed_bytes else self.produced + size
         self.advance(position - self.consumed)
         self.produced, self.consumed = self.produced + size, position
-        most = limits.most_bytes(position, self.allowance)
-        limits.check_expansion(self.path, self.produced, most, limits.UNPACK)
+        most = most_bytes(position, self.allowance)
+        check_expansion(self.path, self.produced, most, UNPACK)
         if self.look_ahead and self.produced > max(_USUAL_BYTES, _USUAL_EXPANSION * position):
             self.look_ahead()
             self.look_ahead = None
@@ -128,7 +167,7 @@ def open_file(path: Location) -> io.BufferedReader:
 
 @contextmanager
 def open_bytes(
-    path: Location, *, member: str | None = None, label: str = "", allowance: int = limits.ALLOWANCE
+    path: Location, *, member: str | None = None, label: str = "", allowance: int = ALLOWANCE
 ) -> Iterator[io.BufferedReader]:
     """Open a plain, gzip, bzip2, xz, Zstandard or zip file, recognised by its content.
 
@@ -159,47 +198,6 @@ def zip_members(path: Location) -> list[str]:
         return _members(zipfile.ZipFile(file)) if _ZIP.match(file.peek(4)) else []
 
 
-@contextmanager
-def replacing(path: Location, *, durable: bool = True) -> Iterator[Path]:
-    """Give a temporary name that becomes ``path`` if the block succeeds.
-
-    The file is then on the disk, unless it need not be ``durable``: no later run relies on it.
-    The draft of a URL is local, and is uploaded.
-    """
-    if isinstance(path, Url):
-        with tempfile.TemporaryDirectory(prefix="hnn-dist-") as folder:
-            yield Path(folder, "draft")
-            path.upload(Path(folder, "draft"))
-        return
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
-    try:
-        yield draft
-        if durable:
-            sync(draft)
-        draft.replace(path)
-        if durable:
-            sync(path.parent)
-    except OSError as error:
-        if error.errno and error.filename in (None, str(draft)):
-            error.filename = str(path)
-        raise
-    finally:
-        if os.path.lexists(draft):
-            draft.unlink()
-
-
-def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno != errno.EINVAL:  # Some network file systems cannot sync a folder.
-            raise
-    finally:
-        os.close(descriptor)
-
-
 def _measure(path: Location, member: str | None, allowance: int) -> None:
     with open_file(path) as file:
         content = _Unpacked(path, *_unpack(path, file, member), allowance)
@@ -215,7 +213,7 @@ def _unpack(path: Location, file: Any, member: str | None) -> tuple[Any, Callabl
         if _ZIP.match(head := file.peek(8)):
             archive = zipfile.ZipFile(file)
             chosen = archive.getinfo(member or _only_member(path, archive))
-            limits.check_zip_member(path, chosen)
+            check_zip_member(path, chosen)
             return archive.open(chosen), file.tell
         if not re.match(_COMPRESSED, head):
             return file, None
@@ -257,3 +255,22 @@ def _only_member(path: Location, archive: zipfile.ZipFile) -> str:
         listing = f" ({', '.join(names[:5])})" if names else ""
         raise InputError(f"{path} holds {len(names)} files{listing}: unpack the one you want")
     return wanted[0]
+
+
+def open_to_seek(path: Location) -> io.BufferedReader:
+    """Open a file so that a header, a footer or a line's end fetches little more than itself."""
+    return path.open("rb", _SMALL_BUFFER) if isinstance(path, Url) else open_file(path)
+
+
+def split_range(start: int, stop: int, unit_bytes: int = 1) -> list[tuple[int, int]]:
+    """Cut a range of bytes, or of rows of ``unit_bytes``, into ranges that each suit one task."""
+    wanted = min(max((stop - start) * unit_bytes // USUAL_RANGES, MIN_RANGE_BYTES), MAX_RANGE_BYTES)
+    return list(pairwise([*range(start, stop, max(wanted // unit_bytes, 1)), stop]))
+
+
+def is_plain_file(path: Location, head: bytes) -> bool:
+    """Say whether a file whose content starts with ``head`` can be read from the middle."""
+    if not (path.is_file() and size_of(path)):
+        return False
+    with open_to_seek(path) as file:
+        return file.seekable() and file.read(len(head)) == head

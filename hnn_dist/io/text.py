@@ -16,8 +16,7 @@ from typing import Any
 
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
-from hnn_dist.io.limits import ALLOWANCE, TABLE_ALLOWANCE
-from hnn_dist.io.streams import open_bytes
+from hnn_dist.io.streams import ALLOWANCE, TABLE_ALLOWANCE, open_bytes, open_to_seek
 from hnn_dist.locations import Location
 from hnn_dist.options import build, option
 
@@ -237,3 +236,16 @@ def _with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
         after_return = chunk.endswith(b"\r")
         rest = chunk[start:]
         yield rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in rest else rest
+
+
+def lines_between(path: Location, start: int, stop: int) -> Iterator[bytes]:
+    """Yield blocks of the lines that start in a range of UTF-8, as :func:`line_blocks` does."""
+    with open_to_seek(path) as file:
+        file.seek(first := max(start - 1, 0))
+        text = file.read(stop - first)
+        if start:
+            text = text.partition(b"\n")[2]
+        if text and not text.endswith(b"\n"):
+            text += file.readline(MAX_LINE_BYTES + 1)
+    mark = b"" if start else codecs.BOM_UTF8
+    return line_blocks(path, io.BufferedReader(io.BytesIO(text)), "utf-8", mark=mark)

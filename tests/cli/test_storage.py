@@ -22,7 +22,7 @@ from hnn_dist.cluster.context import Context
 from hnn_dist.embedding.svd.restarts import Manifest
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.checkpoint import Checkpoint
-from hnn_dist.io.stored.remote import require_whole
+from hnn_dist.io.stored.folder import require_whole
 from hnn_dist.locations import Url, contents
 from hnn_dist.retrieval.solvers.hnn import State
 from tests.cli.test_job import Options, finish

@@ -19,7 +19,7 @@ import pytest
 from scipy import sparse
 
 import hnn_dist
-from hnn_dist.io import limits
+from hnn_dist.io import streams
 from hnn_dist.io.stored.model_file import kind_of
 from hnn_dist.io.tables.dictionary import read_pairs, read_word_list
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors
@@ -185,7 +185,7 @@ def test_a_file_that_shrinks_well_within_the_limit_is_read_whole(tmp_path):
     words = [f"{'a_long_prefix_' * 8}{n}" for n in range(100_000)]
     text = "".join(f"{word}\n" for word in words).encode()
     (tmp_path / "words").write_bytes(packed := gzip.compress(text))
-    assert len(text) > max(limits.TABLE_ALLOWANCE, 16 * len(packed))
+    assert len(text) > max(streams.TABLE_ALLOWANCE, 16 * len(packed))
     assert read_word_list(tmp_path / "words") == words
 
 

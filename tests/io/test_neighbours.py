@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hnn_dist.errors import InputError
-from hnn_dist.io.tables.neighbours import read_neighbours
+from hnn_dist.io.tables.lexicon import read_neighbours
 
 
 def read(path, depth=2):

@@ -10,10 +10,9 @@ import pytest
 
 from hnn_dist.data_warnings import collecting
 from hnn_dist.errors import InputError
-from hnn_dist.io.tables import lexicon_parquet
+from hnn_dist.io.tables import lexicon
 from hnn_dist.io.tables.dictionary import Pair, read_pairs, read_row_names
-from hnn_dist.io.tables.lexicon import read_lexicon
-from hnn_dist.io.tables.lexicon_parquet import ParquetLexiconWriter
+from hnn_dist.io.tables.lexicon import ParquetLexiconWriter, read_lexicon
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors
 
 WORDS = ["null", "two words", "größe", "007"]
@@ -197,7 +196,7 @@ def test_the_new_options_leave_the_identity_of_checkpoints_alone():
     ],
 )
 def test_a_lexicon_is_written_a_group_at_a_time(path, monkeypatch, ids, as_text, expected):
-    monkeypatch.setattr(lexicon_parquet, "ROWS_A_GROUP", 2)
+    monkeypatch.setattr(lexicon, "ROWS_A_GROUP", 2)
     with ParquetLexiconWriter(path, ids, WORDS, False, (as_text, True)) as writer:
         writer.write(np.array([1]), np.array([[2, 0]]), np.array([[0.5, 0.25]]))
         writer.write(slice(0, 1), np.array([[3, -1]]), np.array([[-1.0, -np.inf]]))

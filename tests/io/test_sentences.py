@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from hnn_dist import InputError
-from hnn_dist.io.sentences import read_corpus, split_corpus
+from hnn_dist.io.corpus import read_corpus, split_corpus
 
 
 @pytest.fixture

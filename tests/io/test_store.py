@@ -13,8 +13,8 @@ import pytest
 
 from hnn_dist import InputError
 from hnn_dist.data_warnings import collecting
-from hnn_dist.io import cache, identity
-from hnn_dist.io.stored import checksums, store
+from hnn_dist.io import cache, files
+from hnn_dist.io.stored import hdf5, store
 from hnn_dist.io.stored.model_file import Side, read_model, write_sides, write_solution
 from hnn_dist.io.stored.store import StoredRows, create_store, open_store
 from hnn_dist.io.vectors import load as vectors
@@ -78,7 +78,7 @@ def test_a_newer_store_is_refused(tmp_path):
     "damaged", [MATRIX[50], -MATRIX[102], np.float64([0.25]), b"0.125"], ids=len
 )
 def test_a_damaged_model_is_refused(tmp_path, monkeypatch, damaged):
-    monkeypatch.setattr(checksums, "_BAND_BYTES", 100)
+    monkeypatch.setattr(hdf5, "_BAND_BYTES", 100)
     path, words = tmp_path / "model.h5", list(map(str, range(103)))
     write_sides(path, Side(words, MATRIX, {}), Side(words, -MATRIX, {"0": np.float64(2)}))
     write_solution(path, np.full(103, 0.25), {"epsilon": 0.125}, {})
@@ -175,8 +175,8 @@ class TestCache:
 
     @pytest.mark.parametrize("sample_bytes", [1, 1 << 16])
     def test_an_edit_is_seen_though_size_and_time_are_the_same(self, monkeypatch, sample_bytes):
-        monkeypatch.setattr(identity, "SAMPLES", 1)
-        monkeypatch.setattr(identity, "SAMPLE_BYTES", sample_bytes)
+        monkeypatch.setattr(files, "SAMPLES", 1)
+        monkeypatch.setattr(files, "SAMPLE_BYTES", sample_bytes)
         before, status = self.load(), self.path.stat()
         time.sleep(0.02)
         self.path.write_text("a 1 2\nb 3 9\na 5 6\n")

@@ -2,10 +2,13 @@
 
 import pytest
 
-from hnn_dist.io.tables.dictionary import read_pairs, read_similarities, read_word_list
-from hnn_dist.io.tables.lexicon import read_lexicon
-from hnn_dist.io.tables.neighbours import read_neighbours
-from hnn_dist.io.tables.weights import read_weights
+from hnn_dist.io.tables.dictionary import (
+    read_pairs,
+    read_similarities,
+    read_weights,
+    read_word_list,
+)
+from hnn_dist.io.tables.lexicon import read_lexicon, read_neighbours
 from jobs.papers.triples_file import read_triples
 
 

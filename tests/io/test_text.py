@@ -17,7 +17,7 @@ from xopen import xopen
 from hnn_dist import InputError
 from hnn_dist.data_warnings import collecting
 from hnn_dist.io import text
-from hnn_dist.io.streams import replacing
+from hnn_dist.io.files import atomic_write
 from hnn_dist.io.text import decoding, read_lines, read_text, stated_encoding
 
 
@@ -212,7 +212,7 @@ def test_whole_text_is_limited(path):
 def test_a_failed_replacement_leaves_the_old_file_alone(tmp_path):
     target = tmp_path / "result"
     target.write_text("old")
-    with pytest.raises(KeyboardInterrupt), replacing(target) as draft:
+    with pytest.raises(KeyboardInterrupt), atomic_write(target) as draft:
         draft.write_text("half")
         raise KeyboardInterrupt
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("result", "old")]

@@ -17,12 +17,13 @@ from hypothesis.extra.numpy import arrays
 
 from hnn_dist import InputError
 from hnn_dist.data_warnings import collecting
-from hnn_dist.io import ranges, text
+from hnn_dist.io import streams, text
 from hnn_dist.io.stored.store import create_store
 from hnn_dist.io.vectors import batches
-from hnn_dist.io.vectors import binary as binary_vectors
-from hnn_dist.io.vectors import text as text_vectors
-from hnn_dist.io.vectors.load import ReadOptions, load_vectors, split_vectors, write_vec
+from hnn_dist.io.vectors import word2vec as binary_vectors
+from hnn_dist.io.vectors import word2vec as text_vectors
+from hnn_dist.io.vectors.load import ReadOptions, load_vectors, split_vectors
+from hnn_dist.io.vectors.word2vec import write_vec
 
 WORDS = ["sun", "größe", "1990", "#"]
 ROWS = np.array([[0.5, -1.25, 3], [1.5, 2.25, -0.125], [0.25, 0.5, 1], [-4, 0, 0.75]], np.float32)
@@ -532,7 +533,7 @@ def test_a_word_that_starts_like_a_byte_order_mark_is_kept_wherever_a_piece_begi
 ):
     words = ["the", "\ufeffthe", *("\ufeff" * count for count in range(1, 9))]
     data = "\ufeff10 3\n" + "".join(f"{word} 0.5 1.5 2.5\n" for word in words)
-    monkeypatch.setattr(ranges, "LEAST_BYTES", 20)
+    monkeypatch.setattr(streams, "MIN_RANGE_BYTES", 20)
     with as_if_large():
         assert load(path, data)[0] == words
     pieces = split_vectors(path, ReadOptions(), None).batches()
@@ -545,6 +546,6 @@ def test_a_word_that_starts_like_a_byte_order_mark_is_kept_wherever_a_piece_begi
 def test_pieces_hold_every_row_however_the_file_starts(path, monkeypatch, mark, header, end):
     path.write_bytes((mark + header + BODY).replace("\n", end).encode())
     for size in 1, 2, 20, 1000:
-        monkeypatch.setattr(ranges, "LEAST_BYTES", size)
+        monkeypatch.setattr(streams, "MIN_RANGE_BYTES", size)
         pieces = split_vectors(path, ReadOptions(), None).batches()
         assert [word for batch in pieces for word in batch.words] == WORDS

@@ -25,14 +25,14 @@ _in_use: ContextVar[tuple[Location, ...]] = ContextVar("configs", default=())
 
 
 @dataclass(frozen=True)
-class Entry:
+class ConfigEntry:
     """One option: its text, a list of texts, or None; and the line that it starts on."""
 
     value: str | list[str] | None
     line: int
 
 
-def read_config(path: Location) -> dict[str, Entry]:
+def read_config(path: Location) -> dict[str, ConfigEntry]:
     """Return the entries of a config, with ``-`` in their names read as ``_``.
 
     No object is ever constructed from the file. Values stay text, as on a command line, for the
@@ -42,14 +42,14 @@ def read_config(path: Location) -> dict[str, Entry]:
     root = _parse(path, read_text(path, limit=MAX_CHARACTERS))
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path} is not a config: {_SHAPE}, starting with `command: translate`")
-    entries: dict[str, Entry] = {}
+    entries: dict[str, ConfigEntry] = {}
     for key, node in root.value:
         name, line = _text(path, key).replace("-", "_"), key.start_mark.line + 1
         if name in entries:
             raise InputError(
                 f"{path}, line {line}: {name} is already set on line {entries[name].line}; keep one"
             )
-        entries[name] = Entry(_value(path, node), line)
+        entries[name] = ConfigEntry(_value(path, node), line)
     version = entries.pop("format_version", None)
     if version and version.value != str(FORMAT_VERSION):
         raise InputError(

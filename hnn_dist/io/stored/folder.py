@@ -8,6 +8,9 @@
 
 The old record leaves first and the new one arrives last, so none stands beside a mixed result. If a
 run is killed in between, the next one completes the move.
+
+At a URL nothing is renamed atomically. So the record lists the size and checksum of every other
+file, by which a reader tells a complete folder from a partial or mixed one.
 """
 
 import errno
@@ -24,12 +27,10 @@ from typing import Any
 from hnn_dist import progress
 from hnn_dist.errors import InputError, StorageError
 from hnn_dist.io import cache
-from hnn_dist.io.identity import checksum, stamp
+from hnn_dist.io.files import checksum, in_background, stamp, sync
 from hnn_dist.io.locks import Lock, locked
 from hnn_dist.io.stored import report
 from hnn_dist.io.stored.guard import Guard
-from hnn_dist.io.streams import sync
-from hnn_dist.io.threads import in_background
 from hnn_dist.locations import Location, Url, contents, holds_files, remove, size_of
 
 WORK = ".work"
@@ -38,6 +39,8 @@ _OWNER, _STAGED, _FINISHED, _REPLACED = "command", "staged", "finished", ".repla
 _CHECKPOINT = re.compile(r".+\.[0-9a-f]{16}\.npz")
 _PROBE = re.compile(r"\.probe\.[0-9a-f]{8}")
 _OTHER_WORK = re.compile(r"staged|finished|space\.h5|matrix\.v1|counts[.-].+")
+
+_REMEDY = "wait for the run that writes it, or run that command again"
 
 
 class OutputFolder:
@@ -261,3 +264,45 @@ def _clear(work: Location) -> None:
 def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):
         folder.rmdir()
+
+
+def require_whole(folder: Location) -> None:
+    """Refuse an output folder that is incomplete or mixes two runs."""
+    record = report.read_report(folder)
+    if not record and arriving(folder / WORK):
+        raise InputError(f"{folder} is incomplete, as it has no {report.FILE_NAME} yet: {_REMEDY}")
+    # A local folder is its owner's to edit.
+    if isinstance(folder, Url) and (name := first_unlike(folder, _listed(record))):
+        raise _mixed(folder, name)
+
+
+def require_published(file: Location, content: Location | None = None) -> None:
+    """Refuse a result at a URL if its folder is not whole, or ``content`` is not what was stored.
+
+    Only ``content``, which is the file or a copy of it, is read. Any other file passes.
+    """
+    if not isinstance(file, Url) or file.on_web or not file.is_file():
+        return
+    folder = file.parent
+    try:
+        record = report.read_report(folder)
+        records = [record] if record else map(report.read_report, arriving(folder / WORK))
+        facts = next(filter(None, (_listed(each).get(file.name) for each in records)), None)
+    except StorageError:  # The right to read one file need not extend to its folder.
+        return
+    if facts:
+        require_whole(folder)
+        if content and checksum(content) != facts["xxh3"]:
+            raise _mixed(folder, file.name)
+
+
+def _listed(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Other programs write a report.json too."""
+    return record.get("checksums", {}) if "format_version" in record else {}
+
+
+def _mixed(folder: Location, name: str) -> InputError:
+    return InputError(
+        f"{folder} is incomplete or mixes two runs, as {name} is not the file that {report.FILE_NAME} "
+        f"describes: {_REMEDY}"
+    )

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from hnn_dist.errors import InputError
-from hnn_dist.io.identity import checksum, state
+from hnn_dist.io.files import checksum, state
 from hnn_dist.io.stored import config, report
 from hnn_dist.io.stored.model_file import FILE_NAME as MODEL
 from hnn_dist.locations import Location, Url, size_of

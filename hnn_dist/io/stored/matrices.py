@@ -16,10 +16,9 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.errors import InputError
-from hnn_dist.io import limits
 from hnn_dist.io.npy import ArrayReader, map_array, write_array
-from hnn_dist.io.stored.checksums import checksum
-from hnn_dist.io.streams import open_file
+from hnn_dist.io.stored.hdf5 import checksum
+from hnn_dist.io.streams import check_expansion, check_zip_member, most_bytes, open_file
 from hnn_dist.locations import Location, size_of
 
 log = logging.getLogger("hnn_dist")
@@ -232,10 +231,10 @@ def _archive(path: Location) -> Iterator[Any]:
 def _check_sizes(path: Location, archive: zipfile.ZipFile) -> None:
     """NumPy allocates what a header claims, and zipfile gives no more than its directory does."""
     members = archive.infolist()
-    unpacked, most = sum(each.file_size for each in members), limits.most_bytes(size_of(path))
-    limits.check_expansion(path, unpacked, most)
+    unpacked, most = sum(each.file_size for each in members), most_bytes(size_of(path))
+    check_expansion(path, unpacked, most)
     for member in members:
-        limits.check_zip_member(path, member)
+        check_zip_member(path, member)
         if member.filename.endswith(".npy"):
             with archive.open(member) as stream:
                 array = ArrayReader(path, stream)

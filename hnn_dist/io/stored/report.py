@@ -8,7 +8,7 @@ from typing import Any
 import xxhash
 
 from hnn_dist.errors import StorageError
-from hnn_dist.io.streams import replacing
+from hnn_dist.io.files import atomic_write
 from hnn_dist.locations import Location
 
 FORMAT_VERSION = 1
@@ -32,7 +32,7 @@ def is_unchanged(facts: Mapping[str, Any]) -> bool:
 
 
 def write_report(path: Location, facts: Mapping[str, Any]) -> None:
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(json.dumps(record(facts), indent=2) + "\n", encoding="utf-8")
 
 

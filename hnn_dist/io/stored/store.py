@@ -13,10 +13,16 @@ import h5py
 import numpy as np
 
 from hnn_dist.data_warnings import Notes, collecting, repeat
-from hnn_dist.errors import InputError
-from hnn_dist.io.stored import checksums
-from hnn_dist.io.stored.hdf5_checks import DAMAGE, check_datasets, guarded
-from hnn_dist.io.streams import open_file, replacing
+from hnn_dist.io.files import atomic_write
+from hnn_dist.io.stored import hdf5
+from hnn_dist.io.stored.hdf5 import (
+    check_version,
+    open_hdf5,
+    read_label,
+    read_words,
+    write_hdf5,
+    write_words,
+)
 
 FORMAT_VERSION = 1
 CHUNK_BYTES = 2 << 20
@@ -114,7 +120,7 @@ class StoreWriter:
     def __init__(self, file: h5py.File, threads: Executor) -> None:
         self._file, self._threads = file, threads
         self._words: list[str] = []
-        self._fingerprint, self._checksum = hashlib.sha256(), checksums.Digest()
+        self._fingerprint, self._checksum = hashlib.sha256(), hdf5.Digest()
         self._behind: list[Future] = []
 
     def append(self, words: Sequence[str], rows: np.ndarray) -> None:
@@ -138,8 +144,8 @@ class StoreWriter:
         texts = {"fingerprint": self._fingerprint.hexdigest(), "warnings": json.dumps(found)}
         self._file.attrs.update({name: np.bytes_(text) for name, text in texts.items()})
         self._file.attrs.update(format=np.bytes_("hnn_dist vectors"), format_version=FORMAT_VERSION)
-        vectors = checksums.entry(self._data, self._checksum.hexdigest())
-        checksums.seal(self._file, {"vectors": vectors})
+        vectors = hdf5.entry(self._data, self._checksum.hexdigest())
+        hdf5.add_checksums(self._file, {"vectors": vectors})
 
     def _write(self, rows: np.ndarray) -> None:
         start = len(self._data)
@@ -159,7 +165,7 @@ def create_store(path: Path, *, durable: bool = True) -> Iterator[StoreWriter]:
     Unless it is ``durable`` the disk is not waited for, and a power cut may leave it damaged.
     """
     with (
-        replacing(path, durable=durable) as draft,
+        atomic_write(path, durable=durable) as draft,
         write_hdf5(draft, "w", seal=False) as file,
         ThreadPoolExecutor(2, "hnn-dist-store") as threads,
         collecting(quiet=True) as found,
@@ -177,63 +183,3 @@ def open_store(path: Path, *, verify: bool = True) -> VectorStore:
         store = VectorStore(words, StoredRows(path, "vectors"), read_label(file, "fingerprint"))
         repeat(json.loads(file.attrs["warnings"]))
     return store
-
-
-@contextmanager
-def open_hdf5(path: Path, *, verify: bool = True) -> Iterator[h5py.File]:
-    """Open an HDF5 file and verify it. Damage found in the block becomes an ``InputError``."""
-    stream = open_file(path)
-    try:
-        with guarded(stream) as file:
-            if verify:
-                check_datasets(path, file)
-                checksums.verify(file)
-            yield file
-    except InputError:
-        raise
-    except DAMAGE as error:
-        raise InputError(
-            f"{path} is damaged, or was not written by hnn-dist ({error}): write it again"
-        ) from None
-
-
-@contextmanager
-def write_hdf5(path: Path, mode: str, *, seal: bool = True) -> Iterator[h5py.File]:
-    """Open an HDF5 file to write it, and with ``seal`` add checksums when the block ends.
-
-    A full disk is an ``OSError`` with its ``errno``. HDF5's own driver would fail again on
-    closing, and hide the cause behind a ``RuntimeError``.
-    """
-    access = "w+b" if mode == "w" else "r+b"
-    # Tracking their order lets attributes be over 64 kB.
-    with path.open(access) as raw, h5py.File(raw, mode, rdcc_nbytes=0, track_order=True) as file:
-        yield file
-        if seal:
-            checksums.seal(file)
-
-
-def read_label(file: h5py.File, name: str) -> str:
-    """Return a text attribute, or "" if there is none. It may be a string or bytes."""
-    text = file.attrs.get(name, "")
-    return text.decode(errors="replace") if isinstance(text, bytes) else str(text)
-
-
-def check_version(path: Path, file: h5py.File, newest: int) -> None:
-    """Refuse a stored file whose layout this release does not know."""
-    version = file.attrs["format_version"]
-    if not isinstance(version, int | np.integer) or not 1 <= version <= newest:
-        raise InputError(
-            f"{path} has format version {version}, and this release reads up to {newest}: "
-            "upgrade hnn_dist"
-        )
-
-
-def write_words(group: h5py.Group, name: str, words: Sequence[str]) -> h5py.Dataset:
-    """Store words as the bytes of a JSON array, which holds any text and loads at once."""
-    text = json.dumps(list(words), separators=(",", ":"))
-    return group.create_dataset(name, data=np.frombuffer(text.encode(), np.uint8))
-
-
-def read_words(group: h5py.Group, name: str) -> list[str]:
-    """Return the words that :func:`write_words` stored."""
-    return json.loads(group[name][:].tobytes())

@@ -1,4 +1,4 @@
-"""Dictionaries, word lists and similarity sets."""
+"""Bilingual dictionaries, word lists, word weights and word-similarity sets."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,10 +9,18 @@ import numpy as np
 
 from hnn_dist.data_warnings import excerpt, gathered, warn_about_data
 from hnn_dist.errors import InputError
+from hnn_dist.io.npy import read_array
 from hnn_dist.io.parquet import find_parts
 from hnn_dist.io.tables.cells import Picked, to_number
-from hnn_dist.io.tables.header import SOURCE, TARGET, WEIGHT, WORD
-from hnn_dist.io.tables.reader import Column, Table, note_columns
+from hnn_dist.io.tables.reader import (
+    SOURCE,
+    TARGET,
+    WEIGHT,
+    WORD,
+    Column,
+    Table,
+    warn_about_columns,
+)
 from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.io.text import read_text
 from hnn_dist.locations import Location
@@ -91,7 +99,7 @@ def _further_translations(table: Table) -> list[Column]:
         alike = stem and column.heading.lower().startswith(stem)
         if column.place > target and not column.numeric and (varied or alike):
             found.append(column)
-    note_columns("further columns of words were read as translations", table.path, found)
+    warn_about_columns("further columns of words were read as translations", table.path, found)
     return found
 
 
@@ -276,3 +284,28 @@ def read_similarities(path: Location) -> list[tuple[str, str, float]]:
         if not entries:
             raise InputError(f"{path} is not a similarity set: a line needs two words and a score")
     return entries
+
+
+def read_weights(path: Location, words: Sequence[str]) -> np.ndarray:
+    """Return the weight of each of ``words``. One that the file lacks gets the smallest."""
+    if path.suffix.lower() == ".npy":
+        return read_array(path)
+    vocabulary, weights = Vocabulary(words), np.zeros(len(words))
+    holds = "a word and a positive number, such as 1200 or 0.5"
+    table = Table(path, holds, (WORD,), (WEIGHT,), required=1, strict=True)
+    for entry in table.rows():
+        if (weight := table.weight(entry)) <= 0:
+            table.reject(entry)
+        elif (row := vocabulary.find(entry[1][0])) is not None:
+            weights[row] += weight
+    missing = np.flatnonzero(weights == 0)
+    if len(missing) == len(words):
+        raise InputError(
+            f"{path} has no word of the vectors, which have words like {vocabulary.example()}: "
+            "check that it is for this side"
+        )
+    if len(missing):
+        example = f"{path}: {excerpt(words[missing[0]])}"
+        warn_about_data("a word with no weight gets the smallest one", example, len(missing))
+        weights[missing] = weights[weights > 0].min()
+    return weights

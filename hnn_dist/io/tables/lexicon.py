@@ -1,22 +1,28 @@
-"""``lexicon.tsv``: the ranked translations of every source word.
+"""Ranked matches: write and read a lexicon, and read the neighbour lists of other tools.
 
-Cells are quoted as in CSV, but only those that a CSV reader would otherwise misread.
+``lexicon.tsv`` has a line for each source and rank. Its cells are quoted as in CSV, but only those
+that a CSV reader would otherwise misread. ``lexicon.parquet`` has the same columns, typed.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hnn_dist.errors import InputError
+from hnn_dist.io import npy
+from hnn_dist.io.files import in_background, in_threads
+from hnn_dist.io.parquet import FORMAT_VERSION, VERSION_KEY, arrow, find_parts
 from hnn_dist.io.rendering import LineRenderer, character_bounds
+from hnn_dist.io.streams import open_bytes
 from hnn_dist.io.tables.cells import quote, to_number
-from hnn_dist.io.tables.header import SOURCE, TARGET
-from hnn_dist.io.tables.reader import Table
-from hnn_dist.io.threads import in_background, in_threads
+from hnn_dist.io.tables.reader import SOURCE, TARGET, Table
 from hnn_dist.locations import Location
 
 COLUMNS = ("source", "rank", "target", "score", "probability", "distance", "confidence")
@@ -25,6 +31,10 @@ LINES_AT_ONCE = 1 << 16
 
 _NEEDS_QUOTES = re.compile(r'^"|[\t\r\n]')
 _MAY_NEED_QUOTES = re.compile(r'["\t\r\n]')
+
+ROWS_A_GROUP = 1 << 19
+
+_QUERY = rf"{SOURCE}|(query|word)([ _]?(id|word))?|q?id"
 
 
 class Entry(NamedTuple):
@@ -154,3 +164,162 @@ def read_lexicon(path: Location) -> Iterator[Entry]:
                 table.reject((line, (source, rank, target, *filter(None, texts))))
             else:
                 yield Entry(source, int(place), target, values[0], *values[1:])
+
+
+def require_pyarrow() -> Any:
+    return arrow("--lexicon-format parquet")
+
+
+class ParquetLexiconWriter:
+    """Does as :class:`~hnn_dist.io.tables.lexicon.LexiconWriter` does.
+
+    The ids of a side are written as integers if all of them are, unless ``as_text`` says otherwise.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        source_words: Sequence[str],
+        target_words: Sequence[str],
+        with_probability: bool,
+        as_text: Sequence[bool] = (False, False),
+        with_confidence: bool = False,
+    ) -> None:
+        self._path, self._pa = path, require_pyarrow()
+        self._sources, self._targets = map(self._ids, (source_words, target_words), as_text)
+        # Large strings are the same in the file, and readers are better served by the usual type.
+        source, target = (
+            "string" if ids.type == "large_string" else ids.type
+            for ids in (self._sources, self._targets)
+        )
+        names = columns(with_probability, with_confidence)
+        types = source, "int32", target, *["float32"] * (len(names) - 3)
+        metadata = {VERSION_KEY: str(FORMAT_VERSION)}
+        self._schema = self._pa.schema(zip(names, types, strict=True), metadata)
+        self._held: list[Any] = []
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            # Through Python's file, a full disk is an OSError with its number.
+            self._writer = self._pa.parquet.ParquetWriter(
+                stack.enter_context(self._path.open("wb")),
+                self._schema,
+                use_dictionary=["source", "rank"],
+                write_page_checksum=True,
+            )
+            stack.enter_context(self._writer)
+            self._close = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: Any, *failure: object) -> None:
+        with self._close:
+            if kind is None:
+                self._flush()
+
+    def write(
+        self,
+        source_rows: Any,
+        target_indices: np.ndarray,
+        scores: np.ndarray,
+        *measures: np.ndarray | None,
+    ) -> None:
+        """Append the (r, k) results of r sources, best first, but for the empty places."""
+        if isinstance(source_rows, slice):
+            source_rows = range(len(self._sources))[source_rows]
+        found = (target_indices >= 0) & np.isfinite(scores)
+        rows, places = np.nonzero(found)
+        numbers = [scores, *(m for m in measures if m is not None)][: len(self._schema) - 3]
+        arrays = [
+            self._sources.take(np.asarray(source_rows, np.int64)[rows]),
+            (places + 1).astype(np.int32),
+            self._targets.take(target_indices[found]),
+            *(column[found].astype(np.float32) for column in numbers),
+        ]
+        self._held.append(self._pa.table(arrays, self._schema.names).cast(self._schema))
+        if sum(map(len, self._held)) >= ROWS_A_GROUP:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._held:
+            self._writer.write_table(self._pa.concat_tables(self._held), 2 * ROWS_A_GROUP)
+            self._held = []
+
+    def _ids(self, words: Sequence[str], as_text: bool) -> Any:
+        texts = self._pa.array(words, "large_string")
+        for integer in () if as_text else ("int64", "uint64"):
+            with suppress(self._pa.ArrowInvalid):
+                if (numbers := texts.cast(integer)).cast(texts.type) == texts:  # 007 is not 7
+                    return numbers
+        return texts
+
+
+@dataclass(frozen=True)
+class NeighbourLists:
+    """``indices`` is (sources, depth): places in ``targets``, best first, or -1 past a list's end.
+
+    ``numbered`` says that the file held row numbers, and that the names are those numbers.
+    """
+
+    sources: list[str]
+    targets: list[str]
+    indices: np.ndarray
+    numbered: bool = False
+
+
+def read_neighbours(path: Location, depth: int) -> NeighbourLists:
+    """Read the best ``depth`` neighbours of each source.
+
+    The file is a lexicon; an ``.npy`` array of row numbers with a row for each source; or
+    text whose lines hold a source and then one or more neighbours, with or without scores.
+    """
+    if not find_parts(path):
+        with open_bytes(path) as stream:
+            head = stream.peek(256)[:256]
+        if head.startswith(npy.MAGIC):
+            return _read_array(path, depth)
+    table = Table(path, "a source and a neighbour", (_QUERY, TARGET), MEASURES, ranked=True)
+    if table.named and None not in table.places[:4]:
+        return _gathered(path, map(itemgetter(0, 1, 2), read_lexicon(path)), depth)
+    return _gathered(path, _ranked(table), depth)
+
+
+def _read_array(path: Location, depth: int) -> NeighbourLists:
+    array = npy.read_array(path)
+    if array.dtype.kind not in "iu" or array.ndim not in (1, 2) or not array.size:
+        raise InputError(
+            f"{path} holds {array.dtype} of shape {array.shape}: give the neighbours' row numbers, "
+            "as integers with a row for each source, not their distances"
+        )
+    numbers = np.array(array.reshape(len(array), -1)[:, :depth], np.int64)
+    found = numbers >= 0
+    if not found.any():
+        raise InputError(f"{path} lists no neighbour: all its row numbers are negative")
+    targets, numbers[found] = np.unique(numbers[found], return_inverse=True)
+    names = [list(map(str, each)) for each in (range(len(numbers)), targets.tolist())]
+    return NeighbourLists(names[0], names[1], np.maximum(numbers, -1), numbered=True)
+
+
+def _ranked(table: Table) -> Iterator[tuple[str, int, str]]:
+    listed: dict[str, int] = {}
+    last = table.places[1] or 0
+    more = [c for c in table.spare if c.place > last and not c.measure and not table.named]
+    for _, (source, first, _, _, _, *others) in table.rows(more):
+        for neighbour in filter(None, (first, *others)):
+            listed[source] = listed.get(source, 0) + 1
+            yield source, listed[source], neighbour
+
+
+def _gathered(path: Location, ranked: Iterable[tuple[str, int, str]], depth: int) -> NeighbourLists:
+    sources: dict[str, int] = {}
+    targets: dict[str, int] = {}
+    entries = (
+        (sources.setdefault(source, len(sources)), rank - 1, targets.setdefault(name, len(targets)))
+        for source, rank, name in ranked
+        if 1 <= rank <= depth
+    )
+    rows, places, found = np.fromiter(entries, np.dtype((np.int64, 3))).T
+    if not sources:
+        raise InputError(f"{path} lists no neighbour: a line needs a source, then its neighbours")
+    indices = np.full((len(sources), places.max() + 1), -1)
+    indices[rows, places] = found
+    return NeighbourLists(list(sources), list(targets), indices)

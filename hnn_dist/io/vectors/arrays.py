@@ -11,10 +11,9 @@ import numpy as np
 
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.errors import InputError
-from hnn_dist.io import ranges
 from hnn_dist.io.npy import ArrayReader, read_array
-from hnn_dist.io.stored import store
-from hnn_dist.io.streams import open_bytes
+from hnn_dist.io.stored import hdf5, store
+from hnn_dist.io.streams import open_bytes, open_to_seek, split_range
 from hnn_dist.io.tables.dictionary import read_row_names
 from hnn_dist.io.text import decode, stated_encoding
 from hnn_dist.io.vectors.batches import Batch, Split, as_float32, batch_rows, renamed
@@ -43,12 +42,12 @@ def split_npy(path: Location, stream: io.BufferedReader, names: Location | None)
     batch_rows(path, dimension)  # only to refuse a wrong dimension
     if count * dimension * array.dtype.itemsize > size_of(path):
         return None  # It is cut short, though perhaps not within --max-words.
-    pieces = [partial(_read_rows, path, *span) for span in ranges.cut(0, count, 4 * dimension)]
+    pieces = [partial(_read_rows, path, *span) for span in split_range(0, count, 4 * dimension)]
     return Split(pieces, partial(renamed, read_row_names(names, count)) if names else iter)
 
 
 def _read_rows(path: Location, start: int, stop: int) -> Iterator[Batch]:
-    with ranges.open_to_seek(path) as file:
+    with open_to_seek(path) as file:
         array = ArrayReader(path, file)
         file.seek(start * array.shape[1] * array.dtype.itemsize, io.SEEK_CUR)
         rows = as_float32(array[start:stop])
@@ -83,15 +82,15 @@ def read_npz(path: Location, members: list[str], words_file: Location | None) ->
 
 def read_hdf5(path: Path, words_file: Location | None) -> Iterator[Batch]:
     """Yield the rows of a store."""
-    with store.open_hdf5(path) as file:
+    with hdf5.open_hdf5(path) as file:
         if "vectors" not in file or "format_version" not in file.attrs:
             raise InputError(
                 f"{path} is HDF5 but not a store of vectors: save the matrix as .npy, or for a "
                 "model run `hnn-dist export --format vec`"
             )
-        store.check_version(path, file, store.FORMAT_VERSION)
+        hdf5.check_version(path, file, store.FORMAT_VERSION)
         data = file["vectors"]
-        yield from _batches(path, data, data.shape, words_file or store.read_words(file, "words"))
+        yield from _batches(path, data, data.shape, words_file or hdf5.read_words(file, "words"))
 
 
 def read_safetensors(path: Path, words_file: Location | None) -> Iterator[Batch]:

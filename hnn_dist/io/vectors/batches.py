@@ -8,7 +8,7 @@ import numpy as np
 
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
-from hnn_dist.io.limits import check_rows
+from hnn_dist.io.streams import check_rows
 from hnn_dist.locations import Location
 
 BATCH_BYTES = 4 << 20
@@ -32,7 +32,7 @@ class Batch:
     path: Location | None = None
     length: int = 0
 
-    def findings(self) -> "Batch":
+    def summary(self) -> "Batch":
         """Return all that the screen needs to know: in place of each row, NaN, 0 or 1."""
         marks = np.where(np.isfinite(self.rows).all(axis=1), ~is_zero(self.rows), np.nan)
         return replace(self, rows=marks.astype(np.float32)[:, None])
@@ -63,7 +63,7 @@ def renamed(names: Sequence[str], batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 @dataclass(frozen=True)
-class Screen:
+class RowValidator:
     """Decides which rows of a file become part of the vocabulary."""
 
     path: Location
@@ -163,7 +163,7 @@ def as_float32(values: np.ndarray) -> np.ndarray:
     return rows
 
 
-def note_count(path: Location, promised: int, found: int) -> None:
+def check_row_count(path: Location, promised: int, found: int) -> None:
     """Warn if a file that was read to its end does not hold the rows that its header promised."""
     example = f"{path}: the header says {promised:,} and the file has {found:,}"
     if found < promised:

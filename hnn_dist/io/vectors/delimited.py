@@ -10,11 +10,17 @@ import numpy as np
 
 from hnn_dist.data_warnings import excerpt
 from hnn_dist.errors import InputError
-from hnn_dist.io.limits import check_rows
+from hnn_dist.io.streams import check_rows
 from hnn_dist.io.tables.cells import Row, Sheet, to_number
 from hnn_dist.io.tables.dictionary import read_row_names
-from hnn_dist.io.tables.header import WORD, Wanted, take_header
-from hnn_dist.io.tables.reader import Column, find_columns, note_columns
+from hnn_dist.io.tables.reader import (
+    WORD,
+    Column,
+    Wanted,
+    find_columns,
+    take_header,
+    warn_about_columns,
+)
 from hnn_dist.io.text import decode, line_blocks, vector_encoding
 from hnn_dist.io.vectors.batches import Batch, as_float32, batch_rows, renamed
 from hnn_dist.locations import Location
@@ -89,7 +95,7 @@ def _place(sheet: Sheet, columns: list[Column]) -> tuple[int | None, list[int]]:
             "spaces, tabs or commas"
         )
     ignored = [column for column in others if column is not word]
-    note_columns("columns beside the words and vectors were ignored", sheet.path, ignored)
+    warn_about_columns("columns beside the words and vectors were ignored", sheet.path, ignored)
     return word.place if word else None, [column.place for column in values]
 
 

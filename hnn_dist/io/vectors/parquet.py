@@ -29,7 +29,7 @@ SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
-class Columns:
+class VectorColumns:
     """Where the vectors and the ids are. With no column of ``ids``, the rows are numbered."""
 
     vectors: str
@@ -40,7 +40,7 @@ class Columns:
 
 def choose_columns(
     path: Location, parts: Sequence[Location], id_names: Sequence[str], vector_names: Sequence[str]
-) -> Columns:
+) -> VectorColumns:
     """Take the first of the names that the file has. With none, go by the types of its columns."""
     part = first_with_rows(path, parts)
     with open_part(part) as file:
@@ -82,11 +82,11 @@ def choose_columns(
         example = f"{path}: {', '.join(ignored)}; {source}, unless --id-column names another"
         warn_about_data("columns beside the words and vectors were ignored", example, len(ignored))
     column = next(iter(ids), None)
-    return Columns(lists[0], dimension, column, column in having("text"))
+    return VectorColumns(lists[0], dimension, column, column in having("text"))
 
 
 def split_parquet(
-    path: Location, parts: Sequence[Location], columns: Columns, words_file: Location | None
+    path: Location, parts: Sequence[Location], columns: VectorColumns, words_file: Location | None
 ) -> Split:
     """Cut the parts between row groups. A list of words takes the place of any ids."""
     if not words_file:
@@ -95,13 +95,13 @@ def split_parquet(
     for part in parts:
         with open_part(part) as file:
             count += file.metadata.num_rows
-    numbered = Columns(columns.vectors, columns.dimension, None, False)
+    numbered = VectorColumns(columns.vectors, columns.dimension, None, False)
     names = read_row_names(words_file, count)
     return Split(_pieces(parts, numbered, indexed=False), partial(renamed, names))
 
 
 def _pieces(
-    parts: Sequence[Location], columns: Columns, *, indexed: bool = True
+    parts: Sequence[Location], columns: VectorColumns, *, indexed: bool = True
 ) -> Iterator[Piece]:
     before = 0
     for part in parts:
@@ -120,7 +120,7 @@ def _pieces(
 
 
 def _read(
-    part: Location, columns: Columns, groups: list[int], first: int, numbers: range
+    part: Location, columns: VectorColumns, groups: list[int], first: int, numbers: range
 ) -> Iterator[Batch]:
     names = [columns.vectors, *([columns.ids] if columns.ids else [])]
     step = batch_rows(part, columns.dimension)

@@ -1,7 +1,7 @@
-"""Vectors as text: word2vec, fastText ``.vec`` and GloVe.
+"""Word vectors as text (word2vec, fastText ``.vec``, GloVe) and in word2vec's binary format.
 
-:func:`parse_row` defines the format. The compiled scanner reads the plain rows of a large file to
-the same values, and hands every other row to it.
+:func:`parse_row` defines the text format. The compiled scanner reads the ordinary rows of a large
+file to the same values, and hands every other row to it.
 """
 
 import codecs
@@ -9,24 +9,39 @@ import io
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, pairwise, takewhile
+from pathlib import Path
 from statistics import mode
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hnn_dist.data_warnings import excerpt
+from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
-from hnn_dist.io import ranges
-from hnn_dist.io.streams import HEAD_BYTES
-from hnn_dist.io.tables.header import numbers_the_columns
-from hnn_dist.io.text import BLOCK_BYTES, decode, line_blocks, vector_encoding
-from hnn_dist.io.vectors.batches import MAX_DIMENSION, Batch, Split, batch_rows, is_zero, note_count
+from hnn_dist.io.rendering import LineRenderer
+from hnn_dist.io.streams import HEAD_BYTES, split_range
+from hnn_dist.io.tables.reader import numbers_the_columns
+from hnn_dist.io.text import (
+    BLOCK_BYTES,
+    decode,
+    line_blocks,
+    lines_between,
+    stated_encoding,
+    vector_encoding,
+)
+from hnn_dist.io.vectors.batches import (
+    MAX_DIMENSION,
+    Batch,
+    Split,
+    batch_rows,
+    check_row_count,
+    is_zero,
+)
 from hnn_dist.locations import Location, size_of
 
 # Python reads this many blocks in less time than Numba takes to start.
@@ -39,6 +54,12 @@ _HEADER = re.compile(rb"\s*(\d{1,30})[ \t]+(\d{1,30})[ \t]*\r?\n")
 _DECIMAL = re.compile(rb"[-+]?(\d*\.\d+|\d+\.|[\d.]+e[-+]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 # What stands before the last numbers of a line is then several cells, a fraction or in quotes.
 _NOT_A_WORD = re.compile(rb'.*(\t|[\s,;|]-?\d*[.,]\d+[\s,;|].*|\w[,;|]$)|".+"$|-?\d*\.\d+(e\S+)?$')
+
+MAX_WORD_BYTES = 64 << 10
+
+_BINARY_HEADER = re.compile(rb"(\d{1,30}) (\d{1,30}) ?\r?\n")
+_NUMBER = rb"[ \t]++(?:[-+.,\deE]++|-?nan|-?inf)"
+_NOT_ASCII_TEXT = re.compile(rb"[^\t\n\r -~]")
 
 
 class _Parsed(NamedTuple):
@@ -84,7 +105,7 @@ def split_text(path: Location, head: bytes) -> Split:
     size = size_of(path)
     compiled = size > BLOCKS_BEFORE_COMPILING * BLOCK_BYTES
     # The first range must begin where a line does, and a byte-order mark is part of its line.
-    spans = ranges.cut(head.index(header) + len(header), size)
+    spans = split_range(head.index(header) + len(header), size)
     pieces = [partial(_read_range, path, span, dimension, compiled) for span in spans]
     return Split(pieces, partial(_numbered, path, header))
 
@@ -104,7 +125,7 @@ def _layout(path: Location, start: bytes) -> tuple[int, bytes]:
 def _read_range(
     path: Location, span: tuple[int, int], dimension: int, compiled: bool
 ) -> Iterator[Batch]:
-    for block in ranges.lines_between(path, *span):
+    for block in lines_between(path, *span):
         yield _batch(path, parse_block(block, compiled, dimension=dimension))
 
 
@@ -122,7 +143,7 @@ def _numbered(path: Location, header: bytes, batches: Iterable[Batch]) -> Iterat
         line += batch.length
         found += len(batch.words) + len(faults)
     if header:
-        note_count(path, int(header.split()[0]), found)
+        check_row_count(path, int(header.split()[0]), found)
 
 
 def parse_row(line: bytes, dimension: int) -> tuple[bytes, list[float]]:
@@ -223,3 +244,80 @@ def _is_number(text: bytes) -> bool:
     except ValueError:
         return False
     return True
+
+
+def write_vec(path: Path, words: Sequence[str], rows: Any) -> None:
+    """Write word2vec text, to seven significant digits. ``rows`` is read a slice at a time."""
+    if re.search("[\r\n]", "".join(words)):
+        broken = next(word for word in words if re.search("[\r\n]", word))
+        raise InputError(f"a .vec file cannot hold the line break in the word {excerpt(broken)}")
+    renderer = LineRenderer(_without_spaces(path, words), " ")
+    step = batch_rows(path, rows.shape[1])
+    with path.open("wb") as file:
+        file.write(f"{len(words)} {rows.shape[1]}\n".encode())
+        for start in range(0, len(words), step):
+            block = rows[start : start + step]
+            file.write(renderer.render(np.arange(start, start + len(block))[:, None], block))
+
+
+def _without_spaces(path: Path, words: Sequence[str]) -> Sequence[str]:
+    """gensim and MUSE end a word at its first space. Other words keep their names."""
+    if " " not in "".join(words):
+        return words
+    names, taken = list(words), set(words)
+    for row, word in enumerate(words):
+        if " " in word:
+            name = joined = word.replace(" ", "_")
+            number = 1
+            while name in taken:
+                number += 1
+                name = f"{joined}_{number}"
+            taken.add(name)
+            names[row] = name
+            kind = "spaces in words were written as _"
+            kind += ", with a number added where that word was taken" if number > 1 else ""
+            warn_about_data(kind, f"{path.name}: {excerpt(word)} is {excerpt(name)}")
+    return names
+
+
+def is_binary(head: bytes) -> bool:
+    """Say whether a file that starts with ``head`` is word2vec binary, as opposed to text."""
+    header = _BINARY_HEADER.match(head)
+    if not header:
+        return False
+    dimension, body = int(header[2]), head[header.end() :].lstrip()
+    # Words may be any bytes, and a row may be damaged. But floats all but never end a line with
+    # two numbers in text.
+    numbers, lines = (1, 1) if dimension == 1 else (2, 3)
+    ending = re.compile(_NUMBER * numbers + rb"\s*$")
+    if any(ending.search(line[-200:]) for line in body.splitlines()[:lines]):
+        return False
+    return bool(_NOT_ASCII_TEXT.search(body.partition(b" ")[2][: 4 * dimension + 256]))
+
+
+def read_binary_vectors(path: Location, stream: io.BufferedReader) -> Iterator[Batch]:
+    """Yield the rows of a file that :func:`is_binary` accepted."""
+    promised, dimension = map(int, stream.readline().split())
+    size = 4 * dimension * batch_rows(path, dimension)
+    # The second branch takes the unfinished row at the end of a chunk.
+    record = re.compile(
+        rb"\n?([^ \n]{0,%d}+) (.{%d})|(.+)" % (MAX_WORD_BYTES, 4 * dimension), re.DOTALL
+    )
+    encoding, found, rest = stated_encoding() or "utf-8", 0, b""
+    while chunk := stream.read(size):
+        words, values, rests = map(list, zip(*record.findall(rest + chunk), strict=True))
+        if rest := rests[-1]:
+            del words[-1], values[-1]
+        rows = np.frombuffer(b"".join(values), "<f4").reshape(-1, dimension)
+        names = decode(path, b"\n".join([*words, b""]), encoding).split("\n")[:-1]
+        yield Batch(names, rows, found + 1 + np.arange(len(rows)))
+        found += len(rows)
+        if len(rest) > MAX_WORD_BYTES + 4 * dimension + 2:
+            raise InputError(
+                f"{path}, row {found + 1}: no word and {dimension} binary floats start here. "
+                "The file is damaged, or its header is wrong: download it again"
+            )
+    if rest.strip():
+        fault = (found + 1, f"{excerpt(rest.split()[0])} is cut short")
+        yield Batch([], np.empty((0, dimension), np.float32), np.arange(0), faults=[fault])
+    check_row_count(path, promised, found)
