@@ -1,7 +1,8 @@
-"""A path or a URL. A :class:`Url` answers the part of ``pathlib`` that readers use, through fsspec.
+"""A path or a URL. :class:`Url` is the part of ``pathlib`` that readers use, on top of fsspec.
 
-It prints without its credentials and is no ``os.PathLike``, so it can neither leak them into a
-message nor be mistaken for a local file. fsspec is imported when the first one is used.
+Unlike ``universal_pathlib.UPath``, it prints without its credentials and takes them out of the
+backends' exceptions. It is no ``os.PathLike``, so it cannot be mistaken for a local file. fsspec is
+imported when the first one is used.
 """
 
 import errno
@@ -22,7 +23,7 @@ from urllib.parse import unquote
 
 from hnn_dist.errors import InputError, StorageError
 
-# One request's worth. Less leaves the link idle between requests.
+# The bytes of one request. With fewer, the latency of requests limits the throughput.
 BUFFER_BYTES = 8 << 20
 HIDDEN = "***"
 
@@ -114,7 +115,7 @@ class Url:
 
     @contextmanager
     def reached(self) -> Iterator[tuple[Any, str]]:
-        """Give fsspec's file system and the path in it, with the block's failures explained."""
+        """Yield fsspec's file system and the path in it. Errors in the block are redacted."""
         import fsspec
 
         address, mark, query = self.address.partition("?")
@@ -205,7 +206,7 @@ class Url:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        """Each backend has exceptions of its own, and they quote the address."""
+        """Convert a backend's exceptions, which quote the address, to ours with no credentials."""
         try:
             yield
         except (InputError, StorageError, MemoryError):
@@ -236,7 +237,7 @@ class Url:
         return f"{self} cannot be opened: {self._redacted(str(error))}"
 
     def _redacted(self, text: str) -> str:
-        """A backend may quote the whole address, its path and query alone, or a respelling."""
+        """Hide this URL's credentials in a message that quotes all or part of the address."""
         query = self.address.partition("?")[2]
         text = text.replace(self.address, str(self))
         return redact(text.replace(f"?{query}", f"?{HIDDEN}") if query else text)
@@ -307,7 +308,7 @@ def remove(path: Location) -> None:
 
 
 def _require_gone(url: Url) -> None:
-    """S3 reports a refusal to delete inside a reply of success, which s3fs passes over."""
+    """Verify a deletion: S3 reports a refusal inside a successful reply, which s3fs ignores."""
     if holds_files(url):
         raise StorageError(
             f"{url} could not be deleted: writing results needs that right (s3:DeleteObject on "
@@ -333,11 +334,11 @@ def contents(folder: Location) -> list[Location]:
 
 
 class _Bytes(io.RawIOBase):
-    """An open fsspec file, whose failures are explained."""
+    """An open fsspec file, whose exceptions are converted and redacted."""
 
     def __init__(self, url: Url, system: Any, file: Any) -> None:
         self._url, self._file = url, file
-        self._system = system  # That of an archive closes its files when it is collected.
+        self._system = system  # An archive's file system closes its files when it is collected.
 
     def readable(self) -> bool:
         return True

@@ -157,6 +157,7 @@ def test_a_name_is_never_taken_for_a_pattern_to_delete(tmp_path):
     assert (tmp_path / "run1").exists()
 
 
+@pytest.mark.slow
 def test_a_web_server_is_read_and_its_failures_are_told_apart(tmp_path):
     class Handler(http.server.SimpleHTTPRequestHandler):
         def send_head(self):

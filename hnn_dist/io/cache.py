@@ -6,7 +6,6 @@ import os
 import shutil
 import tempfile
 import time
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,8 +15,7 @@ import platformdirs
 from hnn_dist import progress
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.errors import InputError
-from hnn_dist.io import cache
-from hnn_dist.io.files import state, sync
+from hnn_dist.io.files import atomic_write, state
 from hnn_dist.io.streams import open_file
 from hnn_dist.locations import BUFFER_BYTES, Location, Url, size_of
 
@@ -38,7 +36,7 @@ def cache_folder(chosen: Path | None) -> Path:
 
 
 def entry_name(paths: Sequence[Location], settings: object) -> str:
-    """Return ``WHAT-STATE.h5``: which files are read and how, then what state they are in."""
+    """Return ``KEY-STATE.h5``: a hash of the paths and settings, then one of the files' states."""
     what = repr(([(str(path), str(path.resolve())) for path in paths], settings))
     now = repr([state(path) for path in paths])
     return "-".join(hashlib.sha256(key.encode()).hexdigest()[:20] for key in (what, now)) + ".h5"
@@ -72,7 +70,7 @@ def mark_used(entry: Path) -> None:
 
 
 def prune(newest: Path) -> None:
-    """Delete the entries beside ``newest`` that nobody is likely to want again."""
+    """Delete the entries beside ``newest`` that are long unused, superseded or unfinished."""
     what = newest.name.partition("-")[0]
     for entry in newest.parent.glob(f"*{'[0-9a-f]' * 20}-{'[0-9a-f]' * 20}.h5*"):
         outdated = entry.name.startswith(what) or entry.suffix == ".part"
@@ -83,37 +81,32 @@ def prune(newest: Path) -> None:
 
 @contextmanager
 def local_copy(path: Location, folder: Path | None = None) -> Iterator[Path]:
-    """Give a local file with the content of ``path``. Errors in the block name ``path``.
+    """Yield a local file with the content of ``path``. Errors in the block name ``path``.
 
-    A URL is fetched into the cache ``folder``, once for each version, and the copy outlasts the
-    block.
+    This is for formats that are memory-mapped. A URL is fetched into the cache ``folder`` once for
+    each version, and the copy outlasts the block.
     """
     if isinstance(path, Path):
         yield path
         return
-    copy = cache.writable(cache.cache_folder(folder)) / f"{cache.entry_name([path], None)}.copy"
+    copy = writable(cache_folder(folder)) / f"{entry_name([path], None)}.copy"
     if not copy.exists():
         _fetch(path, copy)
-        cache.prune(copy)
+        prune(copy)
     try:
         yield copy
     except InputError as error:
-        copy.unlink(missing_ok=True)  # The fault may be the copy's own.
+        copy.unlink(missing_ok=True)  # The copy itself may be what is damaged.
         raise InputError(str(error).replace(str(copy), str(path))) from None
 
 
 def _fetch(url: Url, copy: Path) -> None:
-    draft = copy.with_name(f".{copy.name}.{uuid.uuid4().hex[:8]}.part")
-    try:
-        with (
-            open_file(url) as source,
-            progress.track(f"fetching {url.name}", size_of(url) or None) as advance,
-            draft.open("wb") as file,
-        ):
-            while piece := source.read(BUFFER_BYTES):
-                advance(file.write(piece))
-        sync(draft)
-        if not copy.exists():  # Another process may have fetched it, and be reading it.
-            draft.replace(copy)
-    finally:
-        draft.unlink(missing_ok=True)
+    with (
+        suppress(FileExistsError),  # Another process has fetched it, and may be reading it.
+        atomic_write(copy, overwrite=False) as draft,
+        open_file(url) as source,
+        progress.track(f"fetching {url.name}", size_of(url) or None) as advance,
+        draft.open("wb") as file,
+    ):
+        while piece := source.read(BUFFER_BYTES):
+            advance(file.write(piece))

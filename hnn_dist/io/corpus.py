@@ -15,7 +15,7 @@ from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io import parquet
 from hnn_dist.io.streams import HEAD_BYTES, is_plain_file, open_bytes, split_range
-from hnn_dist.io.text import lines_between, read_blocks, stated_encoding, unmarked
+from hnn_dist.io.text import lines_between, read_blocks, stated_encoding, strip_boms
 from hnn_dist.locations import Location, locate, size_of, split_files
 
 PIECE_BYTES = 16 << 20
@@ -140,7 +140,7 @@ def read_corpus(path: Location, label: str = "", *, by_record: bool = False) -> 
 
 
 def _markup_decoder(head: str) -> Callable[[str], str] | None:
-    """Return what takes the markup out of text that starts so, and keeps its lines."""
+    """Return a function that decodes XML or JSON escapes, if text starting so has them."""
     if _XML.match(head):
         return partial(_TAG.sub, lambda m: on_one_line(html.unescape(m[0])) if m[1] else " ")
     # The brackets and quotes of lists of tokens are only punctuation.
@@ -154,11 +154,14 @@ def on_one_line(text: str) -> str:
 
 
 class NotPlain(Exception):
-    """A range of a corpus has something that only :func:`read_corpus` can place or mend."""
+    """A byte range has bad encoding or bad JSON, so :func:`read_corpus` must read the file."""
 
 
 def split_corpus(path: Location) -> list[Callable[[], str]]:
-    """Return readers of parts of Parquet or of a plain file, and none for any other corpus."""
+    """Return functions that each read a part of a corpus, on any worker.
+
+    The list is empty unless the corpus is Parquet or uncompressed UTF-8.
+    """
     if parts := parquet.find_parts(path):
         column = _text_column(path, parts)
         readers: list[Callable[[], str]] = []
@@ -180,7 +183,7 @@ def split_corpus(path: Location) -> list[Callable[[], str]]:
 
 def _read_range(path: Location, span: tuple[int, int], is_json: bool) -> str:
     try:
-        texts = (unmarked(block.decode()) for block in lines_between(path, *span))
+        texts = (strip_boms(block.decode()) for block in lines_between(path, *span))
         return "".join(_json_texts(path, texts) if is_json else texts)
     except (UnicodeDecodeError, InputError):
         raise NotPlain from None

@@ -5,14 +5,14 @@ output folders. :func:`checksum` reads all of it, and so also recognises a copy.
 """
 
 import errno
-import hashlib
 import os
 import tempfile
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,12 +27,15 @@ SAMPLE_BYTES = 1 << 16
 T = TypeVar("T")
 R = TypeVar("R")
 
-MOST_THREADS = 8
-"""More would only wait for the one thread that writes."""
+MAX_THREADS = 8
+"""One thread does the reading or writing for all the others, and cannot keep more busy."""
 
 
 def stamp(path: Location) -> object:
-    """Return what changes when a file is replaced, without reading it. None if it is gone."""
+    """Return what changes when a file is replaced, without reading it, or None if it is gone.
+
+    Unlike :func:`state`, it is free to call on every query, and survives a ``chmod``.
+    """
     if isinstance(path, Url):
         return path.version()
     try:
@@ -50,26 +53,23 @@ def state(path: Location) -> object:
         return uuid.uuid4()
     with open_file(path) as file:
         status = os.fstat(file.fileno())
-        # The samples cover a small file whole: clocks are too coarse for a quick rewrite.
-        digest = hashlib.sha256()
+        # The samples cover all of a small file, since timestamps can miss a quick rewrite.
+        digest = xxhash.xxh3_64()
         for start in range(0, status.st_size, max(status.st_size // SAMPLES, SAMPLE_BYTES)):
             file.seek(start)
             digest.update(file.read(SAMPLE_BYTES))
-    # Unlike the time of modification, the time of change cannot be set back.
+    # Unlike mtime, ctime cannot be set back.
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, digest.digest()
 
 
 def fingerprint(path: Location) -> str:
-    """Return a digest of all of a file's bytes, which a copy shares.
+    """Identify an input of a checkpoint by its :func:`checksum`.
 
-    Where a storage keeps versions, a URL's stands in, so that its file need not be fetched.
+    If the storage of a URL keeps versions, the version is used and the file is not fetched.
     """
     if isinstance(path, Url) and (version := path.version()):
         return version
-    if _is_pipe(path):
-        return uuid.uuid4().hex
-    with open_file(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return uuid.uuid4().hex if _is_pipe(path) else checksum(path)
 
 
 def checksum(path: Location) -> str:
@@ -82,16 +82,17 @@ def checksum(path: Location) -> str:
 
 
 def _is_pipe(path: Location) -> bool:
-    """A pipe can be read only once, so it never matches."""
+    """Say whether this is a pipe, which can be read only once and so never counts as unchanged."""
     return isinstance(path, Path) and path.exists() and not (path.is_file() or path.is_dir())
 
 
 @contextmanager
-def atomic_write(path: Location, *, durable: bool = True) -> Iterator[Path]:
-    """Give a temporary name that becomes ``path`` if the block succeeds.
+def atomic_write(path: Location, *, durable: bool = True, overwrite: bool = True) -> Iterator[Path]:
+    """Yield a temporary path, which is renamed to ``path`` if the block succeeds.
 
-    The file is then on the disk, unless it need not be ``durable``: no later run relies on it.
-    The draft of a URL is local, and is uploaded.
+    ``durable`` waits until the file is on the disk. Without ``overwrite``, a local file that is
+    there by then stays, and ``FileExistsError`` is raised. For a URL, the temporary file is local
+    and is uploaded.
     """
     if isinstance(path, Url):
         with tempfile.TemporaryDirectory(prefix="hnn-dist-") as folder:
@@ -103,6 +104,8 @@ def atomic_write(path: Location, *, durable: bool = True) -> Iterator[Path]:
         yield draft
         if durable:
             sync(draft)
+        if not overwrite and os.path.lexists(path):
+            raise FileExistsError(f"{path} appeared meanwhile, and was kept")
         draft.replace(path)
         if durable:
             sync(path.parent)
@@ -116,7 +119,7 @@ def atomic_write(path: Location, *, durable: bool = True) -> Iterator[Path]:
 
 
 def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk."""
+    """Flush a file, or the entries of a folder, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -127,19 +130,21 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def in_threads(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """Yield ``function(item)`` in order, a few ahead. The function should release the GIL.
+def in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Yield ``function(item)`` in order, computed on threads. It should release the GIL.
 
-    The first item is done in this thread, with whatever that imports or compiles.
+    Unlike ``Executor.map`` it runs only a few items ahead, so memory is bounded. The first item
+    runs in the calling thread, so that imports and compilation happen there.
     """
-    yield from map(function, items[:1])
+    items = iter(items)
+    yield from map(function, islice(items, 1))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, MOST_THREADS)
+    threads = min(cores or 1, MAX_THREADS)
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads, "hnn-dist-file") as pool:
-        for item in items[1:]:
+        for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > threads:
+            if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -1,8 +1,8 @@
-"""One process at a time, on any disk or at a URL: a lock file that is created exclusively.
+"""An exclusive lock on any disk or at a URL: a file that is created only if it is absent.
 
-The file names its holder, who rewrites it at intervals. It is taken over at once from a process of
-this machine that has ended, and from any other when it has stood still for ``EXPIRY_SECONDS``. No
-two clocks are compared.
+The file names its holder, who rewrites it as a heartbeat. It is taken over at once from a dead
+process of this machine, and from any other after ``EXPIRY_SECONDS`` with no heartbeat. No two
+clocks are compared. ``filelock`` is not used, as it works only on a file system.
 """
 
 import hashlib
@@ -58,7 +58,7 @@ class Lock:
             elif _holder(seen).get("token") == self.token:
                 return
             elif self._is_abandoned(seen):
-                # Of the processes that find so, only one may remove it.
+                # A second lock lets only one of the waiting processes remove it.
                 name = f"{self.path.name}.{hashlib.sha256(seen).hexdigest()[:8]}"
                 with locked(self.path.parent / name, refusal, remedy):
                     if _read(self.path) == seen:
@@ -104,7 +104,7 @@ class Lock:
 
 @contextmanager
 def locked(path: Location, refusal: str, remedy: str) -> Iterator[Lock]:
-    """Hold the lock file ``path``, or say who does. The file is removed afterwards."""
+    """Hold the lock file ``path``, or raise an ``InputError`` that names its holder."""
     lock, over = Lock(path), threading.Event()
     heart = threading.Thread(target=lock.beat_until, args=[over], name="hnn-dist-lock", daemon=True)
     _held.add(lock.token)
@@ -137,7 +137,7 @@ def _holder(content: bytes | None) -> dict[str, Any]:
 
 
 def _machine() -> str:
-    """Name the processes that this one can see. Containers may share a host's name."""
+    """Identify this host and PID namespace. Containers may share a host name."""
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
@@ -145,14 +145,14 @@ def _machine() -> str:
 
 
 def _is_alive(holder: dict[str, Any]) -> bool | None:
-    """Return None if this machine cannot tell."""
+    """Say whether the holder's process is running, or None if this machine cannot tell."""
     if holder.get("machine") != _machine():
         return None
     if not psutil.pid_exists(holder["process"]):
         return False
     with suppress(psutil.Error):
         process = psutil.Process(holder["process"])
-        if process.create_time() == holder["started"]:  # or else its number was used again
+        if process.create_time() == holder["started"]:  # otherwise the PID was reused
             if process.pid == os.getpid():
                 return holder["token"] in _held
             return process.status() != psutil.STATUS_ZOMBIE

@@ -1,13 +1,10 @@
-"""``.npy`` arrays: streamed, read whole or mapped, by any thread. Nothing is unpickled.
+"""``.npy`` arrays: streamed, read whole or memory-mapped. Nothing is unpickled."""
 
-``numpy.load`` parses the header with ``ast``. In CPython 3.11.7, among others, two threads doing
-so can raise a ``SystemError`` if the garbage collector calls Python code, as it does under Dask
-(https://github.com/python/cpython/issues/106905). Headers are simple enough to match.
-"""
-
+import io
 import math
-import re
+import threading
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -18,40 +15,30 @@ from hnn_dist.io.files import atomic_write
 from hnn_dist.io.streams import check_rows, open_bytes
 from hnn_dist.locations import Location
 
-MAGIC = b"\x93NUMPY"
+MAGIC = np.lib.format.MAGIC_PREFIX
 
 _PIECE_BYTES = 4 << 20
-_MOST_HEADER_BYTES = 1 << 16
-_HEADER = re.compile(
-    rb"(?=.*descr.: *(?:['\"]([<>|=]?[A-Za-z]\d*)['\"\[]|\[))"
-    rb"(?=.*fortran_order.: *(True|False))(?=.*shape.: *\(([\dL, ]*)\)).*\n",
-    re.DOTALL,
-)
+_MAX_HEADER_BYTES = 1 << 16
+# NumPy parses headers with ast. Before CPython 3.11.8, two threads that do so at once can raise a
+# SystemError (https://github.com/python/cpython/issues/106905).
+_parsing = threading.RLock()
 
 
 class ArrayReader:
-    """The array at the start of a stream, read from first value to last."""
+    """Reads a ``.npy`` array from a stream, in order.
+
+    ``numpy.load`` can neither read part of a compressed or piped array, nor refuse a false shape
+    before it allocates the memory.
+    """
 
     def __init__(self, path: Location, stream: IO[bytes]) -> None:
         self._path, self._stream = path, stream
-        start = stream.read(8)
-        if not start.startswith(MAGIC):
-            raise InputError(f"{path} is not a .npy array: save it with numpy.save")
-        length = int.from_bytes(stream.read(2 if start[6:7] == b"\x01" else 4), "little")
-        header = _HEADER.match(stream.read(min(length, _MOST_HEADER_BYTES)))
-        try:
-            if not header or header.end() != length:
-                raise TypeError
-            self.dtype = np.dtype((header[1] or b"V").decode())  # A list describes records.
-        except TypeError:
-            raise InputError(f"{path} has a damaged header: save it again") from None
-        self.by_columns = header[2] == b"True"
-        self.shape = tuple(map(int, re.findall(rb"\d+", header[3])))
+        self.shape, self.by_columns, self.dtype = _read_header(path, stream)
         self.size = math.prod(self.shape)
 
     def take(self, count: int) -> np.ndarray:
-        """Read the next values. Memory follows what the file holds, and not what it claims."""
-        if self.dtype.hasobject or not self.dtype.itemsize:
+        """Read the next ``count`` values. Memory grows with the bytes found, not those claimed."""
+        if self.dtype.kind in "OV" or not self.dtype.itemsize:
             raise InputError(
                 f"{self._path} holds Python objects or records, and pickles are never loaded: "
                 "save numbers as an array of floats, and words as numpy.array(words, dtype=str)"
@@ -72,6 +59,21 @@ class ArrayReader:
         return self.take(self.size).reshape(self.shape, order="F" if self.by_columns else "C")
 
 
+def _read_header(path: Location, stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Return the shape, whether the order is Fortran's, and the dtype."""
+    start = stream.read(8)
+    if not start.startswith(MAGIC):
+        raise InputError(f"{path} is not a .npy array: save it with numpy.save")
+    # The bytes are read here, as NumPy would read any length that a damaged file claims.
+    length = int.from_bytes(stream.read(2 if start[6:7] == b"\x01" else 4), "little")
+    header = io.BytesIO(length.to_bytes(4, "little") + stream.read(min(length, _MAX_HEADER_BYTES)))
+    with _parsing, suppress(Exception):  # It evaluates the text, so any error is possible.
+        shape, by_columns, dtype = np.lib.format.read_array_header_2_0(header)
+        if min(shape, default=0) >= 0:
+            return shape, by_columns, dtype
+    raise InputError(f"{path} has a damaged header: save it again")
+
+
 def read_array(path: Location, *, member: str | None = None) -> np.ndarray:
     """Read a user's array, which may be compressed, piped or a ``member`` of an ``.npz``."""
     with open_bytes(path, member=member) as stream:
@@ -81,7 +83,7 @@ def read_array(path: Location, *, member: str | None = None) -> np.ndarray:
 
 
 def write_array(path: Path, array: np.ndarray, *, durable: bool = False) -> None:
-    """Replace the file, all at once or not at all."""
+    """Write a ``.npy`` file atomically."""
     array = np.ascontiguousarray(array)
     with atomic_write(path, durable=durable) as draft, draft.open("wb") as file:
         # numpy.save would report a full disk as a short write, with no errno.
@@ -90,7 +92,10 @@ def write_array(path: Path, array: np.ndarray, *, durable: bool = False) -> None
 
 
 def write_blocks(path: Path, blocks: Iterable[np.ndarray], width: int) -> int:
-    """Write float32 rows as they come, and count them. NumPy's header has room for any count."""
+    """Write (rows, ``width``) blocks as one float32 matrix, and return the number of rows.
+
+    The header is written again at the end: NumPy pads it to hold any count.
+    """
     header, count = {"descr": "<f4", "fortran_order": False}, 0
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header | {"shape": (0, width)})

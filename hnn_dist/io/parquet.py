@@ -48,7 +48,7 @@ def arrow(subject: object) -> Any:
 
 
 def find_parts(path: Location) -> list[Location]:
-    """Return the Parquet files that ``path`` is or holds, in order. None if it is anything else."""
+    """Return the Parquet files that ``path`` is or holds, in order. There may be none."""
     if path.is_file():
         return [path] if _is_parquet(path) else []
     parts: list[Location] = []
@@ -155,7 +155,10 @@ def _chunks(file: Any, names: Sequence[str], groups: Sequence[int] | None) -> It
 
 
 def _longest_repeat(part: Location, chunks: list[Chunk], harmless: int) -> int:
-    """Bound the bytes of a string that is stored once for many rows, as closely as matters."""
+    """Return an upper bound on the bytes of a dictionary- or delta-encoded string.
+
+    Column chunks of at most ``harmless`` bytes are skipped.
+    """
     longest, to_measure = 1, []
     for group, leaf, chunk in chunks:
         size, encodings = chunk.total_uncompressed_size, " ".join(chunk.encodings)
@@ -167,7 +170,7 @@ def _longest_repeat(part: Location, chunks: list[Chunk], harmless: int) -> int:
             to_measure.append((group, leaf.name))
     if to_measure:
         with open_part(part, read_dictionary=list({name for _, name in to_measure})) as file:
-            for group, name in to_measure:  # a first row comes with its whole dictionary
+            for group, name in to_measure:  # Reading one row loads the whole dictionary.
                 first = next(file.iter_batches(1, [group], [name], use_threads=False)).column(0)
                 if hasattr(first, "dictionary"):
                     longest = max(longest, _lengths(first.dictionary).max(initial=0))
@@ -181,14 +184,14 @@ def _lengths(strings: Any) -> np.ndarray:
 
 
 def _decoded_bytes(column: Any) -> int:
-    """A column of categories stays encoded until it is read as text."""
+    """Return a column's size in bytes, with dictionary-encoded strings expanded."""
     if not hasattr(column, "dictionary") or kind(column.type) != "text":
         return column.nbytes
     return int(_lengths(column.dictionary)[column.indices.drop_null().to_numpy()].sum())
 
 
 def first_with_rows(path: Location, parts: Sequence[Location]) -> Location:
-    """Return the part whose columns stand for those of all."""
+    """Return the first part that has rows. Its schema is taken for that of all."""
     for part in parts:
         with open_part(part) as file:
             if file.metadata.num_rows:
@@ -197,7 +200,7 @@ def first_with_rows(path: Location, parts: Sequence[Location]) -> Location:
 
 
 def cut_groups(file: Any) -> list[list[int]]:
-    """Cut the row groups of an open part into runs that each suit one task."""
+    """Split the row groups of an open part into one run for each task."""
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     starts = [0, *accumulate(max(group.total_byte_size, 1) for group in groups)]
     runs = (

@@ -1,4 +1,4 @@
-"""Lines of words and numbers, made without a Python loop over either."""
+"""Format lines of words and numbers in compiled code, for lexicons and ``.vec`` files."""
 
 from collections.abc import Sequence
 

@@ -17,7 +17,7 @@ from hnn_dist import progress
 from hnn_dist.errors import InputError, StorageError
 from hnn_dist.locations import Location, Url, size_of
 
-# Text and vectors shrink 2 to 10 times. Small files are let off, as they can do little harm.
+# Text and vectors shrink 2 to 10 times. Any file may expand to ALLOWANCE bytes.
 MAX_EXPANSION = 200
 ALLOWANCE = 128 << 20
 TABLE_ALLOWANCE = 8 << 20
@@ -30,10 +30,10 @@ REWRITE = "if it is what you expect, write it with no compression and no encodin
 # How much of a file ``peek`` shows to the code that recognises its format.
 HEAD_BYTES = 1 << 18
 
-# A file that has shrunk more than this is measured to its end before more of it is passed on.
+# A file with a higher compression ratio has its full size measured before it is read further.
 _USUAL_EXPANSION = 16
 _USUAL_BYTES = 1 << 20
-_PACKED_BYTES_A_READ = 1 << 15
+_COMPRESSED_BYTES_PER_READ = 1 << 15
 
 SAVE_VECTORS = "save vectors with `numpy.savez(FILE, vectors=matrix, words=list(names))`"
 _SAVE = f"and {SAVE_VECTORS}, or a table as CSV"
@@ -65,7 +65,7 @@ _UNREADABLE = {
     rb"GGUF.\0\0\0": f"is a GGUF model: open it with `gguf.GGUFReader`, and {SAVE_VECTORS}",
 }
 
-# The cut depends on the file alone, so that a job resumes on a cluster of any size.
+# Ranges depend on the file alone, so that a job resumes on a cluster of any size.
 USUAL_RANGES = 64
 MIN_RANGE_BYTES = 1 << 20
 MAX_RANGE_BYTES = 32 << 20
@@ -73,12 +73,12 @@ _SMALL_BUFFER = 1 << 14
 
 
 def most_bytes(packed: int, allowance: int = ALLOWANCE) -> int:
-    """Return what so many bytes of a file may unpack to."""
+    """Return the largest decompressed size that is accepted for ``packed`` compressed bytes."""
     return max(allowance, MAX_EXPANSION * packed)
 
 
 def check_expansion(path: Location, unpacked: int, most: int, remedy: str = REWRITE) -> None:
-    """Refuse a file that unpacks, or says that it will, to more than :func:`most_bytes`."""
+    """Refuse a file whose actual or declared decompressed size is over ``most`` bytes."""
     if unpacked > most:
         raise InputError(
             f"{path} unpacks to over {MAX_EXPANSION} times its size, which is the limit: {remedy}"
@@ -92,13 +92,13 @@ def check_rows(path: Location, rows: int) -> None:
 
 
 def check_zip_member(path: Location, member: zipfile.ZipInfo) -> None:
-    """Python unpacks the other methods of zip a whole block at once, which may be gigabytes."""
+    """Refuse bzip2 and LZMA in a zip: Python decompresses them in blocks of unbounded size."""
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise InputError(f"{path} is a zip archive whose method is not deflate: unpack it first")
 
 
-class _Metered(io.RawIOBase):
-    """Packed bytes, a few at a time, so that even of a pipe it is known how many were unpacked."""
+class _CountingReader(io.RawIOBase):
+    """Counts the compressed bytes that are read, which a pipe cannot tell."""
 
     name = ""
 
@@ -109,7 +109,7 @@ class _Metered(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        size = self._file.readinto(memoryview(buffer)[:_PACKED_BYTES_A_READ])
+        size = self._file.readinto(memoryview(buffer)[:_COMPRESSED_BYTES_PER_READ])
         self._position += size
         return size
 
@@ -118,11 +118,11 @@ class _Metered(io.RawIOBase):
 
 
 @dataclass(eq=False)
-class _Unpacked(io.RawIOBase):
-    """The content of a file as ``source`` yields it, with its failures and its size checked.
+class _LimitedReader(io.RawIOBase):
+    """Reads decompressed bytes from ``source``, within the limit on expansion.
 
-    ``look_ahead`` reads the file once more and keeps nothing. So one that is over the limit is
-    refused before its reader has made objects of all that comes first.
+    ``look_ahead`` decompresses the whole file once and keeps nothing, so that one over the limit
+    is refused before its reader has built objects from the first part.
     """
 
     path: Location
@@ -152,7 +152,7 @@ class _Unpacked(io.RawIOBase):
 
 
 def open_file(path: Location) -> io.BufferedReader:
-    """Open a user's file as it is stored."""
+    """Open a file without decompressing it. A failure becomes an ``InputError``."""
     try:
         return path.open("rb")
     except FileNotFoundError:
@@ -181,7 +181,7 @@ def open_bytes(
         stack.enter_context(source)
         advance = stack.enter_context(progress.track(label, size_of(path) or None))
         stream: io.BufferedReader = io.BufferedReader(
-            _Unpacked(path, source, tell, allowance, advance, look_ahead), HEAD_BYTES
+            _LimitedReader(path, source, tell, allowance, advance, look_ahead), HEAD_BYTES
         )
         head = stream.peek(HEAD_BYTES)
         for signature, advice in _UNREADABLE.items():
@@ -200,7 +200,7 @@ def zip_members(path: Location) -> list[str]:
 
 def _measure(path: Location, member: str | None, allowance: int) -> None:
     with open_file(path) as file:
-        content = _Unpacked(path, *_unpack(path, file, member), allowance)
+        content = _LimitedReader(path, *_unpack(path, file, member), allowance)
         buffer = bytearray(_USUAL_BYTES)
         with content.source:
             while content.readinto(buffer):
@@ -217,9 +217,11 @@ def _unpack(path: Location, file: Any, member: str | None) -> tuple[Any, Callabl
             return archive.open(chosen), file.tell
         if not re.match(_COMPRESSED, head):
             return file, None
-        from xopen import xopen  # a look-up should not pay for it
+        from xopen import xopen  # imported here, to keep `lookup` quick to start
 
-        packed: Any = _Metered(file)  # Given a name, xopen would trust its suffix over the content.
+        packed: Any = _CountingReader(
+            file
+        )  # Given a name, xopen would trust its suffix over the content.
         return xopen(packed, "rb", threads=0), packed.tell
 
 
@@ -258,18 +260,18 @@ def _only_member(path: Location, archive: zipfile.ZipFile) -> str:
 
 
 def open_to_seek(path: Location) -> io.BufferedReader:
-    """Open a file so that a header, a footer or a line's end fetches little more than itself."""
+    """Open a file for random access. A URL gets a small buffer, so that short reads are cheap."""
     return path.open("rb", _SMALL_BUFFER) if isinstance(path, Url) else open_file(path)
 
 
 def split_range(start: int, stop: int, unit_bytes: int = 1) -> list[tuple[int, int]]:
-    """Cut a range of bytes, or of rows of ``unit_bytes``, into ranges that each suit one task."""
+    """Split a range of bytes, or of rows of ``unit_bytes``, into one range for each task."""
     wanted = min(max((stop - start) * unit_bytes // USUAL_RANGES, MIN_RANGE_BYTES), MAX_RANGE_BYTES)
     return list(pairwise([*range(start, stop, max(wanted // unit_bytes, 1)), stop]))
 
 
 def is_plain_file(path: Location, head: bytes) -> bool:
-    """Say whether a file whose content starts with ``head`` can be read from the middle."""
+    """Say whether a file is seekable and not compressed. ``head`` starts its content."""
     if not (path.is_file() and size_of(path)):
         return False
     with open_to_seek(path) as file:

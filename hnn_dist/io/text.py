@@ -65,7 +65,7 @@ def stated_encoding() -> str | None:
 
 
 def vector_encoding(head: bytes) -> str:
-    """Return the encoding of vectors, which are mostly digits and so give no ground for a guess."""
+    """Return the stated encoding, else that of a byte-order mark, else UTF-8. It is not guessed."""
     # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
     names = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
     marked = (name for name in names if head.startswith("\ufeff".encode(name)))
@@ -73,7 +73,7 @@ def vector_encoding(head: bytes) -> str:
 
 
 def decode(path: Location, data: bytes, encoding: str = "utf-8") -> str:
-    """Return valid text for whole lines. Tools cut long words at a byte, so that only warns."""
+    """Decode whole lines. Invalid bytes only warn, since tools truncate words mid-character."""
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -86,8 +86,8 @@ def decode(path: Location, data: bytes, encoding: str = "utf-8") -> str:
     return text
 
 
-def unmarked(lines: str) -> str:
-    """Remove the byte-order marks that files joined end to end have in the middle."""
+def strip_boms(lines: str) -> str:
+    """Remove the byte-order marks that concatenated files have at the starts of lines."""
     return lines.replace("\n\ufeff", "\n").removeprefix("\ufeff")
 
 
@@ -102,7 +102,7 @@ def read_blocks(
     """Yield the text of a file in pieces of about 1 MB that hold whole lines, ended by LF.
 
     ``wrap`` breaks a line over the limit at a space, for corpora that are one long line.
-    ``label`` names a progress bar. The lines are :func:`unmarked`, unless ``verbatim``.
+    ``label`` names a progress bar. Byte-order marks are removed, unless ``verbatim``.
     Text that is ``kept`` in memory has the stricter limit on expansion.
     """
     allowance = TABLE_ALLOWANCE if kept else ALLOWANCE
@@ -111,7 +111,7 @@ def read_blocks(
             if number == 0 and b"\0" in block[:1024]:
                 raise InputError(f"{path} is not text, or lacks a byte-order mark: {_REMEDY}")
             text = decode(path, block)
-            yield text if verbatim else unmarked(text)
+            yield text if verbatim else strip_boms(text)
 
 
 def read_lines(path: Location) -> Iterator[str]:
@@ -171,7 +171,7 @@ def line_blocks(
 def _detected(
     path: Location, chunks: Iterator[bytes], stream: io.BufferedReader
 ) -> Iterator[bytes]:
-    """Yield UTF-8. ASCII says nothing of an encoding, so chardet is shown what follows it."""
+    """Yield UTF-8, detecting the encoding with chardet from the first text that is not ASCII."""
     line = 1
     for chunk in chunks:
         if chunk.isascii():
@@ -180,7 +180,7 @@ def _detected(
             continue
         import chardet
 
-        chunk += stream.read(4)  # Its only letter may lie across its end.
+        chunk += stream.read(4)  # Its only non-ASCII character may be cut by its end.
         ascii_bytes = len(re.split(rb"[\x80-\xff]", chunk, maxsplit=1)[0])
         encoding = chardet.detect(
             chunk[ascii_bytes // 256 * 256 :],
@@ -223,7 +223,7 @@ def _transcoded(
 
 
 def _count_lines(chunk: bytes) -> int:
-    """NumPy counts several times faster than ``bytes.count``. ``--help`` need not load it."""
+    """Count LF with NumPy, which is faster than ``bytes.count`` but unwanted by ``--help``."""
     import numpy as np
 
     return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))

@@ -7,8 +7,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from hnn_dist.io import download
+from hnn_dist.cli.commands import fetch as command
 from hnn_dist.io.locks import locked
+
+pytestmark = pytest.mark.slow
 
 ENGLISH = "/fasttext/vectors-wiki/wiki.en.vec"
 
@@ -47,7 +49,7 @@ class Publisher(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(download, "PAUSES", (0, 0))
+    monkeypatch.setattr(command, "PAUSES", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Publisher) as server:
         server.files = {ENGLISH: vectors(b"en"), ENGLISH.replace(".en.", ".es."): vectors(b"es")}
@@ -131,12 +133,12 @@ def test_a_login_page_is_not_kept(fetch, server, english):
 
 
 def test_a_file_that_appears_during_its_download_is_kept(fetch, english, monkeypatch):
-    def meanwhile(url, path, lines, real=download._fetch):
+    def meanwhile(url, path, lines, real=command._fetch):
         if path == english:
             path.write_text("mine")
         return real(url, path, lines)
 
-    monkeypatch.setattr(download, "_fetch", meanwhile)
+    monkeypatch.setattr(command, "_fetch", meanwhile)
     assert "appeared meanwhile" in fetch("en", "es").err and english.read_text() == "mine"
 
 

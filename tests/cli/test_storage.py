@@ -74,6 +74,7 @@ def move_to_another_machine(monkeypatch, tmp_path):
     monkeypatch.setenv("HNN_DIST_CACHE", str(tmp_path / f"cache{time.monotonic_ns()}"))
 
 
+@pytest.mark.slow
 def test_every_file_of_retrieval_may_be_a_url(ok, here, tmp_path):
     Path("words").write_text("e3\ne50\n")
     Path("weights").write_text("".join(f"d{i} {1 + i % 3}\n" for i in range(90)))
@@ -238,6 +239,7 @@ def test_a_url_is_refused_if_it_is_busy_a_file_or_another_commands(here, monkeyp
 
 
 @pytest.mark.parametrize("kind", ["translate", "corpus", "matrix"])
+@pytest.mark.slow
 def test_another_machine_resumes(kind, ok, cli, here, monkeypatch, tmp_path):
     sparse.save_npz("X", sparse.random_array((500, 400), density=0.02, rng=0))
     np.savetxt("text", np.random.default_rng(0).integers(400, size=(1500, 8)), "w%d")
@@ -357,6 +359,7 @@ def s3(tmp_path, monkeypatch):
         system.clear_instance_cache()
 
 
+@pytest.mark.slow
 def test_s3_gives_a_folder_to_one_run_and_keeps_what_others_put_there(s3, monkeypatch, tmp_path):
     out = Url("s3://bucket/run")
     (out / "notes").write_bytes(b"mine", exclusive=True)
@@ -374,6 +377,7 @@ def test_s3_gives_a_folder_to_one_run_and_keeps_what_others_put_there(s3, monkey
     assert [(out / name).read_bytes() for name in ("a", "notes")] == [b"3", b"mine"]
 
 
+@pytest.mark.slow
 def test_s3_with_a_server_that_dies_mid_write(s3, ok, cli, monkeypatch, tmp_path):
     bucket, upload = Url("s3://bucket"), Url.upload
     for name in ("e.vec", "d.vec", "train"):

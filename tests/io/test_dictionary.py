@@ -1,9 +1,5 @@
 import csv
 import io
-import os
-import pickle
-import subprocess
-import sys
 import unicodedata
 
 import numpy as np
@@ -232,34 +228,17 @@ def test_a_row_name_loses_a_byte_order_mark_only_if_it_stays_distinct(file, end)
     assert read_row_names(file(data), 5) == [*names, "joined"]
 
 
-@pytest.fixture(params=[-1, 10**6], ids=["hash table", "dict"])
-def either_index(request, monkeypatch):
-    monkeypatch.setattr("hnn_dist.io.tables.vocabulary.MOST_WORDS_IN_A_DICT", request.param)
-
-
-def test_a_word_is_found_as_written_then_composed_then_in_any_case(either_index):
+def test_a_word_is_found_as_written_then_composed_then_in_any_case():
     vocabulary = Vocabulary(["Bank", "bank", "cafe\u0301", "café", "Über", "masse"])
     wanted = {"bank": 1, "BANK": 0, "café": 3, "CAFÉ": 2, "u\u0308ber": 4, "maße": None}
     assert {word: vocabulary.find(word) for word in wanted} == wanted
 
 
-def test_every_word_is_found_at_its_first_position(either_index):
+def test_every_word_is_found_at_its_first_position():
     words = [f"w{n}" for n in np.random.default_rng(0).integers(3000, size=5000)]
     vocabulary, first = Vocabulary(words), {w: i for i, w in reversed(list(enumerate(words)))}
     assert all(vocabulary.find(f"w{n}") == first.get(f"w{n}") for n in range(3000))
     assert Vocabulary([]).find("w1") is None
-
-
-def test_a_vocabulary_that_was_used_serves_in_a_process_with_other_hashes(either_index):
-    vocabulary = Vocabulary([f"w{n}" for n in range(99)])
-    assert vocabulary.find("W7") == 7
-    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer).find('W42'))"
-    printed = subprocess.check_output(
-        [sys.executable, "-c", script],
-        input=pickle.dumps(vocabulary),
-        env=os.environ | {"PYTHONHASHSEED": "1"},
-    )
-    assert printed == b"42\n"
 
 
 def test_near_spellings_are_suggested():

@@ -28,7 +28,7 @@ def test_any_words_survive_for_us_and_for_a_csv_reader(
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lexicon, "LINES_AT_ONCE", 4)
         with LexiconWriter(path, sources, targets, with_probability) as writer:
-            writer.prepare(1)  # too few
+            writer.write(rows[:0], indices[:0, :1], scores[:0, :1], chances[:0, :1])  # fewer ranks
             for part in np.s_[:1, 1:1, 1:]:
                 writer.write(rows[part], indices[part], scores[part], chances[part])
     expected = [

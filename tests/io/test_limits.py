@@ -33,11 +33,11 @@ import resource, sys, time
 from pathlib import Path
 import psutil, pyarrow.parquet
 from hnn_dist import InputError, load
-from hnn_dist.formats.io.sentences import read_corpus
-from hnn_dist.formats.stored.matrices import read_matrix
-from hnn_dist.formats.tables.dictionary import read_pairs as pairs, read_row_names
-from hnn_dist.formats.tables.neighbours import read_neighbours
-from hnn_dist.formats.vectors.load import ReadOptions, load_vectors
+from hnn_dist.io.corpus import read_corpus
+from hnn_dist.io.stored.matrices import read_matrix
+from hnn_dist.io.tables.dictionary import read_pairs as pairs, read_row_names
+from hnn_dist.io.tables.lexicon import read_neighbours
+from hnn_dist.io.vectors.load import ReadOptions, load_vectors
 
 vectors = lambda path: load_vectors(path, ReadOptions())
 names = lambda path: read_row_names(path, 3)
@@ -171,12 +171,14 @@ BOMBS = {
 
 
 @pytest.mark.parametrize("name", BOMBS)
+@pytest.mark.slow
 def test_it_is_refused_in_little_memory_and_time(name, tmp_path):
     reader, make, message = BOMBS[name]
     (tmp_path / "file").write_bytes(make())
     assert message in refusal(reader, tmp_path / "file")
 
 
+@pytest.mark.slow
 def test_a_pipe_has_the_limit_too():
     assert OVER in refusal("pairs", "/dev/stdin", input=repeated(b"t1 t2\n", 1000))
 
@@ -219,6 +221,7 @@ HDF5 = [("load", "model.h5"), ("load", "embedding.h5"), ("vectors", "source.h5")
 
 
 @pytest.mark.parametrize(("reader", "name"), HDF5)
+@pytest.mark.slow
 def test_a_damaged_string_does_not_hang_hdf5(reader, name, tmp_path):
     path = Path(shutil.copyfile(STORED / name, tmp_path / name))
     with h5py.File(path, "r+") as file:  # so that each reader meets a string
@@ -233,6 +236,7 @@ def test_a_damaged_string_does_not_hang_hdf5(reader, name, tmp_path):
 
 
 @pytest.mark.parametrize(("reader", "name"), HDF5)
+@pytest.mark.slow
 def test_a_string_of_a_damaged_type_does_not_crash_hdf5(reader, name, tmp_path):
     data = (STORED / name).read_bytes().replace(b"\x19\x01\x01\0\x10", b"\x19\xff\x01\0\x10")
     (tmp_path / name).write_bytes(data)
@@ -241,6 +245,7 @@ def test_a_string_of_a_damaged_type_does_not_crash_hdf5(reader, name, tmp_path):
 
 @pytest.mark.parametrize(("reader", "name"), HDF5)
 @pytest.mark.parametrize("fault", ["huge", "external"])
+@pytest.mark.slow
 def test_hdf5_holds_no_more_than_its_own_file_can(reader, name, fault, tmp_path):
     path = Path(shutil.copyfile(STORED / name, tmp_path / name))
     with h5py.File(path, "r+") as file:

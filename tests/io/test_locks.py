@@ -14,7 +14,7 @@ from hnn_dist.locations import Url
 
 HOLD = """
 import sys
-from hnn_dist.formats.io.locks import locked
+from hnn_dist.io.locks import locked
 from hnn_dist.locations import locate
 with locked(locate(sys.argv[1]), "", ""):
     print(flush=True)
@@ -39,6 +39,7 @@ def taken(path):
     return locks.locked(path, "in use", "wait")
 
 
+@pytest.mark.slow
 def test_a_process_of_this_machine_holds_a_lock_until_it_is_killed(path, tmp_path):
     command = [sys.executable, "-c", HOLD, str(path)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:

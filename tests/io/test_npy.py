@@ -1,6 +1,9 @@
 import errno
+import gc
 import gzip
 import resource
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -58,3 +61,34 @@ def test_a_write_that_fails_keeps_its_cause_and_names_the_file(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert (failure.value.errno, failure.value.filename) == (errno.EFBIG, str(tmp_path / "array"))
+
+
+@pytest.mark.parametrize(
+    "damage", [(b"(3,)", b"(-3,)"), (b"(3,)", b"(3,"), (b"<i8", b"<z8"), (b"False", b"open()")]
+)
+def test_refuses_a_damaged_header(tmp_path, damage):
+    path = tmp_path / "array"
+    write_array(path, np.arange(3))
+    path.write_bytes(path.read_bytes().replace(*damage))
+    with pytest.raises(InputError, match="damaged header"):
+        read_array(path)
+
+
+def test_threads_parse_headers_while_the_collector_runs_python(tmp_path):
+    write_array(tmp_path / "array", np.arange(3))
+
+    def length(depth):
+        return length(depth - 1) if depth else len(map_array(tmp_path / "array"))
+
+    def switch_threads(phase, info):
+        time.sleep(1e-5)
+
+    thresholds = gc.get_threshold()
+    gc.set_threshold(5, 10**6)
+    gc.callbacks.append(switch_threads)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert set(pool.map(length, range(100))) == {3}
+    finally:
+        gc.callbacks.remove(switch_threads)
+        gc.set_threshold(*thresholds)

@@ -181,11 +181,6 @@ def test_the_missing_package_is_named(path, monkeypatch):
         load(path)
 
 
-def test_the_new_options_leave_the_identity_of_checkpoints_alone():
-    assert repr(ReadOptions()) == "ReadOptions(max_words=None, skip_bad_rows=False, cache=None)"
-    assert "id_column=('w',)" in repr(ReadOptions(id_column=("w",)))
-
-
 @pytest.mark.parametrize(
     ("ids", "as_text", "expected"),
     [
@@ -196,7 +191,7 @@ def test_the_new_options_leave_the_identity_of_checkpoints_alone():
     ],
 )
 def test_a_lexicon_is_written_a_group_at_a_time(path, monkeypatch, ids, as_text, expected):
-    monkeypatch.setattr(lexicon, "ROWS_A_GROUP", 2)
+    monkeypatch.setattr(lexicon, "ROW_GROUP_SIZE", 2)
     with ParquetLexiconWriter(path, ids, WORDS, False, (as_text, True)) as writer:
         writer.write(np.array([1]), np.array([[2, 0]]), np.array([[0.5, 0.25]]))
         writer.write(slice(0, 1), np.array([[3, -1]]), np.array([[-1.0, -np.inf]]))

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 import ml_dtypes
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import safetensors.numpy
 import scipy.sparse
@@ -15,13 +17,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+import hnn_dist
 from hnn_dist import InputError
 from hnn_dist.data_warnings import collecting
 from hnn_dist.io import streams, text
 from hnn_dist.io.stored.store import create_store
-from hnn_dist.io.vectors import batches
-from hnn_dist.io.vectors import word2vec as binary_vectors
-from hnn_dist.io.vectors import word2vec as text_vectors
+from hnn_dist.io.vectors import batches, word2vec
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors, split_vectors
 from hnn_dist.io.vectors.word2vec import write_vec
 
@@ -52,7 +53,7 @@ def as_if_large(block=24):
     """Send even a tiny file through many blocks, the threads and the compiled scanner."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "BLOCK_BYTES", block)
-        patch.setattr(text_vectors, "BLOCKS_BEFORE_COMPILING", 0)
+        patch.setattr(word2vec, "BLOCKS_BEFORE_COMPILING", 0)
         patch.setattr(batches, "BATCH_BYTES", block)
         yield
 
@@ -440,9 +441,7 @@ def test_text_reads_as_python_reads_each_number(path, vocabulary, style, gap, en
 @given(st.lists(st.text("0123456789 .-+eEx\t", max_size=14), max_size=6))
 def test_the_compiled_scanner_agrees_with_python_on_any_line(lines):
     block = "".join(f"w {line}\n" for line in lines).encode()
-    fast, plain = (
-        text_vectors.parse_block(block, compiled, dimension=2) for compiled in (True, False)
-    )
+    fast, plain = (word2vec.parse_block(block, compiled, dimension=2) for compiled in (True, False))
     assert (fast.words, fast.faults, fast.length) == (plain.words, plain.faults, plain.length)
     assert (fast.rows.tobytes(), list(fast.lines)) == (plain.rows.tobytes(), list(plain.lines))
 
@@ -518,9 +517,9 @@ def test_gensim_and_we_read_each_other(tmp_path, as_binary):
 
 def test_binary_is_told_from_text_whatever_its_values():
     values = np.random.default_rng(0).standard_normal((3000, 4, 10))
-    assert all(binary_vectors.is_binary(binary(WORDS, rows)) for rows in values)
+    assert all(word2vec.is_binary(binary(WORDS, rows)) for rows in values)
     for body in ("é 1\n日本 1 2 3\n", "é nan nan nan\n", "a\t0,5\t1,5 \n\x1f 1 2"):
-        assert not binary_vectors.is_binary(b"2 3\n" + body.encode())
+        assert not word2vec.is_binary(b"2 3\n" + body.encode())
 
 
 def test_a_line_break_in_a_word_is_not_written(tmp_path):
@@ -549,3 +548,35 @@ def test_pieces_hold_every_row_however_the_file_starts(path, monkeypatch, mark, 
         monkeypatch.setattr(streams, "MIN_RANGE_BYTES", size)
         pieces = split_vectors(path, ReadOptions(), None).batches()
         assert [word for batch in pieces for word in batch.words] == WORDS
+
+
+def test_read_vectors_gives_ids_and_an_array_of_its_own(tmp_path):
+    path = tmp_path / "words.vec"
+    path.write_text(BODY + "zero 0 0 0\n", encoding="utf-8")
+    for given_as in (path, str(path), f"local://{path}"):
+        ids, array = hnn_dist.read_vectors(given_as)
+        assert ids == [*WORDS, "zero"]
+        np.testing.assert_array_equal(array, np.pad(ROWS, [(0, 1), (0, 0)]), strict=True)
+        array[:] = 9  # which must not reach the cache
+    ids, array = hnn_dist.read_vectors(path, max_words=2)
+    assert (ids, array.tolist()) == (WORDS[:2], ROWS[:2].tolist())
+
+
+def test_read_vectors_names_the_rows_of_a_bare_array(tmp_path):
+    np.save(tmp_path / "rows.npy", ROWS)
+    (tmp_path / "ids").write_text("\n".join(WORDS), encoding="utf-8")
+    assert hnn_dist.read_vectors(tmp_path / "rows.npy")[0] == ["0", "1", "2", "3"]
+    assert hnn_dist.read_vectors(tmp_path / "rows.npy", words=tmp_path / "ids")[0] == WORDS
+
+
+def test_read_vectors_takes_the_options_of_the_commands(tmp_path):
+    old, table = tmp_path / "old.vec", tmp_path / "table.parquet"
+    old.write_text(BODY + "bad nan 0 1\n", encoding="cp1252")
+    assert hnn_dist.read_vectors(old, encoding="cp1252", skip_bad_rows=True)[0] == WORDS
+    pq.write_table(pa.table({"n": range(4), "word": WORDS, "a": [*-ROWS], "b": [*ROWS]}), table)
+    ids, array = hnn_dist.read_vectors(table, id_column="word", vector_column="b")
+    assert (ids, array.tolist()) == (WORDS, ROWS.tolist())
+    with pytest.raises(InputError, match=r"max.words"):
+        hnn_dist.read_vectors(old, max_words=0)
+    with pytest.raises(InputError, match="does not exist"):
+        hnn_dist.read_vectors(tmp_path / "missing.vec")

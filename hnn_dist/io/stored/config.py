@@ -73,7 +73,7 @@ def is_record(path: Location) -> bool:
 
 
 def names() -> Iterator[str]:
-    """Yield the names for a recorded config, of which a run takes the first that it may."""
+    """Yield the file names for a recorded config. A run takes the first that it may write."""
     yield from ("config.yaml", "config.recorded.yaml")
     yield from (f"config.recorded.{number}.yaml" for number in count(2))
 

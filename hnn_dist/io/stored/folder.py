@@ -1,13 +1,13 @@
 """An output folder that one run holds, and whose results change only when that run finishes.
 
     OUT/.hnn-dist.lock        held while a run is alive
-    OUT/.work/command         whose work this is
+    OUT/.work/command         the name of the command that owns .work
     OUT/.work/checkpoints/    what a run on any machine resumes from
     OUT/.work/staged/RUN/     results being written. For a URL, they are in the cache.
     OUT/.work/finished/RUN/   complete results on their way into OUT
 
-The old record leaves first and the new one arrives last, so none stands beside a mixed result. If a
-run is killed in between, the next one completes the move.
+The old record (``report.json``) is removed first and the new one is moved in last, so a folder that
+has one is complete. If a run is killed in between, the next one completes the move.
 
 At a URL nothing is renamed atomically. So the record lists the size and checksum of every other
 file, by which a reader tells a complete folder from a partial or mixed one.
@@ -100,7 +100,7 @@ class OutputFolder:
         for name in listed:
             with progress.track(f"uploading {name}", None):
                 (finished / name).upload(self.staged / name)
-        if lost := first_unlike(finished, listed):
+        if lost := _first_mismatch(finished, listed):
             raise StorageError(f"{finished / lost} was lost in the upload: run the command again")
         return finished
 
@@ -128,7 +128,7 @@ class OutputFolder:
     def _prepare(self) -> None:
         """Complete a move that had begun, and drop the results of any run that got less far."""
         name = self.guard.record
-        for finished in arriving(self._kept, name):
+        for finished in _unpublished(self._kept, name):
             if not (self.path / name).exists():
                 if conflict := self._conflict(finished):
                     raise InputError(f"{conflict} to the results in {finished}: move it away")
@@ -138,6 +138,7 @@ class OutputFolder:
         self.staged.mkdir(parents=True)
 
     def _claim_work(self) -> None:
+        """Mark the work folder as this command's, unless it holds files that would be lost."""
         self.guard.require_outside(self._kept)
         owner, command = self._kept / _OWNER, self.guard.command
         if owner.is_file() and (other := owner.read_bytes()[:50].decode(errors="replace")):
@@ -160,7 +161,7 @@ class OutputFolder:
         return {name for name in names if name != _OWNER and not _PROBE.fullmatch(name)}
 
     def _is_older_work(self) -> bool:
-        """Recognise work that names no command, as none did at first, by what it holds."""
+        """Recognise by its contents the work folder of a release that named no command in it."""
         names = self._unfinished()
         return (
             not names
@@ -221,13 +222,13 @@ def open_folder(guard: Guard, cache_folder: Path | None = None) -> Iterator[Outp
         yield folder
 
 
-def arriving(work: Location, record: str = report.FILE_NAME) -> list[Location]:
+def _unpublished(work: Location, record: str = report.FILE_NAME) -> list[Location]:
     """Return the folders of finished runs whose files are not yet all in place."""
     runs = [work / _FINISHED, *contents(work / _FINISHED)]
     return [run for run in runs if report.read_record(run / record)]
 
 
-def first_unlike(folder: Location, listed: Mapping[str, Any]) -> str | None:
+def _first_mismatch(folder: Location, listed: Mapping[str, Any]) -> str | None:
     """Return the name of a file that is missing or has another size."""
     for name, facts in listed.items():
         if not (folder / name).exists() or size_of(folder / name) != facts["bytes"]:
@@ -236,6 +237,7 @@ def first_unlike(folder: Location, listed: Mapping[str, Any]) -> str | None:
 
 
 def _require_rights(work: Location) -> None:
+    """Check before the job starts that files can be written and deleted there."""
     probe = work / f".probe.{uuid.uuid4().hex[:8]}"
     remove(probe)  # A name that could not be deleted is refused before anything is written.
     probe.write_bytes(b"")
@@ -269,10 +271,10 @@ def _remove_if_empty(folder: Path) -> None:
 def require_whole(folder: Location) -> None:
     """Refuse an output folder that is incomplete or mixes two runs."""
     record = report.read_report(folder)
-    if not record and arriving(folder / WORK):
+    if not record and _unpublished(folder / WORK):
         raise InputError(f"{folder} is incomplete, as it has no {report.FILE_NAME} yet: {_REMEDY}")
-    # A local folder is its owner's to edit.
-    if isinstance(folder, Url) and (name := first_unlike(folder, _listed(record))):
+    # Users may edit the files of a local folder.
+    if isinstance(folder, Url) and (name := _first_mismatch(folder, _listed(record))):
         raise _mixed(folder, name)
 
 
@@ -286,7 +288,7 @@ def require_published(file: Location, content: Location | None = None) -> None:
     folder = file.parent
     try:
         record = report.read_report(folder)
-        records = [record] if record else map(report.read_report, arriving(folder / WORK))
+        records = [record] if record else map(report.read_report, _unpublished(folder / WORK))
         facts = next(filter(None, (_listed(each).get(file.name) for each in records)), None)
     except StorageError:  # The right to read one file need not extend to its folder.
         return
@@ -297,12 +299,12 @@ def require_published(file: Location, content: Location | None = None) -> None:
 
 
 def _listed(record: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Other programs write a report.json too."""
+    """Return the checksums of a record, or none if another program wrote the report.json."""
     return record.get("checksums", {}) if "format_version" in record else {}
 
 
 def _mixed(folder: Location, name: str) -> InputError:
     return InputError(
-        f"{folder} is incomplete or mixes two runs, as {name} is not the file that {report.FILE_NAME} "
-        f"describes: {_REMEDY}"
+        f"{folder} is incomplete or mixes two runs, as {name} is not the file that "
+        f"{report.FILE_NAME} describes: {_REMEDY}"
     )

@@ -24,7 +24,7 @@ _COPY_SECONDS = 10
 
 
 class Guard:
-    """Decides for one run.
+    """Checks that the results of one run overwrite nothing that should be kept.
 
     Parameters
     ----------
@@ -35,7 +35,7 @@ class Guard:
     record : str
         The name of the record.
     updates : Path or Url, optional
-        One of ``inputs``: a space, which the run may replace if it is this folder's.
+        One of ``inputs``: an embedding, which the run may replace if it is this folder's.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class Guard:
     ) -> None:
         self.folder, self.command, self.record = folder, command, record
         self.inputs = [*inputs, *config.in_use()]
-        # The state in which each file was found fit to replace, so that none is read twice.
+        # The state of each file that was found safe to replace, so that none is hashed twice.
         self._unchanged: dict[str, object] = {}
         model = folder / MODEL
         self.in_place = bool(updates and _file_id(model) in _files_of([updates]) and model.exists())
@@ -97,7 +97,7 @@ class Guard:
         return [name for name in names if not self.objection(name, None, earlier)]
 
     def objection(self, name: str, new: str | None, earlier: Location | None = None) -> str | None:
-        """Say why a file may not give way to one with the checksum ``new``, or to none."""
+        """Say why a file may not be replaced by one with the checksum ``new``, or be deleted."""
         file, earlier = self.folder / name, earlier or self.folder / self.record
         if _is_link(file):
             return "is a link"
@@ -139,8 +139,8 @@ def _change(file: Location, facts: Mapping[str, Any], record: Location) -> str |
         return None if same else f"has changed since {facts['command']} wrote it"
     if isinstance(file, Url) or isinstance(record, Url):
         return f"has no checksum in {record.name}"
-    # An older record has no checksums, but was written last. In a copy, whose files were never
-    # renamed, the times are those of the copying; and a benchmark drew its figures afterwards.
+    # An older record has no checksums, but was written last, so a newer file was edited. Allow some
+    # slack in a copied folder (ctime equals mtime), and for figures drawn just after the record.
     paths = (file.parent / name for name in facts.get("files", ()))
     times = (path.stat() for path in paths if path.exists())
     slack = 0 if any(each.st_ctime_ns != each.st_mtime_ns for each in times) else _COPY_SECONDS
@@ -159,7 +159,7 @@ def _files_of(inputs: Iterable[Location]) -> set[Hashable]:
 
 
 def _file_id(path: Location) -> Hashable:
-    """Return what all the names of one file share, hard links included."""
+    """Return the device and inode of a file, which its links share, or else its address."""
     address = _address(path)
     with suppress(OSError):
         status = Path(address).stat()
@@ -168,7 +168,7 @@ def _file_id(path: Location) -> Hashable:
 
 
 def _address(path: Location) -> str:
-    """Return one spelling of a place. That of a chain of URLs is its last one's."""
+    """Return a canonical form of a path or URL. For chained URLs, that of the last one."""
     if isinstance(path, Path):
         return os.path.realpath(path)
     last = re.split(r"::(?=[\w+.-]+://)", str(path).partition("?")[0])[-1]

@@ -93,8 +93,8 @@ def read_words(group: h5py.Group, name: str) -> list[str]:
 
 @contextmanager
 def guarded(stream: io.BufferedReader) -> Iterator[h5py.File]:
-    """Take over a stream, and give its HDF5 file, whose attributes can then be read safely."""
-    # Rows pass once, so a cache of chunks would only copy them.
+    """Open ``stream`` as HDF5, refusing damaged strings that would hang or crash the library."""
+    # Rows are read once, so a chunk cache would only add a copy.
     with _CheckedHeaps(stream.detach(), 1 << 16) as raw, h5py.File(raw, "r", rdcc_nbytes=0) as file:
         for name in file.attrs:
             # A string whose type is damaged passes for a sequence, and reading it crashes HDF5.
@@ -107,7 +107,7 @@ class _CheckedHeaps(io.BufferedReader):
     """A file for h5py, which raises ``OSError`` at a damaged global heap.
 
     Strings are kept in such heaps, which have no checksum. HDF5 walks one by the sizes of its
-    objects, and at a size of zero it loops for ever, deaf to signals.
+    objects, and at a size of zero it loops for ever and cannot be interrupted.
     """
 
     def readinto(self, buffer: Any) -> int:
@@ -161,7 +161,7 @@ def checksum(arrays: Iterable[np.ndarray]) -> str:
 
 
 def add_checksums(file: h5py.File, filled: Mapping[str, str] | None = None) -> None:
-    """Add each dataset and ``@attribute`` that is new to the attribute ``checksums``.
+    """Record, in the attribute ``checksums``, each dataset and ``@attribute`` not yet there.
 
     ``filled`` has the :func:`entry` of some datasets, which need not be read back.
     """
@@ -173,7 +173,7 @@ def add_checksums(file: h5py.File, filled: Mapping[str, str] | None = None) -> N
 
 
 def fill(data: h5py.Dataset, bands: Iterable[np.ndarray]) -> str:
-    """Write a dataset from its first row to its last, and return its entry for :func:`add_checksums`."""
+    """Write a dataset in order, a block of rows at a time, and return its :func:`entry`."""
 
     def written() -> Iterator[np.ndarray]:
         start = 0
@@ -186,12 +186,12 @@ def fill(data: h5py.Dataset, bands: Iterable[np.ndarray]) -> str:
 
 
 def entry(data: h5py.Dataset, digest: str) -> str:
-    """Return a dataset's entry for :func:`add_checksums`, from the :func:`checksum` of its values."""
+    """Return what is recorded of a dataset: its dtype, its shape and its :func:`checksum`."""
     return f"{data.dtype.str} {data.shape} {digest}"
 
 
 def verify_checksums(file: h5py.File) -> None:
-    """Raise ``ValueError`` if anything that :func:`add_checksums` saw has changed. 1.0.0 sealed nothing."""
+    """Raise ``ValueError`` if a recorded checksum fails. Files of 1.0.0 record none."""
     for name, expected in _recorded(file).items():
         if _describe(file, name) != expected:
             raise ValueError(f"{name.lstrip('@')} does not match its checksum")

@@ -33,9 +33,10 @@ _ARRAYS = ("data", "indices", "indptr")
 
 @dataclass(frozen=True)
 class Part:
-    """A term of a stored matrix: compressed rows whose corner lies at ``(row, column)``.
+    """A CSR block of ``rows`` rows, whose top left corner is at ``(row, column)`` of a matrix.
 
-    Only a part that a later run may resume from has a ``checksum``, and none that 1.0.0 wrote.
+    It is stored as three ``.npy`` files named after ``stem``. Only a part that a later run may
+    resume from has a ``checksum``.
     """
 
     stem: str
@@ -63,7 +64,7 @@ class Part:
         return [map_array(Path(f"{self.stem}.{name}")) for name in _ARRAYS]
 
     def open(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Map this term's values, own columns and row pointers for some rows of the matrix."""
+        """Memory-map the CSR data, local indices and indptr for matrix rows ``start:stop``."""
         data, indices, indptr = self._arrays()
         starts = indptr[np.clip(np.arange(start, stop + 1) - self.row, 0, self.rows)]
         entries = slice(starts[0], starts[-1])
@@ -72,7 +73,10 @@ class Part:
 
 @dataclass(frozen=True)
 class StoredMatrix:
-    """A sum of parts in a folder that the workers can read."""
+    """A sparse matrix that is the sum of its ``parts``, in a folder that the workers can read.
+
+    ``row_sizes`` counts the stored entries of each row, and ``width`` is the number of columns.
+    """
 
     parts: tuple[Part, ...]
     row_sizes: np.ndarray
@@ -111,7 +115,7 @@ def _read_band(parts: Sequence[Part], start: int, stop: int, width: int) -> spar
 
 
 def checked(matrix: Any, name: object) -> sparse.csr_array:
-    """Return a dense or sparse matrix as finite, real compressed rows, in float32 if exact."""
+    """Validate a real, finite matrix, and return it as CSR, in float32 if that loses nothing."""
     if len(matrix.shape) != 2 or matrix.dtype.kind not in "biuf":
         raise InputError(
             f"{name} holds {matrix.dtype} in the shape {matrix.shape}: it must be a matrix of "
@@ -182,7 +186,7 @@ def store_matrix(path: Location, folder: Path) -> tuple[StoredMatrix, StoredMatr
 
 
 def _chunks(path: Location, shape: tuple[int, int]) -> Iterator[tuple[sparse.csr_array, int, bool]]:
-    """Yield terms: some compressed rows, the first one's index, and whether they are columns."""
+    """Yield CSR chunks, each with its first row's index and whether it is transposed."""
     with _archive(path) as archive:
         layout = archive["format"].astype(str).item()
         if layout in ("csr", "csc"):
@@ -229,7 +233,7 @@ def _archive(path: Location) -> Iterator[Any]:
 
 
 def _check_sizes(path: Location, archive: zipfile.ZipFile) -> None:
-    """NumPy allocates what a header claims, and zipfile gives no more than its directory does."""
+    """Refuse members that are too large or truncated, before NumPy allocates their memory."""
     members = archive.infolist()
     unpacked, most = sum(each.file_size for each in members), most_bytes(size_of(path))
     check_expansion(path, unpacked, most)

@@ -27,7 +27,7 @@ def sealed(facts: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_unchanged(facts: Mapping[str, Any]) -> bool:
-    """A record that was never sealed passes."""
+    """Say whether a record matches its own checksum. One that has none passes."""
     return "xxh3" not in facts or facts["xxh3"] == sealed(facts)["xxh3"]
 
 

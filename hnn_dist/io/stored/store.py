@@ -1,4 +1,4 @@
-"""The HDF5 store of vectors, and rows of any HDF5 matrix read without the HDF5 library."""
+"""The HDF5 store of named vectors, and lock-free reading of the rows of any HDF5 matrix."""
 
 import hashlib
 import json
@@ -115,13 +115,17 @@ class VectorStore:
 
 
 class StoreWriter:
-    """Appends named rows to a new store. Threads hash and write them while the next are read."""
+    """Appends named rows to a new store.
+
+    Hashing and writing each pass over every byte, so they run on threads while the next rows are
+    parsed.
+    """
 
     def __init__(self, file: h5py.File, threads: Executor) -> None:
         self._file, self._threads = file, threads
         self._words: list[str] = []
         self._fingerprint, self._checksum = hashlib.sha256(), hdf5.Digest()
-        self._behind: list[Future] = []
+        self._pending: list[Future] = []
 
     def append(self, words: Sequence[str], rows: np.ndarray) -> None:
         """Add rows, which must not change afterwards."""
@@ -134,12 +138,12 @@ class StoreWriter:
                 "vectors", (0, width), "<f4", maxshape=(None, width), chunks=chunk
             )
         self._words += words
-        self._catch_up()
+        self._wait()
         submit = self._threads.submit
-        self._behind = [submit(self._fingerprint.update, rows.data), submit(self._write, rows)]
+        self._pending = [submit(self._fingerprint.update, rows.data), submit(self._write, rows)]
 
     def finish(self, found: Notes) -> None:
-        self._catch_up()
+        self._wait()
         self._fingerprint.update(write_words(self._file, "words", self._words)[:].data)
         texts = {"fingerprint": self._fingerprint.hexdigest(), "warnings": json.dumps(found)}
         self._file.attrs.update({name: np.bytes_(text) for name, text in texts.items()})
@@ -153,8 +157,8 @@ class StoreWriter:
         self._data[start:] = rows
         self._checksum.update(rows.data)
 
-    def _catch_up(self) -> None:
-        for each in self._behind:
+    def _wait(self) -> None:
+        for each in self._pending:
             each.result()
 
 

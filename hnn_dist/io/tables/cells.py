@@ -11,7 +11,7 @@ from unicodedata import normalize
 
 from hnn_dist.data_warnings import excerpt
 from hnn_dist.errors import InputError
-from hnn_dist.io.text import unmarked
+from hnn_dist.io.text import strip_boms
 from hnn_dist.locations import Location
 
 SAMPLE_LINES = 1000
@@ -45,7 +45,7 @@ class Sheet:
         exported: bool = False,
     ) -> None:
         head = next(blocks, "").removeprefix("\ufeff")
-        lines = _QUOTED_LIST.sub('"x"', unmarked(head)).split("\n", sampled)[:sampled]
+        lines = _QUOTED_LIST.sub('"x"', strip_boms(head)).split("\n", sampled)[:sampled]
         lines = [line for line in lines if line.strip(" \t,;")]
         blocks = chain([head], blocks)
         lexicon = _LEXICON_HEADER.search("\n".join(lines))
@@ -56,7 +56,7 @@ class Sheet:
             self._rest = _csv_rows(path, blocks, mark, padded=not lexicon)
         else:
             as_csv = mark not in " \t" or all(line.count('"') > 1 for line in lines[1:] or lines)
-            typed = _lines(map(unmarked, blocks), mark)
+            typed = _lines(map(strip_boms, blocks), mark)
             rows = ((n, _split(line, mark, columns, as_csv)) for n, line in typed)
             self._rest = (row for row in rows if row[1])
         self.sample = list(map(self._unless_too_wide, islice(self._rest, sampled)))
@@ -151,7 +151,7 @@ def _split(line: str, delimiter: str, columns: int, as_csv: bool) -> list[str]:
     if delimiter == " " and line.isprintable() and '"' not in line:
         return line.split()
     if delimiter in " \t" and columns > 1:
-        # Files that were joined or edited by hand mix the two. A tab binds less than a space.
+        # Files that were joined or edited by hand mix the two. A line with a tab splits at tabs.
         tabbed = "\t" in (line if delimiter == "\t" else line.strip(" \t"))
         phrase = delimiter == "\t" and not tabbed and None in map(to_number, line.split()[columns:])
         delimiter = "\t" if tabbed or phrase else " "

@@ -27,7 +27,7 @@ from hnn_dist.locations import Location
 
 # A file looks swapped if this many times more of its pairs match the other way round.
 SWAP_RATIO = 1.5
-# A pair of a seed weighs at least this share of its source's best, and is at least this probable.
+# A seed pair needs this share of the best weight of its source, and this probability.
 LEAST_SHARE = 0.5
 LEAST_PROBABILITY = 0.1
 # What Moses and fast_align link a word to when it has no translation.
@@ -140,7 +140,7 @@ def _pairs(table: Table, rows: list[Picked], *, weighted: bool) -> Iterator[Pair
 
 
 def _likely(path: Location, pairs: list[Pair], *, ranked: bool) -> list[Pair]:
-    """Keep the pairs that can stand for certain, as a mapping takes every pair of its seed."""
+    """Drop the low-weight pairs, since a mapping takes every seed pair to be correct."""
     best: dict[str, float] = {}
     for source, _, weight in pairs:
         best[source] = max(weight, best.get(source, 0))

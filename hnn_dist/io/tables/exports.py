@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hnn_dist.data_warnings import excerpt, warn_about_data
+from hnn_dist.io.npy import write_blocks
 from hnn_dist.io.tables.cells import quote
 from hnn_dist.io.tables.lexicon import Entry
 
@@ -18,12 +19,9 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 def write_npy(path: Path, count: int, rows: Callable[[slice], np.ndarray]) -> None:
-    """Write a float32 matrix of ``count`` rows, asking ``rows`` for a span at a time."""
-    header = {"descr": "<f4", "fortran_order": False, "shape": (count, rows(slice(1)).shape[1])}
-    with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, header)
-        for start in range(0, count, ROWS_AT_ONCE):
-            file.write(np.ascontiguousarray(rows(slice(start, start + ROWS_AT_ONCE)), "<f4").data)
+    """Write a float32 matrix of ``count`` rows, asking ``rows`` for a slice at a time."""
+    blocks = (rows(slice(start, start + ROWS_AT_ONCE)) for start in range(0, count, ROWS_AT_ONCE))
+    write_blocks(path, blocks, rows(slice(1)).shape[1])
 
 
 def on_one_line(words: Sequence[str]) -> Sequence[str]:

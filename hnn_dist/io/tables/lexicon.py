@@ -17,7 +17,7 @@ import numpy as np
 
 from hnn_dist.errors import InputError
 from hnn_dist.io import npy
-from hnn_dist.io.files import in_background, in_threads
+from hnn_dist.io.files import in_threads
 from hnn_dist.io.parquet import FORMAT_VERSION, VERSION_KEY, arrow, find_parts
 from hnn_dist.io.rendering import LineRenderer, character_bounds
 from hnn_dist.io.streams import open_bytes
@@ -32,7 +32,7 @@ LINES_AT_ONCE = 1 << 16
 _NEEDS_QUOTES = re.compile(r'^"|[\t\r\n]')
 _MAY_NEED_QUOTES = re.compile(r'["\t\r\n]')
 
-ROWS_A_GROUP = 1 << 19
+ROW_GROUP_SIZE = 1 << 19
 
 _QUERY = rf"{SOURCE}|(query|word)([ _]?(id|word))?|q?id"
 
@@ -55,7 +55,7 @@ def columns(with_probability: bool, with_confidence: bool = False) -> tuple[str,
 
 
 def cell(word: str) -> str:
-    """Return a word as a lexicon has it."""
+    """Return a word as a TSV cell, quoted only if it has to be."""
     return quote(word) if _NEEDS_QUOTES.search(word) else word
 
 
@@ -84,12 +84,6 @@ class LexiconWriter:
         self._first_rank = len(source_words) + len(target_words)
         self._ranks = -1
 
-    def prepare(self, ranks: int) -> None:
-        """Start to encode the words and so many ranks, which a first write would wait for."""
-        texts = chain(*self._words, map(str, range(1, ranks + 1)))
-        self._ranks = ranks
-        self._renderer = in_background(lambda: LineRenderer(_cells(list(texts)), "\t"))
-
     def __enter__(self) -> Self:
         self._file = self._path.open("wb")
         self._file.write("\t".join(self._columns).encode() + b"\n")
@@ -100,7 +94,7 @@ class LexiconWriter:
 
     def write(
         self,
-        source_rows: Any,
+        source_rows: slice | Sequence[int] | np.ndarray,
         target_indices: np.ndarray,
         scores: np.ndarray,
         *measures: np.ndarray | None,
@@ -114,8 +108,8 @@ class LexiconWriter:
             source_rows = range(self._first_target)[source_rows]
         sources, k = np.asarray(source_rows), target_indices.shape[1]
         if k > self._ranks:
-            self.prepare(k)
-        renderer = self._renderer.result()
+            texts = chain(*self._words, map(str, range(1, k + 1)))
+            self._renderer, self._ranks = LineRenderer(_cells(list(texts)), "\t"), k
         numbers = [scores, *(m for m in measures if m is not None)][: len(self._columns) - 3]
         step = max(LINES_AT_ONCE // max(k, 1), 1)
 
@@ -132,7 +126,7 @@ class LexiconWriter:
             found = ((targets >= 0) & np.isfinite(scores[part])).ravel()
             if not found.all():
                 cells, values = cells[found], values[found]
-            return renderer.render(cells, values)
+            return self._renderer.render(cells, values)
 
         self._file.writelines(in_threads(render, range(0, len(sources) if k else 0, step)))
 
@@ -153,10 +147,10 @@ def read_lexicon(path: Location) -> Iterator[Entry]:
     for line, (source, target, rank, score, chance, distance, confidence) in table.rows():
         try:
             numbers = float(score), float(chance) if chance else None
-            judged = (float(distance), float(confidence)) if confidence else (None, None)
+            reranked = (float(distance), float(confidence)) if confidence else (None, None)
             # This is much faster than Entry(...).
-            yield tuple.__new__(Entry, (source, int(rank), target, *numbers, *judged))
-        except ValueError:  # perhaps only as a spreadsheet writes numbers
+            yield tuple.__new__(Entry, (source, int(rank), target, *numbers, *reranked))
+        except ValueError:  # It may be a spreadsheet's decimal comma.
             texts = score, chance, distance, confidence
             place, values = to_number(rank), list(map(to_number, texts))
             wrong = any(text and value is None for text, value in zip(texts, values, strict=True))
@@ -167,11 +161,12 @@ def read_lexicon(path: Location) -> Iterator[Entry]:
 
 
 def require_pyarrow() -> Any:
+    """Return pyarrow, or raise the ``InputError`` that says how to install it."""
     return arrow("--lexicon-format parquet")
 
 
 class ParquetLexiconWriter:
-    """Does as :class:`~hnn_dist.io.tables.lexicon.LexiconWriter` does.
+    """Streams search results to Parquet, a row group at a time. See :class:`LexiconWriter`.
 
     The ids of a side are written as integers if all of them are, unless ``as_text`` says otherwise.
     """
@@ -187,7 +182,7 @@ class ParquetLexiconWriter:
     ) -> None:
         self._path, self._pa = path, require_pyarrow()
         self._sources, self._targets = map(self._ids, (source_words, target_words), as_text)
-        # Large strings are the same in the file, and readers are better served by the usual type.
+        # Both string types are stored alike, and more readers know the plain one.
         source, target = (
             "string" if ids.type == "large_string" else ids.type
             for ids in (self._sources, self._targets)
@@ -200,7 +195,7 @@ class ParquetLexiconWriter:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            # Through Python's file, a full disk is an OSError with its number.
+            # With a Python file object, a full disk raises an OSError that has its errno.
             self._writer = self._pa.parquet.ParquetWriter(
                 stack.enter_context(self._path.open("wb")),
                 self._schema,
@@ -218,7 +213,7 @@ class ParquetLexiconWriter:
 
     def write(
         self,
-        source_rows: Any,
+        source_rows: slice | Sequence[int] | np.ndarray,
         target_indices: np.ndarray,
         scores: np.ndarray,
         *measures: np.ndarray | None,
@@ -236,12 +231,12 @@ class ParquetLexiconWriter:
             *(column[found].astype(np.float32) for column in numbers),
         ]
         self._held.append(self._pa.table(arrays, self._schema.names).cast(self._schema))
-        if sum(map(len, self._held)) >= ROWS_A_GROUP:
+        if sum(map(len, self._held)) >= ROW_GROUP_SIZE:
             self._flush()
 
     def _flush(self) -> None:
         if self._held:
-            self._writer.write_table(self._pa.concat_tables(self._held), 2 * ROWS_A_GROUP)
+            self._writer.write_table(self._pa.concat_tables(self._held), 2 * ROW_GROUP_SIZE)
             self._held = []
 
     def _ids(self, words: Sequence[str], as_text: bool) -> Any:
@@ -255,8 +250,9 @@ class ParquetLexiconWriter:
 
 @dataclass(frozen=True)
 class NeighbourLists:
-    """``indices`` is (sources, depth): places in ``targets``, best first, or -1 past a list's end.
+    """The ranked neighbours of each source.
 
+    ``indices`` is (sources, depth): positions in ``targets``, best first, or -1 past a list's end.
     ``numbered`` says that the file held row numbers, and that the names are those numbers.
     """
 
@@ -279,8 +275,8 @@ def read_neighbours(path: Location, depth: int) -> NeighbourLists:
             return _read_array(path, depth)
     table = Table(path, "a source and a neighbour", (_QUERY, TARGET), MEASURES, ranked=True)
     if table.named and None not in table.places[:4]:
-        return _gathered(path, map(itemgetter(0, 1, 2), read_lexicon(path)), depth)
-    return _gathered(path, _ranked(table), depth)
+        return _as_lists(path, map(itemgetter(0, 1, 2), read_lexicon(path)), depth)
+    return _as_lists(path, _ranked(table), depth)
 
 
 def _read_array(path: Location, depth: int) -> NeighbourLists:
@@ -309,7 +305,7 @@ def _ranked(table: Table) -> Iterator[tuple[str, int, str]]:
             yield source, listed[source], neighbour
 
 
-def _gathered(path: Location, ranked: Iterable[tuple[str, int, str]], depth: int) -> NeighbourLists:
+def _as_lists(path: Location, ranked: Iterable[tuple[str, int, str]], depth: int) -> NeighbourLists:
     sources: dict[str, int] = {}
     targets: dict[str, int] = {}
     entries = (

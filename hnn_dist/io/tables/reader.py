@@ -83,7 +83,7 @@ def take_header(sheet: Sheet, wanted: Wanted) -> list[str]:
     named = (i for i in top if wanted.are_named_by(rows[i][1]))
     start = next(chain(named, (i for i in top if not _is_title(sheet, wanted, rows[i:]))), 0)
     header = rows[start][1] if rows and _is_header(sheet, wanted, rows[start:]) else []
-    # A lexicon always has its header, which is no news.
+    # A lexicon always has its header, which needs no warning.
     if start or (header and "rank" not in header):
         warn_about_data("a title or header was skipped", sheet.where(rows[0]), start + bool(header))
     del rows[: start + bool(header)]
@@ -262,7 +262,7 @@ class Table(Sheet):
                 yield line, pick(cells)
                 continue
             picked, beyond = pick(cells + [""] * (width + 1)), cells[width:]
-            # Between spaces, a line with too many words has a phrase on nobody knows which side.
+            # Between spaces, too many words mean a phrase, which could belong to either side.
             phrase = beyond and self.spaced and not any(map(is_number, picked[count:]))
             if (phrase and more is None) or not all(picked[: count + self.wanted.required]):
                 self.reject((line, cells))

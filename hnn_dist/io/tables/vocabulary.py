@@ -1,10 +1,8 @@
-"""Find a word as a person would: as written, then whatever its accents' form, then its case."""
+"""Look a word up: exactly, then after Unicode normalisation (NFC), then ignoring case."""
 
 from collections.abc import Sequence
 from functools import cached_property, partial
 from unicodedata import normalize
-
-import numpy as np
 
 from hnn_dist.data_warnings import excerpt
 
@@ -13,36 +11,9 @@ _composed = partial(normalize, "NFC")
 _DOTTED_I = "İ".lower()
 # A vocabulary is Turkish if more than this share of its words have a dotless i or a dotted I.
 TURKISH_SHARE = 0.01
-MOST_WORDS_IN_A_DICT = 300_000
 
 
-class _HashTable:
-    """Fills four times as fast as a large ``dict``, but a look-up takes several times as long."""
-
-    def __init__(self, words: Sequence[str]) -> None:
-        count = len(words)
-        self._words, self._buckets = words, count + 1
-        buckets = np.fromiter(map(hash, words), np.int64, count) % self._buckets
-        self._positions = (np.sort(buckets * count + np.arange(count)) % max(count, 1)).data
-        self._starts = np.bincount(buckets + 1, minlength=self._buckets + 1).cumsum().data
-
-    def __reduce__(self) -> tuple:
-        return _HashTable, (self._words,)  # another process has other hashes
-
-    def get(self, word: str) -> int | None:
-        bucket = hash(word) % self._buckets
-        for position in self._positions[self._starts[bucket] : self._starts[bucket + 1]]:
-            if self._words[position] == word:
-                return position
-        return None
-
-
-_Index = dict[str, int] | _HashTable
-
-
-def _first_positions(words: Sequence[str]) -> _Index:
-    if len(words) > MOST_WORDS_IN_A_DICT:
-        return _HashTable(words)
+def _first_positions(words: Sequence[str]) -> dict[str, int]:
     return dict(zip(reversed(words), reversed(range(len(words))), strict=True))
 
 
@@ -74,14 +45,14 @@ class Vocabulary:
 
     def suggest(self, word: str, count: int = 3) -> list[str]:
         """Return the words that are spelled most like ``word``, best first."""
-        from rapidfuzz import fuzz, process  # a look-up that succeeds should not pay for it
+        from rapidfuzz import fuzz, process  # imported here, to keep `lookup` quick to start
 
         wanted = _composed(word).lower()
         near = process.extract(wanted, self._lower, scorer=fuzz.ratio, limit=count, score_cutoff=65)
         return [self.words[row] for _, _, row in near]
 
     @cached_property
-    def _exact(self) -> _Index:
+    def _exact(self) -> dict[str, int]:
         return _first_positions(self.words)
 
     @cached_property
@@ -93,7 +64,7 @@ class Vocabulary:
         return list(map(str.lower, self._composed_words))
 
     @cached_property
-    def _by_composed(self) -> _Index:
+    def _by_composed(self) -> dict[str, int]:
         same = self._composed_words == self.words
         return self._exact if same else _first_positions(self._composed_words)
 
@@ -104,7 +75,7 @@ class Vocabulary:
         return sum("ı" in word or "İ" in word for word in sample) > TURKISH_SHARE * len(sample)
 
     @cached_property
-    def _by_lower(self) -> list[_Index]:
+    def _by_lower(self) -> list[dict[str, int]]:
         same = self._lower == self._composed_words
         plain = self._by_composed if same else _first_positions(self._lower)
         if self._turkish:

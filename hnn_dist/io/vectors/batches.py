@@ -19,9 +19,18 @@ MAX_DIMENSION = 65_536
 class Batch:
     """Consecutive rows of a file.
 
-    ``places`` numbers each row in the file's ``unit``. ``faults`` are the place of each row that
-    could not be read at all, and what is wrong with it. ``path`` is the part of a folder that the
-    rows are in, and ``length`` the number of lines that they were read from.
+    Attributes
+    ----------
+    words, rows
+        The ids, and their float32 vectors of shape (len(words), dimension).
+    places, unit
+        Where each row is in the file, for messages, and what that counts: "row" or "line".
+    faults
+        The place of each row that could not be parsed, and what is wrong with it.
+    path
+        The file, if the input is a folder of parts.
+    length
+        The number of lines that were read, blank ones included.
     """
 
     words: list[str]
@@ -33,7 +42,7 @@ class Batch:
     length: int = 0
 
     def summary(self) -> "Batch":
-        """Return all that the screen needs to know: in place of each row, NaN, 0 or 1."""
+        """Reduce each row to what validation needs: NaN if not finite, 0 if zero, else 1."""
         marks = np.where(np.isfinite(self.rows).all(axis=1), ~is_zero(self.rows), np.nan)
         return replace(self, rows=marks.astype(np.float32)[:, None])
 
@@ -44,7 +53,7 @@ Piece = Callable[[], Iterable[Batch]]
 
 @dataclass(frozen=True)
 class Split:
-    """A file in pieces that can be read side by side.
+    """A file in pieces that can be read in parallel.
 
     ``join`` takes the batches of all pieces in order, and completes each with what depends on the
     others or on another file, such as the numbers of its lines.
@@ -58,13 +67,13 @@ class Split:
 
 
 def renamed(names: Sequence[str], batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Give names to rows whose words are their numbers."""
+    """Replace words that are row numbers by the ``names`` of those rows."""
     return (replace(batch, words=[names[int(row)] for row in batch.words]) for batch in batches)
 
 
 @dataclass(frozen=True)
 class RowValidator:
-    """Decides which rows of a file become part of the vocabulary."""
+    """Drops zero vectors and repeated words, refuses or drops bad rows, and stops at a limit."""
 
     path: Location
     max_words: int | None
@@ -79,7 +88,7 @@ class RowValidator:
                 yield list(compress(batch.words, keep.tolist())), rows
 
     def select(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, np.ndarray]]:
-        """Yield each batch and a mask of its rows. Nothing past the last word wanted is judged."""
+        """Yield each batch and a mask of the rows to keep. Rows past ``max_words`` are ignored."""
         seen: set[str] = set()
         count = 0
         for batch in batches:
@@ -148,14 +157,14 @@ def batch_rows(path: Location, dimension: int) -> int:
 
 
 def is_zero(rows: np.ndarray) -> np.ndarray:
-    """Mark the zero vectors. A squared length would underflow, and the first value clears most."""
+    """Mark the zero vectors. Their values are tested, since a squared norm may underflow."""
     zero = rows[:, 0] == 0
     zero[zero] = ~rows[zero].any(axis=1)
     return zero
 
 
 def as_float32(values: np.ndarray) -> np.ndarray:
-    """Return rows in float32. One that is too small or too large for it is no longer finite."""
+    """Return rows in float32. One that overflows, or underflows to zero, becomes non-finite."""
     with np.errstate(over="ignore", invalid="ignore"):
         rows = np.ascontiguousarray(values, np.float32)
     if values.dtype.itemsize > 4 and (zero := is_zero(rows)).any():

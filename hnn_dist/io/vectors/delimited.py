@@ -126,7 +126,7 @@ def _parse(cells: list[str], width: int, places: list[int]) -> list:
         raise ValueError(f"{count:,} values where {len(places):,} are expected")
     try:
         return list(map(float, texts))
-    except ValueError:  # perhaps only as a locale writes numbers
+    except ValueError:  # It may be a decimal comma.
         numbers = list(map(to_number, texts))
     if None in numbers:
         raise ValueError(f"{excerpt(texts[numbers.index(None)])} where a number should be")

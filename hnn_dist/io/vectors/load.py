@@ -23,7 +23,7 @@ from hnn_dist.io.files import stamp
 from hnn_dist.io.parquet import find_parts
 from hnn_dist.io.stored.store import VectorStore, create_store, open_store
 from hnn_dist.io.streams import HEAD_BYTES, SAVE_VECTORS, is_plain_file, open_bytes, zip_members
-from hnn_dist.io.text import stated_encoding, vector_encoding
+from hnn_dist.io.text import decoding, stated_encoding, vector_encoding
 from hnn_dist.io.vectors import arrays
 from hnn_dist.io.vectors.batches import Batch, RowValidator, Split
 from hnn_dist.io.vectors.delimited import read_table
@@ -76,32 +76,47 @@ class ReadOptions:
         metavar="NAME",
     )
 
-    def unset(self) -> list[str]:
-        """Name the unused options that came after 1.0.0, which its checkpoints do not name."""
-        return [k for k in ("raw_dimension", "id_column", "vector_column") if not getattr(self, k)]
-
-    def __repr__(self) -> str:
-        """Checkpoints hash this."""
-        shown = (f"{k}={v!r}" for k, v in vars(self).items() if k not in self.unset())
-        return f"ReadOptions({', '.join(shown)})"
-
 
 def read_vectors(
     path: str | os.PathLike[str],
     *,
     words: str | os.PathLike[str] | None = None,
     max_words: int | None = None,
+    id_column: str | None = None,
+    vector_column: str | None = None,
+    encoding: str | None = None,
     **options: Any,
 ) -> tuple[list[str], np.ndarray]:
-    """Return the ids and the float32 vectors, (count, dimension), of a file or URL.
+    """Read a file of vectors, in any format that the commands take.
 
-    It takes every format that the commands take. ``words`` is a file of names for the rows of a
-    bare array. Further ``options`` are those of the commands, such as ``id_column``.
+    Parameters
+    ----------
+    path : str or path-like
+        A file or URL: word2vec text or binary, GloVe, CSV, Parquet or a folder of it, ``.npy``,
+        ``.npz``, safetensors, ``.fvecs`` or raw float32. The format is recognised by content.
+    words : str or path-like, optional
+        A file of ids for the rows of a bare array, one a line. Without it they are "0", "1", ...
+    max_words : int, optional
+        Keep only this many rows, from the start.
+    id_column, vector_column : str, optional
+        The columns of a Parquet file that hold the ids and the vectors.
+    encoding : str, optional
+        The encoding of a text file that is not UTF-8.
+    **options
+        ``skip_bad_rows``, ``raw_dimension`` and ``cache``, as for the commands.
+
+    Returns
+    -------
+    ids : list of str
+        A repeated id keeps only its first vector, with a warning.
+    vectors : ndarray of float32, shape (len(ids), dimension)
+        As in the file: they are not normalised, and zero vectors are kept.
     """
-    reading = build(ReadOptions, {"max_words": max_words, **options})
-    store = load_vectors(
-        locate(path), reading, words_file=locate(words) if words else None, keep_zero=True
-    )
+    named = {"max_words": max_words, "id_column": id_column, "vector_column": vector_column}
+    reading = build(ReadOptions, {k: v for k, v in named.items() if v is not None} | options)
+    words_file = locate(words) if words else None
+    with decoding(encoding):
+        store = load_vectors(locate(path), reading, words_file=words_file, keep_zero=True)
     return store.words, store.rows[:]
 
 
@@ -117,8 +132,7 @@ def load_vectors(
     Parameters
     ----------
     path
-        word2vec text or binary, GloVe, CSV, Parquet or a folder of it, ``.npy``, ``.npz``,
-        safetensors, ``.fvecs``, raw float32 or a store, recognised by content.
+        A store, or any format that :func:`read_vectors` lists.
     words_file
         Names for the rows of an array, one a line. Without it they are ``0``, ``1``, ...
     keep_zero
@@ -146,11 +160,11 @@ def load_vectors(
             yield from read_batches(path, words_file, options.raw_dimension, options.cache)
 
     def parse_into(entry: Path) -> VectorStore:
-        screen = RowValidator(path, options.max_words, options.skip_bad_rows, keep_zero)
+        validator = RowValidator(path, options.max_words, options.skip_bad_rows, keep_zero)
         batches = read()
-        # Damage is found when an entry is opened, and costs only another reading.
+        # No fsync: a damaged entry fails its checksums when opened, and is parsed again.
         with create_store(entry, durable=False) as writer, closing(batches):
-            for words, rows in screen.apply(batches):
+            for words, rows in validator.apply(batches):
                 writer.append(words, rows)
             if versioned and cache.entry_name(inputs, settings) != name:
                 raise InputError(f"{path} changed while it was read: wait until it is complete")
@@ -199,7 +213,7 @@ def split_file(path: Location, words_file: Location | None) -> Split | None:
             return None
         if head.startswith(npy.MAGIC):
             return arrays.split_npy(path, stream, words_file)
-    # Only then does a byte 10 always end a line, and the last line of the head end at one.
+    # Byte ranges can be cut at LF only in UTF-8 that has no bare CR line ends.
     by_bytes = vector_encoding(head).startswith("utf-8") and not re.search(rb"\r[^\n]", head)
     if words_file or not by_bytes or head.count(b"\n") < 2 or is_binary(head):
         return None

@@ -154,7 +154,7 @@ def _batch(part: Location, words: list[Any], lists: Any, dimension: int, first: 
         values = (lists.filter(usable) if faults else lists).flatten()
         if arrow("Parquet").types.is_decimal(values.type):
             values = values.cast("float64")
-        # A null among the values becomes NaN, which the screen reports.
+        # A null among the values becomes NaN, which RowValidator reports.
         rows = as_float32(values.to_numpy(zero_copy_only=False).reshape(-1, dimension))
     words = list(compress(words, usable.tolist())) if faults else words
     return Batch(words, rows, first + np.flatnonzero(usable), faults=faults, path=part)

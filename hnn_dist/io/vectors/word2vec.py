@@ -6,11 +6,8 @@ file to the same values, and hands every other row to it.
 
 import codecs
 import io
-import os
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -23,6 +20,7 @@ import numpy as np
 
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
+from hnn_dist.io.files import in_threads
 from hnn_dist.io.rendering import LineRenderer
 from hnn_dist.io.streams import HEAD_BYTES, split_range
 from hnn_dist.io.tables.reader import numbers_the_columns
@@ -46,13 +44,11 @@ from hnn_dist.locations import Location, size_of
 
 # Python reads this many blocks in less time than Numba takes to start.
 BLOCKS_BEFORE_COMPILING = 12
-# One thread reads and stores for all the others, and cannot feed more than this.
-MAX_THREADS = 8
 SAMPLE_LINES = 25
 
 _HEADER = re.compile(rb"\s*(\d{1,30})[ \t]+(\d{1,30})[ \t]*\r?\n")
 _DECIMAL = re.compile(rb"[-+]?(\d*\.\d+|\d+\.|[\d.]+e[-+]\d+)(e[-+]?\d+)?", re.IGNORECASE)
-# What stands before the last numbers of a line is then several cells, a fraction or in quotes.
+# The text before a line's numbers is several cells, a decimal or quoted: a sign of a table.
 _NOT_A_WORD = re.compile(rb'.*(\t|[\s,;|]-?\d*[.,]\d+[\s,;|].*|\w[,;|]$)|".+"$|-?\d*\.\d+(e\S+)?$')
 
 MAX_WORD_BYTES = 64 << 10
@@ -93,8 +89,7 @@ def read_text_vectors(path: Location, stream: io.BufferedReader) -> Iterator[Bat
     blocks = line_blocks(path, stream, vector_encoding(stream.peek(4)))
     first = next(blocks, b"")
     dimension, header = _layout(path, first)
-    parse = partial(parse_block, dimension=dimension)
-    parsed = _parse_blocks(parse, chain([first[len(header) :]], blocks))
+    parsed = _parse_blocks(chain([first[len(header) :]], blocks), dimension)
     return _numbered(path, header, (_batch(path, each) for each in parsed))
 
 
@@ -135,7 +130,7 @@ def _batch(path: Location, parsed: _Parsed) -> Batch:
 
 
 def _numbered(path: Location, header: bytes, batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Count the lines from the start of the file, and the rows against its header."""
+    """Make line numbers count from the start of the file, and check the header's row count."""
     line, found = 1 + header.count(b"\n"), 0
     for batch in batches:
         faults = [(line + offset, problem) for offset, problem in batch.faults]
@@ -164,9 +159,9 @@ def parse_row(line: bytes, dimension: int) -> tuple[bytes, list[float]]:
     raise ValueError(_diagnose(line, dimension))
 
 
-@np.errstate(over="ignore")  # The screen reports such a value as infinite.
+@np.errstate(over="ignore")  # RowValidator reports such a value as infinite.
 def parse_block(block: bytes, compiled: bool, *, dimension: int) -> _Parsed:
-    """Parse whole lines."""
+    """Parse whole lines into words and (rows, dimension) float32, with Numba if ``compiled``."""
     most = len(block) // (2 * dimension + 1) + 1
     rows, lines = np.empty((most, dimension), np.float32), np.empty(most, np.int64)
     if compiled:
@@ -194,31 +189,17 @@ def parse_block(block: bytes, compiled: bool, *, dimension: int) -> _Parsed:
         at, line = end + 1, line + 1
     if len(zero := np.flatnonzero(is_zero(rows[:count]))):
         texts = block.split(b"\n")
-        # Too small for float32 is not the same as 0.
+        # A row that underflowed float32 is reported as bad, and not as a zero vector.
         rows[[row for row in zero if any(parse_row(texts[lines[row]], dimension)[1])]] = np.nan
     return _Parsed(b"".join(words), rows[:count], lines[:count], faults, line)
 
 
-def _parse_blocks(
-    parse: Callable[[bytes, bool], _Parsed], blocks: Iterable[bytes]
-) -> Iterator[_Parsed]:
-    """Parse on threads, a few blocks ahead, and yield the results in order."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, MAX_THREADS)
-    blocks = iter(blocks)
+def _parse_blocks(blocks: Iterator[bytes], dimension: int) -> Iterator[_Parsed]:
+    """Parse blocks in order: a small file in Python, a large one compiled and on threads."""
     head = list(islice(blocks, BLOCKS_BEFORE_COMPILING + 1))
-    if len(head) <= BLOCKS_BEFORE_COMPILING:
-        yield from (parse(block, False) for block in head)
-        return
-    yield parse(head[0], True)
-    pending: deque[Future[_Parsed]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for block in chain(head[1:], blocks):
-            pending.append(pool.submit(parse, block, True))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    compiled = len(head) > BLOCKS_BEFORE_COMPILING
+    parse = partial(parse_block, compiled=compiled, dimension=dimension)
+    yield from in_threads(parse, chain(head, blocks)) if compiled else map(parse, head)
 
 
 def _first_lines(block: bytes) -> list[bytes]:
@@ -261,7 +242,7 @@ def write_vec(path: Path, words: Sequence[str], rows: Any) -> None:
 
 
 def _without_spaces(path: Path, words: Sequence[str]) -> Sequence[str]:
-    """gensim and MUSE end a word at its first space. Other words keep their names."""
+    """Replace spaces with ``_``, keeping words distinct. gensim and MUSE split at a space."""
     if " " not in "".join(words):
         return words
     names, taken = list(words), set(words)
@@ -286,8 +267,8 @@ def is_binary(head: bytes) -> bool:
     if not header:
         return False
     dimension, body = int(header[2]), head[header.end() :].lstrip()
-    # Words may be any bytes, and a row may be damaged. But floats all but never end a line with
-    # two numbers in text.
+    # Words may be any bytes, and a row may be damaged. But raw floats almost never spell two
+    # decimal numbers at the end of a line.
     numbers, lines = (1, 1) if dimension == 1 else (2, 3)
     ending = re.compile(_NUMBER * numbers + rb"\s*$")
     if any(ending.search(line[-200:]) for line in body.splitlines()[:lines]):
@@ -296,7 +277,7 @@ def is_binary(head: bytes) -> bool:
 
 
 def read_binary_vectors(path: Location, stream: io.BufferedReader) -> Iterator[Batch]:
-    """Yield the rows of a file that :func:`is_binary` accepted."""
+    """Yield the rows of word2vec binary: a text header, then each word, a space and its floats."""
     promised, dimension = map(int, stream.readline().split())
     size = 4 * dimension * batch_rows(path, dimension)
     # The second branch takes the unfinished row at the end of a chunk.
