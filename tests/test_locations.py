@@ -12,10 +12,10 @@ import pytest
 
 from hnn_dist.cli.commands.evaluate.models import parse_model
 from hnn_dist.errors import InputError, StorageError
+from hnn_dist.io.cache import local_copy
 from hnn_dist.io.corpus import parse_file, parse_files
-from hnn_dist.io.identity import fingerprint, state
+from hnn_dist.io.files import fingerprint, state
 from hnn_dist.io.text import read_text
-from hnn_dist.io.transfer import local_copy
 from hnn_dist.locations import BUFFER_BYTES, Location, Url, locate, redact, remove
 from hnn_dist.options import build, flatten, option, rebase
 
@@ -157,6 +157,7 @@ def test_a_name_is_never_taken_for_a_pattern_to_delete(tmp_path):
     assert (tmp_path / "run1").exists()
 
 
+@pytest.mark.slow
 def test_a_web_server_is_read_and_its_failures_are_told_apart(tmp_path):
     class Handler(http.server.SimpleHTTPRequestHandler):
         def send_head(self):

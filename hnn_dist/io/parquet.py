@@ -11,8 +11,14 @@ import numpy as np
 
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.errors import InputError, StorageError
-from hnn_dist.io import limits
-from hnn_dist.io.ranges import cut, open_to_seek
+from hnn_dist.io.streams import (
+    TABLE_ALLOWANCE,
+    check_expansion,
+    check_rows,
+    most_bytes,
+    open_to_seek,
+    split_range,
+)
 from hnn_dist.locations import BUFFER_BYTES, Location, size_of
 
 FORMAT_VERSION = 1
@@ -42,7 +48,7 @@ def arrow(subject: object) -> Any:
 
 
 def find_parts(path: Location) -> list[Location]:
-    """Return the Parquet files that ``path`` is or holds, in order. None if it is anything else."""
+    """Return the Parquet files that ``path`` is or holds, in order. There may be none."""
     if path.is_file():
         return [path] if _is_parquet(path) else []
     parts: list[Location] = []
@@ -123,21 +129,21 @@ def read_columns(
                 f"{part} must have one column called {name!r}, as every part of its folder must: "
                 "write it again, or move it away"
             )
-    limits.check_rows(part, file.metadata.num_rows)
-    most = limits.most_bytes(size := size_of(part))
+    check_rows(part, file.metadata.num_rows)
+    most = most_bytes(size := size_of(part))
     chunks = list(_chunks(file, names, groups))
     stated = (
         max(chunk.total_uncompressed_size, chunk.num_values * max(leaf.length, _VALUE_BYTES))
         for _, leaf, chunk in chunks
     )
-    limits.check_expansion(part, sum(stated), most)
+    check_expansion(part, sum(stated), most)
     # The footer counts a repeated string once, so only decoding shows what the repeats take.
-    room, unpacked = limits.most_bytes(size, limits.TABLE_ALLOWANCE), 0
+    room, unpacked = most_bytes(size, TABLE_ALLOWANCE), 0
     rows = min(rows, room // _longest_repeat(part, chunks, room // rows) or 1)
     for batch in file.iter_batches(rows, groups, names, use_threads=False):
         columns = [batch.column(name) for name in names]
         unpacked += sum(map(_decoded_bytes, columns))
-        limits.check_expansion(part, unpacked, most)
+        check_expansion(part, unpacked, most)
         yield columns
 
 
@@ -149,7 +155,10 @@ def _chunks(file: Any, names: Sequence[str], groups: Sequence[int] | None) -> It
 
 
 def _longest_repeat(part: Location, chunks: list[Chunk], harmless: int) -> int:
-    """Bound the bytes of a string that is stored once for many rows, as closely as matters."""
+    """Return an upper bound on the bytes of a dictionary- or delta-encoded string.
+
+    Column chunks of at most ``harmless`` bytes are skipped.
+    """
     longest, to_measure = 1, []
     for group, leaf, chunk in chunks:
         size, encodings = chunk.total_uncompressed_size, " ".join(chunk.encodings)
@@ -161,7 +170,7 @@ def _longest_repeat(part: Location, chunks: list[Chunk], harmless: int) -> int:
             to_measure.append((group, leaf.name))
     if to_measure:
         with open_part(part, read_dictionary=list({name for _, name in to_measure})) as file:
-            for group, name in to_measure:  # a first row comes with its whole dictionary
+            for group, name in to_measure:  # Reading one row loads the whole dictionary.
                 first = next(file.iter_batches(1, [group], [name], use_threads=False)).column(0)
                 if hasattr(first, "dictionary"):
                     longest = max(longest, _lengths(first.dictionary).max(initial=0))
@@ -175,14 +184,14 @@ def _lengths(strings: Any) -> np.ndarray:
 
 
 def _decoded_bytes(column: Any) -> int:
-    """A column of categories stays encoded until it is read as text."""
+    """Return a column's size in bytes, with dictionary-encoded strings expanded."""
     if not hasattr(column, "dictionary") or kind(column.type) != "text":
         return column.nbytes
     return int(_lengths(column.dictionary)[column.indices.drop_null().to_numpy()].sum())
 
 
 def first_with_rows(path: Location, parts: Sequence[Location]) -> Location:
-    """Return the part whose columns stand for those of all."""
+    """Return the first part that has rows. Its schema is taken for that of all."""
     for part in parts:
         with open_part(part) as file:
             if file.metadata.num_rows:
@@ -191,10 +200,12 @@ def first_with_rows(path: Location, parts: Sequence[Location]) -> Location:
 
 
 def cut_groups(file: Any) -> list[list[int]]:
-    """Cut the row groups of an open part into runs that each suit one task."""
+    """Split the row groups of an open part into one run for each task."""
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     starts = [0, *accumulate(max(group.total_byte_size, 1) for group in groups)]
-    runs = (range(*(bisect_left(starts, end) for end in span)) for span in cut(0, starts[-1]))
+    runs = (
+        range(*(bisect_left(starts, end) for end in span)) for span in split_range(0, starts[-1])
+    )
     return [list(run) for run in runs if run]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import xxhash
 
 from hnn_dist.errors import StorageError
-from hnn_dist.io.streams import replacing
+from hnn_dist.io.files import atomic_write
 from hnn_dist.locations import Location
 
 FORMAT_VERSION = 1
@@ -27,12 +27,12 @@ def sealed(facts: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_unchanged(facts: Mapping[str, Any]) -> bool:
-    """A record that was never sealed passes."""
+    """Say whether a record matches its own checksum. One that has none passes."""
     return "xxh3" not in facts or facts["xxh3"] == sealed(facts)["xxh3"]
 
 
 def write_report(path: Location, facts: Mapping[str, Any]) -> None:
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(json.dumps(record(facts), indent=2) + "\n", encoding="utf-8")
 
 
