@@ -1,7 +1,7 @@
 """What a job is doing, and how long it has left.
 
 Work reports here without knowing whether anything is displayed. The logger ``hnn_dist.progress``
-hears of it at intervals, from a thread, so that no task is too long or too silent to be seen.
+gets a line at intervals from a background thread, so that even one long task shows a heartbeat.
 """
 
 import logging
@@ -18,7 +18,7 @@ from time import monotonic
 
 log = logging.getLogger(__name__)
 
-_FARTHEST = 500  # passes
+_MOST_PASSES_AHEAD = 500
 SECONDS_BETWEEN_LINES = 20.0
 """Well under the 30 that are promised, since a busy machine wakes a thread late."""
 
@@ -28,7 +28,7 @@ Display = Callable[[str, float | None], AbstractContextManager[Advance]]
 
 @dataclass(eq=False)
 class Work:
-    """A piece of work: ``done`` of ``total`` units, and in words where an iteration stands."""
+    """A piece of work: ``done`` of ``total`` units. An iterative solver also has a ``status``."""
 
     label: str
     total: float | None = None
@@ -55,7 +55,7 @@ class Work:
             return None
         known = now if part else self._moved
         left = (known - self.started) * max(self.total - done, 0) / (done - self._resumed)
-        return max(left - (now - known), left / 2)  # a unit that is overdue has still to end
+        return max(left - (now - known), left / 2)  # stays above 0 while a unit is overdue
 
 
 @dataclass
@@ -91,7 +91,7 @@ _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 @contextmanager
 def watching() -> Iterator[Watch]:
-    """Log where the work inside stands, at intervals. Inside another watch, this is that one."""
+    """Log the progress of the block at intervals. A nested call gives the outer watch."""
     if watch := _watch.get():
         yield watch
         return
@@ -170,7 +170,7 @@ def iterating(status: str, total: float, done: float = 0) -> Iterator[Callable[.
 def converging(
     tol: float, expected: int, limit: float, done: int = 0
 ) -> Iterator[Callable[[int, Sequence[float]], None]]:
-    """Follow passes to ``tol``. The context gives ``report(passes, errors so far)``.
+    """Track convergence to ``tol``. The context gives ``report(passes, errors so far)``.
 
     About ``expected`` passes are assumed until the errors show a rate, and never over ``limit``.
     """
@@ -178,7 +178,9 @@ def converging(
     def report(passes: int, errors: Sequence[float]) -> None:
         error = f", error {errors[-1]:.2g}" if errors else ""
         left = _passes_left(errors, tol) or max(expected - passes, 1)
-        left = min(left, max(passes, _FARTHEST))  # on a plateau the rate would give centuries
+        left = min(
+            left, max(passes, _MOST_PASSES_AHEAD)
+        )  # on a plateau the rate would give centuries
         update(f"pass {passes}{error}", passes, min(passes + left, limit))
 
     with iterating(f"pass {done}", min(max(expected, done + 1), limit), done) as update:

@@ -46,6 +46,11 @@ spec:
             - {name: DASK_CONFIG, value: /key/dask.yaml}
             - {name: DASK_SCHEDULER_ADDRESS, value: "tls://hnn-dist-scheduler:8786"}
             - {name: HNN_DIST_CACHE, value: /data/cache}
+            # Each pod compiles its own GPU kernels. Their caches hold code that workers run with
+            # the key and the credentials, whereas /data otherwise holds only data. So share them
+            # only if everyone who can write to the claim may also run code in these pods:
+            # - {name: CUPY_CACHE_DIR, value: /data/kernels/cupy}
+            # - {name: TRITON_CACHE_DIR, value: /data/kernels/triton}
           envFrom: &credentials
             - secretRef: {name: hnn-dist-storage, optional: true}
           volumeMounts: &mounts

@@ -33,13 +33,13 @@ def test_text_and_objects_give_the_same_options():
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"rate": "0"}, "--rate must be greater than 0"),
-        ({"rate": "nan"}, "--rate must be a number or 'auto'"),
-        ({"rate": float("inf")}, "--rate must be a number"),
-        ({"rate": "1/0"}, "--rate must be a number"),
-        ({"count": 1.5}, "--count must be a whole number"),
-        ({"count": True}, "--count must be a whole number"),
-        ({"quick": "maybe"}, "--quick must be true or false"),
+        ({"rate": "0"}, "^rate must be greater than 0"),
+        ({"rate": "nan"}, "^rate must be a number or 'auto'"),
+        ({"rate": float("inf")}, "^rate must be a number"),
+        ({"rate": "1/0"}, "^rate must be a number"),
+        ({"count": 1.5}, "^count must be a whole number"),
+        ({"count": True}, "^count must be a whole number"),
+        ({"quick": "maybe"}, "^quick must be true or false"),
         ({"raet": 1}, "unknown option 'raet': did you mean 'rate'"),
     ],
 )

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, TextIO, cast
 
 from hnn_dist import progress
-from hnn_dist.escapes import escaped
+from hnn_dist.errors import command_line, escaped
 from hnn_dist.options import option
 from hnn_dist.report.log import Lines
 
@@ -20,7 +20,7 @@ log = logging.getLogger("hnn_dist")
 
 @dataclass(frozen=True)
 class ConsoleOptions:
-    """What a command says while it works."""
+    """How much a command prints while it works."""
 
     verbose: bool = option(
         False, help="Also print every pass, each step's time, and the traceback of a failure."
@@ -31,9 +31,7 @@ class ConsoleOptions:
 class PlanOptions:
     """For the commands that can say beforehand what they will cost."""
 
-    dry_run: bool = option(
-        False, help="Do not run: print the plan, with the memory and the time of each stage."
-    )
+    dry_run: bool = option(False, help="Do not run: print the plan, with the memory that it needs.")
 
 
 class _Handler(logging.Handler):
@@ -44,7 +42,7 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         briefly = self.terminal and self.level > logging.DEBUG
         if briefly and record.name == progress.log.name:
-            return  # the bar says it
+            return  # the progress bar shows it
         # Scripts look for "warning: " at the start of a line.
         lines = Lines(stamped=not briefly and record.levelno < logging.WARNING)
         try:
@@ -74,6 +72,7 @@ def reporting() -> Iterator[None]:
     """Show the package's log, warnings and progress while a command runs."""
     handler = _Handler()
     with ExitStack() as stack:
+        stack.enter_context(command_line())
         stack.callback(log.setLevel, log.level)
         log.setLevel(logging.DEBUG)  # the folder's log takes all, whatever is printed
         stack.callback(log.removeHandler, handler)

@@ -4,10 +4,13 @@ import atexit
 import codecs
 import gc
 import io
+import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
@@ -15,8 +18,7 @@ import click
 from hnn_dist import __version__
 from hnn_dist.cli.console import reporting
 from hnn_dist.cli.registry import COMMANDS, GROUPS
-from hnn_dist.errors import ClusterError, ConvergenceError, InputError
-from hnn_dist.escapes import escaped
+from hnn_dist.errors import ClusterError, ConvergenceError, InputError, command_line, escaped
 from hnn_dist.locations import redact
 
 HELP = """Match two sets of vectors without hubs, or embed many languages in one space.
@@ -25,6 +27,8 @@ HELP = """Match two sets of vectors without hubs, or embed many languages in one
 Example:
   hnn-dist demo
 """
+COMPILER_THREADS = "hnn-dist-compile"
+"""The prefix of the threads in which GPU kernels are compiled."""
 
 
 class LazyGroup(click.Group):
@@ -58,17 +62,37 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Exit 0 on success, 2 on bad input, 1 on another failure and 128 + n on signal n."""
     # Unwinding, where the default is to die at once, closes the cluster and releases the folder.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    sys.excepthook = lambda *failure: _say("".join(traceback.format_exception(*failure)))
     # Words may be in any script. A locale of ASCII is one that nobody chose.
     if isinstance(sys.stdout, io.TextIOWrapper):
         ascii_only = codecs.lookup(sys.stdout.encoding).name == "ascii"
         sys.stdout.reconfigure(encoding="utf-8" if ascii_only else None, errors="backslashreplace")
-    # The libraries' many objects are never garbage, yet each full collection visits them all.
-    gc.set_threshold(*gc.get_threshold()[:2], 100)
-    atexit.register(gc.freeze)
-    sys.exit(run(arguments))
+    atexit.register(gc.freeze)  # or the last collection visits every object of every library
+    try:
+        code = run(arguments)
+    except SystemExit as stop:
+        if not isinstance(stop.code, int):
+            raise
+        code = stop.code
+    except KeyboardInterrupt:  # outside click, which otherwise turns it into Abort
+        code = _fail("interrupted", 128 + signal.SIGINT)
+    except Exception:
+        _say(traceback.format_exc())
+        code = 1
+    if code and any(thread.name.startswith(COMPILER_THREADS) for thread in threading.enumerate()):
+        _exit_without_joining(code)
+    sys.exit(code)
 
 
+def _exit_without_joining(code: int) -> NoReturn:
+    """Exit now. Python would first join the compiler's threads, which can take tens of seconds."""
+    atexit._run_exitfuncs()  # they delete temporary folders
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(code)
+
+
+@command_line()
 def run(arguments: Sequence[str] | None) -> int:
     """Run a command line and return its exit code."""
     settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}

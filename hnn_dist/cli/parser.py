@@ -1,4 +1,4 @@
-"""Click commands derived from the declared options."""
+"""Click commands derived from the declared options, and their ``--dry-run``."""
 
 import inspect
 from collections.abc import Iterator, Mapping
@@ -9,14 +9,14 @@ from types import ModuleType, NoneType
 from typing import Any, Literal, get_args, get_origin
 
 import click
+import yaml
 from click.core import ParameterSource
 
 from hnn_dist.cli.console import ConsoleOptions, PlanOptions, be_verbose
-from hnn_dist.cli.plan import show_plan
 from hnn_dist.cli.registry import COMMANDS
-from hnn_dist.io.text import TextOptions, decoding
+from hnn_dist.io.text import TextOptions, decoding, stated_encoding
 from hnn_dist.locations import Url, without_credentials
-from hnn_dist.options import Option, build, declared
+from hnn_dist.options import Option, build, declared, flatten
 
 
 class Command(click.Command):
@@ -74,6 +74,18 @@ def command(name: str) -> click.Command:
     parameters = list(map(parameter, known))
     settings = {"ignore_unknown_options": passes_on}
     return Command(name.split()[-1], settings, invoke, parameters, help=text)
+
+
+def show_plan(command: str, module: ModuleType, options: Any) -> None:
+    """Print a command's options, and then its forecast if it has one, as one YAML mapping."""
+    flat = flatten(options) | {"encoding": stated_encoding()}
+    _print_yaml({"command": command} | {k: v for k, v in flat.items() if v not in (None, [])})
+    if hasattr(module, "forecast"):
+        _print_yaml({"plan": module.forecast(options)})
+
+
+def _print_yaml(content: Mapping[str, Any]) -> None:
+    print(yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=100), end="")
 
 
 def stated(context: click.Context) -> dict[str, Any]:

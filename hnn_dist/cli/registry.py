@@ -36,10 +36,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     ),
     "fetch": ("cli.commands.fetch", "Download the fastText vectors and MUSE dictionaries."),
     "bench gpu": ("bench.gpu.command", "Check and time every GPU path, on random data."),
-    "bench scaling": (
-        "bench.scaling",
-        "Measure how both engines scale, and project to GPUs.",
-    ),
+    "bench scaling": ("bench.scaling", "Measure how both engines scale with workers."),
     "generate": (
         "bench.synthetic.generate",
         "Write two synthetic languages with known translations.",

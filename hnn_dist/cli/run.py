@@ -7,17 +7,25 @@ from typing import Any
 
 import click
 
-from hnn_dist.cli.parser import Command, applied, command_module, options_of, parameter, stated
-from hnn_dist.cli.plan import show_plan
+from hnn_dist.cli.parser import (
+    Command,
+    applied,
+    command_module,
+    options_of,
+    parameter,
+    show_plan,
+    stated,
+)
 from hnn_dist.cli.registry import COMMANDS
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.config import Entry, is_record, read_config, using
 from hnn_dist.locations import HIDDEN, Location, Url
 from hnn_dist.options import Option, hint, option, rebase
-from hnn_dist.settings import FORMER_LIMITS
 
 PASSES_FLAGS_ON = True
 
+# Configs that release 1.2.0 recorded list these defaults, which nobody chose as limits.
+_RECORDED_DEFAULTS = {"max_passes": 500, "max_restarts": 100}
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # Naming a cluster on the command line replaces the config's way of reaching one.
 _CLUSTER_CHOICES = {"workers", "scheduler", "scheduler_file"}
@@ -40,7 +48,7 @@ class Options:
     overrides: tuple[str, ...] = option((), positional=True, help="Options that replace its own.")
     dry_run: bool = option(
         False,
-        help="Check the config and print the plan: memory, bytes moved and each stage's time.",
+        help="Check the config and print the plan, with the memory that it needs.",
     )
 
 
@@ -67,9 +75,9 @@ def resolve(path: Location, overrides: Sequence[str] = ()) -> tuple[str, dict[st
                 raise InputError(f"{command} has no option {name!r}; {hint(name, known)}")
             if name in given and HIDDEN in str(entry.value):
                 continue
-            former = name in FORMER_LIMITS and entry.value == str(FORMER_LIMITS[name])
+            former = name in _RECORDED_DEFAULTS and entry.value == str(_RECORDED_DEFAULTS[name])
             if former and path.is_file() and is_record(path):
-                continue  # nobody chose it, so it must not accept an unconverged result
+                continue  # as a limit, it would accept an unconverged result
             values[name] = rebase(_convert(known[name], entry.value), path.absolute().parent)
             if isinstance(values[name], Url):
                 known[name].convert(values[name])  # Beside a config at a URL, no path is local.

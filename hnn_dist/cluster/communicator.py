@@ -1,7 +1,7 @@
-"""A team: members that run one function, each on its own rows, and meet in collectives.
+"""An MPI-style communicator: ranks run one function, each on its own rows, and call collectives.
 
-Every member must make the same calls in the same order. This is the members' side, and knows
-nothing of Dask. ``Runtime.run_collective`` forms a team of workers.
+Every rank must make the same calls in the same order. This module knows nothing of Dask.
+``Runtime.run_collective`` runs the ranks on workers, and :func:`run_on_threads` on threads.
 """
 
 import threading
@@ -23,17 +23,17 @@ T = TypeVar("T")
 Expected = Mapping[int, tuple[tuple[int, ...], DTypeLike]]
 """The shape and type of an array from each of some ranks."""
 Arrival = Callable[[float], dict[int, Array] | None]
-"""Gives what was expected, or None if it has not all come within so many seconds."""
+"""Returns the expected arrays, or None if not all have arrived within so many seconds."""
 
-SECONDS_BETWEEN_LOOKS = 0.1
+POLL_SECONDS = 0.1
 
 
 class CommunicatorError(ClusterError):
-    """A member was lost or stalled. A new team may go on from a checkpoint."""
+    """A rank died or stalled. A new communicator can resume from a checkpoint."""
 
 
 class Transport(Protocol):
-    """Carries arrays between members. Each send is matched in the receiver's same collective."""
+    """Carries arrays between ranks. Each send is matched in the receiver's same collective."""
 
     def start(self, outgoing: Mapping[int, Array], incoming: Expected) -> Arrival: ...
 
@@ -64,24 +64,30 @@ class HostTransport:
 
 @dataclass(frozen=True)
 class Exchange:
-    """Arrays on their way. ``wait()`` gives them by the rank of their sender."""
+    """A non-blocking exchange, like an MPI request. ``wait()`` gives the arrays by sender."""
 
     wait: Callable[[], dict[int, Array]]
 
 
 class Communicator:
-    """One member's view of its team. ``Communicator()`` is a team of one.
+    """One rank's end of a communicator. ``Communicator()`` has size 1 and needs no cluster.
 
     Attributes
     ----------
     rank, size : int
     device : "cpu" or "cuda"
     threads : int
-        Cores that this member may use.
+        Cores that this rank may use.
     messages, bytes : int
-        The arrays that this member has sent to others so far, and their size.
+        The arrays that this rank has sent to others so far, and their size.
     waited : float
         The seconds that it has waited for theirs.
+    steps : int
+        The rounds of sends and receives that it has completed. Stall detection reads this.
+    waiting : bool
+        Whether it is blocked on another rank.
+    aborted : threading.Event
+        Once set, every collective raises :class:`CommunicatorError`.
     """
 
     def __init__(
@@ -89,39 +95,39 @@ class Communicator:
         rank: int = 0,
         size: int = 1,
         transport: Transport | None = None,
-        hear: Callable[[int, Any], None] = lambda rank, event: None,
+        on_event: Callable[[int, Any], None] = lambda rank, event: None,
         *,
         device: str = "cpu",
         threads: int = 1,
     ) -> None:
         self.rank, self.size, self.device, self.threads = rank, size, device, threads
         self.transport = transport or HostTransport(lambda rank, array: None, {})
-        self.messages = self.bytes = self.meetings = 0
+        self.messages = self.bytes = self.steps = 0
         self.waiting, self.waited = False, 0.0
-        self.dismissed = threading.Event()
-        self._hear = hear
+        self.aborted = threading.Event()
+        self._on_event = on_event
 
     def sum(self, array: Array) -> Array:
-        """Add up the members' arrays, in a fixed order, so that all get the same bits.
+        """All-reduce: sum the ranks' arrays in a fixed order, so that all get the same bits.
 
         Partners swap their partial sums in ``log2(size)`` rounds (recursive doubling). The
         result is a new array, on the device of ``array``.
         """
-        self._require_team()
+        self.check_alive()
         xp, like = module_of(array), (np.shape(array), np.result_type(array))
         total, rank = xp.array(array), self.rank
         paired = 1 << self.size.bit_length() - 1
-        if rank >= paired:  # beyond a power of two, a member leaves the rounds to another
+        if rank >= paired:  # beyond a power of two, a rank hands its term to a lower one
             self._start({rank - paired: total}, {}, xp)()
             return xp.array(self._start({}, {rank - paired: like}, xp)()[0])
-        guests = [rank + paired] if rank + paired < self.size else []
-        for guest in guests:
-            total = total + self._start({}, {guest: like}, xp)()[0]
+        extras = [rank + paired] if rank + paired < self.size else []
+        for extra in extras:
+            total = total + self._start({}, {extra: like}, xp)()[0]
         for bit in range(paired.bit_length() - 1):
             partner = rank ^ 1 << bit
             total = total + self._start({partner: total}, {partner: like}, xp)()[0]
-        for guest in guests:
-            self._start({guest: xp.array(total)}, {}, xp)()
+        for extra in extras:
+            self._start({extra: xp.array(total)}, {}, xp)()
         return xp.asarray(total)
 
     def exchange(self, outgoing: Mapping[int, Array], incoming: Expected) -> Exchange:
@@ -133,15 +139,15 @@ class Communicator:
         arrays = self._start(outgoing, incoming, module_for(self.device))
         return Exchange(lambda: dict(zip(incoming, arrays(), strict=True)))
 
-    def tell(self, event: Any) -> None:
-        """Send the driver a small value that can be pickled."""
-        self._require_team()
-        self._hear(self.rank, event)
+    def emit(self, event: Any) -> None:
+        """Send a small picklable value to the driver's ``on_event``."""
+        self.check_alive()
+        self._on_event(self.rank, event)
 
     def _start(
         self, outgoing: Mapping[int, Array], incoming: Expected, xp: Any
     ) -> Callable[[], list[Array]]:
-        self._require_team()
+        self.check_alive()
         self.messages += len(outgoing)
         self.bytes += sum(array.nbytes for array in outgoing.values())
         self.waiting = True  # NCCL waits here for a peer that it has not met before
@@ -150,47 +156,48 @@ class Communicator:
 
         def arrays() -> list[Array]:
             self.waiting, since = True, time.perf_counter()
-            while (received := arrival(SECONDS_BETWEEN_LOOKS)) is None:
-                self._require_team()
+            while (received := arrival(POLL_SECONDS)) is None:
+                self.check_alive()
             self.waiting = False
             self.waited += time.perf_counter() - since
-            self.meetings += 1
+            self.steps += 1
             for rank, (shape, dtype) in incoming.items():
                 if (found := received[rank]).shape != tuple(shape) or found.dtype != dtype:
                     raise RuntimeError(
-                        f"member {self.rank} expected {np.dtype(dtype)} {shape} from member "
+                        f"rank {self.rank} expected {np.dtype(dtype)} {shape} from rank "
                         f"{rank}, not {found.dtype} {found.shape}"
                     )
             return list(map(to_host if xp is np else xp.asarray, received.values()))
 
         return arrays
 
-    def _require_team(self) -> None:
-        if self.dismissed.is_set():
-            raise CommunicatorError("the team has ended")
+    def check_alive(self) -> None:
+        """Raise :class:`CommunicatorError` if the communicator has been aborted."""
+        if self.aborted.is_set():
+            raise CommunicatorError("the communicator was aborted")
 
 
 def run_on_threads(
     function: Callable[..., T],
     size: int,
     arguments: Callable[[int, int], Sequence[Any]] = lambda rank, size: (),
-    hear: Callable[[int, Any], None] = lambda rank, event: None,
+    on_event: Callable[[int, Any], None] = lambda rank, event: None,
     *,
     device: str = "cpu",
 ) -> list[T]:
-    """Do as ``Runtime.run_collective`` does, with no cluster. The members' threads call ``hear``."""
+    """Like ``Runtime.run_collective``, on threads. Each rank's own thread calls ``on_event``."""
     inboxes = [{sender: SimpleQueue[Any]() for sender in range(size)} for _ in range(size)]
 
-    def member(rank: int) -> Communicator:
-        mail = HostTransport(lambda to, array: inboxes[to][rank].put(array), inboxes[rank])
-        return Communicator(rank, size, mail, hear, device=device)
+    def communicator(rank: int) -> Communicator:
+        transport = HostTransport(lambda to, array: inboxes[to][rank].put(array), inboxes[rank])
+        return Communicator(rank, size, transport, on_event, device=device)
 
-    members = [member(rank) for rank in range(size)]
+    ranks = [communicator(rank) for rank in range(size)]
     with ThreadPoolExecutor(size) as pool:
         try:
-            runs = [pool.submit(function, comm, *arguments(comm.rank, size)) for comm in members]
+            runs = [pool.submit(function, comm, *arguments(comm.rank, size)) for comm in ranks]
             done = wait(runs, return_when=FIRST_EXCEPTION).done
             return [run.result() for run in runs if run in done]
         finally:
-            for comm in members:
-                comm.dismissed.set()
+            for comm in ranks:
+                comm.aborted.set()

@@ -8,17 +8,11 @@ import shutil
 import socket
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-from distributed import Client, LocalCluster, Nanny, Worker
-
-from hnn_dist.cluster import holds, internals, nccl
-from hnn_dist.cluster.checks import process_name
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
 
@@ -26,7 +20,6 @@ log = logging.getLogger("hnn_dist")
 
 # The rest is for cuBLAS, compiled kernels and the holes in CuPy's memory pool.
 USABLE_SHARE = 0.75
-WARNING_TOPIC = "hnn_dist.kernels.gpu"
 
 NO_DRIVER = "no NVIDIA driver was found (libcuda.so.1)"
 NO_GPU = "the NVIDIA driver shows no GPU (see nvidia-smi and CUDA_VISIBLE_DEVICES)"
@@ -45,7 +38,7 @@ class Card:
 
 @dataclass(frozen=True)
 class Missing:
-    """Why a process cannot use a GPU, and whether one is there all the same."""
+    """Why a process cannot use a GPU. ``has_gpu`` means that the hardware is there."""
 
     reason: str
     has_gpu: bool = False
@@ -94,7 +87,7 @@ def probe() -> Card | Missing:
 
 
 def decide(reports: Mapping[str, Card | Missing], requested: str) -> Devices:
-    """Use GPUs when every worker, by address, reports one."""
+    """Choose GPUs if every worker's :func:`probe`, keyed by address, found one. Else the CPU."""
     cards = [report for report in reports.values() if isinstance(report, Card)]
     unfit = {address: r for address, r in sorted(reports.items()) if isinstance(r, Missing)}
     if not unfit:
@@ -143,7 +136,7 @@ def _provide_caches() -> None:
 
 
 def _driver_count() -> int | Missing:
-    """Ask the driver itself, which spares a machine without one a second of importing CuPy."""
+    """Count GPUs through libcuda, so that a machine with none need not import CuPy (1 s)."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -165,93 +158,6 @@ def gpus_to_use(options: ClusterOptions) -> int:
     return 0
 
 
-def start_gpu_cluster(options: ClusterOptions, **listening: Any) -> LocalCluster | None:
-    """Start processes on this machine's GPUs, or return None if the work is for the CPU.
-
-    ``listening`` holds the arguments of ``LocalCluster`` that concern addresses, TLS and logs.
-    """
-    if not (gpus := gpus_to_use(options)):
-        return None
-    workers, threads = options.workers_and_threads(gpus)
-    shape = {"n_workers": workers, "threads_per_worker": threads}
-    if workers <= gpus:
-        try:
-            # The operators plan their own memory, so dask-cuda's spilling would only stall.
-            return import_module("dask_cuda").LocalCUDACluster(
-                memory_limit=None, device_memory_limit=None, **shape, **listening
-            )
-        except Exception as error:  # it is not installed, or NVML is not, as in some containers
-            log.warning("dask-cuda did not start (%s); using plain Dask workers on the GPUs", error)
-    return _PinnedCluster(gpus, processes=True, **shape, **listening)
-
-
-class _PinnedCluster(LocalCluster):
-    """Deals workers out to the GPUs in turn. Unlike dask-cuda, it lets several share one."""
-
-    def __init__(self, gpus: int, **arguments: Any) -> None:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        cards = visible.split(",")[:gpus] if visible else [str(i) for i in range(gpus)]
-        super().__init__(worker_class=_PinnedNanny, cards=cards, **arguments)
-
-
-class _PinnedNanny(Nanny):
-    def __init__(self, scheduler: str, *, name: int, cards: list[str], **options: Any) -> None:
-        environment = {"CUDA_VISIBLE_DEVICES": cards[name % len(cards)]}
-        super().__init__(scheduler, name=name, env=environment, **options)
-
-
-def equip(job: str, driver: str, dask_worker: Worker) -> None:
-    """Set a worker up for a job on its GPU, until it is discharged."""
-    holder = (job, dask_worker.id)
-    holds.hold(holder, _gpu_given_back)
-    if not dask_worker.address.startswith("inproc://"):
-        holds.hold(holder, internals.receiving_arrays_with, import_module("cupy"))
-    if process_name() != driver:  # else the log is the driver's already
-        holds.hold(holder, _sending_warnings, dask_worker)
-
-
 def free_gpu_memory() -> None:
     """Let other libraries in this process have the memory that CuPy keeps for reuse."""
     import_module("cupy").get_default_memory_pool().free_all_blocks()
-
-
-@contextmanager
-def _gpu_given_back() -> Iterator[None]:
-    with holds.environment_kept(nccl.VARIABLES):
-        yield
-    free_gpu_memory()
-
-
-@contextmanager
-def showing_warnings(client: Client) -> Iterator[None]:
-    """Show here, once each, what the GPU kernels warn of on the workers."""
-    seen = set()
-
-    def show(event: tuple[float, str]) -> None:
-        if event[1] not in seen:
-            seen.add(event[1])
-            log.warning("%s", event[1])
-
-    client.subscribe_topic(WARNING_TOPIC, show)
-    yield
-    if client.status == "running":
-        client.unsubscribe_topic(WARNING_TOPIC)
-
-
-@contextmanager
-def _sending_warnings(worker: Worker) -> Iterator[None]:
-    logger, relay = logging.getLogger(WARNING_TOPIC), _Relay(worker)
-    logger.addHandler(relay)
-    logger.propagate = False
-    yield
-    logger.removeHandler(relay)
-    logger.propagate = True
-
-
-class _Relay(logging.Handler):
-    def __init__(self, worker: Worker) -> None:
-        super().__init__(logging.WARNING)
-        self._worker = worker
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._worker.log_event(WARNING_TOPIC, record.getMessage())

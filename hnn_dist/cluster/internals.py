@@ -1,6 +1,6 @@
 """Every use of a part of Dask that its manual does not promise. No setting does these jobs.
 
-Each function has a test in tests/runtime/test_internals.py that fails if Dask changes that part.
+Each function has a test in tests/cluster/test_internals.py that fails if Dask changes that part.
 """
 
 import asyncio
@@ -23,13 +23,13 @@ from distributed.utils import LoopRunner, silence_logging_cmgr
 
 
 def name_inproc_addresses(host: str) -> None:
-    """Dask names in-process addresses after an outer interface, and warns on a host with none."""
+    """Use ``host`` in inproc addresses. Dask looks for an outer interface, and warns if none."""
     if not getattr(inproc.global_manager, "_ip", None):  # addresses in use keep their name
         inproc.global_manager._ip = host
 
 
 def send_without_delay(client: Client, scheduler: Scheduler) -> None:
-    """Dask holds messages back to batch them, which adds some 20 ms to each round of a solver."""
+    """Turn off Dask's batching of messages, which adds some 20 ms to each round of a solver."""
     streams = (*scheduler.stream_comms.values(), *scheduler.client_comms.values())
     for stream in (client.scheduler_comm, *streams):
         stream.interval = 0
@@ -41,7 +41,7 @@ def _report_without_delay(dask_worker: Worker) -> None:
 
 
 async def stop_workers(cluster: SpecCluster) -> None:
-    """Dask would wait for running tasks and move results to safety. Nobody wants either now."""
+    """Stop workers at once. Dask would first finish their tasks and move their results."""
 
     async def stop(worker: Nanny | Worker) -> None:
         if isinstance(worker, Worker):
@@ -74,7 +74,7 @@ def threads_and_memory(worker: Worker) -> tuple[int, int | None]:
 
 @contextmanager
 def receiving_arrays_with(cupy: Any) -> Iterator[None]:
-    """Dask takes in another worker's array through RMM or Numba's CUDA target; we need neither."""
+    """Deserialise GPU arrays with CuPy alone. Dask would need RMM or Numba's CUDA target."""
     import_module("distributed.protocol.cupy")  # now, or it would later register over ours
     theirs = dask_deserialize.dispatch(cupy.ndarray)
 
@@ -106,7 +106,7 @@ def credentials(worker: Worker) -> dict[str, Any]:
 
 
 def cancellation(worker: Worker) -> Callable[[], bool]:
-    """Give a test of whether the calling task is unwanted: Dask never interrupts one."""
+    """Give a test of whether the calling task was cancelled: Dask never interrupts one."""
     task = worker.state.tasks[worker.get_current_task()]
     return lambda: task.state == "cancelled" or worker.status in (Status.closing, Status.closed)
 
@@ -127,7 +127,7 @@ def overdue(dask_scheduler: Scheduler) -> set[str]:
     return {address for address, age in heartbeats(dask_scheduler).items() if age > ttl}
 
 
-async def give_up(addresses: list[str], dask_scheduler: Scheduler) -> None:
+async def remove_workers(addresses: list[str], dask_scheduler: Scheduler) -> None:
     """Remove workers within a second, and have them restarted if they have nannies that answer."""
     await dask_scheduler.restart_workers(
         addresses, timeout=1, wait_for_workers=False, on_error="return", stimulus_id="hnn-dist-ttl"

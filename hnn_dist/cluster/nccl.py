@@ -1,6 +1,7 @@
-"""Carry a team's arrays from GPU to GPU. This has never run on a GPU, only on a stand-in.
+"""The transport between GPUs, over NCCL. This has never run on a GPU, only on a stand-in.
 
-Only NCCL's sends and receives are used. Its own sums choose their order as they run.
+Only NCCL's sends and receives are used. Its all-reduce picks an order of addition at run time,
+so its results would not be reproducible.
 """
 
 import logging
@@ -75,7 +76,7 @@ class Nccl:
     @contextmanager
     def _group(self) -> Iterator[None]:
         if not self._inside_nccl.acquire(blocking=False):
-            raise CommunicatorError("the team has ended")
+            raise CommunicatorError("the communicator was aborted")
         try:
             self._library.groupStart()
             yield
@@ -89,28 +90,28 @@ class Nccl:
 
 
 def join(comm: Communicator, address: str, one_host: bool) -> Nccl | None:
-    """Agree with all other members on NCCL, or on doing without it.
+    """Collective: set up NCCL on every rank, or return None on every rank.
 
     NCCL listens on the interface of the worker's ``address``. It cannot encrypt, so under TLS it
-    keeps to loopback, and thus to teams on ``one_host``. An interface that the user has named in
+    keeps to loopback, and thus to ranks on ``one_host``. An interface that the user has named in
     NCCL's own variable overrides both.
     """
     named, ours = os.environ.get(INTERFACE), f"={_interface(address)}"
     with warnings.catch_warnings(action="ignore"):  # CuPy's, of a missing library
         nccl = import_module("cupy.cuda.nccl")
     if not unanimous(comm, nccl.available):
-        return _without("not every worker has NCCL (pip install nvidia-nccl-cu13)")
+        return _fall_back("not every worker has NCCL (pip install nvidia-nccl-cu13)")
     if not unanimous(comm, named not in (None, "=lo") or ours != "=lo" or one_host):
-        return _without(f"NCCL does not encrypt; to use it between hosts, set {INTERFACE}")
+        return _fall_back(f"NCCL does not encrypt; to use it between hosts, set {INTERFACE}")
     os.environ.setdefault(INTERFACE, ours)
     os.environ.setdefault(DIAGNOSTICS, "0")  # they would open another port
     name, transport, problem = b"", None, "on another worker"
     try:
-        name = nccl.get_unique_id()  # on every member, since it also starts NCCL's network
+        name = nccl.get_unique_id()  # on every rank, since it also starts NCCL's network
     except nccl.NcclError as error:
         problem = str(error)
     if not unanimous(comm, bool(name)):
-        return _without(f"NCCL did not start ({problem})")
+        return _fall_back(f"NCCL did not start ({problem})")
     name = comm.sum(np.frombuffer(bytes(len(name)) if comm.rank else name, np.uint8)).tobytes()
     comm.waiting = True
     try:
@@ -123,15 +124,15 @@ def join(comm: Communicator, address: str, one_host: bool) -> Nccl | None:
         if unanimous(comm, transport is not None):
             failure.pop_all()
             return transport
-    return _without(f"NCCL did not start ({problem})")
+    return _fall_back(f"NCCL did not start ({problem})")
 
 
 def unanimous(comm: Communicator, holds: bool) -> bool:
-    """Say whether something holds for every member."""
+    """Collective: the logical AND of ``holds`` over all ranks."""
     return bool(comm.sum(np.array([int(holds)]))[0] == comm.size)
 
 
-def _without(reason: str) -> Nccl | None:
+def _fall_back(reason: str) -> Nccl | None:
     log.warning("the GPUs exchange arrays through main memory, which is slower: %s", reason)
     return None
 

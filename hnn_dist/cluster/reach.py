@@ -4,8 +4,8 @@ import logging
 import os
 from pathlib import Path
 
-from hnn_dist.cluster.checks import process_name
-from hnn_dist.cluster.executor import Runtime
+from hnn_dist.cluster.runtime import Runtime
+from hnn_dist.cluster.worker_setup import process_name
 from hnn_dist.errors import InputError, StorageError
 from hnn_dist.locations import Location, Url
 

@@ -1,18 +1,25 @@
-"""What a cluster offers a job, and what some options would give, for planning without one."""
+"""The size of a cluster, for planning, and the hardware and software of a run, for its report."""
 
+import platform
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
 
-from distributed.system import MEMORY_LIMIT
+import psutil
 
+from hnn_dist import __version__
 from hnn_dist.cluster.devices import USABLE_SHARE, count_gpus
 from hnn_dist.cluster.settings import ClusterOptions
 
+PACKAGES = ("numpy", "scipy", "numba", "h5py", "dask", "distributed", "dask-cuda", "triton")
 ASSUMED_GPU_BYTES = 80 * 10**9
 
 
 @dataclass(eq=False)
 class Resources:
-    """All that decides how the data is cut.
+    """The properties of a cluster that decide how data is partitioned into blocks.
 
     Attributes
     ----------
@@ -39,10 +46,13 @@ class Resources:
 
 
 def expected_resources(options: ClusterOptions) -> Resources:
-    """Start nothing and contact nothing. What the options leave open is as on this machine.
+    """Return the resources that ``options`` would give, without starting or contacting a cluster.
 
-    A cluster to be joined has ``min_workers`` workers, and a GPU 80 GB.
+    What they leave open is as on this machine. A cluster to be joined is assumed to have
+    ``min_workers`` workers, and a GPU 80 GB.
     """
+    from distributed.system import MEMORY_LIMIT  # slow to import, and a report does without
+
     found = 0 if options.device == "cpu" else count_gpus()
     gpus = found if isinstance(found, int) else 0
     gpus = max(gpus, int(options.device == "cuda"))
@@ -54,3 +64,32 @@ def expected_resources(options: ClusterOptions) -> Resources:
         threads=threads,
         memory=options.budget(gpu_memory, MEMORY_LIMIT // here),
     )
+
+
+def hardware() -> dict[str, Any]:
+    """Describe this machine: its processor, the cores that we may use, and its memory in bytes."""
+    from dask.system import CPU_COUNT
+
+    return {
+        "processor": _processor(),
+        "cores": CPU_COUNT,
+        "memory": psutil.virtual_memory().total,
+        "system": f"{platform.system()} {platform.machine()}",
+    }
+
+
+def versions() -> dict[str, str]:
+    """Give the versions of Python, of this package and of the libraries that do its work."""
+    found = {"hnn_dist": __version__, "python": platform.python_version()}
+    for package in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found
+
+
+def _processor() -> str:
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()

@@ -69,7 +69,7 @@ class ClusterOptions:
         60.0,
         within=POSITIVE,
         help="Seconds to wait for the scheduler and the workers, at the start and if all are lost, "
-        "and for a member of a team that has stalled.",
+        "and for a worker that stalls in a collective.",
     )
     dashboard: str | None = option(
         None,

@@ -1,10 +1,12 @@
-"""Wait for tasks without ever waiting for good: Dask would, on a cluster with no workers."""
+"""Wait for tasks and for workers, with health checks. Dask alone can wait for ever."""
 
 import asyncio
 import concurrent.futures
+import math
 import time
+import uuid
 import warnings
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -16,28 +18,34 @@ from hnn_dist.errors import ClusterError
 
 T = TypeVar("T")
 
-SECONDS_BETWEEN_GLANCES = 0.1
-SECONDS_BETWEEN_ROLL_CALLS = 1.0
+POLL_SECONDS = 0.1
+HEALTH_CHECK_SECONDS = 1.0
+WORKER_POLL_SECONDS = 0.05
+BACKLOG_SECONDS = 0.5
+"""How long to wait for workers before submitting tasks that make an adaptive cluster grow."""
+TASKS_FOR_A_THREAD = 10
+"""Dask expects half a second of a task that it has never run, and wants a thread for each five."""
+MOST_TASKS = 5000
 
 
-def watch(
+def run_polling(
     client: Client,
     work: Coroutine[Any, Any, T],
-    glance: Callable[[], None],
-    roll_call: Callable[[], None],
-    interval: float = SECONDS_BETWEEN_GLANCES,
+    poll: Callable[[], None],
+    check_health: Callable[[], None],
+    interval: float = POLL_SECONDS,
 ) -> T:
     """Run ``work`` on the client's event loop, calling back from this thread until it is done.
 
-    ``glance`` is called at each ``interval``. ``roll_call`` raises if the wait is hopeless.
+    ``poll`` is called at each ``interval``. ``check_health`` raises if the wait is hopeless.
     """
     running = asyncio.run_coroutine_threadsafe(work, internals.event_loop(client))
     called = time.monotonic()
     try:
         while not concurrent.futures.wait([running], interval).done:
-            glance()
-            if time.monotonic() - called > SECONDS_BETWEEN_ROLL_CALLS:
-                roll_call()
+            poll()
+            if time.monotonic() - called > HEALTH_CHECK_SECONDS:
+                check_health()
                 called = time.monotonic()
         return running.result()
     except KilledWorker as error:
@@ -47,7 +55,7 @@ def watch(
             "--memory and run the same command again to resume"
         ) from error
     except concurrent.futures.CancelledError as error:
-        roll_call()
+        check_health()
         raise ClusterError(
             f"the scheduler cancelled the work ({error}). Run the same command again to resume"
         ) from error
@@ -55,11 +63,10 @@ def watch(
         running.cancel()
 
 
-async def values(client: Client, futures: Sequence[Future]) -> tuple[list[Any], float]:
-    """Return the values of tasks, and the seconds from their completion to their arrival."""
+async def values(client: Client, futures: Sequence[Future]) -> list[Any]:
+    """Return the values of tasks."""
     await completion(client, futures)  # Dask's gather logs tracebacks if cancelled while it waits
-    started = time.perf_counter()
-    return await client.gather(list(futures), asynchronous=True), time.perf_counter() - started
+    return await client.gather(list(futures), asynchronous=True)
 
 
 async def completion(client: Client, futures: Sequence[Future]) -> None:
@@ -78,13 +85,13 @@ def large_tasks() -> Iterator[None]:
 
 
 @contextmanager
-def tally(
+def tracking(
     label: str, futures: Sequence[Future], *, release: bool = False
 ) -> Iterator[Callable[[], None]]:
-    """Give a function that reports the tasks that are newly done, and may let go of them."""
+    """Give a function that counts newly finished tasks as progress, and may ``release`` them."""
     pending = list(futures)
 
-    def glance() -> None:
+    def poll() -> None:
         nonlocal pending
         waiting = []
         for future in pending:
@@ -96,5 +103,34 @@ def tally(
         pending = waiting
 
     with progress.track(label, len(pending)) as advance:
-        yield glance
+        yield poll
         advance(len(pending))
+
+
+def await_workers(
+    client: Client, present: Callable[[], Mapping[str, int]], wanted: int, timeout: float = math.inf
+) -> list[str]:
+    """Give the addresses of the workers, once there are ``wanted`` or the time is up.
+
+    ``present`` gives the threads of each. An adaptive cluster only grows for pending tasks, so a
+    backlog that needs so many workers is submitted. It cannot run, and is cancelled at the end.
+    """
+    started = asked = time.monotonic()
+    backlog: list[Future] = []
+    try:
+        while len(threads := present()) < wanted and time.monotonic() - started < timeout:
+            if time.monotonic() - asked > BACKLOG_SECONDS:
+                due = TASKS_FOR_A_THREAD * wanted * min(threads.values(), default=1)
+                backlog += _unrunnable(client, min(due, MOST_TASKS) - len(backlog))
+                asked = time.monotonic()
+            time.sleep(WORKER_POLL_SECONDS)
+        return sorted(threads)
+    finally:
+        for task in backlog:
+            task.release()
+
+
+def _unrunnable(client: Client, count: int) -> list[Future]:
+    batch = uuid.uuid4().hex
+    keys = [f"await-workers-{batch}-{i}" for i in range(count)]
+    return client.map(int, range(count), key=keys, resources={batch: 1}) if keys else []

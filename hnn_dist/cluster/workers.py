@@ -1,4 +1,4 @@
-"""Which workers are present and fit for the job, as they come and go."""
+"""The driver's list of usable workers, kept up to date as they join, leave or hang."""
 
 import logging
 import time
@@ -11,36 +11,42 @@ from typing import Any
 
 from distributed import Client
 
-from hnn_dist.cluster import checks, devices, holds, internals, paths
-from hnn_dist.cluster.arrivals import await_workers
-from hnn_dist.cluster.checks import Process
+from hnn_dist.cluster import devices, internals, worker_setup
 from hnn_dist.cluster.devices import Devices, Missing, probe
 from hnn_dist.cluster.settings import ClusterOptions
+from hnn_dist.cluster.waiting import await_workers
+from hnn_dist.cluster.worker_setup import (
+    DiskProbe,
+    Process,
+    disk_probe,
+    version_probe,
+    version_problem,
+)
 from hnn_dist.errors import ClusterError
 
 log = logging.getLogger("hnn_dist")
 
 SAME_SOFTWARE = "Install the same versions everywhere"
-SECONDS_TO_DISCHARGE = 2
+SECONDS_TO_TEAR_DOWN = 2
 
 Problems = dict[str, str]
 """What is wrong, by the address of the worker."""
 
 
 class Workers:
-    """The workers of a cluster. Making one waits for them, and refuses any that is unfit.
+    """The workers of a cluster. The constructor waits for them, checks them and sets them up.
 
     Attributes
     ----------
-    fit : dict of str to Process
-        The workers that may be given tasks, by address. The first ones are in the order of their
-        hosts, as a team's ranks are, so that a member is at the home of its number.
+    usable : dict of str to Process
+        The workers that may be given tasks, by address. The initial ones are sorted by host, as
+        the ranks of a collective are, so that rank ``i`` runs on the worker of home ``i``.
     unused : set of str
         All others: those beyond ``max_workers``, those that stalled, and those that joined later
         and failed a check, which is no reason to end a run that is under way.
     devices : Devices
     trusts_nccl : bool
-        False once a team has broken with all of its workers in good health.
+        False once a collective over NCCL has failed although all of its workers were healthy.
     """
 
     def __init__(self, client: Client, options: ClusterOptions) -> None:
@@ -48,8 +54,8 @@ class Workers:
         self.timeout, self._most = options.timeout, options.max_workers
         self._refused: set[str] = set()
         self._address = client.scheduler.address
-        self._job, self._driver = uuid.uuid4().hex, checks.process_name()
-        self._enlisted: set[str] = set()
+        self._job, self._driver = uuid.uuid4().hex, worker_setup.process_name()
+        self._prepared: set[str] = set()
         self._overdue: set[str] = set()
         self._paths: set[Path] = set()
         self._empty_since: float | None = None
@@ -59,36 +65,36 @@ class Workers:
         self.unused = set(present) - set(addresses)
         try:
             # The scheduler unpacks tasks, so it needs the same software too.
-            if problem := checks.software_problem(self._ask_scheduler(checks.software_question())):
+            if problem := version_problem(self._run_on_scheduler(version_probe())):
                 raise ClusterError(f"the scheduler {problem}. {SAME_SOFTWARE}")
-            _refuse(self._software_problems(addresses), SAME_SOFTWARE)
+            _refuse(self._version_problems(addresses), SAME_SOFTWARE)
             # Only the workers' hardware counts, not this machine's.
-            cards = {} if options.device == "cpu" else self._ask(addresses, probe)
+            cards = {} if options.device == "cpu" else self._run(addresses, probe)
             self.devices = devices.decide(cards, options.device) if cards else Devices()
-            self.fit = self._enlist(addresses)
+            self.usable = self._set_up(addresses)
         except TimeoutError:
-            raise ClusterError(self._silence("a worker")) from None
-        if not self.fit:
+            raise ClusterError(self._no_answer("a worker")) from None
+        if not self.usable:
             raise ClusterError(f"the workers of {self._address} left before the work began")
         if self.devices.kind == "cuda":
-            holds.hold(self._job, devices.showing_warnings, client)
+            worker_setup.hold(self._job, worker_setup.showing_warnings, client)
 
     def main_memory(self) -> int:
         """Give the bytes that the smallest worker has. Without a limit, they are shared evenly."""
-        on_host = Counter(process.host for process in self.fit.values())
-        on_machine = Counter(process.machine for process in self.fit.values())
+        on_host = Counter(process.host for process in self.usable.values())
+        on_machine = Counter(process.machine for process in self.usable.values())
         return min(
             min(
                 p.memory_limit or p.host_memory // on_host[p.host],
                 p.machine_memory // on_machine[p.machine],
             )
-            for p in self.fit.values()
+            for p in self.usable.values()
         )
 
     def cores(self) -> int:
         """Give the cores of the worker that has fewest, if a host's are shared evenly."""
-        sharers = Counter(process.host for process in self.fit.values())
-        return min(max(p.threads, p.host_cores // sharers[p.host]) for p in self.fit.values())
+        sharers = Counter(process.host for process in self.usable.values())
+        return min(max(p.threads, p.host_cores // sharers[p.host]) for p in self.usable.values())
 
     def sees(self, path: Path) -> bool:
         """Say whether every worker sees this very file or folder, which must exist, at ``path``.
@@ -101,11 +107,11 @@ class Workers:
 
     def _unseen(self, path: Path) -> Problems:
         self.await_any()
-        others = [address for address, process in self.fit.items() if not process.is_driver]
+        others = [address for address, process in self.usable.items() if not process.is_driver]
         try:
             problems = self._path_problems(others, path)
         except TimeoutError:
-            raise ClusterError(self._silence(f"a worker that was asked to read {path}")) from None
+            raise ClusterError(self._no_answer(f"a worker that was asked to read {path}")) from None
         if not problems:
             self._paths.add(path)
         return problems
@@ -113,32 +119,32 @@ class Workers:
     def refresh(self) -> None:
         """Notice who has left, check who has joined, and give up on a cluster that stays empty."""
         present = set(self._present())
-        for address in self.fit.keys() - present:
-            host = self.fit.pop(address).host
+        for address in self.usable.keys() - present:
+            host = self.usable.pop(address).host
             log.warning("the worker at %s on %s has left; its work will be redone", address, host)
         self._refused &= present
-        self._enlisted &= present
-        vacancies = self._most and self._most - len(self.fit)
-        if newcomers := sorted(present - self.fit.keys() - self._refused)[:vacancies]:
+        self._prepared &= present
+        vacancies = self._most and self._most - len(self.usable)
+        if newcomers := sorted(present - self.usable.keys() - self._refused)[:vacancies]:
             with suppress(TimeoutError):  # they are asked again next time
                 self._admit(newcomers)
-        self.unused = present - self.fit.keys()
-        self._empty_since = None if self.fit else self._empty_since or time.monotonic()
+        self.unused = present - self.usable.keys()
+        self._empty_since = None if self.usable else self._empty_since or time.monotonic()
         if self._empty_since and time.monotonic() - self._empty_since > self.timeout:
             raise ClusterError(
                 f"every worker has left, and none has joined {self._address} in "
                 f"{self.timeout:g} s. Start workers and run the same command again to resume"
             )
 
-    def roll_call(self) -> None:
-        """During a wait: refresh, give up on frozen workers, and start the tasks left with none."""
+    def check_health(self) -> None:
+        """During a wait: refresh, remove frozen workers, and reschedule tasks that have none."""
         self.refresh()
         try:
             # Twice running, since all seem silent to a scheduler that has itself been suspended.
-            before, self._overdue = self._overdue, self._ask_scheduler(internals.overdue)
-            if frozen := sorted(before & self._overdue & self.fit.keys()):
-                self._ask_scheduler(internals.give_up, frozen)
-            self._ask_scheduler(internals.reschedule)
+            before, self._overdue = self._overdue, self._run_on_scheduler(internals.overdue)
+            if frozen := sorted(before & self._overdue & self.usable.keys()):
+                self._run_on_scheduler(internals.remove_workers, frozen)
+            self._run_on_scheduler(internals.reschedule)
         except OSError as error:
             raise self._lost() from error
 
@@ -147,33 +153,35 @@ class Workers:
 
         def refreshed() -> dict[str, int]:
             self.refresh()
-            return {address: process.threads for address, process in self.fit.items()}
+            return {address: process.threads for address, process in self.usable.items()}
 
         await_workers(self._client, refreshed, 1)
 
     def silent(self, addresses: Iterable[str], patience: float) -> set[str]:
         """Give the workers that the scheduler has not heard from for so many seconds."""
         try:
-            seconds = self._ask_scheduler(internals.heartbeats)
+            seconds = self._run_on_scheduler(internals.heartbeats)
         except OSError as error:
             raise self._lost() from error
-        others = [a for a in addresses if a in self.fit and not self.fit[a].is_driver]
+        others = [a for a in addresses if a in self.usable and not self.usable[a].is_driver]
         return {address for address in others if seconds.get(address, 0) > patience}
 
-    def set_aside(self, addresses: Iterable[str], problem: str) -> None:
+    def exclude(self, addresses: Iterable[str], problem: str) -> None:
         """Give some workers no more work."""
         for address in addresses:
-            if self.fit.pop(address, None):
+            if self.usable.pop(address, None):
                 log.warning("not using the worker at %s, which %s", address, problem)
                 self._refused.add(address)
                 self.unused.add(address)
 
     def close(self) -> None:
-        """Give the workers back as they were."""
-        holds.release(self._job)
+        """Restore the workers' settings."""
+        worker_setup.release(self._job)
         if self._client.status == "running":
             with suppress(OSError):
-                self._ask(self._enlisted, checks.discharge, self._job, timeout=SECONDS_TO_DISCHARGE)
+                self._run(
+                    self._prepared, worker_setup.tear_down, self._job, timeout=SECONDS_TO_TEAR_DOWN
+                )
 
     def require_scheduler(self) -> None:
         """Raise if the connection has broken: the scheduler has then forgotten our blocks."""
@@ -191,7 +199,8 @@ class Workers:
         present = await_workers(self._client, self._present, wanted, self.timeout)
         if len(present) < wanted:
             count = f"only {len(present)} of {wanted} workers" if present else "no workers"
-            unreachable = " Other hosts cannot reach that address." * ("://127." in self._address)
+            loopback = "://127." in self._address
+            unreachable = " Other hosts cannot reach that address." if loopback else ""
             raise ClusterError(
                 f"the scheduler at {self._address} has {count} after {self.timeout:g} s."
                 f"{unreachable} Start workers with `dask worker`, or raise --timeout"
@@ -199,46 +208,45 @@ class Workers:
         return present
 
     def _admit(self, addresses: list[str]) -> None:
-        problems = self._software_problems(addresses)
-        # The other questions are functions of this package.
+        problems = self._version_problems(addresses)
+        # The other checks can only run where this package is installed.
         able = [address for address in addresses if address not in problems]
         for path in filter(Path.exists, self._paths):
             problems |= self._path_problems(able, path)
         if self.devices.kind == "cuda":
-            cards = self._ask(able, probe).items()
+            cards = self._run(able, probe).items()
             problems |= {a: f"has no GPU: {c.reason}" for a, c in cards if isinstance(c, Missing)}
             self.devices.places.update({a: c.place for a, c in cards if a not in problems})
         for address, problem in problems.items():
             log.warning("not using the worker at %s, which %s", address, problem)
         self._refused |= problems.keys()
-        for address, process in self._enlist([a for a in able if a not in problems]).items():
+        for address, process in self._set_up([a for a in able if a not in problems]).items():
             log.info("a worker has joined at %s on %s", address, process.host)
-            self.fit[address] = process
+            self.usable[address] = process
 
-    def _enlist(self, addresses: list[str]) -> dict[str, Process]:
-        self._enlisted.update(addresses)
-        if self.devices.kind == "cuda":
-            self._ask(addresses, devices.equip, self._job, self._driver)
-        enlisted = self._ask(addresses, checks.enlist, self._job, self._driver)
-        return dict(sorted(enlisted.items(), key=lambda entry: entry[1].host))
+    def _set_up(self, addresses: list[str]) -> dict[str, Process]:
+        self._prepared.update(addresses)
+        arguments = self._job, self._driver, self.devices.kind
+        processes = self._run(addresses, worker_setup.set_up, *arguments)
+        return dict(sorted(processes.items(), key=lambda entry: entry[1].host))
 
-    def _software_problems(self, addresses: list[str]) -> Problems:
-        answers = self._ask(addresses, checks.software_question()).items()
-        return {a: problem for a, found in answers if (problem := checks.software_problem(found))}
+    def _version_problems(self, addresses: list[str]) -> Problems:
+        answers = self._run(addresses, version_probe()).items()
+        return {a: problem for a, found in answers if (problem := version_problem(found))}
 
     def _path_problems(self, addresses: list[str], path: Path) -> Problems:
         if not addresses:
             return {}
-        with paths.witness(path) as witness:
-            answers = self._ask(addresses, paths.Witness.problem, witness)
+        with disk_probe(path) as shared:
+            answers = self._run(addresses, DiskProbe.problem, shared)
         return {address: problem for address, problem in answers.items() if problem}
 
-    def _ask(
-        self, addresses: Iterable[str], question: Callable, *args: Any, timeout: float | None = None
+    def _run(
+        self, addresses: Iterable[str], function: Callable, *args: Any, timeout: float | None = None
     ) -> dict[str, Any]:
-        """Run ``question`` on workers, outside their queues. One that has left gives no answer."""
+        """Run ``function`` on workers, outside their queues. One that has left gives no answer."""
         answers = self._client.run(
-            question,
+            function,
             *args,
             workers=list(addresses),
             on_error="return",
@@ -249,15 +257,15 @@ class Workers:
                 raise answer
         return {address: a for address, a in sorted(answers.items()) if not isinstance(a, OSError)}
 
-    def _ask_scheduler(self, question: Callable, *args: Any) -> Any:
-        """Run ``question`` on the scheduler. Dask's own call has no time limit."""
+    def _run_on_scheduler(self, function: Callable, *args: Any) -> Any:
+        """Run ``function`` on the scheduler. Dask's own call has no time limit."""
 
         async def call() -> Any:
-            return await self._client.run_on_scheduler(question, *args)
+            return await self._client.run_on_scheduler(function, *args)
 
         return self._client.sync(call, callback_timeout=self.timeout)
 
-    def _silence(self, who: str) -> str:
+    def _no_answer(self, who: str) -> str:
         return f"{who} did not answer in {self.timeout:g} s. Restart it, or raise --timeout"
 
     def _lost(self) -> ClusterError:

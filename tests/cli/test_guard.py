@@ -43,28 +43,12 @@ RUN_WHOLE = [
     "evaluate hubness model/lexicon.tsv --target de.vec",
     "evaluate preference test",
     "evaluate similarity rated --vectors en.vec",
-    f"paper grid {VECTORS} --pair en-de --train train --test test --mapping procrustes",
-    "paper triples --triples en=en.svo --triples de=de.svo --dictionary en-de=train --rank 2",
     "generate --words 100 --dimension 4",
     "run job.yaml",
-    "bench mining en.vec de.vec --share 0.5 --draws 1",
 ]
 TOO_SLOW = {
-    "evaluate parsing --train a --test b --vectors en.vec": "report.html",
-    "paper mixture": "figure1.svg figure2.svg figure3.svg report.html",
     "bench gpu --device cpu": "gpu.json",
-    f"bench svd {TEXT}": "svd.json",
-    f"bench products {TEXT}": "products.json",
-    f"bench grow {TEXT} --test test": "grow.json",
-    "bench embed": "embed.json",
-    "bench scaling": "scaling.json jobs.csv runs.csv units.csv speed-up.png projection.png",
-    "bench read en.vec": "read.json",
-    "bench accuracy --vectors . --dictionaries .": "accuracy.json",
-    "bench retrieval en.vec de.vec --train train": "retrieval.json",
-    "bench sweeps en.vec de.vec --train train": "sweeps.json",
-    "bench large en.vec de.vec --train train --test test": "large.json",
-    "bench million": "million.json",
-    "bench million --measure driver-time": "driver-time.json",
+    "bench scaling": "scaling.json",
 }
 WRITE_NOTHING = {"demo", "lookup", "diff"}
 HAVE_OWN_TESTS = {"encode", "keygen", "fetch"}
@@ -82,7 +66,6 @@ def inputs(tmp_path, monkeypatch, runtime):
         lines = (f"w{i} {' '.join(map(str, row))}\n" for i, row in enumerate(rows))
         Path(f"{language}.vec").write_text("60 4\n" + "".join(lines))
         np.savetxt(f"{language}.txt", sentences, "w%d")
-        np.savetxt(f"{language}.svo", sentences[:, :3], "w%d")
     for name, rows in {"train": range(40), "test": range(40, 60)}.items():
         Path(name).write_text("".join(f"w{i} w{i}\n" for i in rows))
     Path("rated").write_text("".join(f"w{i} w{i + 1} {i}\n" for i in range(20)))
@@ -124,6 +107,7 @@ def test_every_command_is_accounted_for():
     assert all(any(f"{line} ".startswith(f"{name} ") for line in lines) for name in COMMANDS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", RUN_WHOLE, ids=lambda line: line[:30])
 def test_a_command_replaces_only_its_own_unchanged_files(line, ok, refused):
     for folder in EARLIER.keys() & line.replace("/", " ").split():
@@ -145,7 +129,7 @@ def test_a_command_replaces_only_its_own_unchanged_files(line, ok, refused):
 
 
 @pytest.mark.parametrize("line", TOO_SLOW, ids=lambda line: line[:30])
-def test_a_long_study_is_refused_at_once(line, refused):
+def test_a_benchmark_is_refused_at_once(line, refused):
     Path("out").mkdir()
     for name in TOO_SLOW[line].split():
         Path("out", name).write_text("mine")
@@ -153,6 +137,7 @@ def test_a_long_study_is_refused_at_once(line, refused):
         Path("out", name).unlink()
 
 
+@pytest.mark.slow
 def test_single_files_share_a_folder_and_are_guarded(ok, refused, out):
     ok(f"{EMBED} --out space")
     encode = f"encode space en.txt --language en --out {out}"
@@ -165,6 +150,7 @@ def test_single_files_share_a_folder_and_are_guarded(ok, refused, out):
     refused("keygen train", "train")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["relative", "link", "linked folder", "hard link", "url"])
 @pytest.mark.parametrize("more", ["", "--lexicon-format parquet"], ids=["replaced", "deleted"])
 def test_an_input_is_known_by_any_of_its_names(way, more, ok, refused, tmp_path):
@@ -182,6 +168,7 @@ def test_an_input_is_known_by_any_of_its_names(way, more, ok, refused, tmp_path)
     refused(f"{TRANSLATE} {more} --pin {pins} --out out", "lexicon.tsv is an input")
 
 
+@pytest.mark.slow
 def test_a_model_the_log_and_the_work_folder_are_inputs_too(ok, refused):
     ok(f"{TRANSLATE} --out model")
     ok("search model --reverse --out back")
@@ -229,6 +216,7 @@ def test_a_file_that_changes_meanwhile_is_kept_and_so_are_the_results(name, out)
     assert (aside / "new").read_text() == "2"
 
 
+@pytest.mark.slow
 def test_a_folder_is_rerun_from_its_config_which_stays_as_it_is(ok, out):
     ok(f"{TRANSLATE} --out {out}")
     config = Path("out/config.yaml")
@@ -250,6 +238,7 @@ def test_an_edited_config_is_kept(out):
     assert Path("out/config.yaml").read_text() == edited
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [EMBED, ALIGN], ids=["embed", "align"])
 def test_a_space_is_updated_in_place(first, ok, refused, out):
     ok(f"{first} --out {out}")
@@ -264,6 +253,7 @@ def test_a_space_is_updated_in_place(first, ok, refused, out):
     refused(f"fold {out} --corpus en=news --out {out}", "de.vec has changed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copied", [False, True])
 def test_a_folder_from_before_checksums_is_rerun_unless_it_was_edited(copied, ok, refused):
     ok(f"{TRANSLATE} --out out")

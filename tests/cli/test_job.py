@@ -1,5 +1,7 @@
 import itertools
 import json
+import subprocess
+import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -154,3 +156,41 @@ def test_the_report_of_another_program_and_the_files_that_it_lists_are_kept(tmp_
     with pytest.raises(InputError, match="another program"):
         finish(tmp_path)
     assert contents(tmp_path) == before
+
+
+COMPILING = """
+import atexit, signal, sys, time
+from concurrent.futures import ThreadPoolExecutor
+from hnn_dist import InputError
+from hnn_dist.cli import main
+from hnn_dist.cli.commands import keygen
+from hnn_dist.cluster.context import Context
+
+def run(options):
+    atexit.register(print, "cleaned up")
+    with Context(scratch=sys.argv[1]) as context:
+        (context.work / "file").touch()
+        ThreadPoolExecutor(1, "hnn-dist-compile").submit(time.sleep, 600)
+        {fault}
+
+keygen.run = run
+main(["keygen", "unused"])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "code", "message"),
+    [
+        ("signal.raise_signal(signal.SIGINT)", 130, "error: interrupted"),
+        ("signal.raise_signal(signal.SIGTERM)", 143, ""),
+        ("raise InputError('lower --top-k')", 2, "error: lower --top-k"),
+        ("1 / 0", 1, "ZeroDivisionError"),
+    ],
+)
+def test_a_failed_command_does_not_wait_for_the_gpu_compiler(tmp_path, fault, code, message):
+    command = [sys.executable, "-c", COMPILING.format(fault=fault), tmp_path]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (ended.returncode, ended.stdout) == (code, "cleaned up\n")
+    assert message in ended.stderr
+    assert not list(tmp_path.iterdir())

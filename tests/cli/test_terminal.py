@@ -11,7 +11,7 @@ import pytest
 
 import hnn_dist
 from hnn_dist.data_warnings import warn_about_data
-from hnn_dist.escapes import escaped
+from hnn_dist.errors import escaped
 
 WORD = "\x1b]0;title\x07\x9b2J\u202e"
 SPELT = r"\x1b]0;title\x07\x9b2J\u202e"
@@ -46,6 +46,7 @@ def is_spelt(text):
     return SPELT in text and not any(code in text for code in ("\x1b]", "\x07", "\x9b", "\u202e"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -61,25 +62,29 @@ def test_codes_are_spelt_out(folder, line):
     assert is_spelt(on_a_terminal([*COMMAND, *line.split(" ")], folder))
 
 
+@pytest.mark.slow
 def test_so_they_are_in_warnings_the_bar_and_the_log(folder):
     line = ["translate", f"{WORD}.npy", f"{WORD}.npy", "--aligned", "--method=nn", "--out=run"]
     assert is_spelt(on_a_terminal([*COMMAND, *line], folder))
     assert is_spelt((folder / "run" / "hnn-dist.log").read_text())
 
 
+@pytest.mark.slow
 def test_so_they_are_in_a_traceback(folder):
     script = f"from hnn_dist.cli import entry\ndef run(_): raise ValueError({WORD!a})\n"
     script += "entry.run = run; entry.main()"
     assert is_spelt(on_a_terminal([sys.executable, "-c", script], folder))
 
 
-def test_so_they_are_in_the_errors_and_warnings_of_python_calls(folder, caplog):
+def test_so_they_are_in_the_errors_and_warnings_of_python_calls(folder):
     with pytest.raises(hnn_dist.InputError) as raised:
         hnn_dist.fit(folder / "v.npz", folder / "v.npz")
-    warn_about_data("a warning", WORD)
-    assert is_spelt(str(raised.value)) and is_spelt(caplog.text)
+    with pytest.warns(hnn_dist.DataWarning) as warned:
+        warn_about_data("a warning", WORD)
+    assert is_spelt(str(raised.value)) and is_spelt(str(warned[0].message))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["lookup odd.h5 a", "diff plain.h5 odd.h5"])
 def test_a_pipe_gets_the_word(folder, line):
     assert f"\t{WORD}".encode() in subprocess.check_output([*COMMAND, *line.split()], cwd=folder)

@@ -13,7 +13,7 @@ from scipy import sparse
 import hnn_dist
 from hnn_dist import progress
 from hnn_dist.cli.console import be_verbose, reporting
-from hnn_dist.cluster.context import Context
+from hnn_dist.cluster.context import CallContext
 from hnn_dist.embedding.svd.lanczos import lanczos_svd
 from hnn_dist.embedding.svd.standing import following
 from hnn_dist.errors import InputError
@@ -52,7 +52,7 @@ def heard(caplog):
 
 def test_a_silent_task_is_reported_to_a_python_caller(caplog, monkeypatch):
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0.01)
-    with heard(caplog) as lines, Context("fit", None) as job, job.stage("solve"):
+    with heard(caplog) as lines, CallContext("fit", None) as job, job.stage("solve"):
         with progress.converging(1e-3, 5, 100) as report:
             report(2, [0.25])
             line = next(line for line in lines if "error" in line)
@@ -68,7 +68,7 @@ def test_a_python_call_prints_nothing(runtime, capfd, monkeypatch):
 
 
 def test_stages_that_take_turns_are_announced_once(capsys):
-    with reporting(), Context("translate", None) as job, job.stage("search"):
+    with reporting(), CallContext("translate", None) as job, job.stage("search"):
         for _ in range(100):
             with job.stage("write"):
                 pass
@@ -121,7 +121,7 @@ def test_lanczos_reports_its_restart_and_error():
 def test_a_terminal_has_a_bar_in_place_of_the_lines(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", screen := Terminal())
-    with reporting(), Context("fit", None) as job, job.stage("solve"):  # noqa: SIM117
+    with reporting(), CallContext("fit", None) as job, job.stage("solve"):  # noqa: SIM117
         with progress.converging(1e-3, 5, 100) as report:
             report(2, [0.25])
             with progress.track("[pass]", 3):
@@ -190,5 +190,4 @@ def test_a_command_tells_its_stages_and_keeps_the_details_in_its_log(cli, embed,
 def test_a_command_takes_a_dry_run_itself(cli, embed, tmp_path):
     plan = yaml.safe_load(cli(*embed, "--dry-run").out)["plan"]
     assert plan["matrix"] == "60 x 50 with 600 non-zeros"
-    assert list(plan["seconds"]) == ["startup", "load", "svd", "write", "total"]
     assert not (tmp_path / "out").exists()

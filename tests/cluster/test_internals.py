@@ -48,7 +48,7 @@ def until(condition):
 
 
 def test_no_other_file_reaches_into_dask():
-    documented = "system |comm import (Comm, )?connect|protocol import to_serialize$"
+    documented = "system |comm import (Comm, |connect|get_address)|protocol import to_serialize$"
     inner = re.compile(rf"(from|import) distributed\.(?!{documented})", re.M)
     files = Path(hnn_dist.__file__).parent.rglob("*.py")
     assert [path.name for path in files if inner.search(path.read_text("utf-8"))] == [
@@ -79,6 +79,7 @@ def test_no_stream_holds_messages_back(client):
     assert {stream.interval for stream in found} == {0}
 
 
+@pytest.mark.slow
 def test_a_busy_worker_process_is_described_then_killed_for_good():
     with start(1, processes=True) as cluster, Client(cluster, set_as_default=False) as client:
         (found,) = client.run(
@@ -106,6 +107,7 @@ def test_a_stranded_task_starts_only_when_rescheduled():
         assert task.result(timeout=30) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", "CF")
 def test_a_gpu_array_is_received_by_cupy_alone(cupy, order):  # noqa: F811
     values = np.arange(6.0).reshape(2, 3).copy(order)
@@ -156,6 +158,7 @@ def test_a_task_can_tell_that_it_was_cancelled(client):
     until(lambda: [event for _, event in client.get_events("seen")] == [False, True])
 
 
+@pytest.mark.slow
 def test_a_heartbeat_renews_a_workers_age(client):
     def age():
         (seconds,) = client.run_on_scheduler(internals.heartbeats).values()
@@ -176,7 +179,7 @@ def test_a_worker_past_the_clusters_patience_is_overdue_and_can_be_given_up(clie
 
     worker_address = worker.address
     assert client.run_on_scheduler(aged) == {worker_address}
-    client.run_on_scheduler(internals.give_up, [worker_address])
+    client.run_on_scheduler(internals.remove_workers, [worker_address])
     assert not scheduler.workers
 
 

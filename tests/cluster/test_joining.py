@@ -19,10 +19,12 @@ from distributed import Client, LocalCluster, Security, Worker, get_worker
 from distributed.utils import LoopRunner
 from threadpoolctl import threadpool_info
 
-from hnn_dist.cluster import checks, executor
+from hnn_dist.cluster import worker_setup
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import ClusterError, InputError
+
+pytestmark = pytest.mark.slow
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 LOOPBACK_FLAGS = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]
@@ -70,7 +72,7 @@ def worker_process(cluster, folder, **environment):
 
 @pytest.fixture
 def reviews_every_round(monkeypatch):
-    monkeypatch.setattr(executor, "SECONDS_BETWEEN_REVIEWS", 0)
+    monkeypatch.setattr("hnn_dist.cluster.runtime.SECONDS_BETWEEN_REVIEWS", 0)
 
 
 @pytest.mark.parametrize("listens", [False, True])
@@ -122,25 +124,26 @@ def test_an_adaptive_cluster_is_woken_from_zero_to_the_workers_asked_for(wanted)
             assert not cluster.scheduler.unrunnable
 
 
-def test_a_member_is_at_the_home_of_its_rank_whatever_the_order_of_hosts(monkeypatch):
+def test_a_rank_is_at_the_home_of_its_rank_whatever_the_order_of_hosts(monkeypatch):
     with start(2) as cluster:
-        enlist, first = checks.enlist, min(cluster.scheduler.workers)
+        set_up, first = worker_setup.set_up, min(cluster.scheduler.workers)
 
-        def apart(job, driver, dask_worker):
+        def apart(job, driver, device, dask_worker):
             host = "b" if dask_worker.address == first else "a"
-            return replace(enlist(job, driver, dask_worker), host=host)
+            return replace(set_up(job, driver, device, dask_worker), host=host)
 
         monkeypatch.setattr(
-            "hnn_dist.cluster.workers.checks", SimpleNamespace(**vars(checks) | {"enlist": apart})
+            "hnn_dist.cluster.workers.worker_setup",
+            SimpleNamespace(**vars(worker_setup) | {"set_up": apart}),
         )
         with join(cluster.scheduler_address) as runtime:
             homes = runtime.gather(runtime.map(lambda _: get_worker().address, range(2)))
-            assert homes == list(runtime._workers.fit) and homes[1] == first
+            assert homes == list(runtime._workers.usable) and homes[1] == first
 
 
 def test_containers_without_limits_share_their_machines_memory():
     with start(2, memory_limit=None) as cluster, join(cluster.scheduler_address) as runtime:
-        fit = runtime._workers.fit
+        fit = runtime._workers.usable
         for address, process in fit.items():
             fit[address] = replace(process, host=address, host_memory=64, machine_memory=64)
         assert runtime._workers.main_memory() == 32
@@ -280,13 +283,13 @@ def test_tls_admits_only_the_holder_of_the_key(cli, tmp_path):
 
 
 def test_spare_workers_stay_idle_until_one_is_needed():
-    def members():
-        return runtime.run_collective(lambda comm: comm.size, 9), set(runtime._workers.fit)
+    def ranks():
+        return runtime.run_collective(lambda comm: comm.size, 9), set(runtime._workers.usable)
 
     with start(2) as cluster, join(cluster.scheduler_address, max_workers=2) as runtime:
-        sizes, first = members()
+        sizes, first = ranks()
         resize(cluster, 3)
-        assert members() == (sizes, first) == ([2, 2], first)
+        assert ranks() == (sizes, first) == ([2, 2], first)
         cluster.sync(cluster.workers[0].close)
-        sizes, later = members()
+        sizes, later = ranks()
         assert (sizes, len(later & first)) == ([2, 2], 1)

@@ -13,7 +13,7 @@ import dask
 import numpy as np
 import pytest
 
-from hnn_dist.cluster import devices, local, nccl
+from hnn_dist.cluster import devices, local, nccl, worker_setup
 from hnn_dist.cluster.connect import connect, connecting
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
@@ -27,9 +27,10 @@ class Unpicklable:
         raise TypeError("this was to be passed by reference")
 
 
+@pytest.mark.slow
 def test_one_gpu_is_driven_from_this_process_with_nothing_pickled(cupy, monkeypatch):  # noqa: F811
     monkeypatch.setattr(devices, "_driver_count", lambda: 1)
-    monkeypatch.setattr(local, "start_gpu_cluster", None)
+    monkeypatch.setattr(local, "_on_gpus", None)
     with connect(ClusterOptions()) as runtime:
         assert (runtime.device, runtime.workers, runtime.threads) == ("cuda", 1, 1)
         assert runtime.describe()["gpus"] == ["Stand-in"]
@@ -45,9 +46,10 @@ def test_one_gpu_is_driven_from_this_process_with_nothing_pickled(cupy, monkeypa
         np.testing.assert_array_equal(sums, [[0, 1, 2]])
 
 
+@pytest.mark.slow
 def test_with_one_gpu_other_work_still_takes_every_core(cupy, monkeypatch):  # noqa: F811
     monkeypatch.setattr(devices, "_driver_count", lambda: 1)
-    monkeypatch.setattr("hnn_dist.cluster.checks.CPU_COUNT", 3)
+    monkeypatch.setattr("hnn_dist.cluster.worker_setup.CPU_COUNT", 3)
     with connect(ClusterOptions()) as runtime:
         cores = runtime.on_cores()
         arrivals = cores.map(
@@ -56,6 +58,7 @@ def test_with_one_gpu_other_work_still_takes_every_core(cupy, monkeypatch):  # n
         assert sorted(cores.gather(arrivals)) == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_frozen_worker_is_given_up_without_waiting_for_dasks_next_look():
     with connect(ClusterOptions(workers=1, threads=1, device="cpu")) as runtime:
         (frozen,) = runtime.gather([runtime.submit(os.getpid)])
@@ -67,11 +70,12 @@ def test_a_frozen_worker_is_given_up_without_waiting_for_dasks_next_look():
         assert runtime.gather([runtime.submit(os.getpid)]) != [frozen]
 
 
+@pytest.mark.slow
 def test_a_joined_gpu_worker_is_given_back_when_the_last_job_ends(stub_driver, monkeypatch):  # noqa: F811
     def settings(dask_worker):
         from distributed.protocol import dask_deserialize  # the worker's, not a copy of ours
 
-        logger = logging.getLogger(devices.WARNING_TOPIC)
+        logger = logging.getLogger(worker_setup.WARNING_TOPIC)
         receiver = dask_deserialize.dispatch(module_for("cuda").ndarray).__name__
         variables = [name for name in os.environ if name.startswith("NCCL")]
         return len(logger.handlers), logger.propagate, receiver, variables, {*dask_worker.handlers}
@@ -84,7 +88,7 @@ def test_a_joined_gpu_worker_is_given_back_when_the_last_job_ends(stub_driver, m
     ):
         before = client.run(settings)
         with connect(ClusterOptions(device="cuda"), client):
-            client.run(lambda: os.environ.setdefault(nccl.INTERFACE, "=lo"))  # as a team does
+            client.run(lambda: os.environ.setdefault(nccl.INTERFACE, "=lo"))  # as a collective does
             during = client.run(settings)
             with connect(ClusterOptions(device="cuda"), client):
                 pass
@@ -128,7 +132,7 @@ def test_the_dashboard_keeps_to_loopback_unless_a_host_is_named(given, address):
 
 @pytest.mark.parametrize("given", ["data/en.vec", "host:port", ":70000"])
 def test_what_is_no_address_is_refused(given):
-    with pytest.raises(InputError, match="--dashboard cannot be"):
+    with pytest.raises(InputError, match=r"^dashboard cannot be"):
         build(ClusterOptions, {"dashboard": given})
 
 
@@ -139,6 +143,7 @@ def test_a_dashboard_on_another_hosts_address_is_refused(monkeypatch):
         pass
 
 
+@pytest.mark.slow
 def test_the_dashboard_is_served_even_if_its_port_is_taken():
     pytest.importorskip("bokeh")
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -1,7 +1,6 @@
 from collections import Counter
 
-from hnn_dist.cluster.placement import REVIEWS_BEFORE_RETRIAL, Placement
-from hnn_dist.cluster.timings import Ledger, TaskRecord
+from hnn_dist.cluster.placement import REVIEWS_BEFORE_RETRIAL, Placement, TaskRecord
 
 
 def owners(placement, homes):
@@ -66,12 +65,3 @@ def test_homes_survive_an_empty_cluster():
     assert placement.address(0) is None
     placement.review("xy", 4, [])
     assert owners(placement, 4) == "xyxy"
-
-
-def test_overlapping_fetches_count_once_in_the_split():
-    ledger = Ledger()
-    ledger.in_runtime, ledger.fetching = 9.0, 0.5
-    records = [TaskRecord("f", "a", 4.0, ((0, 2), (1, 3))), TaskRecord("f", "b", 6.0, ((0, 1),))]
-    ledger.settle(records, wall=10.0, workers=2, slots=2)
-    split = ledger.split
-    assert (split.compute, split.transfer, split.driver, split.scheduling) == (5, 2.5, 1, 1.5)

@@ -18,6 +18,13 @@ from scipy import sparse
 from hnn_dist.cli.entry import run
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker(pytest.mark.slow)
+
+
 @dataclass
 class Case:
     """A config, and the folder that it gives when nothing goes wrong."""
@@ -55,7 +62,7 @@ def make_case(folder, **config):
 
 @pytest.fixture(scope="session")
 def retrieval(tmp_path_factory):
-    """Large enough to be cut into sixteen blocks."""
+    """Large enough to be cut into a block for each worker."""
     folder = tmp_path_factory.mktemp("retrieval")
     rng = np.random.default_rng(0)
     centres = rng.normal(size=(4096, 16)) + 0.5

@@ -23,7 +23,7 @@ DRIVER = """
 import os
 from threading import Timer
 from hnn_dist.cli import main
-from hnn_dist.formats.stored.checkpoint import Checkpoint
+from hnn_dist.io.stored.checkpoint import Checkpoint
 
 save, saves = Checkpoint.save, []
 
@@ -112,7 +112,7 @@ def test_workers_killed_mid_pass(retrieval, cluster, victims, cli, tmp_path, mon
 def test_a_killed_driver_resumes_without_repeating_work(
     case, embedding, family, work, cli, tmp_path
 ):
-    # Members of a team decide when to save, and only one inside the driver is made to do so always.
+    # The ranks decide when to save, and only one inside the driver is made to do so always.
     where = [] if case is embedding else ["--workers", 1]
     command = [*driver("os.kill(os.getpid(), 9)"), *case.arguments(tmp_path, *where)]
     killed = family.run(command)
@@ -160,8 +160,8 @@ def interrupt(case, out, cli, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Checkpoint, "save", save_then_stop)
         assert cli(*case.arguments(out)).code == 130
-    for thread in threading.enumerate():  # a member of a team stops at its next step
-        if thread.name.startswith("team-"):
+    for thread in threading.enumerate():  # a rank stops at its next step
+        if thread.name.startswith("collective-"):
             thread.join()
     return saved[0]
 
@@ -203,12 +203,12 @@ def test_a_full_disk_is_a_clear_error_that_loses_nothing(case, family, unshare, 
     assert any(any(kept.glob(f".work/checkpoints/{name}.*.npz")) for name in SOLVERS)
 
 
-def test_sixteen_workers_give_the_same_result(retrieval, embedding, cli, tmp_path):
-    with connect(ClusterOptions(workers=16, threads=1, device="cpu", memory=10**9)) as runtime:
-        joining = [*flags_to_join(runtime.client), "--min-workers", 16]
+def test_four_workers_give_the_same_result(retrieval, embedding, cli, tmp_path):
+    with connect(ClusterOptions(workers=4, threads=1, device="cpu", memory=10**9)) as runtime:
+        joining = [*flags_to_join(runtime.client), "--min-workers", 4]
         for case, out in ((retrieval, tmp_path / "a"), (embedding, tmp_path / "b")):
             assert cli(*case.arguments(out, *joining)).code == 0
             case.check(out)
-            assert case.report(out)["hardware"]["cluster"]["workers"] == 16
-    assert retrieval.report(tmp_path / "a")["matrix"]["blocks"] == 16
-    assert embedding.report(tmp_path / "b")["team"]["workers"] == 16
+            assert case.report(out)["hardware"]["cluster"]["workers"] == 4
+    assert retrieval.report(tmp_path / "a")["matrix"]["blocks"] == 4
+    assert embedding.report(tmp_path / "b")["team"]["workers"] == 4

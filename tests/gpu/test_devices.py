@@ -13,10 +13,11 @@ import pytest
 
 from hnn_dist.bench.gpu import checks
 from hnn_dist.bench.gpu.stages import Setup
-from hnn_dist.cluster import devices
+from hnn_dist.cluster import devices, local
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.devices import Card, Devices, Missing
 from hnn_dist.cluster.settings import ClusterOptions
+from hnn_dist.cluster.worker_setup import WARNING_TOPIC
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import module_for, to_host
 
@@ -76,25 +77,29 @@ class TestStarting:
     @pytest.fixture(autouse=True)
     def two_gpus(self, monkeypatch):
         monkeypatch.setattr(devices, "count_gpus", lambda: 2)
-        monkeypatch.setattr(devices, "_PinnedCluster", lambda gpus, **given: ("plain", given))
+        monkeypatch.setattr(local, "_PinnedCluster", lambda gpus, **given: ("plain", given))
         fake = SimpleNamespace(LocalCUDACluster=lambda **given: ("dask-cuda", given))
         monkeypatch.setitem(sys.modules, "dask_cuda", fake)
 
+    def start(self, **options):
+        chosen = ClusterOptions(**options)
+        return local._start(chosen, devices.gpus_to_use(chosen), inside=False, scratch="unused")
+
     def test_a_worker_for_each_gpu_with_no_spilling(self):
-        kind, given = devices.start_gpu_cluster(ClusterOptions(), host="127.0.0.1")
+        kind, given = self.start()
         assert (kind, given["n_workers"], given["host"]) == ("dask-cuda", 2, "127.0.0.1")
         assert given["device_memory_limit"] is given["memory_limit"] is None
 
     def test_more_workers_than_gpus_share_them(self):
-        assert devices.start_gpu_cluster(ClusterOptions(workers=3))[0] == "plain"
+        assert self.start(workers=3)[0] == "plain"
 
     def test_without_dask_cuda_the_gpus_are_still_used(self, monkeypatch, caplog):
         monkeypatch.setitem(sys.modules, "dask_cuda", None)
-        assert devices.start_gpu_cluster(ClusterOptions())[0] == "plain"
+        assert self.start()[0] == "plain"
         assert "dask-cuda did not start" in caplog.text
 
     def test_device_cpu_leaves_them_alone(self):
-        assert devices.start_gpu_cluster(ClusterOptions(device="cpu")) is None
+        assert devices.gpus_to_use(ClusterOptions(device="cpu")) == 0
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +114,7 @@ def gpu_workers(stub_driver):
             yield runtime
 
 
+@pytest.mark.slow
 class TestTwoWorkers:
     def test_their_hardware_decides(self, gpu_workers):
         assert gpu_workers.describe()["gpus"] == ["Stand-in"]
@@ -133,9 +139,9 @@ class TestTwoWorkers:
 
     def test_a_warning_of_theirs_reaches_the_user_once(self, gpu_workers, caplog):
         caplog.set_level(logging.WARNING)
-        gpu_workers.client.run(lambda: logging.getLogger(devices.WARNING_TOPIC).warning("slow"))
+        gpu_workers.client.run(lambda: logging.getLogger(WARNING_TOPIC).warning("slow"))
         deadline = time.monotonic() + 10
-        while len(gpu_workers.client.get_events(devices.WARNING_TOPIC)) < 2 or not caplog.text:
+        while len(gpu_workers.client.get_events(WARNING_TOPIC)) < 2 or not caplog.text:
             assert time.monotonic() < deadline
             time.sleep(0.01)
         assert caplog.messages == ["slow"]

@@ -108,3 +108,24 @@ def test_a_save_is_due_after_twenty_times_its_cost(tmp_path, monkeypatch):
     checkpoint.save(STATE)
     assert not checkpoint.due
     assert checkpoint.due
+
+
+def test_another_release_computes_it_again(tmp_path, monkeypatch):
+    Checkpoint(tmp_path, "solve").save(STATE)
+    monkeypatch.setattr("hnn_dist.io.stored.checkpoint.__version__", "99.0")
+    assert Checkpoint(tmp_path, "solve").load(State) is None
+
+
+def test_a_limit_on_iterations_is_saved_but_is_no_part_of_the_key(tmp_path):
+    state = replace(STATE, extras={"max_passes": 5})
+    Checkpoint(tmp_path, "solve", state).save(state)
+    later = Checkpoint(tmp_path, "solve", replace(STATE, extras={"max_passes": None}))
+    assert later.load(State).extras == {"max_passes": 5}
+
+
+def test_an_array_of_objects_is_keyed_by_its_contents(tmp_path):
+    def path(*words):
+        return Checkpoint(tmp_path, "solve", np.array([w.upper() for w in words], object)).path
+
+    kept = [path("ab", "cd"), path("ab", "ce")]
+    assert path("ab", "cd") == kept[0] != kept[1]

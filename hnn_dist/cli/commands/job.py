@@ -1,12 +1,12 @@
-"""A job with an output folder: its lock, its checkpoints, and the files that every run writes."""
+"""The context of a command: its output folder, lock, checkpoints, log, config and report."""
 
 import errno
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-from hnn_dist.cluster.context import Context
+from hnn_dist.cluster.context import CallContext
 from hnn_dist.errors import InputError
 from hnn_dist.io.identity import checksum
 from hnn_dist.io.stored import config, model_file
@@ -24,8 +24,8 @@ View = Callable[[Mapping[str, Any]], Page]
 PAGE = html.FILE_NAME
 
 
-class Job(Context):
-    """One run of a command, which holds the folder ``options.out``, or one that is thrown away.
+class Job(CallContext):
+    """One run of a command, which locks the folder ``options.out``, or uses a temporary one.
 
     Only the folder's log changes until :meth:`finish`. A run that ends before it leaves the
     earlier results as they were, and its checkpoints for the next run.
@@ -34,23 +34,22 @@ class Job(Context):
     ``updates`` is a space among its inputs, which it may replace if that is in the folder.
     """
 
-    resumable = True
-
     def __init__(
         self, command: str, options: Any, *outputs: str, updates: Location | None = None
     ) -> None:
         super().__init__(command, options)
+        if cluster := getattr(options, "cluster", None):  # so its calls need not repeat them
+            self._cluster.options = cluster
         self._outputs, self._updates = outputs, updates
 
     def __enter__(self) -> Self:
-        self._put_off: list[Callable[[], object]] = [html.import_charts_ahead]
         with ExitStack() as failure:
             failure.push(self)
             self.out: Location = self.options.out or self.work
             inputs, cache = list(inputs_of(self.options)), flatten(self.options).get("cache")
             guard = Guard(self.out.absolute(), self.command, inputs, updates=self._updates)
             self._folder = self.enter(open_folder(guard, cache and Path(cache)))
-            self.work = self._folder.work
+            self.work, self._checkpoint_folder = self._folder.work, self._folder.checkpoints
             self.will_write(self._outputs)
             if guard.is_input(log.FILE_NAME):
                 raise InputError(
@@ -58,7 +57,7 @@ class Job(Context):
                     "choose another --out"
                 )
             for path in inputs:
-                if path.name != model_file.FILE_NAME:  # which is whole by itself
+                if path.name != model_file.FILE_NAME:  # a model file is complete by itself
                     require_published(path)
             self.enter(log.kept(self.out, self.command))
             failure.pop_all()
@@ -68,10 +67,6 @@ class Job(Context):
         """Add to the ``outputs``, as soon as their names are known."""
         self._folder.guard.require(names)
 
-    @property
-    def checkpoints(self) -> Location:
-        return self._folder.checkpoints
-
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         super().__exit__(kind, error, traceback)
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -79,17 +74,6 @@ class Job(Context):
                 f"no space left to write {error.filename or self.out}. Earlier results and "
                 "checkpoints are intact: make room and run the same command again"
             ) from error
-
-    def while_solving(self, start: Callable[[], object]) -> None:
-        """Start a thread during a long pass, if there is one: its tasks seldom need the GIL."""
-        self._put_off.append(start)
-
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        if name == "solve" and self._runtime:
-            self._runtime.chores = self._put_off
-        with super().stage(name):
-            yield
 
     def output(self, name: str) -> Path:
         """Give the path at which to write the result that will be called ``name``."""
@@ -107,7 +91,7 @@ class Job(Context):
         return self._folder.publish(self.report(results))
 
     def _record_config(self) -> None:
-        """A config that is the user's own, was edited or describes this run keeps its name."""
+        """Write the config under the first name that replaces no user's or edited file."""
         draft, options = self.output(".config"), self.flat(rebase(self.options, Path.cwd()))
         config.write_config(draft, self.command, options)
         new, guard = checksum(draft), self._folder.guard

@@ -8,7 +8,7 @@ import hashlib
 import json
 import logging
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
@@ -17,32 +17,32 @@ from typing import Any, TypeVar, get_args, get_type_hints
 
 import numpy as np
 
+from hnn_dist import __version__
 from hnn_dist.errors import StorageError
 from hnn_dist.io.streams import replacing
 from hnn_dist.locations import Location, Url, contents
-from hnn_dist.settings import FORMER_LIMITS
 
 log = logging.getLogger("hnn_dist")
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+ITERATION_LIMITS = frozenset({"max_passes", "max_restarts"})
+"""Fields that a key leaves out, so that a run can resume under another limit."""
 WORK_PER_SAVE = 20
 """A save is due after this many times the duration of the last one."""
 
 
 class Checkpoint:
-    """The saved state of one computation.
+    """The saved state of one computation, keyed by the package's version, a name and inputs.
 
     Parameters
     ----------
     folder : Path or Url
     name : str
         Which computation of the run this is.
-    *identity
+    *inputs
         All that the state depends on: fingerprints, numbers, arrays, dataclasses of settings and
-        containers of those. A state that was saved under another identity is never loaded.
-        A limit on iterations is no part of it, so that a run can go on under another.
+        containers of those. A state that was saved under another key is never loaded.
 
     Attributes
     ----------
@@ -50,11 +50,11 @@ class Checkpoint:
         Whether :meth:`load` has returned a state.
     """
 
-    def __init__(self, folder: Location, name: str, *identity: Any) -> None:
+    def __init__(self, folder: Location, name: str, *inputs: Any) -> None:
         self.name = name
         self.resumed = False
-        self._digest = _digest((name, identity))
-        self.path = folder / f"{name}.{self._digest[:16]}.npz"
+        self._key = _digest((__version__, name, inputs))
+        self.path = folder / f"{name}.{self._key[:16]}.npz"
         self._next_save = 0.0
 
     @property
@@ -68,15 +68,14 @@ class Checkpoint:
         ``state`` is a dataclass of arrays, scalars, paths, containers and further dataclasses.
         """
         arrays: dict[str, Any] = {}
-        header = {"format_version": FORMAT_VERSION, "identity": self._digest}
-        text = json.dumps(header | {"state": _encode(state, arrays)})
+        text = json.dumps({"key": self._key, "state": _encode(state, arrays)})
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.paced(), replacing(self.path) as draft, draft.open("wb") as file:
             np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
     @contextmanager
     def paced(self) -> Iterator[None]:
-        """Take the block for a save, whose duration decides when the next is :attr:`due`."""
+        """Time the block as a save. Its duration decides when the next is :attr:`due`."""
         started = monotonic()
         yield
         self._next_save = monotonic() + WORK_PER_SAVE * (monotonic() - started)
@@ -102,28 +101,36 @@ class Checkpoint:
     def _read(self, cls: type[T]) -> T:
         with self.path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             header = json.loads(arrays["header"].tobytes())
-            if (header["format_version"], header["identity"]) != (FORMAT_VERSION, self._digest):
+            if header["key"] != self._key:
                 raise ValueError("it belongs to another run")
             return _decode(header["state"], cls, arrays)
 
 
-def _encode(value: Any, arrays: dict[str, Any]) -> Any:
-    """Return ``value`` as JSON data, moving its arrays into ``arrays``."""
+def _encode(value: Any, arrays: dict[str, Any], omit: Collection[str] = ()) -> Any:
+    """Return ``value`` as JSON data without the fields ``omit``. Its arrays go to ``arrays``."""
+
+    def items(named: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+        return {str(name): _encode(item, arrays, omit) for name, item in named if name not in omit}
+
     if isinstance(value, Url):
         return str(value)
+    if isinstance(value, Path):
+        return {"path": str(value)}
     if dataclasses.is_dataclass(value):
         names = (field.name for field in dataclasses.fields(value))
-        return {"fields": {name: _encode(getattr(value, name), arrays) for name in names}}
+        return {"fields": items((name, getattr(value, name)) for name in names)}
     if isinstance(value, Mapping):
-        return {"mapping": {str(key): _encode(item, arrays) for key, item in value.items()}}
+        return {"mapping": items(value.items())}
     if isinstance(value, tuple | list):
         kind = "tuple" if isinstance(value, tuple) else "list"
-        return {kind: [_encode(item, arrays) for item in value]}
+        return {kind: [_encode(item, arrays, omit) for item in value]}
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:  # its bytes are only pointers
+        return _encode(value.tolist(), arrays, omit)
     if hasattr(value, "dtype"):
         key = f"array{len(arrays)}"
         arrays[key] = value.get() if hasattr(value, "get") else value  # CuPy copies on request
         return {"scalar" if isinstance(value, np.generic) else "array": key}
-    return {"path": str(value)} if isinstance(value, Path) else value
+    return value
 
 
 def _decode(data: Any, hint: Any, arrays: Mapping[str, np.ndarray]) -> Any:
@@ -155,15 +162,11 @@ def _dataclass_in(hint: Any) -> Any:
     return next(filter(None, map(_dataclass_in, get_args(hint))), None)
 
 
-def _digest(identity: Any) -> str:
+def _digest(key: Any) -> str:
     arrays: dict[str, Any] = {}
-    plain = json.loads(json.dumps(_encode(identity, arrays)), object_hook=_with_fixed_limits)
-    digest = hashlib.sha256(json.dumps(plain, sort_keys=True).encode())
+    text = json.dumps(_encode(key, arrays, ITERATION_LIMITS), sort_keys=True)
+    digest = hashlib.sha256(text.encode())
     for array in arrays.values():
         digest.update(f"{array.dtype}{array.shape}".encode())
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
-
-
-def _with_fixed_limits(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: FORMER_LIMITS.get(name, value) for name, value in fields.items()}

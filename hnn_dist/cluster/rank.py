@@ -1,7 +1,7 @@
-"""The Dask task of one member of a team, and its connections to the others.
+"""A collective on a worker: the Dask task of one rank, and its connections to the other ranks.
 
-A member never judges its peers. If one is gone it goes on waiting, until the driver, which sees
-them all, cancels its task.
+A rank does not detect failures. If a peer is gone it keeps waiting, until the driver, which
+monitors all ranks, cancels its task.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ from distributed.protocol import to_serialize
 
 from hnn_dist.cluster import internals, nccl
 from hnn_dist.cluster.communicator import (
-    SECONDS_BETWEEN_LOOKS,
+    POLL_SECONDS,
     Communicator,
     CommunicatorError,
     HostTransport,
@@ -32,7 +32,7 @@ from hnn_dist.cluster.communicator import (
 
 T = TypeVar("T")
 
-OPERATION = "hnn-dist-team"
+OPERATION = "hnn-dist-collective"
 SECONDS_BETWEEN_REPORTS = 1.0
 SECONDS_TO_LEAVE = 2.0
 BUSY = 0.1
@@ -45,7 +45,7 @@ _nccl_lock = threading.Lock()
 
 @dataclass(frozen=True)
 class Group:
-    """Who is in a team: by rank, each worker's address and the id of its present life."""
+    """A process group: by rank, each worker's address and its id, which a restart changes."""
 
     name: str
     addresses: tuple[str, ...]
@@ -56,28 +56,29 @@ class Group:
     one_host: bool
 
 
-def serve(group: Group, rank: int, function: Callable[..., T], *args: Any) -> T:
-    """Run ``function(team, *args)`` in a thread of its own, so that the task can always end."""
+def run_rank(group: Group, rank: int, function: Callable[..., T], *args: Any) -> T:
+    """Run ``function(comm, *args)`` in a thread of its own, so that the task can always end."""
     worker = get_worker()
     if worker.id != group.ids[rank]:
         raise CommunicatorError(f"the worker at {worker.address} was restarted")
-    secede()  # or two teams could each hold a thread that the other is waiting for
+    secede()  # or two collectives could each hold a thread that the other is waiting for
 
     def report(kind: str, value: Any) -> None:
         worker.log_event(group.name, (rank, kind, value))
 
     def work() -> None:
         try:
-            mail = comm.transport
-            comm.sum(np.zeros(1))  # an inbox lasts only while its member or a sender is there
-            comm.transport = (group.nccl and _between_gpus(comm, worker, group, stack)) or mail
+            host_transport = comm.transport
+            comm.sum(np.zeros(1))  # barrier: an inbox exists only while its rank or a sender does
+            if group.nccl:
+                comm.transport = _nccl_transport(comm, worker, group, stack) or host_transport
             comm.messages = comm.bytes = 0
             result = function(comm, *args)
-            comm.transport = mail
-            comm.sum(np.zeros(1))  # nobody hangs up on a peer that is still receiving
+            comm.transport = host_transport
+            comm.sum(np.zeros(1))  # barrier: a peer may still be receiving
             outcome.set_result(result)
         except BaseException as error:
-            traceback.clear_frames(error.__traceback__)  # they hold the member's arrays
+            traceback.clear_frames(error.__traceback__)  # they hold the rank's arrays
             outcome.set_exception(error)
 
     outcome: Future[T] = Future()
@@ -94,15 +95,15 @@ def serve(group: Group, rank: int, function: Callable[..., T], *args: Any) -> T:
         threading.Thread(target=work, name=group.name, daemon=True).start()
         if _supervise(comm, outcome, internals.cancellation(worker), report):
             return outcome.result()
-        comm.dismissed.set()
+        comm.aborted.set()
         wait([outcome], SECONDS_TO_LEAVE)
         raise CommunicatorError(f"the worker at {worker.address} was told to stop")
 
 
-def _between_gpus(
+def _nccl_transport(
     comm: Communicator, worker: Worker, group: Group, stack: ExitStack
 ) -> nccl.Nccl | None:
-    """Two communicators on one GPU can deadlock, so a second job's team does without."""
+    """Set up NCCL unless another job is using it: two communicators on one GPU can deadlock."""
     with ExitStack() as unused:
         if mine := _nccl_lock.acquire(blocking=False):
             unused.callback(_nccl_lock.release)
@@ -111,7 +112,7 @@ def _between_gpus(
         if transport := nccl.join(comm, worker.address, group.one_host):
             transport.freed = unused.pop_all().close
             stack.callback(transport.close)
-            if comm.dismissed.is_set():  # the stack may have been left already
+            if comm.aborted.is_set():  # the stack may have been left already
                 transport.close()
         return transport
 
@@ -122,22 +123,22 @@ def _supervise(
     cancelled: Callable[[], bool],
     report: Callable[[str, Any], None],
 ) -> bool:
-    """Report each change in what the member does. Return whether it came to its own end."""
-    state, meetings, clock, used = WORKING, 0, time.monotonic(), time.process_time()
-    while not wait([outcome], SECONDS_BETWEEN_LOOKS).done:
+    """Report each change of the rank's state. Return True when it ends, False if cancelled."""
+    state, steps, clock, used = WORKING, 0, time.monotonic(), time.process_time()
+    while not wait([outcome], POLL_SECONDS).done:
         if cancelled():
             return False
         if (elapsed := time.monotonic() - clock) > SECONDS_BETWEEN_REPORTS:
             busy = time.process_time() - used > BUSY * elapsed and not comm.waiting
-            now = WORKING if busy or comm.meetings > meetings else WAITING if comm.waiting else IDLE
+            now = WORKING if busy or comm.steps > steps else WAITING if comm.waiting else IDLE
             if now != state:
                 report("state", now)
-            state, meetings, clock, used = now, comm.meetings, time.monotonic(), time.process_time()
+            state, steps, clock, used = now, comm.steps, time.monotonic(), time.process_time()
     return True
 
 
 class _Inbox(dict[int, SimpleQueue]):
-    """A queue for each sender. Whichever comes first makes it: the member, or a peer's message."""
+    """A queue for each sender. Whichever comes first makes it: the rank, or a peer's message."""
 
     def __missing__(self, sender: int) -> SimpleQueue:
         return self.setdefault(sender, SimpleQueue())
@@ -153,7 +154,7 @@ def _inbox(name: str, rank: int) -> _Inbox:
 
 
 def listening(worker: Worker) -> AbstractContextManager:
-    """Let a worker take in members' arrays, at the address where it listens already."""
+    """Let a worker receive ranks' arrays on its existing Dask port."""
     return internals.handling(worker, OPERATION, _receive)
 
 
@@ -184,7 +185,7 @@ class _Connections:
         self._loop.call_soon_threadsafe(self._outboxes[peer].put_nowait, message)
 
     def close(self) -> None:
-        """Hang up, even on a peer that takes nothing in."""
+        """Close the connections, even to a peer that has stopped reading."""
         for outbox in list(self._outboxes.values()):
             self._loop.call_soon_threadsafe(outbox.put_nowait, None)
         for sender in wait(list(self._senders), SECONDS_TO_LEAVE).not_done:
@@ -204,7 +205,7 @@ class _Connections:
                 await comm.write(message)
             await comm.close()
         except OSError as error:
-            self._report("trouble", f"cannot reach {group.addresses[peer]} ({error})")
+            self._report("unreachable", f"cannot reach {group.addresses[peer]} ({error})")
         finally:
             if comm:
                 comm.abort()

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import hnn_dist
-from hnn_dist.cluster import checks, devices
+from hnn_dist.cluster import devices, worker_setup
 from hnn_dist.cluster.communicator import CommunicatorError
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.settings import ClusterOptions
@@ -18,6 +18,8 @@ from hnn_dist.kernels.arrays import module_for, to_host
 from hnn_dist.retrieval.exact import layout
 from tests.cluster.test_internals import until
 from tests.gpu import nccl_standin
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +82,7 @@ def test_workers_on_one_card_do_without(runtime):
 
 def test_a_second_job_does_without(runtime, client, tmp_path):
     def first(comm):
-        comm.tell("holding")
+        comm.emit("holding")
         until((tmp_path / "done").exists)
         return transport(comm)
 
@@ -91,11 +93,11 @@ def test_a_second_job_does_without(runtime, client, tmp_path):
             (tmp_path / "done").touch()
 
     found = []
-    assert runtime.run_collective(first, 2, hear=second) == ["Nccl", "Nccl"]
+    assert runtime.run_collective(first, 2, on_event=second) == ["Nccl", "Nccl"]
     assert found == ["HostTransport", "HostTransport"]
 
 
-def test_after_a_failure_of_nccl_the_next_team_does_without(runtime):
+def test_after_a_failure_of_nccl_the_next_collective_does_without(runtime):
     def fail(comm):
         def refuse():
             raise nccl_standin.NcclError("NCCL_ERROR_SYSTEM_ERROR")
@@ -135,7 +137,7 @@ def _barrier(parties, barriers={}):  # noqa: B006
 
 
 def test_counting_takes_every_core_and_gpu_tasks_still_take_turns(client):
-    client.run(lambda: setattr(checks, "CPU_COUNT", 6))
+    client.run(lambda: setattr(worker_setup, "CPU_COUNT", 6))
     with connect(ClusterOptions(), client) as runtime:
         cores = runtime.on_cores()
         assert (runtime.slots, cores.slots, cores.device) == (2, 6, "cpu")

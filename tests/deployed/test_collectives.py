@@ -1,4 +1,4 @@
-"""A team of real processes ends, and leaves nothing running, whatever goes wrong."""
+"""A collective of real processes ends, and leaves nothing running, whatever goes wrong."""
 
 import os
 import signal
@@ -7,13 +7,13 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import numpy as np
 import psutil
 import pytest
 from distributed import comm
 
-from hnn_dist.cluster import member
 from hnn_dist.cluster.communicator import CommunicatorError
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.settings import ClusterOptions
@@ -36,12 +36,14 @@ def runtime(client):
     with connect(ClusterOptions(device="cpu", timeout=TIMEOUT), client) as runtime:
         yield runtime
     until(lambda: not any(client.run(lambda dask_worker: len(dask_worker.active_keys)).values()))
-    until(lambda: not any(client.run(member_threads).values()))
+    until(lambda: not any(client.run(rank_threads).values()))
     assert not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
 
 
-def member_threads():
-    return [thread.name for thread in threading.enumerate() if thread.name.startswith("team-")]
+def rank_threads():
+    return [
+        thread.name for thread in threading.enumerate() if thread.name.startswith("collective-")
+    ]
 
 
 def count(comm):
@@ -49,7 +51,7 @@ def count(comm):
 
 
 def forever(comm, fault=None):
-    comm.tell(os.getpid())
+    comm.emit(os.getpid())
     count(comm)
     if fault and comm.rank == 1:
         fault()
@@ -58,7 +60,7 @@ def forever(comm, fault=None):
         time.sleep(0.01)
 
 
-def test_a_member_that_dies_is_not_run_again(runtime):
+def test_a_rank_that_dies_is_not_run_again(runtime):
     started = []
     with pytest.raises(CommunicatorError, match="lost the worker"):
         runtime.run_collective(
@@ -71,7 +73,7 @@ def test_a_member_that_dies_is_not_run_again(runtime):
     assert set(runtime.run_collective(count, size := runtime.remaining())) == {size}
 
 
-def test_a_frozen_member_is_left_out_of_the_next_team(runtime):
+def test_a_frozen_rank_is_left_out_of_the_next_collective(runtime):
     frozen = []
 
     def freeze(rank, pid):
@@ -81,14 +83,14 @@ def test_a_frozen_member_is_left_out_of_the_next_team(runtime):
 
     try:
         with pytest.raises(CommunicatorError, match="lost the worker"):
-            runtime.run_collective(forever, 2, hear=freeze)
+            runtime.run_collective(forever, 2, on_event=freeze)
         assert runtime.run_collective(lambda comm: os.getpid(), 2) not in ([frozen[0].pid], [])
         assert runtime.remaining() == 1
     finally:
         frozen[0].resume()
 
 
-def test_a_stuck_member_gives_its_task_up(runtime, client, tmp_path):
+def test_a_stuck_rank_gives_its_task_up(runtime, client, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     try:
         with pytest.raises(CommunicatorError, match="lost the worker"):
@@ -99,18 +101,18 @@ def test_a_stuck_member_gives_its_task_up(runtime, client, tmp_path):
         pipe.write_bytes(b"")
 
 
-def test_members_that_cannot_reach_each_other_are_all_kept(runtime, client):
+def test_ranks_that_cannot_reach_each_other_are_all_kept(runtime, client):
     async def refuse(*arguments, **credentials):
         raise OSError("a firewall")
 
-    client.run(lambda: setattr(member, "connect", refuse))
+    client.run(lambda: setattr(import_module("hnn_dist.cluster.rank"), "connect", refuse))
     try:
         with pytest.raises(
             CommunicatorError, match=r"waiting for others: .* cannot reach .*a firewall"
         ):
             runtime.run_collective(count, 2)
     finally:
-        client.run(lambda: setattr(member, "connect", comm.connect))
+        client.run(lambda: setattr(import_module("hnn_dist.cluster.rank"), "connect", comm.connect))
     assert runtime.remaining() == 2
 
 
@@ -124,44 +126,44 @@ def test_a_long_step_is_no_stall(runtime):
     assert runtime.run_collective(work, 2) == [2, 2]
 
 
-def test_ctrl_c_ends_the_members(runtime):
+def test_ctrl_c_ends_the_ranks(runtime):
     with pytest.raises(KeyboardInterrupt):
-        runtime.run_collective(forever, 2, hear=lambda *_: signal.raise_signal(signal.SIGINT))
+        runtime.run_collective(forever, 2, on_event=lambda *_: signal.raise_signal(signal.SIGINT))
 
 
 DRIVER = """
 import os, pathlib, sys, numpy
-from hnn_dist.runtime.cluster import connect
-from hnn_dist.runtime.settings import ClusterOptions
+from hnn_dist.cluster.connect import connect
+from hnn_dist.cluster.settings import ClusterOptions
 
-def forever(team):
-    team.tell("started")
+def forever(comm):
+    comm.emit("started")
     while True:
-        team.sum(numpy.ones(1))
+        comm.sum(numpy.ones(1))
 
 tls = dict.fromkeys(("tls_ca_file", "tls_cert"), pathlib.Path(sys.argv[2]))
 with connect(ClusterOptions(scheduler=sys.argv[1], device="cpu", **tls)) as runtime:
-    runtime.run_collective(forever, 2, hear=lambda *_: os.kill(os.getpid(), 9))
+    runtime.run_collective(forever, 2, on_event=lambda *_: os.kill(os.getpid(), 9))
 """
 
 
-def test_a_dead_driver_ends_the_members(runtime, client):
+def test_a_dead_driver_ends_the_ranks(runtime, client):
     command = [sys.executable, "-c", DRIVER, client.scheduler.address, key_file(client)]
     assert subprocess.run(command, timeout=120).returncode == -signal.SIGKILL
-    until(lambda: not any(client.run(member_threads).values()))
+    until(lambda: not any(client.run(rank_threads).values()))
 
 
-def test_two_teams_that_take_the_workers_in_opposite_orders(client, runtime):
-    """Each team's first member starts on another worker, before either's second is sent."""
+def test_two_collectives_that_take_the_workers_in_opposite_orders(client, runtime):
+    """Each collective's first rank starts on another worker, before either's second is sent."""
     both = threading.Barrier(2)
 
     def arguments(rank, size):
         if rank == 1:
-            until(lambda: all(client.run(member_threads).values()))
+            until(lambda: all(client.run(rank_threads).values()))
             both.wait(30)
         return ()
 
     with connect(ClusterOptions(device="cpu"), client) as other, ThreadPoolExecutor(2) as pool:
-        other._workers.fit = dict(reversed(other._workers.fit.items()))
+        other._workers.usable = dict(reversed(other._workers.usable.items()))
         jobs = [pool.submit(each.run_collective, count, 2, arguments) for each in (runtime, other)]
         assert [job.result(60) for job in jobs] == [[2, 2], [2, 2]]

@@ -1,4 +1,4 @@
-"""One suite for every way that a team's arrays travel."""
+"""One suite for every way that a collective's arrays travel."""
 
 import logging
 import os
@@ -58,7 +58,14 @@ def over_nccl(function, comm, *args):
     return function(comm, *args)
 
 
-@pytest.fixture(params=["threads", "Dask", "GPUs through main memory", "NCCL"])
+@pytest.fixture(
+    params=[
+        "threads",
+        pytest.param("Dask", marks=pytest.mark.slow),
+        "GPUs through main memory",
+        "NCCL",
+    ]
+)
 def run(request):
     if request.param == "threads":
         return run_on_threads
@@ -84,7 +91,7 @@ def add_up(comm):
     assert [module_of(total) for total in totals] == [np, module_of(on_device), np]
     found = totals[0].copy(), to_host(totals[1]).copy(), totals[2].T.copy()
     for total in totals:
-        total *= 0  # each is the member's own
+        total *= 0  # each is the rank's own
     np.testing.assert_array_equal(ours, terms(comm.rank))
     return found, int(comm.sum(np.array(comm.rank)))
 
@@ -98,7 +105,7 @@ ORDERS = {
 
 
 @pytest.mark.parametrize("size", ORDERS)
-def test_a_sum_has_the_same_bits_on_every_member_and_transport(run, size):
+def test_a_sum_has_the_same_bits_on_every_rank_and_transport(run, size):
     exact = ORDERS[size](*map(terms, range(size)))
     results = run(add_up, size)
     assert len(results) == size
@@ -125,7 +132,7 @@ def rows(sender, receiver, turn):
 def swap(comm):
     xp = module_for(comm.device)
     for turn in range(3):
-        # The last member only receives.
+        # The last rank only receives.
         senders = [rank for rank in range(comm.size - 1) if rank != comm.rank]
         receivers = [rank for rank in range(comm.size) if comm.size - 1 != comm.rank != rank]
         outgoing = {to: xp.asarray(rows(comm.rank, to, turn)) for to in receivers}
@@ -143,10 +150,10 @@ def test_an_exchange_delivers_each_array_in_its_turn(run):
     assert run(swap, 3) == [(6, 2 * 200_003 * 16), (6, 2 * 200_003 * 16), (0, 0)]
 
 
-def test_the_driver_hears_every_event_in_order(run):
+def test_the_driver_gets_every_event_in_order(run):
     def speak(comm, word):
         for number in range(30):
-            comm.tell({"number": np.int64(number), "word": word})
+            comm.emit({"number": np.int64(number), "word": word})
 
     heard = {0: [], 1: []}
     run(speak, 2, lambda rank, size: (f"{rank} of {size}",), lambda r, e: heard[r].append(e))
@@ -165,11 +172,12 @@ def test_an_error_arrives_as_itself_and_frees_the_others(run):
     assert run(lambda comm: comm.sum(np.ones(1))[0], 3) == [3, 3, 3]
 
 
-def test_members_that_are_out_of_step_give_no_wrong_sum():
-    with pytest.raises(RuntimeError, match=r"expected float64 \(\d,\) from member"):
+def test_ranks_that_are_out_of_step_give_no_wrong_sum():
+    with pytest.raises(RuntimeError, match=r"expected float64 \(\d,\) from rank"):
         run_on_threads(lambda comm: comm.sum(np.ones(1 + comm.rank)), 2)
 
 
+@pytest.mark.slow
 def test_sending_starts_before_the_wait(over_tls):
     def work(comm):
         peer, arrived = 1 - comm.rank, _arrived()
@@ -187,13 +195,13 @@ def _arrived(event=threading.Event()):  # noqa: B008
     return event
 
 
-def test_a_team_of_one_needs_nothing():
+def test_a_communicator_of_one_needs_nothing():
     comm = Communicator()
-    comm.tell("unheard")
+    comm.emit("unheard")
     assert (comm.sum(np.ones(2)).tolist(), comm.exchange({}, {}).wait()) == ([1, 1], {})
 
 
-def test_a_team_is_no_larger_than_the_cluster_and_takes_remote_arguments(runtime):
+def test_a_collective_is_no_larger_than_the_cluster_and_takes_remote_arguments(runtime):
     shared = runtime.share("rows")
     found = runtime.run_collective(
         lambda comm, x: (comm.size, comm.threads, x), 5, lambda *_: [shared]

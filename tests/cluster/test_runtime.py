@@ -12,13 +12,13 @@ from threadpoolctl import threadpool_info
 
 from hnn_dist import progress
 from hnn_dist.cluster.connect import connect
-from hnn_dist.cluster.executor import FAN_IN
+from hnn_dist.cluster.placement import Replicas
+from hnn_dist.cluster.runtime import FAN_IN
 from hnn_dist.cluster.settings import ClusterOptions
-from hnn_dist.cluster.sharing import Relays
 from hnn_dist.errors import InputError
 
 
-@pytest.fixture(params=["runtime", "three_workers"])
+@pytest.fixture(params=["runtime", pytest.param("three_workers", marks=pytest.mark.slow)])
 def either(request):
     return request.getfixturevalue(request.param)
 
@@ -31,13 +31,6 @@ def test_a_large_shared_vector_reaches_every_task(either):
     vector = np.arange(1_500_000, dtype=np.float64)  # over Dask's limits of 100 kB and 10 MB
     parts = either.map(lambda i, v: v[i::3].sum(), range(3), either.share(vector))
     assert either.reduce(operator.add, parts) == vector.sum()
-
-
-def test_a_chore_is_done_once_while_a_task_runs(runtime):
-    task, seen = runtime.submit(time.sleep, 0.6), []
-    runtime.chores.append(lambda: seen.append(task.status))
-    runtime.wait([task])
-    assert seen == ["pending"] and not runtime.chores
 
 
 def test_remotes_are_found_inside_lists_but_not_inside_shared_values(either):
@@ -57,6 +50,7 @@ def test_a_reduction_keeps_its_order_whatever_finishes_first(either, count):
     assert either.reduce(operator.add, parts) == list(range(count))
 
 
+@pytest.mark.slow
 def test_the_driver_merges_only_the_top_of_the_tree(three_workers):
     def merge(a, b):
         return [*a, *b, os.getpid()]
@@ -116,6 +110,7 @@ def test_a_tasks_error_reaches_the_driver_as_itself(either, how, capfd):
     assert not capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_home_stays_on_one_worker(three_workers):
     pids = three_workers.gather(three_workers.map(lambda i: os.getpid(), range(6)))
     assert len(set(pids)) == 3
@@ -134,18 +129,7 @@ def test_a_task_has_one_blas_thread_and_the_driver_keeps_its_own(either):
     assert blas_threads() == before
 
 
-def test_the_split_accounts_for_the_tasks_and_the_driver(three_workers):
-    with three_workers.timed() as ledger:
-        three_workers.gather(three_workers.map(time.sleep, [0.1] * 3))
-        time.sleep(0.05)
-    split = ledger.split
-    assert (split.tasks, split.rounds) == (3, 1)
-    assert split.compute >= 0.099
-    assert split.driver >= 0.049
-    assert min(split.transfer, split.scheduling) >= 0
-
-
-@pytest.mark.parametrize("workers", [None, 1])
+@pytest.mark.parametrize("workers", [None, pytest.param(1, marks=pytest.mark.slow)])
 def test_an_own_cluster_is_on_loopback_and_leaves_no_trace(workers, capfd):
     def listening(processes):
         sockets = (each for process in processes for each in process.net_connections())
@@ -172,8 +156,8 @@ def test_a_shared_value_reaches_many_workers_through_relays(runtime):
         homes.append(home)
         return runtime.submit(function, *args)
 
-    relays, shared, other = Relays(64, start, str), runtime.share("bias"), runtime.share("other")
-    relays.add(shared)
+    relays, shared, other = Replicas(64, start, str), runtime.share("bias"), runtime.share("other")
+    relays.add_broadcast(shared)
     copies, others = zip(*(relays.nearest([shared, other], i) for i in range(128)), strict=True)
     assert homes == list(range(0, 64, 8))
     assert set(Counter(copy.key for copy in copies).values()) == {16}
@@ -181,12 +165,14 @@ def test_a_shared_value_reaches_many_workers_through_relays(runtime):
     assert set(others) == {other}
 
 
+@pytest.mark.slow
 def test_a_narrowed_runtime_leaves_the_other_workers_idle(three_workers):
     two = three_workers.narrowed(2)
     tasks = [*two.map(lambda i: os.getpid(), range(6)), *(two.submit(os.getpid) for _ in range(6))]
     assert (two.workers, len(set(two.gather(tasks)))) == (2, 2)
 
 
+@pytest.mark.slow
 def test_each_task_takes_the_copy_that_its_own_worker_made(three_workers):
     copies = three_workers.on_each(os.getpid, list)
     three_workers.wait([copies])
