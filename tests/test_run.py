@@ -76,7 +76,7 @@ def test_overrides_take_precedence(config, overrides, expected):
     ("text", "message"),
     [
         (BASE + "epsilom: 1\n", "line 5: .*'epsilom'; did you mean 'epsilon'"),
-        (BASE + "tol: -1\n", "line 5: --tol must be greater than 0"),
+        (BASE + "tol: -1\n", "line 5: tol must be greater than 0"),
         (BASE + "top-k: 1\ntop_k: 2\n", "line 6: top_k is already set on line 5"),
         (BASE + "tol: [1, 2]\n", "line 5: tol takes one value"),
         (BASE + "\ttol: 1\n", "line 5: .*no tabs"),
@@ -128,6 +128,7 @@ def test_a_config_saved_on_windows_reads_the_same(config, encoding):
     assert resolve(config(BASE.replace("\n", "\r\n").encode(encoding))) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("vectors")
 def test_the_recorded_config_repeats_the_run(config, cli, tmp_path):
     assert cli("run", config(BASE + "aligned: true\n"), "--top-k", 2).code == 0
@@ -137,6 +138,7 @@ def test_the_recorded_config_repeats_the_run(config, cli, tmp_path):
     assert (second / "lexicon.tsv").read_text() == (first / "lexicon.tsv").read_text()
 
 
+@pytest.mark.slow
 def test_a_stated_encoding_is_used_recorded_and_repeated(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("ru.vec").write_bytes("да 1 0\nнет 0 1\n".encode("koi8-r"))

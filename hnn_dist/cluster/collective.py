@@ -91,10 +91,8 @@ class CollectiveDriver:
             rank, kind, value = self._reports.popleft()[1]
             address = self._group.addresses[rank]
             if kind == "event":
-                reports, self._reports = (
-                    self._reports,
-                    deque(),
-                )  # a callback that raises gets no more
+                # Put back below, so that a callback that raises gets no further events.
+                reports, self._reports = self._reports, deque()
                 if not isinstance(event := pickle.loads(value), rpc.Request):
                     on_event(rank, event)
                 elif self._tasks:  # not once the collective has ended

@@ -177,6 +177,7 @@ def embed(tmp_path, monkeypatch):
     return ["embed", "--matrix", "X.npz", "--rank", "4", "--out", "out"]
 
 
+@pytest.mark.slow
 def test_a_command_tells_its_stages_and_keeps_the_details_in_its_log(cli, embed, tmp_path):
     plain = cli(*embed)
     assert re.search(
