@@ -1,5 +1,5 @@
-"""``hnn-dist bench scaling``: how both engines scale, a cost model, and its projections."""
+"""``hnn-dist bench scaling``: how both engines scale with workers, and where the time goes."""
 
-from hnn_dist.bench.scaling.study import Options, run
+from hnn_dist.bench.scaling.command import Options, run
 
 __all__ = ["Options", "run"]

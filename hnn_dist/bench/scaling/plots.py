@@ -38,8 +38,8 @@ def draw_curves(path: Path, jobs: Sequence[Rows]) -> None:
     figure.savefig(path, dpi=150)
 
 
-def draw(path: Path, panels: Mapping[str, Rows], columns: int, *, projected: bool = False) -> None:
-    """Draw a panel for each table, and a bar for each row. Projections are hatched."""
+def draw_bars(path: Path, panels: Mapping[str, Rows], columns: int) -> None:
+    """Draw a panel for each table, and for each row a stacked bar of the parts of its time."""
     lines = -(-len(panels) // columns)
     figure = Figure(figsize=(4.2 * columns, 3.2 * lines), layout="constrained")
     for number, (title, rows) in enumerate(panels.items(), 1):
@@ -48,12 +48,9 @@ def draw(path: Path, panels: Mapping[str, Rows], columns: int, *, projected: boo
         labels = ["\n".join(_short(row[name]) for name in names) for row in rows]
         for part, colour in COLOURS.items():
             heights = [row[part] for row in rows]
-            style: dict[str, Any] = {
-                "color": colour,
-                "hatch": "//" if projected else None,
-                "edgecolor": "white",
-            }
-            bars = axes.bar(range(len(rows)), heights, bottom=bottom, label=part, **style)
+            bars = axes.bar(
+                range(len(rows)), heights, bottom=bottom, label=part, color=colour, ec="white"
+            )
             bottom = [below + height for below, height in zip(bottom, heights, strict=True)]
         axes.bar_label(bars, [f"{total:.3g}" for total in bottom], fontsize=8)
         axes.set_xticks(range(len(rows)), labels, fontsize=8)
@@ -65,7 +62,7 @@ def draw(path: Path, panels: Mapping[str, Rows], columns: int, *, projected: boo
 
 
 def _varying(rows: Rows) -> list[str]:
-    """Name what tells the rows apart."""
+    """Return the size columns whose values differ between the rows."""
     names = ("workers", "words", "non-zeros")
     return [name for name in names if len({row.get(name) for row in rows}) > 1] or ["workers"]
 

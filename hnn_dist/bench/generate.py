@@ -1,9 +1,10 @@
-"""Two synthetic languages of any size, with known translations, clusters and hubs.
+"""``hnn-dist generate``: two synthetic languages with known translations, clusters and hubs.
 
-A concept is the sum of a field, a topic within it and a part of its own. A language shifts each
-topic a little, and adds noise that grows with a word's rank, as it does for rare words. Hubs come
-from bland words, from an uneven spectrum, from topics of very unequal size and tightness, and
-from words with no translation, which each language crowds into topics of its own choosing.
+The vectors come from a two-level Gaussian mixture: a word is the sum of a field (a coarse cluster),
+a topic within it and a component of its own. Each language shifts the topics a little, and adds
+noise that grows with a word's frequency rank. Hubs come from words near a field's centre, from a
+decaying spectrum, from topics of very unequal size and variance, and from words with no
+translation, whose distribution over the topics differs between the languages.
 """
 
 from collections.abc import Iterator
@@ -11,8 +12,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hnn_dist.cli.commands.job import Job
+from hnn_dist.io.stored.store import create_store
 from hnn_dist.kernels.tiles import slices
+from hnn_dist.locations import Location
+from hnn_dist.options import NON_NEGATIVE, POSITIVE, Range, option
 
+FILES = "source.h5", "target.h5", "train.txt", "test.txt"
+SEED_PAIRS = 5000
+TEST_PAIRS = 20_000
 TRANSLATED = 0.6
 """The share of words that have a translation."""
 
@@ -23,8 +31,47 @@ _SHUFFLED = 1024
 _BLAND = 0.02
 
 # The lengths of a vector's parts and the decay of the spectrum. At 10,000 words they match real
-# English and German in hub skewness, nearest cosines, passes and the recall of a cell search.
+# English and German in hub skewness, nearest cosines, passes and the recall of IVF search.
 FIELD, TOPIC, OWN, SHIFT, NOISE, DECAY = 0.55, 0.3, 0.7, 0.25, 0.6, 0.45
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Write source.h5, target.h5, train.txt and test.txt: two synthetic languages.
+
+    They have clusters, hubs and words with no translation, as real vectors do.
+
+    Example:
+      hnn-dist generate --words 1000000 --out million
+    """
+
+    words: int = option(within=Range("at least 100", lambda n: n >= 100), help="Words a side.")
+    out: Location = option(metavar="DIR", help="The folder for the files.")
+    dimension: int = option(300, within=POSITIVE, help="Length of a vector.")
+    seed: int = option(0, within=NON_NEGATIVE, help="The same seed gives the same languages.")
+
+
+def run(options: Options) -> None:
+    print(f"wrote {', '.join(generate(options))} to {options.out}")
+
+
+def generate(options: Options) -> list[str]:
+    """Write the files and return their names."""
+    languages = Languages(options.words, options.dimension, options.seed)
+    with Job("generate", options, *FILES) as job, job.stage("write"):
+        for language, name in enumerate(("source", "target")):
+            with create_store(job.output(f"{name}.h5")) as store:
+                start = 0
+                for band in languages.bands(language):
+                    store.append([f"{name[0]}{i}" for i in range(start, start + len(band))], band)
+                    start += len(band)
+        pairs = languages.pairs()
+        seeds = min(SEED_PAIRS, len(pairs) // 3)
+        step = max((len(pairs) - seeds) // TEST_PAIRS, 1)
+        for name, chosen in (("train", pairs[:seeds]), ("test", pairs[seeds::step])):
+            text = "".join(f"s{i} t{j}\n" for i, j in chosen.tolist())
+            job.output(f"{name}.txt").write_text(text, encoding="utf-8")
+        return job.finish({"translations": len(pairs)})["files"]
 
 
 @dataclass(frozen=True)
@@ -60,13 +107,13 @@ class Languages:
             rarity = 0.6 + 0.6 * np.sqrt(np.arange(band.start, band.stop) / self.words)
             noise = (NOISE * rarity * both.lognormal(0, 0.4, count)).astype(np.float32)
             own = OWN * own + noise[:, None] * self._directions(rng, count)
-            bland = rng.random(count) < _BLAND  # words with little but their field are the hubs
+            bland = rng.random(count) < _BLAND  # words near their field's centre become hubs
             detail = np.where(bland, np.float32(0.45), np.float32(1))[:, None]
             vectors = fields[topics] + detail * (centres[topics] + looseness[topics, None] * own)
             yield vectors[self._order(band)] @ rotation if language else vectors
 
     def _topics(self) -> tuple[np.ndarray, ...]:
-        """Return each topic's field, its own centre, its looseness and its popularity."""
+        """Return each topic's field vector, its offset, its spread and its mixture weight."""
         rng, count = self._rng(0), max(self.words // _WORDS_A_TOPIC, 1)
         fields = self._directions(rng, _FIELDS)[_pick(rng, 1 / np.arange(3, _FIELDS + 3), count)]
         centres, looseness = self._directions(rng, count), rng.lognormal(0, 0.25, count)
@@ -81,7 +128,7 @@ class Languages:
         return self._rng(4).random(self.words) < TRANSLATED
 
     def _order(self, band: slice) -> np.ndarray:
-        """A translation has a similar rank, but not the same one."""
+        """Return a local shuffle of a band, so that a translation has a similar frequency rank."""
         count = band.stop - band.start
         return np.argsort(np.arange(count) + _SHUFFLED * self._rng(5, band.start).random(count))
 

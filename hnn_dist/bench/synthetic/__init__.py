@@ -1,1 +1,0 @@
-"""Generated vectors and text of any size."""
