@@ -1,4 +1,4 @@
-# TI-LSA paper: its own method, on English and Spanish. docs/papers.md describes the data.
+# TI-LSA paper: its own method, on English and Spanish. The manual describes the data.
 command: embed
 corpus:
   - en=../../data/text/en.txt.xz

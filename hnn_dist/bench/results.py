@@ -40,8 +40,7 @@ def run_command(out: Path, *arguments: object) -> dict[str, Any]:
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise InputError(
-            f"`hnn-dist {' '.join(words)}` exited with {done.returncode}:\n"
-            f"{done.stderr.strip()}"
+            f"`hnn-dist {' '.join(words)}` exited with {done.returncode}:\n{done.stderr.strip()}"
         )
     return read_report(out)
 

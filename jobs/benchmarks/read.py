@@ -1,10 +1,15 @@
-"""``hnn-dist bench read``: loading text vectors, beside gensim."""
+"""Time reading word2vec text: into an empty cache, from the cache, and with gensim.
 
+Every reading is a new process, and ends with the words and all the values in memory.
+
+    python -m jobs.benchmarks.read wiki.en.vec --max-words 200000 --out runs/read
+"""
+
+import hashlib
 import multiprocessing
-import tempfile
-from collections.abc import Callable
+import resource
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from operator import itemgetter
@@ -12,82 +17,61 @@ from pathlib import Path
 
 import numpy as np
 
-from hnn_dist.bench.results import PeakMemory, Row, publish, require_writable, timed
-from hnn_dist.data_warnings import collecting
-from hnn_dist.errors import InputError
-from hnn_dist.io.stored.store import VectorStore
-from hnn_dist.io.text import decoding, stated_encoding
-from hnn_dist.io.vectors.load import ReadOptions, load_vectors
-from hnn_dist.options import POSITIVE, option
+import hnn_dist
+from jobs.common import Arguments, Output, Row, positive, run_script, timed
 
 
-@dataclass(frozen=True)
-class Options:
-    """Time reading a file of vectors: into an empty cache, from the cache, and with gensim.
-
-    Every reading starts a new process and ends with the words and all the values in memory.
-    gensim's values are compared with ours.
-
-    Example:
-      hnn-dist bench read wiki.en.vec --max-words 200000 --out results
-    """
-
-    vectors: Path = option(help="word2vec text with a header.", positional=True)
-    out: Path = option(help="Where read.json is written.", metavar="DIR")
-    max_words: int | None = option(None, help="Read only the first N words.", within=POSITIVE)
-    repeats: int = option(3, help="Readings of each kind; the fastest counts.", within=POSITIVE)
+def ours(path: Path, max_words: int | None, cache: str) -> Row:
+    read = partial(hnn_dist.read_vectors, path, max_words=max_words, cache=cache)
+    seconds, (words, vectors) = timed(read)
+    return describe(seconds, words, vectors)
 
 
-def run(options: Options) -> None:
-    require_writable(options, "read")
-    readers = {"hnn_dist, first time": _ours, "hnn_dist, next time": _ours}
-    readers |= {"gensim": _gensim} if find_spec("gensim") else {}
-    timings: dict[str, list[Row]] = {name: [] for name in readers}
-    options.out.mkdir(parents=True, exist_ok=True)
-    for _ in range(options.repeats):
-        with tempfile.TemporaryDirectory(dir=options.out) as cache:
-            reading = ReadOptions(max_words=options.max_words, cache=Path(cache))
-            file = options.vectors, reading, stated_encoding()
-            for name, reader in readers.items():
-                timings[name].append(_in_new_process(reader, *file))
-            shape = _load(*file).rows.shape
+def gensim(path: Path, max_words: int | None, cache: str) -> Row:
+    from gensim.models import KeyedVectors
 
-    rows = [{"reader": n, **min(runs, key=itemgetter("seconds"))} for n, runs in timings.items()]
-    if "gensim" in readers:
-        rows = [row | {"speed-up": rows[-1]["seconds"] / row["seconds"]} for row in rows]
-    title = f"Reading {options.vectors.name}: {shape[0]:,} words of {shape[1]} dimensions"
-    publish(options.out, "read", {title: rows}, bytes=options.vectors.stat().st_size, runs=timings)
+    try:
+        seconds, read = timed(lambda: KeyedVectors.load_word2vec_format(path, limit=max_words))
+    except (ValueError, EOFError) as error:
+        raise hnn_dist.InputError(
+            f"gensim cannot read {path} ({error}): give word2vec text with a header"
+        ) from None
+    return describe(seconds, read.index_to_key, read.vectors)
 
 
-def _in_new_process(reader: Callable[..., Row], *arguments: object) -> Row:
+def describe(seconds: float, words: Sequence[str], vectors: np.ndarray) -> Row:
+    """Readers with the same ``digest`` gave the same words and values, bit for bit."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000
+    digest = hashlib.sha256(repr(list(words)).encode())
+    digest.update(np.ascontiguousarray(vectors).data)
+    facts = {"peak MB": peak, "words": len(words), "digest": digest.hexdigest()[:12]}
+    return {"seconds": seconds, **facts}
+
+
+def in_new_process(reader: Callable[..., Row], *arguments: object) -> Row:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(reader, *arguments).result()
 
 
-def _load(path: Path, reading: ReadOptions, encoding: str | None) -> VectorStore:
-    with collecting(quiet=True), decoding(encoding):
-        return load_vectors(path, reading, keep_zero=True)  # as gensim does
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = Arguments(__doc__)
+    parser.add_argument("vectors", type=Path, help="word2vec text with a header")
+    parser.add_argument("--max-words", type=positive, help="read only the first N words")
+    parser.add_argument("--repeats", type=positive, default=3, help="the fastest reading counts")
+    args = parser.parse_args(argv)
+    out = Output(args, [args.vectors])
+    readers = {"hnn_dist, first time": ours, "hnn_dist, next time": ours}
+    readers |= {"gensim": gensim} if find_spec("gensim") else {}
+    runs: dict[str, list[Row]] = {name: [] for name in readers}
+    for _ in range(args.repeats):
+        with out.scratch() as cache:
+            for name, reader in readers.items():
+                runs[name].append(in_new_process(reader, args.vectors, args.max_words, cache))
+    rows = [{"reader": name, **min(runs[name], key=itemgetter("seconds"))} for name in runs]
+    if "gensim" in readers:
+        rows = [row | {"speed-up": rows[-1]["seconds"] / row["seconds"]} for row in rows]
+    out.finish({f"Reading {args.vectors.name}": rows}, runs=runs)
 
 
-def _ours(path: Path, reading: ReadOptions, encoding: str | None) -> Row:
-    with PeakMemory() as peak:
-        opened, store = timed(lambda: _load(path, reading, encoding))
-        copied, rows = timed(lambda: store.rows[:])
-    facts = {"peak MB": peak.bytes // 10**6, "words": len(rows)}
-    return {"seconds": opened + copied, "to the open store": opened, **facts}
-
-
-def _gensim(path: Path, reading: ReadOptions, encoding: str | None) -> Row:
-    from gensim.models import KeyedVectors
-
-    load = partial(KeyedVectors.load_word2vec_format, encoding=encoding or "utf-8")
-    try:
-        with PeakMemory() as peak:
-            seconds, theirs = timed(lambda: load(str(path), limit=reading.max_words))
-    except (ValueError, EOFError) as error:
-        raise InputError(
-            f"gensim cannot read {path} ({error}): give word2vec text with a header"
-        ) from None
-    ours = _load(path, reading, encoding)
-    same = ours.words == theirs.index_to_key and np.array_equal(ours.rows[:], theirs.vectors)
-    return {"seconds": seconds, "peak MB": peak.bytes // 10**6, "words": len(theirs), "same": same}
+if __name__ == "__main__":
+    run_script(main)

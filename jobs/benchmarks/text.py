@@ -1,4 +1,4 @@
-"""Seeded text in any number of made-up languages that talk about the same things."""
+"""Synthetic text in any number of languages, drawn from one topic model."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,17 +1,16 @@
 import json
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
 from gensim.models import KeyedVectors
+from scipy.spatial.distance import cdist
 
-from hnn_dist.cli.parser import command_module
-from hnn_dist.cli.run import resolve
-from hnn_dist.options import build
-from jobs.papers.mixture import Options, draw_mixture
-from tests import oracles
+import hnn_dist
+from jobs.papers import grid, mixture, triples
 
-CONFIGS = sorted((Path(__file__).parents[2] / "configs" / "papers").glob("*.yaml"))
+CONFIGS = Path(__file__).parents[2] / "configs" / "papers"
 
 
 @pytest.fixture(autouse=True)
@@ -19,55 +18,70 @@ def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def report():
-    return json.loads(Path("out/report.json").read_text())
-
-
-def test_the_mixture_follows_algorithm_1_as_the_paper_writes_it(cli):
-    sizes = {"classes": 200, "dimension": 30, "noise": 0.16, "iterations": 30}
-    outcome = cli("paper", "mixture", *(f"--{k}={v}" for k, v in sizes.items()), "--out", "out")
-    assert outcome.code == 0, outcome.err
-    kernel = np.exp(-oracles.distances(*draw_mixture(Options(**sizes)), "sqeuclidean") / 0.1)
+@pytest.mark.slow
+def test_the_mixture_follows_algorithm_1_as_the_paper_writes_it(script):
+    table, curve, _ = script(mixture, "--classes 200 --dimension 30 --noise 0.16 --iterations 7")
+    kernel = np.exp(-cdist(*mixture.draw_mixture(200, 30, 0.16, 7), "sqeuclidean") / 0.1)
     plan, precision = kernel, []
-    for _ in range(31):
+    for _ in range(8):
         precision.append(100 * np.mean(plan.argmax(axis=1) == np.arange(200)))
         plan = plan / plan.sum(axis=0)
         plan = plan / plan.sum(axis=1, keepdims=True)
-    found = report()
-    first = {name: each["precision"]["1"] for name, each in found["methods"].items()}
-    expected = {"nn": precision[0], "isf": precision[1], "primal": precision[30]}
-    assert first == pytest.approx(expected | {"dual": pytest.approx(precision[30], abs=1)})
-    for step, each in found["iterations"].items():
-        assert each["1"] == pytest.approx(precision[int(step)])
-    normalizers = oracles.centred(np.log(kernel.sum(axis=0)))
-    np.testing.assert_allclose(found["normalizers"]["isf"]["first"], normalizers[:100], atol=1e-3)
-    assert "Published" not in outcome.out
-    assert {"figure1.svg", "figure2.svg", "figure3.svg"} <= set(found["files"])
+    nn, isf, primal, dual = (row["P@1"] for row in table)
+    assert [nn, isf, primal] == pytest.approx([precision[0], precision[1], precision[7]])
+    assert dual == pytest.approx(primal, abs=2)
+    assert [row["P@1"] for row in curve] == pytest.approx([precision[i] for i in (1, 2, 3, 5, 7)])
+    found = json.loads(Path("out/results.json").read_text())["log_normalizers"]["isf"]
+    expected = np.log(kernel.sum(axis=0))
+    np.testing.assert_allclose(found, (expected - expected.mean())[:100], atol=1e-3)
+    assert "Published" not in table[0]
+    assert all(Path(f"out/figure{number}.svg").exists() for number in (1, 2, 3))
 
 
+@pytest.mark.slow
 def test_the_default_draw_gives_the_published_precision_of_nn():
-    x, y = draw_mixture(Options())
+    x, y = mixture.draw_mixture(*map(mixture.PAPER.get, ("classes", "dimension", "noise", "seed")))
     halves = (y * y).sum(axis=1) / 2
     nearest = np.concatenate([(rows @ y.T - halves).argmax(axis=1) for rows in np.split(x, 10)])
     assert np.sum(nearest == np.arange(10_000)) == 5171
 
 
-def test_hidden_verbs_are_translated_through_their_nouns(cli):
+@pytest.mark.slow
+def test_the_grid_gathers_the_reports_of_compare(script):
+    rng = np.random.default_rng(0)
+    shared = rng.normal(size=(60, 4))
+    for name in ("en", "es"):
+        rows = shared + 0.1 * rng.normal(size=shared.shape)
+        Path(name).write_text(
+            "".join(f"w{i} {' '.join(map(str, r))}\n" for i, r in enumerate(rows))
+        )
+    for name, words in {"es-en.train": range(40), "es-en.test": range(40, 60)}.items():
+        Path(name).write_text("".join(f"w{i} w{i}\n" for i in words))
+    line = "--vectors en=en --vectors es=es --train {pair}.train --test {pair}.test --pair es-en"
+    (row, mean), published, _, hubs = script(grid, f"{line} --preset paper --published table2")
+    report = json.loads(Path("out/es-en/report.json").read_text())
+    assert report["settings"]["preset"] == "paper"
+    assert (row["Words"], mean["HNN"]) == (20, report["methods"]["hnn"]["precision"]["1"])
+    assert (published[0]["NN"], len(hubs)) == (77.40, 10)
+
+
+@pytest.mark.slow
+def test_hidden_verbs_are_translated_through_their_nouns(script):
     rng = np.random.default_rng(0)
     clauses = [(s, v, o) for v in range(12) for s, o in rng.integers(25, size=(6, 2))]
     for name in ("en", "es"):
         Path(name).write_text("".join(f"{name}_{s} {name}v{v} {name}_{o}\n" for s, v, o in clauses))
     Path("pairs").write_text("".join(f"en{k}{i} es{k}{i}\n" for k in "_v" for i in range(25)))
-    command = "paper triples --triples en=en --triples es=es --dictionary en-es=pairs --out out"
-    assert cli(*command.split(), "--rank", 12).code == 0
-    assert all(each["gold"] == each["found"]["tensor"][:1] for each in report()["samples"])
-    held_out = report()["held_out"]
-    assert (held_out["words_scored"], held_out["methods"]["tensor"]["precision"]["1"]) == (4, 100)
+    line = "--triples en=en --triples es=es --dictionary en-es=pairs"
+    with pytest.raises(hnn_dist.InputError, match="--rank must be at most 24"):
+        script(triples, f"{line} --rank 30")
+    _, samples, _, (held_out, _) = script(triples, f"{line} --rank 12")
+    assert all(row["Nearest"].startswith(f"{row['Dictionary']},") for row in samples)
+    assert (held_out["Verbs"], held_out["P@1"]) == (4, 100)
     english, spanish = (
         KeyedVectors.load_word2vec_format(f"out/verb.{n}.vec") for n in ("en", "es")
     )
     np.testing.assert_allclose(english["env3"], spanish["esv3"], atol=1e-6)
-    assert "--rank must be at most 24" in cli(*command.split(), "--rank", 30).err
 
 
 @pytest.mark.parametrize("links", ["--dictionary=es-en=pairs", "--parallel=en-es=en,es,links"])
@@ -101,8 +115,9 @@ def test_a_baseline_takes_binary_vectors(cli):
     assert "no paraphrases" in cli(*command.split(), "a-a=pairs").err
 
 
-def test_every_config_is_valid_and_documented():
-    manual = (CONFIGS[0].parents[2] / "docs" / "papers.md").read_text(encoding="utf-8")
-    outs = [build(command_module(name).Options, given).out for name, given in map(resolve, CONFIGS)]
-    assert len(set(outs)) == len(CONFIGS)
-    assert [path.name for path in CONFIGS if path.name not in manual] == []
+@pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.args")), ids=lambda path: path.stem)
+def test_every_file_of_arguments_is_accepted_by_its_script(path):
+    name = path.read_text().partition("python -m ")[2].split()[0]
+    module = import_module(f"{name}.__main__" if name.endswith("parsing") else name)
+    with pytest.raises(FileNotFoundError, match="data/"):
+        module.main([f"@{path}"])

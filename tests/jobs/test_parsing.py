@@ -1,9 +1,12 @@
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from hnn_dist import InputError
+from jobs.papers.parsing import __main__ as parsing
 from jobs.papers.parsing import network
 from jobs.papers.parsing.parser import Examples, attachment_scores, parse, train
 from jobs.papers.parsing.transitions import CHILD_SLOTS, WORD_SLOTS, State, oracle
@@ -79,3 +82,22 @@ def test_scores_count_words_and_need_the_head_for_the_label():
     assert attachment_scores([long, short], [wrong, short]) == pytest.approx(
         (100 * 4 / 6, 100 * 5 / 6)
     )
+
+
+@pytest.mark.slow
+def test_shared_vectors_carry_a_parser_to_another_language(script, monkeypatch):
+    for name, language, count in (("train", "en", 300), ("dev", "en", 60), ("test", "es", 60)):
+        grammar.write_treebank(Path(name), grammar.sentences(language, count, seed=len(name)))
+        rows = zip(*grammar.vectors(language), strict=True)
+        Path(language).write_text("".join(f"{w} {' '.join(map(str, row))}\n" for w, row in rows))
+    line = "--train train --dev dev --test test --vectors shared=en,es --seeds 2 --epochs 10"
+    tables = (control, shared), _ = script(parsing, line)
+    assert (shared["LAS"], shared["UAS"], shared["Words with a vector, %"]) == (100, 100, 100)
+    # Tags alone decide four words of the five, and leave the last to chance.
+    assert 85 < control["LAS"] < 95
+
+    Path("out/results.json").unlink()
+    monkeypatch.delattr(parsing, "train")
+    assert script(parsing, line) == tables
+    with pytest.raises(InputError, match="a vector for no word of train"):
+        script(parsing, line.replace("en,es", "es,en"), out="swapped")

@@ -2,9 +2,9 @@ import sys
 
 import pytest
 
-from hnn_dist.errors import InputError
+from hnn_dist import InputError
 from jobs.papers.parsing.treebank import read_treebank
-from jobs.papers.triples_file import read_triples
+from jobs.papers.triples import read_triples
 
 TREEBANK = """\
 # text = Ana ve peces del mar.
@@ -63,7 +63,7 @@ def test_the_missing_extra_is_named(write, monkeypatch):
 
 def test_triples_come_from_a_treebank_or_a_table(write):
     assert read_triples(write(TREEBANK)) == {("ana", "ver", "pez"): 1}
-    table = "Subject,Verb,Object,Count\ncat,eat,fish,2\ndog,see,cat,1\ncat,eat,fish,3\n"
+    table = "cat eat fish 2\ndog see cat\ncat\teat\tfish\t3\n"
     assert read_triples(write(table)) == {
         ("cat", "eat", "fish"): 5,
         ("dog", "see", "cat"): 1,

@@ -78,7 +78,7 @@ def summarise(runs: Table) -> Table:
 
 
 def run_config(config: Path, cluster: ClusterOptions, folder: Path) -> Row:
-    """Run a config in a new folder under ``folder``, and return its times and its counts of work."""
+    """Run a config in a new folder under ``folder``, and return its times and counts of work."""
     defaults = flatten(ClusterOptions())
     flags = [
         f"--{name.replace('_', '-')}={value}"

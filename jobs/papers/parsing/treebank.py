@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
-from hnn_dist.data_warnings import excerpt
-from hnn_dist.errors import InputError
-from hnn_dist.io.text import read_lines
-from hnn_dist.locations import Location
+from hnn_dist import InputError
+from jobs.common import read_lines
 
 COLUMNS = 10
 
@@ -28,7 +27,7 @@ class Sentence:
     relations: list[str]
 
 
-def read_treebank(path: Location) -> list[Sentence]:
+def read_treebank(path: Path) -> list[Sentence]:
     """Read every sentence, passing over the lines of multiword tokens and of empty nodes."""
     try:
         from conllu.exceptions import ParseException
@@ -53,7 +52,7 @@ def read_treebank(path: Location) -> list[Sentence]:
 _UNPARSED: dict[str, Any] = dict.fromkeys(("feats", "deps", "misc"), lambda cells, i: None)
 
 
-def _paragraphs(path: Location) -> Iterator[tuple[int, list[str]]]:
+def _paragraphs(path: Path) -> Iterator[tuple[int, list[str]]]:
     """Yield each sentence's lines of tokens, and the number of its first."""
     held: list[str] = []
     for number, line in enumerate(chain(read_lines(path), [""]), 1):
@@ -64,7 +63,7 @@ def _paragraphs(path: Location) -> Iterator[tuple[int, list[str]]]:
         elif not line.startswith("#"):
             if len(line.rstrip().split("\t")) != COLUMNS:
                 raise InputError(
-                    f"{path}, line {number}: {excerpt(line)} is not CoNLL-U, which has "
+                    f"{path}, line {number}: {line[:40]!r} is not CoNLL-U, which has "
                     f"{COLUMNS} columns separated by tabs"
                 )
             held.append(line)
