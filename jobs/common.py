@@ -83,6 +83,9 @@ class Output:
         run = _json({"hnn_dist": hnn_dist.__version__, "arguments": settings, "inputs": stamps})
         self.folder.mkdir(parents=True, exist_ok=True)
         record = self.folder / "run.json"
+        alone = list(self.folder.iterdir()) == [record]
+        if alone and record.read_bytes().startswith(b'{\n  "hnn_dist": '):
+            record.unlink()  # all that is left of a run that failed at its start
         if not any(self.folder.iterdir()):
             self.write(record.name, run)
         same_run = record.is_file() and record.read_bytes() == run.encode()

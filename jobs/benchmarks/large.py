@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             translate = partial(command, "translate", *inputs, "--method", method)
             reports = translate(out=folders[0]), translate("--approximate", out=folders[1])
             exact, approximate = map(describe, reports, folders)
-            same = 100 * np.mean(np.equal(*map(first_choices, folders)))
+            same = 100 * np.mean(first_choices(folders[0]) == first_choices(folders[1]))
             approximate["speed-up"] = exact["solve + search s"] / approximate["solve + search s"]
             approximate["self-check %"] = 100 * reports[1]["approximation"]["agreement"]
             rows += [exact, approximate | {"same as exact run %": same}]
@@ -77,9 +77,9 @@ def describe(report: Row, folder: Path) -> Row:
     }
 
 
-def first_choices(folder: Path) -> list[str]:
+def first_choices(folder: Path) -> np.ndarray:
     rows = (line.split("\t") for line in read_lines(folder / "lexicon.tsv"))
-    return [target for _, rank, target, *_ in rows if rank == "1"]
+    return np.array([target for _, rank, target, *_ in rows if rank == "1"], dtype=object)
 
 
 def peers(sources: np.ndarray, targets: np.ndarray) -> Iterator[Row]:

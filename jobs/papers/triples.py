@@ -138,7 +138,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         tables["Hidden verbs"] = samples(held_out, hidden)
         tables["Precision on the hidden verbs"] = [
             {"Guess": name, "Verbs": len(hidden)}
-            | {f"P@{k}": hnn_dist.precision_at_k(lists, pairs, min(k, len(names))) for k in (1, 10)}
+            | {
+                f"P@{k}": hnn_dist.precision_at_k(lists, pairs, min(k, len(names)))
+                for k in (1, 5, 10)
+            }
             for name, lists in guesses.items()
         ]
     write_model(out, model, modes)

@@ -50,6 +50,7 @@ def test_a_file_that_appears_during_the_run_is_kept(tmp_path):
 def test_only_the_same_arguments_and_inputs_resume(tmp_path):
     (data := tmp_path / "data").write_text("a")
     out = tmp_path / "out"
+    Output(Namespace(out=out, seed=0), [data])  # a run that wrote nothing does not hold the folder
     assert Output(Namespace(out=out, seed=1), [data]).resumed("step", lambda: 1) == 1
     assert Output(Namespace(out=out, seed=1), [data]).resumed("step", lambda: 2) == 1
     with pytest.raises(hnn_dist.InputError):

@@ -94,7 +94,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             row: Row = {"Vectors": name, "LAS": by_seed[:, 0].mean(), "UAS": by_seed[:, 1].mean()}
             if args.seeds > 1:
                 row["LAS, deviation"], row["UAS, deviation"] = by_seed.std(axis=0, ddof=1)
-            covered = vectors[name][i + 1].any(axis=1)[test.words[test.words > 0]]
+            covered = vectors[name][i + 1][test.words[test.words > 0]].any(axis=1)
             rows.append(row | {"Words with a vector, %": 100 * covered.mean()})
     trained_on = len(np.unique(examples.sentences))  # only projective trees with one root
     out.finish(tables, trees=len(examples.tokens.sentences), trees_trained_on=trained_on)
