@@ -8,7 +8,8 @@
 ``yaml``   Parsed.
 ========== =====================================================================================
 
-Each page runs, from top to bottom, in its own copy of the folder that ``samples`` makes.
+Each page runs, from top to bottom, in its own copy of the folder that ``samples`` makes. A
+script's example, ``python -m jobs...`` in a block or in a sentence, is checked against its help.
 """
 
 import ast
@@ -16,8 +17,10 @@ import itertools
 import lzma
 import random
 import re
+import runpy
 import shlex
 import shutil
+import sys
 import textwrap
 from importlib import import_module
 from pathlib import Path
@@ -30,8 +33,15 @@ from hnn_dist.cli.parser import command_module
 from hnn_dist.cli.registry import COMMANDS, GROUPS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "hnn_dist/data/README.md"]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    ROOT / "hnn_dist/data/README.md",
+]
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+SCRIPT = re.compile(r"python -m (jobs(?:\.[a-z_0-9]+)+)(?![\w.])([^`#\n]*)")
+FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
 WORDS = 300
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -62,6 +72,12 @@ def invocations(script):
             starts = [n for n, word in enumerate(words) if re.fullmatch(r"(\S*/)?hnn-dist", word)]
             if starts and not is_operator and words[starts[-1] + 1 :]:
                 yield words[starts[-1] + 1 :]
+
+
+def script_examples():
+    """Return the module and the arguments of each ``python -m jobs...`` in the manual."""
+    text = "\n".join(page.read_text("utf-8") for page in PAGES)
+    return sorted(set(SCRIPT.findall(text.replace("\\\n", " "))))
 
 
 @pytest.fixture
@@ -109,6 +125,7 @@ def samples(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @every_page
 def test_examples_run(page, samples, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(samples, tmp_path / "work"))
@@ -139,6 +156,31 @@ def test_examples_that_cannot_run_here_are_well_formed(page, parses):
                     assert node.attr in [*hnn_dist.__all__, "__version__"]
                 elif isinstance(node, ast.ImportFrom) and node.module.startswith("hnn_dist"):
                     assert all(hasattr(import_module(node.module), a.name) for a in node.names)
+
+
+@pytest.mark.filterwarnings("ignore:.*found in sys.modules:RuntimeWarning")
+@pytest.mark.parametrize(("module", "arguments"), script_examples())
+def test_a_script_has_the_options_of_its_example(module, arguments, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [module, "--help"])
+    with pytest.raises(SystemExit) as stopped:
+        runpy.run_module(module, run_name="__main__")
+    assert not stopped.value.code
+    assert set(FLAG.findall(arguments)) <= set(FLAG.findall(capsys.readouterr().out))
+    configs = [word for word in shlex.split(arguments) if word.startswith("configs/")]
+    assert [config for config in configs if not (ROOT / config).exists()] == []
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_reference_has_every_command_and_option(name, cli):
+    reference = (ROOT / "docs/commands.md").read_text("utf-8")
+    declared = re.findall(r"^  (--[a-z-]+)", cli(*name.split(), "--help").out, re.MULTILINE)
+    assert re.search(rf"(`|hnn-dist ){name}\b", reference)
+    assert set(declared) <= set(FLAG.findall(reference))
+
+
+def test_the_reference_has_every_public_name():
+    reference = (ROOT / "docs/api.md").read_text("utf-8")
+    assert set(hnn_dist.__all__) <= set(re.findall(r"`(\w+)", reference))
 
 
 @every_page
