@@ -160,14 +160,19 @@ def test_examples_that_cannot_run_here_are_well_formed(page, parses):
 
 @pytest.mark.filterwarnings("ignore:.*found in sys.modules:RuntimeWarning")
 @pytest.mark.parametrize(("module", "arguments"), script_examples())
-def test_a_script_has_the_options_of_its_example(module, arguments, monkeypatch, capsys):
+def test_a_script_has_the_options_of_its_example(module, arguments, cli, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [module, "--help"])
     with pytest.raises(SystemExit) as stopped:
         runpy.run_module(module, run_name="__main__")
     assert not stopped.value.code
-    assert set(FLAG.findall(arguments)) <= set(FLAG.findall(capsys.readouterr().out))
-    configs = [word for word in shlex.split(arguments) if word.startswith("configs/")]
-    assert [config for config in configs if not (ROOT / config).exists()] == []
+    shown = capsys.readouterr().out
+    for command in re.findall(r"`hnn-dist (\w+)`", shown):  # a script may pass flags on to it
+        shown += cli(command, "--help").out
+    for word in shlex.split(arguments):
+        if word.startswith("@"):
+            flags = shlex.split((ROOT / word[1:]).read_text("utf-8"), comments=True)
+            arguments += " " + " ".join(flags)
+    assert set(FLAG.findall(arguments)) <= set(FLAG.findall(shown))
 
 
 @pytest.mark.parametrize("name", COMMANDS)
