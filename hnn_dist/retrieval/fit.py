@@ -1,26 +1,38 @@
-"""Retrieval from Python."""
+"""Fit a retrieval model: read, normalise and align, tune, solve, post-process."""
 
+import logging
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from hnn_dist.cluster.context import Context
 from hnn_dist.errors import InputError
+from hnn_dist.io.stored.model_file import ModelWriter
 from hnn_dist.io.text import decoding
 from hnn_dist.io.vectors.load import ReadOptions
 from hnn_dist.kernels.arrays import to_host
 from hnn_dist.locations import Location, locate
 from hnn_dist.options import build
-from hnn_dist.retrieval.inputs import FitOptions, load_inputs
-from hnn_dist.retrieval.job import fit_methods
-from hnn_dist.retrieval.model import Model
-from hnn_dist.retrieval.postprocess.listing import ListingOptions
+from hnn_dist.retrieval import stages
+from hnn_dist.retrieval.inputs import Inputs, load_inputs
+from hnn_dist.retrieval.model import Model, check_k, model_path
+from hnn_dist.retrieval.postprocess.fitting import check_postprocessing, fit_postprocessor
+from hnn_dist.retrieval.postprocess.processor import PostprocessOptions
+from hnn_dist.retrieval.stages import ModelOptions
+from hnn_dist.settings import METHODS, Method, Metric
 
+if TYPE_CHECKING:
+    from distributed import Client
 
-@dataclass(frozen=True, kw_only=True)
-class _Options(FitOptions):
-    rules: ListingOptions = field(default_factory=ListingOptions)
+log = logging.getLogger("hnn_dist")
+
+Auto = Literal["auto"]
+MappingName = Literal["auto", "procrustes", "least-squares", "cca", "reweighted", "contrastive"]
+
+_DATA = "pairs", "pin", "reject", "source_words", "target_words", "source_weights", "target_weights"
 
 
 def fit(
@@ -28,89 +40,236 @@ def fit(
     targets: Any,
     *,
     pairs: Any = None,
+    aligned: bool | None = None,
+    unsupervised: bool = False,
+    mapping: MappingName | None = None,
+    method: Method = "hnn",
+    metric: Metric = "cosine",
+    epsilon: float | Auto = "auto",
+    balance: float | Auto = "auto",
+    csls_k: int | Auto = "auto",
+    approximate: bool = False,
+    confidence: bool = False,
+    rerank: bool = False,
+    no_match: bool | float | Auto | None = None,
+    one_to_one: bool = False,
     pin: Any = None,
     reject: Any = None,
-    aligned: bool | None = None,
     source_words: Sequence[str] | os.PathLike[str] | None = None,
     target_words: Sequence[str] | os.PathLike[str] | None = None,
     source_weights: Any = None,
     target_weights: Any = None,
-    client: Any = None,
+    k: int = 10,
+    file: str | os.PathLike[str] | None = None,
+    client: "Client | None" = None,
+    context: Context | None = None,
     **options: Any,
 ) -> Model:
     """Map two sets of vectors into one space, and find the bias that ranks their matches.
 
-    Given the files and options of ``hnn-dist translate``, it gives that command's model.
+    Every method ranks target ``j`` for source ``i`` by ``bias[j] - D[i, j]``. HNN's bias is the
+    dual potential of an entropic optimal transport. ``hnn-dist translate`` calls this function.
 
     Parameters
     ----------
-    sources, targets : paths, or (m, d) and (n, d) arrays
-        Files of vectors, or NumPy, CuPy, Dask or SciPy sparse arrays. The model holds a float32
-        copy in main memory, except of a large Dask array, which stays on the workers.
-    pairs : path, (p, 2) integer array, or list of pairs of words, optional
-        The seed dictionary. Without one, a mapping starts from identically spelt words.
-    pin, reject : like ``pairs``, or a list of paths, optional
-        Pairs that are always listed first, and pairs that are never listed.
+    sources, targets : paths, (m, d) and (n, d) arrays, or pandas objects
+        Files of vectors; NumPy, CuPy, Dask or SciPy sparse arrays; frames with a column for each
+        dimension; or series of vectors. The index of a frame or a series gives its ids.
+    pairs : path, (p, 2) integer array of rows, or pairs of words, optional
+        The seed dictionary. Without one, a mapping starts from identical strings.
     aligned : bool, optional
         Whether the vectors share a space already, so that no mapping is fitted. By default only two
         arrays with no ``pairs``, ``mapping``, ``self_learning`` or ``unsupervised`` are taken to.
+    unsupervised : bool
+        Find the mapping with no dictionary and no spellings.
+    mapping : str, optional
+        The kind of mapping. ``"auto"`` chooses on held-out pairs.
+    method : {"hnn", "csls", "isf", "nn"}
+    metric : {"cosine", "sqeuclidean"}
+    epsilon, balance, csls_k : number or "auto"
+        The temperature of ISF and HNN, in units of distance; how strictly HNN enforces the targets'
+        marginal, from 0 to 1; and CSLS's number of neighbours. ``"auto"`` tunes them.
+    approximate : bool
+        Skip most pairs with an inverted file index, for very large sets.
+    confidence, rerank : bool
+        Add calibrated confidences; also reorder the best targets by spelling and other features.
+    no_match : True or a distance, optional
+        Let a source have no match. True estimates the threshold.
+    one_to_one : bool
+        Make no target the first choice of two sources.
+    pin, reject : like ``pairs``, or a list of paths, optional
+        Pairs that are always listed first, and pairs that are never listed.
     source_words, target_words : sequences of str, or paths, optional
-        Names for the rows of an array. They are ``"0"``, ``"1"``, ... by default.
+        Ids for the rows of an array. They are ``"0"``, ``"1"``, ... by default.
     source_weights, target_weights : (m,) and (n,) arrays, or paths, optional
         HNN's marginals, of any scale.
+    k : int
+        A search of the fitted sources in the same ``context`` reuses the solver's last pass, and
+        the vectors on the workers, for up to this many targets.
+    file : local path, optional
+        Save the model here, and keep its vectors there. They are written while the solver runs.
+        With a ``context``, the file appears at ``model.save(file)`` or when the context ends.
+        Without ``file``, the model holds a float32 copy in memory, except of a large Dask array.
     client : distributed.Client, optional
-        The cluster to work on. Without it, one is started for this call.
+        The cluster to work on. Without it or a ``context``, one is started for this call.
+    context : Context, optional
+        Keeps the cluster, the timings and the warnings across calls.
     **options
-        The options of ``hnn-dist translate`` for reading, retrieval, alignment and the cluster,
-        with underscores: ``method``, ``epsilon``, ``rerank``, ``no_match`` (True or a
-        distance), ``one_to_one``, ``unsupervised``, ``workers`` and so on.
+        The other options of ``hnn-dist translate`` for reading, retrieval, alignment and the
+        cluster, with underscores: ``tol``, ``max_words``, ``workers``, ``device`` and so on.
+
+    Returns
+    -------
+    Model
 
     Raises
     ------
     ConvergenceError
         If HNN stalls above ``tol``. Given ``max_passes``, it stops there and only warns.
     """
-    sources, targets, pairs = map(_path_or_value, (sources, targets, pairs))
-    has_file = isinstance(sources, Location) or isinstance(targets, Location)
-    if aligned is None:
-        maps = {"mapping", "self_learning"} & set(options) or options.get("unsupervised")
-        aligned = not (has_file or pairs is not None or maps)
-    weights = {"source_weights": source_weights, "target_weights": target_weights}
-    files = {name: w for name, w in weights.items() if isinstance(_path_or_value(w), Location)}
-    p, q = (None if w is None or name in files else to_host(w) for name, w in weights.items())
-    encoding = options.pop("encoding", None)
-    if isinstance(options.get("no_match"), bool):
-        options["no_match"] = "auto" if options["no_match"] else None
-    chosen = build(_Options, options | files | {"aligned": aligned})
+    check_k(k)
+    path = None if file is None else _local_model_path(file)
+    data = pairs, pin, reject, source_words, target_words, source_weights, target_weights
+    options |= dict(zip(_DATA, data, strict=True))
+    options |= {"aligned": aligned, "unsupervised": unsupervised, "mapping": mapping}
+    options |= {"method": method, "metric": metric, "approximate": approximate}
+    options |= {"epsilon": epsilon, "balance": balance, "csls_k": csls_k}
+    options |= {"confidence": confidence, "rerank": rerank}
+    options |= {"no_match": no_match, "one_to_one": one_to_one}
+    chosen = _checked_options(sources, targets, options)
+    if client is not None and context is not None:
+        raise InputError("give a client or a context, not both: a context has its own cluster")
+
+    opened = nullcontext(context) if context else Context("fit", chosen, client)
+    with decoding(options.get("encoding")), opened as context:
+        return _fit(context, _read(context, sources, targets, options, chosen), chosen, k, path)
+
+
+def _fit(
+    context: Context, inputs: Inputs, options: ModelOptions, k: int, file: Path | None
+) -> Model:
+    check_postprocessing(inputs, options.postprocess, options.retrieval.method)
+    depth = stages.search_depth(inputs, options, k)
+    runtime = stages.scatter_vectors(context, inputs, options)
+
+    prepared = stages.align_and_tune(context, inputs, options)
+    rerankers = stages.fit_held_out_rerankers(context, inputs, options, prepared, depth)
+    source, target = stages.mapped_sides(inputs, prepared)
+    writer = context.enter(ModelWriter(file, source, target, runtime.remaining)) if file else None
+
+    matrix = stages.place_matrix(context, runtime, (source, target), prepared, depth)
+    solved = stages.solve(context, inputs, options, prepared, matrix, depth)
+    with context.stage("search"):
+        processor, report = fit_postprocessor(inputs, options.postprocess, solved, rerankers)
+        agreement = solved.check()
+
+    if not writer:
+        source, target = (stages.detached(context, runtime, side) for side in (source, target))
+    record = stages.model_record(
+        (source, target), prepared, solved, processor.to_parts(), agreement
+    )
+    model = Model(record, {"alignment": prepared.report, **report}, solved, writer)
+    # A model that is dropped frees the workers' memory at once, unless its file is unfinished.
+    context.enter(_closing((lambda: model) if writer else weakref.ref(model)))
+    return model
+
+
+def fit_each_method(
+    sources: Any, targets: Any, *, context: Context, k: int = 10, **options: Any
+) -> Iterator[Model]:
+    """Yield the models of NN, ISF, CSLS and HNN, each tuned and solved in one shared space.
+
+    The mapping is fitted once, and the vectors go to the workers once. The models copy no vectors,
+    so use or save them before the ``context`` ends. The arguments are those of :func:`fit`, without
+    ``method``, ``file``, ``client`` and the post-processing.
+    """
+    check_k(k)
+    chosen = _checked_options(sources, targets, options)
+    corrected = options.get("pin") is not None or options.get("reject") is not None
+    if corrected or chosen.retrieval.method != "hnn" or chosen.postprocess != PostprocessOptions():
+        raise InputError("all four methods are fitted with no post-processing: use fit for one")
+    with decoding(options.get("encoding")):
+        inputs = _read(context, sources, targets, options, chosen)
+        runtime = stages.scatter_vectors(context, inputs, chosen)
+        prepared = stages.align_and_tune(context, inputs, chosen, METHODS[:-1])
+    sides = stages.mapped_sides(inputs, prepared)
+    shared = stages.place_matrix(context, runtime, sides, prepared, k)
+    for settings in (*prepared.rivals, prepared.settings):
+        log.info("running %s", settings.method.upper())
+        matrix = shared if settings is prepared.settings else shared.under(settings)
+        solved = stages.solve(context, inputs, chosen, prepared, matrix, k)
+        record = stages.model_record(sides, prepared, solved, {}, None)
+        model = Model(record, {"alignment": prepared.report}, solved)
+        context.enter(_closing(weakref.ref(model)))
+        yield model
+
+
+def _checked_options(sources: Any, targets: Any, keywords: Mapping[str, Any]) -> ModelOptions:
+    """Convert and check the keywords that are options, and decide ``aligned``."""
+    values = {name: value for name, value in keywords.items() if name not in (*_DATA, "encoding")}
+    for name in "source_weights", "target_weights":
+        if _is_path(keywords.get(name)):
+            values[name] = keywords[name]
+    if values.get("mapping") is None:
+        values.pop("mapping", None)
+    if isinstance(values.get("no_match"), bool):
+        values["no_match"] = "auto" if values["no_match"] else None
+    has_file = _is_path(sources) or _is_path(targets)
+    if values.get("aligned") is None:
+        maps = "mapping" in values or "self_learning" in values or values.get("unsupervised")
+        values["aligned"] = not (has_file or keywords.get("pairs") is not None or maps)
+    chosen = build(ModelOptions, values)
     if not has_file and chosen.reading != ReadOptions():
         raise InputError("max_words and the other options for reading need files: leave them out")
-
-    with decoding(encoding), Context("fit", chosen, client) as context:
-        words = source_words, target_words
-        inputs = load_inputs(
-            context,
-            chosen,
-            sources,
-            targets,
-            pairs=pairs,
-            pins=_several(pin),
-            rejects=_several(reject),
-            words=words,
-            on_cluster=True,
-        )
-        (fitted,) = fit_methods(
-            context, replace(inputs, weights=(p, q)), chosen, rules=chosen.rules
-        )
-        return Model(fitted.checked(context))
+    return chosen
 
 
-def _several(given: Any) -> list[Any]:
-    """Return corrections as a list of dictionaries."""
-    each = list(map(_path_or_value, given)) if isinstance(given, list | tuple) else None
-    if each is not None and all(isinstance(item, Location) for item in each):
-        return each
-    return [] if given is None or getattr(given, "size", 1) == 0 else [_path_or_value(given)]
+def _read(
+    context: Context, sources: Any, targets: Any, keywords: Mapping[str, Any], options: ModelOptions
+) -> Inputs:
+    """Read or check the keywords that are data, while the cluster starts."""
+    p, q = (
+        None if weights is None or _is_path(weights) else to_host(weights)
+        for weights in (keywords.get("source_weights"), keywords.get("target_weights"))
+    )
+    return load_inputs(
+        context,
+        options,
+        _located(sources),
+        _located(targets),
+        pairs=_located(keywords.get("pairs")),
+        pins=_dictionaries(keywords.get("pin")),
+        rejects=_dictionaries(keywords.get("reject")),
+        words=(keywords.get("source_words"), keywords.get("target_words")),
+        weights=(p, q),
+        on_cluster=True,
+    )
 
 
-def _path_or_value(value: Any) -> Any:
-    return locate(value) if isinstance(value, str | os.PathLike) else value
+def _dictionaries(given: Any) -> list[Any]:
+    """Return corrections, which are none, one dictionary or a list of files, as a list."""
+    if isinstance(given, list | tuple) and all(map(_is_path, given)):
+        return list(map(locate, given))
+    return [] if given is None or getattr(given, "size", 1) == 0 else [_located(given)]
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike | Location)
+
+
+def _located(value: Any) -> Any:
+    return locate(value) if _is_path(value) else value
+
+
+def _local_model_path(file: str | os.PathLike[str]) -> Path:
+    if not isinstance(path := model_path(file), Path):
+        raise InputError(f"file must be a local path, not {path}: use model.save for a URL")
+    return path
+
+
+@contextmanager
+def _closing(reference: Callable[[], Model | None]) -> Iterator[None]:
+    """Close a model, if it still exists, when the block ends without an error."""
+    yield
+    if model := reference():
+        model.close()

@@ -1,11 +1,11 @@
-"""The inputs of a retrieval job, from files or from arrays: checked before any long work."""
+"""Read the inputs of a fit from files, arrays or frames, and check them before any long work."""
 
 import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,16 +19,15 @@ from hnn_dist.errors import InputError
 from hnn_dist.io.tables.dictionary import match_dictionary, read_row_names, read_word_list
 from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors
-from hnn_dist.kernels.arrays import Rows
 from hnn_dist.locations import Location, Url, locate
 from hnn_dist.metrics.precision import Gold, no_rows
 from hnn_dist.options import option
-from hnn_dist.retrieval.arrays import as_pairs, as_vectors
+from hnn_dist.retrieval.arrays import Vectors, as_pairs, as_vectors, frame_ids, is_pandas
 from hnn_dist.retrieval.marginals import UNIFORM
 from hnn_dist.retrieval.postprocess.lists import among, merged
 from hnn_dist.retrieval.settings import RetrievalOptions
 
-PINS_OF_A_DICTIONARY = 200  # fewer only add to the words that are spelt alike
+PINS_OF_A_DICTIONARY = 200  # with no seed, fewer pins only add to the identical strings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,25 +44,26 @@ class FitOptions:
     cluster: ClusterOptions = field(default_factory=ClusterOptions)
 
 
-@dataclass(frozen=True)
-class Vectors:
-    """One side. Only a file has a ``fingerprint``, and an array's words may not be ``spelt``."""
+class Seed(NamedTuple):
+    """A dictionary as (p, 2) rows, and its source rows none of whose translations has a vector."""
 
-    words: Sequence[str]
-    rows: Rows
-    fingerprint: str | None = None
-    spelt: bool = True
-
-    @cached_property
-    def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.words)
+    pairs: np.ndarray
+    unanswered: np.ndarray
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Both sides; the seed, the test and the corrections as rows; and marginals given as arrays.
+    """Both sets of vectors, and every dictionary as rows of them.
 
-    ``unanswered`` has the rows of the seed's words whose translations have no vector.
+    Attributes
+    ----------
+    pairs, unanswered
+        As in :class:`Seed`. ``pairs`` is None without a seed dictionary.
+    gold : Gold or None
+        The test dictionary.
+    weights : (m,) and (n,) arrays, or None
+        Marginals that were given as arrays.
+    pins, rejects : (p, 2) int64
     """
 
     source: Vectors
@@ -84,12 +84,16 @@ class Inputs:
         return len(self.source.words), len(self.target.words)
 
     @property
+    def seed(self) -> Seed | None:
+        return None if self.pairs is None else Seed(self.pairs, self.unanswered)
+
+    @property
     def spelt(self) -> bool:
         return self.source.spelt and self.target.spelt
 
     @cached_property
     def dictionary(self) -> np.ndarray | None:
-        """A fair sample of the pairs that are right: the seed, or else many pins."""
+        """A representative sample of correct pairs: the corrected seed, or else many pins."""
         if self.pairs is None:
             return self.pins if len(self.pins) >= PINS_OF_A_DICTIONARY else None
         corrected = self.pins[np.isin(self.pins[:, 0], self.pairs[:, 0])]
@@ -112,9 +116,10 @@ def load_inputs(
     pins: Sequence[Any] = (),
     rejects: Sequence[Any] = (),
     words: tuple[Any, Any] = (None, None),
+    weights: Weights = UNIFORM,
     on_cluster: bool = False,
 ) -> Inputs:
-    """Read what is a ``Location``, and check what is an array.
+    """Read the arguments that are a ``Location``, and check those that are arrays or frames.
 
     With ``on_cluster``, the job's cluster starts meanwhile, and its workers read the URLs.
     """
@@ -126,38 +131,35 @@ def load_inputs(
     how = options.reading, options.retrieval.metric, options.cluster if on_cluster else None
     with context.stage("load"):
         source = load_side(context, "source", sources, words[0], *how)
-        if context.started.is_set():  # as is likely if the source had to be parsed
-            from hnn_dist.retrieval.compiling import compile_ahead  # some jobs need no Dask
-
-            count, dimension = source.rows.shape
-            compile_ahead(context.connect(options.cluster), options.retrieval, count**2, dimension)
         target = load_side(context, "target", targets, words[1], *how)
         seed, unanswered = None, no_rows()
         if pairs is not None:
-            seed, unanswered = _matched(pairs, source, target, seed=True)
+            seed, unanswered = _as_rows(pairs, source, target, seed=True)
         pinned, rejected = (
             merged([load_pairs(each, source, target, seed=False) for each in given])
             for given in (pins, rejects)
         )
-        taught = merged([pinned] if seed is None else [seed, pinned])
+        trained = merged([pinned] if seed is None else [seed, pinned])
         vocabularies = source.vocabulary, target.vocabulary
-        gold = load_gold(test, *vocabularies, taught, unanswered) if test else None
-    return Inputs(source, target, seed, gold, UNIFORM, pinned, rejected, unanswered)
+        gold = load_gold(test, *vocabularies, trained, unanswered) if test else None
+    return Inputs(source, target, seed, gold, weights, pinned, rejected, unanswered)
 
 
 def load_pairs(given: Any, source: Vectors, target: Vectors, *, seed: bool) -> np.ndarray:
-    return _matched(given, source, target, seed=seed)[0]
+    """Return a dictionary, given as a file, as pairs of words or as rows, as (p, 2) rows."""
+    return _as_rows(given, source, target, seed=seed).pairs
 
 
-def _matched(
-    given: Any, source: Vectors, target: Vectors, *, seed: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return a dictionary's pairs, and its sources that have a vector while no translation has."""
+def _as_rows(given: Any, source: Vectors, target: Vectors, *, seed: bool) -> Seed:
+    if isinstance(given, Seed):
+        return given
     if isinstance(given, Location):
         matched = match_dictionary(given, source.vocabulary, target.vocabulary, seed=seed)
-        return matched.pairs, matched.unanswered
+        return Seed(matched.pairs, matched.unanswered)
+    if is_pandas(given):
+        given = given.to_numpy().tolist()
     if not (isinstance(given, list | tuple) and given and _is_words(given[0])):
-        return as_pairs(given, len(source.words), len(target.words)), no_rows()
+        return Seed(as_pairs(given, len(source.words), len(target.words)), no_rows())
     if not all(map(_is_words, given)):
         raise InputError("pairs of words must each be a source and a target, both strings")
     rows = [(source.vocabulary.find(a), target.vocabulary.find(b)) for a, b in given]
@@ -167,7 +169,7 @@ def _matched(
     if len(unknown) == len(rows):
         raise InputError("no pair has two words with vectors: check their form and their order")
     pairs = merged([np.array([found for found in rows if None not in found])])
-    return pairs, np.setdiff1d([i for i, _ in rows if i is not None], pairs[:, 0])
+    return Seed(pairs, np.setdiff1d([i for i, _ in rows if i is not None], pairs[:, 0]))
 
 
 def _is_words(pair: Any) -> bool:
@@ -183,7 +185,12 @@ def load_side(
     metric: str,
     cluster: ClusterOptions | None,
 ) -> Vectors:
-    """Read or check one set of vectors. The workers of a ``cluster`` read a URL."""
+    """Read or check one set of vectors. The workers of a ``cluster`` read a URL.
+
+    ``words`` are the ids of the rows, or a file of them. They default to the index of a frame.
+    """
+    if isinstance(given, Vectors):
+        return given
     cosine = metric == "cosine"
     if isinstance(given, Location):
         if not isinstance(words, str | os.PathLike | Url | None):
@@ -194,10 +201,11 @@ def load_side(
 
             runtime = context.connect(cluster)
             if read := read_url(runtime, given, reading, names, keep_zero=not cosine):
-                return Vectors(*read)
+                return Vectors(*read, name=str(given))
         store = load_vectors(given, reading, words_file=names, keep_zero=not cosine)
-        return Vectors(store.words, store.rows, store.fingerprint)
+        return Vectors(store.words, store.rows, store.fingerprint, name=str(given))
     rows = as_vectors(f"{side}s", given, context.client, directions=cosine)
+    words = frame_ids(given) if words is None else words
     if words is None:
         return Vectors(list(map(str, range(len(rows)))), rows, spelt=False)
     # A string is a sequence of names too, each one letter long.
@@ -221,10 +229,10 @@ def load_gold(
     seed: np.ndarray | None,
     unanswered: np.ndarray | None = None,
 ) -> Gold:
-    """Read a test dictionary, less the source words of the seed and its ``unanswered`` ones."""
+    """Read a test dictionary, without the source words of the seed, ``unanswered`` or not."""
     test = match_dictionary(path, sources, targets, seed=False)
-    taught = no_rows() if seed is None else seed[:, 0]
-    seen = np.isin(test.pairs[:, 0], taught)
+    trained = no_rows() if seed is None else seed[:, 0]
+    seen = np.isin(test.pairs[:, 0], trained)
     if seen.all():
         raise InputError(
             f"every source word of {path} is in the seed dictionary, so none can be scored: "
@@ -237,9 +245,9 @@ def load_gold(
             "test words that are in the seed dictionary were not scored", example, len(dropped)
         )
     if unanswered is not None:
-        taught = np.union1d(taught, np.setdiff1d(unanswered, test.pairs[:, 0]))
+        trained = np.union1d(trained, np.setdiff1d(unanswered, test.pairs[:, 0]))
     asked = test.source_count - len(dropped)
-    return Gold(test.pairs[~seen], asked, np.setdiff1d(test.unanswered, taught), taught)
+    return Gold(test.pairs[~seen], asked, np.setdiff1d(test.unanswered, trained), trained)
 
 
 def load_wanted(path: Location, vocabulary: Vocabulary) -> np.ndarray:

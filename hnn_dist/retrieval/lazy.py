@@ -1,15 +1,18 @@
-"""Distances, plans and matches as Dask arrays, for users who want them lazy."""
+"""The distance matrix, the transport plan and large search results as lazy Dask arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
+from dask.base import get_scheduler
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from hnn_dist.cluster.rows import SMALL_BYTES, LazyRows, View, owners
+from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.retrieval.matches import Matches
@@ -76,7 +79,7 @@ class LazyResult(NDArrayOperatorsMixin):
 
 
 def as_lazy(found: Matches) -> Matches:
-    """Give matches that are in memory the type of those that :func:`search` returns."""
+    """Give matches that are in memory the type of those that :func:`on_workers` returns."""
     return found.mapped(lambda values, _: LazyResult(da.from_array(values, name=False), values))
 
 
@@ -85,8 +88,8 @@ def is_large(count: int, k: int) -> bool:
     return 16 * count * k > SMALL_BYTES
 
 
-def search(distances: "DistanceMatrix", blocks: list[Any]) -> Matches:
-    """Finish a search of all sources, and leave its ``blocks`` of matches on the workers."""
+def on_workers(distances: "DistanceMatrix", blocks: list[Any]) -> Matches:
+    """Wait for the futures of a search's ``blocks``, and wrap them without fetching them."""
     runtime = distances.runtime
     heights = [span.stop - span.start for span in distances.operands.spans]
     (like,) = runtime.gather([runtime.submit(Matches.head, blocks[0], 0, None)], "search")
@@ -97,6 +100,20 @@ def search(distances: "DistanceMatrix", blocks: list[Any]) -> Matches:
         return LazyResult(_from_remotes(parts, heights, empty.shape[1], empty.dtype))
 
     return like.mapped(column, np.arange(distances.shape[0]))
+
+
+@contextmanager
+def computing_runtime(client: Any) -> Iterator["Runtime | None"]:
+    """Give a runtime on ``client`` or on Dask's default one, or None if there are no workers."""
+    client = client or getattr(get_scheduler(), "__self__", None)
+    if not (hasattr(client, "nthreads") and client.nthreads()):
+        yield None
+        return
+
+    from hnn_dist.cluster.connect import connect
+
+    with connect(ClusterOptions(device="cpu"), client) as runtime:
+        yield runtime
 
 
 def as_dask(rows: Rows, height: int, runtime: "Runtime | None") -> da.Array:

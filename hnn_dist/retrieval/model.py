@@ -2,15 +2,16 @@
 
 import numbers
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from hnn_dist.alignment.projection import Projected
+from hnn_dist.alignment.projection import Projected, Projection
 from hnn_dist.cluster.rows import LazyRows, open_client
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import excerpt
@@ -18,6 +19,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.io.stored.model_file import (
     FILE_NAME,
     FORMAT,
+    ModelWriter,
     SavedModel,
     Side,
     require_replaceable,
@@ -25,16 +27,36 @@ from hnn_dist.io.stored.model_file import (
 )
 from hnn_dist.io.streams import replacing
 from hnn_dist.io.tables.lexicon import Entry
+from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.kernels.arrays import Rows
-from hnn_dist.locations import locate
+from hnn_dist.kernels.geometry import Geometry
+from hnn_dist.locations import Location, locate
 from hnn_dist.options import build
 from hnn_dist.retrieval import reuse
-from hnn_dist.retrieval.arrays import as_queries
-from hnn_dist.retrieval.index import InnerProductIndex
-from hnn_dist.retrieval.matches import Matches, joined
-from hnn_dist.retrieval.postprocess import entries
-from hnn_dist.retrieval.postprocess.listing import Queries
-from hnn_dist.retrieval.search import Searcher, projected, raw_dimension
+from hnn_dist.retrieval.arrays import Vectors, as_queries, frame_ids
+from hnn_dist.retrieval.dictionary import (
+    DictionaryOptions,
+    check_filters,
+    entries_by_source,
+    filter_entries,
+)
+from hnn_dist.retrieval.index import InnerProductIndex, index_obstacle
+from hnn_dist.retrieval.local import LocalIndex
+from hnn_dist.retrieval.matches import Matches, html_table, joined, row_levels
+from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS
+from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
+from hnn_dist.retrieval.search import Postprocessing, Solved, batched, postprocess, query_matrix
+from hnn_dist.settings import Settings
+
+if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba
+    import dask.array
+    from distributed import Client
+
+    from hnn_dist.cluster.context import Context
+    from hnn_dist.cluster.executor import Runtime
+
+# Up to here a search takes less time than starting a cluster and loading its kernels.
+_LOCAL_PAIRS = 5 * 10**7
 
 
 class Translation(NamedTuple):
@@ -45,7 +67,7 @@ class Translation(NamedTuple):
     probability: float | None
 
 
-class JudgedTranslation(NamedTuple):
+class ConfidentTranslation(NamedTuple):
     """A :class:`Translation` of a model that has confidences."""
 
     word: str
@@ -56,18 +78,22 @@ class JudgedTranslation(NamedTuple):
 
 
 class Model:
-    """Ranks target ``j`` for a source ``x`` by ``bias[j] - D(x, j)``.
+    """Ranks target ``j`` for a source ``x`` by ``bias[j] - D(x, j)``, and post-processes the lists.
 
     Get one from :func:`hnn_dist.fit` or :func:`hnn_dist.load`.
+
+    Methods that search take ``client``, ``context`` and the cluster's options (``workers``,
+    ``device``, ``memory``, ...). With none of them a small search runs in this process, and a large
+    one starts a cluster, or uses the one that holds the model's vectors.
 
     Attributes
     ----------
     bias : (n,) float64
         In units of distance.
-    settings : mapping
-        What ran, with every ``auto`` value of ``epsilon``, ``balance`` and ``csls_k`` decided.
     source_words, target_words : sequences of str
+        The ids of the rows.
     passes : int
+        The solver's passes over the distance matrix.
     converged : bool
     marginal_error : float, or None for methods other than HNN
     approximation : dict, or None for an exact model
@@ -76,9 +102,18 @@ class Model:
         share for an exact search under this model's own bias.
     """
 
-    def __init__(self, saved: SavedModel) -> None:
-        self._saved, self._searcher = saved, Searcher(saved)
-        self._settings = self._searcher.settings
+    def __init__(
+        self,
+        saved: SavedModel,
+        report: Mapping[str, Any] | None = None,
+        solved: Solved | None = None,
+        writer: ModelWriter | None = None,
+    ) -> None:
+        # The last three come from a fit. Its matrix and its writer last until ``close``.
+        self._saved, self._report = saved, dict(report or {})
+        self._solved, self._writer = solved, writer
+        self._settings = Settings(**saved.settings)
+        self._processor = PostProcessor.from_saved(saved)
         self.bias: np.ndarray = saved.bias.view()
         self.bias.flags.writeable = False
         self.source_words: Sequence[str] = saved.source.words
@@ -90,11 +125,57 @@ class Model:
 
     @property
     def settings(self) -> Mapping[str, Any]:
+        """What ran, with every ``auto`` of ``epsilon``, ``balance`` and ``csls_k`` decided."""
         return MappingProxyType(self._saved.settings)
 
-    def __repr__(self) -> str:
-        sizes = f"{len(self.source_words):,} x {len(self.target_words):,}"
-        return f"<hnn_dist.Model: {self._settings.method}, {sizes}>"
+    @property
+    def report(self) -> dict[str, Any]:
+        """How the model was fitted, under the keys of ``report.json``.
+
+        A loaded model has only the solver's part. One from ``fit`` also has ``alignment``,
+        ``matrix``, ``sweeps``, ``solve_seconds`` and the post-processing's.
+        """
+        report = self._saved.solution | self._report
+        if solved := self._solved:
+            report |= {"matrix": solved.matrix.describe(), "sweeps": solved.matrix.sweeps}
+            report["solve_seconds"] = solved.seconds
+        return report
+
+    @property
+    def postprocessing(self) -> tuple[str, ...]:
+        """The steps that the lists pass through, in order.
+
+        They are among ``reject``, ``confidence``, ``calibration`` (the confidences were learnt on a
+        seed), ``rerank``, ``no_match``, ``pin`` and ``one_to_one``.
+        """
+        return self._processor.steps
+
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether the method has a transport plan, as ISF and HNN do."""
+        return self._settings.has_plan
+
+    @property
+    def has_confidences(self) -> bool:
+        """Whether matches have distances and confidences."""
+        return self._processor.with_confidence
+
+    @property
+    def pins(self) -> np.ndarray:
+        """The pinned pairs, as (p, 2) rows."""
+        return (self._processor.pins or EMPTY_PAIRS).rows
+
+    @property
+    def source_vectors(self) -> Rows:
+        """The sources in the shared space, (m, d). They may be on disk: slice them for an array."""
+        self.require_current()
+        return _read_only(self._saved.source.rows)
+
+    @property
+    def target_vectors(self) -> Rows:
+        """The targets in the shared space, (n, d), like :attr:`source_vectors`."""
+        self.require_current()
+        return _read_only(self._saved.target.rows)
 
     def search(
         self,
@@ -102,45 +183,71 @@ class Model:
         *,
         k: int = 10,
         words: Sequence[str] | None = None,
-        client: Any = None,
+        client: "Client | None" = None,
+        context: "Context | None" = None,
         **options: Any,
     ) -> Matches:
         """Return the ``k`` best targets of each query, or all targets if there are fewer.
 
         Parameters
         ----------
-        queries : (q, d) array, or (d,) for one query, optional
+        queries : (q, d) array or frame, or (d,) for one query, optional
             New vectors of the source side, raw: the model normalises and maps them. By default,
             the sources that it was fitted on; if that was with ``approximate``, then so is a
             search for them on a cluster. Any other search is exact. For a Dask array the results
             are lazy, and can also be used as NumPy arrays. Large ones stay on the workers of
             ``client`` until then.
         words : sequence of str, optional
-            The queries' names. Reranking uses their spelling, and one that is among the model's
-            sources keeps that word's corrections.
-        client : distributed.Client, optional
-            The cluster to work on. Without it a small search runs in this process, and a large
-            one starts a cluster, or uses the one that holds the model's vectors.
-        **options
-            Cluster options, such as ``workers``, ``device`` and ``memory``.
+            The queries' ids, by default the index of a frame. Reranking uses their spelling, and
+            one that is among the model's sources keeps that word's corrections. An index of
+            integers only labels the results.
         """
         check_k(k)
-        rows, searcher = self._queries(queries, client), self._searcher
-        count = rows.shape[0]
-        asking = self._asking(queries, words, count)
-        if not count:
-            (one,) = searcher.blocks(None, self._saved.source.rows[:1], searcher.fitted, k)
-            return one.head(0, k)
-        with searcher.cluster(count, client, options) as runtime:
-            if queries is None or not isinstance(rows, Projected):
-                return joined(searcher.blocks(runtime, rows, asking, k))
+        rows, info, ids = self._queries(queries, words, client)
+        how, count = Postprocessing(self._processor, info, k, all_pins=False), rows.shape[0]
+        if not count:  # search one source, to learn which arrays a result has
+            found = self._search_sources(np.arange(1), k).head(0, k)
+        else:
+            with self._runtime(count, client, context, options) as runtime:
+                if queries is not None and isinstance(getattr(rows, "rows", None), LazyRows):
+                    held = not (options or context) and open_client(self._saved.target.rows)
+                    outlasts = bool(client or (context and context.client) or held)
+                    found = self._search_lazily(runtime, rows, how, outlasts)
+                else:
+                    found = joined(self._blocks(runtime, rows, how))
+        return replace(found, source_ids=ids, target_ids=self.target_words)
 
-            from hnn_dist.retrieval import lazy
+    def iter_matches(
+        self,
+        queries: Any = None,
+        *,
+        k: int = 10,
+        words: Sequence[str] | None = None,
+        rows: Sequence[int] | np.ndarray | None = None,
+        client: "Client | None" = None,
+        context: "Context | None" = None,
+        **options: Any,
+    ) -> Iterator[Matches]:
+        """Yield the lexicon in blocks of queries, in order, so that it need not fit in memory.
 
-            lasting = client or (not options and open_client(self._saved.target.rows))
-            if runtime and lasting and lazy.is_large(count, k):
-                return searcher.lazily(runtime, rows, asking, k)
-            return lazy.as_lazy(joined(searcher.blocks(runtime, rows, asking, k)))
+        The arguments are those of :meth:`search`, but a source with more than ``k`` pins gets them
+        all. ``rows`` chooses some of the fitted sources, in place of ``queries``.
+        """
+        check_k(k)
+        vectors, info, ids = self._queries(queries, words, client)
+        chosen = None if rows is None else self._source_rows(rows, queries)
+        if not (count := vectors.shape[0] if chosen is None else len(chosen)):
+            return
+        how = Postprocessing(self._processor, info, k, all_pins=True)
+        with self._runtime(count, client, context, options) as runtime:
+            for block in batched(self._blocks(runtime, vectors, how, chosen)):
+                yield replace(block, source_ids=ids, target_ids=self.target_words)
+        self.require_current()
+
+    def truncate(self, matches: Matches, k: int) -> Matches:
+        """Shorten the lists of fitted sources to ``k`` targets, but keep all their pins."""
+        check_k(k)
+        return self._processor.truncate(matches, QueryInfo(), k, all_pins=True)
 
     def source_row(self, word: str | int) -> int:
         """Return the row of a source word: as written, else in another Unicode form or case.
@@ -150,9 +257,9 @@ class Model:
         InputError
             If the word has no vector. The message suggests near spellings.
         """
-        row = self._searcher.vocabulary.find(word := str(word))
+        row = self._vocabulary.find(word := str(word))
         if row is None:
-            near = " or ".join(map(excerpt, self._searcher.vocabulary.suggest(word)))
+            near = " or ".join(map(excerpt, self._vocabulary.suggest(word)))
             hint = f": did you mean {near}?" if near else ""
             raise InputError(f"{excerpt(word)} is not among the source words{hint}")
         return row
@@ -171,92 +278,153 @@ class Model:
             )
         if not words:
             return {}
-        rows = np.array([self.source_row(word) for word in words])
-        asking = Queries(rows, [self.source_words[row] for row in rows])
-        (found,) = self._searcher.blocks(None, self._queries(None, None)[rows], asking, k, True)
-        kind = Translation if found.confidences is None else JudgedTranslation
-        lists = entries.by_source(found, self.source_words, self.target_words)
+        found = self._search_sources(np.array([self.source_row(word) for word in words]), k)
+        kind = ConfidentTranslation if self.has_confidences else Translation
+        lists = entries_by_source(found, self.source_words, self.target_words)
         return {
             word: [kind._make(entry[2:][: len(kind._fields)]) for entry in each]
             for word, each in zip(words, lists, strict=True)
         }
 
-    def dictionary(self, *, k: int = 1, client: Any = None, **options: Any) -> list[Entry]:
+    def most_similar(self, word: str | int, topn: int = 10) -> list[tuple[str, float]]:
+        """Return one word's best translations with their scores, as gensim does."""
+        return [(each.word, each.score) for each in self.lookup(word, k=topn)[word]]
+
+    def dictionary(
+        self,
+        *,
+        k: int = 1,
+        min_probability: float | None = None,
+        min_precision: float | None = None,
+        mutual: bool = False,
+        lexicon: Sequence[Entry] | None = None,
+        client: "Client | None" = None,
+        context: "Context | None" = None,
+        **options: Any,
+    ) -> list[Entry]:
         """Return the lines of a lexicon, as named tuples: what ``hnn-dist export`` writes.
 
-        ``options`` are ``min_precision``, ``min_probability``, ``mutual`` and the cluster's.
+        Pinned pairs pass every filter.
+
+        Parameters
+        ----------
+        k : int
+            The most translations of a word.
+        min_probability : float, optional
+            The least entry of the plan, for ISF and HNN.
+        min_precision : float, optional
+            Keep the largest dictionary that is expected to be this precise. It needs confidences.
+        mutual : bool
+            Keep only the :meth:`mutual_pairs`.
+        lexicon : sequence of lines, optional
+            Filter these, in place of a new search.
         """
         check_k(k)
-        self._saved.require_current()
-        chosen = build(entries.Selection, options | {"top_k": k})
-        return entries.selected(self._searcher, chosen, client=client)
+        self.require_current()
+        filters = {"min_probability": min_probability, "min_precision": min_precision}
+        chosen = build(DictionaryOptions, options | filters | {"top_k": k, "mutual": mutual})
+        check_filters(chosen, self._settings, self._processor)
+        words, pairs = (self.source_words, self.target_words), None
+        if lexicon is None or mutual:
+            with self._runtime(len(self.source_words), client, context, options) as runtime:
+                if lexicon is None:
+                    how = Postprocessing(self._processor, self._fitted_info, k, all_pins=True)
+                    blocks = self._blocks(runtime, self._saved.source.rows, how)
+                    lists = (each for block in blocks for each in entries_by_source(block, *words))
+                    lexicon = [entry for each in lists for entry in each]
+                if mutual:
+                    pairs = reuse.mutual_pairs(self._saved, runtime)
+        return filter_entries(lexicon, chosen, self._processor, words, pairs)
 
-    def reversed(self, *, client: Any = None, **options: Any) -> "Model":
+    def mutual_pairs(
+        self, *, client: "Client | None" = None, context: "Context | None" = None, **options: Any
+    ) -> np.ndarray:
+        """Return the (source row, target row) pairs that are each other's best match, as (p, 2).
+
+        A target's best source is found by the same method: the least distance for NN, the
+        symmetric score for CSLS, and the largest entry in its column of the plan for ISF and HNN.
+        This takes two full searches, or three for CSLS.
+        """
+        self.require_current()
+        with self._runtime(len(self.source_words), client, context, options) as runtime:
+            return reuse.mutual_pairs(self._saved, runtime)
+
+    def reversed(
+        self, *, client: "Client | None" = None, context: "Context | None" = None, **options: Any
+    ) -> "Model":
         """Return the model from the targets to the sources, with no new fit.
 
         Corrections and a one-to-one assignment carry over. Reranking and confidences, which were
-        learnt for one direction, do not. The arguments are those of :meth:`search`.
+        learnt for one direction, do not.
         """
-        self._saved.require_current()
-        count = reuse.searches_to_reverse(self._searcher) * len(self.source_words)
-        with self._searcher.cluster(count, client, options) as runtime:
-            return Model(reuse.reverse(self._searcher, runtime))
+        self.require_current()
+        count = reuse.queries_to_reverse(self._saved)
+        with self._runtime(count, client, context, options) as runtime:
+            return Model(reuse.reverse(self._saved, runtime))
 
     def with_targets(
         self,
         vectors: Any,
         words: Sequence[str] | None = None,
         *,
-        client: Any = None,
+        client: "Client | None" = None,
+        context: "Context | None" = None,
         **options: Any,
     ) -> "Model":
         """Return the model with more targets, raw (t, d), each with a bias, and with no new fit.
 
-        Without ``words``, the new rows are named by their numbers. A word that the model has is
-        left out, with a warning. The other arguments are those of :meth:`search`.
+        ``words`` are their ids: by default the index of a frame, or else their new row numbers. A
+        word that the model has is left out, with a warning.
         """
-        self._saved.require_current()
+        self.require_current()
         rows = self._mapped(self._saved.target, vectors, client)
+        words = frame_ids(vectors) if words is None else words
         if words is not None and len(words) != rows.shape[0]:
             raise InputError(f"words has {len(words)} names for {rows.shape[0]} vectors")
-        count = reuse.searches_to_reverse(self._searcher) * len(self.source_words) + rows.shape[0]
-        with self._searcher.cluster(count, client, options) as runtime:
-            return Model(reuse.with_targets(self._searcher, runtime, words, rows))
+        count = reuse.queries_to_reverse(self._saved) + rows.shape[0]
+        with self._runtime(count, client, context, options) as runtime:
+            return Model(reuse.with_targets(self._saved, runtime, words, rows))
 
-    def mutual_pairs(self, *, client: Any = None, **options: Any) -> np.ndarray:
-        """Return the (source row, target row) pairs that are each other's best match, as (p, 2).
+    def transform(
+        self, vectors: Any, *, side: Literal["source", "target"] = "source"
+    ) -> np.ndarray:
+        """Normalise raw (q, d) vectors of one side and map them into the shared space."""
+        if side not in ("source", "target"):
+            raise InputError(f"side must be 'source' or 'target', not {side!r}")
+        return self._mapped(getattr(self._saved, side), vectors, None)[:]
 
-        A target's best source is found by the same method: the least distance for NN, the
-        symmetric score for CSLS, and the largest entry in its column of the plan for ISF and HNN.
-        This takes two full searches, or three for CSLS. The arguments are those of :meth:`search`.
-        """
-        self._saved.require_current()
-        with self._searcher.cluster(len(self.source_words), client, options) as runtime:
-            return reuse.mutual_pairs(self._searcher, runtime)
+    @property
+    def index_obstacle(self) -> str | None:
+        """Why :meth:`index_vectors` refuses this model, or None if it does not."""
+        return index_obstacle(self._processor)
 
-    def index_vectors(self) -> np.ndarray:
+    def index_vectors(self, *, rows: slice = slice(None)) -> np.ndarray:
         """Return the targets with the bias as one more dimension, (n, d + 1 + c) float32.
 
         Their plain inner product with :meth:`query_vectors` ranks as :meth:`search` does, so any
         inner-product index can serve the model. Do not normalise either. ``c`` counts the sources
         that have pins or rejections. A model that reranks, assigns or may find no match is refused.
+        ``rows`` chooses consecutive targets, for a model that is too large for memory.
         """
-        self._saved.require_current()
-        return self._index.targets(slice(None))
+        self.require_current()
+        if rows.step not in (None, 1):
+            raise InputError(f"rows must be consecutive, not {rows}")
+        return self._index.targets(rows)
 
     def query_vectors(
-        self, queries: Any = None, *, words: Sequence[str] | None = None
+        self, queries: Any = None, *, words: Sequence[str] | None = None, rows: slice = slice(None)
     ) -> np.ndarray:
         """Return queries for :meth:`index_vectors`, (q, d + 1 + c) float32.
 
-        ``queries`` are raw vectors of the source side; by default, the sources of the model.
-        ``words`` name them, as for :meth:`search`.
+        ``queries`` and ``words`` are as for :meth:`search`, and ``rows`` chooses some of them.
         """
-        rows = self._queries(queries, None)[:]
-        asking = self._asking(queries, words, len(rows))
-        return self._index.queries(rows, asking.origins_of(np.arange(len(rows))))
+        vectors, info, _ = self._queries(queries, words, None)
+        positions = np.arange(*rows.indices(vectors.shape[0]))
+        return self._index.queries(vectors[rows], info.origins_of(positions))
 
-    def distances(self, queries: Any = None, *, chunks: int = 4096, client: Any = None) -> Any:
+    def distances(
+        self, queries: Any = None, *, chunks: int = 4096, client: "Client | None" = None
+    ) -> "dask.array.Array":
         """Return ``D``, queries by targets, as a lazy Dask array of square ``chunks``.
 
         It is float32, or float64 where the model needs that. ``client`` is the one that will
@@ -264,16 +432,17 @@ class Model:
         """
         from hnn_dist.retrieval import lazy
 
-        rows = self._queries(queries, client)
+        rows, _, _ = self._queries(queries, None, client)
         if client and isinstance(raw := getattr(rows, "rows", None), LazyRows) and not raw.client:
             raw.keep_on(client)
-        geometry = self._searcher.geometry
-        geometry = geometry if queries is None else geometry.covering(rows)
-        with self._computer(client) as runtime:
+        geometry = self._geometry if queries is None else self._geometry.covering(rows)
+        with lazy.computing_runtime(client) if self._saved.origin else nullcontext() as runtime:
             x, y = (lazy.as_dask(side, chunks, runtime) for side in (rows, self._saved.target.rows))
         return lazy.distance_matrix(x, y, geometry, geometry.dtype(self._settings))
 
-    def plan(self, queries: Any = None, *, chunks: int = 4096, client: Any = None) -> Any:
+    def plan(
+        self, queries: Any = None, *, chunks: int = 4096, client: "Client | None" = None
+    ) -> "dask.array.Array":
         """Return ``P = softmax_j((bias - D) / epsilon)`` as a lazy array like :meth:`distances`."""
         from hnn_dist.retrieval import lazy
 
@@ -285,56 +454,230 @@ class Model:
 
         In a folder that exists, the file is called ``model.h5``.
         """
-        saved, file = self._saved, locate(path)
-        file = file / FILE_NAME if file.is_dir() else file
-        saved.require_current()
-        if saved.origin and saved.origin[0] == file.resolve() and not saved.derived:
-            return  # It is there already, and is still being read.
-        require_replaceable(file, FORMAT)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(file) as draft:
-            write_model(draft, saved)
+        self.require_current()
+        saved, file = self._saved, model_path(path)
+        if self._writer and self._writer.path == file.resolve():
+            self._finish_file()
+        elif saved.derived or not saved.origin or saved.origin[0] != file.resolve():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(file) as draft:
+                write_model(draft, saved)
+
+    def close(self) -> None:
+        """Complete the ``file`` of the fit, and free the memory that the fit holds on the workers.
+
+        The model stays usable. The end of the fit's context calls this.
+        """
+        self._finish_file()
+        self._report, self._solved = self.report, None
+
+    def require_current(self) -> None:
+        """Raise :class:`InputError` if the model's file has changed since it was loaded."""
+        self._saved.require_current()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_report": self.report, "_solved": None, "_writer": None}
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.source_words):,} x {len(self.target_words):,}"
+        details = (f"{name}={value}" for name, value in self._details().items())
+        return f"<hnn_dist.Model: {', '.join([self._settings.method, sizes, *details])}>"
+
+    def _repr_html_(self) -> str:
+        rows = {
+            "method": self._settings.method,
+            "sources": f"{len(self.source_words):,}",
+            "targets": f"{len(self.target_words):,}",
+            "dimensions": str(self._saved.target.rows.shape[1]),
+        }
+        return html_table("hnn_dist.Model", [*zip(*(rows | self._details()).items(), strict=True)])
+
+    def _details(self) -> dict[str, str]:
+        """Return the settings that matter to this method, and how the solver ended."""
+        settings, details = self._settings, {"metric": str(self._settings.metric)}
+        if settings.has_plan:
+            details["epsilon"] = f"{settings.epsilon:.3g}"
+        if settings.method == "csls":
+            details["csls_k"] = str(settings.csls_k)
+        if settings.method == "hnn":
+            details["balance"] = f"{settings.balance:.3g}"
+            details |= {"passes": str(self.passes), "converged": str(self.converged)}
+        if settings.approximate:
+            details["approximate"] = "True"
+        if self.postprocessing:
+            details["postprocessing"] = "+".join(self.postprocessing)
+        return details
+
+    @cached_property
+    def _geometry(self) -> Geometry:
+        return Geometry.of(self._settings.metric, self._saved.source.rows, self._saved.target.rows)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.source_words)
+
+    @cached_property
+    def _local_index(self) -> LocalIndex:
+        return LocalIndex(self._saved.target.rows, self._geometry, self._settings)
 
     @cached_property
     def _index(self) -> InnerProductIndex:
-        return InnerProductIndex(self._searcher)
+        return InnerProductIndex(self._saved.target.rows, self._geometry, self._processor)
 
-    def _asking(self, queries: Any, words: Sequence[str] | None, count: int) -> Queries:
+    @property
+    def _fitted_info(self) -> QueryInfo:
+        return self._processor.query_info(self.source_words)
+
+    def _finish_file(self) -> None:
+        if self._writer:
+            self._saved, self._writer = self._writer.finish(self._saved), None
+            for name in "_local_index", "_index":  # they read the input files
+                vars(self).pop(name, None)
+
+    def _queries(
+        self, queries: Any, words: Sequence[str] | None, client: "Client | None"
+    ) -> tuple[Rows, QueryInfo, Sequence[str] | None]:
+        """Return queries in the shared space, what post-processing needs of them, and their ids."""
+        self.require_current()
+        source = self._saved.source
+        rows = source.rows if queries is None else self._mapped(source, queries, client)
+        count = rows.shape[0]
         if words is not None and (queries is None or len(words) != count):
             raise InputError(f"words must name the queries: it has {len(words)} for {count}")
-        return self._searcher.fitted if queries is None else self._searcher.naming(count, words)
+        if queries is None:
+            return rows, self._fitted_info, self.source_words
+        labels = frame_ids(queries) if words is None else words
+        ids = None if labels is None else list(map(str, labels))
+        # Integers in an index may be positions in another frame, so they name no fitted source.
+        named = labels is not None and (words is not None or isinstance(labels[0], str))
+        if not (ids and named and self.postprocessing):
+            return rows, QueryInfo(np.full(count, -1)), ids
+        origins = [-1 if row is None else row for row in map(self._vocabulary.find, ids)]
+        return rows, self._processor.query_info(ids, np.array(origins, np.int64)), ids
+
+    def _source_rows(self, rows: Sequence[int] | np.ndarray, queries: Any) -> np.ndarray:
+        chosen, m = np.asarray(rows), len(self.source_words)
+        if queries is not None:
+            raise InputError("rows chooses among the fitted sources: leave it or queries out")
+        is_rows = chosen.ndim == 1 and (chosen.dtype.kind in "iu" or not chosen.size)
+        if not is_rows or ((chosen < 0) | (chosen >= m)).any():
+            raise InputError(f"rows must be a list of integers from 0 to {m - 1}")
+        return chosen.astype(np.int64)
+
+    def _mapped(self, side: Side, vectors: Any, client: "Client | None") -> Rows:
+        """Map raw vectors into the shared space: an array at once, and the others as read."""
+        sized = (len(values) for _, values in sorted(side.projection.items()) if values.size)
+        dimension = next(sized, side.rows.shape[1])
+        projection = Projection.from_arrays(side.projection)
+        if not isinstance(vectors, Vectors):
+            cosine = self._settings.metric == "cosine"
+            raw = as_queries(vectors, dimension, client, directions=cosine)
+            mapped = Projected(raw, projection)
+            return mapped if isinstance(raw, LazyRows) else mapped[:]
+        if vectors.rows.shape[1] != dimension:
+            raise InputError(
+                f"{vectors.name} has {vectors.rows.shape[1]} dimensions, and the model takes "
+                f"{dimension} on that side: give raw vectors of the kind that it was fitted on"
+            )
+        return Projected(vectors.rows, projection)
 
     @contextmanager
-    def _computer(self, client: Any) -> Iterator[Any]:
-        """Give a runtime on the cluster that will compute a lazy array of the model's file."""
-        from dask.base import get_scheduler
-
-        client = client or getattr(get_scheduler(), "__self__", None)
-        if not (self._saved.origin and hasattr(client, "nthreads") and client.nthreads()):
+    def _runtime(
+        self,
+        count: int,
+        client: "Client | None",
+        context: "Context | None",
+        options: Mapping[str, Any],
+    ) -> Iterator["Runtime | None"]:
+        """Give the runtime for a search of ``count`` queries, or None for this process."""
+        cluster = build(ClusterOptions, options)
+        by_default = client is None and cluster == ClusterOptions()
+        if context is not None and client is not None:
+            raise InputError("give a client or a context, not both: a context has its own cluster")
+        if context is not None:
+            yield context.connect(cluster)
+        elif by_default and count * len(self.bias) <= _LOCAL_PAIRS:
             yield None
-            return
+        else:
+            from hnn_dist.cluster.connect import connect
 
-        from hnn_dist.cluster.connect import connect
+            chosen = open_client(self._saved.target.rows) if by_default else client
+            with connect(cluster, chosen) as runtime:
+                yield runtime
 
-        with connect(ClusterOptions(device="cpu"), client) as runtime:
-            yield runtime
+    def _blocks(
+        self,
+        runtime: "Runtime | None",
+        queries: Rows,
+        how: Postprocessing,
+        rows: np.ndarray | None = None,
+    ) -> Iterator[Matches]:
+        """Search for ``queries``, or for some ``rows`` of them, and post-process the lists."""
+        depth, solved = self._processor.depth(how.k), self._solved
+        placed = solved and runtime is solved.matrix.runtime and queries is self._saved.source.rows
+        if solved and placed and depth <= solved.depth:
+            return how.stream(runtime, self._keeping_normalizers(solved.search(depth, rows)))
+        queries = queries if rows is None else queries[rows]
+        found: Iterable[Matches]
+        if runtime is None:
+            found = [self._local_index.search(queries[:], self._saved.bias, depth)]
+        else:
+            matrix = query_matrix(self._saved, runtime, queries, depth)
+            found = matrix.search(self._saved.bias, depth)
+        if rows is not None:
+            found = (replace(block, rows=rows[block.rows]) for block in found)
+        return how.stream(runtime, found)
 
-    def _queries(self, queries: Any, client: Any) -> Rows:
-        self._saved.require_current()
-        source = self._saved.source
-        return source.rows if queries is None else self._mapped(source, queries, client)
+    def _search_sources(self, rows: np.ndarray, k: int) -> Matches:
+        """Search for a few fitted sources, in this process."""
+        self.require_current()
+        how = Postprocessing(self._processor, self._fitted_info, k, all_pins=True)
+        return joined(self._blocks(None, self._saved.source.rows, how, rows))
 
-    def _mapped(self, side: Side, vectors: Any, client: Any) -> Rows:
-        cosine = self._settings.metric == "cosine"
-        raw = as_queries(vectors, raw_dimension(side), client, directions=cosine)
-        mapped = projected(side, raw, "vectors")
-        return mapped if isinstance(raw, LazyRows) else mapped[:]
+    def _search_lazily(
+        self, runtime: "Runtime | None", queries: Rows, how: Postprocessing, outlasts: bool
+    ) -> Matches:
+        """Return lazy results. Large ones stay on the workers, if the cluster ``outlasts`` this."""
+        from hnn_dist.retrieval import lazy
 
+        if not (runtime and outlasts and lazy.is_large(queries.shape[0], how.k)):
+            return lazy.as_lazy(joined(self._blocks(runtime, queries, how)))
+        depth = self._processor.depth(how.k)
+        matrix = query_matrix(self._saved, runtime, queries, depth)
+        blocks = matrix.search_on_workers(self._saved.bias, depth)
+        if self.postprocessing:
+            blocks = runtime.map(postprocess, blocks, runtime.share(how))
+        return lazy.on_workers(matrix, blocks)
 
-def saved_of(model: Model) -> SavedModel:
-    return model._saved
+    def _keeping_normalizers(self, blocks: Iterable[Matches]) -> Iterator[Matches]:
+        """Pass a search on, and keep its row log-normalisers, which spare a reversal its search."""
+        normalizers = np.full(len(self.source_words), np.nan)
+        for block in blocks:
+            if epsilon := self._settings.temperature:
+                normalizers[block.rows] = row_levels(block, epsilon)
+            yield block
+        if np.isfinite(normalizers).all():
+            parts = self._saved.parts
+            plan = {**parts.get("plan", {}), "log_normalizers": normalizers}
+            self._saved = replace(self._saved, parts={**parts, "plan": plan})
 
 
 def check_k(k: Any) -> None:
     if not isinstance(k, numbers.Integral) or k < 1:
         raise InputError(f"k must be a whole number greater than 0, not {k!r}")
+
+
+def model_path(path: str | os.PathLike[str]) -> Location:
+    """Return the file to save a model in, unless it holds another kind of result."""
+    file = locate(path)
+    file = file / FILE_NAME if file.is_dir() else file
+    require_replaceable(file, FORMAT)
+    return file
+
+
+def _read_only(rows: Rows) -> Rows:
+    if not isinstance(rows, np.ndarray):
+        return rows
+    view = rows.view()
+    view.flags.writeable = False
+    return view

@@ -1,6 +1,7 @@
-"""Vectors at a URL, of which each worker reads and keeps its own pieces.
+"""Read vectors at a URL in parallel: each worker parses and keeps its own pieces.
 
-The driver receives the words and the findings of the checks, and screens them as it would a file.
+The driver receives only the words and each row's validation flags, and decides which rows to keep
+by the same rules as for a local file.
 """
 
 import hashlib
@@ -24,7 +25,7 @@ from hnn_dist.io.vectors.batches import Batch, Piece, Screen, Split
 from hnn_dist.io.vectors.load import ReadOptions, split_vectors
 from hnn_dist.locations import Location, Url
 
-_Findings = tuple[list[Batch], Notes, int, str]
+_Summary = tuple[list[Batch], Notes, int, str]
 """Of one piece: its batches without their values, its warnings, its dimension and its checksum."""
 
 
@@ -33,7 +34,7 @@ def read_url(
 ) -> tuple[list[str], LazyRows, str] | None:
     """Return the words that are kept, their rows on the workers, and a fingerprint of both.
 
-    Return None if it is for the driver to read them.
+    Return None if the workers cannot reach or split the file, so that the driver must read it.
     """
     version = url.version()
     if not (is_for_workers(runtime, url) and (split := split_vectors(url, options, names))):
@@ -82,7 +83,7 @@ def _read(runtime: Runtime, split: Split, screen: Screen) -> tuple[list[str], La
     return words, rows, fingerprint.hexdigest()
 
 
-def _parse(piece: Piece) -> tuple[np.ndarray, _Findings]:
+def _parse(piece: Piece) -> tuple[np.ndarray, _Summary]:
     with collecting(quiet=True) as notes:
         batches = list(piece())
     rows = np.concatenate([batch.rows for batch in batches] or [np.empty((0, 0), np.float32)])
@@ -90,9 +91,9 @@ def _parse(piece: Piece) -> tuple[np.ndarray, _Findings]:
 
 
 def _kept(
-    parsed: tuple[np.ndarray, _Findings], keep: np.ndarray, digest: str, path: Location
+    parsed: tuple[np.ndarray, _Summary], keep: np.ndarray, digest: str, path: Location
 ) -> np.ndarray:
-    """A piece is read again if its worker is lost, and must then be what was screened."""
+    """Select a piece's rows. It is parsed again if its worker is lost, and must not differ."""
     rows, (*_, found) = parsed
     if found != digest:
         raise InputError(f"{path} changed while the job ran: run it again")

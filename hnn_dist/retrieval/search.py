@@ -1,162 +1,109 @@
-"""Search a model: in this process for a few queries, and on a cluster for many."""
+"""Top-k search under a bias: in this process for a few queries, and on a cluster for many."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hnn_dist.alignment.projection import Projected, Projection
-from hnn_dist.cluster.rows import open_client
-from hnn_dist.cluster.settings import ClusterOptions
-from hnn_dist.errors import InputError
-from hnn_dist.io.stored.model_file import SavedModel, Side
-from hnn_dist.io.tables.vocabulary import Vocabulary
+from hnn_dist.io.stored.model_file import SavedModel
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.geometry import Geometry
-from hnn_dist.options import build
 from hnn_dist.retrieval.local import LocalIndex
 from hnn_dist.retrieval.matches import Matches, joined
-from hnn_dist.retrieval.postprocess.listing import Listing, Queries
+from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
 from hnn_dist.settings import Settings
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba
     from hnn_dist.cluster.executor import Runtime
+    from hnn_dist.retrieval.criteria import Solution
     from hnn_dist.retrieval.exact.matrix import DistanceMatrix
 
-# Up to here a search takes less time than starting a cluster and loading its kernels.
-_LOCAL_PAIRS = 5 * 10**7
+_MATCHES_A_BATCH = 1 << 19
 
 
-class Searcher:
-    """The searches of one model. With no ``runtime``, they run in this process."""
+@dataclass(frozen=True)
+class Solved:
+    """A distance matrix that is on the workers, and the bias that was found for it.
 
-    def __init__(self, saved: SavedModel) -> None:
-        self.saved, self.settings = saved, Settings(**saved.settings)
+    ``depth`` is the longest list that the matrix has memory for, and ``seconds`` the solver's time.
+    """
 
-    @cached_property
-    def geometry(self) -> Geometry:
-        return Geometry.of(self.settings.metric, self.saved.source.rows, self.saved.target.rows)
+    matrix: "DistanceMatrix"
+    solution: "Solution"
+    depth: int
+    seconds: float = 0.0
 
-    @cached_property
-    def listing(self) -> Listing:
-        return Listing.of(self.saved)
+    def search(self, k: int, rows: np.ndarray | None = None) -> Iterator[Matches]:
+        """Yield the top ``k`` of all sources, or of ``rows``, from the last pass if it has them."""
+        solution = self.solution
+        return self.matrix.search(solution.bias, k, rows=rows, candidates=solution.candidates)
 
-    @cached_property
-    def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.saved.source.words)
+    def check(self) -> dict[str, Any] | None:
+        """Return how far an approximate search agrees with an exact one, or None if it is exact."""
+        solution = self.solution
+        return self.matrix.check(solution.bias, candidates=solution.candidates)
 
-    @property
-    def fitted(self) -> Queries:
-        return self.listing.asking(self.saved.source.words)
 
-    def naming(self, count: int, words: Sequence[str] | None) -> Queries:
-        """Describe new queries. One that has the name of a fitted source stands for it."""
-        if words is None or self.listing.is_plain:
-            return Queries(np.full(count, -1))
-        names = list(map(str, words))
-        found = (-1 if row is None else row for row in map(self.vocabulary.find, names))
-        return replace(self.listing.asking(names), origins=np.fromiter(found, np.int64))
+def top_k(saved: SavedModel, runtime: "Runtime | None", queries: Rows, k: int) -> Matches:
+    """Rank a model's targets for (q, d) queries in the shared space, with no post-processing.
 
-    @contextmanager
-    def cluster(
-        self, count: int, client: Any, options: Mapping[str, Any]
-    ) -> Iterator["Runtime | None"]:
-        """Give the runtime that suits so many queries, or None for this process."""
-        cluster = build(ClusterOptions, options)
-        usual = client is None and cluster == ClusterOptions()
-        if usual and count * len(self.saved.bias) <= _LOCAL_PAIRS:
-            yield None
-            return
+    With no ``runtime``, the search runs in this process.
+    """
+    if runtime is not None:
+        return joined(query_matrix(saved, runtime, queries, k).search(saved.bias, k))
+    settings = Settings(**saved.settings)
+    geometry = Geometry.of(settings.metric, saved.source.rows, saved.target.rows)
+    return LocalIndex(saved.target.rows, geometry, settings).search(queries[:], saved.bias, k)
 
-        from hnn_dist.cluster.connect import connect
 
-        with connect(cluster, open_client(self.saved.target.rows) if usual else client) as runtime:
-            yield runtime
+def query_matrix(saved: SavedModel, runtime: "Runtime", queries: Rows, k: int) -> "DistanceMatrix":
+    """Open the distances from ``queries`` to a model's targets.
 
-    def plain(self, runtime: "Runtime | None", rows: Rows, k: int) -> Matches:
-        """Return the best targets by their scores alone."""
+    They are approximate only if the fit was, and the queries are its own sources.
+    """
+    from hnn_dist.retrieval.ivf.matrix import open_matrix
+
+    fitted = Settings(**saved.settings)
+    approximate = fitted.approximate and queries is saved.source.rows
+    settings = replace(fitted.for_search(), approximate=approximate)
+    runtime.supply.hold(queries)
+    return open_matrix(runtime, queries, saved.target.rows, settings, k=k)
+
+
+@dataclass(frozen=True)
+class Postprocessing:
+    """A post-processor with the arguments of one search, which the workers receive once."""
+
+    processor: PostProcessor
+    queries: QueryInfo
+    k: int
+    all_pins: bool
+
+    def stream(self, runtime: "Runtime | None", blocks: Iterable[Matches]) -> Iterator[Matches]:
+        """Post-process blocks in order, on the workers' CPU cores if there is a ``runtime``."""
+        if not self.processor.steps:
+            return iter(blocks)
         if runtime is None:
-            return self._index.search(rows[:], self.saved.bias, k)
-        return joined(self._matrix(runtime, rows, k).search(self.saved.bias, k))
-
-    def blocks(
-        self,
-        runtime: "Runtime | None",
-        rows: Rows,
-        queries: Queries,
-        k: int,
-        all_pins: bool = False,
-    ) -> Iterator[Matches]:
-        """Yield what the model lists for ``rows``, in order."""
-        depth = self.listing.depth(k)
-        if runtime is None:
-            found: Iterable[Matches] = [self.plain(None, rows, depth)]
-        else:
-            found = self._matrix(runtime, rows, depth).search(self.saved.bias, depth)
-        return listed(runtime, found, self.listing, queries, k, all_pins)
-
-    def lazily(self, runtime: "Runtime", rows: Rows, queries: Queries, k: int) -> Matches:
-        """Leave what the model lists on the workers."""
-        from hnn_dist.retrieval import lazy
-
-        matrix = self._matrix(runtime, rows, depth := self.listing.depth(k))
-        blocks = matrix.search_on_workers(self.saved.bias, depth)
-        if not self.listing.is_plain:
-            rules = runtime.share((self.listing, queries, k, False))
-            blocks = runtime.map(apply_listing, blocks, rules)
-        return lazy.search(matrix, blocks)
-
-    @cached_property
-    def _index(self) -> LocalIndex:
-        return LocalIndex(self.saved.target.rows, self.geometry, self.settings)
-
-    def _matrix(self, runtime: "Runtime", rows: Rows, k: int) -> "DistanceMatrix":
-        from hnn_dist.retrieval.ivf.matrix import open_matrix
-
-        approximate = self.settings.approximate and rows is self.saved.source.rows
-        settings = replace(self.settings.for_search(), approximate=approximate)
-        runtime.supply.hold(rows)
-        return open_matrix(runtime, rows, self.saved.target.rows, settings, k=k)
+            return (postprocess(block, self) for block in blocks)
+        cores = runtime.on_cores()
+        shared = cores.share(self)
+        tasks = (cores.submit(postprocess, each, shared, home=i) for i, each in enumerate(blocks))
+        return cores.in_order(tasks, 0)
 
 
-def raw_dimension(side: Side) -> int:
-    """Return the dimension of the vectors that a side's projection takes."""
-    sized = (len(values) for _, values in sorted(side.projection.items()) if values.size)
-    return next(sized, side.rows.shape[1])
+def postprocess(found: Matches, how: Postprocessing) -> Matches:
+    return how.processor.apply(found, how.queries, how.k, how.all_pins)
 
 
-def projected(side: Side, raw: Rows, name: object) -> Projected:
-    """Return new raw vectors of one side in the shared space."""
-    if raw.shape[1] != raw_dimension(side):
-        raise InputError(
-            f"{name} has {raw.shape[1]} dimensions, and the model takes {raw_dimension(side)} on "
-            "that side: give raw vectors of the kind that it was fitted on"
-        )
-    return Projected(raw, Projection.from_arrays(side.projection))
-
-
-def listed(
-    runtime: "Runtime | None",
-    blocks: Iterable[Matches],
-    listing: Listing,
-    queries: Queries,
-    k: int,
-    all_pins: bool,
-) -> Iterator[Matches]:
-    """Pass the blocks of a plain search through a listing, on the workers' cores."""
-    rules = listing, queries, k, all_pins
-    if listing.is_plain:
-        return iter(blocks)
-    if runtime is None:
-        return (apply_listing(block, rules) for block in blocks)
-    cores = runtime.on_cores()
-    shared = cores.share(rules)
-    tasks = (cores.submit(apply_listing, each, shared, home=i) for i, each in enumerate(blocks))
-    return cores.in_order(tasks, 0)
-
-
-def apply_listing(found: Matches, rules: tuple[Listing, Queries, int, bool]) -> Matches:
-    return rules[0].apply(found, *rules[1:])
+def batched(blocks: Iterable[Matches]) -> Iterator[Matches]:
+    """Join small blocks into ones that are worth writing with several threads."""
+    batch, size = [], 0
+    for block in blocks:
+        batch.append(block)
+        size += block.indices.size
+        if size >= _MATCHES_A_BATCH:
+            yield joined(batch)
+            batch, size = [], 0
+    if batch:
+        yield joined(batch)

@@ -1,19 +1,24 @@
 """``hnn-dist compare``: NN, ISF, CSLS and HNN on one input."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
 
-from hnn_dist.cli.commands.files import FileOptions
+from hnn_dist.cli.commands.files import FileOptions, input_sizes, rounded_sweeps
 from hnn_dist.cli.commands.job import PAGE, Job, print_results
 from hnn_dist.errors import InputError
-from hnn_dist.metrics.hubness import PAPER_K
+from hnn_dist.metrics.comparison import compare_rankings
+from hnn_dist.metrics.hubness import PAPER_K, worst_hubs
 from hnn_dist.metrics.precision import CUTOFFS
+from hnn_dist.metrics.tally import Tally, sample_translations
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.report import html
 from hnn_dist.report.hubness import by_method, tail_chart
 from hnn_dist.report.retrieval import comparison_page
-from hnn_dist.retrieval import results
+from hnn_dist.retrieval.fit import fit_each_method
 from hnn_dist.settings import METHODS
+
+_SOLVER_KEYS = "passes", "marginal_error", "converged", "solver", "errors"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +52,45 @@ def forecast(options: Options) -> dict[str, Any]:
 def compare(options: Options) -> dict[str, Any]:
     """Write the folder, and return its report."""
     with Job("compare", options, PAGE, "hubness.svg") as job:
-        found = results.compare(job, options.load(job), options, options.hub_k)
+        found = _measure(job, options)
         html.write_chart(job.output("hubness.svg"), tail_chart(by_method(found["methods"])))
         return job.finish(found, comparison_page)
+
+
+def _measure(job: Job, options: Options) -> dict[str, Any]:
+    """Fit and search with each method, and report their precision and hubs."""
+    inputs, k = options.load(job), max(options.hub_k, *CUTOFFS)
+    tallies: dict[str, Tally] = {}
+    methods: dict[str, Any] = {}
+    for model in fit_each_method(
+        inputs.source, inputs.target, pairs=inputs.seed, k=k, context=job, **options.fit_keywords()
+    ):
+        name, started = model.settings["method"], time.perf_counter()
+        tallies[name] = Tally(inputs.shape, inputs.gold, k=options.hub_k)
+        with job.stage("search"):
+            for block in model.iter_matches(k=k, context=job):
+                tallies[name].add(block.rows, block.indices)
+        fitted = model.report
+        methods[name] = {
+            **{key: fitted[key] for key in _SOLVER_KEYS},
+            "sweeps": rounded_sweeps(fitted["sweeps"]),
+            "seconds": fitted["solve_seconds"] + time.perf_counter() - started,
+            "hubness": tallies[name].occurrences.summary(),
+            "settings": dict(model.settings),
+        }
+    scores: dict[str, Any] = {"tests": [], "bands": []}
+    if gold := inputs.gold:
+        hits = {name: gold.first_hits(tally.lists(gold.rows)) for name, tally in tallies.items()}
+        scores = compare_rankings(gold, hits)
+        methods = {name: each | methods[name] for name, each in scores.pop("methods").items()}
+    occurrences = {name: tally.occurrences for name, tally in tallies.items()}
+    return {
+        "methods": methods,
+        "sweeps": rounded_sweeps(sum(each["sweeps"] for each in methods.values())),
+        **scores,
+        "hubs": worst_hubs(occurrences, "nn", inputs.target.words),
+        "samples": sample_translations(tallies, *inputs.words, depth=1),
+        **input_sizes(inputs),
+        "alignment": fitted["alignment"],
+        "settings": methods["hnn"]["settings"],
+    }

@@ -3,23 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.cluster.context import Context
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.io.vectors.load import ReadOptions
 from hnn_dist.metrics.precision import Gold
 from hnn_dist.report.terminal import table
+from hnn_dist.retrieval.fit import fit_each_method
 from hnn_dist.retrieval.inputs import FitOptions, Inputs, load_inputs
-from hnn_dist.retrieval.job import fit_methods
-from hnn_dist.retrieval.matches import joined
-from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.settings import METHODS
 
-DATA = Path(__file__).parents[1] / "data"
+DATA = Path(__file__).parents[2] / "data"
 SHOWN = 8
+SETTINGS: dict[str, Any] = {
+    "mapping": "procrustes",
+    "epsilon": 1 / 20,
+    "balance": 0.9,
+    "csls_k": 10,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,19 +54,15 @@ def run(options: Options) -> None:
 def _retrieve(cluster: ClusterOptions) -> tuple[Inputs, dict[str, np.ndarray]]:
     """Return each method's top 10 of every source word, under one mapping."""
     with Context("demo", cluster) as context:
-        options = FitOptions(
-            retrieval=RetrievalOptions(epsilon=1 / 20, balance=0.9, csls_k=10),
-            alignment=AlignmentOptions(mapping="procrustes"),
-            reading=ReadOptions(cache=context.work),
-            cluster=cluster,
-        )
+        options = FitOptions(reading=ReadOptions(cache=context.work), cluster=cluster)
         vectors = DATA / "en.vec.xz", DATA / "de.vec.xz"
         train, test = DATA / "en-de.train.txt", DATA / "en-de.test.txt"
         inputs = load_inputs(context, options, *vectors, pairs=train, test=test)
-        found: dict[str, np.ndarray] = {}
-        for each in fit_methods(context, inputs, options, rivals=METHODS[:-1]):
-            matches = joined(each.search(10))
-            found[each.distances.settings.method] = matches.indices
+        context.connect(cluster)
+        models = fit_each_method(
+            inputs.source, inputs.target, pairs=inputs.seed, context=context, **SETTINGS
+        )
+        found = {each.settings["method"]: each.search(context=context).indices for each in models}
     return inputs, found
 
 

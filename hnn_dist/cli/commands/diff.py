@@ -4,10 +4,10 @@ import logging
 from collections import Counter
 from dataclasses import dataclass
 
+from hnn_dist.changes import Change, diff
 from hnn_dist.io.tables.lexicon import cell
 from hnn_dist.locations import Location
 from hnn_dist.options import POSITIVE, option
-from hnn_dist.retrieval.diff import Change, diff
 
 log = logging.getLogger("hnn_dist")
 

@@ -2,9 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Container
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from hnn_dist.cli.commands.spaces import PairOptions, vector_files, write_vector
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io.identity import checksum
-from hnn_dist.io.stored.model_file import FILE_NAME, SavedModel
+from hnn_dist.io.stored.model_file import FILE_NAME
 from hnn_dist.io.stored.remote import require_published
 from hnn_dist.io.stored.report import read_report
 from hnn_dist.io.tables import exports
@@ -22,11 +21,11 @@ from hnn_dist.io.vectors.load import write_vec
 from hnn_dist.loading import open_model
 from hnn_dist.locations import Location, size_of
 from hnn_dist.options import option
-from hnn_dist.retrieval.index import InnerProductIndex, obstacle
-from hnn_dist.retrieval.model import Model, saved_of
-from hnn_dist.retrieval.postprocess.entries import Selection, selected
-from hnn_dist.retrieval.postprocess.listing import Listing
-from hnn_dist.retrieval.search import Searcher
+from hnn_dist.retrieval.dictionary import DictionaryOptions
+from hnn_dist.retrieval.model import Model
+
+if TYPE_CHECKING:
+    from hnn_dist.embedding.result import Embedding
 
 log = logging.getLogger("hnn_dist")
 
@@ -60,7 +59,7 @@ class Options:
     format: tuple[Literal["index", "muse", "csv", "vec"], ...] = option(
         ("index", "muse", "csv"), help="What to write. Repeat it for several."
     )
-    selection: Selection = field(default_factory=Selection)
+    selection: DictionaryOptions = field(default_factory=DictionaryOptions)
     pair: PairOptions = field(default_factory=PairOptions)
 
     def __post_init__(self) -> None:
@@ -76,7 +75,7 @@ class Options:
 
     @property
     def wants_only_vectors(self) -> bool:
-        """Of a space, that is also what is meant if nothing is said."""
+        """Whether only vec is asked for. For a space, that is also the default."""
         silent = self.format == Options.format and self.pair == PairOptions()
         return set(self.format) == {"vec"} or (silent and not self.selection.filters)
 
@@ -87,7 +86,7 @@ def run(options: Options) -> None:
     if isinstance(opened, Model):
         options.pair.require_unused(options.model)
         space = None
-        if options.format == Options.format and (why := obstacle(Listing.of(saved_of(opened)))):
+        if options.format == Options.format and (why := opened.index_obstacle):
             log.info("writing no index: none ranks as this model does, as %s", why)
             formats.remove("index")
     else:
@@ -102,32 +101,25 @@ def run(options: Options) -> None:
             if not formats:
                 print(f"wrote {', '.join(job.finish({})['files'])} to {options.out}")
                 return
-        if isinstance(opened, Model):
-            saved = saved_of(opened)
-        else:
-            saved = options.pair.model(opened, options.selection.cluster)
-            if options.has_pairs and saved.source is saved.target:
-                raise InputError(
-                    "a dictionary needs two languages: choose them with --from and --to"
-                )
-        model = Searcher(saved)
-        options.selection.check(model)
-        index = InnerProductIndex(model) if "index" in formats else None
-        report: dict[str, Any] = {"method": model.settings.method}
+        model = opened if isinstance(opened, Model) else _pair_model(options, opened)
+        if "index" in formats:
+            model.index_vectors(rows=slice(1))  # refuses a model that has no index, before a search
+        report: dict[str, Any] = {"method": model.settings["method"]}
         if options.has_pairs:
             with job.stage("search"):
                 entries = _select(options, model)
             report["pairs"] = len(entries)
         with job.stage("write"):
-            if "muse" in options.format:
+            if "muse" in formats:
                 exports.write_muse(job.output("dictionary.txt"), entries)
-            if "csv" in options.format:
-                header = columns(model.settings.has_plan, model.listing.with_confidence)
+            if "csv" in formats:
+                header = columns(model.has_probabilities, model.has_confidences)
                 exports.write_spreadsheet(job.output("lexicon.csv"), entries, header)
-            if index:
-                _write_index(job, index, saved)
-            _write_sides(job, formats, saved)
-        saved.require_current()
+            if "index" in formats:
+                _write_index(job, model)
+            if "vec" in formats:
+                _write_vec(job, model)
+        model.require_current()
         if described and read_report(options.model) != described:
             raise InputError(f"{options.model} was written again meanwhile: export it again")
         files = job.finish(report)["files"]
@@ -136,26 +128,43 @@ def run(options: Options) -> None:
     print(f"wrote {', '.join(files)} to {options.out}")
 
 
-def _select(options: Options, model: Searcher) -> list[Entry]:
-    path, k, entries = lexicon_in(options.model), options.selection.top_k, None
+def _pair_model(options: Options, space: "Embedding") -> Model:
+    model = Model(options.pair.model(space, options.selection.cluster))
+    if options.has_pairs and model.source_words is model.target_words:
+        raise InputError("a dictionary needs two languages: choose them with --from and --to")
+    return model
+
+
+def _select(options: Options, model: Model) -> list[Entry]:
+    """Filter the lexicon beside the model, so that its edits count, or else search anew."""
+    chosen = options.selection
+    path, k, entries = lexicon_in(options.model), chosen.top_k, None
     # The lexicon of `search` may be that of other sources.
     if path and (report := read_report(options.model)).get("command") != "search":
         entries = _read_whole(path, report, model, k)
-        if options.selection.min_precision and any(e.confidence is None for e in entries):
+        needs_confidences = chosen.min_precision and model.has_confidences
+        if needs_confidences and any(entry.confidence is None for entry in entries):
             raise InputError(f"{path} has lost its confidences: export {FILE_NAME} beside it")
         deepest = max((entry.rank for entry in entries), default=k)
         depth = report.get("settings", {}).get("top_k", deepest)
-        if depth < min(k, len(model.saved.bias)):
+        if depth < min(k, len(model.bias)):
             _require_searchable(path, report, depth)
             entries = None
-    entries = selected(model, options.selection, entries)
+    entries = model.dictionary(
+        k=k,
+        min_probability=chosen.min_probability,
+        min_precision=chosen.min_precision,
+        mutual=chosen.mutual,
+        lexicon=entries,
+        **asdict(chosen.cluster),
+    )
     if not entries:
         warn_about_data("no pair passed the filters", str(options.model))
     return entries
 
 
 def _require_searchable(lexicon: Location, report: dict[str, Any], depth: int) -> None:
-    """A deeper search may stand in for a lexicon only if that is all of the model's, unedited."""
+    """Refuse to replace a lexicon by a deeper search, unless it is complete and unedited."""
     written = report.get("checksums", {}).get(lexicon.name, {}).get("xxh3")
     if written != checksum(lexicon) or report["settings"].get("words"):
         raise InputError(
@@ -164,17 +173,17 @@ def _require_searchable(lexicon: Location, report: dict[str, Any], depth: int) -
         )
 
 
-def _read_whole(lexicon: Location, report: dict[str, Any], model: Searcher, k: int) -> list[Entry]:
-    """Return the first ``k`` ranks of a lexicon, and its pins. Refuse one that has lost its end."""
+def _read_whole(lexicon: Location, report: dict[str, Any], model: Model, k: int) -> list[Entry]:
+    """Return the first ``k`` ranks of a lexicon, and its pins. Refuse one that was truncated."""
     require_published(lexicon, content=lexicon)
     with lexicon.open("rb") as file:
         file.seek(max(size_of(lexicon) - 4, 0))
         ends_a_line = file.read().rstrip(b"\0").endswith((b"\n", b"\r"))
     whole = ends_a_line or lexicon.suffix == ".parquet"  # which cannot be read without its end
-    depth = max(k, model.listing.pins.longest) if model.listing.pins else k
+    depth = int(np.bincount(model.pins[:, 0]).max(initial=k))
     entries = [e for e in read_lexicon(lexicon) if e.rank <= depth] if whole else []
-    if model.listing.is_plain:
-        whole = bool(entries) and not _stops_early(entries, report, model.saved, k)
+    if not model.postprocessing:
+        whole = bool(entries) and not _stops_early(entries, report, model, k)
     elif whole and "lexicon" in report:  # sources may lack rows, and lists differ in length
         whole = report["lexicon"]["last"] in {None, *(entry.source for entry in entries)}
     if not whole:
@@ -185,14 +194,14 @@ def _read_whole(lexicon: Location, report: dict[str, Any], model: Searcher, k: i
     return entries
 
 
-def _stops_early(entries: list[Entry], report: dict[str, Any], model: SavedModel, k: int) -> bool:
+def _stops_early(entries: list[Entry], report: dict[str, Any], model: Model, k: int) -> bool:
     """Say whether the last words or ranks are missing. Lines taken out in between are an edit."""
     ranks, settings = Counter(entry.source for entry in entries), report.get("settings", {})
     *others, last = ranks.values()
     depth = min(k, settings.get("top_k", 1), len(model.bias))
     if len(usual := set(others or [depth])) == 1 and last < min(usual):
         return True
-    words = model.source.words
+    words = model.source_words
     if not settings.get("words"):
         return len(ranks) < len(words) and list(ranks) == list(words[: len(ranks)])
     # A report of 1.0.0 counts the words of --words together with the test words, and names a few.
@@ -200,21 +209,16 @@ def _stops_early(entries: list[Entry], report: dict[str, Any], model: SavedModel
     return len(ranks) < least or any(each["source"] not in ranks for each in report["samples"])
 
 
-def _write_index(job: Job, index: InnerProductIndex, saved: SavedModel) -> None:
-    sources, origins = saved.source.rows, np.arange(len(saved.source.rows))
-    exports.write_npy(
-        job.output("queries.npy"),
-        len(sources),
-        lambda span: index.queries(sources[span], origins[span]),
-    )
-    exports.write_npy(job.output("index.npy"), len(saved.bias), index.targets)
+def _write_index(job: Job, model: Model) -> None:
+    sources, targets = model.source_words, model.target_words
+    queries, index = job.output("queries.npy"), job.output("index.npy")
+    exports.write_npy(queries, len(sources), lambda span: model.query_vectors(rows=span))
+    exports.write_npy(index, len(targets), lambda span: model.index_vectors(rows=span))
+    exports.write_word_list(job.output("source_words.txt"), exports.on_one_line(sources))
+    exports.write_word_list(job.output("target_words.txt"), exports.on_one_line(targets))
 
 
-def _write_sides(job: Job, formats: Container[str], saved: SavedModel) -> None:
-    if "index" in formats or "vec" in formats:
-        for name, side in (("source", saved.source), ("target", saved.target)):
-            words = exports.on_one_line(side.words)
-            if "index" in formats:
-                exports.write_word_list(job.output(f"{name}_words.txt"), words)
-            if "vec" in formats:
-                write_vec(job.output(f"{name}.vec"), words, side.rows)
+def _write_vec(job: Job, model: Model) -> None:
+    sources, targets = map(exports.on_one_line, (model.source_words, model.target_words))
+    write_vec(job.output("source.vec"), sources, model.source_vectors)
+    write_vec(job.output("target.vec"), targets, model.target_vectors)

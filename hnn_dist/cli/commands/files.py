@@ -1,15 +1,13 @@
-"""The files of ``translate``, ``compare`` and ``search``."""
+"""What ``translate``, ``compare`` and ``search`` share: their input files and their lexicon."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 import numpy as np
 
-from hnn_dist.alignment.sample import Words
 from hnn_dist.cli.commands.job import Job
 from hnn_dist.cluster.context import Context
 from hnn_dist.io.tables.dictionary import read_word_list
@@ -20,12 +18,62 @@ from hnn_dist.options import POSITIVE, option
 from hnn_dist.retrieval.dry_run import Request, plan
 from hnn_dist.retrieval.inputs import FitOptions, Inputs, load_inputs
 from hnn_dist.retrieval.matches import Matches
+from hnn_dist.retrieval.model import Model
 from hnn_dist.retrieval.outline import Outline, is_large, outline
 from hnn_dist.settings import Method
 
 log = logging.getLogger("hnn_dist")
 
 _USUAL_DIMENSION = 300
+
+
+def keywords(*groups: Any) -> dict[str, Any]:
+    """Return groups of options as the keyword arguments of the Python API."""
+    flat: dict[str, Any] = {}
+    for group in groups:
+        for field in fields(group):
+            value = getattr(group, field.name)
+            flat |= {field.name: value} if field.metadata else keywords(value)
+    return flat
+
+
+def rounded_sweeps(count: float) -> float:
+    """Round a count of sweeps over all pairs. A search of some sources is a fraction of one."""
+    return int(count) if count == int(count) else round(count, 3)
+
+
+def input_sizes(inputs: Inputs) -> dict[str, Any]:
+    """Return the part of a report that describes the vectors and the test dictionary."""
+    gold = inputs.gold
+    return {
+        "coverage": gold.coverage if gold else None,
+        "words_scored": len(gold.rows) if gold else None,
+        "sources": inputs.shape[0],
+        "targets": inputs.shape[1],
+    }
+
+
+class Lexicon:
+    """A lexicon that is being written.
+
+    ``size`` counts its sources and rows, and names its last source, so that a truncated copy can
+    be recognised.
+    """
+
+    def __init__(
+        self, writer: LexiconWriter | ParquetLexiconWriter, sources: Sequence[str]
+    ) -> None:
+        self._writer, self._sources = writer, sources
+        self.size: dict[str, Any] = {"sources": 0, "rows": 0, "last": None}
+
+    def append(self, block: Matches) -> None:
+        measures = block.scores, block.probabilities, block.distances, block.confidences
+        self._writer.write(block.rows, block.indices, *measures)
+        filled = block.indices >= 0
+        if len(matched := block.rows[filled.any(axis=1)]):
+            self.size["sources"] += len(matched)
+            self.size["rows"] += int(filled.sum())
+            self.size["last"] = self._sources[matched[-1]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,21 +94,18 @@ class LexiconOptions:
         return f"lexicon.{self.lexicon_format}"
 
     @contextmanager
-    def writing(
-        self, job: Job, words: Words, has_plan: bool, confident: bool, as_text: Iterable[bool]
-    ) -> Iterator[Callable[[Matches], None]]:
-        """Give a function that appends a block. ``as_text`` marks sides whose ids are strings."""
-        path = job.output(self.lexicon_name)
+    def open_lexicon(
+        self, job: Job, model: Model, sources: Sequence[str], as_text: Iterable[bool]
+    ) -> Iterator[Lexicon]:
+        """Open the job's lexicon. ``as_text`` marks the sides whose ids are strings."""
+        path, words = job.output(self.lexicon_name), (sources, model.target_words)
+        has_plan, confident = model.has_probabilities, model.has_confidences
         with (
             LexiconWriter(path, *words, has_plan, confident)
             if self.lexicon_format == "tsv"
             else ParquetLexiconWriter(path, *words, has_plan, list(as_text), confident)
-        ) as lexicon:
-            if isinstance(lexicon, LexiconWriter):
-                job.while_solving(partial(lexicon.prepare, min(self.top_k, len(words[1]))))
-            yield lambda b: lexicon.write(
-                b.rows, b.indices, b.scores, b.probabilities, b.distances, b.confidences
-            )
+        ) as writer:
+            yield Lexicon(writer, sources)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,11 +130,17 @@ class FileOptions(FitOptions, _Paths):
     """Two files of vectors, their dictionaries, and how to match them."""
 
     def load(self, context: Context, *, on_cluster: bool = True, **corrections: Any) -> Inputs:
+        """Read the vectors and the dictionaries, while the cluster starts."""
         words = self.source_words, self.target_words
         given: dict[str, Any] = {"pairs": self.train, "test": self.test, "words": words}
         return load_inputs(
             context, self, self.source, self.target, **given | corrections, on_cluster=on_cluster
         )
+
+    def fit_keywords(self) -> dict[str, Any]:
+        """Return the options that ``fit`` needs once the inputs are read."""
+        groups = keywords(self.retrieval, self.alignment, self.cluster)
+        return {"aligned": self.aligned, "unsupervised": self.unsupervised, **groups}
 
     def forecast(
         self,
@@ -99,7 +150,7 @@ class FileOptions(FitOptions, _Paths):
         rivals: Sequence[Method] = (),
         rated: bool = False,
     ) -> dict[str, Any]:
-        """Describe the run, with no cluster. Small inputs are read and checked; of large, the head.
+        """Describe the run, with no cluster. Only the first rows of a large input are read.
 
         ``wanted`` lists the only words to search for, and ``rated`` asks for confidences.
         """

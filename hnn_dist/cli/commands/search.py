@@ -1,22 +1,19 @@
 """``hnn-dist search``: a fitted model on new sources, with new targets, or in reverse."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from hnn_dist.cli.commands.files import LexiconOptions
 from hnn_dist.cli.commands.job import Job, print_results
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored import model_file
-from hnn_dist.io.stored.model_file import Side
 from hnn_dist.io.vectors.load import ReadOptions, has_text_ids
-from hnn_dist.kernels.arrays import Rows
-from hnn_dist.loading import load_saved
+from hnn_dist.loading import open_model
 from hnn_dist.locations import Location
 from hnn_dist.options import option
-from hnn_dist.retrieval import reuse
-from hnn_dist.retrieval.inputs import load_side
-from hnn_dist.retrieval.results import Extent, batched
-from hnn_dist.retrieval.search import Searcher, projected
+from hnn_dist.retrieval.inputs import Vectors, load_side
+from hnn_dist.retrieval.model import Model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,47 +51,49 @@ def run(options: Options) -> None:
     changed = [model_file.FILE_NAME] if options.reverse or options.add_targets else []
     with Job("search", options, options.lexicon_name, *changed) as job:
         job.start(options.cluster)
-        with job.stage("load"):
-            model = Searcher(load_saved(options.model))
-        runtime = job.connect(options.cluster)
-
-        def read(name: str, side: Side, path: Location, names: Location | None) -> tuple:
-            with job.stage("load"):
-                how = options.reading, model.settings.metric, options.cluster
-                given = load_side(job, name, path, names, *how)
-            numbered = all(word == str(row) for row, word in enumerate(given.words))
-            return given.words, numbered, projected(side, given.rows, path)
-
-        with job.stage("solve"):
-            if options.reverse:
-                model = Searcher(reuse.reverse(model, runtime))
-            if path := options.add_targets:
-                words, numbered, new = read(
-                    "target", model.saved.target, path, options.target_words
-                )
-                model = Searcher(
-                    reuse.with_targets(model, runtime, None if numbered else words, new)
-                )
-        saved = model.saved
-        rows: Rows = saved.source.rows
-        words, asking = saved.source.words, model.fitted
+        model = _model(job, options)
+        queries, names, as_text = None, None, False
         if path := options.vectors:
-            words, numbered, rows = read("source", saved.source, path, options.source_words)
-            asking = model.naming(len(words), None if numbered else words)
-
-        extent, measures = Extent(), (model.settings.has_plan, model.listing.with_confidence)
-        as_text = bool(path and not options.source_words and has_text_ids(path, options.reading))
+            queries, names = _read(job, options, model, "source", path, options.source_words)
+            as_text = not options.source_words and has_text_ids(path, options.reading)
+        sources = queries.words if queries else model.source_words
         with (
             job.stage("search"),
-            options.writing(job, (words, saved.target.words), *measures, (as_text, False)) as write,
+            options.open_lexicon(job, model, sources, (as_text, False)) as lexicon,
         ):
-            for block in batched(model.blocks(runtime, rows, asking, options.top_k, True)):
-                extent.add(block, words)
-                write(block)
-        if saved.derived:
+            for block in model.iter_matches(queries, k=options.top_k, words=names, context=job):
+                lexicon.append(block)
+        if changed:
             with job.stage("write"):
-                model_file.write_model(job.output(model_file.FILE_NAME), saved)
-        saved.require_current()
-        sizes = {"sources": len(words), "targets": len(saved.bias), "lexicon": asdict(extent)}
-        report = job.finish({"method": model.settings.method, **sizes})
-    print_results(report, f"{extent.sources:,} of {len(words):,} sources have a match")
+                model.save(job.output(model_file.FILE_NAME))
+        model.require_current()
+        sizes = {"sources": len(sources), "targets": len(model.bias), "lexicon": lexicon.size}
+        report = job.finish({"method": model.settings["method"], **sizes})
+    print_results(report, f"{lexicon.size['sources']:,} of {len(sources):,} sources have a match")
+
+
+def _model(job: Job, options: Options) -> Model:
+    """Open the model, and reverse or extend it as the options say."""
+    with job.stage("load"):
+        model = open_model(options.model)
+    if not isinstance(model, Model):
+        raise InputError(f"{options.model} is not a retrieval model: use the output of `translate`")
+    job.connect(options.cluster)
+    with job.stage("solve"):
+        if options.reverse:
+            model = model.reversed(context=job)
+        if path := options.add_targets:
+            targets, names = _read(job, options, model, "target", path, options.target_words)
+            model = model.with_targets(targets, names, context=job)
+    return model
+
+
+def _read(
+    job: Job, options: Options, model: Model, side: str, path: Location, names: Location | None
+) -> tuple[Vectors, Sequence[str] | None]:
+    """Return new vectors and their ids, or None for ids that only number the rows."""
+    with job.stage("load"):
+        metric = model.settings["metric"]
+        vectors = load_side(job, side, path, names, options.reading, metric, options.cluster)
+    numbered = all(word == str(row) for row, word in enumerate(vectors.words))
+    return vectors, None if numbered else vectors.words

@@ -3,18 +3,28 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from hnn_dist.cli.commands.files import FileOptions, LexiconOptions
+import numpy as np
+
+from hnn_dist.cli.commands.files import (
+    FileOptions,
+    LexiconOptions,
+    input_sizes,
+    keywords,
+    rounded_sweeps,
+)
 from hnn_dist.cli.commands.job import PAGE, Job, print_results
 from hnn_dist.io.stored import model_file
 from hnn_dist.io.vectors.load import has_text_ids
 from hnn_dist.locations import Location
 from hnn_dist.metrics.precision import CUTOFFS
+from hnn_dist.metrics.tally import Tally
 from hnn_dist.options import option
 from hnn_dist.report.confidence import THRESHOLDS
 from hnn_dist.report.retrieval import translation_page
-from hnn_dist.retrieval.inputs import load_wanted
-from hnn_dist.retrieval.postprocess.listing import ListingOptions
-from hnn_dist.retrieval.results import translate
+from hnn_dist.retrieval.fit import fit
+from hnn_dist.retrieval.inputs import Inputs, load_wanted
+from hnn_dist.retrieval.model import Model
+from hnn_dist.retrieval.postprocess.processor import PostprocessOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,34 +41,85 @@ class Options(LexiconOptions, FileOptions):
     words: Location | None = option(
         None, help="List translations for these words only. All words still shape the bias."
     )
-    rules: ListingOptions = field(default_factory=ListingOptions)
+    postprocess: PostprocessOptions = field(default_factory=PostprocessOptions)
+    pin: tuple[Location, ...] = option(
+        (), metavar="DICT", help="Pairs that are always listed first. They also join the seed."
+    )
+    reject: tuple[Location, ...] = option(
+        (), metavar="DICT", help="Pairs that are never listed, nor learnt from."
+    )
 
 
 def run(options: Options) -> None:
     with Job("translate", options, PAGE, options.lexicon_name, model_file.FILE_NAME) as job:
-        inputs = options.load(job, pins=options.rules.pin, rejects=options.rules.reject)
+        inputs = options.load(job, pins=options.pin, rejects=options.reject)
         wanted = load_wanted(options.words, inputs.source.vocabulary) if options.words else None
-        sides = (options.source, options.source_words), (options.target, options.target_words)
-        as_text = (not names and has_text_ids(file, options.reading) for file, names in sides)
-        measures = options.retrieval.resolve().has_plan, options.rules.with_confidence
-        with options.writing(job, inputs.words, *measures, as_text) as write:
-            results = translate(
-                job,
-                inputs,
-                options,
-                options.rules,
-                k=options.top_k,
-                wanted=wanted,
-                file=job.output(model_file.FILE_NAME),
-                on_block=write,
-            )
+        file = job.output(model_file.FILE_NAME)
+        model = fit(
+            inputs.source,
+            inputs.target,
+            pairs=inputs.seed,
+            pin=inputs.pins,
+            reject=inputs.rejects,
+            k=max(options.top_k, *CUTOFFS),
+            file=file,
+            context=job,
+            **options.fit_keywords(),
+            **keywords(options.postprocess),
+        )
+        results = _write_lexicon(job, options, model, inputs, wanted)
+        with job.stage("write"):
+            model.save(file)
         report = job.finish(results, translation_page)
     print_results(report, _summary(report))
 
 
 def forecast(options: Options) -> dict[str, Any]:
-    k, rated = max(options.top_k, *CUTOFFS), options.rules.with_confidence
+    k, rated = max(options.top_k, *CUTOFFS), options.postprocess.with_confidence
     return options.forecast(k, wanted=options.words, rated=rated)
+
+
+def _write_lexicon(
+    job: Job, options: Options, model: Model, inputs: Inputs, wanted: np.ndarray | None
+) -> dict[str, Any]:
+    """Stream the lists of all sources, or of the ``wanted`` rows, to the lexicon, and report.
+
+    The same search scores the test words, which come after the wanted ones and are not written.
+    """
+    gold, rows = inputs.gold, wanted
+    if gold and wanted is not None:
+        rows = np.concatenate([wanted, np.setdiff1d(gold.rows, wanted)])
+    depth = max(options.top_k, *CUTOFFS) if gold else options.top_k
+    listed = unwritten = inputs.shape[0] if wanted is None else len(wanted)
+    tally = Tally(inputs.shape, gold, wanted)
+    sides = (options.source, options.source_words), (options.target, options.target_words)
+    as_text = (not names and has_text_ids(file, options.reading) for file, names in sides)
+    with (
+        job.stage("search"),
+        options.open_lexicon(job, model, model.source_words, as_text) as lexicon,
+    ):
+        for block in model.iter_matches(k=depth, rows=rows, context=job):
+            tally.add(block.rows, block.indices[:, :depth], block.confidences)
+            shown = model.truncate(block.head(unwritten, block.indices.shape[1]), options.top_k)
+            unwritten -= len(shown.rows)
+            with job.stage("write"):
+                lexicon.append(shown)
+
+    measured = tally.describe(model.settings["method"], *inputs.words)
+    if measured["calibration"] and "calibration" not in model.postprocessing:
+        measured["calibration"]["expected"] = None
+    fitted = model.report
+    del fitted["solve_seconds"]  # the job reports the seconds of every stage
+    return {
+        "precision": gold.precision(tally.lists(gold.rows)) if gold else None,
+        **input_sizes(inputs),
+        "listed": listed,
+        "lexicon": lexicon.size,
+        **fitted,
+        "sweeps": rounded_sweeps(fitted["sweeps"]),
+        **measured,
+        "settings": dict(model.settings),
+    }
 
 
 def _summary(report: dict[str, Any]) -> str:

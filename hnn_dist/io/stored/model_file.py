@@ -12,17 +12,21 @@ attributes                      ``format``, ``format_version``; ``settings``, ``
 
 The vectors are written first, while the workers find the bias.
 
-The part ``plan`` only saves work when a model is reused, so a file with no other has version 1.
-Any other part changes what is listed. Its file has version 2, which older releases refuse.
+The part ``plan`` holds the marginals and the row log-normalisers. It only saves work when a model
+is reused, so a file with no other part has version 1. The other parts belong to the post-processor
+and change the answers. Their file has version 2, which older releases refuse.
 """
 
 import json
 import os
+import threading
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, wait
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import h5py
 import numpy as np
@@ -40,7 +44,8 @@ from hnn_dist.io.stored.store import (
     write_hdf5,
     write_words,
 )
-from hnn_dist.io.threads import in_threads
+from hnn_dist.io.streams import replacing
+from hnn_dist.io.threads import in_background, in_threads
 from hnn_dist.locations import Location
 
 FORMAT = "hnn_dist retrieval model"
@@ -48,13 +53,37 @@ FORMAT_VERSION = 2
 FILE_NAME = "model.h5"
 
 _BAND_BYTES = 8 << 20
+_SECONDS_TO_STOP = 5
 
 Parts = Mapping[str, Mapping[str, Any]]
+
+# The file's names for the parts and their arrays, wherever the code has others.
+_STORED_NAMES = {
+    "log_normalizers": "levels",
+    "reranker": "judge",
+    "spelling_reranker": "judge_of_words",
+    "softmax_weights": "order",
+    "top_weights": "favourite",
+    "rest_weights": "others",
+    "reorders": "reranks",
+    "feature_statistics": "census",
+    "temperature": "unit",
+    "min_distance": "nearest",
+    "max_log_probability": "likeliest",
+    "affix_counts": "spellings",
+    "training": "taught",
+    "seed_rows": "seed",
+    "threshold": "cutoff",
+    "dustbin_cost": "way_out",
+    "max_distance": "farthest",
+    "min_confidence": "least",
+}
+_CODE_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
 
 
 @dataclass(frozen=True)
 class Side:
-    """One language: its words, their vectors in the shared space, and how raw ones get there."""
+    """The sources or the targets: ids, vectors in the shared space, and the map into it."""
 
     words: Sequence[str]
     rows: Any
@@ -66,7 +95,7 @@ class SavedModel:
     """The content of a model file. The vectors stay on disk until they are read.
 
     ``origin`` is that file and its stamp, or None for a model that is in memory. A ``derived``
-    model reads its vectors there, but is not the file's model.
+    model, such as a reversed one, reads its vectors from that file but differs from it.
     """
 
     source: Side
@@ -87,11 +116,11 @@ class SavedModel:
 
 
 def write_sides(
-    path: Path, source: Side, target: Side, go_on: Callable[[], None] = lambda: None
+    path: Path, source: Side, target: Side, before_band: Callable[[], None] = lambda: None
 ) -> tuple[StoredRows, StoredRows]:
     """Start a model file, a band of rows at a time, and return its two matrices.
 
-    ``go_on`` is called before each band is read, and may raise.
+    ``before_band`` is called before each band is read, and may raise.
     """
     filled = {}
     with write_hdf5(path, "w", seal=False) as file:
@@ -100,7 +129,7 @@ def write_sides(
             write_words(file, f"{name}_words", side.words)
             file.create_group(f"{name}_projection").update(side.projection)
             data = file.create_dataset(f"{name}s", side.rows.shape, "<f4")
-            filled[f"{name}s"] = checksums.fill(data, _bands(side.rows, go_on))
+            filled[f"{name}s"] = checksums.fill(data, _bands(side.rows, before_band))
         checksums.seal(file, filled)
     with path.open("r+b") as raw:
         os.fsync(raw.fileno())  # now, so that publishing the file need not wait for the disk
@@ -108,7 +137,7 @@ def write_sides(
 
 
 def in_memory(rows: Any) -> np.ndarray:
-    """Return just what :func:`write_sides` would store: rounding depends on the bands."""
+    """Return the rows bit for bit as :func:`write_sides` stores them, mapped in the same bands."""
     whole, start = np.empty(rows.shape, np.float32), 0
     for band in _bands(rows, lambda: None):
         whole[start : start + len(band)] = band
@@ -116,13 +145,13 @@ def in_memory(rows: Any) -> np.ndarray:
     return whole
 
 
-def _bands(rows: Any, go_on: Callable[[], None]) -> Iterator[np.ndarray]:
+def _bands(rows: Any, before_band: Callable[[], None]) -> Iterator[np.ndarray]:
     """Read in several threads, because reading may map the rows too."""
     count, width = rows.shape
     step = max(_BAND_BYTES // (4 * width), 1)
 
     def read(start: int) -> np.ndarray:
-        go_on()
+        before_band()
         return rows[start : start + step]
 
     return in_threads(read, range(0, count, step))
@@ -139,7 +168,7 @@ def write_solution(
     with write_hdf5(path, "r+") as file:
         file["bias"] = bias
         file.attrs.update(settings=json.dumps(settings), solution=json.dumps(solution))
-        for name, arrays in (parts or {}).items():
+        for name, arrays in _renamed(parts or {}, _STORED_NAMES).items():
             file.create_group(f"parts/{name}").update(arrays)
             if name != "plan":
                 file.attrs["format_version"] = FORMAT_VERSION
@@ -148,6 +177,48 @@ def write_solution(
 def write_model(path: Path, model: SavedModel) -> None:
     write_sides(path, model.source, model.target)
     write_solution(path, model.bias, model.settings, model.solution, model.parts)
+
+
+class ModelWriter:
+    """Writes the vectors of a model in a background thread, before its bias is known.
+
+    It is a context manager. The file appears at :meth:`finish`, and otherwise not at all. ``poll``
+    is called every second of waiting, and raises if the vectors can no longer arrive.
+    """
+
+    def __init__(self, path: Path, source: Side, target: Side, poll: Callable[[], object]) -> None:
+        self.path, self._sides, self._poll = path.resolve(), (source, target), poll
+        self._draft = self.path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+        self._cancelled = threading.Event()
+
+    def __enter__(self) -> Self:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._writing = in_background(write_sides, self._draft, *self._sides, self._check)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._cancelled.set()
+        wait([self._writing], _SECONDS_TO_STOP)
+        self._draft.unlink(missing_ok=True)
+
+    def finish(self, model: SavedModel) -> SavedModel:
+        """Complete the file, and return the model with its vectors there."""
+        while not wait([self._writing], 1).done:
+            self._poll()
+        self._writing.result()
+        write_solution(self._draft, model.bias, model.settings, model.solution, model.parts)
+        with replacing(self.path) as complete:
+            self._draft.replace(complete)
+        return replace(
+            model,
+            source=replace(model.source, rows=StoredRows(self.path, "sources")),
+            target=replace(model.target, rows=StoredRows(self.path, "targets")),
+            origin=(self.path, stamp(self.path)),
+        )
+
+    def _check(self) -> None:
+        if self._cancelled.is_set():
+            raise CancelledError
 
 
 def read_model(path: Path) -> SavedModel:
@@ -169,7 +240,8 @@ def read_model(path: Path) -> SavedModel:
             for name in ("source", "target")
         )
         settings, solution = (json.loads(file.attrs[name]) for name in ("settings", "solution"))
-        parts = {name: _arrays(group) for name, group in file.get("parts", {}).items()}
+        stored = {name: _arrays(group) for name, group in file.get("parts", {}).items()}
+        parts = _renamed(stored, _CODE_NAMES)
         return SavedModel(source, target, file["bias"][:], settings, solution, origin, parts)
 
 
@@ -177,8 +249,15 @@ def _arrays(group: h5py.Group) -> dict[str, np.ndarray]:
     return {name: values[()] for name, values in group.items()}
 
 
+def _renamed(parts: Parts, names: Mapping[str, str]) -> Parts:
+    return {
+        names.get(part, part): {names.get(name, name): array for name, array in arrays.items()}
+        for part, arrays in parts.items()
+    }
+
+
 def kind_of(path: Location) -> str | None:
-    """Return what a file of ours says that it is, unverified, or None for any other path."""
+    """Return the unverified format label of an hnn_dist file, or None for any other path."""
     if not path.is_file():
         return None
     with suppress(*DAMAGE), guarded(path.open("rb")) as file:

@@ -1,60 +1,70 @@
-"""One target for each source and one source for each target, from sparse candidates."""
+"""The one-to-one assignment: maximum-weight bipartite matching on the sparse top-k graph."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching, min_weight_full_bipartite_matching
 
-from hnn_dist.retrieval.postprocess.lists import Pairs
+from hnn_dist.data_warnings import warn_about_data
+from hnn_dist.retrieval.matches import Matches, joined
+from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS, Pairs
+from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
+from hnn_dist.retrieval.search import Solved
 
-DEPTH, MOST_DEPTH = 10, 160
-_STEPS = 10**5  # SciPy's solver may circle for ever on costs that differ by rounding alone
+_FIRST_DEPTH, _MAX_DEPTH = 10, 160
+_COST_STEPS = 10**5  # SciPy's solver may loop for ever on costs that differ by rounding alone
 
 
-class Bids(NamedTuple):
-    """Some sources' candidates (q, k), padded with -1, and what each source gains by each.
+class _Edges(NamedTuple):
+    """The candidates of some sources, (q, k) and padded with -1, with the gain of each.
 
-    ``outside`` (q,) is its gain if it gets none of them.
+    ``fallback`` (q,) is the gain of a source that gets none of them.
     """
 
     targets: np.ndarray
     distances: np.ndarray
     gains: np.ndarray
-    outside: np.ndarray
+    fallback: np.ndarray
 
 
-def assign(
-    shape: tuple[int, int],
-    ask: Callable[[np.ndarray, np.ndarray, int], Bids],
-    settled: Pairs,
-    *,
-    complete: bool,
-) -> Pairs:
-    """Return the ``settled`` pairs, and the assignment of the other sources that gains most.
+def assign_one_to_one(processor: PostProcessor, queries: QueryInfo, solved: Solved) -> Pairs:
+    """Return a different first choice for every source, starting from the pins.
 
-    ``ask(sources, free, depth)`` gives the bids of some sources, for the targets that ``free``
-    marks. If ``complete``, those that get none bid again, until one side is used up.
+    Sources that lose all their candidates search the free targets again, more deeply, until one
+    side is used up. With a no-match threshold they stay unmatched instead.
     """
-    waiting, free = np.ones(shape[0], bool), np.ones(shape[1], bool)
-    parts, depth = [settled], DEPTH
-    while True:
-        waiting[parts[-1].sources] = free[parts[-1].targets] = False
-        stuck = len(parts) > 1 and not (complete and len(parts[-1].sources))
-        if stuck or not (waiting.any() and free.any()):
-            break
+    matrix, bias = solved.matrix, processor.bias
+    m, n = matrix.shape
+    penalty = np.ptp(bias) + 4 * matrix.spread  # more than any difference between two scores
+    waiting, free = np.ones(m, bool), np.ones(n, bool)
+    pinned, _ = one_pin_each(processor.pins or EMPTY_PAIRS)
+    waiting[pinned.sources] = free[pinned.targets] = False
+    rounds, depth = [pinned], _FIRST_DEPTH
+    while waiting.any() and free.any():
         sources = np.flatnonzero(waiting)
-        bids = ask(sources, free, depth)
-        chosen = _best(bids, (bids.targets >= 0) & free[bids.targets])
-        parts.append(Pairs(sources[chosen[0]], bids.targets[chosen], bids.distances[chosen]))
-        depth = min(2 * depth, MOST_DEPTH)
-    sources, targets, distances = map(np.concatenate, zip(*parts, strict=True))
+        if depth == _FIRST_DEPTH:  # the solver's last pass may have done this search
+            found = joined(solved.search(processor.depth(depth))).take(sources)
+        else:
+            masked = np.where(free, bias, bias - penalty)
+            found = joined(matrix.search(masked, processor.depth(depth), rows=sources))
+        edges = _edges(processor, processor.candidates(found, queries), free, penalty)
+        chosen = _best_matching(edges, (edges.targets >= 0) & free[edges.targets])
+        won = Pairs(sources[chosen[0]], edges.targets[chosen], edges.distances[chosen])
+        rounds.append(won)
+        if processor.threshold or not len(won.sources):
+            break
+        waiting[won.sources] = free[won.targets] = False
+        depth = min(2 * depth, _MAX_DEPTH)
+    sources, targets, distances = map(np.concatenate, zip(*rounds, strict=True))
+    if not processor.threshold and len(sources) < m:
+        kind = "sources for which --one-to-one left no target have no row"
+        warn_about_data(kind, f"{m:,} sources and {n:,} targets", m - len(sources))
     return Pairs.of(np.column_stack([sources, targets]), distances)
 
 
-def one_each(pins: Pairs) -> tuple[Pairs, np.ndarray]:
-    """Give each source one of its own pins. Also return the sources for which none is left."""
+def one_pin_each(pins: Pairs) -> tuple[Pairs, np.ndarray]:
+    """Match each pinned source to one of its pins. Also return the sources that get none."""
     sources, rows = np.unique(pins.sources, return_inverse=True)
     if not len(sources):
         return pins, sources
@@ -64,20 +74,33 @@ def one_each(pins: Pairs) -> tuple[Pairs, np.ndarray]:
     return Pairs(*(each[chosen] for each in pins)), sources[targets < 0]
 
 
-def _best(bids: Bids, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows and places of the winning bids."""
-    leads = bids.gains - bids.outside[:, None]
-    rows, places = np.nonzero(allowed & (leads >= 0))
+def _edges(processor: PostProcessor, listed: Matches, free: np.ndarray, penalty: float) -> _Edges:
+    """Weigh candidates by their confidences if those decide the order, else by their scores."""
+    reranked = processor.calibrator and processor.calibrator.rerankers[-1].reorders
+    gains = listed.confidences if reranked and listed.confidences is not None else listed.scores
+    # No target beyond the list gains more than the last one in it.
+    fallback = np.where(free[listed.indices] & (listed.indices >= 0), gains, np.inf).min(axis=1)
+    if processor.threshold:
+        fallback = np.minimum(fallback, 0 if reranked else -processor.threshold.dustbin_cost)
+        fallback = fallback.clip(gains[listed.indices >= 0].min(initial=0) - penalty)
+    distances = (processor.bias[listed.indices] - listed.scores).clip(0)
+    return _Edges(listed.indices, distances, gains, fallback)
+
+
+def _best_matching(edges: _Edges, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows and places of the ``allowed`` edges in the matching of the largest gain."""
+    margins = edges.gains - edges.fallback[:, None]
+    rows, places = np.nonzero(allowed & (margins >= 0))
     if not len(rows):
         return rows, places
-    leads, count = leads[rows, places], len(allowed)
-    # A far row must not set the scale. A tie with the way out goes to the target.
-    unit = np.quantile(leads, 0.99) or leads.max() or 1.0
-    gains = 1 + np.rint(np.minimum(leads / unit, 1e4) * _STEPS)
-    targets, columns = np.unique(bids.targets[rows, places], return_inverse=True)
-    ways_out = np.arange(count)
+    margins, count = margins[rows, places], len(allowed)
+    # A quantile, so that an outlier does not set the scale. The 1 breaks ties with the fallback.
+    unit = np.quantile(margins, 0.99) or margins.max() or 1.0
+    gains = 1 + np.rint(np.minimum(margins / unit, 1e4) * _COST_STEPS)
+    targets, columns = np.unique(edges.targets[rows, places], return_inverse=True)
+    dummies = np.arange(count)  # one more column for each source, which stands for its fallback
     costs = gains.max() + 1 - np.concatenate([gains, np.zeros(count)])
-    edges = np.concatenate([rows, ways_out]), np.concatenate([columns, len(targets) + ways_out])
-    _, taken = min_weight_full_bipartite_matching(csr_array((costs, edges)))
+    graph = np.concatenate([rows, dummies]), np.concatenate([columns, len(targets) + dummies])
+    _, taken = min_weight_full_bipartite_matching(csr_array((costs, graph)))
     won = columns == taken[rows]
     return rows[won], places[won]

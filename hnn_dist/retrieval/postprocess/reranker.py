@@ -1,129 +1,176 @@
-"""The chance that a listed target is right: a small model, learnt on held-out seed words.
+"""A listwise reranker with calibrated confidences, fitted on held-out words of the seed.
 
-A linear softmax over a list's evidence picks a favourite. One logistic model then says whether the
-favourite is right, and another whether each other target is, since a word may have several
-translations or none.
+A linear softmax over the features of a list ranks its candidates. One logistic regression gives the
+probability that the top candidate is correct, and another that of each other candidate, since a
+word may have several translations or none.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from hnn_dist.retrieval.postprocess.features import DEPTH
+from hnn_dist.retrieval.matches import Matches
+from hnn_dist.retrieval.postprocess.features import RERANK_DEPTH, FeatureStatistics
+from hnn_dist.retrieval.postprocess.lists import ordered_by
 
-LEAST_WORDS = 50
-"""With fewer held-out words nothing is learnt."""
-
-_FOLDS, _RIDGE, _STEPS = 5, 2.0, 50
-_LEAST_SCALE = 0.05  # a column that hardly varies in a lesson must not get a great weight
+_FOLDS, _RIDGE, _NEWTON_STEPS = 5, 2.0, 50
+_MIN_SCALE = 0.05  # keeps a nearly constant feature from getting a large weight
 
 
-class Lesson(NamedTuple):
-    """Lists whose answers are known: ``evidence`` (q, k, columns), and two (q, k) masks.
+class TrainingSet(NamedTuple):
+    """Labelled top-k lists.
 
-    Each list stands for ``counts`` (q,) sources.
+    ``features`` is (q, k, f). The (q, k) masks mark the places that are not padding, and the
+    correct candidates. ``counts`` (q,) are integer sample weights.
     """
 
-    evidence: np.ndarray
+    features: np.ndarray
     filled: np.ndarray
-    right: np.ndarray
+    correct: np.ndarray
     counts: np.ndarray
 
-    def of_words(self, rows: np.ndarray) -> "Lesson":
-        return Lesson(*(each[rows] for each in self))
-
-    def with_columns(self, columns: slice) -> "Lesson":
-        return self._replace(evidence=self.evidence[..., columns])
+    def subset(self, rows: np.ndarray) -> "TrainingSet":
+        return TrainingSet(*(each[rows] for each in self))
 
 
 @dataclass(frozen=True)
-class Judge:
-    """The weights of the three models, and whether the lists follow the softmax."""
+class Reranker:
+    """The weights of the softmax and of the two logistic regressions.
 
-    order: np.ndarray
-    favourite: np.ndarray
-    others: np.ndarray
-    reranks: bool = False
+    Unless it ``reorders``, the lists keep the order of their scores and only gain confidences.
+    """
+
+    softmax_weights: np.ndarray
+    top_weights: np.ndarray
+    rest_weights: np.ndarray
+    reorders: bool = False
 
     @classmethod
-    def taught(cls, lesson: Lesson) -> Self:
-        answered = lesson.of_words(np.flatnonzero(lesson.right.any(axis=1)))
-        order = _softmax_weights(answered)
-        evidence, leads = _with_odds(lesson.evidence, lesson.filled, order)
-        groups = leads & lesson.filled, ~leads & lesson.filled
-        counts = np.broadcast_to(lesson.counts[:, None], leads.shape)
-        both = [_logistic_weights(evidence[g], lesson.right[g], counts[g]) for g in groups]
-        return cls(order, both[0], both[1])
+    def fit(cls, data: TrainingSet) -> Self:
+        weights = _fit_softmax(data.subset(np.flatnonzero(data.correct.any(axis=1))))
+        features, is_top = _with_softmax_features(data.features, data.filled, weights)
+        counts = np.broadcast_to(data.counts[:, None], is_top.shape)
+        top, rest = (
+            _fit_logistic(features[group], data.correct[group], counts[group])
+            for group in (is_top & data.filled, ~is_top & data.filled)
+        )
+        return cls(weights, top, rest)
 
-    def verdicts(self, evidence: np.ndarray, filled: np.ndarray) -> np.ndarray:
-        """Return (2, q, k): the softmax's merits, and the confidences.
+    def predict(self, features: np.ndarray, filled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ranking scores and the probabilities of being correct, each (q, k).
 
-        Neither depends on how far a list goes beyond ``DEPTH``.
+        Neither depends on how far a list goes beyond ``RERANK_DEPTH``.
         """
-        more, leads = _with_odds(evidence, filled, self.order)
-        odds = np.where(leads, more @ self.favourite, more @ self.others)
-        merits = np.where(filled, evidence @ self.order, -np.inf)
-        return np.stack([merits, np.where(filled, np.exp(-np.logaddexp(0, -odds)), 0)])
+        stacked, is_top = _with_softmax_features(features, filled, self.softmax_weights)
+        logits = np.where(is_top, stacked @ self.top_weights, stacked @ self.rest_weights)
+        scores = np.where(filled, features @ self.softmax_weights, -np.inf)
+        return scores, np.where(filled, np.exp(-np.logaddexp(0, -logits)), 0)
 
 
-def cross_validated(lesson: Lesson) -> np.ndarray:
-    """Return the verdicts on each word by a judge that was taught on other words."""
-    folds, found = np.arange(len(lesson.right)) % _FOLDS, np.empty((2, *lesson.right.shape))
+@dataclass(frozen=True)
+class Calibrator:
+    """Gives top-k lists their confidences: the rerankers, and the statistics for their features.
+
+    Attributes
+    ----------
+    rerankers : tuple of Reranker
+        One on the geometric features, and if the model has words, a second on all features.
+    seed_rows : int64 array
+        The sources that the mapping was fitted to. Their confidences are not representative.
+    held_out : int
+        The number of words that the rerankers were fitted on.
+    target_words : sequence of str
+        Empty if the model has no words.
+    """
+
+    rerankers: tuple[Reranker, ...]
+    statistics: FeatureStatistics
+    seed_rows: np.ndarray
+    held_out: int
+    target_words: Sequence[str] = ()
+
+    def apply(self, found: Matches, origins: np.ndarray, words: Sequence[str] | None) -> Matches:
+        """Add confidences to lists that have distances, and reorder them if the reranker does.
+
+        ``origins`` are the queries' rows among the fitted sources, or -1, and ``words`` their
+        spellings.
+        """
+        spellings = (words, self.target_words) if words and self.target_words else None
+        reranker = self.rerankers[1] if spellings else self.rerankers[0]
+        features = self.statistics.features(found, origins, spellings)
+        scores, probabilities = reranker.predict(features, found.indices >= 0)
+        found = replace(found, confidences=probabilities.astype(found.scores.dtype))
+        if not reranker.reorders:
+            return found
+        scores[:, RERANK_DEPTH:] = -np.inf
+        found = ordered_by(found, scores)
+        assert found.confidences is not None
+        return replace(found, confidences=np.minimum.accumulate(found.confidences, axis=1))
+
+
+def cross_validated(data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
+    """Return out-of-fold predictions, as :meth:`Reranker.predict` gives them."""
+    folds = np.arange(len(data.correct)) % _FOLDS
+    scores, probabilities = np.empty((2, *data.correct.shape))
     for fold in range(_FOLDS):
-        judge = Judge.taught(lesson.of_words(folds != fold))
-        found[:, folds == fold] = judge.verdicts(*lesson.of_words(folds == fold)[:2])
-    return found
+        tested = folds == fold
+        reranker = Reranker.fit(data.subset(~tested))
+        predicted = reranker.predict(data.features[tested], data.filled[tested])
+        scores[tested], probabilities[tested] = predicted
+    return scores, probabilities
 
 
-def _with_odds(
-    evidence: np.ndarray, filled: np.ndarray, order: np.ndarray
+def _with_softmax_features(
+    features: np.ndarray, filled: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Append what the softmax says, and a constant. Also mark each list's favourite."""
-    logits = np.where(filled, evidence @ order, -1e9)
-    logs = (logits - np.logaddexp.reduce(logits[:, :DEPTH], axis=1, keepdims=True)).clip(-15, 0)
-    leads = np.arange(logs.shape[1]) == logs[:, :DEPTH].argmax(axis=1)[:, None]
-    more = logs, np.log(1.01 - np.exp(logs)), np.ones_like(logs)
-    return np.dstack([evidence, *more]), leads
+    """Append the softmax's ``log p``, ``log(1 - p)`` and a constant, and mark its top candidate."""
+    logits = np.where(filled, features @ weights, -1e9)
+    totals = np.logaddexp.reduce(logits[:, :RERANK_DEPTH], axis=1, keepdims=True)
+    logs = (logits - totals).clip(-15, 0)
+    is_top = np.arange(logs.shape[1]) == logs[:, :RERANK_DEPTH].argmax(axis=1)[:, None]
+    return np.dstack([features, logs, np.log(1.01 - np.exp(logs)), np.ones_like(logs)]), is_top
 
 
-def _logistic_weights(evidence: np.ndarray, right: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Fit a choice between each row and nothing. The last column is the constant."""
-    centre = np.append(evidence[:, :-1].sum(axis=0) / max(len(right), 1), 0)
-    choices = np.stack([evidence - centre, np.zeros_like(evidence)], axis=1)
-    chosen = np.column_stack([right, ~right])
-    weights = _softmax_weights(Lesson(choices, np.ones_like(chosen), chosen, counts))
+def _fit_logistic(features: np.ndarray, correct: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Fit a logistic regression on (s, f), as a two-way softmax. The last column is constant."""
+    centre = np.append(features[:, :-1].sum(axis=0) / max(len(correct), 1), 0)
+    choices = np.stack([features - centre, np.zeros_like(features)], axis=1)
+    chosen = np.column_stack([correct, ~correct])
+    weights = _fit_softmax(TrainingSet(choices, np.ones_like(chosen), chosen, counts))
     weights[-1] -= weights @ centre
     return weights
 
 
-def _softmax_weights(lesson: Lesson) -> np.ndarray:
-    """Maximise the chance of choosing any right place, with a ridge on standardised columns."""
-    evidence, filled, right, counts = lesson
-    if not len(evidence):
-        return np.zeros(evidence.shape[2])
-    evidence = np.where(filled[..., None], evidence - evidence[:, :1], 0).astype(np.float64)
-    scales = np.sqrt(np.square(evidence[:, 1:]).sum(axis=(0, 1)) / max(filled[:, 1:].sum(), 1))
-    scales = np.hypot(scales, _LEAST_SCALE)
-    evidence /= scales
+def _fit_softmax(data: TrainingSet) -> np.ndarray:
+    """Maximise the likelihood of any correct candidate, with a ridge on standardised features."""
+    features, filled, correct, counts = data
+    if not len(features):
+        return np.zeros(features.shape[2])
+    features = np.where(filled[..., None], features - features[:, :1], 0).astype(np.float64)
+    scales = np.sqrt(np.square(features[:, 1:]).sum(axis=(0, 1)) / max(filled[:, 1:].sum(), 1))
+    scales = np.hypot(scales, _MIN_SCALE)
+    features /= scales
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        logits = evidence @ weights
-        every, good = (np.where(mask, logits, -np.inf) for mask in (filled, right))
+        """Also return the softmax over all candidates, and that over the correct ones."""
+        logits = features @ weights
+        every, good = (np.where(mask, logits, -np.inf) for mask in (filled, correct))
         totals, wins = (np.logaddexp.reduce(each, axis=1, keepdims=True) for each in (every, good))
         value = counts @ (totals - wins)[:, 0] + _RIDGE * weights @ weights / 2
         return value, np.exp(every - totals), np.exp(good - wins)
 
     weights = np.zeros(len(scales))
-    value, chances, due = loss(weights)
-    for _ in range(_STEPS):  # Newton's, with the curvature of the convex part
-        slope = np.tensordot(counts[:, None] * (chances - due), evidence) + _RIDGE * weights
-        spread = evidence - np.einsum("ij,ijk->ik", chances, evidence)[:, None]
-        spread = (spread * np.sqrt(counts[:, None] * chances)[..., None]).reshape(-1, len(scales))
-        step = np.linalg.solve(spread.T @ spread + _RIDGE * np.eye(len(scales)), slope)
-        if step @ slope < 1e-3:
+    value, p, posterior = loss(weights)
+    for _ in range(_NEWTON_STEPS):  # with the Hessian of the convex term alone
+        gradient = np.tensordot(counts[:, None] * (p - posterior), features) + _RIDGE * weights
+        centred = features - np.einsum("ij,ijk->ik", p, features)[:, None]
+        centred = (centred * np.sqrt(counts[:, None] * p)[..., None]).reshape(-1, len(scales))
+        step = np.linalg.solve(centred.T @ centred + _RIDGE * np.eye(len(scales)), gradient)
+        if step @ gradient < 1e-3:
             break
         while (tried := loss(weights - step))[0] > value:
             step /= 2
-        weights, (value, chances, due) = weights - step, tried
+        weights, (value, p, posterior) = weights - step, tried
     return weights / scales

@@ -1,14 +1,17 @@
-"""What changed between two runs."""
+"""Compare the translations of two runs."""
 
+import os
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from hnn_dist.io.stored.model_file import kind_of
 from hnn_dist.io.stored.remote import require_published
 from hnn_dist.io.tables.lexicon import Entry, lexicon_in, read_lexicon
 from hnn_dist.loading import load_saved
-from hnn_dist.locations import locate
+from hnn_dist.locations import Location, locate
 from hnn_dist.retrieval.model import Model, check_k
+
+Run = Model | str | os.PathLike[str] | Location
 
 
 class Change(NamedTuple):
@@ -20,12 +23,19 @@ class Change(NamedTuple):
     after: tuple[str, ...]
 
 
-def diff(before: Any, after: Any, *, k: int = 1) -> list[Change]:
+def diff(before: Run, after: Run, *, k: int = 1) -> list[Change]:
     """Return the sources whose first ``k`` targets differ, in the order of the later run.
 
-    Each run is a :class:`Model`, an output folder, a lexicon or a model file. A change is a named
-    tuple of ``source``, ``change`` (added, removed or changed), and the targets ``before`` and
-    ``after``.
+    Parameters
+    ----------
+    before, after : Model or path
+        A path is an output folder, a lexicon or a model file.
+
+    Returns
+    -------
+    list of Change
+        Named tuples of ``source``, ``change`` (added, removed or changed), and the targets
+        ``before`` and ``after``.
     """
     check_k(k)
     old, new = (_lists(_entries(run, k), k) for run in (before, after))
@@ -37,10 +47,11 @@ def diff(before: Any, after: Any, *, k: int = 1) -> list[Change]:
     ]
 
 
-def _entries(run: Any, k: int) -> Iterable[Entry]:
+def _entries(run: Run, k: int) -> Iterable[Entry]:
     if not isinstance(run, Model):
         path = locate(run)
-        if lexicon := lexicon_in(path) or (not path.is_dir() and not kind_of(path) and path):
+        is_lexicon = not (path.is_dir() or kind_of(path))
+        if lexicon := path if is_lexicon else lexicon_in(path):
             require_published(lexicon, content=lexicon)
             return read_lexicon(lexicon)
         run = Model(load_saved(path))
