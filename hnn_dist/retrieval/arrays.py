@@ -1,10 +1,9 @@
 """Check the arrays and data frames that users pass in, and convert them to float32 rows."""
 
 import sys
-import uuid
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -27,8 +26,8 @@ class Vectors:
     words : sequence of str
         The id of each row.
     rows : (n, d) float32
-    fingerprint : str
-        Identifies the content, for checkpoints. It is random unless the rows are a file's.
+    fingerprint : str or None
+        Identifies the content of a file, for checkpoints.
     spelt : bool
         False if the ids are only row numbers, so that their spelling means nothing.
     name : str
@@ -37,7 +36,7 @@ class Vectors:
 
     words: Sequence[str]
     rows: Rows
-    fingerprint: str = field(default_factory=lambda: uuid.uuid4().hex)
+    fingerprint: str | None = None
     spelt: bool = True
     name: str = "vectors"
 

@@ -4,11 +4,11 @@ import logging
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from hnn_dist.cluster.context import Context
+from hnn_dist.cluster.context import Context, open_call
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.model_file import ModelWriter
 from hnn_dist.io.text import decoding
@@ -104,16 +104,15 @@ def fit(
     source_weights, target_weights : (m,) and (n,) arrays, or paths, optional
         HNN's marginals, of any scale.
     k : int
-        A search of the fitted sources in the same ``context`` reuses the solver's last pass, and
-        the vectors on the workers, for up to this many targets.
+        The length of the top-k lists that the solver's last pass keeps, which post-processing and
+        a command's lexicon reuse. It does not limit later searches.
     file : local path, optional
         Save the model here, and keep its vectors there. They are written while the solver runs.
-        With a ``context``, the file appears at ``model.save(file)`` or when the context ends.
         Without ``file``, the model holds a float32 copy in memory, except of a large Dask array.
     client : distributed.Client, optional
         The cluster to work on. Without it or a ``context``, one is started for this call.
     context : Context, optional
-        Keeps the cluster, the timings and the warnings across calls.
+        Keeps the cluster, the checkpoints, the timings and the warnings across calls.
     **options
         The other options of ``hnn-dist translate`` for reading, retrieval, alignment and the
         cluster, with underscores: ``tol``, ``max_words``, ``workers``, ``device`` and so on.
@@ -137,12 +136,11 @@ def fit(
     options |= {"confidence": confidence, "rerank": rerank}
     options |= {"no_match": no_match, "one_to_one": one_to_one}
     chosen = _checked_options(sources, targets, options)
-    if client is not None and context is not None:
-        raise InputError("give a client or a context, not both: a context has its own cluster")
-
-    opened = nullcontext(context) if context else Context("fit", chosen, client)
-    with decoding(options.get("encoding")), opened as context:
-        return _fit(context, _read(context, sources, targets, options, chosen), chosen, k, path)
+    with (
+        decoding(options.get("encoding")),
+        open_call(context, "fit", chosen, client, inputs=(sources, targets, *data)) as call,
+    ):
+        return _fit(call, _read(call, sources, targets, options, chosen), chosen, k, path)
 
 
 def _fit(
@@ -169,18 +167,20 @@ def _fit(
         (source, target), prepared, solved, processor.to_parts(), agreement
     )
     model = Model(record, {"alignment": prepared.report, **report}, solved, writer)
-    # A model that is dropped frees the workers' memory at once, unless its file is unfinished.
+    # A command's context goes on after this call. Until it ends, the model searches the matrix that
+    # is on the workers, and its file is still being written. Only that file needs it kept alive.
     context.enter(_closing((lambda: model) if writer else weakref.ref(model)))
     return model
 
 
 def fit_each_method(
-    sources: Any, targets: Any, *, context: Context, k: int = 10, **options: Any
+    sources: Any, targets: Any, *, k: int = 10, context: Context | None = None, **options: Any
 ) -> Iterator[Model]:
     """Yield the models of NN, ISF, CSLS and HNN, each tuned and solved in one shared space.
 
-    The mapping is fitted once, and the vectors go to the workers once. The models copy no vectors,
-    so use or save them before the ``context`` ends. The arguments are those of :func:`fit`, without
+    The mapping is fitted once, and the vectors go to the workers once. A search of a model's sources
+    inside the loop, in the same ``context``, uses them there. The models copy no vectors and read
+    their inputs, so save those that you keep. The arguments are those of :func:`fit`, without
     ``method``, ``file``, ``client`` and the post-processing.
     """
     check_k(k)
@@ -188,20 +188,22 @@ def fit_each_method(
     corrected = options.get("pin") is not None or options.get("reject") is not None
     if corrected or chosen.retrieval.method != "hnn" or chosen.postprocess != PostprocessOptions():
         raise InputError("all four methods are fitted with no post-processing: use fit for one")
-    with decoding(options.get("encoding")):
-        inputs = _read(context, sources, targets, options, chosen)
-        runtime = stages.scatter_vectors(context, inputs, chosen)
-        prepared = stages.align_and_tune(context, inputs, chosen, METHODS[:-1])
-    sides = stages.mapped_sides(inputs, prepared)
-    shared = stages.place_matrix(context, runtime, sides, prepared, k)
-    for settings in (*prepared.rivals, prepared.settings):
-        log.info("running %s", settings.method.upper())
-        matrix = shared if settings is prepared.settings else shared.under(settings)
-        solved = stages.solve(context, inputs, chosen, prepared, matrix, k)
-        record = stages.model_record(sides, prepared, solved, {}, None)
-        model = Model(record, {"alignment": prepared.report}, solved)
-        context.enter(_closing(weakref.ref(model)))
-        yield model
+    data = sources, targets, *map(options.get, _DATA)
+    with open_call(context, "fit", chosen, inputs=data) as call:
+        with decoding(options.get("encoding")):
+            inputs = _read(call, sources, targets, options, chosen)
+            runtime = stages.scatter_vectors(call, inputs, chosen)
+            prepared = stages.align_and_tune(call, inputs, chosen, METHODS[:-1])
+        sides = stages.mapped_sides(inputs, prepared)
+        shared = stages.place_matrix(call, runtime, sides, prepared, k)
+        for settings in (*prepared.rivals, prepared.settings):
+            log.info("running %s", settings.method.upper())
+            matrix = shared if settings is prepared.settings else shared.under(settings)
+            solved = stages.solve(call, inputs, chosen, prepared, matrix, k)
+            record = stages.model_record(sides, prepared, solved, {}, None)
+            model = Model(record, {"alignment": prepared.report}, solved)
+            call.enter(_closing(weakref.ref(model)))
+            yield model
 
 
 def _checked_options(sources: Any, targets: Any, keywords: Mapping[str, Any]) -> ModelOptions:

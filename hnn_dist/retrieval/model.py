@@ -166,6 +166,12 @@ class Model:
         return (self._processor.pins or EMPTY_PAIRS).rows
 
     @property
+    def marginals(self) -> dict[str, np.ndarray]:
+        """HNN's ``source_weights`` (m,) and ``target_weights`` (n,), where they are not uniform."""
+        plan = self._saved.parts.get("plan", {})
+        return {name: plan[name].copy() for name in plan if name.endswith("_weights")}
+
+    @property
     def source_vectors(self) -> Rows:
         """The sources in the shared space, (m, d). They may be on disk: slice them for an array."""
         self.require_current()
@@ -466,7 +472,7 @@ class Model:
     def close(self) -> None:
         """Complete the ``file`` of the fit, and free the memory that the fit holds on the workers.
 
-        The model stays usable. The end of the fit's context calls this.
+        The model stays usable. The end of ``fit``, or of the command that called it, does this.
         """
         self._finish_file()
         self._report, self._solved = self.report, None
@@ -592,10 +598,11 @@ class Model:
         """Give the runtime for a search of ``count`` queries, or None for this process."""
         cluster = build(ClusterOptions, options)
         by_default = client is None and cluster == ClusterOptions()
-        if context is not None and client is not None:
-            raise InputError("give a client or a context, not both: a context has its own cluster")
         if context is not None:
-            yield context.connect(cluster)
+            from hnn_dist.cluster.context import open_call
+
+            with open_call(context, "search", cluster, client) as call:
+                yield call.connect(cluster)
         elif by_default and count * len(self.bias) <= _LOCAL_PAIRS:
             yield None
         else:

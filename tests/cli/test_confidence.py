@@ -12,7 +12,7 @@ from hnn_dist import InputError
 from hnn_dist.cli.entry import run
 from hnn_dist.io.tables.dictionary import read_pairs
 from hnn_dist.io.tables.lexicon import read_lexicon
-from hnn_dist.retrieval import job
+from hnn_dist.retrieval import stages
 from tests.languages import languages
 
 COUNT, SEED = 2400, 1200
@@ -78,7 +78,7 @@ def test_confidences_are_calibrated_with_words_that_have_no_answer(runs, name):
 def test_an_interrupted_run_keeps_what_it_has_learnt(runs, cli, tmp_path, monkeypatch):
     command = "run", runs.rerank.path / "config.yaml", "--out", tmp_path
     with monkeypatch.context() as patch:
-        patch.setattr(job, "_solve", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(stages, "solve", Mock(side_effect=KeyboardInterrupt))
         assert cli(*command).code != 0
     outcome = cli(*command)
     assert "learning confidences" not in outcome.err

@@ -65,7 +65,7 @@ def test_a_checkpoint_of_a_limited_run_does_not_limit_the_next(cli, monkeypatch)
         raise OSError("the disk has gone")
 
     with monkeypatch.context() as patch:
-        patch.setattr("hnn_dist.retrieval.results.write_solution", fail)
+        patch.setattr("hnn_dist.io.stored.model_file.write_solution", fail)
         patch.setattr("hnn_dist.io.stored.checkpoint.WORK_PER_SAVE", 0)
         assert cli(*TRANSLATE, "--max-passes", 3).code == 1
     assert cli(*TRANSLATE).code == 0

@@ -1,14 +1,15 @@
-"""GPUs compile while the job reads, and keep their one slot free meanwhile."""
+"""GPUs compile while the job aligns, and keep their one slot free meanwhile."""
 
 from threading import Event
 
 import numpy as np
 
-from hnn_dist.cluster.context import Context
+from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.kernels.gpu import selfcheck
 from hnn_dist.kernels.select import choose_kernels, compile_for_gpu
-from hnn_dist.retrieval import compiling, inputs
+from hnn_dist.retrieval import stages
+from hnn_dist.retrieval.settings import RetrievalOptions
 
 STARTED, MAY_END, DIMENSIONS = Event(), Event(), []
 
@@ -19,18 +20,12 @@ def slow_compiler(dimension):
     MAY_END.wait(60)
 
 
-def test_compiling_starts_before_the_target_is_read_and_holds_up_no_task(monkeypatch):
-    def load_side(context, side, *arguments, original=inputs.load_side):
-        assert side == "source" or STARTED.wait(30)
-        return original(context, side, *arguments)
-
-    monkeypatch.setattr(inputs, "load_side", load_side)
-    monkeypatch.setattr(compiling, "compile_for_gpu", slow_compiler)
-    options = inputs.FitOptions(cluster=ClusterOptions(threads=1, device="cpu"))
-    with Context("fit", options) as context:
-        runtime = context.connect(options.cluster)
-        runtime.device, side = "cuda", np.ones((4000, 5))
-        inputs.load_inputs(context, options, side, side, on_cluster=True)
+def test_compiling_ahead_holds_up_no_task(monkeypatch):
+    monkeypatch.setattr(stages, "compile_for_gpu", slow_compiler)
+    with connect(ClusterOptions(threads=1, device="cpu")) as runtime:
+        runtime.device = "cuda"
+        stages.compile_ahead(runtime, RetrievalOptions(), 4000**2, 5)
+        assert STARTED.wait(30)
         assert runtime.submit(abs, -1).result(timeout=30) == 1
         MAY_END.set()
     assert DIMENSIONS == [5]

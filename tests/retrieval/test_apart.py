@@ -14,8 +14,10 @@ import hnn_dist
 from hnn_dist.cli.entry import run
 from hnn_dist.cluster import supply
 from hnn_dist.errors import InputError
-from hnn_dist.retrieval import job, keeping, lazy
+from hnn_dist.retrieval import lazy, stages
 from tests.cluster.blind import blind_cluster
+
+pytestmark = pytest.mark.slow
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(2300, 12)).astype(np.float32) + 0.3
@@ -43,7 +45,7 @@ def apart(hidden):
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch, hidden):
     monkeypatch.setattr(supply, "BLOCK_BYTES", 500 * 48)
-    monkeypatch.setattr(keeping, "SMALL_BYTES", 0)
+    monkeypatch.setattr(stages, "SMALL_BYTES", 0)
     monkeypatch.setenv("HNN_DIST_CACHE", str(hidden / "cache"))
 
 
@@ -114,7 +116,7 @@ def test_a_dask_array_stays_on_the_workers(apart, tmp_path, monkeypatch, metric)
     x, y = made_elsewhere(X, (700, 5)), made_elsewhere(Y.astype(float), ((1, 0, 1299, 1000), 12))
     model = hnn_dist.fit(x, y, client=apart, metric=metric, **FIXED)
     expected = hnn_dist.fit(X, Y, metric=metric, **FIXED)
-    assert not isinstance(model._saved.source.rows, np.ndarray)
+    assert not isinstance(model.source_vectors, np.ndarray)
     model.save(tmp_path / "model.h5")
     for each in model, hnn_dist.load(tmp_path / "model.h5"), pickle.loads(pickle.dumps(model)):
         same(each.search(), expected.search())
@@ -172,7 +174,7 @@ def test_a_model_refuses_a_dask_array_that_has_changed(tmp_path):
 
 
 def test_a_lost_worker_is_refilled(hidden, apart, usual, monkeypatch):
-    victims, solve = [min(apart.run(os.getpid).values())], job.find_bias
+    victims, solve = [min(apart.run(os.getpid).values())], stages.find_bias
 
     def interrupted(*args, on_step, **options):
         def step(state):
@@ -182,7 +184,7 @@ def test_a_lost_worker_is_refilled(hidden, apart, usual, monkeypatch):
 
         return solve(*args, on_step=step, **options)
 
-    monkeypatch.setattr(job, "find_bias", interrupted)
+    monkeypatch.setattr(stages, "find_bias", interrupted)
     command("translate", hidden, apart, "refilled")
     assert not victims
     same(hnn_dist.load(hidden / "refilled").search(), usual.search())

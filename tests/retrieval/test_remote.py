@@ -54,6 +54,7 @@ def read(runtime, path, names=None, **options):
 
 
 @pytest.mark.parametrize("write", [text, glove, npy, parquet])
+@pytest.mark.slow
 def test_the_workers_find_what_the_driver_does(three_workers, tmp_path, write):
     write(path := tmp_path / "vectors")
     for options in ({"skip_bad_rows": True}, {"max_words": 45}):
@@ -74,6 +75,7 @@ def test_the_workers_find_what_the_driver_does(three_workers, tmp_path, write):
     assert str(found.value) == f"local://{expected.value}"
 
 
+@pytest.mark.slow
 def test_names_and_the_fingerprint(three_workers, tmp_path):
     np.save(path := tmp_path / "x.npy", ROWS[:90])
     (names := tmp_path / "names").write_text("\n".join(WORDS[:90]))
@@ -89,6 +91,7 @@ def test_a_piece_that_is_read_again_must_be_the_same():
         remote._kept((ROWS, ([], {}, 4, "new")), np.ones(120, bool), "old", "url")
 
 
+@pytest.mark.slow
 def test_what_cannot_be_cut_is_left_to_the_driver(three_workers, runtime, tmp_path):
     glove(path := tmp_path / "vectors")
     plain = path.read_bytes()
@@ -99,6 +102,7 @@ def test_what_cannot_be_cut_is_left_to_the_driver(three_workers, runtime, tmp_pa
         assert read(three_workers, path) is None
 
 
+@pytest.mark.slow
 def test_a_job_leaves_its_urls_to_the_workers(three_workers, cli, tmp_path, monkeypatch):
     parquet(tmp_path / "x")
     text(tmp_path / "y")

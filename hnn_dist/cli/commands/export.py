@@ -129,7 +129,7 @@ def run(options: Options) -> None:
 
 
 def _pair_model(options: Options, space: "Embedding") -> Model:
-    model = Model(options.pair.model(space, options.selection.cluster))
+    model = options.pair.model(space, options.selection.cluster)
     if options.has_pairs and model.source_words is model.target_words:
         raise InputError("a dictionary needs two languages: choose them with --from and --to")
     return model

@@ -65,4 +65,4 @@ def _model(options: Options) -> Model:
         return opened.reversed(**asdict(options.cluster)) if options.reverse else opened
     if options.reverse:
         raise InputError(f"{options.model} is a space: choose the direction with --from and --to")
-    return Model(options.pair.model(opened, options.cluster, options.words))
+    return options.pair.model(opened, options.cluster, options.words)

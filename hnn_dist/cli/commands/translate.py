@@ -69,7 +69,7 @@ def run(options: Options) -> None:
         )
         results = _write_lexicon(job, options, model, inputs, wanted)
         with job.stage("write"):
-            model.save(file)
+            model.save(file)  # its vectors were written in the background
         report = job.finish(results, translation_page)
     print_results(report, _summary(report))
 
