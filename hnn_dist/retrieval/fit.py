@@ -153,9 +153,9 @@ def _fit(
     prepared = stages.align_and_tune(context, inputs, options)
     rerankers = stages.fit_held_out_rerankers(context, inputs, options, prepared, depth)
     source, target = stages.mapped_sides(inputs, prepared)
-    writer = context.enter(ModelWriter(file, source, target, runtime.remaining)) if file else None
 
     matrix = stages.place_matrix(context, runtime, (source, target), prepared, depth)
+    writer = context.enter(ModelWriter(file, source, target, runtime.remaining)) if file else None
     solved = stages.solve(context, inputs, options, prepared, matrix, depth)
     with context.stage("search"):
         processor, report = fit_postprocessor(inputs, options.postprocess, solved, rerankers)
@@ -178,7 +178,7 @@ def fit_each_method(
 ) -> Iterator[Model]:
     """Yield the models of NN, ISF, CSLS and HNN, each tuned and solved in one shared space.
 
-    The mapping is fitted once, and the vectors go to the workers once. A search of a model's sources
+    The mapping is fitted once, and the vectors go to the workers once. Searching a model's sources
     inside the loop, in the same ``context``, uses them there. The models copy no vectors and read
     their inputs, so save those that you keep. The arguments are those of :func:`fit`, without
     ``method``, ``file``, ``client`` and the post-processing.

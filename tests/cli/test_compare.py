@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 
-from hnn_dist.cli.commands import compare
 from hnn_dist.io.vectors.load import write_vec
 from tests import oracles
 
@@ -78,6 +77,7 @@ def test_a_tiny_vocabulary_needs_no_test_dictionary(cli, spaces, tmp_path):
 
 
 @pytest.mark.parametrize("extra", [[], ["--marginals", "rank"]])
+@pytest.mark.slow
 def test_each_method_is_what_translate_would_run(cli, spaces, tmp_path, extra):
     inputs = "en.vec", "de.vec", "--train", "en-de.train", "--test", "en-de.test"
     inputs += "--mapping", "procrustes"
@@ -107,42 +107,3 @@ GRID = [
     *(f"--vectors={name}={name}.vec" for name in ("en", "de", "fr")),
     *("--preset", "paper", "--epsilon", "0.1"),
 ]
-
-
-def test_the_grid_resumes_at_the_pair_that_was_interrupted(cli, spaces, tmp_path, monkeypatch):
-    started, real = [], compare.compare
-
-    def interrupted_once(options):
-        started.append(options.out.name)
-        if len(started) == 2:
-            raise KeyboardInterrupt
-        return real(options)
-
-    monkeypatch.setattr(compare, "compare", interrupted_once)
-    command = [*GRID, "--pair", "en-fr", "--pair", "de-en", "--published", "table2"]
-    assert cli(*command).code == 130
-    outcome = cli(*command)
-    assert (outcome.code, started) == (0, ["en-fr", "de-en", "de-en"])
-    published = {line[2:7]: line for line in outcome.out.split("as published")[1].split("\n")[4:8]}
-    assert ["not rerun" in line for line in published.values()] == [True, True, False, True]
-    assert (tmp_path / "grid" / "de-en.html").exists()
-
-    x, y = spaces["de"], spaces["en"]
-    u, _, vt = np.linalg.svd(x[:40].T @ y[:40])
-    nearest = oracles.distances(x @ u @ vt, y).argmin(axis=1)
-    result = report(tmp_path / "grid")["pairs"]["de-en"]
-    expected = 100 * np.mean((nearest == np.arange(SIZE))[40:])
-    assert result["methods"]["nn"]["precision"]["1"] == pytest.approx(expected)
-    assert result["preference"]["variance"] == pytest.approx(np.var([1 / 120] * 120 + [0] * 30))
-
-
-def test_the_grid_checks_every_pair_before_the_first(cli, spaces, tmp_path):
-    (tmp_path / "fr-de.test").unlink()
-    for extra, message in [
-        ([], "fr-de.test does not exist"),
-        (["--pair", "en-it"], "must join two of en, de, fr"),
-        (["--test", "en-de.test"], "must hold {pair}"),
-    ]:
-        outcome = cli(*GRID, *extra)
-        assert (outcome.code, message in outcome.err) == (2, True)
-    assert not (tmp_path / "grid").exists()

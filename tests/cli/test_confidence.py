@@ -54,6 +54,7 @@ def fit(runtime):
     return lambda *sides, **options: hnn_dist.fit(*sides, client=runtime.client, **options)
 
 
+@pytest.mark.slow
 def test_confidence_adds_two_columns_and_changes_nothing_else(runs):
     assert [row[:5] for row in runs.confidence.rows] == [row[:5] for row in runs.plain.rows]
     header = (runs.confidence.path / "lexicon.tsv").read_text("utf-8").split("\n")[0]
@@ -61,6 +62,7 @@ def test_confidence_adds_two_columns_and_changes_nothing_else(runs):
     assert runs.plain.rows[0].confidence is runs.plain.report["judge"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["confidence", "rerank"])
 def test_confidences_are_calibrated_with_words_that_have_no_answer(runs, name):
     result, tested = getattr(runs, name), set(SOURCES[SEED:])
@@ -75,6 +77,7 @@ def test_confidences_are_calibrated_with_words_that_have_no_answer(runs, name):
     assert all(title in page for title in ("Calibration", "against coverage", "Worth a look"))
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_keeps_what_it_has_learnt(runs, cli, tmp_path, monkeypatch):
     command = "run", runs.rerank.path / "config.yaml", "--out", tmp_path
     with monkeypatch.context() as patch:
@@ -85,12 +88,14 @@ def test_an_interrupted_run_keeps_what_it_has_learnt(runs, cli, tmp_path, monkey
     assert list(read_lexicon(tmp_path / "lexicon.tsv")) == runs.rerank.rows
 
 
+@pytest.mark.slow
 def test_spelling_puts_right_answers_first(runs):
     assert runs.rerank.report["judge"]["reranked"]
     assert runs.rerank.report["precision"]["1"] > runs.plain.report["precision"]["1"] + 8
     assert runs.rerank.report["precision"]["10"] == runs.plain.report["precision"]["10"]
 
 
+@pytest.mark.slow
 def test_lookup_and_search_agree_with_the_lexicon_at_any_depth(runs):
     model, rows = hnn_dist.load(runs.rerank.path), runs.rerank.rows[-150:]
     for k in (3, 25):
@@ -101,6 +106,7 @@ def test_lookup_and_search_agree_with_the_lexicon_at_any_depth(runs):
     assert [TARGETS[j] for j in again.indices.ravel()] == [row.target for row in rows]
 
 
+@pytest.mark.slow
 def test_bare_queries_and_new_targets_get_confidences(runs, tmp_path):
     model = hnn_dist.load(runs.rerank.path)
     found = model.search(DATA.x[SEED:], k=1)
@@ -112,6 +118,7 @@ def test_bare_queries_and_new_targets_get_confidences(runs, tmp_path):
     assert np.mean([TRUTH[word] == best.word for word, (best,) in found.items()]) > 0.7
 
 
+@pytest.mark.slow
 def test_an_export_has_the_precision_that_was_asked_for(runs, cli, tmp_path):
     sizes = []
     for wanted in (0.85, 0.95):
@@ -129,10 +136,12 @@ def test_an_export_has_the_precision_that_was_asked_for(runs, cli, tmp_path):
 
 
 @pytest.mark.parametrize(("seed", "learns"), [(40, False), (400, True)])
-def test_a_small_seed_promises_no_precision(fit, caplog, seed, learns):
+def test_a_small_seed_promises_no_precision(fit, recwarn, seed, learns):
     pairs = DATA.pairs(slice(seed))
     model = fit(DATA.x, DATA.y, pairs=pairs, mapping="procrustes", rerank=True)
-    assert ("not calibrated, and nothing is reranked" in caplog.text) != learns
+    assert (
+        "not calibrated, and nothing is reranked" in str([each.message for each in recwarn])
+    ) != learns
     with pytest.raises(InputError, match="seed is too small"):
         model.dictionary(min_precision=0.9)
 

@@ -35,17 +35,20 @@ def report():
     return json.loads(Path("out/report.json").read_text())
 
 
+@pytest.mark.slow
 def test_hnn_goes_on_for_as_long_as_it_gains(vectors, runtime):
     model = hnn_dist.fit(*vectors, client=runtime.client, **SLOW)
     assert model.converged and model.passes > 500
     assert oracles.marginal_error(oracles.distances(*vectors), model.bias, 0.01) < 1.1e-3
 
 
+@pytest.mark.slow
 def test_a_stall_is_an_error_in_python(vectors, runtime):
     with pytest.raises(hnn_dist.ConvergenceError, match="stalled"):
         hnn_dist.fit(*vectors, client=runtime.client, tol=1e-30, balance=1)
 
 
+@pytest.mark.slow
 def test_stalled_hnn_fails_and_its_work_can_be_accepted_or_continued(cli, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(hnn, "PATIENCE", 2)
@@ -60,6 +63,7 @@ def test_stalled_hnn_fails_and_its_work_can_be_accepted_or_continued(cli, monkey
     assert report()["resumed"] and report()["converged"]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_a_limited_run_does_not_limit_the_next(cli, monkeypatch):
     def fail(*arguments):
         raise OSError("the disk has gone")
@@ -72,6 +76,7 @@ def test_a_checkpoint_of_a_limited_run_does_not_limit_the_next(cli, monkeypatch)
     assert report()["resumed"] and report()["converged"]
 
 
+@pytest.mark.slow
 def test_lanczos_goes_on_for_as_long_as_it_gains(runtime):
     values = (
         1 - 1e-3 * np.linspace(0, 1, 600) ** 2 - (np.arange(600) > 500) * np.linspace(0, 1, 600)
@@ -83,6 +88,7 @@ def test_lanczos_goes_on_for_as_long_as_it_gains(runtime):
 
 
 @pytest.mark.parametrize("cluster", [(), ("--workers", 2, "--min-workers", 2)])
+@pytest.mark.slow
 def test_stalled_lanczos_fails_and_its_work_can_be_accepted(cli, cluster):
     sparse.save_npz("flat.npz", sparse.random(700, 700, 0.05, "csr", random_state=0))
     outcome = cli(*EMBED, *cluster, "--tol", 1e-18)

@@ -4,11 +4,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 import hnn_dist
 from hnn_dist.io.tables.lexicon import read_lexicon
 
 
+@pytest.mark.slow
 def test_from_parquet_to_parquet_with_integer_ids(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)

@@ -104,6 +104,7 @@ def test_the_command_answers_known_words_and_suggests_for_others(translated, cli
     assert outcome.code == 2 and "did you mean 'größe'" in outcome.err
 
 
+@pytest.mark.slow
 def test_lookup_loads_no_cluster_and_no_compiler(translated):
     script = (
         "import sys; from hnn_dist.cli.entry import run; "

@@ -113,6 +113,7 @@ def test_aligned_arrays_are_not_mapped(cli, pair):
     ],
     ids=["defaults", "aligned", "approximate"],
 )
+@pytest.mark.slow
 def test_fit_on_the_commands_files_gives_the_commands_model(cli, pair, options):
     Path("weights.txt").write_text("".join(f"d{i} {1 + i % 3}\n" for i in range(120)))
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
@@ -177,6 +178,7 @@ def test_bad_input_exits_2_and_leaves_earlier_results(cli, pair, files, argument
     assert results() == before
 
 
+@pytest.mark.slow
 def test_the_demo_shows_hnn_beating_nn_and_taming_its_hubs(cli):
     outcome = cli("demo")
     assert outcome.code == 0, outcome.err

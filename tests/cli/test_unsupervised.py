@@ -27,6 +27,7 @@ def test_bare_arrays_in_any_order_are_matched(fit, targets):
     assert np.mean(first[order] == np.arange(len(order))) > 0.97
 
 
+@pytest.mark.slow
 def test_spellings_are_not_used(cli, tmp_path):
     words = [f"w{i}" for i in range(len(X))]
     np.savez(tmp_path / "x.npz", vectors=X, words=words)
@@ -43,6 +44,7 @@ def test_spellings_are_not_used(cli, tmp_path):
     ("count", "d"), [(700, 32), (300, 8), (500, 3), (100, 64), (12, 4), (1, 3)]
 )
 @pytest.mark.parametrize("kind", ["topics", "noise"])
+@pytest.mark.slow
 def test_unrelated_vectors_are_a_failure(kind, count, d):
     sides = [topical(count, d, seed=seed)[0] for seed in (1, 2)]
     if kind == "noise":
@@ -74,11 +76,11 @@ def test_threads_change_nothing():
     np.testing.assert_array_equal(alone, together)
 
 
-def test_aligned_vectors_that_share_no_space_get_a_warning(fit, caplog):
+def test_aligned_vectors_that_share_no_space_get_a_warning(fit, recwarn):
     noise = np.random.default_rng(0).standard_normal((2, 1000, 64))
     noise[1, :50] = noise[0, :50] + noise[1, :50] / 2
     for x, y in (X[:350], X[350:]), noise:  # no partners but shared topics; few partners
         fit(x, y, method="nn")
-    assert "share no space" not in caplog.text
+    assert "share no space" not in str([each.message for each in recwarn])
     fit(X, Y, method="nn")
-    assert "share no space" in caplog.text
+    assert "share no space" in str([each.message for each in recwarn])

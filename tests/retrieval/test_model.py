@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import sys
+from unittest.mock import Mock
 
 import h5py
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 
 import hnn_dist
 from hnn_dist.options import declared
-from hnn_dist.retrieval.stages import ModelOptions
+from hnn_dist.retrieval import stages
 from tests import oracles
 
 X, Y = oracles.clouds(70, 50)
@@ -31,7 +32,7 @@ def model(runtime):
 
 def test_the_signature_has_the_defaults_of_the_command():
     parameters = inspect.signature(hnn_dist.fit).parameters
-    for each in declared(ModelOptions):
+    for each in declared(stages.ModelOptions):
         if each.name in parameters and each.name not in ("aligned", "mapping"):
             assert parameters[each.name].default == each.default
 
@@ -107,10 +108,11 @@ def test_a_fit_into_a_file_keeps_its_vectors_there(model, runtime, tmp_path):
         np.testing.assert_array_equal(each.search().indices, found.indices)
 
 
-def test_a_failed_fit_leaves_its_file_as_it_was(runtime, tmp_path):
+def test_a_failed_fit_leaves_its_file_as_it_was(runtime, tmp_path, monkeypatch):
     (file := tmp_path / "m.h5").write_text("before")
+    monkeypatch.setattr(stages, "find_bias", Mock(side_effect=hnn_dist.ConvergenceError))
     with pytest.raises(hnn_dist.ConvergenceError):
-        hnn_dist.fit(X, Y, file=file, tol=1e-30, client=runtime.client, **FIXED)
+        hnn_dist.fit(X, Y, file=file, client=runtime.client, **FIXED)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["before"]
 
 

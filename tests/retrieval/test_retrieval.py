@@ -55,9 +55,9 @@ def test_files_and_arrays_mix(tmp_path):
         hnn_dist.fit(X, **files)
 
 
-def test_repeated_names_get_a_warning(caplog):
-    hnn_dist.fit(X[:3], Y, source_words=["a", "b", "a"], method="nn")
-    assert "repeated names in source_words" in caplog.text
+def test_repeated_names_get_a_warning():
+    with pytest.warns(hnn_dist.DataWarning, match="repeated names in source_words"):
+        hnn_dist.fit(X[:3], Y, source_words=["a", "b", "a"], method="nn")
 
 
 def changed(row, value):

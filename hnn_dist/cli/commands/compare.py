@@ -16,7 +16,6 @@ from hnn_dist.report import html
 from hnn_dist.report.hubness import by_method, tail_chart
 from hnn_dist.report.retrieval import comparison_page
 from hnn_dist.retrieval.fit import fit_each_method
-from hnn_dist.settings import METHODS
 
 _SOLVER_KEYS = "passes", "marginal_error", "converged", "solver", "errors"
 
@@ -46,7 +45,7 @@ def run(options: Options) -> None:
 
 
 def forecast(options: Options) -> dict[str, Any]:
-    return options.forecast(max(options.hub_k, *CUTOFFS), rivals=METHODS[:-1])
+    return options.forecast(max(options.hub_k, *CUTOFFS))
 
 
 def compare(options: Options) -> dict[str, Any]:

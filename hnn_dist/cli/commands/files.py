@@ -10,17 +10,15 @@ import numpy as np
 
 from hnn_dist.cli.commands.job import Job
 from hnn_dist.cluster.context import Context
-from hnn_dist.io.tables.dictionary import read_word_list
 from hnn_dist.io.tables.lexicon import LexiconWriter
 from hnn_dist.io.tables.lexicon_parquet import ParquetLexiconWriter, require_pyarrow
 from hnn_dist.locations import Location
 from hnn_dist.options import POSITIVE, option
-from hnn_dist.retrieval.dry_run import Request, plan
+from hnn_dist.retrieval.dry_run import plan
 from hnn_dist.retrieval.inputs import FitOptions, Inputs, load_inputs
 from hnn_dist.retrieval.matches import Matches
 from hnn_dist.retrieval.model import Model
 from hnn_dist.retrieval.outline import Outline, is_large, outline
-from hnn_dist.settings import Method
 
 log = logging.getLogger("hnn_dist")
 
@@ -142,19 +140,9 @@ class FileOptions(FitOptions, _Paths):
         groups = keywords(self.retrieval, self.alignment, self.cluster)
         return {"aligned": self.aligned, "unsupervised": self.unsupervised, **groups}
 
-    def forecast(
-        self,
-        k: int,
-        *,
-        wanted: Location | None = None,
-        rivals: Sequence[Method] = (),
-        rated: bool = False,
-    ) -> dict[str, Any]:
-        """Describe the run, with no cluster. Only the first rows of a large input are read.
-
-        ``wanted`` lists the only words to search for, and ``rated`` asks for confidences.
-        """
-        files = (self.source, self.target, self.train, self.test, wanted)
+    def forecast(self, k: int, *other_files: Location | None) -> dict[str, Any]:
+        """Describe the run, with no cluster. Only the first rows of a large input are read."""
+        files = (self.source, self.target, self.train, self.test, *other_files)
         missing = [str(path) for path in files if path and not path.exists()]
         if missing and (words := self.reading.max_words):
             log.warning("%s does not exist; planning for --max-words vectors", missing[0])
@@ -166,7 +154,6 @@ class FileOptions(FitOptions, _Paths):
             with Context("forecast", self) as context:
                 inputs = self.load(context, on_cluster=False)
             sides = [Outline.of(inputs.source.rows), Outline.of(inputs.target.rows)]
-        queries = len(list(read_word_list(wanted))) if wanted and wanted.is_file() else None
-        request = Request(k, bool(self.train), queries, rivals, rated and bool(self.train))
-        described = plan(sides[0], sides[1], self, request)
+        settings = self.alignment.under_preset(self.retrieval)[1].resolve()
+        described = plan(sides[0], sides[1], settings, self.cluster, k)
         return ({"missing": missing} if missing else {}) | described

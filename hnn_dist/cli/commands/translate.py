@@ -75,8 +75,7 @@ def run(options: Options) -> None:
 
 
 def forecast(options: Options) -> dict[str, Any]:
-    k, rated = max(options.top_k, *CUTOFFS), options.postprocess.with_confidence
-    return options.forecast(k, wanted=options.words, rated=rated)
+    return options.forecast(max(options.top_k, *CUTOFFS), options.words)
 
 
 def _write_lexicon(
