@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from hnn_dist.io.stored.folder import require_published
 from hnn_dist.io.stored.model_file import kind_of
-from hnn_dist.io.stored.remote import require_published
 from hnn_dist.io.tables.lexicon import Entry, lexicon_in, read_lexicon
 from hnn_dist.loading import load_saved
 from hnn_dist.locations import Location, locate

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hnn_dist.errors import InputError
+from hnn_dist.io.cache import local_copy
 from hnn_dist.io.stored.embedding_file import KIND, read_embedding
+from hnn_dist.io.stored.folder import require_published, require_whole
 from hnn_dist.io.stored.model_file import FILE_NAME, SavedModel, kind_of, read_model
-from hnn_dist.io.stored.remote import require_published, require_whole
 from hnn_dist.io.stored.report import FILE_NAME as REPORT
-from hnn_dist.io.transfer import local_copy
 from hnn_dist.locations import Location, Url, contents, locate
 from hnn_dist.retrieval.model import Model
 

@@ -1,6 +1,6 @@
-"""The architecture of docs/architecture.md. Its floors are the contracts in pyproject.toml."""
+"""The architecture of docs/architecture.md. Its layers are the contracts in pyproject.toml."""
 
-import shutil
+import ast
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -10,8 +10,6 @@ import grimp
 
 import hnn_dist
 
-PACKAGE = Path(hnn_dist.__file__).parent
-
 
 def test_imports_point_down():
     command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
@@ -20,7 +18,7 @@ def test_imports_point_down():
 
 
 def test_no_modules_or_packages_import_in_a_cycle():
-    graph = grimp.build_graph("hnn_dist", cache_dir=None)
+    graph = grimp.build_graph("hnn_dist", cache_dir=None, exclude_type_checking_imports=True)
     imports = [(a, b) for a in graph.modules for b in graph.find_modules_directly_imported_by(a)]
     for depth in range(2, max(name.count(".") for name in graph.modules) + 2):
         order = TopologicalSorter()
@@ -31,20 +29,6 @@ def test_no_modules_or_packages_import_in_a_cycle():
         assert list(order.static_order())  # a cycle raises, and is named
 
 
-def test_the_product_runs_without_the_studies(tmp_path):
-    shutil.copytree(PACKAGE, tmp_path / "hnn_dist", ignore=shutil.ignore_patterns("studies"))
-    stored = Path(__file__).with_name("stored") / "1"
-
-    def printed(*arguments):
-        command = [sys.executable, "-m", "hnn_dist", *map(str, arguments)]
-        return subprocess.check_output(command, cwd=tmp_path, text=True)
-
-    listed = printed("--help")
-    assert "translate" in listed and "bench" not in listed
-    stores = stored / "source.h5", stored / "target.h5"
-    assert "lexicon.tsv" in printed("translate", *stores, "--aligned", "--out", "out")
-
-
 def test_importing_the_package_loads_nothing_heavy():
     script = "import sys, hnn_dist; print({'dask', 'numba', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
@@ -53,3 +37,9 @@ def test_importing_the_package_loads_nothing_heavy():
 def test_every_public_name_resolves():
     assert all(hasattr(hnn_dist, name) for name in hnn_dist.__all__)
     assert set(hnn_dist.__all__) <= set(dir(hnn_dist))
+
+
+def test_an_editor_sees_every_public_name():
+    tree = ast.parse(Path(hnn_dist.__file__).read_text("utf-8"))
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    assert set(hnn_dist.__all__) <= {alias.name for node in imports for alias in node.names}

@@ -10,7 +10,7 @@ from pathlib import Path
 import fsspec
 import pytest
 
-from hnn_dist.cli.commands.evaluate.models import parse_model
+from hnn_dist.cli.commands.evaluate import parse_model
 from hnn_dist.errors import InputError, StorageError
 from hnn_dist.io.cache import local_copy
 from hnn_dist.io.corpus import parse_file, parse_files

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hnn_dist.cluster.machine import hardware, versions
+from hnn_dist.cluster.resources import hardware, versions
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.folder import open_folder
 from hnn_dist.io.stored.guard import Guard
 from hnn_dist.io.stored.report import read_report
 from hnn_dist.locations import Location
 from hnn_dist.options import inputs_of
-from hnn_dist.report.terminal import table
+from hnn_dist.report.elements import table
 
 T = TypeVar("T")
 Row = dict[str, Any]

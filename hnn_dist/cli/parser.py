@@ -35,7 +35,9 @@ class Command(click.Command):
 
 def command_module(name: str) -> ModuleType:
     """Import the module that implements a command."""
-    return import_module(f"hnn_dist.{COMMANDS[name][0]}")
+    path, _, member = COMMANDS[name][0].partition(":")
+    module = import_module(f"hnn_dist.{path}")
+    return getattr(module, member) if member else module
 
 
 def options_of(module: ModuleType) -> list[Option]:

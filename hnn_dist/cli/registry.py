@@ -5,7 +5,7 @@ A command is a module with an ``Options`` dataclass, whose docstring is its help
 Modules are imported on use, to keep start-up short.
 """
 
-# name: (module, summary). Two words make a subcommand.
+# name: (module or module:member, summary). Two words make a subcommand.
 COMMANDS: dict[str, tuple[str, str]] = {
     "demo": ("cli.commands.demo", "Translate English to German on bundled data, offline."),
     "translate": ("cli.commands.translate", "Induce a ranked dictionary from two sets of vectors."),
@@ -16,11 +16,11 @@ COMMANDS: dict[str, tuple[str, str]] = {
         "cli.commands.baseline",
         "Join ready vectors of two languages by CCA or projection.",
     ),
-    "evaluate lexicon": ("cli.commands.evaluate.lexicon", "Precision against a dictionary."),
-    "evaluate hubness": ("cli.commands.evaluate.hubness", "The hubs in lists of neighbours."),
-    "evaluate preference": ("cli.commands.evaluate.preference", "Whether equal preference holds."),
+    "evaluate lexicon": ("cli.commands.evaluate:LEXICON", "Precision against a dictionary."),
+    "evaluate hubness": ("cli.commands.evaluate:HUBNESS", "The hubs in lists of neighbours."),
+    "evaluate preference": ("cli.commands.evaluate:PREFERENCE", "Whether equal preference holds."),
     "evaluate similarity": (
-        "cli.commands.evaluate.similarity",
+        "cli.commands.evaluate:SIMILARITY",
         "Correlation with people's ratings.",
     ),
     "run": ("cli.run", "Run any command from a YAML config."),
@@ -38,7 +38,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "bench gpu": ("bench.gpu.command", "Check and time every GPU path, on random data."),
     "bench scaling": ("bench.scaling", "Measure how both engines scale with workers."),
     "generate": (
-        "bench.synthetic.generate",
+        "bench.generate",
         "Write two synthetic languages with known translations.",
     ),
 }

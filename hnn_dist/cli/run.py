@@ -18,7 +18,7 @@ from hnn_dist.cli.parser import (
 )
 from hnn_dist.cli.registry import COMMANDS
 from hnn_dist.errors import InputError
-from hnn_dist.io.stored.config import Entry, is_record, read_config, using
+from hnn_dist.io.stored.config import ConfigEntry, is_record, read_config, using
 from hnn_dist.locations import HIDDEN, Location, Url
 from hnn_dist.options import Option, hint, option, rebase
 
@@ -92,7 +92,7 @@ def resolve(path: Location, overrides: Sequence[str] = ()) -> tuple[str, dict[st
     return command, values
 
 
-def _command(path: Location, entry: Entry | None) -> str:
+def _command(path: Location, entry: ConfigEntry | None) -> str:
     names = [name for name in COMMANDS if name != "run"]
     if entry is None or entry.value is None:
         raise InputError(f"{path} has no line `command: NAME`; NAME is one of {', '.join(names)}")

@@ -19,8 +19,6 @@ import numpy as np
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import Array, Rows
 
-SCANNED_ROWS = 2048
-"""The height of a band wherever all rows are scanned, so that sums do not depend on who scans."""
 SMALL_BYTES = 32 << 20
 """A lazy array up to this size is fetched when a call ends, and so outlasts its cluster."""
 

@@ -12,8 +12,8 @@ import numpy as np
 from distributed import Client, Future, futures_of
 
 from hnn_dist import progress
-from hnn_dist.cluster.rows import SCANNED_ROWS, LazyRows, Portion, View, digest, locate_rows, take
-from hnn_dist.kernels.arrays import Rows
+from hnn_dist.cluster.rows import LazyRows, Portion, View, digest, locate_rows, take
+from hnn_dist.kernels.arrays import SCANNED_ROWS, Rows
 from hnn_dist.kernels.tiles import slices
 
 T = TypeVar("T")

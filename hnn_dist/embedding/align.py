@@ -12,13 +12,12 @@ import numpy as np
 
 from hnn_dist.alignment import joint, linear
 from hnn_dist.alignment.joint import Link
-from hnn_dist.alignment.normalization import fit_normalization
-from hnn_dist.alignment.projection import Projected, Projection
-from hnn_dist.alignment.sample import HEAD, NO_PAIRS, spelt_alike
+from hnn_dist.alignment.pairs import HEAD, MIN_IDENTICAL_PAIRS, NO_PAIRS, identical_pairs, merged
+from hnn_dist.alignment.projection import Projected, Projection, fit_normalization
 from hnn_dist.alignment.unsupervised import find_seed
 from hnn_dist.cluster.context import Context, open_call
-from hnn_dist.cluster.executor import Remote, Runtime
 from hnn_dist.cluster.rows import Portion
+from hnn_dist.cluster.runtime import Remote, Runtime
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding.inputs import InMemory, as_language, labelled, load_language
 from hnn_dist.embedding.space import Embedding
@@ -31,8 +30,7 @@ from hnn_dist.io.vectors.load import ReadOptions
 from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.options import NON_NEGATIVE, build, option
 from hnn_dist.retrieval.inputs import Vectors, load_pairs
-from hnn_dist.retrieval.postprocess.lists import merged
-from hnn_dist.retrieval.prepare import LEAST_ALIKE, summed_moments
+from hnn_dist.retrieval.prepare import summed_moments
 
 log = logging.getLogger("hnn_dist")
 
@@ -200,7 +198,7 @@ class _Problem:
             log.info("linking %s to %s with no seed", b, a)
             task = self.runtime.submit(find_seed, self.heads[a], self.heads[b], self._pool(1))
             return self.runtime.gather([task], "aligning")[0][0]
-        if len(alike := self._identical(a, b)) < LEAST_ALIKE:
+        if len(alike := self._identical(a, b)) < MIN_IDENTICAL_PAIRS:
             raise InputError(
                 f"only {len(alike)} words are spelt alike in {a} and {b}, too few to start from: "
                 f"give --dictionary {a}-{b}=FILE, or --unsupervised"
@@ -259,7 +257,7 @@ class _Problem:
         return merged([ahead, back[:, ::-1]])
 
     def _identical(self, a: str, b: str) -> np.ndarray:
-        return spelt_alike((self.sides[a].words, self.sides[b].words))
+        return identical_pairs((self.sides[a].words, self.sides[b].words))
 
     def _pool(self, tasks: int) -> DevicePool:
         runtime = self.runtime

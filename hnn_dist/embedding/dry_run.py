@@ -16,8 +16,7 @@ from hnn_dist.embedding.settings import CountingOptions, EmbeddingOptions
 from hnn_dist.embedding.svd.lanczos import choose_sizes, first_dtype, usual_products
 from hnn_dist.embedding.svd.solver import matrix_bytes, workers_wanted
 from hnn_dist.embedding.text.tokens import Tokenizer, distinct
-from hnn_dist.io.corpus import Labelled
-from hnn_dist.io.sentences import read_corpus
+from hnn_dist.io.corpus import Labelled, read_corpus
 from hnn_dist.kernels.counting import UNKNOWN, cooccurrences, row_totals
 from hnn_dist.kernels.tokens import LINE_END
 from hnn_dist.kernels.weighting import Weighting

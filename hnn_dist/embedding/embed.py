@@ -17,8 +17,8 @@ from typing import Any, Literal
 from scipy import sparse
 
 from hnn_dist.cluster.context import Context, open_call
-from hnn_dist.cluster.executor import Runtime
 from hnn_dist.cluster.reach import is_shared
+from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.embedding import inputs
@@ -36,7 +36,7 @@ from hnn_dist.embedding.text.counts import Counted, count_corpora
 from hnn_dist.embedding.text.links import Translations
 from hnn_dist.embedding.text.parallel import Bitext
 from hnn_dist.errors import ConvergenceWarning
-from hnn_dist.io.identity import fingerprint
+from hnn_dist.io.files import fingerprint
 from hnn_dist.io.stored import matrices
 from hnn_dist.io.stored.embedding_file import KIND, write_embedding
 from hnn_dist.io.stored.model_file import FILE_NAME, require_replaceable

@@ -14,7 +14,7 @@ from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.embedding.settings import CountingOptions
 from hnn_dist.embedding.text.tokens import Tokenizer
-from hnn_dist.io.sentences import is_unsegmented, on_one_line, read_corpus
+from hnn_dist.io.corpus import is_unsegmented, on_one_line, read_corpus
 from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.geometry import unit

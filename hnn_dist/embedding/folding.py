@@ -14,9 +14,9 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.cluster.context import Context
-from hnn_dist.cluster.executor import Remote
 from hnn_dist.cluster.reach import is_shared
 from hnn_dist.cluster.rows import Portion
+from hnn_dist.cluster.runtime import Remote
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.embedding.settings import CountingOptions

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from hnn_dist.alignment.graph import NeighborGraph, Search
 from hnn_dist.alignment.linear import Moments, procrustes
-from hnn_dist.alignment.normalization import fit_normalization
+from hnn_dist.alignment.projection import fit_normalization
 from hnn_dist.cluster.context import Context
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding.dictionaries import language_rows

@@ -17,10 +17,9 @@ from hnn_dist.embedding.text.links import Translations, translations_of
 from hnn_dist.embedding.text.parallel import Bitext, read_parallel
 from hnn_dist.embedding.text.tokens import Source
 from hnn_dist.errors import InputError
-from hnn_dist.io.corpus import Labelled, check_languages, split_pair
-from hnn_dist.io.identity import fingerprint
+from hnn_dist.io.corpus import Labelled, check_languages, read_corpus, split_pair
+from hnn_dist.io.files import fingerprint
 from hnn_dist.io.parquet import find_parts
-from hnn_dist.io.sentences import read_corpus
 from hnn_dist.io.stored import matrices
 from hnn_dist.io.tables.dictionary import read_pairs
 from hnn_dist.io.vectors.load import ReadOptions

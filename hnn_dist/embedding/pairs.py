@@ -13,12 +13,12 @@ import numpy as np
 from hnn_dist import __version__
 from hnn_dist.errors import InputError
 from hnn_dist.io import cache
-from hnn_dist.io.stored.checksums import checksum
+from hnn_dist.io.files import atomic_write
+from hnn_dist.io.stored.hdf5 import checksum
 from hnn_dist.io.stored.model_file import SavedModel, Side, read_model, write_model
-from hnn_dist.io.streams import replacing
 from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.kernels.tiles import slices
-from hnn_dist.retrieval.model import Model, saved_of
+from hnn_dist.retrieval.model import Model
 from hnn_dist.settings import Settings
 
 log = logging.getLogger("hnn_dist")
@@ -100,11 +100,13 @@ def _solve(source: Side, target: Side, approximate: bool, where: Mapping[str, An
         **where,
     )
     empty = Side([], source.rows[:0], {})
-    return replace(saved_of(model), source=empty, target=empty)
+    solution = {key: model.report[key] for key in ("passes", "converged", "marginal_error")}
+    settings, parts = dict(model.settings), {"plan": model.marginals}
+    return SavedModel(empty, empty, model.bias, settings, solution, parts=parts)
 
 
 def _keep(entry: Path, solved: SavedModel) -> None:
-    with suppress(OSError), replacing(entry) as draft:  # a full cache is no error
+    with suppress(OSError), atomic_write(entry) as draft:  # a full cache is no error
         write_model(draft, solved)
     cache.prune(entry)
 

@@ -18,10 +18,10 @@ from hnn_dist.embedding.settings import CountingOptions, SvdOptions
 from hnn_dist.embedding.svd.result import Decomposition, html_table
 from hnn_dist.errors import InputError
 from hnn_dist.io.corpus import check_languages
+from hnn_dist.io.files import atomic_write
 from hnn_dist.io.npy import map_array, write_blocks
 from hnn_dist.io.stored.embedding_file import ARRAYS, KIND, SavedEmbedding, write_embedding
 from hnn_dist.io.stored.model_file import FILE_NAME, Side, require_replaceable
-from hnn_dist.io.streams import replacing
 from hnn_dist.io.text import decoding
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.locations import Location, Url, locate
@@ -333,13 +333,13 @@ class Embedding:
         file = file / FILE_NAME if file.is_dir() else file
         require_replaceable(file, KIND)
         file.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(file) as draft:
+        with atomic_write(file) as draft:
             write_embedding(draft, self.to_saved())
 
     def save_vectors(self, folder: str | os.PathLike[str]) -> None:
         """Write each language as ``LANG.vec``, in word2vec's text format, in a local folder."""
         from hnn_dist.io.tables.exports import on_one_line
-        from hnn_dist.io.vectors.load import write_vec
+        from hnn_dist.io.vectors.word2vec import write_vec
 
         Path(folder).mkdir(parents=True, exist_ok=True)
         for name, words in self.words.items():

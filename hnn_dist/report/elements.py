@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from hnn_dist.escapes import escaped
+from hnn_dist.errors import escaped
 
 LONGEST_CELL = 160
 

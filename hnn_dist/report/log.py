@@ -10,8 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from hnn_dist import __version__, progress
-from hnn_dist.errors import InputError, StorageError
-from hnn_dist.escapes import escaped
+from hnn_dist.errors import InputError, StorageError, escaped
 from hnn_dist.locations import Location, Url, redact, remove
 
 log = logging.getLogger("hnn_dist")

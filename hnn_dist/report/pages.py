@@ -31,7 +31,7 @@ from hnn_dist.report.sections import (
 )
 
 if TYPE_CHECKING:  # the other pages should not import the SVD
-    from hnn_dist.embedding.svd.lanczos import Decomposition
+    from hnn_dist.embedding.svd.result import Decomposition
 
 
 _USES = {"nn": (), "isf": ("epsilon",), "csls": ("csls_k",), "hnn": ("epsilon", "balance")}

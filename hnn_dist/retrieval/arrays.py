@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from hnn_dist.alignment.pairs import merged
 from hnn_dist.cluster.rows import LazyRows
 from hnn_dist.errors import InputError
 from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.kernels.arrays import Rows, to_host
 from hnn_dist.kernels.geometry import evenly
-from hnn_dist.retrieval.postprocess.lists import merged
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ import numpy as np
 from dask.utils import format_bytes
 
 from hnn_dist import progress
-from hnn_dist.cluster.executor import FAN_IN
 from hnn_dist.cluster.resources import expected_resources
+from hnn_dist.cluster.runtime import FAN_IN
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import collecting
 from hnn_dist.io import npy

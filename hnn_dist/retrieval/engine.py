@@ -11,8 +11,8 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 
 from hnn_dist import progress
-from hnn_dist.cluster.executor import Runtime
 from hnn_dist.cluster.resources import Resources
+from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.geometry import Geometry, evenly, scan_here
 from hnn_dist.retrieval.distances.layout import Layout, Workload

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hnn_dist.alignment.graph import Weights
-from hnn_dist.alignment.sample import NO_PAIRS
+from hnn_dist.alignment.graph import UNIFORM, Weights
+from hnn_dist.alignment.pairs import NO_PAIRS, among, merged
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.cluster.context import Context
 from hnn_dist.cluster.settings import ClusterOptions
@@ -23,8 +23,6 @@ from hnn_dist.locations import Location, Url, locate
 from hnn_dist.metrics.precision import Gold, no_rows
 from hnn_dist.options import option
 from hnn_dist.retrieval.arrays import Vectors, as_pairs, as_vectors, frame_ids, is_pandas
-from hnn_dist.retrieval.marginals import UNIFORM
-from hnn_dist.retrieval.postprocess.lists import among, merged
 from hnn_dist.retrieval.settings import RetrievalOptions
 
 PINS_OF_A_DICTIONARY = 200  # with no seed, fewer pins only add to the identical strings

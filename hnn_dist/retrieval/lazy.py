@@ -18,8 +18,8 @@ from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.retrieval.matches import Matches
 
 if TYPE_CHECKING:
-    from hnn_dist.cluster.executor import Runtime
-    from hnn_dist.retrieval.exact.matrix import DistanceMatrix
+    from hnn_dist.cluster.runtime import Runtime
+    from hnn_dist.retrieval.distances.matrix import DistanceMatrix
 
 _META = np.empty((0, 0), np.float32)
 

@@ -4,11 +4,11 @@ import html
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hnn_dist.escapes import escaped
+from hnn_dist.errors import escaped
 
 if TYPE_CHECKING:
     import pandas
@@ -170,40 +170,3 @@ def _ids_at(ids: Sequence[str] | None, rows: np.ndarray, as_integers: bool) -> n
     if as_integers and all(map(_INTEGER.fullmatch, ids)):
         chosen = chosen.astype(np.int64)
     return chosen[places]
-
-
-class Survey(NamedTuple):
-    """What some rows met in the lists that they probed: their best columns, those columns'
-    ``bias - D``, and an estimate of ``log sum exp((bias - D) / epsilon)``."""
-
-    indices: np.ndarray
-    scores: np.ndarray
-    log_sums: np.ndarray
-
-
-class Forward(NamedTuple):
-    """HNN's last step: the sources' survey under ``bias``, the ``source_bias`` that makes their
-    rows sum to their weights, and the columns' sums under that."""
-
-    surveys: Sequence[Any]
-    bias: np.ndarray
-    source_bias: np.ndarray
-    column_log_sums: np.ndarray
-
-
-class Candidates(NamedTuple):
-    """What a solve leaves on the workers for the search.
-
-    After an approximate one, ``reverse`` is the targets' :class:`Survey`, in blocks, and
-    ``forward`` is HNN's :class:`Forward`. After an exact one, it is each block's :class:`Matches`.
-    """
-
-    reverse: Sequence[Any]
-    forward: Any = None
-
-
-class Columns(NamedTuple):
-    """A value for each target, and the near pairs that were met if it is an estimate."""
-
-    values: np.ndarray
-    candidates: Candidates | None = None

@@ -16,6 +16,7 @@ from hnn_dist.cluster.rows import LazyRows, open_client
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import excerpt
 from hnn_dist.errors import InputError
+from hnn_dist.io.files import atomic_write
 from hnn_dist.io.stored.model_file import (
     FILE_NAME,
     FORMAT,
@@ -25,7 +26,6 @@ from hnn_dist.io.stored.model_file import (
     require_replaceable,
     write_model,
 )
-from hnn_dist.io.streams import replacing
 from hnn_dist.io.tables.lexicon import Entry
 from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.kernels.arrays import Rows
@@ -53,7 +53,7 @@ if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba
     from distributed import Client
 
     from hnn_dist.cluster.context import Context
-    from hnn_dist.cluster.executor import Runtime
+    from hnn_dist.cluster.runtime import Runtime
 
 # Up to here a search takes less time than starting a cluster and loading its kernels.
 _LOCAL_PAIRS = 5 * 10**7
@@ -466,7 +466,7 @@ class Model:
             self._finish_file()
         elif saved.derived or not saved.origin or saved.origin[0] != file.resolve():
             file.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(file) as draft:
+            with atomic_write(file) as draft:
                 write_model(draft, saved)
 
     def close(self) -> None:

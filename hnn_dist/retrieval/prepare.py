@@ -29,14 +29,14 @@ from hnn_dist.alignment.selection import ValidationFit, candidate_mappings, sele
 from hnn_dist.alignment.self_learning import MappedSample, Sample, SampleIndex, project
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.alignment.unsupervised import find_seed, seem_unaligned
-from hnn_dist.cluster.executor import Runtime
 from hnn_dist.cluster.rows import Portion
+from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import Rows, to_host
 from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.kernels.tiles import slices
-from hnn_dist.retrieval.exact.matrix import DistanceMatrix
+from hnn_dist.retrieval.engine import open_matrix
 from hnn_dist.retrieval.marginals import final_marginals, stated_marginals
 from hnn_dist.retrieval.matches import joined
 from hnn_dist.retrieval.settings import RetrievalOptions
@@ -269,7 +269,7 @@ def nearest(
     runtime: Runtime, metric: Metric, queries: np.ndarray, vectors: np.ndarray, k: int
 ) -> Nearest:
     """Return each query's ``k`` nearest vectors, by a plain exact search on the workers."""
-    distances = DistanceMatrix(runtime, queries, vectors, Settings(method="nn", metric=metric), k=k)
+    distances = open_matrix(runtime, queries, vectors, Settings(method="nn", metric=metric), k=k)
     matches = joined(distances.search(np.zeros(len(vectors)), k))
     return Nearest(matches.indices, -matches.scores)
 

@@ -15,17 +15,17 @@ from typing import Any
 
 import numpy as np
 
-from hnn_dist.cluster.executor import Remote, Runtime
 from hnn_dist.cluster.reach import is_for_workers
 from hnn_dist.cluster.rows import LazyRows
-from hnn_dist.data_warnings import Notes, collecting, gathered, repeat
+from hnn_dist.cluster.runtime import Remote, Runtime
+from hnn_dist.data_warnings import WarningCounts, collecting, gathered, repeat
 from hnn_dist.errors import InputError
-from hnn_dist.io.stored.checksums import checksum
-from hnn_dist.io.vectors.batches import Batch, Piece, Screen, Split
+from hnn_dist.io.stored.hdf5 import checksum
+from hnn_dist.io.vectors.batches import Batch, Piece, RowValidator, Split
 from hnn_dist.io.vectors.load import ReadOptions, split_vectors
 from hnn_dist.locations import Location, Url
 
-_Summary = tuple[list[Batch], Notes, int, str]
+_Summary = tuple[list[Batch], WarningCounts, int, str]
 """Of one piece: its batches without their values, its warnings, its dimension and its checksum."""
 
 
@@ -39,13 +39,15 @@ def read_url(
     version = url.version()
     if not (is_for_workers(runtime, url) and (split := split_vectors(url, options, names))):
         return None
-    result = _read(runtime, split, Screen(url, options.max_words, options.skip_bad_rows, keep_zero))
+    result = _read(
+        runtime, split, RowValidator(url, options.max_words, options.skip_bad_rows, keep_zero)
+    )
     if url.is_file() and url.version() != version:
         raise InputError(f"{url} changed while it was read: wait until it is complete")
     return result
 
 
-def _read(runtime: Runtime, split: Split, screen: Screen) -> tuple[list[str], LazyRows, str]:
+def _read(runtime: Runtime, split: Split, screen: RowValidator) -> tuple[list[str], LazyRows, str]:
     runtime, pieces = runtime.on_cores(), list(split.pieces)
     parsed: list[Remote] = []
     facts: list[tuple[int, str]] = []
@@ -87,7 +89,7 @@ def _parse(piece: Piece) -> tuple[np.ndarray, _Summary]:
     with collecting(quiet=True) as notes:
         batches = list(piece())
     rows = np.concatenate([batch.rows for batch in batches] or [np.empty((0, 0), np.float32)])
-    return rows, ([batch.findings() for batch in batches], notes, rows.shape[1], checksum([rows]))
+    return rows, ([batch.summary() for batch in batches], notes, rows.shape[1], checksum([rows]))
 
 
 def _kept(

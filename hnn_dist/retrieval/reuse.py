@@ -25,7 +25,7 @@ from hnn_dist.retrieval.search import top_k
 from hnn_dist.settings import Settings
 
 if TYPE_CHECKING:
-    from hnn_dist.cluster.executor import Runtime
+    from hnn_dist.cluster.runtime import Runtime
 
 _ANCHORS = 256  # fitted targets that fix the additive constant of a new bias
 _OTHER_SIDE = {"source_weights": "target_weights", "target_weights": "source_weights"}

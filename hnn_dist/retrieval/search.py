@@ -15,9 +15,9 @@ from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
 from hnn_dist.settings import Settings
 
 if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba
-    from hnn_dist.cluster.executor import Runtime
+    from hnn_dist.cluster.runtime import Runtime
     from hnn_dist.retrieval.criteria import Solution
-    from hnn_dist.retrieval.exact.matrix import DistanceMatrix
+    from hnn_dist.retrieval.distances.matrix import DistanceMatrix
 
 _MATCHES_A_BATCH = 1 << 19
 
@@ -37,12 +37,12 @@ class Solved:
     def search(self, k: int, rows: np.ndarray | None = None) -> Iterator[Matches]:
         """Yield the top ``k`` of all sources, or of ``rows``, from the last pass if it has them."""
         solution = self.solution
-        return self.matrix.search(solution.bias, k, rows=rows, candidates=solution.candidates)
+        return self.matrix.search(solution.bias, k, rows=rows)
 
     def check(self) -> dict[str, Any] | None:
         """Return how far an approximate search agrees with an exact one, or None if it is exact."""
         solution = self.solution
-        return self.matrix.check(solution.bias, candidates=solution.candidates)
+        return self.matrix.check(solution.bias)
 
 
 def top_k(saved: SavedModel, runtime: "Runtime | None", queries: Rows, k: int) -> Matches:
@@ -62,7 +62,7 @@ def query_matrix(saved: SavedModel, runtime: "Runtime", queries: Rows, k: int) -
 
     They are approximate only if the fit was, and the queries are its own sources.
     """
-    from hnn_dist.retrieval.ivf.matrix import open_matrix
+    from hnn_dist.retrieval.engine import open_matrix
 
     fitted = Settings(**saved.settings)
     approximate = fitted.approximate and queries is saved.source.rows

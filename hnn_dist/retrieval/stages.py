@@ -10,18 +10,21 @@ import numpy as np
 
 from hnn_dist.alignment.projection import Projected
 from hnn_dist.cluster.context import Context
-from hnn_dist.cluster.executor import Runtime
 from hnn_dist.cluster.rows import SMALL_BYTES, LazyRows
+from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.io.stored.model_file import Parts, SavedModel, Side, in_memory, write_sides
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.select import compile_for_gpu
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.retrieval.exact.matrix import DistanceMatrix
-from hnn_dist.retrieval.exact.strategy import PAIRS_FOR_HALF
-from hnn_dist.retrieval.forecast import check_feasible, following_passes
+from hnn_dist.retrieval.distances.layout import PAIRS_FOR_HALF
+from hnn_dist.retrieval.distances.matrix import DistanceMatrix
+from hnn_dist.retrieval.engine import (
+    check_feasible,
+    choose_dustbin_cost,
+    following_passes,
+    open_matrix,
+)
 from hnn_dist.retrieval.inputs import FitOptions, Inputs
-from hnn_dist.retrieval.ivf.matrix import open_matrix
-from hnn_dist.retrieval.partial import usual_way_out
 from hnn_dist.retrieval.postprocess.features import RERANK_DEPTH
 from hnn_dist.retrieval.postprocess.fitting import RerankerFit, fit_rerankers, training_words
 from hnn_dist.retrieval.postprocess.lists import Pairs
@@ -87,7 +90,7 @@ def align_and_tune(
             pins=inputs.pins,
             rejects=inputs.rejects,
             unsupervised=options.unsupervised,
-            blind=holds_out,
+            held_out_mapping=holds_out,
             partial=has_dustbin,
         )
 
@@ -123,7 +126,7 @@ def fit_held_out_rerankers(
 
     Return None if there is no such mapping, as with aligned vectors.
     """
-    if not (mapping := prepared.blind):
+    if not (mapping := prepared.held_out_mapping):
         return None
     if not len(words := training_words(inputs, mapping.held_out)):
         return RerankerFit()
@@ -218,8 +221,8 @@ def solve(
 def _with_dustbin(distances: DistanceMatrix, options: PostprocessOptions) -> DistanceMatrix:
     """Make HNN's problem a partial transport, if a source may have no match."""
     if options.no_match is not None and distances.settings.method == "hnn":
-        cost = usual_way_out(distances) if options.no_match == "auto" else options.no_match
-        distances.dustbin_cost = cost
+        cost = choose_dustbin_cost(distances) if options.no_match == "auto" else options.no_match
+        distances = distances.with_dustbin(cost)
     return distances
 
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from hnn_dist.io.vectors.load import write_vec
+from hnn_dist.io.vectors.word2vec import write_vec
 from tests import oracles
 
 SIZE = 150

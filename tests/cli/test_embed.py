@@ -10,12 +10,12 @@ import pytest
 from scipy import sparse
 
 import hnn_dist
-from hnn_dist.bench.synthetic.text import Topics
 from hnn_dist.cli.commands import embed
 from hnn_dist.embedding.growth import Growth
 from hnn_dist.embedding.svd.restarts import Manifest
 from hnn_dist.io.stored.checkpoint import Checkpoint
 from hnn_dist.options import build
+from jobs.benchmarks.text import Topics
 
 MODEL = Topics(400, 40)
 WORDS = {name: MODEL.spellings(i).astype(str) for i, name in enumerate(("en", "es", "fr"))}

@@ -12,7 +12,7 @@ import hnn_dist
 from hnn_dist import Embedding, InputError
 from hnn_dist.cli.entry import run
 from hnn_dist.io.tables.dictionary import read_pairs
-from hnn_dist.io.vectors.load import write_vec
+from hnn_dist.io.vectors.word2vec import write_vec
 from hnn_dist.kernels.geometry import unit
 from tests.languages import topical
 

@@ -9,7 +9,7 @@ from scipy.linalg import orthogonal_procrustes
 from scipy.stats import ortho_group
 
 import hnn_dist
-from hnn_dist.retrieval import forecast
+from hnn_dist.retrieval import engine
 from hnn_dist.settings import METHODS
 from tests import oracles
 
@@ -138,8 +138,8 @@ def test_no_convergence_is_said_plainly(cli, pair):
 
 def test_a_very_long_run_names_the_faster_way(cli, pair, monkeypatch):
     assert "--approximate" not in cli(*COMMAND).err
-    monkeypatch.setitem(forecast._RATE, "cpu", 1.0)
-    assert "hours on this cluster; --approximate" in cli(*COMMAND).err
+    monkeypatch.setitem(engine._LARGE_JOB, "cpu", 1.0)
+    assert "long on this cluster; --approximate" in cli(*COMMAND).err
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from hnn_dist import progress
 from hnn_dist.cli.console import be_verbose, reporting
 from hnn_dist.cluster.context import CallContext
 from hnn_dist.embedding.svd.lanczos import lanczos_svd
-from hnn_dist.embedding.svd.standing import following
+from hnn_dist.embedding.svd.solver import ProgressBar
 from hnn_dist.errors import InputError
 from hnn_dist.locations import Url
 from hnn_dist.report.log import FILE_NAME, kept
@@ -107,11 +107,11 @@ def test_lanczos_reports_its_restart_and_error():
     matrix, lines = np.random.default_rng(0).standard_normal((900, 700)), []
 
     def tell(standing):
-        report(standing)
+        bar.update(standing)
         lines.append(watch.describe())
 
-    with progress.watching() as watch, following(10) as report:
-        result = lanczos_svd(matrix, 10, tell=tell)
+    with progress.watching() as watch, ProgressBar(10) as bar:
+        result = lanczos_svd(matrix, 10, callback=tell)
     assert result.restarts > 0 and "left" in lines[1]
     last = re.search(r"restart (\d+), error (\S+), 10 of 10", lines[-1])
     assert int(last[1]) == result.restarts

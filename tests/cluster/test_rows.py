@@ -2,8 +2,7 @@ import dask.array as da
 import numpy as np
 import pytest
 
-from hnn_dist.alignment.normalization import fit_normalization
-from hnn_dist.alignment.projection import Projected
+from hnn_dist.alignment.projection import Projected, fit_normalization
 from hnn_dist.cluster.rows import LazyRows, Portion
 
 X = np.random.default_rng(0).normal(size=(5000, 4)).astype(np.float32)

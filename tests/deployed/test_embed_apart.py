@@ -15,14 +15,14 @@ import pytest
 from scipy import sparse
 
 import hnn_dist
-from hnn_dist.bench.synthetic.text import Topics
-from hnn_dist.cluster import errands
+from hnn_dist.cluster import rpc
 from hnn_dist.embedding.svd import writing
 from hnn_dist.embedding.svd.bidiagonal import Bidiagonalization
 from hnn_dist.embedding.svd.restarts import Manifest
 from hnn_dist.embedding.text import counts
-from hnn_dist.io import corpus, ranges
+from hnn_dist.io import corpus, streams
 from hnn_dist.io.stored.checkpoint import Checkpoint
+from jobs.benchmarks.text import Topics
 from tests.cluster.blind import blind_cluster
 
 pytestmark = pytest.mark.slow
@@ -43,7 +43,7 @@ def embed(apart, cli, monkeypatch, tmp_path):
     (hidden / tmp_path.name).mkdir()
     monkeypatch.chdir(hidden / tmp_path.name)
     assert not any(client.run(os.path.exists, Path.cwd()).values())
-    monkeypatch.setattr(errands, "CHUNK_BYTES", 200_000)
+    monkeypatch.setattr(rpc, "CHUNK_BYTES", 200_000)
     model = Topics(300, 20)
     for number, name in enumerate("ab"):
         Path(name).write_text("".join(model.text(number, 12_000)))
@@ -90,7 +90,7 @@ def test_all_kinds_of_input_give_what_a_shared_disk_does(embed, apart, monkeypat
 
 
 def test_the_workers_read_urls_and_the_driver_writes_to_one(embed, monkeypatch, tmp_path):
-    monkeypatch.setattr(ranges, "LEAST_BYTES", 8_000)
+    monkeypatch.setattr(streams, "MIN_RANGE_BYTES", 8_000)
     a, b = (Path(name).read_text().splitlines() for name in "ab")
     (tmp_path / "text").write_bytes("\r\n".join(["\ufeffIŞIK ışık"] * 400 + a[:300]).encode())
     (tmp_path / "json").write_text("".join(json.dumps({"text": line}) + "\n" for line in a[300:]))

@@ -13,7 +13,7 @@ from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding.svd.blocks import Operator
 from hnn_dist.io.stored.checkpoint import Checkpoint
-from hnn_dist.retrieval.exact.matrix import DistanceMatrix
+from hnn_dist.retrieval.distances.matrix import DistanceMatrix
 from tests.keys import flags_to_join
 
 SOLVERS = ("hnn", "lanczos")

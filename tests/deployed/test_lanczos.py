@@ -12,13 +12,13 @@ import pytest
 from scipy import sparse
 
 import hnn_dist
-from hnn_dist.bench.synthetic.text import Topics
 from hnn_dist.cli.entry import run
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding.svd.bidiagonal import Bidiagonalization
 from hnn_dist.embedding.svd.restarts import Manifest
 from hnn_dist.io.stored.checkpoint import Checkpoint
+from jobs.benchmarks.text import Topics
 from tests.keys import flags_to_join
 
 pytestmark = pytest.mark.slow

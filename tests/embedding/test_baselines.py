@@ -9,7 +9,7 @@ from hnn_dist.embedding.baseline import (
     robust_projection,
     within_one_edit,
 )
-from hnn_dist.io.vectors.load import write_vec
+from hnn_dist.io.vectors.word2vec import write_vec
 
 
 def edit_distance(a, b):

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from scipy import linalg
 
-from hnn_dist.bench.synthetic.text import Topics
 from hnn_dist.embedding.settings import CountingOptions
 from hnn_dist.embedding.text.counts import count_corpora
 from hnn_dist.embedding.text.tokens import Source, open_source
 from hnn_dist.errors import InputError
 from hnn_dist.io import corpus
+from jobs.benchmarks.text import Topics
 
 MODEL = Topics(120, 6)
 # Both languages use the same spellings.

@@ -2,7 +2,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from hnn_dist.alignment.graph import Nearest
+from hnn_dist.alignment.distances import Nearest
 from hnn_dist.embedding.growth import Induced, extended, mutual_matches
 
 

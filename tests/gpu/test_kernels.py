@@ -12,7 +12,8 @@ from scipy.special import logsumexp, softmax
 from hnn_dist.kernels.gpu import fused, gpu_kernels, launch, sample, selfcheck, shapes
 from hnn_dist.kernels.gpu.panels import PanelLayout
 from hnn_dist.kernels.tiles import SampleSpec, TileKernels
-from hnn_dist.retrieval.exact.passes import Arithmetic, best_columns
+from hnn_dist.retrieval.distances.blocks import KernelConfig
+from hnn_dist.retrieval.exact.tasks import best_columns
 
 pytestmark = pytest.mark.usefixtures("fused_only")
 
@@ -166,7 +167,7 @@ def test_half_precision_leaves_no_trace_in_a_dominant_probability(cupy):
     sides = kernels.pack(x), kernels.pack(y), cupy.zeros(200)
     expected = logsumexp(SCALE * x.astype(float) @ y.astype(float).T, axis=1)
     assert abs(kernels.log_sum_exp(*sides, SCALE).get() - expected).max() > 1e-3
-    total = best_columns(*sides, 2, Arithmetic(kernels, 1.0, 0.0), SCALE)[2]
+    total = best_columns(*sides, 2, KernelConfig(kernels, 1.0, 0.0), SCALE)[2]
     np.testing.assert_allclose(total.get(), expected, atol=2e-5, rtol=0)
 
 

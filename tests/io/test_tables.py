@@ -9,7 +9,6 @@ from hnn_dist.io.tables.dictionary import (
     read_word_list,
 )
 from hnn_dist.io.tables.lexicon import read_lexicon, read_neighbours
-from jobs.papers.triples_file import read_triples
 
 
 def neighbours(path):
@@ -34,12 +33,6 @@ KINDS = {
         "source rank target score",
         [("key", 1, "taste", -0.5), ("key", 2, "fuß", -2.25)],
         [("key", 1, "taste", -0.5, None), ("key", 2, "fuß", -2.25, None)],
-    ),
-    "triples": (
-        read_triples,
-        "subject verb object count",
-        [("cat", "eat", "fish", 7), ("dog", "see", "cat", 2)],
-        {("cat", "eat", "fish"): 7, ("dog", "see", "cat"): 2},
     ),
 }
 

@@ -5,7 +5,8 @@ import pytest
 
 from hnn_dist import InputError
 from hnn_dist.cluster.settings import ClusterOptions
-from hnn_dist.io.vectors.load import ReadOptions, write_vec
+from hnn_dist.io.vectors.load import ReadOptions
+from hnn_dist.io.vectors.word2vec import write_vec
 from hnn_dist.retrieval import dry_run
 from hnn_dist.settings import Settings
 

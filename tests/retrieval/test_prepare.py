@@ -13,7 +13,7 @@ from hnn_dist.alignment.projection import fit_normalization
 from hnn_dist.alignment.self_learning import SampleIndex
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.errors import InputError
-from hnn_dist.io.vectors.load import write_vec
+from hnn_dist.io.vectors.word2vec import write_vec
 from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.options import build
 from hnn_dist.retrieval.prepare import AlignmentProblem, fit_alignment, prepare

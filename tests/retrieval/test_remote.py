@@ -10,7 +10,7 @@ import pytest
 
 from hnn_dist.data_warnings import collecting
 from hnn_dist.errors import InputError
-from hnn_dist.io import ranges
+from hnn_dist.io import streams
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors
 from hnn_dist.locations import locate
 from hnn_dist.retrieval import inputs, remote
@@ -45,7 +45,7 @@ def parquet(path):
 
 @pytest.fixture(autouse=True)
 def _small_pieces(monkeypatch):
-    monkeypatch.setattr(ranges, "LEAST_BYTES", 700)
+    monkeypatch.setattr(streams, "MIN_RANGE_BYTES", 700)
 
 
 def read(runtime, path, names=None, **options):

@@ -12,17 +12,15 @@ from hnn_dist.bench.gpu.data import EPSILON, planted_pair, skewed_matrix
 from hnn_dist.bench.gpu.stages import Row, Setup, attempt, failure, skip
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.devices import count_gpus
-from hnn_dist.cluster.executor import Runtime
+from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.cluster.settings import ClusterOptions
-from hnn_dist.embedding.settings import SvdOptions
-from hnn_dist.embedding.svd.sharded import InvariantMatrix
-from hnn_dist.embedding.svd.solver import Decomposer
+from hnn_dist.embedding.embed import decompose
 from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.gpu import fused
 from hnn_dist.kernels.select import choose_kernels
 from hnn_dist.kernels.tiles import SampleSpec, TileKernels
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.retrieval.ivf.matrix import open_matrix
+from hnn_dist.retrieval.engine import open_matrix
 from hnn_dist.retrieval.matches import joined
 from hnn_dist.settings import Settings
 
@@ -168,9 +166,9 @@ def check_retrieval(setup: Setup, runtime: Runtime, changes: dict[str, Any]) -> 
     stated = {"precision": "half", "epsilon": 0.1, **changes}
     dustbin_cost, settings = stated.pop("dustbin_cost", None), Settings(**stated)
     distances = open_matrix(runtime, sources, targets, settings, k=K)
-    distances.dustbin_cost = dustbin_cost
+    distances = distances.with_dustbin(dustbin_cost)
     solution = find_bias(distances, settings)
-    found = joined(distances.search(solution.bias, K, candidates=solution.candidates))
+    found = joined(distances.search(solution.bias, K))
 
     dense = 1 - sources[:].astype(np.float64) @ targets[:].astype(np.float64).T
     scores = solution.bias - dense
@@ -206,8 +204,16 @@ def check_lanczos(setup: Setup, runtime: Runtime, tol: float) -> Row:
     matrix = skewed_matrix(size, 20, setup.seed).sign()
     partners = np.random.default_rng(setup.seed).permutation(size)
     links = sparse.eye_array(size, format="csr", dtype=np.float32)[partners]
-    decompose = Decomposer(runtime, InvariantMatrix.of(matrix), SvdOptions(rank=rank, tol=tol))
-    result = decompose(links, links)
+    result = decompose(
+        matrix,
+        links,
+        links,
+        rank=rank,
+        tol=tol,
+        client=runtime.client,
+        min_workers=runtime.workers,
+        device=runtime.device,
+    )
     mix = (np.eye(size) + links.toarray()) / 2
     expected = np.linalg.svd(mix @ matrix.toarray() @ mix.T, compute_uv=False)[:rank]
     error = _largest((result.S - expected) / np.maximum(expected, 1e-3 * expected[0]))

@@ -10,16 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
+from hnn_dist.bench import generate
 from hnn_dist.bench.gpu.checks import cluster_options, worker_failures
 from hnn_dist.bench.gpu.data import EPSILON, planted_pair, skewed_matrix
 from hnn_dist.bench.gpu.stages import Row, Setup, attempt, failure, skip
 from hnn_dist.bench.results import run_job, timed
-from hnn_dist.bench.synthetic import generate
 from hnn_dist.cluster.connect import connect
-from hnn_dist.cluster.executor import Runtime
-from hnn_dist.embedding.settings import SvdOptions
-from hnn_dist.embedding.svd.sharded import InvariantMatrix
-from hnn_dist.embedding.svd.solver import Decomposer
+from hnn_dist.cluster.runtime import Runtime
+from hnn_dist.embedding.embed import decompose
 from hnn_dist.kernels import sparse as sparse_kernels
 from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.gpu import shapes
@@ -30,8 +28,7 @@ from hnn_dist.kernels.gpu.shapes import TileShape
 from hnn_dist.kernels.tiles import SampleSpec
 from hnn_dist.report import log
 from hnn_dist.retrieval.criteria import find_bias
-from hnn_dist.retrieval.exact.matrix import DistanceMatrix
-from hnn_dist.retrieval.ivf.matrix import open_matrix
+from hnn_dist.retrieval.engine import open_matrix
 from hnn_dist.retrieval.matches import joined
 from hnn_dist.settings import Settings
 
@@ -113,17 +110,15 @@ def solves(setup: Setup) -> Iterator[Row]:
 def _solve(setup: Setup, runtime: Runtime, size: int) -> Row:
     settings = Settings(epsilon=EPSILON, max_passes=40)
     sources, targets = planted_pair(size, size, setup.dimension, setup.seed)
-    distances = DistanceMatrix(runtime, sources, targets, settings, k=TOP_K)
+    distances = open_matrix(runtime, sources, targets, settings, k=TOP_K)
     row: Row = {"compile": timed(distances.compile)[0], "load": timed(distances.place)[0]}
     row["solve"], solution = timed(lambda: find_bias(distances, settings))
-    row["search"], found = timed(
-        lambda: joined(distances.search(solution.bias, TOP_K, candidates=solution.candidates))
-    )
+    row["search"], found = timed(lambda: joined(distances.search(solution.bias, TOP_K)))
     row["solve + search"] = row["solve"] + row["search"]
     row |= {"sweeps": distances.sweeps, "solver": solution.solver, "precision": distances.precision}
 
-    exact = DistanceMatrix(runtime, sources, targets, replace(settings, precision="single"))
-    preference = np.exp(exact.log_preference(solution.bias, EPSILON))
+    exact = open_matrix(runtime, sources, targets, replace(settings, precision="single"))
+    preference = np.exp(exact.log_marginal(solution.bias, EPSILON))
     row["error in float32"] = float(np.abs(preference - 1 / size).sum())
     # One more step, in float32, moves the bias towards where a float32 solve would have ended.
     bias = solution.bias - EPSILON * np.log(size * preference)
@@ -145,9 +140,7 @@ def other_solvers(setup: Setup) -> Iterator[Row]:
         distances.compile()
         distances.place()
         seconds, solution = timed(lambda: find_bias(distances, settings))
-        searching, found = timed(
-            lambda: joined(distances.search(solution.bias, TOP_K, candidates=solution.candidates))
-        )
+        searching, found = timed(lambda: joined(distances.search(solution.bias, TOP_K)))
         row = {"solve": seconds, "search": searching, "sweeps": distances.sweeps}
         return row | {"P@1, %": 100 * float(np.mean(found.indices[:, 0] == found.rows))}
 
@@ -173,9 +166,17 @@ def decomposition(setup: Setup) -> Iterator[Row]:
 
     def ours() -> Row:
         with connect(cluster_options(setup, 1)) as runtime:
-            decompose = Decomposer(runtime, InvariantMatrix.of(matrix), SvdOptions(rank=rank))
-            decompose(rough=0.5)  # CuPy compiles on first use
-            result, seconds = decompose(), decompose.comm["seconds"]
+            solve = partial(
+                decompose,
+                matrix,
+                rank=rank,
+                client=runtime.client,
+                min_workers=runtime.workers,
+                device=runtime.device,
+            )
+            solve(tol=0.5)  # CuPy compiles on first use
+            result = solve()
+            seconds = result.report["team"]["seconds"]
         return {"seconds": seconds, "last value": float(result.S[-1]), "products": result.products}
 
     def library() -> Row:

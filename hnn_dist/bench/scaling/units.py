@@ -16,7 +16,7 @@ from scipy import sparse
 import hnn_dist
 from hnn_dist.bench.results import Row
 from hnn_dist.bench.scaling.jobs import run_config
-from hnn_dist.cluster.executor import Runtime
+from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.io.stored.config import write_config
 

@@ -7,14 +7,13 @@ from typing import Any
 from hnn_dist.cli.commands.files import FileOptions, input_sizes, rounded_sweeps
 from hnn_dist.cli.commands.job import PAGE, Job, print_results
 from hnn_dist.errors import InputError
-from hnn_dist.metrics.comparison import compare_rankings
 from hnn_dist.metrics.hubness import PAPER_K, worst_hubs
-from hnn_dist.metrics.precision import CUTOFFS
-from hnn_dist.metrics.tally import Tally, sample_translations
+from hnn_dist.metrics.precision import CUTOFFS, compare_rankings
+from hnn_dist.metrics.search import SearchStatistics, sample_translations
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.report import html
-from hnn_dist.report.hubness import by_method, tail_chart
-from hnn_dist.report.retrieval import comparison_page
+from hnn_dist.report.pages import comparison_page
+from hnn_dist.report.sections import hubness_by_method, tail_chart
 from hnn_dist.retrieval.fit import fit_each_method
 
 _SOLVER_KEYS = "passes", "marginal_error", "converged", "solver", "errors"
@@ -52,20 +51,20 @@ def compare(options: Options) -> dict[str, Any]:
     """Write the folder, and return its report."""
     with Job("compare", options, PAGE, "hubness.svg") as job:
         found = _measure(job, options)
-        html.write_chart(job.output("hubness.svg"), tail_chart(by_method(found["methods"])))
+        html.write_chart(job.output("hubness.svg"), tail_chart(hubness_by_method(found["methods"])))
         return job.finish(found, comparison_page)
 
 
 def _measure(job: Job, options: Options) -> dict[str, Any]:
     """Fit and search with each method, and report their precision and hubs."""
     inputs, k = options.load(job), max(options.hub_k, *CUTOFFS)
-    tallies: dict[str, Tally] = {}
+    tallies: dict[str, SearchStatistics] = {}
     methods: dict[str, Any] = {}
     for model in fit_each_method(
         inputs.source, inputs.target, pairs=inputs.seed, k=k, context=job, **options.fit_keywords()
     ):
         name, started = model.settings["method"], time.perf_counter()
-        tallies[name] = Tally(inputs.shape, inputs.gold, k=options.hub_k)
+        tallies[name] = SearchStatistics(inputs.shape, inputs.gold, k=options.hub_k)
         with job.stage("search"):
             for block in model.iter_matches(k=k, context=job):
                 tallies[name].add(block.rows, block.indices)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from hnn_dist.cluster.context import Context
+from hnn_dist.cluster.context import CallContext
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.io.vectors.load import ReadOptions
 from hnn_dist.metrics.precision import Gold
-from hnn_dist.report.terminal import table
+from hnn_dist.report.elements import table
 from hnn_dist.retrieval.fit import fit_each_method
 from hnn_dist.retrieval.inputs import FitOptions, Inputs, load_inputs
 from hnn_dist.settings import METHODS
@@ -53,7 +53,7 @@ def run(options: Options) -> None:
 
 def _retrieve(cluster: ClusterOptions) -> tuple[Inputs, dict[str, np.ndarray]]:
     """Return each method's top 10 of every source word, under one mapping."""
-    with Context("demo", cluster) as context:
+    with CallContext("demo", cluster) as context:
         options = FitOptions(reading=ReadOptions(cache=context.work), cluster=cluster)
         vectors = DATA / "en.vec.xz", DATA / "de.vec.xz"
         train, test = DATA / "en-de.train.txt", DATA / "en-de.test.txt"

@@ -20,7 +20,7 @@ from hnn_dist.io.corpus import Labelled, parse_file, parse_files
 from hnn_dist.io.stored import matrices, model_file
 from hnn_dist.locations import Location
 from hnn_dist.options import declared, flatten, option
-from hnn_dist.report.embedding import embedding_page
+from hnn_dist.report.pages import embedding_page
 
 log = logging.getLogger("hnn_dist")
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hnn_dist.cluster.context import Context
+from hnn_dist.cluster.context import CallContext
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.folder import open_folder
@@ -43,7 +43,7 @@ def run(options: Options) -> None:
     language = options.language or next(iter(space.words))
     name = options.out.name
     guard = Guard(options.out.parent, "encode", inputs_of(options), record=f".{name}.json")
-    with open_folder(guard) as folder, Context("encode", options) as context:
+    with open_folder(guard) as folder, CallContext("encode", options) as context:
         guard.require([name])
         count, width = space.encode(
             options.text,

@@ -12,11 +12,11 @@ from hnn_dist.cli.commands.job import PAGE, Job, print_results
 from hnn_dist.data_warnings import collecting, excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io.corpus import Labelled
-from hnn_dist.io.stored.remote import require_published
+from hnn_dist.io.stored.folder import require_published
 from hnn_dist.io.stored.report import read_report
 from hnn_dist.io.stored.store import VectorStore
 from hnn_dist.io.tables.dictionary import match_dictionary, read_pairs, read_similarities
-from hnn_dist.io.tables.neighbours import NeighbourLists, read_neighbours
+from hnn_dist.io.tables.lexicon import NeighbourLists, read_neighbours
 from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors
 from hnn_dist.locations import URL_START, Location, locate, split_files, without_credentials

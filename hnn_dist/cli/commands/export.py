@@ -11,13 +11,13 @@ from hnn_dist.cli.commands.job import Job
 from hnn_dist.cli.commands.spaces import PairOptions, vector_files, write_vectors
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.errors import InputError
-from hnn_dist.io.identity import checksum
+from hnn_dist.io.files import checksum
+from hnn_dist.io.stored.folder import require_published
 from hnn_dist.io.stored.model_file import FILE_NAME
-from hnn_dist.io.stored.remote import require_published
 from hnn_dist.io.stored.report import read_report
 from hnn_dist.io.tables import exports
 from hnn_dist.io.tables.lexicon import Entry, columns, lexicon_in, read_lexicon
-from hnn_dist.io.vectors.load import write_vec
+from hnn_dist.io.vectors.word2vec import write_vec
 from hnn_dist.loading import open_model
 from hnn_dist.locations import Location, size_of
 from hnn_dist.options import option
@@ -25,7 +25,7 @@ from hnn_dist.retrieval.dictionary import DictionaryOptions
 from hnn_dist.retrieval.model import Model
 
 if TYPE_CHECKING:
-    from hnn_dist.embedding.result import Embedding
+    from hnn_dist.embedding.space import Embedding
 
 log = logging.getLogger("hnn_dist")
 

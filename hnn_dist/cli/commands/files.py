@@ -9,16 +9,15 @@ from typing import Any, Literal
 import numpy as np
 
 from hnn_dist.cli.commands.job import Job
-from hnn_dist.cluster.context import Context
-from hnn_dist.io.tables.lexicon import LexiconWriter
-from hnn_dist.io.tables.lexicon_parquet import ParquetLexiconWriter, require_pyarrow
+from hnn_dist.cluster.context import CallContext, Context
+from hnn_dist.io.tables.lexicon import LexiconWriter, ParquetLexiconWriter, require_pyarrow
 from hnn_dist.locations import Location
 from hnn_dist.options import POSITIVE, option
-from hnn_dist.retrieval.dry_run import plan
+from hnn_dist.retrieval.dry_run import Outline, is_large, outline, plan
 from hnn_dist.retrieval.inputs import FitOptions, Inputs, load_inputs
 from hnn_dist.retrieval.matches import Matches
 from hnn_dist.retrieval.model import Model
-from hnn_dist.retrieval.outline import Outline, is_large, outline
+from hnn_dist.retrieval.prepare import apply_preset
 
 log = logging.getLogger("hnn_dist")
 
@@ -151,9 +150,9 @@ class FileOptions(FitOptions, _Paths):
             named = (self.source, self.source_words), (self.target, self.target_words)
             sides = [outline(path, self.reading, names) for path, names in named]
         else:
-            with Context("forecast", self) as context:
+            with CallContext("forecast", self) as context:
                 inputs = self.load(context, on_cluster=False)
             sides = [Outline.of(inputs.source.rows), Outline.of(inputs.target.rows)]
-        settings = self.alignment.under_preset(self.retrieval)[1].resolve()
+        settings = apply_preset(self.alignment, self.retrieval)[1].resolve()
         described = plan(sides[0], sides[1], settings, self.cluster, k)
         return ({"missing": missing} if missing else {}) | described

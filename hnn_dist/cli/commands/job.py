@@ -8,12 +8,10 @@ from typing import Any, Self
 
 from hnn_dist.cluster.context import CallContext
 from hnn_dist.errors import InputError
-from hnn_dist.io.identity import checksum
+from hnn_dist.io.files import checksum, in_background
 from hnn_dist.io.stored import config, model_file
-from hnn_dist.io.stored.folder import open_folder
+from hnn_dist.io.stored.folder import open_folder, require_published
 from hnn_dist.io.stored.guard import Guard
-from hnn_dist.io.stored.remote import require_published
-from hnn_dist.io.threads import in_background
 from hnn_dist.locations import Location
 from hnn_dist.options import flatten, inputs_of, rebase
 from hnn_dist.report import html, log

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
 from hnn_dist.io.corpus import Labelled
-from hnn_dist.io.stored.model_file import FILE_NAME, SavedModel
+from hnn_dist.io.stored.model_file import FILE_NAME
 from hnn_dist.locations import Location
 from hnn_dist.options import flatten, option
-from hnn_dist.retrieval.model import saved_of
+from hnn_dist.retrieval.model import Model
 
 if TYPE_CHECKING:  # a look-up in a retrieval model does not import SciPy
     from hnn_dist.cli.commands.job import Job
@@ -41,15 +41,14 @@ class PairOptions:
 
     def model(
         self, space: "Embedding", cluster: ClusterOptions, words: Sequence[str] = ()
-    ) -> SavedModel:
+    ) -> Model:
         """Return the model of the two languages. ``words`` help to choose the source."""
         from hnn_dist.embedding.pairs import direction
 
         source, target = direction(space.words, self.from_, self.to, words)
         if len(space.words) > 1 and not (self.from_ and self.to):
             log.info("from %s to %s; --from and --to choose others", source, target)
-        model = space.model(source, target, approximate=self.approximate, **flatten(cluster))
-        return saved_of(model)
+        return space.model(source, target, approximate=self.approximate, **flatten(cluster))
 
 
 def vector_files(languages: Iterable[str]) -> list[str]:

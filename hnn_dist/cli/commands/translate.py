@@ -17,10 +17,10 @@ from hnn_dist.io.stored import model_file
 from hnn_dist.io.vectors.load import has_text_ids
 from hnn_dist.locations import Location
 from hnn_dist.metrics.precision import CUTOFFS
-from hnn_dist.metrics.tally import Tally
+from hnn_dist.metrics.search import SearchStatistics
 from hnn_dist.options import option
-from hnn_dist.report.confidence import THRESHOLDS
-from hnn_dist.report.retrieval import translation_page
+from hnn_dist.report.pages import translation_page
+from hnn_dist.report.sections import THRESHOLDS
 from hnn_dist.retrieval.fit import fit
 from hnn_dist.retrieval.inputs import Inputs, load_wanted
 from hnn_dist.retrieval.model import Model
@@ -90,7 +90,7 @@ def _write_lexicon(
         rows = np.concatenate([wanted, np.setdiff1d(gold.rows, wanted)])
     depth = max(options.top_k, *CUTOFFS) if gold else options.top_k
     listed = unwritten = inputs.shape[0] if wanted is None else len(wanted)
-    tally = Tally(inputs.shape, gold, wanted)
+    tally = SearchStatistics(inputs.shape, gold, wanted)
     sides = (options.source, options.source_words), (options.target, options.target_words)
     as_text = (not names and has_text_ids(file, options.reading) for file, names in sides)
     with (

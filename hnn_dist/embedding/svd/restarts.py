@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from hnn_dist.cluster import errands
+from hnn_dist.cluster import rpc
 from hnn_dist.cluster.context import Context
 from hnn_dist.embedding.svd.bidiagonal import LanczosState
 from hnn_dist.embedding.svd.blocks import Operator, own_rows
@@ -64,7 +64,7 @@ class Pieces:
         """Return this worker's rows, from the pieces that hold any."""
         if self.start is None:
             return None
-        call = errands.caller(tall.left.worker.comm, shared=self.shared)
+        call = rpc.caller(tall.left.worker.comm, shared=self.shared)
         return call(partial(self._read, self.start, tall.left.rows, tall.right.rows))
 
     def _read(self, saved: Manifest, own_left: slice, own_right: slice) -> LanczosState:
@@ -93,8 +93,8 @@ class Pieces:
             manifest = Manifest(self.attempt, state.products, tall.left.bounds, tall.right.bounds)
             self._last = manifest.piece(self.folder, worker.comm.rank)
             with self._last.paced():
-                errands.caller(worker.comm, shared=self.shared)(partial(self._last.save, state))
-            worker.comm.tell(manifest)
+                rpc.caller(worker.comm, shared=self.shared)(partial(self._last.save, state))
+            worker.comm.emit(manifest)
 
 
 class Restarts:

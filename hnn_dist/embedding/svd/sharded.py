@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.cluster.communicator import Communicator
-from hnn_dist.cluster.errands import Caller
+from hnn_dist.cluster.rpc import Caller
 from hnn_dist.embedding.svd.blocks import Block, Operator, Partition, Worker, own_rows
 from hnn_dist.kernels import sparse as kernels
 

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hnn_dist import progress
-from hnn_dist.cluster import errands
+from hnn_dist.cluster import rpc
 from hnn_dist.cluster.communicator import Communicator, CommunicatorError
 from hnn_dist.cluster.context import Context
-from hnn_dist.cluster.executor import Runtime
 from hnn_dist.cluster.reach import is_shared
 from hnn_dist.cluster.resources import Resources
+from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding.settings import SvdOptions
 from hnn_dist.embedding.svd.blocks import own_rows
@@ -230,8 +230,8 @@ def _attempt(
 
 
 def _solve_on_worker(comm: Communicator, task: _Task) -> _TaskResult:
-    emit = comm.tell if comm.rank == 0 else lambda event: None
-    read = errands.caller(comm, shared=False) if task.via_driver else None
+    emit = comm.emit if comm.rank == 0 else lambda event: None
+    read = rpc.caller(comm, shared=False) if task.via_driver else None
     operator = task.shard.open(comm, task.memory, read)
     pieces, power = task.pieces, task.monolingual_power
     emit(_StageStarted("svd"))

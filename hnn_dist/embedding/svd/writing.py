@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hnn_dist.cluster import errands
+from hnn_dist.cluster import rpc
 from hnn_dist.embedding.dictionaries import language_rows
 from hnn_dist.embedding.svd.blocks import Operator, Worker
 from hnn_dist.embedding.svd.result import Decomposition
@@ -63,7 +63,7 @@ class RowWriter:
         }
         for _ in range(comm.rank):
             worker.gather(0)  # a barrier for each earlier rank
-        call, path = errands.caller(comm, shared=files.shared), files.folder / model_file.FILE_NAME
+        call, path = rpc.caller(comm, shared=files.shared), files.folder / model_file.FILE_NAME
         bands = slices(max(len(result.U), len(result.V), 1), _BATCHES_A_BAND * _ROWS_A_BATCH)
         for band in bands:
             starts = A.left.rows.start + band.start, A.right.rows.start + band.start

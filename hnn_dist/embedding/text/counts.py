@@ -24,16 +24,15 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist import progress
-from hnn_dist.cluster.executor import Remote, Runtime
 from hnn_dist.cluster.reach import is_for_workers, is_shared
+from hnn_dist.cluster.runtime import Remote, Runtime
 from hnn_dist.data_warnings import collecting
 from hnn_dist.embedding.settings import CountingOptions
 from hnn_dist.embedding.svd.sharded import balanced_bounds
 from hnn_dist.embedding.text.tokens import Source, Tokenizer, open_source
 from hnn_dist.errors import InputError
-from hnn_dist.io.corpus import PIECE_BYTES, write_pieces
+from hnn_dist.io.corpus import PIECE_BYTES, NotPlain, split_corpus, write_pieces
 from hnn_dist.io.npy import map_array, write_array
-from hnn_dist.io.sentences import NotPlain, split_corpus
 from hnn_dist.io.stored.matrices import PARTS_FOLDER, Part, StoredMatrix
 from hnn_dist.kernels.counting import UNKNOWN, cooccurrences, row_totals
 from hnn_dist.kernels.tokens import LINE_END

@@ -17,14 +17,14 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist import progress
-from hnn_dist.cluster.executor import Runtime
+from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.embedding.settings import CountingOptions
 from hnn_dist.embedding.svd.sharded import balanced_bounds
 from hnn_dist.embedding.text.links import Translations
 from hnn_dist.embedding.text.tokens import Source, Tokenizer, distinct, open_source
 from hnn_dist.errors import InputError
-from hnn_dist.io.sentences import open_parallel
+from hnn_dist.io.corpus import open_parallel
 from hnn_dist.kernels.links import Sentences, expected_links, find_pairs
 from hnn_dist.kernels.tokens import LINE_END
 from hnn_dist.locations import Location

@@ -10,7 +10,7 @@ import numpy as np
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.embedding.settings import CountingOptions
 from hnn_dist.errors import InputError
-from hnn_dist.io.sentences import is_unsegmented
+from hnn_dist.io.corpus import is_unsegmented
 from hnn_dist.kernels import tokens as kernels
 from hnn_dist.locations import Location
 

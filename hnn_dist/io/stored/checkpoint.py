@@ -19,7 +19,7 @@ import numpy as np
 
 from hnn_dist import __version__
 from hnn_dist.errors import StorageError
-from hnn_dist.io.streams import replacing
+from hnn_dist.io.files import atomic_write
 from hnn_dist.locations import Location, Url, contents
 
 log = logging.getLogger("hnn_dist")
@@ -70,7 +70,7 @@ class Checkpoint:
         arrays: dict[str, Any] = {}
         text = json.dumps({"key": self._key, "state": _encode(state, arrays)})
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.paced(), replacing(self.path) as draft, draft.open("wb") as file:
+        with self.paced(), atomic_write(self.path) as draft, draft.open("wb") as file:
             np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
     @contextmanager

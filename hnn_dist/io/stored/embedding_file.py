@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from hnn_dist.io.stored import checksums
+from hnn_dist.io.cache import local_copy
+from hnn_dist.io.stored import hdf5
+from hnn_dist.io.stored.hdf5 import check_version, open_hdf5, read_words, write_hdf5, write_words
 from hnn_dist.io.stored.report import read_report
-from hnn_dist.io.stored.store import check_version, open_hdf5, read_words, write_hdf5, write_words
-from hnn_dist.io.transfer import local_copy
 from hnn_dist.locations import Location, contents
 
 KIND = "embedding"
@@ -74,13 +74,13 @@ def write_embedding(path: Path, saved: SavedEmbedding) -> None:
         for language, rows in saved.vectors.items():
             data = file.create_dataset(name := f"vectors/{language}", rows.shape, "<f4")
             starts = range(0, len(data), _ROWS_A_BAND)
-            filled[name] = checksums.fill(data, (rows[i : i + _ROWS_A_BAND] for i in starts))
+            filled[name] = hdf5.fill(data, (rows[i : i + _ROWS_A_BAND] for i in starts))
         write_words(file, "languages", list(saved.words))
         for language, words in saved.words.items():
             write_words(file, f"words/{language}", words)
         for label, pairs in saved.induced.items():
             write_words(file, f"induced/{label}", [word for pair in pairs for word in pair])
-        checksums.seal(file, filled)
+        hdf5.add_checksums(file, filled)
 
 
 def read_embedding(path: Location, *, mapped: bool = False) -> SavedEmbedding:

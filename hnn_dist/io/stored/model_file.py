@@ -32,20 +32,19 @@ import h5py
 import numpy as np
 
 from hnn_dist.errors import InputError
-from hnn_dist.io.identity import stamp
-from hnn_dist.io.stored import checksums
-from hnn_dist.io.stored.hdf5_checks import DAMAGE, guarded
-from hnn_dist.io.stored.store import (
-    StoredRows,
+from hnn_dist.io.files import atomic_write, in_background, in_threads, stamp
+from hnn_dist.io.stored import hdf5
+from hnn_dist.io.stored.hdf5 import (
+    DAMAGE,
     check_version,
+    guarded,
     open_hdf5,
     read_label,
     read_words,
     write_hdf5,
     write_words,
 )
-from hnn_dist.io.streams import replacing
-from hnn_dist.io.threads import in_background, in_threads
+from hnn_dist.io.stored.store import StoredRows
 from hnn_dist.locations import Location
 
 FORMAT = "hnn_dist retrieval model"
@@ -129,8 +128,8 @@ def write_sides(
             write_words(file, f"{name}_words", side.words)
             file.create_group(f"{name}_projection").update(side.projection)
             data = file.create_dataset(f"{name}s", side.rows.shape, "<f4")
-            filled[f"{name}s"] = checksums.fill(data, _bands(side.rows, before_band))
-        checksums.seal(file, filled)
+            filled[f"{name}s"] = hdf5.fill(data, _bands(side.rows, before_band))
+        hdf5.add_checksums(file, filled)
     with path.open("r+b") as raw:
         os.fsync(raw.fileno())  # now, so that publishing the file need not wait for the disk
     return StoredRows(path, "sources"), StoredRows(path, "targets")
@@ -207,7 +206,7 @@ class ModelWriter:
             self._poll()
         self._writing.result()
         write_solution(self._draft, model.bias, model.settings, model.solution, model.parts)
-        with replacing(self.path) as complete:
+        with atomic_write(self.path) as complete:
             self._draft.replace(complete)
         return replace(
             model,

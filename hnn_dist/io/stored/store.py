@@ -12,7 +12,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hnn_dist.data_warnings import Notes, collecting, repeat
+from hnn_dist.data_warnings import WarningCounts, collecting, repeat
 from hnn_dist.io.files import atomic_write
 from hnn_dist.io.stored import hdf5
 from hnn_dist.io.stored.hdf5 import (
@@ -142,7 +142,7 @@ class StoreWriter:
         submit = self._threads.submit
         self._pending = [submit(self._fingerprint.update, rows.data), submit(self._write, rows)]
 
-    def finish(self, found: Notes) -> None:
+    def finish(self, found: WarningCounts) -> None:
         self._wait()
         self._fingerprint.update(write_words(self._file, "words", self._words)[:].data)
         texts = {"fingerprint": self._fingerprint.hexdigest(), "warnings": json.dumps(found)}

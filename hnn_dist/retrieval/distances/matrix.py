@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hnn_dist.cluster.executor import Remote, Runtime
+from hnn_dist.cluster.runtime import Remote, Runtime
 from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.kernels.select import choose_kernels

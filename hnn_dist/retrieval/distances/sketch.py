@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hnn_dist.cluster.communicator import Communicator, CommunicatorError
-from hnn_dist.cluster.executor import Remote, Runtime
+from hnn_dist.cluster.runtime import Remote, Runtime
 from hnn_dist.kernels import sampled
 from hnn_dist.kernels.arrays import Array, module_of, to_host
 from hnn_dist.kernels.tiles import SampleSpec

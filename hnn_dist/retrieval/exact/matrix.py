@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hnn_dist.cluster.executor import Remote, Runtime
+from hnn_dist.cluster.runtime import Remote, Runtime
 from hnn_dist.retrieval.distances.blocks import BlockSpec, KernelConfig, log_of_marginal
 from hnn_dist.retrieval.distances.layout import Layout, Workload
 from hnn_dist.retrieval.distances.matrix import DistanceMatrix

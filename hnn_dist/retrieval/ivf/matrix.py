@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hnn_dist.cluster.executor import Remote
+from hnn_dist.cluster.runtime import Remote
 from hnn_dist.kernels.inverted_lists import ProbeCounts
 from hnn_dist.retrieval.distances.blocks import Span, log_of_marginal, row_numbers
 from hnn_dist.retrieval.distances.layout import Layout, Workload

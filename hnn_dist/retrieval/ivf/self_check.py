@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from hnn_dist.cluster.executor import Remote, Runtime
+from hnn_dist.cluster.runtime import Remote, Runtime
 from hnn_dist.retrieval.distances.blocks import softmax_terms
 from hnn_dist.retrieval.ivf.tasks import ProbeResult
 from hnn_dist.settings import Settings

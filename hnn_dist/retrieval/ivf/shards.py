@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from hnn_dist.cluster.executor import Remote, Runtime
-from hnn_dist.cluster.sharing import relay
+from hnn_dist.cluster.placement import relay
+from hnn_dist.cluster.runtime import Remote, Runtime
 
 
 class Steps(Protocol):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from hnn_dist.alignment.pairs import among
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.geometry import evenly
@@ -23,7 +24,7 @@ from hnn_dist.retrieval.postprocess.features import (
     RERANK_DEPTH,
     FeatureStatistics,
 )
-from hnn_dist.retrieval.postprocess.lists import Pairs, among, is_listed, ordered_by, without
+from hnn_dist.retrieval.postprocess.lists import Pairs, is_listed, ordered_by, without
 from hnn_dist.retrieval.postprocess.processor import (
     PostprocessOptions,
     PostProcessor,

@@ -1,6 +1,5 @@
 """Sets of (source, target) pairs, and edits of top-k lists: remove, sort and prepend."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,18 +44,6 @@ class Pairs(NamedTuple):
 
 
 EMPTY_PAIRS = Pairs.of(np.empty((0, 2), np.int64))
-
-
-def merged(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """Return the distinct pairs of several dictionaries, in their order."""
-    pairs = np.concatenate([np.empty((0, 2), np.int64), *parts])
-    return pairs[np.sort(np.unique(pairs, axis=0, return_index=True)[1])]
-
-
-def among(pairs: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Mark the (p, 2) pairs that are also in ``others``."""
-    keys = np.array([1 << 32, 1])
-    return np.isin(pairs @ keys, others @ keys)
 
 
 def without(found: Matches, removed: np.ndarray) -> Matches:
