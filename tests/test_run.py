@@ -169,3 +169,9 @@ def test_a_dry_run_names_missing_inputs(config, cli, tmp_path):
     plan = yaml.safe_load(result.out)["plan"]
     assert plan["missing"] == [str(tmp_path / "x.npy"), str(tmp_path / "y.npy")]
     assert plan["matrix"].startswith("1,000,000 x 1,000,000")
+
+
+def test_a_config_of_a_papers_experiment_names_its_script(cli, tmp_path):
+    (config := tmp_path / "config.yaml").write_text("command: paper mixture")
+    outcome = cli("run", config)
+    assert outcome.code == 2 and "python -m jobs.papers.mixture" in outcome.err

@@ -38,7 +38,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "bench gpu": ("bench.gpu.command", "Check and time every GPU path, on random data."),
     "bench scaling": ("bench.scaling", "Measure how both engines scale with workers."),
     "generate": (
-        "bench.generate",
+        "cli.commands.generate",
         "Write two synthetic languages with known translations.",
     ),
 }

@@ -45,7 +45,8 @@ from hnn_dist.retrieval.local import LocalIndex
 from hnn_dist.retrieval.matches import Matches, html_table, joined, row_levels
 from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS
 from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
-from hnn_dist.retrieval.search import Postprocessing, Solved, batched, postprocess, query_matrix
+from hnn_dist.retrieval.search import Postprocessing, batched, postprocess, query_matrix
+from hnn_dist.retrieval.solved import Solved
 from hnn_dist.settings import Settings
 
 if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from hnn_dist.io.stored.model_file import SavedModel
 from hnn_dist.kernels.arrays import Rows
@@ -16,33 +14,9 @@ from hnn_dist.settings import Settings
 
 if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba
     from hnn_dist.cluster.runtime import Runtime
-    from hnn_dist.retrieval.criteria import Solution
     from hnn_dist.retrieval.distances.matrix import DistanceMatrix
 
 _MATCHES_A_BATCH = 1 << 19
-
-
-@dataclass(frozen=True)
-class Solved:
-    """A distance matrix that is on the workers, and the bias that was found for it.
-
-    ``depth`` is the longest list that the matrix has memory for, and ``seconds`` the solver's time.
-    """
-
-    matrix: "DistanceMatrix"
-    solution: "Solution"
-    depth: int
-    seconds: float = 0.0
-
-    def search(self, k: int, rows: np.ndarray | None = None) -> Iterator[Matches]:
-        """Yield the top ``k`` of all sources, or of ``rows``, from the last pass if it has them."""
-        solution = self.solution
-        return self.matrix.search(solution.bias, k, rows=rows)
-
-    def check(self) -> dict[str, Any] | None:
-        """Return how far an approximate search agrees with an exact one, or None if it is exact."""
-        solution = self.solution
-        return self.matrix.check(solution.bias)
 
 
 def top_k(saved: SavedModel, runtime: "Runtime | None", queries: Rows, k: int) -> Matches:

@@ -30,8 +30,8 @@ from hnn_dist.retrieval.postprocess.fitting import RerankerFit, fit_rerankers, t
 from hnn_dist.retrieval.postprocess.lists import Pairs
 from hnn_dist.retrieval.postprocess.processor import PostprocessOptions
 from hnn_dist.retrieval.prepare import Prepared, prepare
-from hnn_dist.retrieval.search import Solved
 from hnn_dist.retrieval.settings import RetrievalOptions
+from hnn_dist.retrieval.solved import Solved
 from hnn_dist.retrieval.solvers import hnn
 from hnn_dist.settings import Method
 

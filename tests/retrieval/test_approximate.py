@@ -5,7 +5,7 @@ import pytest
 from scipy.special import logsumexp
 
 from hnn_dist import InputError
-from hnn_dist.bench.generate import Languages
+from hnn_dist.bench.synthetic import Languages
 from hnn_dist.retrieval.criteria import find_bias
 from hnn_dist.retrieval.engine import open_matrix
 from hnn_dist.retrieval.matches import joined

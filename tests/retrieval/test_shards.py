@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
-from hnn_dist.bench.generate import Languages
+from hnn_dist.bench.synthetic import Languages
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.resources import Resources
 from hnn_dist.cluster.settings import ClusterOptions

@@ -10,11 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from hnn_dist.bench import generate
 from hnn_dist.bench.gpu.checks import cluster_options, worker_failures
 from hnn_dist.bench.gpu.data import EPSILON, planted_pair, skewed_matrix
 from hnn_dist.bench.gpu.stages import Row, Setup, attempt, failure, skip
-from hnn_dist.bench.results import run_job, timed
+from hnn_dist.bench.results import run_command, run_job, timed
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.embedding.embed import decompose
@@ -199,7 +198,7 @@ RUNS = ("first", "again")
 def whole_job(setup: Setup) -> Iterator[Row]:
     """``translate`` at the largest size, with every default, on all of this host's GPUs."""
     words, folder = setup.sizes[-1], Path(setup.scratch) / "languages"
-    generate.generate(generate.Options(words=words, dimension=setup.dimension, out=folder))
+    run_command(folder, "generate", "--words", words, "--dimension", setup.dimension)
     for run in RUNS:
         yield attempt({"run": run, "words": words}, _translate, folder, setup.device)
 

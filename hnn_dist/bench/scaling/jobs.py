@@ -7,7 +7,6 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from hnn_dist.bench import generate
 from hnn_dist.bench.results import Row, run_command, timed
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
@@ -33,7 +32,7 @@ def by_name(configs: Sequence[Path]) -> dict[str, Path]:
 
 def translate_config(folder: Path, words: int) -> Path:
     """Generate two languages in ``folder``, and return a config that translates between them."""
-    generate.generate(generate.Options(words=words, out=folder))
+    run_command(folder, "generate", "--words", words)
     files = {"source": "source.h5", "target": "target.h5", "train": "train.txt"}
     write_config(folder / "job.yaml", "translate", files)
     return folder / "job.yaml"

@@ -53,7 +53,11 @@ def hnn_pass(
     """Return the mean seconds of a pass over all pairs of random vectors, and their parts."""
     client, rng = runtime.client, np.random.default_rng(0)
     x, y = (rng.standard_normal((n, DIMENSION), np.float32) for n in (size.rows, size.columns))
-    options = _PASS | {"max_workers": workers, "device": cluster.device, "memory": cluster.memory}
+    options: dict[str, Any] = _PASS | {
+        "max_workers": workers,
+        "device": cluster.device,
+        "memory": cluster.memory,
+    }
     with warnings.catch_warnings(action="ignore", category=hnn_dist.ConvergenceWarning):
         hnn_dist.fit(x, y, client=client, max_passes=1, **options)  # compiles the kernels
         # The first call also makes the scheduler start recording.

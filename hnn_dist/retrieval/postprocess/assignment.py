@@ -10,7 +10,7 @@ from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.retrieval.matches import Matches, joined
 from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS, Pairs
 from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
-from hnn_dist.retrieval.search import Solved
+from hnn_dist.retrieval.solved import Solved
 
 _FIRST_DEPTH, _MAX_DEPTH = 10, 160
 _COST_STEPS = 10**5  # SciPy's solver may loop for ever on costs that differ by rounding alone

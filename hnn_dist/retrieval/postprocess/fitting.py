@@ -37,7 +37,7 @@ from hnn_dist.retrieval.postprocess.reranker import (
     TrainingSet,
     cross_validated,
 )
-from hnn_dist.retrieval.search import Solved
+from hnn_dist.retrieval.solved import Solved
 from hnn_dist.settings import Method
 
 _MIN_TRAINING_WORDS, _MAX_TRAINING_WORDS = 50, 3000

@@ -1,4 +1,4 @@
-"""``hnn-dist generate``: two synthetic languages with known translations, clusters and hubs.
+"""Two synthetic languages with known translations, clusters and hubs.
 
 The vectors come from a two-level Gaussian mixture: a word is the sum of a field (a coarse cluster),
 a topic within it and a component of its own. Each language shifts the topics a little, and adds
@@ -12,15 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hnn_dist.cli.commands.job import Job
-from hnn_dist.io.stored.store import create_store
 from hnn_dist.kernels.tiles import slices
-from hnn_dist.locations import Location
-from hnn_dist.options import NON_NEGATIVE, POSITIVE, Range, option
 
-FILES = "source.h5", "target.h5", "train.txt", "test.txt"
-SEED_PAIRS = 5000
-TEST_PAIRS = 20_000
 TRANSLATED = 0.6
 """The share of words that have a translation."""
 
@@ -33,45 +26,6 @@ _BLAND = 0.02
 # The lengths of a vector's parts and the decay of the spectrum. At 10,000 words they match real
 # English and German in hub skewness, nearest cosines, passes and the recall of IVF search.
 FIELD, TOPIC, OWN, SHIFT, NOISE, DECAY = 0.55, 0.3, 0.7, 0.25, 0.6, 0.45
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """Write source.h5, target.h5, train.txt and test.txt: two synthetic languages.
-
-    They have clusters, hubs and words with no translation, as real vectors do.
-
-    Example:
-      hnn-dist generate --words 1000000 --out million
-    """
-
-    words: int = option(within=Range("at least 100", lambda n: n >= 100), help="Words a side.")
-    out: Location = option(metavar="DIR", help="The folder for the files.")
-    dimension: int = option(300, within=POSITIVE, help="Length of a vector.")
-    seed: int = option(0, within=NON_NEGATIVE, help="The same seed gives the same languages.")
-
-
-def run(options: Options) -> None:
-    print(f"wrote {', '.join(generate(options))} to {options.out}")
-
-
-def generate(options: Options) -> list[str]:
-    """Write the files and return their names."""
-    languages = Languages(options.words, options.dimension, options.seed)
-    with Job("generate", options, *FILES) as job, job.stage("write"):
-        for language, name in enumerate(("source", "target")):
-            with create_store(job.output(f"{name}.h5")) as store:
-                start = 0
-                for band in languages.bands(language):
-                    store.append([f"{name[0]}{i}" for i in range(start, start + len(band))], band)
-                    start += len(band)
-        pairs = languages.pairs()
-        seeds = min(SEED_PAIRS, len(pairs) // 3)
-        step = max((len(pairs) - seeds) // TEST_PAIRS, 1)
-        for name, chosen in (("train", pairs[:seeds]), ("test", pairs[seeds::step])):
-            text = "".join(f"s{i} t{j}\n" for i, j in chosen.tolist())
-            job.output(f"{name}.txt").write_text(text, encoding="utf-8")
-        return job.finish({"translations": len(pairs)})["files"]
 
 
 @dataclass(frozen=True)
