@@ -99,15 +99,16 @@ def test_closures_do_not_take_each_others_code(compiled):
     assert [times(2)(1), times(3)(1)] == [2, 3]
 
 
+@pytest.mark.slow
 def test_a_change_in_an_inlined_file_is_compiled_and_the_user_is_told(tmp_path):
     package = tmp_path / "hnn_dist"
     (package / "kernels").mkdir(parents=True)
-    (package / "formats/io").mkdir(parents=True)
-    shutil.copy(jit.__file__, package / "formats/io")
+    (package / "io").mkdir(parents=True)
+    shutil.copy(jit.__file__, package / "io")
     shutil.copy(progress.__file__, package)
     (package / "__init__.py").write_text("__version__ = '1'")
     (package / "kernels/outer.py").write_text(
-        "from hnn_dist.formats.io.jit import jit\n"
+        "from hnn_dist.io.jit import jit\n"
         "from hnn_dist.kernels.inner import STRIDE\n"
         "print(jit()(lambda: STRIDE)())"
     )
@@ -135,8 +136,9 @@ def test_all_compiled_code_and_all_that_it_imports_is_in_the_key():
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
 @pytest.mark.parametrize("setting", [{"NUMBA_CPU_NAME": "nocona"}, {"NUMBA_ENABLE_AVX": "0"}])
+@pytest.mark.slow
 def test_no_feature_is_claimed_that_numba_turned_off(setting):
-    script = "from hnn_dist.formats.io.jit import has_feature as h; print(h('avx2'), h('sse2'))"
+    script = "from hnn_dist.io.jit import has_feature as h; print(h('avx2'), h('sse2'))"
     environment = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")} | setting
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert printed == "False True\n"

@@ -150,6 +150,7 @@ def test_the_sample_follows_its_rule(kernels):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
 @pytest.mark.parametrize(("name", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "")])
+@pytest.mark.slow
 def test_products_on_other_processors(name, features, tmp_path):
     script = """
 import numpy as np
