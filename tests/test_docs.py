@@ -27,10 +27,10 @@ from pathlib import Path
 
 import pytest
 import yaml
+from hnn_dist.cli.registry import COMMANDS, GROUPS
 
 import hnn_dist
 from hnn_dist.cli.parser import command_module
-from hnn_dist.cli.registry import COMMANDS, GROUPS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [

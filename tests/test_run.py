@@ -8,7 +8,7 @@ import yaml
 import hnn_dist
 from hnn_dist.cli import parser, run
 from hnn_dist.errors import InputError
-from hnn_dist.options import flatten
+from hnn_dist.options import build, flatten
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 BASE = "command: translate\nsource: x.npy\ntarget: y.npy\nout: out\n"
@@ -16,8 +16,8 @@ BASE = "command: translate\nsource: x.npy\ntarget: y.npy\nout: out\n"
 
 def resolve(*arguments):
     command, values = run.resolve(*arguments)
-    with parser.applied(parser.command_module(command), values) as options:
-        return command, options
+    own = {name: value for name, value in values.items() if name not in ("encoding", "verbose")}
+    return command, build(parser.command_class(command), own)
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ def test_overrides_take_precedence(config, overrides, expected):
         (BASE.replace("out: out", "out:"), "needs a line `out: "),
         ("out: out\n", "no line `command: NAME`"),
         ("", "is not a config"),
-        ("[" * 5000, "is not YAML"),
+        pytest.param("[" * 5000, "is not YAML", marks=pytest.mark.slow, id="deeply nested"),
     ],
     ids=lambda value: value[-24:],
 )

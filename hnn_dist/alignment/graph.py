@@ -74,9 +74,8 @@ class NeighborGraph:
 
         def reranked(lists: Shortlists) -> "NeighborGraph":
             forward = pairwise.nearest_among(lists[0], NEIGHBORS)
-            return cls(
-                pairwise, forward, pairwise.transposed().nearest_among(lists[1], NEIGHBORS), lists
-            )
+            backward = pairwise.transposed().nearest_among(lists[1], NEIGHBORS)
+            return cls(pairwise, forward, backward, lists)
 
         if earlier is not None and (graph := reranked(earlier)).recall() >= _MIN_RECALL:
             return graph
@@ -162,12 +161,8 @@ class NeighborGraph:
     @cached_property
     def _edges(self) -> tuple[Pattern, Array]:
         """The graph's edges, and each one's *excess*: its distance less its row's smallest."""
-        (m, n), forward, backward, xp = (
-            self.shape,
-            self.forward,
-            self.backward,
-            self.pairwise.pool.xp,
-        )
+        (m, n), xp = self.shape, self.pairwise.pool.xp
+        forward, backward = self.forward, self.backward
         rows = np.append(np.arange(m).repeat(forward.indices.shape[1]), backward.indices)
         columns = np.append(forward.indices, np.arange(n).repeat(backward.indices.shape[1]))
         distances = np.append(forward.distances, backward.distances)

@@ -226,10 +226,8 @@ class MappedSample:
             lambda: contrastive.InfoNCELoss.of(kernels, *self.vectors, forward, backward),
             lambda: linear.weighted_directions(training.moments),
         )
-        mapping, count = (
-            linear.onto_sphere(*contrastive.train(loss, *start)),
-            training.moments.count,
-        )
+        mapping = linear.onto_sphere(*contrastive.train(loss, *start))
+        count = training.moments.count
         return replace(self, mapping=mapping, fitted_pairs=count, shortlists=graph.shortlists)
 
 

@@ -45,11 +45,6 @@ def run_command(out: Path, *arguments: object) -> dict[str, Any]:
     return read_report(out)
 
 
-def run_job(out: Path, *arguments: object) -> dict[str, Any]:
-    """Run ``translate`` by :func:`run_command`."""
-    return run_command(out, "translate", *arguments)
-
-
 def require_writable(options: Any, name: str, *figures: str) -> None:
     """Refuse to start if ``name.json`` or ``figures`` would replace a file of the user's."""
     guard = _guard(options.out, name, inputs_of(options))

@@ -16,8 +16,8 @@ from typing import Any, NoReturn
 import click
 
 from hnn_dist import __version__
+from hnn_dist.cli.commands import COMMANDS, GROUPS
 from hnn_dist.cli.console import reporting
-from hnn_dist.cli.registry import COMMANDS, GROUPS
 from hnn_dist.errors import ClusterError, ConvergenceError, InputError, command_line, escaped
 from hnn_dist.locations import redact
 

@@ -1,19 +1,18 @@
 """Click commands derived from the declared options, and their ``--dry-run``."""
 
 import inspect
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType, NoneType
+from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 
 import click
 import yaml
 from click.core import ParameterSource
 
+from hnn_dist.cli.commands import COMMANDS
 from hnn_dist.cli.console import ConsoleOptions, PlanOptions, be_verbose
-from hnn_dist.cli.registry import COMMANDS
 from hnn_dist.io.text import TextOptions, decoding, stated_encoding
 from hnn_dist.locations import Url, without_credentials
 from hnn_dist.options import Option, build, declared, flatten
@@ -33,57 +32,50 @@ class Command(click.Command):
             raise click.UsageError(message, ctx) from None
 
 
-def command_module(name: str) -> ModuleType:
-    """Import the module that implements a command."""
-    path, _, member = COMMANDS[name][0].partition(":")
-    module = import_module(f"hnn_dist.{path}")
-    return getattr(module, member) if member else module
+def command_class(name: str) -> Any:
+    """Import the dataclass that holds a command's options and runs it."""
+    module, member = COMMANDS[name][0].split(":")
+    return getattr(import_module(module, "hnn_dist.cli.commands"), member)
 
 
-def options_of(module: ModuleType) -> list[Option]:
+def options_of(cls: type) -> list[Option]:
     """Return a command's own options, and those that every command has."""
-    return [*declared(module.Options), *declared(TextOptions), *declared(ConsoleOptions)]
+    return [*declared(cls), *declared(TextOptions), *declared(ConsoleOptions)]
 
 
-@contextmanager
-def applied(module: ModuleType, values: Mapping[str, Any]) -> Iterator[Any]:
-    """Give a command its own options, with the common ones in force."""
+def execute(name: str, values: Mapping[str, Any], dry_run: bool) -> None:
+    """Run a command. A dry run prints its options and any forecast, as one YAML mapping."""
     own = dict(values)
     if own.pop("verbose", False):
         be_verbose()
     with decoding(own.pop("encoding", None)):
-        yield build(module.Options, own)
+        chosen = build(command_class(name), own)
+        if not dry_run:
+            chosen.run()
+            return
+        flat = flatten(chosen) | {"encoding": stated_encoding()}
+        _print_yaml({"command": name} | {k: v for k, v in flat.items() if v not in (None, [])})
+        if hasattr(chosen, "forecast"):
+            _print_yaml({"plan": chosen.forecast()})
 
 
 def command(name: str) -> click.Command:
     """Return the click command that parses a command's options and runs it."""
-    module = command_module(name)
-    planning = list(declared(PlanOptions)) if hasattr(module, "forecast") else []
+    cls = command_class(name)
+    planning = list(declared(PlanOptions)) if hasattr(cls, "forecast") else []
 
-    def invoke(**defaulted: Any) -> None:
+    def invoke(**_: Any) -> None:
         values = stated(click.get_current_context())
-        dry_run = planning and values.pop("dry_run", False)
-        with applied(module, values) as options:
-            if dry_run:
-                show_plan(name, module, options)
-            else:
-                module.run(options)
+        dry_run = values.pop("dry_run", False) if planning else False
+        execute(name, values, dry_run)
 
     # Click rewraps every paragraph that does not start with a backspace.
-    text = inspect.cleandoc(module.Options.__doc__).replace("\n\nExample", "\n\n\b\nExample")
-    passes_on = getattr(module, "PASSES_FLAGS_ON", False)
-    known = declared(module.Options) if passes_on else options_of(module) + planning
+    text = inspect.cleandoc(cls.__doc__).replace("\n\nExample", "\n\n\b\nExample")
+    passes_on = name == "run"  # its other flags are those of the command in its config
+    known = declared(cls) if passes_on else options_of(cls) + planning
     parameters = list(map(parameter, known))
     settings = {"ignore_unknown_options": passes_on}
     return Command(name.split()[-1], settings, invoke, parameters, help=text)
-
-
-def show_plan(command: str, module: ModuleType, options: Any) -> None:
-    """Print a command's options, and then its forecast if it has one, as one YAML mapping."""
-    flat = flatten(options) | {"encoding": stated_encoding()}
-    _print_yaml({"command": command} | {k: v for k, v in flat.items() if v not in (None, [])})
-    if hasattr(module, "forecast"):
-        _print_yaml({"plan": module.forecast(options)})
 
 
 def _print_yaml(content: Mapping[str, Any]) -> None:

@@ -7,22 +7,12 @@ from typing import Any
 
 import click
 
-from hnn_dist.cli.parser import (
-    Command,
-    applied,
-    command_module,
-    options_of,
-    parameter,
-    show_plan,
-    stated,
-)
-from hnn_dist.cli.registry import COMMANDS
+from hnn_dist.cli.commands import COMMANDS
+from hnn_dist.cli.parser import Command, command_class, execute, options_of, parameter, stated
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.config import ConfigEntry, is_record, read_config, using
 from hnn_dist.locations import HIDDEN, Location, Url
 from hnn_dist.options import Option, hint, option, rebase
-
-PASSES_FLAGS_ON = True
 
 # Configs that release 1.2.0 recorded list these defaults, which nobody chose as limits.
 _RECORDED_DEFAULTS = {"max_passes": 500, "max_restarts": 100}
@@ -33,7 +23,7 @@ _CLUSTER_ACCESS = {"tls_ca_file", "tls_cert", "tls_key", "min_workers", "max_wor
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class RunCommand:
     """Run the command that a YAML file describes.
 
     The file holds `command: NAME` and that command's options, without their dashes. Its paths are
@@ -45,28 +35,24 @@ class Options:
     """
 
     config: Location = option(positional=True, help="The YAML file.")
-    overrides: tuple[str, ...] = option((), positional=True, help="Options that replace its own.")
+    overrides: tuple[str, ...] = option(
+        (), positional=True, help="RunCommand that replace its own."
+    )
     dry_run: bool = option(
-        False,
-        help="Check the config and print the plan, with the memory that it needs.",
+        False, help="Check the config and print the plan, with the memory that it needs."
     )
 
-
-def run(options: Options) -> None:
-    command, values = resolve(options.config, options.overrides)
-    module = command_module(command)
-    with using(options.config), applied(module, values) as resolved:
-        if options.dry_run:
-            show_plan(command, module, resolved)
-        else:
-            module.run(resolved)
+    def run(self) -> None:
+        command, values = resolve(self.config, self.overrides)
+        with using(self.config):
+            execute(command, values, self.dry_run)
 
 
 def resolve(path: Location, overrides: Sequence[str] = ()) -> tuple[str, dict[str, Any]]:
     """Return the command that a config names, and its options' values. No input is opened."""
     entries = read_config(path)
     command = _command(path, entries.pop("command", None))
-    known = {each.name: each for each in options_of(command_module(command))}
+    known = {each.name: each for each in options_of(command_class(command))}
     given = _read_overrides(overrides, known, command)
     values = {}
     for name, entry in entries.items():

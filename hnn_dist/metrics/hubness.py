@@ -15,6 +15,8 @@ from hnn_dist.metrics.precision import as_neighbors
 PAPER_K = 5
 """The depth at which the HNN paper counts its Figure 4 and Table 4."""
 
+_WORST_HUBS = 12
+
 
 class Occurrences:
     """Counts ``N_k`` over the blocks of a search, in ``counts`` of shape (targets,)."""
@@ -56,22 +58,20 @@ class Occurrences:
         }
 
 
-def worst_hubs(
-    occurrences: Mapping[str, Occurrences], by: str, words: Sequence[str], count: int = 12
-) -> list[dict[str, Any]]:
-    """Return the targets that method ``by`` retrieves most, with ``N_k`` under every method.
+def worst_hubs(occurrences: Mapping[str, np.ndarray], words: Sequence[str]) -> list[dict[str, Any]]:
+    """Return the targets that the first method retrieves most, given each one's (targets,) ``N_k``.
 
     ``rank`` is the place in ``words`` from 1: in a file of word vectors, the frequency rank.
     """
-    counts = occurrences[by].counts
-    count = min(count, len(counts))
+    counts = next(iter(occurrences.values()))
+    count = min(_WORST_HUBS, len(counts))
     candidates = np.flatnonzero(counts >= max(np.partition(counts, -count)[-count], 1))
     worst = candidates[np.argsort(-counts[candidates], kind="stable")[:count]]
     return [
         {
             "word": words[row],
             "rank": row + 1,
-            "occurrences": {name: int(each.counts[row]) for name, each in occurrences.items()},
+            "occurrences": {name: int(each[row]) for name, each in occurrences.items()},
         }
         for row in worst.tolist()
     ]
@@ -95,46 +95,12 @@ def hubness(neighbors: ArrayLike, n_targets: int, k: int | None = None) -> dict[
         The ``skewness``, ``mean``, ``largest`` value and ``distribution`` of the k-occurrence, the
         percentage of targets ``never_retrieved``, and the ``top_percent_share`` of all places.
     """
-    return _occurrences(neighbors, n_targets, k).summary()
-
-
-def compare_hubness(
-    neighbors: Mapping[str, ArrayLike], n_targets: int, words: Sequence[str], k: int | None = None
-) -> dict[str, Any]:
-    """Measure the hubness of several systems, and name the worst hubs of the first.
-
-    Parameters
-    ----------
-    neighbors : mapping of str to (sources, depth) integers
-        Each system's lists, as in :func:`hubness`.
-    n_targets, k : int
-        As in :func:`hubness`.
-    words : sequence of str
-        The names of the target rows, at least up to the last that is retrieved.
-
-    Returns
-    -------
-    dict
-        ``lists`` has :func:`hubness` of each system. ``hubs`` has the worst hubs' ``word``,
-        frequency ``rank``, and ``occurrences`` under each system.
-    """
-    if not neighbors:
-        raise InputError("neighbors must hold one or more systems")
-    counted = {name: _occurrences(each, n_targets, k) for name, each in neighbors.items()}
-    first = next(iter(counted))
-    if counted[first].counts[len(words) :].any():
-        raise InputError(f"neighbors holds a row beyond the {len(words)} words")
-    summaries = {name: each.summary() for name, each in counted.items()}
-    return {"lists": summaries, "hubs": worst_hubs(counted, first, words)}
-
-
-def _occurrences(neighbors: ArrayLike, n_targets: int, k: int | None) -> Occurrences:
     lists = as_neighbors(neighbors, k)
     if n_targets <= max(lists.max(), 0):
         raise InputError(f"neighbors holds the row {lists.max()}, but n_targets is {n_targets}")
     occurrences = Occurrences(n_targets, lists.shape[1])
     occurrences.add(lists)
-    return occurrences
+    return occurrences.summary()
 
 
 def target_preference(pairs: ArrayLike, words: Sequence[str]) -> dict[str, Any]:

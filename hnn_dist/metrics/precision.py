@@ -1,7 +1,7 @@
-"""Precision at k as MUSE and VecMap count it, with confidence intervals and paired tests.
+"""Precision at k as MUSE and VecMap count it, with intervals, paired tests and calibration.
 
 Rankings are compared through ``first_hits``: for each test word, the rank from 1 of its first right
-translation, or infinity.
+translation, or infinity. Precision and coverage are in percent, unless said otherwise.
 """
 
 import math
@@ -21,6 +21,7 @@ CUTOFFS = (1, 5, 10)
 BAND_WORDS = 50
 """A frequency band with fewer test words is merged with the next one."""
 
+_BINS, _STEPS = 10, 20
 _Z_95 = 1.959963984540054
 _ROUND_RANKS = [step * 10**power for power in range(2, 9) for step in (1, 2, 5)]
 
@@ -72,11 +73,6 @@ class Gold:
         ranks = np.full(len(self.rows), np.inf)
         np.minimum.at(ranks, word[pair], place + 1)
         return ranks
-
-    def precision(self, indices: np.ndarray) -> dict[str, float]:
-        """Return the percentage of words with a right translation in their top 1, 5 and 10."""
-        ranks = self.first_hits(indices)
-        return {str(k): float(100 * np.mean(ranks <= k)) for k in CUTOFFS}
 
     def right(self, first: np.ndarray) -> np.ndarray:
         """Return a mask of the right entries of ``first``: every source's top target, or -1."""
@@ -242,3 +238,53 @@ def _band_edges(rows: np.ndarray) -> list[int]:
         if min(cut - start, len(rows) - cut) >= BAND_WORDS:
             edges.append(edge)
     return [*edges, int(rows[-1]) + 1]
+
+
+def reliability(confidences: np.ndarray, right: np.ndarray) -> dict[str, Any]:
+    """Return the reliability diagram of (q,) confidences, given which predictions are right.
+
+    ``error`` is the expected calibration error over ten bins of equal width, as a fraction.
+    """
+    bins = np.minimum((confidences * _BINS).astype(int), _BINS - 1)
+    words, expected, found = (np.bincount(bins, each) for each in (None, confidences, right))
+    return {
+        "words": len(right),
+        "error": float(np.abs(expected - found).sum() / len(right)),
+        "bins": [
+            {"words": int(n), "expected": float(100 * e / n), "precision": float(100 * f / n)}
+            for n, e, f in zip(words, expected, found, strict=True)
+            if n
+        ],
+        "curve": precision_curve(confidences, right),
+    }
+
+
+def precision_curve(confidences: np.ndarray, right: np.ndarray) -> list[dict[str, float]]:
+    """Return the precision and confidence threshold at a coverage of 5%, 10%, ... of predictions.
+
+    Pass the confidences as ``right`` to get the expected precision.
+    """
+    order = np.argsort(-confidences, kind="stable")
+    found = np.cumsum(right[order], dtype=np.float64)
+    counts = np.unique(-(-np.arange(1, _STEPS + 1) * len(order) // _STEPS))
+    return [
+        {
+            "coverage": 100 * count / len(order),
+            "precision": float(100 * found[count - 1] / count),
+            "confidence": float(confidences[order[count - 1]]),
+        }
+        for count in counts.tolist()
+    ]
+
+
+def least_confidence(confidences: Any, precision: float, held_out: int) -> float:
+    """Return the lowest threshold whose expected precision reaches ``precision``, a fraction.
+
+    The confidences were calibrated on only ``held_out`` words, so the expected precision is
+    lowered by two binomial standard errors. The result is infinite if no threshold is enough.
+    """
+    ranked = np.sort(confidences)[::-1].astype(np.float64)
+    counts = np.arange(1, len(ranked) + 1)
+    means = np.cumsum(ranked) / counts
+    errors = np.sqrt((means * (1 - means)).clip(0) * len(ranked) / (held_out * counts))
+    return ranked[means - 2 * errors >= precision].min(initial=np.inf)

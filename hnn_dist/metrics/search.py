@@ -5,9 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from hnn_dist.metrics.calibration import precision_curve, reliability
 from hnn_dist.metrics.hubness import PAPER_K, Occurrences, worst_hubs
-from hnn_dist.metrics.precision import Gold, by_frequency, precision_with_intervals
+from hnn_dist.metrics.precision import (
+    Gold,
+    by_frequency,
+    precision_curve,
+    precision_with_intervals,
+    reliability,
+)
 
 SAMPLES = 16
 
@@ -70,16 +75,16 @@ class SearchStatistics:
         self, method: str, source_words: Sequence[str], target_words: Sequence[str]
     ) -> dict[str, Any]:
         """Return the part of a report that describes the search of one method."""
-        facts: dict[str, Any] = {"interval": None, "bands": [], "overall": None}
+        facts: dict[str, Any] = {"precision": None, "interval": None, "bands": [], "overall": None}
         if gold := self.gold:
             hits = gold.first_hits(self.lists(gold.rows))
-            facts["interval"] = precision_with_intervals(hits)["interval"]
+            facts |= precision_with_intervals(hits)
             facts["bands"] = by_frequency(gold.rows, {method: hits})
             facts["overall"] = gold.overall(self.first)
         return facts | {
             "calibration": self._calibration(source_words, target_words),
             "hubness": self.occurrences.summary(),
-            "hubs": worst_hubs({method: self.occurrences}, method, target_words),
+            "hubs": worst_hubs({method: self.occurrences.counts}, target_words),
             "samples": sample_translations({method: self}, source_words, target_words, depth=5),
         }
 

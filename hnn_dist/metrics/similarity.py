@@ -24,7 +24,7 @@ Entries = Sequence[tuple[str, str, float]]
 
 
 @dataclass(frozen=True)
-class WordVectors:
+class PhraseVectors:
     """Vectors, and a function that gives a word's row or None."""
 
     rows: Rows
@@ -52,7 +52,7 @@ class WordVectors:
 
 def word_similarity(
     sets: Mapping[str, Entries],
-    models: Mapping[str, tuple[WordVectors, WordVectors]],
+    models: Mapping[str, tuple[PhraseVectors, PhraseVectors]],
     *,
     common: bool = False,
 ) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def word_similarity(
     Parameters
     ----------
     sets : mapping of str to a sequence of (word, word, rating)
-    models : mapping of str to two WordVectors
+    models : mapping of str to two PhraseVectors
         The vectors for each pair's first word and for its second: the same, within one language.
     common : bool
         Score only the pairs that every model has vectors for.
@@ -82,14 +82,14 @@ def word_similarity(
     return {"sets": results, **compare_models(results)}
 
 
-def _covered(entries: Entries, first: WordVectors, second: WordVectors) -> np.ndarray:
+def _covered(entries: Entries, first: PhraseVectors, second: PhraseVectors) -> np.ndarray:
     """Mark the pairs that have vectors."""
     left, right, _ = zip(*entries, strict=True)
     return np.logical_and(first.lookup(left).any(axis=1), second.lookup(right).any(axis=1))
 
 
 def score_set(
-    entries: Entries, first: WordVectors, second: WordVectors, among: np.ndarray | bool = True
+    entries: Entries, first: PhraseVectors, second: PhraseVectors, among: np.ndarray | bool = True
 ) -> dict[str, Any]:
     """Return Spearman's correlation over the pairs that have vectors, and their share.
 

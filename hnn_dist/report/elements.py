@@ -17,11 +17,10 @@ Report = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Cell:
-    """Text with emphasis: ``strong`` for a best or right value, and a ``shade`` from 0 to 1."""
+    """Text that is ``strong`` if it is a best or a right value."""
 
     text: str
     strong: bool = False
-    shade: float = 0.0
 
     def __str__(self) -> str:
         return self.text
@@ -114,7 +113,7 @@ def format_rows(columns: Mapping[str, str], records: Iterable[Report]) -> list[d
     return [{name: form.format_map(each) for name, form in columns.items()} for each in records]
 
 
-def best_marked(values: Mapping[str, float | None], form: str = ".2f") -> dict[str, Cell | None]:
+def best_marked(values: Mapping[str, float | None], form: str) -> dict[str, Cell | None]:
     """Format numbers, with the largest in bold if there are several."""
     known = [value for value in values.values() if value is not None]
     best = max(known) if len(known) > 1 else None

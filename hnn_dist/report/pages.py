@@ -46,15 +46,16 @@ _LANGUAGES = {
 
 
 def translation_page(report: Report) -> Page:
-    summaries = {report["settings"]["method"].upper(): report["hubness"]}
+    method = report["settings"]["method"].upper()
+    summaries = {method: report["hubness"]}
     n_k = n_k_symbol(summaries)
     hubs = hubs_table("The targets retrieved most", report["hubs"], lambda _: n_k)
-    samples = samples_table("The best targets", report["samples"])
+    samples = _samples_table("The best targets", report["samples"])
     sections = [Section("Translations", [samples], _SAMPLES_TEXT), hubs_section(summaries, hubs)]
     headlines = {f"P@{k}": f"{value:.2f}" for k, value in (report["precision"] or {}).items()}
     if report["precision"]:
         headlines[f"Coverage ({report['words_scored']:,} words)"] = f"{report['coverage']:.1%}"
-        overall = overall_table({name: report["overall"] or {} for name in summaries})
+        overall = overall_table({method: report["overall"]})
         sections.append(Section("Precision", [overall, *band_blocks(report["bands"], str.upper)]))
     if report["calibration"]:
         sections.insert(1, confidence_section(report))
@@ -69,7 +70,7 @@ def comparison_page(report: Report) -> Page:
     methods, summaries = report["methods"], hubness_by_method(report["methods"])
     n_k = n_k_symbol(summaries)
     hubs = hubs_table(f"{n_k} of NN's worst hubs", report["hubs"], str.upper)
-    samples = samples_table("Each method's first choice", report["samples"], detail=True)
+    samples = _samples_table("Each method's first choice", report["samples"], detail=True)
     costs = [
         {"Method": name.upper(), "Passes": result["passes"], "Seconds": f"{result['seconds']:.2f}"}
         for name, result in methods.items()
@@ -93,7 +94,7 @@ def comparison_page(report: Report) -> Page:
     return Page(*_titles(report, list(methods.values())), sections, headlines)
 
 
-def samples_table(title: str, samples: Sequence[Report], detail: bool = False) -> ResultTable:
+def _samples_table(title: str, samples: Sequence[Report], detail: bool = False) -> ResultTable:
     """List one method's best targets, or the top one of several. Right ones are in bold."""
     rows = []
     for sample in samples:

@@ -42,9 +42,8 @@ def precision_table(report: Report, heading_of: HeadingOf, heading: str = "Metho
             best = len(methods) > 1 and value == max(m["precision"][k] for m in methods.values())
             row[f"P@{k}"] = Cell(f"{value:.2f} ({low:.1f}-{high:.1f})", strong=best)
         rows.append(row)
-    coverage = f", coverage {report['coverage']:.1%}" if "coverage" in report else ""
-    note = f"{report['words_scored']:,} words scored{coverage}. In brackets, the 95% interval."
-    return ResultTable("Precision, percent", rows, note)
+    note = "{words_scored:,} words scored, coverage {coverage:.1%}. In brackets, the 95% interval."
+    return ResultTable("Precision, percent", rows, note.format_map(report))
 
 
 def tests_table(tests: Sequence[Report], heading_of: HeadingOf) -> ResultTable:
@@ -65,21 +64,16 @@ def tests_table(tests: Sequence[Report], heading_of: HeadingOf) -> ResultTable:
     return ResultTable("Paired differences in P@1", rows, note)
 
 
-def first_precision(comparison: Report) -> dict[str, float]:
-    return {name: each["precision"]["1"] for name, each in comparison["methods"].items()}
-
-
-def precision_cells(
-    comparison: Report, heading_of: HeadingOf, form: str = ".2f"
-) -> dict[str, Cell | None]:
+def _band_row(band: Report, heading_of: HeadingOf) -> Report:
     """Return each method's P@1, and the ``p`` of the last against the best of the others."""
-    first = first_precision(comparison)
-    cells = best_marked({heading_of(name): value for name, value in first.items()}, form)
+    row = {"Frequency rank": "{:,}-{:,}".format(*band["ranks"]), "Words": f"{band['words']:,}"}
+    first = {name: each["precision"]["1"] for name, each in band["methods"].items()}
+    cells = best_marked({heading_of(name): value for name, value in first.items()}, ".1f")
     *others, last = first
     if others:
-        tests = {(test["method"], test["against"]): test for test in comparison["tests"]}
+        tests = {(test["method"], test["against"]): test for test in band["tests"]}
         cells["p"] = p_value(tests[last, max(others, key=first.__getitem__)]["p"])
-    return cells
+    return {**row, **cells}
 
 
 def band_blocks(bands: Sequence[Report], heading_of: HeadingOf) -> list[Chart | ResultTable]:
@@ -93,11 +87,7 @@ def band_blocks(bands: Sequence[Report], heading_of: HeadingOf) -> list[Chart | 
     ends = [f"{rank:,}" if rank < 10_000 else f"{rank / 1000:,.0f}k" for rank in ranks]
     title = "P@1 by frequency, with 95% intervals"
     chart = Chart(title, "Frequency rank, up to", "P@1, percent", series, categories=ends)
-    rows = [
-        {"Frequency rank": "{:,}-{:,}".format(*band["ranks"]), "Words": f"{band['words']:,}"}
-        | precision_cells(band, heading_of, ".1f")
-        for band in bands
-    ]
+    rows = [_band_row(band, heading_of) for band in bands]
     note = ""
     if len(series) > 1:
         note = f"p compares {series[-1].name} with the best of the others in the band."
@@ -115,10 +105,10 @@ def hubness_by_method(methods: Report) -> Report:
 
 
 def hubs_section(summaries: Report, hubs: ResultTable, heading: str = "Method") -> Section:
-    return Section("Hubs", [tail_chart(summaries), hubs, hubness_table(summaries, heading)])
+    return Section("Hubs", [tail_chart(summaries), hubs, _hubness_table(summaries, heading)])
 
 
-def tail_chart(summaries: Report, title: str = "A long tail means hubs") -> Chart:
+def tail_chart(summaries: Report) -> Chart:
     """Chart how many targets are retrieved at least so many times."""
     series = []
     for name, summary in summaries.items():
@@ -127,10 +117,11 @@ def tail_chart(summaries: Report, title: str = "A long tail means hubs") -> Char
     long = max(summary["largest"] for summary in summaries.values()) > _LONG_TAIL
     k = _first(summaries)["k"]
     x = f"{n_k_symbol(summaries)}: sources that have the target in their top {k}"
-    return Chart(title, x, "Targets retrieved at least that often", series, "xy" if long else "y")
+    y = "Targets retrieved at least that often"
+    return Chart("A long tail means hubs", x, y, series, "xy" if long else "y")
 
 
-def hubness_table(summaries: Report, heading: str = "Method") -> ResultTable:
+def _hubness_table(summaries: Report, heading: str) -> ResultTable:
     n_k = n_k_symbol(summaries)
     columns = {
         heading: "{name}",

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from hnn_dist.bench import results
+from hnn_dist.bench import results, timing
 from hnn_dist.bench.results import publish
-from hnn_dist.bench.scaling import jobs, units
 from tests.keys import flags_to_join
 
 
@@ -23,7 +22,7 @@ def test_the_split_of_a_known_task_stream():
     for t in (0, 10, 20):
         tasks.append(task(f"sweep-{t}", "a", compute=(t + 1, t + 10)))
         tasks.append(task(f"sweep-{t + 1}", "b", transfer=(t + 1, t + 3), compute=(t + 3, t + 7)))
-    assert units.split_passes(tasks, passes=3, workers=2, threads=1) == pytest.approx(
+    assert timing.split_passes(tasks, passes=3, workers=2, threads=1) == pytest.approx(
         {"seconds": 10, "compute": 6.5, "transfer": 1, "scheduling": 1.5, "driver": 1}
     )
 
@@ -35,7 +34,7 @@ def test_the_summary_of_known_runs():
         for workers, some in seconds.items()
         for each in some
     ]
-    assert jobs.summarise(runs)[1] == {
+    assert timing.summarise(runs)[1] == {
         **{"job": "a", "workers": 4, "runs": 3, "seconds": 4, "fastest": 3, "slowest": 5},
         **{"speed-up": 3, "efficiency %": 75},
         **{"solver seconds": 2, "solver speed-up": 5, "solver efficiency %": 125},

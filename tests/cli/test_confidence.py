@@ -179,7 +179,11 @@ def f1(found, paired, start=0):
 
 
 @pytest.mark.parametrize("paired", [450, 90])
-@pytest.mark.parametrize("options", [{}, {"approximate": True}, {"one_to_one": True}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{}, pytest.param({"approximate": True}, marks=pytest.mark.slow), {"one_to_one": True}],
+    ids=str,
+)
 def test_partnerless_sources_get_no_row_with_no_labels(fit, paired, options):
     assert f1(fit(*catalogues(paired), no_match=True, **options).search(k=1), paired) > 93
 

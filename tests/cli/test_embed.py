@@ -250,7 +250,7 @@ def test_bad_input_exits_2_and_leaves_no_result(cli, tmp_path, arguments, messag
 
 def test_the_plan_needs_no_cluster_and_no_data():
     def plan(**values):
-        return embed.forecast(build(embed.Options, {"out": "run", "rank": 12} | values))
+        return build(embed.EmbedCommand, {"out": "run", "rank": 12} | values).forecast()
 
     assert plan(matrix="X.npz")["matrix"] == "500 x 400 with 4,000 non-zeros"
     assert "estimated" in plan(corpus="en=en.txt", workers=4)["matrix"]

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from hnn_dist.cli.commands import fetch as command
+from hnn_dist.cli.commands import data as command
 from hnn_dist.io.locks import locked
 
 pytestmark = pytest.mark.slow

@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 import hnn_dist
+from hnn_dist.cli.commands import COMMANDS
 from hnn_dist.cli.commands.job import Job
-from hnn_dist.cli.registry import COMMANDS
 from hnn_dist.cluster.context import Context
 from hnn_dist.errors import InputError
 from hnn_dist.locations import Url

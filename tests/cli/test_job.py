@@ -173,7 +173,7 @@ def run(options):
         ThreadPoolExecutor(1, "hnn-dist-compile").submit(time.sleep, 600)
         {fault}
 
-keygen.run = run
+keygen.KeygenCommand.run = run
 main(["keygen", "unused"])
 """
 

@@ -9,7 +9,7 @@ from scipy import stats
 from hnn_dist.metrics.hubness import Occurrences, target_preference, worst_hubs
 from hnn_dist.metrics.precision import BAND_WORDS, by_frequency, mcnemar, wilson_interval
 from hnn_dist.metrics.similarity import (
-    WordVectors,
+    PhraseVectors,
     compare_models,
     paired_permutation,
     sample_neighbours,
@@ -72,7 +72,7 @@ def test_the_worst_hubs_carry_every_methods_count_and_their_rank():
     nn, hnn = Occurrences(3, k=1), Occurrences(3, k=1)
     nn.add(np.array([[2], [2], [0]]))
     hnn.add(np.array([[2], [1], [0]]))
-    assert worst_hubs({"nn": nn, "hnn": hnn}, "nn", ["der", "die", "das"]) == [
+    assert worst_hubs({"nn": nn.counts, "hnn": hnn.counts}, ["der", "die", "das"]) == [
         {"word": "das", "rank": 3, "occurrences": {"nn": 2, "hnn": 1}},
         {"word": "der", "rank": 1, "occurrences": {"nn": 1, "hnn": 1}},
     ]
@@ -113,7 +113,7 @@ def on_a_circle(**degrees):
     rows = (
         np.column_stack([np.cos(angles), np.sin(angles)]) * np.arange(1, len(angles) + 1)[:, None]
     )
-    return WordVectors(rows.astype(np.float32), {word: i for i, word in enumerate(degrees)}.get)
+    return PhraseVectors(rows.astype(np.float32), {word: i for i, word in enumerate(degrees)}.get)
 
 
 def test_similarity_ranks_cosines_and_counts_what_it_left_out():

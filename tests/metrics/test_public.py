@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import skew
 
 import hnn_dist
-from hnn_dist.metrics.hubness import compare_hubness, target_preference
+from hnn_dist.metrics.hubness import target_preference
 from hnn_dist.metrics.precision import compare_precision
 
 NEIGHBORS = [[0, 1], [0, 2], [0, -1], [3, 0]]
@@ -25,12 +25,9 @@ def test_hubness_counts_the_targets_that_no_list_holds():
 def test_systems_are_compared_by_the_same_measures():
     systems, gold = {"a": NEIGHBORS, "b": np.fliplr(NEIGHBORS)}, [0, 2, 0, 3]
     compared = compare_precision(systems, gold)
-    hubs = compare_hubness(systems, 6, "wxyz", k=1)
     for name, lists in systems.items():
         assert compared["methods"][name]["precision"]["1"] == hnn_dist.precision_at_k(lists, gold)
-        assert hubs["lists"][name] == hnn_dist.hubness(lists, 6, k=1)
     assert (compared["tests"][0]["wins"], compared["tests"][0]["losses"]) == (1, 3)
-    assert hubs["hubs"][0] == {"word": "w", "rank": 1, "occurrences": {"a": 3, "b": 1}}
 
 
 @pytest.mark.parametrize(
@@ -42,8 +39,6 @@ def test_systems_are_compared_by_the_same_measures():
         lambda: hnn_dist.precision_at_k(NEIGHBORS, [[4, 0]]),
         lambda: hnn_dist.precision_at_k(NEIGHBORS, [0, 1]),
         lambda: compare_precision({"a": NEIGHBORS, "b": NEIGHBORS[:2]}, [[0, 0]]),
-        lambda: compare_hubness({}, 6, "wxyz"),
-        lambda: compare_hubness({"a": NEIGHBORS}, 6, "wx"),
         lambda: target_preference([[0, 4]], "wxyz"),
     ],
 )

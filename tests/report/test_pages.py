@@ -35,7 +35,7 @@ class Document(HTMLParser):
 
 def written(path, word):
     chart = Chart(word, word, word, [Series(word, [0], [1])] * 2, categories=[word])
-    listing = ResultTable(word, [{word: word, "best": Cell(word, strong=True, shade=1)}], word)
+    listing = ResultTable(word, [{word: word, "best": Cell(word, strong=True)}], word)
     page = Page(word, word, [Section("Section", [listing, chart, chart], word)], {word: "1"})
     warnings = {"a warning": {"count": 1, "example": word}}
     run = {"seconds": {}, "warnings": warnings, "hardware": {}, "versions": {}}

@@ -8,13 +8,13 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logsumexp, softmax
 
+from hnn_dist import decompose
 from hnn_dist.bench.gpu.data import EPSILON, planted_pair, skewed_matrix
 from hnn_dist.bench.gpu.stages import Row, Setup, attempt, failure, skip
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.devices import count_gpus
 from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.cluster.settings import ClusterOptions
-from hnn_dist.embedding.embed import decompose
 from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.gpu import fused
 from hnn_dist.kernels.select import choose_kernels
@@ -48,7 +48,8 @@ CRITERIA: dict[str, dict[str, Any]] = {
 
 def kernels(setup: Setup) -> Iterator[Row]:
     """The largest error of each reduction, with masked columns and ragged sizes."""
-    yield attempt({"kernels": "plain"}, _check_kernels, setup, _plain(setup), setup.dimension)
+    plain = TileKernels(setup.device, "single", WORKSPACE)
+    yield attempt({"kernels": "plain"}, _check_kernels, setup, plain, setup.dimension)
     long = round(_LONG_VECTORS * setup.dimension)
     for precision, dimension in (
         ("half", setup.dimension),
@@ -59,10 +60,6 @@ def kernels(setup: Setup) -> Iterator[Row]:
         chosen = choose_kernels(setup.device, precision, WORKSPACE)  # type: ignore[arg-type]
         yield attempt({"kernels": precision}, _check_kernels, setup, chosen, dimension)
     yield attempt({"kernels": "half, past 2**31 entries"}, _check_far_offsets, setup)
-
-
-def _plain(setup: Setup) -> TileKernels:
-    return TileKernels(setup.device, "single", WORKSPACE)
 
 
 def _check_kernels(setup: Setup, kernels: TileKernels, dimension: int) -> Row:
@@ -86,10 +83,8 @@ def _check_kernels(setup: Setup, kernels: TileKernels, dimension: int) -> Row:
         for d in (None, draw)
         for k in (0, K)
     ]
-    sample, again = (
-        swept[-1].sample,
-        sweep(log_normalizers=xp.asarray(log_normalizers), draw=draw, k=K),
-    )
+    sample = swept[-1].sample
+    again = sweep(log_normalizers=xp.asarray(log_normalizers), draw=draw, k=K)
     mass = weights @ plan + 1e-20
     found, _ = kernels.top_k(*sides, xp.asarray(bias), K)
     _, values, also_total = kernels.top_k_and_log_sum_exp(*sides, xp.asarray(bias), K, scale)
@@ -159,6 +154,11 @@ def cluster_options(setup: Setup, workers: int) -> ClusterOptions:
     return ClusterOptions(workers=None if workers == 1 else workers, device="cpu")
 
 
+def on_cluster(runtime: Runtime) -> dict[str, Any]:
+    """Return the options under which a public function uses all of ``runtime``."""
+    return {"client": runtime.client, "min_workers": runtime.workers, "device": runtime.device}
+
+
 def check_retrieval(setup: Setup, runtime: Runtime, changes: dict[str, Any]) -> Row:
     """Compare the bias with its definition, and the search with a dense one at that bias."""
     n = min(setup.sizes[0], _LARGEST)
@@ -204,16 +204,7 @@ def check_lanczos(setup: Setup, runtime: Runtime, tol: float) -> Row:
     matrix = skewed_matrix(size, 20, setup.seed).sign()
     partners = np.random.default_rng(setup.seed).permutation(size)
     links = sparse.eye_array(size, format="csr", dtype=np.float32)[partners]
-    result = decompose(
-        matrix,
-        links,
-        links,
-        rank=rank,
-        tol=tol,
-        client=runtime.client,
-        min_workers=runtime.workers,
-        device=runtime.device,
-    )
+    result = decompose(matrix, links, links, rank=rank, tol=tol, **on_cluster(runtime))
     mix = (np.eye(size) + links.toarray()) / 2
     expected = np.linalg.svd(mix @ matrix.toarray() @ mix.T, compute_uv=False)[:rank]
     error = _largest((result.S - expected) / np.maximum(expected, 1e-3 * expected[0]))

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
-from hnn_dist.bench.gpu import checks, peers, speed
+from hnn_dist.bench.gpu import checks, speed
 from hnn_dist.bench.gpu.stages import FAILED, Setup, attempt, run_apart, run_here, skip
 from hnn_dist.bench.results import Row, publish, require_writable
 from hnn_dist.cluster.devices import Missing, count_gpus, probe
@@ -45,7 +45,7 @@ STAGES = {
     "ceiling": ("The matrix-product ceiling", speed.ceiling, 0.05),
     "job": ("The whole job, seconds by stage", speed.whole_job, 0.45),
     "sizes": ("HNN and the top 10 alone, seconds by stage", speed.solves, 0.3),
-    "peers": ("One iteration beside the peers", peers.iterations, 0.15),
+    "peers": ("One iteration beside the peers", speed.peers, 0.15),
     "workers": ("Solvers against float64", checks.solvers, 0.2),
     "shapes": ("Tile shapes", speed.tile_shapes, 0.15),
     "svd": ("Sparse products and Lanczos", speed.decomposition, 0.12),
@@ -54,7 +54,7 @@ STAGES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class GpuCommand:
     """Check every GPU path against float64, and time it beside its peers.
 
     The data is random and made on the spot. A stage that fails does not stop the others, but the
@@ -77,40 +77,40 @@ class Options:
     stage: tuple[str, ...] = option((), help=f"Run only these: {', '.join(STAGES)}.")
     minutes: float = option(7.5, within=POSITIVE, help="The time limit on a GPU.")
 
+    def run(self) -> None:
+        require_writable(self, "gpu")
+        if unknown := set(self.stage) - set(STAGES):
+            raise InputError(f"--stage must be one of {', '.join(STAGES)}, not {min(unknown)}")
+        device = _choose_device(self.device)
+        sizes = tuple(sorted(self.size or SIZES[device]))
+        with TemporaryDirectory() as scratch:  # here, since a stage may be killed
+            self._run_stages(Setup(device, sizes, self.dimension, secrets.randbits(32), scratch))
 
-def run(options: Options) -> None:
-    require_writable(options, "gpu")
-    if unknown := set(options.stage) - set(STAGES):
-        raise InputError(f"--stage must be one of {', '.join(STAGES)}, not {min(unknown)}")
-    device = _choose_device(options.device)
-    sizes = tuple(sorted(options.size or SIZES[device]))
-    with TemporaryDirectory() as scratch:  # here, since a stage may be killed
-        _run_stages(options, Setup(device, sizes, options.dimension, secrets.randbits(32), scratch))
+    def _run_stages(self, setup: Setup) -> None:
+        names = [name for name in STAGES if name in (self.stage or STAGES)]
+        allowed, started = 60 * self.minutes, time.monotonic()
+        scale = allowed / min(1.0, sum(STAGES[name][2] for name in names))
 
+        tables, seconds = {}, {}
+        for name in names:
+            title, stage, share = STAGES[name]
+            log.info("stage %s", name)
+            began = time.monotonic()
+            limit = min(share * scale, started + allowed - began)
+            if setup.device == "cpu":
+                rows = list(run_here(stage, setup))
+            elif limit < _LEAST_SHARE * allowed:
+                rows = [skip(f"no time was left; run it alone with --stage {name}")]
+            else:
+                rows = list(run_apart(stage, setup, limit))
+            tables[title], seconds[name] = _with_status_last(rows), time.monotonic() - began
 
-def _run_stages(options: Options, setup: Setup) -> None:
-    names = [name for name in STAGES if name in (options.stage or STAGES)]
-    allowed, started = 60 * options.minutes, time.monotonic()
-    scale = allowed / min(1.0, sum(STAGES[name][2] for name in names))
-
-    tables, seconds = {}, {}
-    for name in names:
-        title, stage, share = STAGES[name]
-        log.info("stage %s", name)
-        began = time.monotonic()
-        limit = min(share * scale, started + allowed - began)
-        if setup.device == "cpu":
-            rows = list(run_here(stage, setup))
-        elif limit < _LEAST_SHARE * allowed:
-            rows = [skip(f"no time was left; run it alone with --stage {name}")]
-        else:
-            rows = list(run_apart(stage, setup, limit))
-        tables[title], seconds[name] = _with_status_last(rows), time.monotonic() - began
-
-    publish(options.out, "gpu", tables, setup=asdict(setup), seconds=seconds)
-    failed = [t for t, rows in tables.items() if any(r["status"].startswith(FAILED) for r in rows)]
-    if failed:
-        raise ClusterError(f"there are failures under: {'; '.join(failed)}")
+        publish(self.out, "gpu", tables, setup=asdict(setup), seconds=seconds)
+        failed = [
+            t for t, rows in tables.items() if any(r["status"].startswith(FAILED) for r in rows)
+        ]
+        if failed:
+            raise ClusterError(f"there are failures under: {'; '.join(failed)}")
 
 
 def _choose_device(requested: str) -> str:

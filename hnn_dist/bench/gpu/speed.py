@@ -1,30 +1,32 @@
-"""The timings of the card, of the tile shapes, of solves, of Lanczos and of the whole job."""
+"""The timings of the card, tile shapes, solves, Lanczos, the whole job and other libraries."""
 
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
-from hnn_dist.bench.gpu.checks import cluster_options, worker_failures
+from hnn_dist import decompose
+from hnn_dist.bench.gpu.checks import cluster_options, on_cluster, worker_failures
 from hnn_dist.bench.gpu.data import EPSILON, planted_pair, skewed_matrix
 from hnn_dist.bench.gpu.stages import Row, Setup, attempt, failure, skip
-from hnn_dist.bench.results import run_command, run_job, timed
+from hnn_dist.bench.results import run_command, timed
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.runtime import Runtime
-from hnn_dist.embedding.embed import decompose
 from hnn_dist.kernels import sparse as sparse_kernels
-from hnn_dist.kernels.arrays import to_host
-from hnn_dist.kernels.gpu import shapes
+from hnn_dist.kernels.arrays import Array, module_of, to_host
+from hnn_dist.kernels.gpu import fused, shapes
 from hnn_dist.kernels.gpu.panels import PanelLayout, make_panels
 from hnn_dist.kernels.gpu.reductions import Reductions
 from hnn_dist.kernels.gpu.selfcheck import generation
 from hnn_dist.kernels.gpu.shapes import TileShape
-from hnn_dist.kernels.tiles import SampleSpec
+from hnn_dist.kernels.select import choose_kernels
+from hnn_dist.kernels.tiles import Precision, SampleSpec, slices
 from hnn_dist.report import log
 from hnn_dist.retrieval.criteria import find_bias
 from hnn_dist.retrieval.engine import open_matrix
@@ -34,6 +36,12 @@ from hnn_dist.settings import Settings
 TOP_K = 10
 WORKSPACE = 1 << 30
 _COMPARED_ROWS = 20_000
+_HNN = Settings(epsilon=EPSILON, max_passes=40)
+
+Iteration = Callable[[], object]
+
+_TIMED_ROWS = 2**15
+_TILE_ENTRIES = 2**29
 
 SHAPES = (
     shapes.HELD,
@@ -93,7 +101,9 @@ def tile_shapes(setup: Setup) -> Iterator[Row]:
 
     for shape in dict.fromkeys((default, *SHAPES)):
         if shape.step or shapes.can_hold(PanelLayout(setup.dimension, split=False)):
-            row = attempt({"shape": f"{shape}{' (default)' * (shape == default)}"}, measure, shape)
+            row = attempt(
+                {"shape": f"{shape} (default)" if shape == default else str(shape)}, measure, shape
+            )
             yield row | (skip("too large for this card") if "OutOfRes" in row["status"] else {})
 
 
@@ -107,16 +117,15 @@ def solves(setup: Setup) -> Iterator[Row]:
 
 
 def _solve(setup: Setup, runtime: Runtime, size: int) -> Row:
-    settings = Settings(epsilon=EPSILON, max_passes=40)
     sources, targets = planted_pair(size, size, setup.dimension, setup.seed)
-    distances = open_matrix(runtime, sources, targets, settings, k=TOP_K)
+    distances = open_matrix(runtime, sources, targets, _HNN, k=TOP_K)
     row: Row = {"compile": timed(distances.compile)[0], "load": timed(distances.place)[0]}
-    row["solve"], solution = timed(lambda: find_bias(distances, settings))
+    row["solve"], solution = timed(lambda: find_bias(distances, _HNN))
     row["search"], found = timed(lambda: joined(distances.search(solution.bias, TOP_K)))
     row["solve + search"] = row["solve"] + row["search"]
     row |= {"sweeps": distances.sweeps, "solver": solution.solver, "precision": distances.precision}
 
-    exact = open_matrix(runtime, sources, targets, replace(settings, precision="single"))
+    exact = open_matrix(runtime, sources, targets, replace(_HNN, precision="single"))
     preference = np.exp(exact.log_marginal(solution.bias, EPSILON))
     row["error in float32"] = float(np.abs(preference - 1 / size).sum())
     # One more step, in float32, moves the bias towards where a float32 solve would have ended.
@@ -145,9 +154,9 @@ def other_solvers(setup: Setup) -> Iterator[Row]:
 
     with connect(cluster_options(setup, 1)) as runtime:
         for solver in ("anderson", "sketch"):
-            settings = Settings(epsilon=EPSILON, solver=solver, max_passes=40)
+            settings = replace(_HNN, solver=solver)
             yield attempt({"words": size, "solver": solver}, measure, runtime, settings)
-        settings = Settings(epsilon=EPSILON, approximate=True, max_passes=40)
+        settings = replace(_HNN, approximate=True)
         yield attempt({"words": size, "solver": "approximate"}, measure, runtime, settings)
 
 
@@ -165,14 +174,7 @@ def decomposition(setup: Setup) -> Iterator[Row]:
 
     def ours() -> Row:
         with connect(cluster_options(setup, 1)) as runtime:
-            solve = partial(
-                decompose,
-                matrix,
-                rank=rank,
-                client=runtime.client,
-                min_workers=runtime.workers,
-                device=runtime.device,
-            )
+            solve = partial(decompose, matrix, rank=rank, **on_cluster(runtime))
             solve(tol=0.5)  # CuPy compiles on first use
             result = solve()
             seconds = result.report["team"]["seconds"]
@@ -207,7 +209,7 @@ def _translate(folder: Path, device: str) -> Row:
     out, vectors = folder / "out", (folder / "source.h5", folder / "target.h5")
     options = "--train", folder / "train.txt", "--test", folder / "test.txt", "--device", device
     shutil.rmtree(out, ignore_errors=True)
-    seconds, report = timed(lambda: run_job(out, *vectors, *options))
+    seconds, report = timed(lambda: run_command(out, "translate", *vectors, *options))
     row = {
         "workers": report["hardware"]["cluster"]["workers"],
         **report["seconds"],
@@ -218,3 +220,81 @@ def _translate(folder: Path, device: str) -> Row:
     if fallbacks := [line for line in lines if "plain CuPy" in line]:
         return row | failure(fallbacks[0])
     return row if report["converged"] else row | failure("not converged")
+
+
+def peers(setup: Setup) -> Iterator[Row]:
+    """One iteration of each library, on some sources and all targets, scaled to all sources."""
+    n = setup.sizes[-1]
+    m = min(n, _TIMED_ROWS)
+    x, y = (setup.xp.asarray(side[:]) for side in planted_pair(m, n, setup.dimension, setup.seed))
+
+    def measure(prepare: Callable[[], Iteration], needs: str | None) -> Row:
+        if needs and (setup.device != "cuda" or not find_spec(needs)):
+            return skip(f"needs {needs} and a GPU")
+        seconds = setup.seconds(prepare(), repeats=1)
+        row = {"sources timed": m, "seconds": seconds, f"scaled to {n:,}": seconds * n / m}
+        return row | (failure("plain CuPy stood in") if fused.failures and not needs else {})
+
+    entrants: list[tuple[str, Callable[[], Iteration], str | None]] = [
+        ("the paper's solver, plain float32", lambda: _paper(x, y), None),
+        ("PyTorch, tiled log-sum-exp, TF32", lambda: _torch(x, y), "torch"),
+        ("FlashSinkhorn, TF32, not autotuned", lambda: _flash(x, y), "flash_sinkhorn"),
+        ("hnn_dist, half", lambda: _ours(setup, "half", x, y), None),
+        ("hnn_dist, single", lambda: _ours(setup, "single", x, y), None),
+    ]
+    for name, prepare, needs in entrants:
+        yield attempt({"iteration": name}, measure, prepare, needs)
+
+
+def _ours(setup: Setup, precision: Precision, x: Array, y: Array) -> Iteration:
+    kernels = choose_kernels(setup.device, precision, 1 << 30)
+    sides = kernels.pack(x), kernels.pack(y)
+    offset, weights = setup.xp.zeros(len(y)), setup.xp.ones(len(x))
+    # A solver has these from its previous pass.
+    log_normalizers = kernels.log_sum_exp(*sides, offset, 1 / EPSILON)
+    return lambda: kernels.sweep(
+        *sides, offset, 1 / EPSILON, weights, log_normalizers=log_normalizers
+    )
+
+
+def _paper(x: Array, y: Array) -> Iteration:
+    """The gradient of the paper's Algorithm 2, a batch of sources at a time and in place."""
+    xp = module_of(x)
+    beta = xp.zeros(len(y), dtype=np.float32)
+
+    def gradient() -> Array:
+        preference = xp.zeros_like(beta)
+        for band in slices(len(x), _TILE_ENTRIES // len(y)):
+            plan = (x[band] / EPSILON) @ y.T
+            plan += (beta - 1) / EPSILON
+            xp.exp(plan, out=plan)
+            preference += (1 / plan.sum(axis=1)) @ plan
+        return preference / len(x) - 1 / len(y)
+
+    return gradient
+
+
+def _torch(x: Array, y: Array) -> Iteration:
+    torch = import_module("torch")
+    torch.backends.cuda.matmul.allow_tf32 = True
+    sources, targets = torch.from_dlpack(x), torch.from_dlpack(y)
+    offset = torch.zeros_like(targets[:, 0])
+
+    def log_preference() -> object:
+        result = torch.full_like(offset, -np.inf)
+        for band in slices(len(x), _TILE_ENTRIES // len(y)):
+            logits = torch.addmm(offset, sources[band], targets.T, alpha=1 / EPSILON)
+            logits -= torch.logsumexp(logits, dim=1, keepdim=True)
+            result = torch.logaddexp(result, torch.logsumexp(logits, dim=0))
+        return result
+
+    return log_preference
+
+
+def _flash(x: Array, y: Array) -> Iteration:
+    torch = import_module("torch")
+    solve = import_module("flash_sinkhorn.sinkhorn_solvers").sinkhorn_flashstyle_alternating
+    sides = torch.from_dlpack(x), torch.from_dlpack(y)
+    weights = [torch.full_like(side[:, 0], 1 / len(side)) for side in sides]
+    # Half the squared distance of unit vectors is 1 - cosine. Autotuning would take minutes.
+    return lambda: solve(*sides, *weights, eps=EPSILON, n_iters=1, cost_scale=0.5, autotune=False)

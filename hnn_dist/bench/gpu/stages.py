@@ -71,7 +71,7 @@ def run_here(stage: Stage, setup: Setup) -> Iterator[Row]:
 
 
 def run_apart(stage: Stage, setup: Setup, seconds: float) -> Iterator[Row]:
-    """Like :meth:`run_here`, in a new process and within a time limit.
+    """Like :func:`run_here`, in a new process and within a time limit.
 
     After one illegal address, CUDA refuses all further work of that process.
     """

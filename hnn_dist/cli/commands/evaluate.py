@@ -1,28 +1,27 @@
 """The ``evaluate`` commands: ``lexicon``, ``hubness``, ``preference`` and ``similarity``."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from hnn_dist import hubness
 from hnn_dist.cli.commands.job import PAGE, Job, print_results
 from hnn_dist.data_warnings import collecting, excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io.corpus import Labelled
 from hnn_dist.io.stored.folder import require_published
 from hnn_dist.io.stored.report import read_report
-from hnn_dist.io.stored.store import VectorStore
 from hnn_dist.io.tables.dictionary import match_dictionary, read_pairs, read_similarities
 from hnn_dist.io.tables.lexicon import NeighbourLists, read_neighbours
 from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors
 from hnn_dist.locations import URL_START, Location, locate, split_files, without_credentials
-from hnn_dist.metrics.hubness import PAPER_K, compare_hubness, target_preference
+from hnn_dist.metrics.hubness import PAPER_K, target_preference, worst_hubs
 from hnn_dist.metrics.precision import CUTOFFS, Gold, compare_precision
-from hnn_dist.metrics.similarity import WordVectors, word_similarity
+from hnn_dist.metrics.similarity import PhraseVectors, word_similarity
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.report.pages import hubness_page, lexicon_page, preference_page, similarity_page
 from hnn_dist.retrieval.inputs import load_gold
@@ -44,7 +43,7 @@ def parse_model(value: Any) -> Labelled:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LexiconOptions:
+class LexiconCommand:
     """Score one or more LEXICONS against a dictionary, and test their differences.
 
     A lexicon is a lexicon.tsv, or text whose lines hold a word and then its translations, best
@@ -71,27 +70,57 @@ class LexiconOptions:
     out: Location | None = option(None, metavar="DIR", help=_OUT_HELP)
     reading: ReadOptions = field(default_factory=ReadOptions)
 
+    def run(self) -> None:
+        paths = _by_short_name(self.lexicons, "LEXICONS")
+        with Job("evaluate lexicon", self, PAGE) as job:
+            with job.stage("load"):
+                lexicons = {name: _read_lexicon(path) for name, path in paths.items()}
+                common = Vocabulary(_common_sources(list(lexicons.values())))
+                targets = Vocabulary(self._target_words(lexicons.values()))
+                gold = load_gold(self.test, common, targets, self._seed_rows(common, targets))
+                sources, whole_gold = self._gold_of_all_sources(lexicons.values(), targets)
+            rows = {name: _lexicon_rows(each, sources, targets) for name, each in lexicons.items()}
+            shared = np.array([sources.find(word) for word in common.words])
+            report = compare_precision({name: each[shared] for name, each in rows.items()}, gold)
+            for name, each in rows.items():
+                report["methods"][name]["overall"] = whole_gold.overall(each[:, 0])
+            report = job.finish(report, lexicon_page)
+        print_results(report, lexicon_page(report))
 
-def run_lexicon(options: LexiconOptions) -> None:
-    paths = by_short_name(options.lexicons, "LEXICONS")
-    with Job("evaluate lexicon", options, PAGE) as job:
-        with job.stage("load"):
-            lexicons = {name: _read_lexicon(path) for name, path in paths.items()}
-            common = Vocabulary(_common_sources(list(lexicons.values())))
-            targets = Vocabulary(_target_words(options, lexicons.values()))
-            gold = load_gold(options.test, common, targets, _seed_rows(options, common, targets))
-            sources, whole_gold = _gold_of_all_sources(options, lexicons.values(), targets)
-        rows = {name: _lexicon_rows(each, sources, targets) for name, each in lexicons.items()}
-        shared = np.array([sources.find(word) for word in common.words])
-        report = compare_precision({name: each[shared] for name, each in rows.items()}, gold)
-        for name, each in rows.items():
-            report["methods"][name]["overall"] = whole_gold.overall(each[:, 0])
-        report = job.finish(report, lexicon_page)
-    print_results(report, lexicon_page(report))
+    def _target_words(self, lists: Iterable[NeighbourLists]) -> list[str]:
+        listed = dict.fromkeys(word for each in lists for word in each.targets)
+        if self.target is None:
+            with collecting(quiet=True):
+                return _extended(listed, [pair.target for pair in read_pairs(self.test)])
+        words = load_vectors(self.target, self.reading).words
+        if foreign := listed.keys() - set(words):
+            kind = "translations that the target vectors lack were counted as wrong"
+            warn_about_data(kind, f"{self.target}: {excerpt(min(foreign))}", len(foreign))
+        return words
+
+    def _gold_of_all_sources(
+        self, lists: Iterable[NeighbourLists], targets: Vocabulary
+    ) -> tuple[Vocabulary, Gold]:
+        """Return all source words, listed or not, and the test over them, for the recall."""
+        with collecting(quiet=True):  # the dictionaries have been read before
+            if self.source:
+                more = load_vectors(self.source, self.reading).words
+            else:
+                more = [pair.source for pair in read_pairs(self.test)]
+            sources = Vocabulary(_extended((word for each in lists for word in each.sources), more))
+            return sources, load_gold(self.test, sources, targets, self._seed_rows(sources, None))
+
+    def _seed_rows(self, sources: Vocabulary, targets: Vocabulary | None) -> np.ndarray:
+        """Return the seed's source rows as a column. A lexicon need not list any of them."""
+        pairs = read_pairs(self.train) if self.train else []
+        if self.target and targets:
+            pairs = [pair for pair in pairs if targets.find(pair.target) is not None]
+        rows = [row for pair in pairs if (row := sources.find(pair.source)) is not None]
+        return np.array(rows, np.int64).reshape(-1, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
-class HubnessOptions:
+class HubnessCommand:
     """Measure the hubs in one or more neighbour LISTS, from any search.
 
     A list is a lexicon.tsv; an .npy array of row numbers, as FAISS returns; or text whose lines
@@ -120,30 +149,64 @@ class HubnessOptions:
         if self.target and self.targets:
             raise InputError("give --target or --targets, not both")
 
+    def run(self) -> None:
+        paths = _by_short_name(self.lists, "LISTS")
+        with Job("evaluate hubness", self, PAGE) as job:
+            with job.stage("load"):
+                lists = [read_neighbours(_published(path), self.hub_k) for path in self.lists]
+                words, count = self._searched_targets(lists)
+                targets = Vocabulary(words)
+            k = min(each.indices.shape[1] for each in lists)
+            if k < self.hub_k:
+                warn_about_data("the lists are shorter than --hub-k, which was lowered", f"to {k}")
+            neighbors = {
+                name: _target_rows(path, each, targets, self.target)[:, :k]
+                for (name, path), each in zip(paths.items(), lists, strict=True)
+            }
+            summaries = {name: hubness(each, count) for name, each in neighbors.items()}
+            counts = {
+                n: np.bincount(top[top >= 0], minlength=count) for n, top in neighbors.items()
+            }
+            hubs = worst_hubs(counts, targets.words)
+            if not self.target:  # the order of the words is then not by frequency
+                hubs = [hub | {"rank": None} for hub in hubs]
+            report = job.finish({"lists": summaries, "hubs": hubs}, hubness_page)
+        print_results(report, hubness_page(report))
 
-def run_hubness(options: HubnessOptions) -> None:
-    paths = by_short_name(options.lists, "LISTS")
-    with Job("evaluate hubness", options, PAGE) as job:
-        with job.stage("load"):
-            lists = [read_neighbours(published(path), options.hub_k) for path in options.lists]
-            words, count = _searched_targets(options, lists)
-            targets = Vocabulary(words)
-        k = min(each.indices.shape[1] for each in lists)
-        if k < options.hub_k:
-            warn_about_data("the lists are shorter than --hub-k, which was lowered", f"to {k}")
-        neighbors = {
-            name: _target_rows(path, each, targets, options.target)
-            for (name, path), each in zip(paths.items(), lists, strict=True)
-        }
-        report = compare_hubness(neighbors, count, targets.words, k)
-        if not options.target:  # the order of the words is then not by frequency
-            report["hubs"] = [hub | {"rank": None} for hub in report["hubs"]]
-        report = job.finish(report, hubness_page)
-    print_results(report, hubness_page(report))
+    def _searched_targets(self, lists: list[NeighbourLists]) -> tuple[list[str], int]:
+        """Return the known target words, and the number of targets, listed or not."""
+        runs = {path: run for path in self.lists if (run := _report_of_lexicon(path))}
+        if self.target:
+            cosine = any(run["settings"]["metric"] == "cosine" for run in runs.values())
+            words = load_vectors(self.target, self.reading, keep_zero=not cosine).words
+            count, origin = len(words), f"{self.target} has"
+        else:
+            words = list(dict.fromkeys(word for each in lists for word in each.targets))
+            unknown = [path for path in self.lists if path not in runs]
+            if self.targets:
+                count, origin = self.targets, "--targets is"
+            elif unknown:
+                raise InputError(
+                    f"{unknown[0]} cannot show the targets that it never lists, on which the "
+                    "skewness depends: give the vectors that were searched with --target, or their "
+                    "number with --targets"
+                )
+            else:
+                count, origin = runs[self.lists[0]]["targets"], f"{self.lists[0]} has"
+        for path, run in runs.items():
+            if run["targets"] != count:
+                raise InputError(
+                    f"{path} is from a search of {run['targets']:,} targets, but {origin} "
+                    f"{count:,}: use the same vectors and the same --max-words"
+                )
+        rows = [int(each.targets[-1]) + 1 for each in lists if each.numbered and not self.target]
+        if (named := max([len(words), *rows])) > count:
+            raise InputError(f"the lists need {named:,} targets, but {origin} {count:,}")
+        return words, count
 
 
 @dataclass(frozen=True, kw_only=True)
-class PreferenceOptions:
+class PreferenceCommand:
     """Measure how far a gold DICTIONARY is from HNN's equal preference (Eq. 2 and 3).
 
     Example:
@@ -160,16 +223,23 @@ class PreferenceOptions:
     out: Location | None = option(None, metavar="DIR", help=_OUT_HELP)
     reading: ReadOptions = field(default_factory=ReadOptions)
 
+    def run(self) -> None:
+        with Job("evaluate preference", self, PAGE) as job:
+            with collecting(quiet=True):
+                listed = [] if self.source and self.target else read_pairs(self.dictionary)
+            sources = self._words(self.source, (pair.source for pair in listed))
+            targets = self._words(self.target, (pair.target for pair in listed))
+            pairs = match_dictionary(self.dictionary, sources, targets, seed=False).pairs
+            report = job.finish(target_preference(pairs, targets), preference_page)
+        print_results(report, preference_page(report))
 
-def run_preference(options: PreferenceOptions) -> None:
-    with Job("evaluate preference", options, PAGE) as job:
-        gold = read_gold_pairs(options.dictionary, options.source, options.target, options.reading)
-        report = job.finish(target_preference(*gold), preference_page)
-    print_results(report, preference_page(report))
+    def _words(self, vectors: Location | None, listed: Iterable[str]) -> list[str]:
+        """Return a side's vocabulary: that of its vectors, or else the dictionary's own words."""
+        return load_vectors(vectors, self.reading).words if vectors else list(dict.fromkeys(listed))
 
 
 @dataclass(frozen=True, kw_only=True)
-class SimilarityOptions:
+class SimilarityCommand:
     """Correlate the cosines of word pairs with the ratings in similarity SETS.
 
     A set has two words and a score on each line. Several models are compared by a paired
@@ -191,94 +261,58 @@ class SimilarityOptions:
     out: Location | None = option(None, metavar="DIR", help=_OUT_HELP)
     reading: ReadOptions = field(default_factory=ReadOptions)
 
-
-def run_similarity(options: SimilarityOptions) -> None:
-    paths = by_short_name(options.sets, "SETS")
-    require_distinct([model.label for model in options.vectors], "--vectors")
-    with Job("evaluate similarity", options, PAGE) as job:
-        with job.stage("load"):
-            sets = {name: read_similarities(path) for name, path in paths.items()}
-            models = {each.label: load_model(each, options.reading) for each in options.vectors}
-        report = word_similarity(sets, models, common=options.common)
-        if all(
-            each["spearman"] is None for row in report["sets"].values() for each in row.values()
-        ):
-            raise InputError(
-                f"too few pairs of {options.sets[0]} have vectors to give a correlation: check the "
-                "languages, their order and --max-words"
-            )
-        report = job.finish(report, similarity_page)
-    print_results(report, similarity_page(report))
+    def run(self) -> None:
+        paths = _by_short_name(self.sets, "SETS")
+        _require_distinct([model.label for model in self.vectors], "--vectors")
+        with Job("evaluate similarity", self, PAGE) as job:
+            with job.stage("load"):
+                sets = {name: read_similarities(path) for name, path in paths.items()}
+                models = {each.label: _load_model(each, self.reading) for each in self.vectors}
+            report = word_similarity(sets, models, common=self.common)
+            scores = [each["spearman"] for row in report["sets"].values() for each in row.values()]
+            if all(score is None for score in scores):
+                raise InputError(
+                    f"too few pairs of {self.sets[0]} have vectors to give a correlation: check "
+                    "the languages, their order and --max-words"
+                )
+            report = job.finish(report, similarity_page)
+        print_results(report, similarity_page(report))
 
 
-@dataclass
-class Subcommand:
-    """What the command table expects of a module, for commands that share one."""
-
-    Options: type
-    run: Callable[[Any], None]
-
-
-LEXICON = Subcommand(LexiconOptions, run_lexicon)
-HUBNESS = Subcommand(HubnessOptions, run_hubness)
-PREFERENCE = Subcommand(PreferenceOptions, run_preference)
-SIMILARITY = Subcommand(SimilarityOptions, run_similarity)
-
-
-def require_distinct(names: Sequence[str], flag: str) -> None:
+def _require_distinct(names: Sequence[str], flag: str) -> None:
     """Refuse names that a table could not tell apart."""
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{flag} has {repeated[0]!r} twice: give each a name of its own")
 
 
-def by_short_name(paths: Sequence[Location], flag: str) -> dict[str, Location]:
+def _by_short_name(paths: Sequence[Location], flag: str) -> dict[str, Location]:
     """Label files by their names, their folders' names or their paths: the first that differ."""
-    require_distinct(full := list(map(str, paths)), flag)
+    _require_distinct(full := list(map(str, paths)), flag)
     choices = [path.name for path in paths], [path.parent.name for path in paths], full
     names = next(each for each in choices if all(each) and len(set(each)) == len(paths))
     return dict(zip(names, paths, strict=True))
 
 
-def published(path: Location) -> Location:
+def _published(path: Location) -> Location:
     """Return ``path``, after checking that a file at a URL is the one that its run uploaded."""
     require_published(path, content=path)
     return path
 
 
-def load_model(model: Labelled, reading: ReadOptions) -> tuple[WordVectors, WordVectors]:
+def _load_model(model: Labelled, reading: ReadOptions) -> tuple[PhraseVectors, PhraseVectors]:
     """Return the vectors of the first language and of the second, which may be the same."""
-    stores = [load_vectors(published(path), reading) for path in model.paths]
-    require_one_dimension(model.paths, stores)
-    sides = [WordVectors(store.rows, Vocabulary(store.words).find) for store in stores]
+    stores = [load_vectors(_published(path), reading) for path in model.paths]
+    if (first := stores[0].rows.shape[1]) != (second := stores[-1].rows.shape[1]):
+        raise InputError(
+            f"{model.paths[0]} has {first} dimensions and {model.paths[1]} has {second}, so they "
+            "cannot share one space: use vectors of the same dimension"
+        )
+    sides = [PhraseVectors(store.rows, Vocabulary(store.words).find) for store in stores]
     return sides[0], sides[-1]
 
 
-def require_one_dimension(paths: Sequence[Location], stores: Sequence[VectorStore]) -> None:
-    if (first := stores[0].rows.shape[1]) != (second := stores[-1].rows.shape[1]):
-        raise InputError(
-            f"{paths[0]} has {first} dimensions and {paths[1]} has {second}, so they cannot share "
-            "one space: use vectors of the same dimension"
-        )
-
-
-def read_gold_pairs(
-    dictionary: Location, source: Location | None, target: Location | None, reading: ReadOptions
-) -> tuple[np.ndarray, Sequence[str]]:
-    """Return a dictionary's (p, 2) pairs of rows, and the target vocabulary.
-
-    A side's vocabulary is that of its vectors or, with none, the dictionary's own words.
-    """
-    with collecting(quiet=True):
-        listed = [] if source and target else read_pairs(dictionary)
-    sources, targets = (
-        load_vectors(path, reading).words if path else list(dict.fromkeys(map(word, listed)))
-        for path, word in ((source, attrgetter("source")), (target, attrgetter("target")))
-    )
-    return match_dictionary(dictionary, sources, targets, seed=False).pairs, targets
-
-
 def _read_lexicon(path: Location) -> NeighbourLists:
-    lists = read_neighbours(published(path), max(CUTOFFS))
+    lists = read_neighbours(_published(path), max(CUTOFFS))
     if (depth := lists.indices.shape[1]) < min(max(CUTOFFS), len(lists.targets)):
         kind = "lists are shorter than 10, so precision beyond their length is a lower bound"
         warn_about_data(kind, f"{path}: {depth} a word")
@@ -292,47 +326,9 @@ def _common_sources(lists: list[NeighbourLists]) -> list[str]:
     return [word for word in lists[0].sources if word in common]
 
 
-def _target_words(options: LexiconOptions, lists: Iterable[NeighbourLists]) -> list[str]:
-    listed = dict.fromkeys(word for each in lists for word in each.targets)
-    if options.target is None:
-        with collecting(quiet=True):
-            return _extended(listed, [pair.target for pair in read_pairs(options.test)])
-    words = load_vectors(options.target, options.reading).words
-    if foreign := listed.keys() - set(words):
-        kind = "translations that the target vectors lack were counted as wrong"
-        warn_about_data(kind, f"{options.target}: {excerpt(min(foreign))}", len(foreign))
-    return words
-
-
 def _extended(words: Iterable[str], more: Iterable[str]) -> list[str]:
     known = Vocabulary(list(dict.fromkeys(words)))
     return [*known.words, *dict.fromkeys(word for word in more if known.find(word) is None)]
-
-
-def _gold_of_all_sources(
-    options: LexiconOptions, lists: Iterable[NeighbourLists], targets: Vocabulary
-) -> tuple[Vocabulary, Gold]:
-    """Return all source words, listed or not, and the test over them. Recall is scored on it."""
-    with collecting(quiet=True):  # the dictionaries have been read before
-        if options.source:
-            more = load_vectors(options.source, options.reading).words
-        else:
-            more = [pair.source for pair in read_pairs(options.test)]
-        sources = Vocabulary(_extended((word for each in lists for word in each.sources), more))
-        return sources, load_gold(
-            options.test, sources, targets, _seed_rows(options, sources, None)
-        )
-
-
-def _seed_rows(
-    options: LexiconOptions, sources: Vocabulary, targets: Vocabulary | None
-) -> np.ndarray:
-    """Return the seed's source rows as a column. A lexicon need not list any of them."""
-    pairs = read_pairs(options.train) if options.train else []
-    if options.target and targets:
-        pairs = [pair for pair in pairs if targets.find(pair.target) is not None]
-    rows = [row for pair in pairs if (row := sources.find(pair.source)) is not None]
-    return np.array(rows, np.int64).reshape(-1, 1)
 
 
 def _lexicon_rows(lists: NeighbourLists, sources: Vocabulary, targets: Vocabulary) -> np.ndarray:
@@ -342,40 +338,6 @@ def _lexicon_rows(lists: NeighbourLists, sources: Vocabulary, targets: Vocabular
     found = [foreign if row is None else row for row in map(targets.find, lists.targets)]
     numbers = np.array([*found, -1])  # the last is where -1 points
     return np.where(rows[:, None] < 0, -1, numbers[lists.indices[rows]])
-
-
-def _searched_targets(
-    options: HubnessOptions, lists: list[NeighbourLists]
-) -> tuple[list[str], int]:
-    """Return the known target words, and the number of targets, including those never listed."""
-    runs = {path: run for path in options.lists if (run := _report_of_lexicon(path))}
-    if options.target:
-        cosine = any(run["settings"]["metric"] == "cosine" for run in runs.values())
-        words = load_vectors(options.target, options.reading, keep_zero=not cosine).words
-        count, origin = len(words), f"{options.target} has"
-    else:
-        words = list(dict.fromkeys(word for each in lists for word in each.targets))
-        unknown = [path for path in options.lists if path not in runs]
-        if options.targets:
-            count, origin = options.targets, "--targets is"
-        elif unknown:
-            raise InputError(
-                f"{unknown[0]} cannot show the targets that it never lists, on which the skewness "
-                "depends: give the vectors that were searched with --target, or their number with "
-                "--targets"
-            )
-        else:
-            count, origin = runs[options.lists[0]]["targets"], f"{options.lists[0]} has"
-    for path, run in runs.items():
-        if run["targets"] != count:
-            raise InputError(
-                f"{path} is from a search of {run['targets']:,} targets, but {origin} {count:,}: "
-                "use the same vectors and the same --max-words"
-            )
-    rows = [int(each.targets[-1]) + 1 for each in lists if each.numbered and not options.target]
-    if (named := max([len(words), *rows])) > count:
-        raise InputError(f"the lists need {named:,} targets, but {origin} {count:,}")
-    return words, count
 
 
 def _report_of_lexicon(path: Location) -> dict[str, Any]:

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from hnn_dist import Model, load
 from hnn_dist.cli.commands.job import Job
-from hnn_dist.cli.commands.spaces import PairOptions, vector_files, write_vectors
+from hnn_dist.cli.commands.lookup import PairOptions
+from hnn_dist.cli.commands.spaces import vector_files
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io.files import checksum
@@ -18,14 +20,12 @@ from hnn_dist.io.stored.report import read_report
 from hnn_dist.io.tables import exports
 from hnn_dist.io.tables.lexicon import Entry, columns, lexicon_in, read_lexicon
 from hnn_dist.io.vectors.word2vec import write_vec
-from hnn_dist.loading import open_model
 from hnn_dist.locations import Location, size_of
 from hnn_dist.options import option
 from hnn_dist.retrieval.dictionary import DictionaryOptions
-from hnn_dist.retrieval.model import Model
 
 if TYPE_CHECKING:
-    from hnn_dist.embedding.space import Embedding
+    from hnn_dist import Embedding
 
 log = logging.getLogger("hnn_dist")
 
@@ -38,7 +38,7 @@ _FILES = {
 
 
 @dataclass(frozen=True)
-class Options:
+class ExportCommand:
     """Export MODEL, the output folder of `translate`, `embed` or `align`, for other tools.
 
     index gives queries.npy and index.npy, whose plain inner product ranks as the model does, with
@@ -76,91 +76,88 @@ class Options:
     @property
     def wants_only_vectors(self) -> bool:
         """Whether only vec is asked for. For a space, that is also the default."""
-        silent = self.format == Options.format and self.pair == PairOptions()
+        silent = self.format == ExportCommand.format and self.pair == PairOptions()
         return set(self.format) == {"vec"} or (silent and not self.selection.filters)
 
+    def run(self) -> None:
+        described = self.model.is_dir() and read_report(self.model)
+        opened, formats = load(self.model, mmap=True), set(self.format)
+        if isinstance(opened, Model):
+            self.pair.require_unused(self.model)
+            space = None
+            if self.format == ExportCommand.format and (why := opened.index_obstacle):
+                log.info("writing no index: none ranks as this model does, as %s", why)
+                formats.remove("index")
+        else:
+            space = opened
+            formats = {"vec"} if self.wants_only_vectors and space.words else formats
+        languages = vector_files(space.words) if space and "vec" in formats else []
+        formats -= {"vec"} if space else set()
 
-def run(options: Options) -> None:
-    described = options.model.is_dir() and read_report(options.model)
-    opened, formats = open_model(options.model), set(options.format)
-    if isinstance(opened, Model):
-        options.pair.require_unused(options.model)
-        space = None
-        if options.format == Options.format and (why := opened.index_obstacle):
-            log.info("writing no index: none ranks as this model does, as %s", why)
-            formats.remove("index")
-    else:
-        space = opened
-        formats = {"vec"} if options.wants_only_vectors and space.words else formats
-    languages = vector_files(space.words) if space and "vec" in formats else []
-    formats -= {"vec"} if space else set()
+        with Job("export", self, *languages, *(n for f in formats for n in _FILES[f])) as job:
+            if space and languages:
+                space.save_vectors(job.staged)
+                if not formats:
+                    print(f"wrote {', '.join(job.finish({})['files'])} to {self.out}")
+                    return
+            model = opened if isinstance(opened, Model) else self._pair_model(opened)
+            if "index" in formats:  # refuse a model that has no index, before any search
+                model.index_vectors(rows=slice(1))
+            report: dict[str, Any] = {"method": model.settings["method"]}
+            if self.has_pairs:
+                with job.stage("search"):
+                    entries = self._select(model)
+                report["pairs"] = len(entries)
+            with job.stage("write"):
+                if "muse" in formats:
+                    exports.write_muse(job.output("dictionary.txt"), entries)
+                if "csv" in formats:
+                    header = columns(model.has_probabilities, model.has_confidences)
+                    exports.write_spreadsheet(job.output("lexicon.csv"), entries, header)
+                if "index" in formats:
+                    _write_index(job, model)
+                if "vec" in formats:
+                    _write_vec(job, model)
+            model.require_current()
+            if described and read_report(self.model) != described:
+                raise InputError(f"{self.model} was written again meanwhile: export it again")
+            files = job.finish(report)["files"]
+        if self.has_pairs:
+            print(f"{len(entries):,} pairs")
+        print(f"wrote {', '.join(files)} to {self.out}")
 
-    with Job("export", options, *languages, *(n for f in formats for n in _FILES[f])) as job:
-        if space and languages:
-            write_vectors(job, space)
-            if not formats:
-                print(f"wrote {', '.join(job.finish({})['files'])} to {options.out}")
-                return
-        model = opened if isinstance(opened, Model) else _pair_model(options, opened)
-        if "index" in formats:
-            model.index_vectors(rows=slice(1))  # refuses a model that has no index, before a search
-        report: dict[str, Any] = {"method": model.settings["method"]}
-        if options.has_pairs:
-            with job.stage("search"):
-                entries = _select(options, model)
-            report["pairs"] = len(entries)
-        with job.stage("write"):
-            if "muse" in formats:
-                exports.write_muse(job.output("dictionary.txt"), entries)
-            if "csv" in formats:
-                header = columns(model.has_probabilities, model.has_confidences)
-                exports.write_spreadsheet(job.output("lexicon.csv"), entries, header)
-            if "index" in formats:
-                _write_index(job, model)
-            if "vec" in formats:
-                _write_vec(job, model)
-        model.require_current()
-        if described and read_report(options.model) != described:
-            raise InputError(f"{options.model} was written again meanwhile: export it again")
-        files = job.finish(report)["files"]
-    if options.has_pairs:
-        print(f"{len(entries):,} pairs")
-    print(f"wrote {', '.join(files)} to {options.out}")
+    def _pair_model(self, space: "Embedding") -> Model:
+        model = self.pair.model(space, self.selection.cluster)
+        if self.has_pairs and model.source_words is model.target_words:
+            raise InputError("a dictionary needs two languages: choose them with --from and --to")
+        return model
 
-
-def _pair_model(options: Options, space: "Embedding") -> Model:
-    model = options.pair.model(space, options.selection.cluster)
-    if options.has_pairs and model.source_words is model.target_words:
-        raise InputError("a dictionary needs two languages: choose them with --from and --to")
-    return model
-
-
-def _select(options: Options, model: Model) -> list[Entry]:
-    """Filter the lexicon beside the model, so that its edits count, or else search anew."""
-    chosen = options.selection
-    path, k, entries = lexicon_in(options.model), chosen.top_k, None
-    # The lexicon of `search` may be that of other sources.
-    if path and (report := read_report(options.model)).get("command") != "search":
-        entries = _read_whole(path, report, model, k)
-        needs_confidences = chosen.min_precision and model.has_confidences
-        if needs_confidences and any(entry.confidence is None for entry in entries):
-            raise InputError(f"{path} has lost its confidences: export {FILE_NAME} beside it")
-        deepest = max((entry.rank for entry in entries), default=k)
-        depth = report.get("settings", {}).get("top_k", deepest)
-        if depth < min(k, len(model.bias)):
-            _require_searchable(path, report, depth)
-            entries = None
-    entries = model.dictionary(
-        k=k,
-        min_probability=chosen.min_probability,
-        min_precision=chosen.min_precision,
-        mutual=chosen.mutual,
-        lexicon=entries,
-        **asdict(chosen.cluster),
-    )
-    if not entries:
-        warn_about_data("no pair passed the filters", str(options.model))
-    return entries
+    def _select(self, model: Model) -> list[Entry]:
+        """Filter the lexicon beside the model, so that its edits count, or else search anew."""
+        chosen = self.selection
+        path, k, entries = lexicon_in(self.model), chosen.top_k, None
+        # The lexicon of `search` may be that of other sources.
+        if path and (report := read_report(self.model)).get("command") != "search":
+            entries = _read_whole(path, report, model, k)
+            needs_confidences = chosen.min_precision and model.has_confidences
+            if needs_confidences and any(entry.confidence is None for entry in entries):
+                raise InputError(f"{path} has lost its confidences: export {FILE_NAME} beside it")
+            deepest = max((entry.rank for entry in entries), default=k)
+            depth = report.get("settings", {}).get("top_k", deepest)
+            if depth < min(k, len(model.bias)):
+                _require_searchable(path, report, depth)
+                entries = None
+        entries = model.dictionary(
+            k=k,
+            min_probability=chosen.min_probability,
+            min_precision=chosen.min_precision,
+            mutual=chosen.mutual,
+            lexicon=entries,
+            **asdict(chosen.cluster),
+        )
+        if not entries:
+            warn_about_data("no pair passed the filters", str(self.model))
+        return entries
 
 
 def _require_searchable(lexicon: Location, report: dict[str, Any], depth: int) -> None:

@@ -47,6 +47,7 @@ class Job(CallContext):
             inputs, cache = list(inputs_of(self.options)), flatten(self.options).get("cache")
             guard = Guard(self.out.absolute(), self.command, inputs, updates=self._updates)
             self._folder = self.enter(open_folder(guard, cache and Path(cache)))
+            self.staged = self._folder.staged  # where the outputs go, until they are published
             self.work, self._checkpoint_folder = self._folder.work, self._folder.checkpoints
             self.will_write(self._outputs)
             if guard.is_input(log.FILE_NAME):
@@ -75,7 +76,7 @@ class Job(CallContext):
 
     def output(self, name: str) -> Path:
         """Give the path at which to write the result that will be called ``name``."""
-        return self._folder.staged / name
+        return self.staged / name
 
     def finish(self, results: Mapping[str, Any], view: View | None = None) -> dict[str, Any]:
         """Write the report, the config and any page; publish every output; return the report."""

@@ -1,21 +1,58 @@
-"""``hnn-dist lookup``: the translations or neighbours of a few words, from a saved model."""
+"""``lookup`` and ``diff``: print translations from saved results."""
 
+import logging
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING
 
-from hnn_dist.cli.commands.spaces import PairOptions
+from hnn_dist import Model, diff, load
+from hnn_dist.changes import Change
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import excerpt, warn_about_data
-from hnn_dist.embedding.pairs import nearest
+from hnn_dist.embedding.pairs import direction, nearest
 from hnn_dist.errors import InputError
 from hnn_dist.io.tables.lexicon import cell
-from hnn_dist.loading import open_model
 from hnn_dist.locations import Location
-from hnn_dist.options import POSITIVE, option
-from hnn_dist.retrieval.model import Model
+from hnn_dist.options import POSITIVE, flatten, option
+
+if TYPE_CHECKING:  # a look-up in a retrieval model does not import SciPy
+    from hnn_dist import Embedding
+
+log = logging.getLogger("hnn_dist")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairOptions:
+    """Two languages of a space."""
+
+    from_: str | None = option(
+        None, metavar="LANG", help="In a space, the source language. Default: the first that fits."
+    )
+    to: str | None = option(
+        None, metavar="LANG", help="In a space, the target language. Default: the first other one."
+    )
+    approximate: bool = option(False, help="In a very large space, solve HNN approximately.")
+
+    def require_unused(self, path: object) -> None:
+        if self != PairOptions():
+            raise InputError(
+                f"{path} is a retrieval model, whose two sides are fixed: --from, --to and "
+                "--approximate are for the folders of `embed` and `align`"
+            )
+
+    def model(
+        self, space: "Embedding", cluster: ClusterOptions, words: Sequence[str] = ()
+    ) -> Model:
+        """Return the model of the two languages. ``words`` help to choose the source."""
+        source, target = direction(space.words, self.from_, self.to, words)
+        if len(space.words) > 1 and not (self.from_ and self.to):
+            log.info("from %s to %s; --from and --to choose others", source, target)
+        return space.model(source, target, approximate=self.approximate, **flatten(cluster))
 
 
 @dataclass(frozen=True)
-class Options:
+class LookupCommand:
     """Print the translations of WORDS, as the lines of a lexicon.
 
     MODEL is the output folder of `translate`, `embed` or `align`, or a model file. For a word that
@@ -35,34 +72,56 @@ class Options:
     pair: PairOptions = field(default_factory=PairOptions)
     cluster: ClusterOptions = field(default_factory=ClusterOptions)
 
+    def run(self) -> None:
+        model = self._model()
+        known, unknown, lines = [], [], []
+        for word in self.words:
+            try:
+                model.source_row(word)
+                known.append(word)
+            except InputError as error:
+                unknown.append(str(error))
+        for word, translations in nearest(model, known, self.top_k).items():
+            if not translations:
+                warn_about_data("a word has no match, and so no row", excerpt(word))
+            for rank, each in enumerate(translations, 1):
+                numbers = {n: f"{v:.4g}" for n, v in each._asdict().items() if isinstance(v, float)}
+                lines.append({"source": cell(word), "rank": str(rank), "target": cell(each.word)})
+                lines[-1] |= numbers
+        if lines:
+            print("\n".join(map("\t".join, [lines[0], *(line.values() for line in lines)])))
+        if unknown:
+            raise InputError("\n".join(unknown))
 
-def run(options: Options) -> None:
-    model = _model(options)
-    known, unknown, lines = [], [], []
-    for word in options.words:
-        try:
-            model.source_row(word)
-            known.append(word)
-        except InputError as error:
-            unknown.append(str(error))
-    for word, translations in nearest(model, known, options.top_k).items():
-        if not translations:
-            warn_about_data("a word has no match, and so no row", excerpt(word))
-        for rank, each in enumerate(translations, 1):
-            numbers = {n: f"{v:.4g}" for n, v in each._asdict().items() if isinstance(v, float)}
-            lines.append({"source": cell(word), "rank": str(rank), "target": cell(each.word)})
-            lines[-1] |= numbers
-    if lines:
-        print("\n".join(map("\t".join, [lines[0], *(line.values() for line in lines)])))
-    if unknown:
-        raise InputError("\n".join(unknown))
+    def _model(self) -> Model:
+        opened = load(self.model, mmap=True)
+        if isinstance(opened, Model):
+            self.pair.require_unused(self.model)
+            return opened.reversed(**asdict(self.cluster)) if self.reverse else opened
+        if self.reverse:
+            raise InputError(f"{self.model} is a space: choose the direction with --from and --to")
+        return self.pair.model(opened, self.cluster, self.words)
 
 
-def _model(options: Options) -> Model:
-    opened = open_model(options.model)
-    if isinstance(opened, Model):
-        options.pair.require_unused(options.model)
-        return opened.reversed(**asdict(options.cluster)) if options.reverse else opened
-    if options.reverse:
-        raise InputError(f"{options.model} is a space: choose the direction with --from and --to")
-    return options.pair.model(opened, options.cluster, options.words)
+@dataclass(frozen=True)
+class DiffCommand:
+    """Print the sources whose translations differ between BEFORE and AFTER, as a table with tabs.
+
+    Each is an output folder, a lexicon or a model file.
+
+    Example:
+      hnn-dist diff en-de corrected
+    """
+
+    before: Location = option(positional=True, help="The earlier run.")
+    after: Location = option(positional=True, help="The later run.")
+    top_k: int = option(1, within=POSITIVE, help="Compare this many translations of each source.")
+
+    def run(self) -> None:
+        changes = diff(self.before, self.after, k=self.top_k)
+        print("\t".join(Change._fields))
+        for source, change, *lists in changes:
+            print(cell(source), change, *(cell(" | ".join(each)) for each in lists), sep="\t")
+        counts = Counter(each.change for each in changes)
+        summary = ", ".join(f"{n:,} {kind}" for kind, n in counts.items())
+        log.info("%s", summary or "nothing changed")

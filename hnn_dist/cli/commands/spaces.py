@@ -1,63 +1,113 @@
-"""What the commands on a space share: the choice of two languages, and the files of vectors."""
+"""``fold`` and ``encode``, which apply a space to new text, and the files of a space."""
 
-import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from hnn_dist.cli.commands.job import Job, print_results
+from hnn_dist.cluster.context import CallContext
 from hnn_dist.cluster.settings import ClusterOptions
+from hnn_dist.embedding.settings import CountingOptions
 from hnn_dist.errors import InputError
-from hnn_dist.io.corpus import Labelled
-from hnn_dist.io.stored.model_file import FILE_NAME
+from hnn_dist.io.corpus import Labelled, parse_file
+from hnn_dist.io.stored import model_file
+from hnn_dist.io.stored.folder import open_folder
+from hnn_dist.io.stored.guard import Guard
+from hnn_dist.loading import load_space
 from hnn_dist.locations import Location
-from hnn_dist.options import flatten, option
-from hnn_dist.retrieval.model import Model
-
-if TYPE_CHECKING:  # a look-up in a retrieval model does not import SciPy
-    from hnn_dist.cli.commands.job import Job
-    from hnn_dist.embedding.space import Embedding
-
-log = logging.getLogger("hnn_dist")
+from hnn_dist.options import POSITIVE, flatten, inputs_of, option
 
 
 @dataclass(frozen=True, kw_only=True)
-class PairOptions:
-    """Two languages of a space."""
+class FoldCommand:
+    """Fold the new words of new text into SPACE, the output folder of `embed` or `align`.
 
-    from_: str | None = option(
-        None, metavar="LANG", help="In a space, the source language. Default: the first that fits."
-    )
-    to: str | None = option(
-        None, metavar="LANG", help="In a space, the target language. Default: the first other one."
-    )
-    approximate: bool = option(False, help="In a very large space, solve HNN approximately.")
+    Each gets a vector from the known words around it. Nothing is decomposed again, and no other
+    vector changes.
 
-    def require_unused(self, path: object) -> None:
-        if self != PairOptions():
-            raise InputError(
-                f"{path} is a retrieval model, whose two sides are fixed: --from, --to and "
-                "--approximate are for the folders of `embed` and `align`"
+    Example:
+      hnn-dist fold space --corpus en=news.txt --out larger
+    """
+
+    space: Location = option(positional=True, help="An output folder, or its model file.")
+    corpus: tuple[Labelled, ...] = option(
+        parse=parse_file, metavar="LANG=FILE", help="Text, as for `embed`. Repeat for each file."
+    )
+    out: Location = option(metavar="DIR", help="The folder for LANG.vec and model.h5.")
+    min_count: int = option(
+        CountingOptions.min_count, within=POSITIVE, help="Leave out words that occur fewer times."
+    )
+    cluster: ClusterOptions
+
+    def run(self) -> None:
+        with Job("fold", self, model_file.FILE_NAME, updates=self.space) as job:
+            with job.stage("load"):
+                space = load_space(self.space)
+            job.will_write(vector_files(space.words))
+            larger = space.fold_in(
+                files_by_label(self.corpus),
+                min_count=self.min_count,
+                context=job,
+                **flatten(self.cluster),
             )
+            with job.stage("write"):
+                larger.save(job.output(model_file.FILE_NAME))
+                larger.save_vectors(job.staged)
+            sizes = {
+                name: {"words": len(words), "added": len(words) - len(space.words[name])}
+                for name, words in larger.words.items()
+            }
+            report = job.finish({"languages": sizes})
+        lines = (f"{name}: {n['words']:,} words, {n['added']:,} new" for name, n in sizes.items())
+        print_results(report, "\n".join(lines))
 
-    def model(
-        self, space: "Embedding", cluster: ClusterOptions, words: Sequence[str] = ()
-    ) -> Model:
-        """Return the model of the two languages. ``words`` help to choose the source."""
-        from hnn_dist.embedding.pairs import direction
 
-        source, target = direction(space.words, self.from_, self.to, words)
-        if len(space.words) > 1 and not (self.from_ and self.to):
-            log.info("from %s to %s; --from and --to choose others", source, target)
-        return space.model(source, target, approximate=self.approximate, **flatten(cluster))
+@dataclass(frozen=True, kw_only=True)
+class EncodeCommand:
+    """Turn each line of TEXT into a vector of SPACE, the output folder of `embed` or `align`.
+
+    Row i of the result is a weighted mean of the words of line i, of length 1, or zero if none of
+    them is known. Lines of all the space's languages can be matched by `translate --aligned`.
+
+    Example:
+      hnn-dist encode space --language en sentences.txt --out en.npy
+    """
+
+    space: Location = option(positional=True, help="An output folder, or its model file.")
+    text: Location = option(positional=True, help="Lines of text, JSON Lines or Parquet.")
+    language: str | None = option(
+        None, metavar="LANG", help="The language of TEXT. Needed if the space has several."
+    )
+    out: Location = option(metavar="FILE.npy", help="The array of vectors, float32.")
+    cluster: ClusterOptions
+
+    def __post_init__(self) -> None:
+        if self.out.suffix != ".npy" or self.out.is_dir():
+            raise InputError(f"--out must name a file that ends in .npy, not {self.out}")
+
+    def run(self) -> None:
+        space = load_space(self.space)
+        if not self.language and len(space.words) > 1:
+            raise InputError(f"--language is required: use one of {', '.join(space.words)}")
+        language = self.language or next(iter(space.words))
+        name = self.out.name
+        guard = Guard(self.out.parent, "encode", inputs_of(self), record=f".{name}.json")
+        with open_folder(guard) as folder, CallContext("encode", self) as context:
+            guard.require([name])
+            count, width = space.encode(
+                self.text,
+                language,
+                out=folder.staged / name,
+                context=context,
+                **flatten(self.cluster),
+            ).shape
+            if not count:
+                raise InputError(f"{self.text} is empty: it needs a sentence on each line")
+            folder.publish({})
+        print(f"wrote {count:,} vectors of {width} dimensions to {self.out}")
 
 
 def vector_files(languages: Iterable[str]) -> list[str]:
     return [f"{language}.vec" for language in languages]
-
-
-def write_vectors(job: "Job", space: "Embedding") -> None:
-    """Write ``LANG.vec`` for each language."""
-    space.save_vectors(job.output(FILE_NAME).parent)
 
 
 def texts_by_label(given: Iterable[Labelled]) -> dict[str, list[tuple[Location, ...]]]:

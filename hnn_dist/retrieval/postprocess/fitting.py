@@ -14,7 +14,7 @@ from hnn_dist.alignment.pairs import among
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.geometry import evenly
-from hnn_dist.metrics.calibration import reliability
+from hnn_dist.metrics.precision import reliability
 from hnn_dist.retrieval.inputs import Inputs
 from hnn_dist.retrieval.matches import Matches, joined
 from hnn_dist.retrieval.postprocess.assignment import assign_one_to_one, one_pin_each

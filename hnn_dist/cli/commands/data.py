@@ -1,7 +1,7 @@
-"""``hnn-dist fetch``: download the vectors and dictionaries that the HNN paper used.
+"""``fetch`` and ``generate``: the HNN paper's vectors and dictionaries, or synthetic ones.
 
-The files take gigabytes, so a download resumes where it stopped, and can stop after a number of
-lines. Neither pooch nor fsspec's caches can do that.
+The real files take gigabytes, so a download resumes where it stopped, and can stop after a number
+of lines. Neither pooch nor fsspec's caches can do that.
 """
 
 import hashlib
@@ -20,11 +20,15 @@ from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
 from hnn_dist import __version__, progress
+from hnn_dist.bench.synthetic import Languages
+from hnn_dist.cli.commands.job import Job
 from hnn_dist.errors import InputError
 from hnn_dist.io.cache import cache_folder
 from hnn_dist.io.files import atomic_write
 from hnn_dist.io.locks import locked
-from hnn_dist.options import POSITIVE, option
+from hnn_dist.io.stored.store import create_store
+from hnn_dist.locations import Location
+from hnn_dist.options import NON_NEGATIVE, POSITIVE, Range, option
 
 log = logging.getLogger("hnn_dist")
 
@@ -38,6 +42,18 @@ CHUNK_BYTES = 1 << 18
 TIMEOUT_SECONDS = 60
 # Seconds to wait after each attempt that brings no new bytes. After the last, the download fails.
 PAUSES = (1.0, 3.0, 10.0)
+
+_GENERATED = "source.h5", "target.h5", "train.txt", "test.txt"
+_SEED_PAIRS, _TEST_PAIRS = 5000, 20_000
+
+
+@dataclass(frozen=True)
+class _File:
+    role: str
+    kind: str
+    url: str
+    path: Path
+    max_words: int | None = None
 
 
 def _language(code: Any) -> str:
@@ -56,7 +72,7 @@ def _address(url: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Options:
+class FetchCommand:
     """Download the fastText Wikipedia vectors of two languages and their MUSE dictionaries.
 
     These are the data of the HNN paper. A whole file of vectors takes several GB, so say how many
@@ -85,59 +101,47 @@ class Options:
         metavar="URL",
     )
 
+    def forecast(self) -> dict[str, Any]:
+        return {"downloads": {str(file.path): file.url for file in self._files()}}
 
-@dataclass(frozen=True)
-class _File:
-    role: str
-    kind: str
-    url: str
-    path: Path
-    max_words: int | None = None
+    def run(self) -> None:
+        files = self._files()
+        folder = files[0].path.parent
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{folder} cannot be made ({error.strerror}): set --cache") from None
+        for kind in dict.fromkeys(file.kind for file in files):
+            log.info("%s", LICENCES[kind])
+        for file in files:
+            _download(file.url, file.path, max_words=file.max_words)
+            print(f"{file.role}\t{file.path}", flush=True)
+        if not self.only:
+            at = {file.role: shlex.quote(str(file.path)) for file in files}
+            log.info(
+                "Next: hnn-dist translate %s %s --train %s --test %s --out %s-%s",
+                *(at[role] for role in ("source", "target", "train", "test")),
+                self.source,
+                self.target,
+            )
 
-
-def forecast(options: Options) -> dict[str, Any]:
-    return {"downloads": {str(file.path): file.url for file in _files(options)}}
-
-
-def run(options: Options) -> None:
-    files = _files(options)
-    folder = files[0].path.parent
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder} cannot be made ({error.strerror}): set --cache") from None
-    for kind in dict.fromkeys(file.kind for file in files):
-        log.info("%s", LICENCES[kind])
-    for file in files:
-        _download(file.url, file.path, max_words=file.max_words)
-        print(f"{file.role}\t{file.path}", flush=True)
-    if not options.only:
-        at = {file.role: shlex.quote(str(file.path)) for file in files}
-        log.info(
-            "Next: hnn-dist translate %s %s --train %s --test %s --out %s-%s",
-            *(at[role] for role in ("source", "target", "train", "test")),
-            options.source,
-            options.target,
-        )
-
-
-def _files(options: Options) -> list[_File]:
-    """List the dictionaries first: they are small, and show at once whether the pair exists."""
-    if options.source == options.target:
-        raise InputError(f"SOURCE and TARGET are both {options.source!r}: name two languages")
-    folder = cache_folder(options.cache) / "downloads"
-    files = []
-    for role, split in SPLITS.items():
-        name = f"{options.source}-{options.target}{split}.txt"
-        url = f"{options.mirror}/arrival/dictionaries/{name}"
-        files.append(_File(role, "dictionaries", url, folder / name))
-    head = f".{options.max_words}" if options.max_words else ""
-    for role, code in (("source", options.source), ("target", options.target)):
-        url = f"{options.mirror}/fasttext/vectors-wiki/wiki.{code}.vec"
-        files.append(
-            _File(role, "vectors", url, folder / f"wiki.{code}{head}.vec", options.max_words)
-        )
-    return [file for file in files if options.only in (None, file.kind)]
+    def _files(self) -> list[_File]:
+        """List the dictionaries first: they are small, and show at once whether the pair exists."""
+        if self.source == self.target:
+            raise InputError(f"SOURCE and TARGET are both {self.source!r}: name two languages")
+        folder = cache_folder(self.cache) / "downloads"
+        files = []
+        for role, split in SPLITS.items():
+            name = f"{self.source}-{self.target}{split}.txt"
+            url = f"{self.mirror}/arrival/dictionaries/{name}"
+            files.append(_File(role, "dictionaries", url, folder / name))
+        head = f".{self.max_words}" if self.max_words else ""
+        for role, code in (("source", self.source), ("target", self.target)):
+            url = f"{self.mirror}/fasttext/vectors-wiki/wiki.{code}.vec"
+            files.append(
+                _File(role, "vectors", url, folder / f"wiki.{code}{head}.vec", self.max_words)
+            )
+        return [file for file in files if self.only in (None, file.kind)]
 
 
 def _download(url: str, path: Path, *, max_words: int | None = None) -> None:
@@ -250,3 +254,39 @@ def _discard(path: Path) -> None:
 
 def _bytes_held(path: Path) -> int:
     return max((part.stat().st_size for part in _parts(path)), default=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateCommand:
+    """Write source.h5, target.h5, train.txt and test.txt: two synthetic languages.
+
+    They have clusters, hubs and words with no translation, as real vectors do.
+
+    Example:
+      hnn-dist generate --words 1000000 --out million
+    """
+
+    words: int = option(within=Range("at least 100", lambda n: n >= 100), help="Words a side.")
+    out: Location = option(metavar="DIR", help="The folder for the files.")
+    dimension: int = option(300, within=POSITIVE, help="Length of a vector.")
+    seed: int = option(0, within=NON_NEGATIVE, help="The same seed gives the same languages.")
+
+    def run(self) -> None:
+        languages = Languages(self.words, self.dimension, self.seed)
+        with Job("generate", self, *_GENERATED) as job, job.stage("write"):
+            for language, name in enumerate(("source", "target")):
+                with create_store(job.output(f"{name}.h5")) as store:
+                    start = 0
+                    for band in languages.bands(language):
+                        store.append(
+                            [f"{name[0]}{i}" for i in range(start, start + len(band))], band
+                        )
+                        start += len(band)
+            pairs = languages.pairs()
+            seeds = min(_SEED_PAIRS, len(pairs) // 3)
+            step = max((len(pairs) - seeds) // _TEST_PAIRS, 1)
+            for name, chosen in (("train", pairs[:seeds]), ("test", pairs[seeds::step])):
+                text = "".join(f"s{i} t{j}\n" for i, j in chosen.tolist())
+                job.output(f"{name}.txt").write_text(text, encoding="utf-8")
+            report = job.finish({"translations": len(pairs)})
+        print(f"wrote {', '.join(report['files'])} to {self.out}")
