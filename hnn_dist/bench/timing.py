@@ -3,7 +3,6 @@
 import logging
 import time
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +21,7 @@ from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.config import read_config, write_config
 from hnn_dist.options import flatten
+from hnn_dist.retrieval.exact.tasks import column_sums
 
 log = logging.getLogger("hnn_dist")
 
@@ -155,8 +155,8 @@ def hnn_pass(
 def split_passes(tasks: Sequence[Task], passes: int, workers: int, threads: int) -> Row:
     """Split the mean wall time of a pass into four parts that add up to it.
 
-    The passes are the tasks of the function that took longest in all. The time counted runs from
-    the end of the first pass to the end of the last, so loading and compiling are left out.
+    The time counted runs from the end of the first pass to the end of the last, so loading and
+    compiling are left out.
 
     Returns
     -------
@@ -165,10 +165,8 @@ def split_passes(tasks: Sequence[Task], passes: int, workers: int, threads: int)
         the time that a worker spends fetching from others. ``driver`` is the time in which no
         worker does either. ``scheduling`` is the rest, in which only some threads have work.
     """
-    by_function: dict[str, list[Span]] = defaultdict(list)
-    for task in tasks:
-        by_function[key_split(task["key"])] += _spans([task], "compute")
-    ends = sorted(stop for _, stop in max(by_function.values(), key=_total))
+    sweeps = (task for task in tasks if key_split(task["key"]) == column_sums.__name__)
+    ends = sorted(stop for _, stop in _spans(sweeps, "compute"))
     first, last = ends[max(len(ends) // passes, 1) - 1], ends[-1]
 
     def within(some: Iterable[Task], action: str) -> list[Span]:

@@ -18,10 +18,12 @@ def test_the_split_of_a_known_task_stream():
         return {"key": key, "worker": worker, "startstops": entries}
 
     # In a pass of 10 s both workers idle for 1 s, b fetches for 2 s, and they compute for 9 and 4.
-    tasks = [task("load-0", "a", compute=(-20, 0))]
+    tasks = [task("load-0", "a", compute=(-100, 0))]  # longer than all the passes
     for t in (0, 10, 20):
-        tasks.append(task(f"sweep-{t}", "a", compute=(t + 1, t + 10)))
-        tasks.append(task(f"sweep-{t + 1}", "b", transfer=(t + 1, t + 3), compute=(t + 3, t + 7)))
+        tasks.append(task(f"column_sums-{t}", "a", compute=(t + 1, t + 10)))
+        tasks.append(
+            task(f"column_sums-{t + 1}", "b", transfer=(t + 1, t + 3), compute=(t + 3, t + 7))
+        )
     assert timing.split_passes(tasks, passes=3, workers=2, threads=1) == pytest.approx(
         {"seconds": 10, "compute": 6.5, "transfer": 1, "scheduling": 1.5, "driver": 1}
     )
