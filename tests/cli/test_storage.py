@@ -139,6 +139,7 @@ def test_credentials_reach_no_file_and_no_message(ok, cli, tmp_path):
     ok("run", "run/config.yaml", *(f"{name}={url}" for name, url in whole.items()))
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_any_write_leaves_one_whole_result(here, monkeypatch, tmp_path):
     old, new = {"a": "1", "b": "1", "gone": "1"}, {"a": "2", "b": "2"}
     system, seen = fsspec.get_filesystem_class("local"), set()
