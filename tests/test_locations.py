@@ -109,7 +109,7 @@ def test_options_keep_a_url_as_it_is():
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"source": "a", "cache": "https://me:secret@h/k"}, "--cache must be a local path"),
+        ({"source": "a", "cache": "https://me:secret@h/k"}, "^cache must be a local path"),
         ({"source": "s3://key:secret/more@b/k"}, "AWS_SECRET_ACCESS_KEY"),
         ({"source": "https://h/k?***"}, "recorded without its credentials"),
         ({"source": ["https://h/k?secret"]}, "must be a path or a URL"),

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from dask.utils import funcname
 from distributed import Client, Future
 
-from hnn_dist.cluster import rpc, waiting
-from hnn_dist.cluster.communicator import CommunicatorError
+from hnn_dist.cluster import waiting
+from hnn_dist.cluster.communicator import CommunicatorError, Request, serve
 from hnn_dist.cluster.rank import IDLE, WAITING, WORKING, Group, run_rank
 from hnn_dist.cluster.workers import Workers
 
@@ -93,10 +93,10 @@ class CollectiveDriver:
             if kind == "event":
                 # Put back below, so that a callback that raises gets no further events.
                 reports, self._reports = self._reports, deque()
-                if not isinstance(event := pickle.loads(value), rpc.Request):
+                if not isinstance(event := pickle.loads(value), Request):
                     on_event(rank, event)
                 elif self._tasks:  # not once the collective has ended
-                    rpc.serve(event, partial(self._call, address))
+                    serve(event, partial(self._call, address))
                 self._reports = reports
             elif kind == "state":
                 self._states[address], self._changed = value, time.monotonic()

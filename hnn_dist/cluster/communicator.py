@@ -1,16 +1,17 @@
 """An MPI-style communicator: ranks run one function, each on its own rows, and call collectives.
 
 Every rank must make the same calls in the same order. This module knows nothing of Dask.
-``Runtime.run_collective`` runs the ranks on workers, and :func:`run_on_threads` on threads.
+``Runtime.run_collective`` runs the ranks on workers.
 """
 
+import pickle
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,8 +25,11 @@ Expected = Mapping[int, tuple[tuple[int, ...], DTypeLike]]
 """The shape and type of an array from each of some ranks."""
 Arrival = Callable[[float], dict[int, Array] | None]
 """Returns the expected arrays, or None if not all have arrived within so many seconds."""
+Wait = Callable[[], dict[int, Array]]
+"""Waits for a non-blocking exchange, like ``MPI_Wait``, and returns the arrays by sender."""
 
 POLL_SECONDS = 0.1
+CHUNK_BYTES = 32 << 20
 
 
 class CommunicatorError(ClusterError):
@@ -62,11 +66,21 @@ class HostTransport:
         return arrival
 
 
-@dataclass(frozen=True)
-class Exchange:
-    """A non-blocking exchange, like an MPI request. ``wait()`` gives the arrays by sender."""
+class Request(NamedTuple):
+    """The event that announces a call: its id, and the size of its pickle in bytes."""
 
-    wait: Callable[[], dict[int, Array]]
+    name: str
+    size: int
+
+
+@dataclass
+class _PendingCall:
+    request: bytes
+    answer: bytearray = field(default_factory=bytearray)
+    answered: threading.Event = field(default_factory=threading.Event)
+
+
+_pending: dict[str, _PendingCall] = {}
 
 
 class Communicator:
@@ -113,40 +127,56 @@ class Communicator:
         Partners swap their partial sums in ``log2(size)`` rounds (recursive doubling). The
         result is a new array, on the device of ``array``.
         """
-        self.check_alive()
         xp, like = module_of(array), (np.shape(array), np.result_type(array))
         total, rank = xp.array(array), self.rank
         paired = 1 << self.size.bit_length() - 1
+        self.check_alive()
         if rank >= paired:  # beyond a power of two, a rank hands its term to a lower one
-            self._start({rank - paired: total}, {}, xp)()
-            return xp.array(self._start({}, {rank - paired: like}, xp)()[0])
+            lower = rank - paired
+            self._start({lower: total}, {}, xp)()
+            return xp.array(self._start({}, {lower: like}, xp)()[lower])
         extras = [rank + paired] if rank + paired < self.size else []
         for extra in extras:
-            total = total + self._start({}, {extra: like}, xp)()[0]
+            total = total + self._start({}, {extra: like}, xp)()[extra]
         for bit in range(paired.bit_length() - 1):
             partner = rank ^ 1 << bit
-            total = total + self._start({partner: total}, {partner: like}, xp)()[0]
+            total = total + self._start({partner: total}, {partner: like}, xp)()[partner]
         for extra in extras:
             self._start({extra: xp.array(total)}, {}, xp)()
         return xp.asarray(total)
 
-    def exchange(self, outgoing: Mapping[int, Array], incoming: Expected) -> Exchange:
+    def exchange(self, outgoing: Mapping[int, Array], incoming: Expected) -> Wait:
         """Start sending arrays to some other ranks, and expect arrays from some, on the device.
 
         Wait for each exchange before the next collective. Nothing is copied that need not be, so
         leave what was sent unchanged until a later :meth:`sum`, and only read what arrives.
         """
-        arrays = self._start(outgoing, incoming, module_for(self.device))
-        return Exchange(lambda: dict(zip(incoming, arrays(), strict=True)))
+        return self._start(outgoing, incoming, module_for(self.device))
 
     def emit(self, event: Any) -> None:
         """Send a small picklable value to the driver's ``on_event``."""
         self.check_alive()
         self._on_event(self.rank, event)
 
-    def _start(
-        self, outgoing: Mapping[int, Array], incoming: Expected, xp: Any
-    ) -> Callable[[], list[Array]]:
+    def call(self, function: Callable[[], T], *, on_driver: bool) -> T:
+        """Return ``function()``, which runs ``on_driver`` if it needs files that only that has.
+
+        Workers cannot connect to a Dask client. So the rank emits a :class:`Request`, and the
+        driver pulls the function and pushes the result, in chunks through the scheduler.
+        """
+        if not on_driver:
+            return function()
+        name = uuid.uuid4().hex
+        call = _pending[name] = _PendingCall(pickle.dumps(function, pickle.HIGHEST_PROTOCOL))
+        try:
+            self.emit(Request(name, len(call.request)))
+            while not call.answered.wait(POLL_SECONDS):
+                self.check_alive()
+        finally:
+            del _pending[name]
+        return pickle.loads(call.answer)
+
+    def _start(self, outgoing: Mapping[int, Array], incoming: Expected, xp: Any) -> Wait:
         self.check_alive()
         self.messages += len(outgoing)
         self.bytes += sum(array.nbytes for array in outgoing.values())
@@ -154,7 +184,7 @@ class Communicator:
         arrival = self.transport.start(outgoing, incoming)
         self.waiting = False
 
-        def arrays() -> list[Array]:
+        def wait() -> dict[int, Array]:
             self.waiting, since = True, time.perf_counter()
             while (received := arrival(POLL_SECONDS)) is None:
                 self.check_alive()
@@ -167,9 +197,10 @@ class Communicator:
                         f"rank {self.rank} expected {np.dtype(dtype)} {shape} from rank "
                         f"{rank}, not {found.dtype} {found.shape}"
                     )
-            return list(map(to_host if xp is np else xp.asarray, received.values()))
+            convert = to_host if xp is np else xp.asarray
+            return {rank: convert(array) for rank, array in received.items()}
 
-        return arrays
+        return wait
 
     def check_alive(self) -> None:
         """Raise :class:`CommunicatorError` if the communicator has been aborted."""
@@ -177,27 +208,32 @@ class Communicator:
             raise CommunicatorError("the communicator was aborted")
 
 
-def run_on_threads(
-    function: Callable[..., T],
-    size: int,
-    arguments: Callable[[int, int], Sequence[Any]] = lambda rank, size: (),
-    on_event: Callable[[int, Any], None] = lambda rank, event: None,
-    *,
-    device: str = "cpu",
-) -> list[T]:
-    """Like ``Runtime.run_collective``, on threads. Each rank's own thread calls ``on_event``."""
-    inboxes = [{sender: SimpleQueue[Any]() for sender in range(size)} for _ in range(size)]
+def serve(request: Request, on_rank: Callable[..., Any]) -> None:
+    """Serve a request on the driver. ``on_rank(function, *args)`` calls in the rank's process.
 
-    def communicator(rank: int) -> Communicator:
-        transport = HostTransport(lambda to, array: inboxes[to][rank].put(array), inboxes[rank])
-        return Communicator(rank, size, transport, on_event, device=device)
+    An error of the requested function is raised here, and so aborts the collective.
+    """
+    pickled = bytearray()
+    while len(pickled) < request.size:
+        pickled += on_rank(_pull, request.name, len(pickled), CHUNK_BYTES)
+    answer = pickle.dumps(pickle.loads(pickled)(), pickle.HIGHEST_PROTOCOL)
+    for start in range(0, len(answer), CHUNK_BYTES):
+        stop = start + CHUNK_BYTES
+        on_rank(_push, request.name, answer[start:stop], stop >= len(answer))
 
-    ranks = [communicator(rank) for rank in range(size)]
-    with ThreadPoolExecutor(size) as pool:
-        try:
-            runs = [pool.submit(function, comm, *arguments(comm.rank, size)) for comm in ranks]
-            done = wait(runs, return_when=FIRST_EXCEPTION).done
-            return [run.result() for run in runs if run in done]
-        finally:
-            for comm in ranks:
-                comm.aborted.set()
+
+def _pending_call(name: str) -> _PendingCall:
+    if call := _pending.get(name):
+        return call
+    raise CommunicatorError("a rank ended while the driver was serving its request")
+
+
+def _pull(name: str, start: int, size: int) -> bytes:
+    return _pending_call(name).request[start : start + size]
+
+
+def _push(name: str, chunk: bytes, last: bool) -> None:
+    call = _pending_call(name)
+    call.answer += chunk
+    if last:
+        call.answered.set()

@@ -10,7 +10,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from threading import Event
 
 from distributed import Client, Security
 from distributed.comm import connect as open_comm
@@ -48,25 +47,20 @@ def connect(options: ClusterOptions, client: Client | None = None) -> Iterator[R
 
 @contextmanager
 def connecting(
-    options: ClusterOptions, client: Client | None = None, started: Event | None = None
+    options: ClusterOptions, client: Client | None = None
 ) -> Iterator[Callable[[], Runtime]]:
     """Start a new cluster in the background, and give a function that waits for its runtime.
 
     Worker processes thus start while the inputs are read. An existing cluster is only joined when
-    that function is first called. ``started`` is set once the runtime is ready.
+    that function is first called.
     """
     with ExitStack() as stack, ThreadPoolExecutor(1, "hnn-dist-start") as starter:
 
+        @cache
         def start() -> Runtime:
-            runtime = stack.enter_context(connect(options, client))
-            if started:
-                started.set()
-            return runtime
+            return stack.enter_context(connect(options, client))
 
-        if client is not None or options.joins:
-            yield cache(start)
-        else:
-            yield starter.submit(start).result
+        yield start if client is not None or options.joins else starter.submit(start).result
 
 
 @contextmanager
@@ -91,7 +85,7 @@ def _security(options: ClusterOptions) -> Security:
         return Security()
     for path in filter(None, (options.tls_ca_file, options.tls_cert, options.tls_key)):
         if not path.is_file():
-            raise InputError(f"{path}: no such file; it is named by one of the --tls options")
+            raise InputError(f"{path}: no such file; it is named by one of the TLS options")
     security = Security(
         require_encryption=True,
         tls_ca_file=str(options.tls_ca_file),

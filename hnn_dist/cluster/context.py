@@ -3,7 +3,6 @@
 import shutil
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
@@ -128,19 +127,24 @@ class Context:
         return self._cluster.client
 
     @property
-    def started(self) -> threading.Event:
-        """Set once :meth:`connect` would not have to wait."""
-        return self._cluster.started
+    def cluster_options(self) -> ClusterOptions:
+        """The options of the cluster: this context's, with those that its first call added."""
+        return self._cluster.options
 
     def start(self, options: ClusterOptions) -> None:
         """Start the cluster in the background, so that the inputs can be read meanwhile."""
         with nullcontext() if self._cluster.runtime else self.stage("startup"):
             self._cluster.start(options)
 
-    def connect(self, options: ClusterOptions) -> "Runtime":
+    def connect(self, options: ClusterOptions | None = None) -> "Runtime":
         """Return the runtime. The first call starts or joins the cluster, and waits for it."""
-        with nullcontext() if self._cluster.runtime else self.stage("startup"):
-            return self._cluster.connect(options)
+        cluster = self._cluster
+        with nullcontext() if cluster.runtime else self.stage("startup"):
+            wait = cluster.start(options or cluster.options)
+            if cluster.runtime is None:
+                cluster.runtime = wait()
+                progress.log.debug("the cluster: %s", cluster.runtime.describe())
+        return cluster.runtime
 
     @property
     def seconds(self) -> dict[str, float]:
@@ -172,15 +176,14 @@ class Context:
         """The folder of the checkpoints. Unless :attr:`resumable`, it is temporary."""
         return self._checkpoint_folder or self.work / "checkpoints"
 
-    def checkpoint(self, name: str, *inputs: Any) -> "Checkpoint | NoCheckpoint":
+    def checkpoint(self, name: str, *inputs: Any) -> Checkpoint:
         """Return the checkpoint of the computation ``name``, whose result depends on ``inputs``.
 
         Its key is the package's version, the name and the inputs, which include the encoding of
         text. :class:`Checkpoint` lists the types that they may have.
         """
-        if not self.resumable:
-            return NoCheckpoint(name)
-        checkpoint = Checkpoint(self.checkpoints, name, *inputs, stated_encoding(), *self._key)
+        folder = self._checkpoint_folder
+        checkpoint = Checkpoint(folder, name, *inputs, stated_encoding(), *self._key)
         self._checkpoints.append(checkpoint)
         return checkpoint
 
@@ -215,16 +218,7 @@ class Context:
 
 
 class CallContext(Context):
-    """The context of one call or command, with its own report, progress and work folder.
-
-    Parameters
-    ----------
-    command : str
-    options : dataclass of options
-        Both are for the report.
-    client, scratch
-        As for :class:`Context`.
-    """
+    """The context of one call or command, with its own report, progress and work folder."""
 
     def __init__(self, command: str, options: Any, client: Any = None, scratch: Any = None) -> None:
         super().__init__(client=client, scratch=scratch)
@@ -257,8 +251,8 @@ def open_call(
     context : Context or None
         With None, the call has a cluster of its own. With a user's context, it shares that one's
         cluster and checkpoints. Inside a command or another call, it is part of that.
-    command, options, client, scratch
-        As for :class:`CallContext`.
+    command, options
+        What the report records: the function's name, and its dataclass of options.
     inputs : tuple, optional
         All of the call's data arguments. Arrays, lists and frames have no fingerprint as files do,
         so their contents are hashed into every checkpoint's key. Without ``inputs``, the call
@@ -311,27 +305,12 @@ def _deleted_on_success(folder: Path) -> Iterator[Path]:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-class NoCheckpoint:
-    """Stands in for a :class:`Checkpoint` where none is kept. Its ``path`` is only a new name."""
-
-    due = resumed = False
-
-    def __init__(self, name: str) -> None:
-        self.path = Path(f"{name}.{uuid.uuid4().hex[:16]}.npz")
-
-    def load(self, cls: type) -> None:
-        return None
-
-    def save(self, state: Any) -> None:
-        pass
-
-
 class _Cluster:
     """A context's cluster, which is started or joined on first use and closed with ``stack``."""
 
     def __init__(self, client: "Client | None", options: ClusterOptions, stack: ExitStack) -> None:
         self.client, self.options, self._stack = client, options, stack
-        self.started, self._closed = threading.Event(), threading.Event()
+        self._closed = threading.Event()
         self.runtime: Runtime | None = None
         self._wait: Callable[[], Runtime] | None = None
         stack.callback(self._closed.set)
@@ -351,16 +330,8 @@ class _Cluster:
             from hnn_dist.cluster.connect import connecting  # some calls need no Dask
 
             self.options = replace(self.options, **asked)
-            starting = connecting(self.options, self.client, self.started)
-            self._wait = self._stack.enter_context(starting)
+            self._wait = self._stack.enter_context(connecting(self.options, self.client))
         return self._wait
-
-    def connect(self, options: ClusterOptions) -> "Runtime":
-        wait = self.start(options)
-        if self.runtime is None:
-            self.runtime = wait()
-            progress.log.debug("the cluster: %s", self.runtime.describe())
-        return self.runtime
 
 
 def _stated(options: ClusterOptions) -> dict[str, Any]:

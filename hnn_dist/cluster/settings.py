@@ -90,7 +90,7 @@ class ClusterOptions:
         if self.max_workers and self.max_workers < self.min_workers:
             raise InputError("--max-workers must be at least --min-workers")
         if (self.tls_ca_file or self.tls_cert or self.tls_key) and not self.joins:
-            raise InputError("the --tls options need --scheduler or --scheduler-file")
+            raise InputError("the TLS options need --scheduler or --scheduler-file")
         if bool(self.tls_ca_file) != bool(self.tls_cert) or (self.tls_key and not self.tls_cert):
             raise InputError("TLS needs both --tls-ca-file and --tls-cert")
 

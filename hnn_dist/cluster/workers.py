@@ -67,7 +67,10 @@ class Workers:
             # The scheduler unpacks tasks, so it needs the same software too.
             if problem := version_problem(self._run_on_scheduler(version_probe())):
                 raise ClusterError(f"the scheduler {problem}. {SAME_SOFTWARE}")
-            _refuse(self._version_problems(addresses), SAME_SOFTWARE)
+            if problems := list(self._version_problems(addresses).items()):
+                (address, problem), *rest = problems
+                others = f" ({len(rest)} more workers fail too)" if rest else ""
+                raise ClusterError(f"the worker at {address} {problem}{others}. {SAME_SOFTWARE}")
             # Only the workers' hardware counts, not this machine's.
             cards = {} if options.device == "cpu" else self._run(addresses, probe)
             self.devices = devices.decide(cards, options.device) if cards else Devices()
@@ -101,20 +104,17 @@ class Workers:
 
         After a yes, a worker that joins and does not see it is given no work.
         """
-        if problems := self._unseen(path):
-            log.debug("no shared disk: the worker at %s %s", *next(iter(problems.items())))
-        return not problems
-
-    def _unseen(self, path: Path) -> Problems:
         self.await_any()
         others = [address for address, process in self.usable.items() if not process.is_driver]
         try:
             problems = self._path_problems(others, path)
         except TimeoutError:
             raise ClusterError(self._no_answer(f"a worker that was asked to read {path}")) from None
-        if not problems:
+        if problems:
+            log.debug("no shared disk: the worker at %s %s", *next(iter(problems.items())))
+        else:
             self._paths.add(path)
-        return problems
+        return not problems
 
     def refresh(self) -> None:
         """Notice who has left, check who has joined, and give up on a cluster that stays empty."""
@@ -272,10 +272,3 @@ class Workers:
         return ClusterError(
             f"lost the scheduler at {self._address}. Start it and run the same command to resume"
         )
-
-
-def _refuse(problems: Problems, remedy: str) -> None:
-    if problems:
-        address, problem = next(iter(problems.items()))
-        others = f" ({len(problems) - 1} more workers fail too)" if len(problems) > 1 else ""
-        raise ClusterError(f"the worker at {address} {problem}{others}. {remedy}")

@@ -22,7 +22,7 @@ from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.embedding import inputs
-from hnn_dist.embedding.dictionaries import coverage, dictionary_matrix
+from hnn_dist.embedding.dictionaries import Translations, coverage, dictionary_matrix
 from hnn_dist.embedding.growth import Growth, extended, grow_dictionary
 from hnn_dist.embedding.settings import CountingOptions, EmbeddingOptions, SvdOptions
 from hnn_dist.embedding.space import Embedding, File, Text
@@ -33,7 +33,6 @@ from hnn_dist.embedding.svd.solver import require_memory, truncated_svd
 from hnn_dist.embedding.svd.writing import VectorFiles, drafting
 from hnn_dist.embedding.text import counts
 from hnn_dist.embedding.text.counts import Counted, count_corpora
-from hnn_dist.embedding.text.links import Translations
 from hnn_dist.embedding.text.parallel import Bitext
 from hnn_dist.errors import ConvergenceWarning
 from hnn_dist.io.files import fingerprint
@@ -154,7 +153,9 @@ def _embed(
         tables = inputs.read_translations(list(corpora), dictionaries, parallel, options.counting)
         inputs.check_growth(options, tables)
         origin = inputs.corpus_fingerprints(texts) if context.resumable else None, options.counting
-    runtime = _connect(context, cluster, counting=True)
+    runtime = _connect(context, cluster)
+    with context.stage("startup"):
+        counts.warm_up(runtime)
     with context.stage("count"):
         counted = _count(context, runtime, texts, options, origin)
         dictionary = _dictionary(runtime, counted, tables)
@@ -162,12 +163,10 @@ def _embed(
     seams = list(accumulate(counted.sizes.values()))[:-1]
     matrix = InvariantMatrix(counted.rows, counted.columns, dictionary, dictionary, seams, origin)
 
-    growth = grow_dictionary(context, cluster, counted, matrix, options)
+    growth = grow_dictionary(context, counted, matrix, options)
     grown = matrix.with_dictionary(extended(dictionary, counted.sizes, growth.induced))
     with _vector_files(runtime, out, counted.words, options.power) as files:
-        result = truncated_svd(
-            context, cluster, grown, options.svd, guess=growth.guess, files=files
-        )
+        result = truncated_svd(context, grown, options.svd, guess=growth.guess, files=files)
         report = result.report | _text_report(counted, dictionary, grown.word_map, growth, result)
         space = Embedding.from_decomposition(counted.words, result, options.power)
         report = context.report(report | {"settings": flatten(options)})
@@ -206,7 +205,6 @@ def decompose(
         The largest relative residual of a triplet.
     max_restarts : int, optional
         Stop after so many restarts of Lanczos, even above ``tol``.
-    seed : int
     out : path, optional
         A local folder in which the workers write ``model.h5``. The result maps ``U`` and ``V``.
     client, context
@@ -225,11 +223,11 @@ def decompose(
     with open_call(context, "decompose", settings, client, inputs=()) as context:
         with context.stage("load"):
             shape = given.checked_shape(settings.svd.rank)
-            runtime = _connect(context, settings.cluster, counting=False)
+            runtime = _connect(context, settings.cluster)
             require_memory(runtime, settings.svd, shape)  # before reading maps of this many rows
             operator = _load_operator(context, given)
         with _vector_files(runtime, folder, {}, 0.0) as files:
-            result = truncated_svd(context, settings.cluster, operator, settings.svd, files=files)
+            result = truncated_svd(context, operator, settings.svd, files=files)
             report = context.report(result.report | {"settings": flatten(settings.svd)})
             result = replace(result, report=report)
             _complete_model_file(context, files, Embedding.from_decomposition({}, result))
@@ -237,13 +235,11 @@ def decompose(
     return result
 
 
-def _connect(context: Context, cluster: ClusterOptions, *, counting: bool) -> Runtime:
-    """Connect, and have every worker compile or load its kernels."""
+def _connect(context: Context, cluster: ClusterOptions) -> Runtime:
+    """Connect, and have every worker compile or load its sparse kernels."""
     runtime = context.connect(cluster)
     with context.stage("startup"):
         runtime.wait(runtime.map(kernels.warm_up, [runtime.device] * runtime.workers))
-        if counting:
-            counts.warm_up(runtime)
     return runtime
 
 
@@ -304,8 +300,10 @@ def _vector_files(
     runtime: Runtime, out: Path | None, words: Mapping[str, list[str]], power: float
 ) -> Iterator[VectorFiles | None]:
     """Give the files for the workers to write. They appear in ``out`` if the block succeeds."""
+    sizes = {name: len(vocabulary) for name, vocabulary in words.items()}
     with drafting(out) as draft:
-        yield VectorFiles(draft, words, power, is_shared(runtime, draft.parent)) if draft else None
+        shared = draft is not None and is_shared(runtime, draft.parent)
+        yield VectorFiles(draft, words, sizes, power, shared) if draft else None
 
 
 def _complete_model_file(context: Context, files: VectorFiles | None, space: Embedding) -> None:

@@ -18,7 +18,6 @@ from hnn_dist.alignment.graph import NeighborGraph, Search
 from hnn_dist.alignment.linear import Moments, procrustes
 from hnn_dist.alignment.projection import fit_normalization
 from hnn_dist.cluster.context import Context
-from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding.dictionaries import language_rows
 from hnn_dist.embedding.settings import EmbeddingOptions
 from hnn_dist.embedding.svd.result import Decomposition
@@ -59,7 +58,6 @@ class Growth:
 
 def grow_dictionary(
     context: Context,
-    cluster: ClusterOptions,
     counted: Counted,
     matrix: InvariantMatrix,
     options: EmbeddingOptions,
@@ -67,15 +65,15 @@ def grow_dictionary(
     """Induce pairs ``options.grow`` times. Each round's pairs replace those of the round before."""
     if not options.grow:
         return Growth()
-    checkpoint = context.checkpoint("growth", matrix.identity, options.svd.identity, options.grow)
+    checkpoint = context.checkpoint("growth", matrix.identity, options.svd, options.grow)
     state = checkpoint.load(Growth) or Growth()
     rough = replace(options.svd, tol=max(options.svd.tol, _ROUGH_TOLERANCE))
-    search = partial(nearest, context.connect(cluster), "cosine")
+    search = partial(nearest, context.connect(), "cosine")
     for number in range(len(state.rounds) + 1, options.grow + 1):
         grown = matrix.with_dictionary(extended(matrix.word_map, counted.sizes, state.induced))
         name = f"round{number}"
         vectors, result = monolingual_vectors(
-            context, cluster, grown, rough, power=_VALUE_POWER, name=name, guess=state.guess
+            context, grown, rough, power=_VALUE_POWER, name=name, guess=state.guess
         )
         with context.stage("grow"):
             induced = _induce(counted, matrix.word_map, vectors, state.induced, search)

@@ -11,9 +11,9 @@ from scipy import sparse
 
 from hnn_dist.cluster.context import Context
 from hnn_dist.data_warnings import collecting
+from hnn_dist.embedding.dictionaries import Translations, translations_of
 from hnn_dist.embedding.settings import CountingOptions, EmbeddingOptions
 from hnn_dist.embedding.svd.lanczos import check_rank
-from hnn_dist.embedding.text.links import Translations, translations_of
 from hnn_dist.embedding.text.parallel import Bitext, read_parallel
 from hnn_dist.embedding.text.tokens import Source
 from hnn_dist.errors import InputError

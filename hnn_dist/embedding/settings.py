@@ -46,11 +46,6 @@ class SvdOptions:
     )
     seed: int = option(0, within=NON_NEGATIVE, help="Seed of the random start.")
 
-    @property
-    def identity(self) -> tuple[int, float, int]:
-        """What a checkpoint depends on. A run may resume under another ``max_restarts``."""
-        return self.rank, self.tol, self.seed
-
 
 @dataclass(frozen=True, kw_only=True)
 class EmbeddingOptions:

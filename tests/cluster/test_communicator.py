@@ -12,12 +12,13 @@ import pytest
 from distributed import Client, Security
 
 from hnn_dist.cluster import nccl
-from hnn_dist.cluster.communicator import Communicator, CommunicatorError, run_on_threads
+from hnn_dist.cluster.communicator import Communicator, CommunicatorError
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import module_for, module_of, to_host
 from tests.cluster.test_joining import start
+from tests.ranks import run_on_threads
 
 MOST = 6
 LOOPBACK = "tcp://127.0.0.1:1"
@@ -138,7 +139,7 @@ def swap(comm):
         outgoing = {to: xp.asarray(rows(comm.rank, to, turn)) for to in receivers}
         expected = {sender: rows(sender, comm.rank, turn) for sender in senders}
         arrived = comm.exchange(outgoing, {s: (a.shape, a.dtype) for s, a in expected.items()})
-        arrived = arrived.wait()
+        arrived = arrived()
         assert list(arrived) == senders
         for sender, array in arrived.items():
             assert module_of(array) is xp
@@ -184,7 +185,7 @@ def test_sending_starts_before_the_wait(over_tls):
         exchange = comm.exchange({peer: np.ones(10**6)}, {peer: ((10**6,), "f8")})
         if comm.rank == 0:
             assert arrived.wait(30)
-        exchange.wait()
+        exchange()
         arrived.set()
         return True
 
@@ -198,7 +199,7 @@ def _arrived(event=threading.Event()):  # noqa: B008
 def test_a_communicator_of_one_needs_nothing():
     comm = Communicator()
     comm.emit("unheard")
-    assert (comm.sum(np.ones(2)).tolist(), comm.exchange({}, {}).wait()) == ([1, 1], {})
+    assert (comm.sum(np.ones(2)).tolist(), comm.exchange({}, {})()) == ([1, 1], {})
 
 
 def test_a_collective_is_no_larger_than_the_cluster_and_takes_remote_arguments(runtime):

@@ -15,7 +15,7 @@ import pytest
 from scipy import sparse
 
 import hnn_dist
-from hnn_dist.cluster import rpc
+from hnn_dist.cluster import communicator
 from hnn_dist.embedding.svd import writing
 from hnn_dist.embedding.svd.bidiagonal import Bidiagonalization
 from hnn_dist.embedding.svd.restarts import Manifest
@@ -43,7 +43,7 @@ def embed(apart, cli, monkeypatch, tmp_path):
     (hidden / tmp_path.name).mkdir()
     monkeypatch.chdir(hidden / tmp_path.name)
     assert not any(client.run(os.path.exists, Path.cwd()).values())
-    monkeypatch.setattr(rpc, "CHUNK_BYTES", 200_000)
+    monkeypatch.setattr(communicator, "CHUNK_BYTES", 200_000)
     model = Topics(300, 20)
     for number, name in enumerate("ab"):
         Path(name).write_text("".join(model.text(number, 12_000)))

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from hnn_dist import InputError
+from hnn_dist.embedding.dictionaries import translations_of
 from hnn_dist.embedding.settings import CountingOptions
-from hnn_dist.embedding.text.links import translations_of
 from hnn_dist.embedding.text.parallel import read_parallel
 from hnn_dist.io.corpus import parse_file, parse_files, split_pair
 from hnn_dist.io.tables.vocabulary import Vocabulary

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from hnn_dist.cluster.communicator import run_on_threads
 from hnn_dist.embedding.svd import blocks
 from hnn_dist.embedding.svd.lanczos import SINGLE, lanczos_svd
 from hnn_dist.embedding.svd.sharded import InvariantMatrix, balanced_bounds
+from tests.ranks import run_on_threads
 
 
 def problem(rows, columns, density=0.02):

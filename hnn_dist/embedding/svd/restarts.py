@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from hnn_dist.cluster import rpc
 from hnn_dist.cluster.context import Context
 from hnn_dist.embedding.svd.bidiagonal import LanczosState
 from hnn_dist.embedding.svd.blocks import Operator, own_rows
@@ -64,8 +63,8 @@ class Pieces:
         """Return this worker's rows, from the pieces that hold any."""
         if self.start is None:
             return None
-        call = rpc.caller(tall.left.worker.comm, shared=self.shared)
-        return call(partial(self._read, self.start, tall.left.rows, tall.right.rows))
+        read = partial(self._read, self.start, tall.left.rows, tall.right.rows)
+        return tall.left.worker.comm.call(read, on_driver=not self.shared)
 
     def _read(self, saved: Manifest, own_left: slice, own_right: slice) -> LanczosState:
         states = []
@@ -93,7 +92,7 @@ class Pieces:
             manifest = Manifest(self.attempt, state.products, tall.left.bounds, tall.right.bounds)
             self._last = manifest.piece(self.folder, worker.comm.rank)
             with self._last.paced():
-                rpc.caller(worker.comm, shared=self.shared)(partial(self._last.save, state))
+                worker.comm.call(partial(self._last.save, state), on_driver=not self.shared)
             worker.comm.emit(manifest)
 
 

@@ -16,7 +16,6 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.cluster.communicator import Communicator
-from hnn_dist.cluster.rpc import Caller
 from hnn_dist.embedding.svd.blocks import Block, Operator, Partition, Worker, own_rows
 from hnn_dist.kernels import sparse as kernels
 
@@ -77,17 +76,17 @@ class Shard:
     backward: tuple[Cut | None, ...]
 
     def open(
-        self, comm: Communicator, memory: float = np.inf, relay: Caller | None = None
+        self, comm: Communicator, memory: float = np.inf, via_driver: bool = False
     ) -> Operator:
         """Read the bands. ``memory`` is the bytes that one worker may hold.
 
-        ``relay`` reads those of ``X`` on the driver, if the worker cannot open their files.
+        Those of ``X`` are read ``via_driver`` if the worker cannot open their files.
         """
         worker = Worker(comm)
 
         def factors(first: Cut | None, core: Any, last: Cut | None) -> tuple[_Band, ...]:
-            if relay:
-                strips = relay(partial(_read, core.strips))
+            if via_driver:
+                strips = comm.call(partial(_read, core.strips), on_driver=True)
                 core = core._replace(strips=[strip.tocsr for strip in strips])
             return tuple(_Band(worker, cut) for cut in (first, core, last) if cut)
 
@@ -261,11 +260,11 @@ class _Band:
             peer: worker.xp.asarray(foreign[span] - cut.source[peer], np.int64)
             for peer, span in self._receives.items()
         }
-        self._sends = comm.exchange(wanted, asked).wait()
+        self._sends = comm.exchange(wanted, asked)()
 
     def __call__(self, block: Block) -> Block:
         worker, width, dtype = self._worker, block.shape[1], block.dtype
-        exchange = worker.comm.exchange(
+        wait = worker.comm.exchange(
             {peer: block.take(rows, axis=0) for peer, rows in self._sends.items()},
             {p: ((span.stop - span.start, width), dtype) for p, span in self._receives.items()},
         )
@@ -280,7 +279,7 @@ class _Band:
 
         worker.map(begin, self._strips)
         foreign = worker.empty((self._foreign, width), dtype)
-        for peer, rows in exchange.wait().items():
+        for peer, rows in wait().items():
             foreign[self._receives[peer]] = rows
         if self._foreign:
             worker.map(finish, self._strips)

@@ -7,17 +7,16 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from hnn_dist import progress
-from hnn_dist.cluster import rpc
 from hnn_dist.cluster.communicator import Communicator, CommunicatorError
 from hnn_dist.cluster.context import Context
 from hnn_dist.cluster.reach import is_shared
 from hnn_dist.cluster.resources import Resources
-from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding.settings import SvdOptions
 from hnn_dist.embedding.svd.blocks import own_rows
@@ -32,7 +31,7 @@ from hnn_dist.embedding.svd.lanczos import (
 from hnn_dist.embedding.svd.restarts import DamagedPiece, Manifest, Pieces, Restarts
 from hnn_dist.embedding.svd.result import Decomposition
 from hnn_dist.embedding.svd.sharded import InvariantMatrix, Shard, product_without_maps
-from hnn_dist.embedding.svd.writing import RowWriter, VectorFiles, drafting
+from hnn_dist.embedding.svd.writing import VectorFiles, drafting
 from hnn_dist.io.stored import embedding_file, model_file
 from hnn_dist.io.stored.matrices import StoredMatrix
 
@@ -47,7 +46,6 @@ MAX_ATTEMPTS = 4
 
 def truncated_svd(
     context: Context,
-    cluster: ClusterOptions,
     matrix: InvariantMatrix,
     options: SvdOptions,
     *,
@@ -58,7 +56,7 @@ def truncated_svd(
 
     With ``files``, the workers write ``U`` and ``V``, and the result holds memory maps of them.
     """
-    parts = _run_with_retries(context, cluster, _Request("lanczos", matrix, options, guess, files))
+    parts = _run_with_retries(context, "lanczos", matrix, options, guess, files)
     if files:
         U, V = embedding_file.map_vectors(files.folder / model_file.FILE_NAME)
     else:
@@ -80,7 +78,6 @@ def truncated_svd(
 
 def monolingual_vectors(
     context: Context,
-    cluster: ClusterOptions,
     matrix: InvariantMatrix,
     options: SvdOptions,
     *,
@@ -93,8 +90,7 @@ def monolingual_vectors(
     That is ``U S^power`` before the dictionaries mix its rows. The solver does not check for missed
     singular values. ``name`` is that of the checkpoint.
     """
-    request = _Request(name, matrix, options, guess, monolingual_power=power)
-    parts = _run_with_retries(context, cluster, request)
+    parts = _run_with_retries(context, name, matrix, options, guess, power=power)
     V = _stack([part.result.V for part in parts])
     return _stack([part.monolingual for part in parts]), replace(parts[0].result, V=V)
 
@@ -123,32 +119,6 @@ def workers_wanted(
 
 
 @dataclass(frozen=True)
-class _Request:
-    """One decomposition, and what the workers do with their rows of it."""
-
-    name: str
-    matrix: InvariantMatrix
-    options: SvdOptions
-    guess: Decomposition | None
-    files: VectorFiles | None = None
-    monolingual_power: float | None = None
-
-
-@dataclass(frozen=True)
-class _Task:
-    """One worker's share of a request. With ``via_driver``, it cannot open the files of ``X``."""
-
-    shard: Shard
-    memory: int
-    via_driver: bool
-    options: SvdOptions
-    guess: Decomposition | None
-    pieces: Pieces | None
-    writer: RowWriter | None
-    monolingual_power: float | None
-
-
-@dataclass(frozen=True)
 class _TaskResult:
     """One worker's rows. Those that it wrote, or that were not asked for, are left out."""
 
@@ -164,14 +134,34 @@ class _StageStarted(NamedTuple):
 
 
 def _run_with_retries(
-    context: Context, cluster: ClusterOptions, request: _Request
+    context: Context,
+    name: str,
+    matrix: InvariantMatrix,
+    options: SvdOptions,
+    guess: Decomposition | None,
+    files: VectorFiles | None = None,
+    power: float | None = None,
 ) -> list[_TaskResult]:
-    """Run the request on the workers that remain, until an attempt finishes."""
-    runtime, matrix, rank = context.connect(cluster), request.matrix, request.options.rank
-    wanted = workers_wanted(cluster, runtime.memory, matrix.shape, matrix.nonzeros, rank)
-    restarts = Restarts(context, request.name, matrix.identity, request.options.identity)
+    """Run :func:`_solve_on_worker` on the workers that remain, until an attempt finishes."""
+    runtime, cluster = context.connect(), context.cluster_options
+    wanted = workers_wanted(cluster, runtime.memory, matrix.shape, matrix.nonzeros, options.rank)
+    restarts = Restarts(context, name, matrix.identity, options)
     stored = isinstance(matrix.rows, StoredMatrix)
     shared, failures = stored and is_shared(runtime, context.work), 0
+    solve = partial(
+        _solve_on_worker,
+        options=options,
+        memory=runtime.memory,
+        via_driver=stored and not shared,
+        power=power,
+    )
+
+    def arguments(pieces: Pieces | None, draft: Path | None, rank: int, size: int) -> tuple:
+        shard = matrix.shard(rank, size, runtime.threads)
+        left, right = own_rows(shard.left, rank), own_rows(shard.right, rank)
+        own_guess = replace(guess, U=guess.U[left], V=guess.V[right]) if guess else None
+        return shard, own_guess, pieces, files.for_rows(left, draft) if files and draft else None
+
     while True:
         workers, start = runtime.remaining(), restarts.latest
         if wanted < workers:
@@ -186,8 +176,14 @@ def _run_with_retries(
         saves = stored and (size > 1 or context.resumable or start)
         pieces = restarts.new_attempt(shared=shared) if saves else None
         try:
-            with context.stage("load"), _event_handler(context, restarts, rank) as on_event:
-                return _attempt(runtime, request, size, pieces, stored and not shared, on_event)
+            with (
+                context.stage("load"),
+                _event_handler(context, restarts, options.rank) as on_event,
+                # Each attempt has its own folder: a stalled worker of an earlier one may yet write.
+                drafting(files.folder if files else None) as draft,
+            ):
+                shares = partial(arguments, pieces, draft)
+                return runtime.run_collective(solve, size, shares, on_event)
         except DamagedPiece as damage:
             restarts.discard(damage)
         except CommunicatorError as error:
@@ -198,50 +194,29 @@ def _run_with_retries(
             log.warning("%s; Lanczos goes on from %s", error, origin)
 
 
-def _attempt(
-    runtime: Runtime,
-    request: _Request,
-    size: int,
+def _solve_on_worker(
+    comm: Communicator,
+    shard: Shard,
+    guess: Decomposition | None,
     pieces: Pieces | None,
+    files: VectorFiles | None,
+    *,
+    options: SvdOptions,
+    memory: int,
     via_driver: bool,
-    on_event: Callable[[int, object], None],
-) -> list[_TaskResult]:
-    matrix, files = request.matrix, request.files
-
-    def arguments(rank: int, size: int) -> list[_Task]:
-        shard = matrix.shard(rank, size, runtime.threads)
-        left, right = own_rows(shard.left, rank), own_rows(shard.right, rank)
-        guess = request.guess
-        task = _Task(
-            shard=shard,
-            memory=runtime.memory,
-            via_driver=via_driver,
-            options=request.options,
-            guess=replace(guess, U=guess.U[left], V=guess.V[right]) if guess else None,
-            pieces=pieces,
-            writer=replace(files, folder=draft).writer(left) if files and draft else None,
-            monolingual_power=request.monolingual_power,
-        )
-        return [task]
-
-    # Each attempt has its own folder, since a stalled worker of an earlier one may yet write.
-    with drafting(files.folder if files else None) as draft:
-        return runtime.run_collective(_solve_on_worker, size, arguments, on_event)
-
-
-def _solve_on_worker(comm: Communicator, task: _Task) -> _TaskResult:
+    power: float | None,
+) -> _TaskResult:
+    """Find this rank's rows. Write them to ``files``, or with ``power`` add ``X V S^(power-1)``."""
     emit = comm.emit if comm.rank == 0 else lambda event: None
-    read = rpc.caller(comm, shared=False) if task.via_driver else None
-    operator = task.shard.open(comm, task.memory, read)
-    pieces, power = task.pieces, task.monolingual_power
+    operator = shard.open(comm, memory, via_driver)
     emit(_StageStarted("svd"))
     start = pieces.load(operator.tall) if pieces else None
     before = [start.products if start else 0, time.perf_counter(), comm.messages, comm.bytes]
     result = lanczos_svd(
         operator,
-        **vars(task.options),
+        **vars(options),
         check_missed=power is None,
-        guess=task.guess,
+        guess=guess,
         start=start,
         on_restart=partial(pieces.save, operator.tall) if pieces else None,
         callback=emit,
@@ -254,9 +229,9 @@ def _solve_on_worker(comm: Communicator, task: _Task) -> _TaskResult:
     costs |= {"bytes_a_step": sent / steps}
 
     no_rows = result.U[:0].copy()
-    if task.writer:
+    if files:
         emit(_StageStarted("write"))
-        task.writer.write(operator, result)
+        files.write(operator, result)
         return _TaskResult(replace(result, U=no_rows, V=no_rows), no_rows, costs)
     if power is not None:
         scales = np.maximum(result.S, 1e-3 * result.S[0]) ** (power - 1)

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from hnn_dist.cluster import rpc
 from hnn_dist.embedding.dictionaries import language_rows
 from hnn_dist.embedding.svd.blocks import Operator, Worker
 from hnn_dist.embedding.svd.result import Decomposition
@@ -26,44 +26,40 @@ _BATCHES_A_BAND = 16
 class VectorFiles:
     """What to write in ``folder``: ``U`` and ``V`` in ``model.h5``, and ``LANG.vec`` files.
 
-    ``words`` names the rows of ``U`` by language. A ``.vec`` file holds ``U S^power``. Unless the
-    folder is ``shared`` with the workers, they send the driver a band of rows at a time to write.
+    ``words`` names the rows of ``U`` by language, and ``sizes`` counts each whole vocabulary. A
+    ``.vec`` file holds ``U S^power``. Unless the folder is ``shared`` with the workers, they send
+    the driver a band of rows at a time to write.
     """
 
     folder: Path
     words: Mapping[str, list[str]]
+    sizes: Mapping[str, int]
     power: float
     shared: bool
 
-    def writer(self, rows: slice) -> "RowWriter":
-        """Return the writer of the worker that holds these rows of ``U``."""
-        sizes = {name: len(words) for name, words in self.words.items()}
+    def for_rows(self, rows: slice, folder: Path) -> Self:
+        """Return the part of the worker that holds these rows of ``U``, with only their words."""
         own = {
             name: self.words[name][max(rows.start - span.start, 0) : max(rows.stop - span.start, 0)]
-            for name, span in language_rows(sizes).items()
+            for name, span in language_rows(self.sizes).items()
         }
-        return RowWriter(replace(self, words=own), sizes)
-
-
-@dataclass(frozen=True)
-class RowWriter:
-    """One worker's part: ``files`` has only its own words, of vocabularies of these ``sizes``."""
-
-    files: VectorFiles
-    sizes: Mapping[str, int]
+        return replace(self, folder=folder, words=own)
 
     def write(self, A: Operator, result: Decomposition) -> None:
         """Format in parallel, and write in rank order: concurrent writers can corrupt a file."""
-        files, worker, comm = self.files, A.left.worker, A.left.worker.comm
-        scales = (result.S**files.power).astype(np.float32)
-        spans = language_rows({name: len(own) for name, own in files.words.items()})
+        worker, comm = A.left.worker, A.left.worker.comm
+        scales = (result.S**self.power).astype(np.float32)
+        spans = language_rows({name: len(own) for name, own in self.words.items()})
         lines = {
             name: _format(worker, own, result.U[spans[name]], scales)
-            for name, own in files.words.items()
+            for name, own in self.words.items()
         }
         for _ in range(comm.rank):
             worker.gather(0)  # a barrier for each earlier rank
-        call, path = rpc.caller(comm, shared=files.shared), files.folder / model_file.FILE_NAME
+        call, path = (
+            partial(comm.call, on_driver=not self.shared),
+            self.folder / model_file.FILE_NAME,
+        )
         bands = slices(max(len(result.U), len(result.V), 1), _BATCHES_A_BAND * _ROWS_A_BATCH)
         for band in bands:
             starts = A.left.rows.start + band.start, A.right.rows.start + band.start
@@ -74,7 +70,7 @@ class RowWriter:
             if comm.rank == 0:
                 text.insert(0, f"{self.sizes[name]} {len(scales)}\n".encode())
             for band in slices(len(text), _BATCHES_A_BAND):
-                call(partial(_append, files.folder / f"{name}.vec", text[band]))
+                call(partial(_append, self.folder / f"{name}.vec", text[band]))
         for _ in range(comm.rank + 1, comm.size):
             worker.gather(0)
 

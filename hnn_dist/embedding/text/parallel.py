@@ -19,9 +19,9 @@ from scipy import sparse
 from hnn_dist import progress
 from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.data_warnings import excerpt, warn_about_data
+from hnn_dist.embedding.dictionaries import Translations
 from hnn_dist.embedding.settings import CountingOptions
 from hnn_dist.embedding.svd.sharded import balanced_bounds
-from hnn_dist.embedding.text.links import Translations
 from hnn_dist.embedding.text.tokens import Source, Tokenizer, distinct, open_source
 from hnn_dist.errors import InputError
 from hnn_dist.io.corpus import open_parallel

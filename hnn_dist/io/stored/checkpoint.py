@@ -7,6 +7,7 @@ import dataclasses
 import hashlib
 import json
 import logging
+import uuid
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -37,7 +38,8 @@ class Checkpoint:
 
     Parameters
     ----------
-    folder : Path or Url
+    folder : Path, Url or None
+        With None, nothing is hashed, saved or loaded, and ``path`` is only a new name.
     name : str
         Which computation of the run this is.
     *inputs
@@ -50,23 +52,26 @@ class Checkpoint:
         Whether :meth:`load` has returned a state.
     """
 
-    def __init__(self, folder: Location, name: str, *inputs: Any) -> None:
+    def __init__(self, folder: Location | None, name: str, *inputs: Any) -> None:
         self.name = name
         self.resumed = False
-        self._key = _digest((__version__, name, inputs))
-        self.path = folder / f"{name}.{self._key[:16]}.npz"
+        self._kept = folder is not None
+        self._key = _digest((__version__, name, inputs)) if self._kept else uuid.uuid4().hex
+        self.path = (folder or Path()) / f"{name}.{self._key[:16]}.npz"
         self._next_save = 0.0
 
     @property
     def due(self) -> bool:
         """Whether saving now keeps saving to 5% of the time. For states that are large."""
-        return monotonic() >= self._next_save
+        return self._kept and monotonic() >= self._next_save
 
     def save(self, state: Any) -> None:
         """Replace the saved state, all at once or not at all.
 
         ``state`` is a dataclass of arrays, scalars, paths, containers and further dataclasses.
         """
+        if not self._kept:
+            return
         arrays: dict[str, Any] = {}
         text = json.dumps({"key": self._key, "state": _encode(state, arrays)})
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -82,6 +87,8 @@ class Checkpoint:
 
     def load(self, cls: type[T], *, quiet: bool = False) -> T | None:
         """Return the saved state, its arrays in main memory, or None if there is no usable one."""
+        if not self._kept:
+            return None
         if not self.path.exists():
             if any(fnmatch(each.name, f"{self.name}.*.npz") for each in contents(self.path.parent)):
                 log.info("not resuming: the checkpoint is from other inputs or settings")
