@@ -12,10 +12,40 @@ from contextlib import contextmanager
 # C0 but for the tab and the line feed, DEL, C1, and the overrides of writing direction.
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
-# A `command line` and a user's 'quoted text' are matched only so that their flags are skipped.
-_FLAG = re.compile(r"""`[^`]*`|(?<!\w)(['"]).*?\1|(?<![^\s(])--(?P<name>[a-z][a-z0-9-]*)""")
-_KEYWORDS = {"train": "pairs", "corpus": "corpora", "dictionary": "dictionaries", "out": "--out"}
-"""The flags whose keyword is not their own name. Python has no ``out``."""
+KEYWORDS = frozenset(
+    """aligned approximate balance cache confidence dashboard device encoding epsilon grow id_column
+    mapping marginals matrix max_passes max_restarts max_words max_workers memory method min_count
+    min_precision min_probability min_workers mutual no_match one_to_one parallel pin power
+    precision pretokenized rank raw_dimension reject rerank scheduler scheduler_file self_learning
+    skip_bad_rows solver source_weights target_weights timeout tls_ca_file tls_cert tls_key tol
+    unsupervised vector_column workers""".split()  # noqa: SIM905
+)
+"""The flags in messages that are also keywords of Python functions. Any other is left as it is."""
+
+_SWITCH = "confidence|mutual|one-to-one|pretokenized|rerank|skip-bad-rows"
+_CHOICE = "auto|anderson|primal|sketch|cpu|cuda|hnn|frequency|rank"
+_PHRASES = {
+    r"--train\b": "pairs",
+    r"no --corpus is given": "no corpus is given",
+    r"no --vectors is given": "no vectors are given",
+    r"add --corpus\b": "add a language to corpora",
+    r"add --vectors\b": "add a language to vectors",
+    r"--vectors LANG=FILE": "vectors[LANG]",
+    r"--dictionary (\S+)=FILE": r"dictionaries['\1']",
+    r"a --dictionary\b": "a dictionary",
+    r"--grow 2\b": "grow=2",
+    rf"--(device|marginals|method|solver) ({_CHOICE})\b": r"--\1='\2'",
+    rf"(with|use|pass|rows:) --({_SWITCH})\b": r"\1 --\2=True",
+    r"or --(unsupervised|aligned)\b": r"or \1=True",
+    r"--unsupervised to\b": "unsupervised=True to",
+    r"--encoding (says|overrules)\b": r"the keyword encoding \1",
+    r"--approximate (is|on)\b": r"approximate=True \1",
+}
+"""Where a keyword cannot just take the flag's place in the sentence."""
+
+_FLAG = re.compile(r"(?<![^\s(])--([a-z][a-z0-9-]*)(?=[.,:;)=]?(?:[\s')]|$)|=True)")
+_QUOTED = r"""`[^`]*`|(?<!\w)'(?:\\.|[^'\\])*'|(?<!\w)"(?:\\.|[^"\\])*\""""
+_verbatim: set[str] = set()
 
 _in_command = False  # not a ContextVar, which the job's threads would not inherit
 
@@ -36,14 +66,31 @@ def in_command() -> bool:
     return _in_command
 
 
+def keep_verbatim(path: str) -> None:
+    """Never reword the names in a user's path, such as a folder ``run --rank 300``."""
+    _verbatim.update(name for name in path.split("/") if "--" in name)
+
+
 def for_caller(message: str) -> str:
-    """Return a message with its flags as keywords, unless a command is running."""
-    return message if _in_command else _FLAG.sub(_keyword, message)
+    """Return a message with its flags as keywords, unless a command is running.
+
+    A `command line`, 'quoted text' and the names in a user's paths are left as they are.
+    """
+    if _in_command or "--" not in message:
+        return message
+    names = map(re.escape, sorted(_verbatim, key=len, reverse=True))
+    parts = re.split(f"({'|'.join([*names, _QUOTED])})", message)
+    parts[::2] = map(_with_keywords, parts[::2])
+    return "".join(parts)
 
 
-def _keyword(match: re.Match[str]) -> str:
-    name = match["name"]
-    return _KEYWORDS.get(name, name.replace("-", "_")) if name else match[0]
+def _with_keywords(text: str) -> str:
+    def keyword(flag: re.Match[str]) -> str:
+        return name if (name := flag[1].replace("-", "_")) in KEYWORDS else flag[0]
+
+    for phrase, python in _PHRASES.items():
+        text = re.sub(rf"(?<![^\s(]){phrase}", python, text)
+    return _FLAG.sub(keyword, text)
 
 
 def escaped(text: str) -> str:

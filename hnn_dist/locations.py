@@ -21,7 +21,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 from urllib.parse import unquote
 
-from hnn_dist.errors import InputError, StorageError
+from hnn_dist.errors import InputError, StorageError, keep_verbatim
 
 # The bytes of one request. With fewer, the latency of requests limits the throughput.
 BUFFER_BYTES = 8 << 20
@@ -251,7 +251,9 @@ def locate(value: str | os.PathLike[str] | Url) -> Location:
     if isinstance(value, Url):
         return value
     # The paths of universal-pathlib and cloudpathlib print as their URL.
-    if not (match := _URL.fullmatch(text := str(value))):
+    text = str(value)
+    keep_verbatim(without_credentials(text))
+    if not (match := _URL.fullmatch(text)):
         if (shown := without_credentials(text)) != text:
             raise InputError(f"{shown!r} is neither a path nor a URL: check how it starts")
         return Path(value).expanduser()

@@ -21,7 +21,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from hnn_dist.errors import InputError
+from hnn_dist.errors import InputError, in_command
 from hnn_dist.locations import Location, Url, locate, without_credentials
 
 T = TypeVar("T")
@@ -59,6 +59,11 @@ class Option:
         return self.name.upper() if self.positional else "--" + self.name.replace("_", "-")
 
     @property
+    def label(self) -> str:
+        """What an error calls it: its flag in a command, and else its keyword."""
+        return self.flag if in_command() or self.positional else self.name
+
+    @property
     def required(self) -> bool:
         return self.default is MISSING
 
@@ -84,7 +89,7 @@ class Option:
             return None
         converted = self._parsed(value)
         if self.within and isinstance(converted, int | float) and not self.within.holds(converted):
-            raise InputError(f"{self.flag} must be {self.within.wording}, not {value}")
+            raise InputError(f"{self.label} must be {self.within.wording}, not {value}")
         return converted
 
     def _parsed(self, value: Any) -> Any:
@@ -92,10 +97,10 @@ class Option:
             try:
                 return self.parse(value)
             except (ValueError, TypeError) as error:
-                raise InputError(f"{self.flag} cannot be {_quoted(value)}: {error}") from None
+                raise InputError(f"{self.label} cannot be {_quoted(value)}: {error}") from None
         if Path in self.kinds and isinstance(value, str | os.PathLike | Url):
             if isinstance(place := locate(value), Url) and Url not in self.kinds:
-                raise InputError(f"{self.flag} must be a local path, not {place}")
+                raise InputError(f"{self.label} must be a local path, not {place}")
             return place
         for kind in self.kinds:
             try:
@@ -103,7 +108,7 @@ class Option:
             except (ValueError, TypeError, ArithmeticError):
                 continue
         wanted = " or ".join(_wording(kind) for kind in self.kinds if kind is not NoneType)
-        raise InputError(f"{self.flag} must be {wanted}, not {_quoted(value)}")
+        raise InputError(f"{self.label} must be {wanted}, not {_quoted(value)}")
 
 
 def option(
@@ -150,7 +155,7 @@ def build(cls: type[T], values: Mapping[str, Any]) -> T:
             raise InputError(f"unknown option {name!r}: {hint(name, options)}")
     for each in options.values():
         if each.required and each.name not in values:
-            raise InputError(f"{each.flag} is required")
+            raise InputError(f"{each.label} is required")
     return _assemble(cls, {name: options[name].convert(value) for name, value in values.items()})
 
 

@@ -113,3 +113,10 @@ def test_calls_share_a_context_and_write_their_own_folders(runtime, tmp_path):
 def test_workers_follow_the_nonzeros_the_memory_and_the_user(nonzeros, memory, stated, workers):
     cluster = ClusterOptions(min_workers=stated)
     assert workers_wanted(cluster, memory, (40_000, 40_000), nonzeros, 100) == workers
+
+
+@pytest.mark.slow
+def test_the_workers_of_a_context_are_a_stated_number():
+    with hnn_dist.Context(workers=2, threads=1, device="cpu") as context:
+        result = hnn_dist.decompose(X, rank=4, context=context)
+    assert result.report["team"]["workers"] == 2

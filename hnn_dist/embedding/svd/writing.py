@@ -56,10 +56,8 @@ class VectorFiles:
         }
         for _ in range(comm.rank):
             worker.gather(0)  # a barrier for each earlier rank
-        call, path = (
-            partial(comm.call, on_driver=not self.shared),
-            self.folder / model_file.FILE_NAME,
-        )
+        call = partial(comm.call, on_driver=not self.shared)
+        path = self.folder / model_file.FILE_NAME
         bands = slices(max(len(result.U), len(result.V), 1), _BATCHES_A_BAND * _ROWS_A_BATCH)
         for band in bands:
             starts = A.left.rows.start + band.start, A.right.rows.start + band.start
