@@ -13,7 +13,8 @@ import dask
 import numpy as np
 import pytest
 
-from hnn_dist.cluster import devices, local, nccl, worker_setup
+from hnn_dist.cluster import connect as starting
+from hnn_dist.cluster import devices, nccl, worker_setup
 from hnn_dist.cluster.connect import connect, connecting
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
@@ -30,7 +31,7 @@ class Unpicklable:
 @pytest.mark.slow
 def test_one_gpu_is_driven_from_this_process_with_nothing_pickled(cupy, monkeypatch):  # noqa: F811
     monkeypatch.setattr(devices, "_driver_count", lambda: 1)
-    monkeypatch.setattr(local, "_on_gpus", None)
+    monkeypatch.setattr(starting, "_on_gpus", None)
     with connect(ClusterOptions()) as runtime:
         assert (runtime.device, runtime.workers, runtime.threads) == ("cuda", 1, 1)
         assert runtime.describe()["gpus"] == ["Stand-in"]
@@ -84,7 +85,7 @@ def test_a_joined_gpu_worker_is_given_back_when_the_last_job_ends(stub_driver, m
         monkeypatch.setenv(name, value)
     with (
         dask.config.set({"distributed.worker.preload": ["tests.gpu.worker"]}),
-        local.local_cluster(ClusterOptions(workers=1, device="cpu")) as client,
+        starting.local_cluster(ClusterOptions(workers=1, device="cpu")) as client,
     ):
         before = client.run(settings)
         with connect(ClusterOptions(device="cuda"), client):
@@ -98,8 +99,8 @@ def test_a_joined_gpu_worker_is_given_back_when_the_last_job_ends(stub_driver, m
 
 
 def test_a_cluster_starts_while_its_job_does_other_things(monkeypatch):
-    start, go_on = local._start, threading.Event()
-    monkeypatch.setattr(local, "_start", lambda *args: go_on.wait(30) and start(*args))
+    start, go_on = starting._start, threading.Event()
+    monkeypatch.setattr(starting, "_start", lambda *args: go_on.wait(30) and start(*args))
     with connecting(ClusterOptions(device="cpu")) as ready:
         go_on.set()
         runtime = ready()

@@ -15,7 +15,8 @@ import pytest
 from distributed import LocalCluster
 from distributed.comm import connect as dial
 
-from hnn_dist.cluster import devices, local
+from hnn_dist.cluster import connect as starting
+from hnn_dist.cluster import devices
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.settings import ClusterOptions
 
@@ -76,7 +77,7 @@ def test_every_port_is_on_loopback_and_refuses_whoever_lacks_the_key(two_workers
     servers = [cluster.scheduler_address, *runtime.client.nthreads()]
     servers += [nanny.address for nanny in cluster.workers.values()]
     assert len(servers) == 5 and set(servers) <= {f"tls://127.0.0.1:{port}" for _, port in ports}
-    another_job = local.job_security().get_connection_args("client")["ssl_context"]
+    another_job = starting.job_security().get_connection_args("client")["ssl_context"]
     for address in servers:
         assert not answers(address.replace("tls", "tcp"))
         assert not answers(address, ssl_context=trusting(ssl.create_default_context()))
@@ -121,7 +122,7 @@ def test_gpu_workers_have_the_key_too(workers, monkeypatch):
 
     monkeypatch.setattr(devices, "count_gpus", lambda: 2)
     monkeypatch.setitem(sys.modules, "dask_cuda", SimpleNamespace(LocalCUDACluster=cuda_cluster))
-    with local.local_cluster(ClusterOptions(workers=workers)) as client:
-        assert isinstance(client.cluster, local._PinnedCluster) == (workers == 3)
+    with starting.local_cluster(ClusterOptions(workers=workers)) as client:
+        assert isinstance(client.cluster, starting._PinnedCluster) == (workers == 3)
         assert [address[:6] for address in client.nthreads()] == ["tls://"] * workers
         assert client.security.require_encryption

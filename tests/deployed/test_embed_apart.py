@@ -18,7 +18,7 @@ import hnn_dist
 from hnn_dist.cluster import communicator
 from hnn_dist.embedding.svd import writing
 from hnn_dist.embedding.svd.bidiagonal import Bidiagonalization
-from hnn_dist.embedding.svd.restarts import Manifest
+from hnn_dist.embedding.svd.solver import Manifest
 from hnn_dist.embedding.text import counts
 from hnn_dist.io import corpus, streams
 from hnn_dist.io.stored.checkpoint import Checkpoint

@@ -16,7 +16,7 @@ from hnn_dist.cli.entry import run
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding.svd.bidiagonal import Bidiagonalization
-from hnn_dist.embedding.svd.restarts import Manifest
+from hnn_dist.embedding.svd.solver import Manifest
 from hnn_dist.io.stored.checkpoint import Checkpoint
 from jobs.benchmarks.text import Topics
 from tests.keys import flags_to_join
