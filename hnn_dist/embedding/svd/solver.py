@@ -1,26 +1,33 @@
-"""Run Lanczos on a cluster: one task on each worker, retried from a checkpoint if one is lost."""
+"""Run Lanczos on a cluster: one task on each worker, retried from a checkpoint if one is lost.
+
+Each worker saves its own rows of a restart as a piece, and any number of workers can read them. The
+driver saves a :class:`Manifest` once every piece is written. Until then the earlier one stands, so
+a checkpoint is never a mixture.
+"""
 
 import logging
 import math
 import time
+import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hnn_dist import progress
-from hnn_dist.cluster import rpc
 from hnn_dist.cluster.communicator import Communicator, CommunicatorError
 from hnn_dist.cluster.context import Context
 from hnn_dist.cluster.reach import is_shared
 from hnn_dist.cluster.resources import Resources
-from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding.settings import SvdOptions
-from hnn_dist.embedding.svd.blocks import own_rows
+from hnn_dist.embedding.svd.bidiagonal import LanczosState
+from hnn_dist.embedding.svd.blocks import Operator, own_rows
 from hnn_dist.embedding.svd.lanczos import (
     BLOCK_WIDTH,
     DOUBLE,
@@ -29,12 +36,13 @@ from hnn_dist.embedding.svd.lanczos import (
     first_dtype,
     lanczos_svd,
 )
-from hnn_dist.embedding.svd.restarts import DamagedPiece, Manifest, Pieces, Restarts
 from hnn_dist.embedding.svd.result import Decomposition
 from hnn_dist.embedding.svd.sharded import InvariantMatrix, Shard, product_without_maps
-from hnn_dist.embedding.svd.writing import RowWriter, VectorFiles, drafting
+from hnn_dist.embedding.svd.writing import VectorFiles, drafting
 from hnn_dist.io.stored import embedding_file, model_file
+from hnn_dist.io.stored.checkpoint import Checkpoint
 from hnn_dist.io.stored.matrices import StoredMatrix
+from hnn_dist.locations import Location, contents, remove
 
 log = logging.getLogger("hnn_dist")
 
@@ -47,7 +55,6 @@ MAX_ATTEMPTS = 4
 
 def truncated_svd(
     context: Context,
-    cluster: ClusterOptions,
     matrix: InvariantMatrix,
     options: SvdOptions,
     *,
@@ -58,7 +65,7 @@ def truncated_svd(
 
     With ``files``, the workers write ``U`` and ``V``, and the result holds memory maps of them.
     """
-    parts = _run_with_retries(context, cluster, _Request("lanczos", matrix, options, guess, files))
+    parts = _run_with_retries(context, "lanczos", matrix, options, guess, files)
     if files:
         U, V = embedding_file.map_vectors(files.folder / model_file.FILE_NAME)
     else:
@@ -80,7 +87,6 @@ def truncated_svd(
 
 def monolingual_vectors(
     context: Context,
-    cluster: ClusterOptions,
     matrix: InvariantMatrix,
     options: SvdOptions,
     *,
@@ -93,8 +99,7 @@ def monolingual_vectors(
     That is ``U S^power`` before the dictionaries mix its rows. The solver does not check for missed
     singular values. ``name`` is that of the checkpoint.
     """
-    request = _Request(name, matrix, options, guess, monolingual_power=power)
-    parts = _run_with_retries(context, cluster, request)
+    parts = _run_with_retries(context, name, matrix, options, guess, power=power)
     V = _stack([part.result.V for part in parts])
     return _stack([part.monolingual for part in parts]), replace(parts[0].result, V=V)
 
@@ -122,30 +127,118 @@ def workers_wanted(
     return max(cluster.workers or cluster.min_workers, to_hold, nonzeros // MIN_NONZEROS_A_WORKER)
 
 
-@dataclass(frozen=True)
-class _Request:
-    """One decomposition, and what the workers do with their rows of it."""
-
-    name: str
-    matrix: InvariantMatrix
-    options: SvdOptions
-    guess: Decomposition | None
-    files: VectorFiles | None = None
-    monolingual_power: float | None = None
+class DamagedPiece(Exception):
+    """A worker found a piece missing or damaged. The argument is its path."""
 
 
 @dataclass(frozen=True)
-class _Task:
-    """One worker's share of a request. With ``via_driver``, it cannot open the files of ``X``."""
+class Manifest:
+    """One restart of one attempt, and the row bounds of its pieces."""
 
-    shard: Shard
-    memory: int
-    via_driver: bool
-    options: SvdOptions
-    guess: Decomposition | None
-    pieces: Pieces | None
-    writer: RowWriter | None
-    monolingual_power: float | None
+    attempt: str
+    products: int
+    left: tuple[int, ...]
+    right: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.attempt}-{self.products}"
+
+    def piece(self, folder: Location, rank: int) -> Checkpoint:
+        return Checkpoint(folder / self.name, f"worker{rank}", self)
+
+
+@dataclass
+class Pieces:
+    """Loads and saves one worker's rows. ``start`` is the checkpoint to resume from.
+
+    Unless the folder is ``shared``, the driver reads and writes for the worker.
+    """
+
+    folder: Location
+    start: Manifest | None
+    attempt: str
+    shared: bool
+    _last: Checkpoint | None = None
+
+    def load(self, tall: Operator) -> LanczosState | None:
+        """Return this worker's rows, from the pieces that hold any."""
+        if self.start is None:
+            return None
+        read = partial(self._read, self.start, tall.left.rows, tall.right.rows)
+        return tall.left.worker.comm.call(read, on_driver=not self.shared)
+
+    def _read(self, saved: Manifest, own_left: slice, own_right: slice) -> LanczosState:
+        states = []
+        for rank in range(len(saved.left) - 1):
+            left = _within(own_left, own_rows(saved.left, rank))
+            right = _within(own_right, own_rows(saved.right, rank))
+            if left.stop > left.start or right.stop > right.start:
+                piece = saved.piece(self.folder, rank)
+                if (whole := piece.load(LanczosState, quiet=True)) is None:
+                    raise DamagedPiece(piece.path)
+                rows = whole.left[left], whole.right[right], whole.front[right]
+                states.append(replace(whole, left=rows[0], right=rows[1], front=rows[2]))
+        return replace(
+            states[0],
+            left=np.concatenate([state.left for state in states]),
+            right=np.concatenate([state.right for state in states]),
+            front=np.concatenate([state.front for state in states]),
+        )
+
+    def save(self, tall: Operator, fetch: Callable[[], LanczosState]) -> None:
+        """Write this worker's piece and notify the driver, if a save is due on every worker."""
+        worker = tall.left.worker
+        if worker.gather(int(self._last is None or self._last.due)).all():
+            state = fetch()
+            manifest = Manifest(self.attempt, state.products, tall.left.bounds, tall.right.bounds)
+            self._last = manifest.piece(self.folder, worker.comm.rank)
+            with self._last.paced():
+                worker.comm.call(partial(self._last.save, state), on_driver=not self.shared)
+            worker.comm.emit(manifest)
+
+
+class Restarts:
+    """Tracks the ``latest`` complete checkpoint of one decomposition, on the driver.
+
+    ``identity`` is all that the decomposition depends on.
+    """
+
+    def __init__(self, context: Context, name: str, *identity: Any) -> None:
+        self._context = context
+        self._checkpoint = context.checkpoint(name, *identity)
+        self._written: Counter[Manifest] = Counter()
+        self.latest: Manifest | None = self._checkpoint.load(Manifest)
+
+    @property
+    def _folder(self) -> Location:
+        return self._context.checkpoints / f"{self._checkpoint.path.stem}.pieces"
+
+    def new_attempt(self, *, shared: bool) -> Pieces:
+        """Remove what earlier attempts left unfinished, and return what the workers save with."""
+        for each in contents(self._folder):
+            if not self.latest or each.name != self.latest.name:
+                with suppress(OSError):
+                    remove(each)
+        # The workers may lack the credentials for a URL.
+        shared = shared and isinstance(self._folder, Path)
+        return Pieces(self._folder, self.latest, uuid.uuid4().hex[:8], shared)
+
+    def record(self, manifest: Manifest) -> None:
+        """Count a piece as written. The last of a restart makes that the checkpoint."""
+        self._written[manifest] += 1
+        if self._written[manifest] == len(manifest.left) - 1:
+            earlier, self.latest = self.latest, manifest
+            with self._context.stage("checkpoint"):
+                self._checkpoint.save(manifest)
+                if earlier:
+                    with suppress(OSError):
+                        remove(self._folder / earlier.name)
+
+    def discard(self, damage: DamagedPiece) -> None:
+        """Give up the checkpoint, so that the next attempt starts afresh."""
+        log.warning("ignoring the damaged checkpoint %s", damage)
+        self.latest, self._checkpoint.resumed = None, False
 
 
 @dataclass(frozen=True)
@@ -164,14 +257,34 @@ class _StageStarted(NamedTuple):
 
 
 def _run_with_retries(
-    context: Context, cluster: ClusterOptions, request: _Request
+    context: Context,
+    name: str,
+    matrix: InvariantMatrix,
+    options: SvdOptions,
+    guess: Decomposition | None,
+    files: VectorFiles | None = None,
+    power: float | None = None,
 ) -> list[_TaskResult]:
-    """Run the request on the workers that remain, until an attempt finishes."""
-    runtime, matrix, rank = context.connect(cluster), request.matrix, request.options.rank
-    wanted = workers_wanted(cluster, runtime.memory, matrix.shape, matrix.nonzeros, rank)
-    restarts = Restarts(context, request.name, matrix.identity, request.options.identity)
+    """Run :func:`_solve_on_worker` on the workers that remain, until an attempt finishes."""
+    runtime, cluster = context.connect(), context.cluster_options
+    wanted = workers_wanted(cluster, runtime.memory, matrix.shape, matrix.nonzeros, options.rank)
+    restarts = Restarts(context, name, matrix.identity, options)
     stored = isinstance(matrix.rows, StoredMatrix)
     shared, failures = stored and is_shared(runtime, context.work), 0
+    solve = partial(
+        _solve_on_worker,
+        options=options,
+        memory=runtime.memory,
+        via_driver=stored and not shared,
+        power=power,
+    )
+
+    def arguments(pieces: Pieces | None, draft: Path | None, rank: int, size: int) -> tuple:
+        shard = matrix.shard(rank, size, runtime.threads)
+        left, right = own_rows(shard.left, rank), own_rows(shard.right, rank)
+        own_guess = replace(guess, U=guess.U[left], V=guess.V[right]) if guess else None
+        return shard, own_guess, pieces, files.for_rows(left, draft) if files and draft else None
+
     while True:
         workers, start = runtime.remaining(), restarts.latest
         if wanted < workers:
@@ -186,8 +299,14 @@ def _run_with_retries(
         saves = stored and (size > 1 or context.resumable or start)
         pieces = restarts.new_attempt(shared=shared) if saves else None
         try:
-            with context.stage("load"), _event_handler(context, restarts, rank) as on_event:
-                return _attempt(runtime, request, size, pieces, stored and not shared, on_event)
+            with (
+                context.stage("load"),
+                _event_handler(context, restarts, options.rank) as on_event,
+                # Each attempt has its own folder: a stalled worker of an earlier one may yet write.
+                drafting(files.folder if files else None) as draft,
+            ):
+                shares = partial(arguments, pieces, draft)
+                return runtime.run_collective(solve, size, shares, on_event)
         except DamagedPiece as damage:
             restarts.discard(damage)
         except CommunicatorError as error:
@@ -198,50 +317,29 @@ def _run_with_retries(
             log.warning("%s; Lanczos goes on from %s", error, origin)
 
 
-def _attempt(
-    runtime: Runtime,
-    request: _Request,
-    size: int,
+def _solve_on_worker(
+    comm: Communicator,
+    shard: Shard,
+    guess: Decomposition | None,
     pieces: Pieces | None,
+    files: VectorFiles | None,
+    *,
+    options: SvdOptions,
+    memory: int,
     via_driver: bool,
-    on_event: Callable[[int, object], None],
-) -> list[_TaskResult]:
-    matrix, files = request.matrix, request.files
-
-    def arguments(rank: int, size: int) -> list[_Task]:
-        shard = matrix.shard(rank, size, runtime.threads)
-        left, right = own_rows(shard.left, rank), own_rows(shard.right, rank)
-        guess = request.guess
-        task = _Task(
-            shard=shard,
-            memory=runtime.memory,
-            via_driver=via_driver,
-            options=request.options,
-            guess=replace(guess, U=guess.U[left], V=guess.V[right]) if guess else None,
-            pieces=pieces,
-            writer=replace(files, folder=draft).writer(left) if files and draft else None,
-            monolingual_power=request.monolingual_power,
-        )
-        return [task]
-
-    # Each attempt has its own folder, since a stalled worker of an earlier one may yet write.
-    with drafting(files.folder if files else None) as draft:
-        return runtime.run_collective(_solve_on_worker, size, arguments, on_event)
-
-
-def _solve_on_worker(comm: Communicator, task: _Task) -> _TaskResult:
+    power: float | None,
+) -> _TaskResult:
+    """Find this rank's rows. Write them to ``files``, or with ``power`` add ``X V S^(power-1)``."""
     emit = comm.emit if comm.rank == 0 else lambda event: None
-    read = rpc.caller(comm, shared=False) if task.via_driver else None
-    operator = task.shard.open(comm, task.memory, read)
-    pieces, power = task.pieces, task.monolingual_power
+    operator = shard.open(comm, memory, via_driver)
     emit(_StageStarted("svd"))
     start = pieces.load(operator.tall) if pieces else None
     before = [start.products if start else 0, time.perf_counter(), comm.messages, comm.bytes]
     result = lanczos_svd(
         operator,
-        **vars(task.options),
+        **vars(options),
         check_missed=power is None,
-        guess=task.guess,
+        guess=guess,
         start=start,
         on_restart=partial(pieces.save, operator.tall) if pieces else None,
         callback=emit,
@@ -254,9 +352,9 @@ def _solve_on_worker(comm: Communicator, task: _Task) -> _TaskResult:
     costs |= {"bytes_a_step": sent / steps}
 
     no_rows = result.U[:0].copy()
-    if task.writer:
+    if files:
         emit(_StageStarted("write"))
-        task.writer.write(operator, result)
+        files.write(operator, result)
         return _TaskResult(replace(result, U=no_rows, V=no_rows), no_rows, costs)
     if power is not None:
         scales = np.maximum(result.S, 1e-3 * result.S[0]) ** (power - 1)
@@ -309,3 +407,9 @@ class ProgressBar(ExitStack):
 
 def _stack(parts: list[np.ndarray]) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _within(wanted: slice, held: slice) -> slice:
+    """Return where the wanted rows lie among those held."""
+    ends = np.clip([wanted.start, wanted.stop], held.start, held.stop) - held.start
+    return slice(*ends)
