@@ -27,10 +27,10 @@ from pathlib import Path
 
 import pytest
 import yaml
-from hnn_dist.cli.registry import COMMANDS, GROUPS
 
 import hnn_dist
-from hnn_dist.cli.parser import command_module
+from hnn_dist.cli.commands import COMMANDS, GROUPS
+from hnn_dist.cli.parser import command_class
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -87,7 +87,7 @@ def parses(cli, monkeypatch):
     def check(arguments):
         for name in COMMANDS:
             if name.split()[0] == arguments[0]:
-                monkeypatch.setattr(command_module(name), "run", lambda options: None)
+                monkeypatch.setattr(command_class(name), "run", lambda options: None)
         outcome = cli(*arguments)
         assert outcome.code == 0, f"hnn-dist {shlex.join(arguments)}\n{outcome.err}"
 

@@ -9,7 +9,7 @@ import numpy as np
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
 from hnn_dist.io.tables.lexicon import Entry
-from hnn_dist.metrics.calibration import least_confidence
+from hnn_dist.metrics.precision import least_confidence
 from hnn_dist.options import FRACTION, POSITIVE, option
 from hnn_dist.retrieval.matches import Matches
 from hnn_dist.retrieval.postprocess.processor import PostProcessor

@@ -12,7 +12,7 @@ from scipy import sparse
 import hnn_dist
 from hnn_dist.cli.commands import embed
 from hnn_dist.embedding.growth import Growth
-from hnn_dist.embedding.svd.restarts import Manifest
+from hnn_dist.embedding.svd.solver import Manifest
 from hnn_dist.io.stored.checkpoint import Checkpoint
 from hnn_dist.options import build
 from jobs.benchmarks.text import Topics

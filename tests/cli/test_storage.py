@@ -19,7 +19,7 @@ from scipy import sparse
 import hnn_dist
 from hnn_dist.cli.commands.job import Job
 from hnn_dist.cluster.context import Context
-from hnn_dist.embedding.svd.restarts import Manifest
+from hnn_dist.embedding.svd.solver import Manifest
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.checkpoint import Checkpoint
 from hnn_dist.io.stored.folder import require_whole

@@ -37,10 +37,11 @@ def test_every_stage_passes_on_the_stand_in(cli, tmp_path, monkeypatch):
     from tests.gpu import interpreter
 
     def in_this_process(out, *arguments):  # the job's usual alignment has tests of its own
-        assert cli("translate", *arguments, "--aligned", "--threads", 1, "--out", out).code == 0
+        quick = ["--aligned", "--threads", 1] if arguments[0] == "translate" else []
+        assert cli(*arguments, *quick, "--out", out).code == 0
         return json.loads((out / "report.json").read_text())
 
-    monkeypatch.setattr(speed, "run_job", in_this_process)
+    monkeypatch.setattr(speed, "run_command", in_this_process)
     outcome = cli("bench", "gpu", "--size", 100, "--dimension", 24, "--out", tmp_path)
     assert outcome.code == 0, outcome.out
     found = statuses(tmp_path)

@@ -13,7 +13,8 @@ import pytest
 
 from hnn_dist.bench.gpu import checks
 from hnn_dist.bench.gpu.stages import Setup
-from hnn_dist.cluster import devices, local
+from hnn_dist.cluster import connect as starting
+from hnn_dist.cluster import devices
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.devices import Card, Devices, Missing
 from hnn_dist.cluster.settings import ClusterOptions
@@ -77,13 +78,13 @@ class TestStarting:
     @pytest.fixture(autouse=True)
     def two_gpus(self, monkeypatch):
         monkeypatch.setattr(devices, "count_gpus", lambda: 2)
-        monkeypatch.setattr(local, "_PinnedCluster", lambda gpus, **given: ("plain", given))
+        monkeypatch.setattr(starting, "_PinnedCluster", lambda gpus, **given: ("plain", given))
         fake = SimpleNamespace(LocalCUDACluster=lambda **given: ("dask-cuda", given))
         monkeypatch.setitem(sys.modules, "dask_cuda", fake)
 
     def start(self, **options):
         chosen = ClusterOptions(**options)
-        return local._start(chosen, devices.gpus_to_use(chosen), inside=False, scratch="unused")
+        return starting._start(chosen, devices.gpus_to_use(chosen), inside=False, scratch="unused")
 
     def test_a_worker_for_each_gpu_with_no_spilling(self):
         kind, given = self.start()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from hnn_dist.cluster.local import secured_settings
+from hnn_dist.cluster.connect import secured_settings
 from hnn_dist.errors import InputError
 from hnn_dist.options import Range, option
 
