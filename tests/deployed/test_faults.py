@@ -13,7 +13,7 @@ from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding.svd.blocks import Operator
 from hnn_dist.io.stored.checkpoint import Checkpoint
-from hnn_dist.retrieval.distances.matrix import DistanceMatrix
+from hnn_dist.retrieval.exact.matrix import ExactMatrix
 from tests.keys import flags_to_join
 
 SOLVERS = ("hnn", "lanczos")
@@ -65,8 +65,8 @@ def work(retrieval, embedding, monkeypatch):
 
         monkeypatch.setattr(cls, name, counted)
 
-    for name in ("column_log_sums", "log_preference"):
-        counting(DistanceMatrix, name, lambda argument: 1)
+    for name in ("column_log_sums", "log_marginal"):
+        counting(ExactMatrix, name, lambda argument: 1)
     # A product of one vector only finds the matrix's scale.
     counting(Operator, "__matmul__", lambda block: block.shape[1] * (block.shape[1] > 1))
     return done

@@ -73,7 +73,7 @@ def test_hidden_verbs_are_translated_through_their_nouns(script):
         Path(name).write_text("".join(f"{name}_{s} {name}v{v} {name}_{o}\n" for s, v, o in clauses))
     Path("pairs").write_text("".join(f"en{k}{i} es{k}{i}\n" for k in "_v" for i in range(25)))
     line = "--triples en=en --triples es=es --dictionary en-es=pairs"
-    with pytest.raises(hnn_dist.InputError, match="--rank must be at most 24"):
+    with pytest.raises(hnn_dist.InputError, match="rank must be at most 24"):
         script(triples, f"{line} --rank 30")
     _, samples, _, (held_out, _) = script(triples, f"{line} --rank 12")
     assert all(row["Nearest"].startswith(f"{row['Dictionary']},") for row in samples)

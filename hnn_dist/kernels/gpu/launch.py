@@ -215,10 +215,10 @@ def pair_products(rows: Packed, columns: Packed, left: Array, right: Array) -> A
     return out
 
 
-def add_rows(out: Array, starts: Array, inspecs: Array, values: Array, panel: Array) -> None:
+def add_rows(out: Array, starts: Array, indices: Array, values: Array, panel: Array) -> None:
     """Add the product of compressed sparse rows and ``panel`` to ``out``."""
     count, width = out.shape
-    arrays = {"out": out, "starts": starts, "inspecs": inspecs, "values": values, "panel": panel}
+    arrays = {"out": out, "starts": starts, "indices": indices, "values": values, "panel": panel}
     tile = _VECTOR_TILE if width == 1 else _SPARSE_TILE
     grid = _ceil_div(count, tile["ROWS"]), _ceil_div(width, tile["COLUMNS"])
     _launch("add_rows", grid, **arrays, count=count, width=width, **tile)
