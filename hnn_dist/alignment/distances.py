@@ -63,7 +63,7 @@ class PairwiseDistances:
         cls, sources: Array, targets: Array, metric: Metric, pool: DevicePool = ALONE
     ) -> "PairwiseDistances":
         """Prepare vectors that are on the pool's device, in a precision that can rank them."""
-        geometry = Geometry.of(metric, _OnHost(sources), _OnHost(targets))
+        geometry = Geometry.of(metric, sources, targets)
         geometry.require_solvable(_SEARCH)
         dtype, xp = geometry.dtype(_SEARCH), pool.xp
 
@@ -152,17 +152,3 @@ class PairwiseDistances:
         if self.sources.vectors.dtype == np.float64:
             precision = "double"
         return choose_kernels(self.pool.device, precision, _WORKSPACE[self.pool.device])
-
-
-@dataclass(frozen=True)
-class _OnHost:
-    """Vectors of any device as ``Rows``: only those that are read are fetched."""
-
-    array: Array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape
-
-    def __getitem__(self, rows: slice | np.ndarray, /) -> np.ndarray:
-        return to_host(self.array[rows])

@@ -6,14 +6,19 @@ Normalisation and every mapping are stored as a :class:`Projection`: a chain of 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from operator import getitem
+from typing import Any
 
 import numpy as np
 
 from hnn_dist.errors import InputError
-from hnn_dist.kernels.arrays import Array, Rows, module_of
-from hnn_dist.kernels.geometry import Scan, evenly, scan_here, unit
+from hnn_dist.kernels.arrays import Array, module_of
+from hnn_dist.kernels.geometry import Read, Scan, evenly, scan_here, unit
 
 _MAX_LENGTH_RATIO = 1000  # to the median length: a longer row would dominate any sum
+
+INLIER_SAMPLE = 127
+"""The rows whose median length decides which are inliers."""
 
 _OPERATIONS = {
     "unit": lambda rows, _: unit(rows),
@@ -65,45 +70,33 @@ class Projection:
         return projection
 
 
-@dataclass(frozen=True)
-class Projected:
-    """A lazy view of ``rows``: the projection is applied to each slice as it is read."""
-
-    rows: Rows
-    projection: Projection
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        widths = [values.shape[1] for kind, values in self.projection.steps if kind == "linear"]
-        return self.rows.shape[0], widths[-1] if widths else self.rows.shape[1]
-
-    @property
-    def function(self) -> Callable[[Array], Array]:
-        return self.projection.apply
-
-    def __getitem__(self, rows: slice | np.ndarray, /) -> np.ndarray:
-        return self.projection.apply(self.rows[rows])
-
-
-def fit_normalization(steps: str, rows: Rows, scan: Scan = scan_here) -> Projection:
+def fit_normalization(
+    steps: str, rows: Any, scan: Scan = scan_here, read: Read = getitem
+) -> Projection:
     """Return the projection for steps such as ``"unit,center,unit"``.
 
-    ``center`` subtracts the mean of all inlier rows after the preceding steps. ``scan`` applies a
-    function to each block of rows, in this process or on the workers.
+    ``center`` subtracts the mean of all inlier rows after the preceding steps. ``scan`` and
+    ``read`` get at (n, d) ``rows`` that are not in memory.
     """
     projection = Projection()
     for step in [] if steps == "none" else steps.split(","):
-        mean = _mean(Projected(rows, projection), scan) if step == "center" else None
+        mean = None
+        if step == "center":
+            sample = projection.apply(read(rows, evenly(rows.shape[0], INLIER_SAMPLE)))
+            sums = scan(partial(_sum, projection, inlier_test(sample)), rows)
+            totals, counts = zip(*sums, strict=True)
+            mean = np.sum(totals, axis=0) / sum(counts)
         projection = projection.then(step, mean)
     return projection
 
 
-def inlier_test(side: Rows) -> Callable[[np.ndarray], np.ndarray]:
+def inlier_test(side: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """Return a function that masks out rows far longer than the median row of ``side``.
 
     Such rows are fill values, such as 1e30 for a missing vector. The function can be pickled.
     """
-    limit = _MAX_LENGTH_RATIO * np.median(_lengths(side[evenly(side.shape[0], 127)])) or np.inf
+    sample = side[evenly(len(side), INLIER_SAMPLE)]
+    limit = _MAX_LENGTH_RATIO * np.median(_lengths(sample)) or np.inf
     return partial(_no_longer_than, limit)
 
 
@@ -115,11 +108,9 @@ def _no_longer_than(limit: float, rows: np.ndarray) -> np.ndarray:
     return _lengths(rows) <= limit
 
 
-def _mean(side: Rows, scan: Scan) -> np.ndarray:
-    totals, counts = zip(*scan(partial(_sum, inlier_test(side)), side), strict=True)
-    return np.sum(totals, axis=0) / sum(counts)
-
-
-def _sum(is_inlier: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> tuple[np.ndarray, int]:
+def _sum(
+    projection: Projection, is_inlier: Callable[[np.ndarray], np.ndarray], raw: np.ndarray
+) -> tuple[np.ndarray, int]:
+    rows = projection.apply(raw)
     kept = is_inlier(rows)
     return (rows if kept.all() else rows[kept]).sum(axis=0, dtype=np.float64), kept.sum()

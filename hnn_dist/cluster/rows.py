@@ -1,145 +1,279 @@
-"""The kinds of rows that a job can be given, and the portion of them that a task takes.
+"""Read the rows of an array in this process, or scatter its blocks to the workers.
 
-=================================================  ===========================================
-Rows                                               How a task gets them
-=================================================  ===========================================
-with a ``path``: a URL, or a file that it sees     It reads them.
-a Dask array, as :class:`LazyRows`                 It is computed once, in blocks on the workers.
-an array in memory, or a file that it cannot see   They are sent once, in blocks to the workers.
-a :class:`View` of any of these                    It gets the raw rows, and projects them.
-=================================================  ===========================================
+Vectors are a NumPy array or a Dask array, and :func:`scatter` decides how tasks get them:
+
+==========================================  ====================================================
+a memory map of a file that workers see     Each task reads its own rows from the file.
+a Dask array                                It is persisted: computed once, on the workers.
+any other                                   Its blocks are sent once, or if small with each task.
+==========================================  ====================================================
+
+Dask is imported only for a Dask array or a cluster, so a look-up does without it.
 """
 
+import pickle
 import threading
+import uuid
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from dataclasses import dataclass, field
+from itertools import chain
+from operator import getitem
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from hnn_dist import progress
 from hnn_dist.errors import InputError
-from hnn_dist.kernels.arrays import Array, Rows
+from hnn_dist.io.stored.store import FileRegion, read_rows, region_of
+from hnn_dist.kernels.arrays import SCANNED_ROWS, Array
+from hnn_dist.kernels.tiles import slices
+
+if TYPE_CHECKING:
+    import dask.array as da
+    from distributed import Client
+
+    from hnn_dist.cluster.runtime import Remote, Runtime
+
+T = TypeVar("T")
+
+Rows: TypeAlias = "np.ndarray | da.Array | RowSlice"
+"""Vectors, (n, d). Get their values with :func:`read`."""
+
+Span: TypeAlias = slice | np.ndarray
+"""Row numbers."""
+
+ALL = slice(None)
 
 SMALL_BYTES = 32 << 20
-"""A lazy array up to this size is fetched when a call ends, and so outlasts its cluster."""
+"""A Dask array up to this size is fetched when a call ends, and so outlasts its cluster."""
+
+BLOCK_BYTES = 16 << 20
+"""Rows are sent in blocks of this size. Those that fill less than one travel with each task."""
+
+_BLOCKS_IN_FLIGHT = 4
+_BANDS_A_TASK = 16
 
 
-@runtime_checkable
-class View(Protocol):
-    """Rows that are other ``rows`` after a function, which acts on each row and on any device."""
+class RowSlice(NamedTuple):
+    """``concatenate(parts)[span]`` after ``functions``, which is computed only by :func:`read`.
 
-    @property
-    def rows(self) -> Rows: ...
-
-    @property
-    def function(self) -> Callable[[Array], Array]: ...
-
-
-class Portion(NamedTuple):
-    """The rows ``span`` of ``pieces`` laid end to end, after ``functions``.
-
-    Dask looks inside tuples and lists, so pieces that are on the workers arrive as values.
+    The functions act on each row and on any device, and leave ``width`` columns. A memory map is
+    held as its :class:`FileRegion`, so it is never pickled. This is a tuple because Dask looks
+    inside tuples and lists: parts that are futures reach a task as arrays.
     """
 
-    pieces: list[Any]
-    span: slice | np.ndarray
+    parts: list[Any]
+    span: Span
+    width: int
     functions: tuple[Callable[[Array], Array], ...] = ()
 
     @property
-    def size(self) -> int:
-        return self.span.stop - self.span.start if isinstance(self.span, slice) else len(self.span)
+    def shape(self) -> tuple[int, int]:
+        span = self.span
+        return span.stop - span.start if isinstance(span, slice) else len(span), self.width
 
-    def part(self, some: slice) -> "Portion":
-        """Return a run of these rows."""
-        if not isinstance(self.span, slice):
-            return self._replace(span=self.span[some])
-        rows = range(self.span.start, self.span.stop)[some]
-        return self._replace(span=slice(rows.start, rows.stop))
 
-    def read(self, xp: Any = np) -> Array:
-        """Return the rows as an array of the module ``xp``, which also applies the functions."""
-        if len(self.pieces) == 1:
-            rows = self.pieces[0][self.span]
+class Blocks(NamedTuple):
+    """An array on the workers: the height and the future of each block of rows."""
+
+    heights: list[int]
+    remotes: list["Remote"]
+
+
+def is_dask(rows: Any) -> bool:
+    return hasattr(rows, "__dask_graph__")
+
+
+def concatenated(*arrays: Rows) -> RowSlice:
+    """Return arrays end to end, without a copy."""
+    count, width = sum(each.shape[0] for each in arrays), arrays[0].shape[1]
+    return RowSlice([region_of(each) or each for each in arrays], slice(0, count), width)
+
+
+def sliced(rows: Rows, span: Span = ALL) -> RowSlice:
+    """Return ``rows[span]``, without reading it."""
+    whole = rows if isinstance(rows, RowSlice) else concatenated(rows)
+    return whole._replace(span=subspan(whole.span, span))
+
+
+def mapped(rows: Rows, function: Callable[[Array], Array]) -> RowSlice:
+    """Return ``function(rows)``, to be applied as they are read, on the device that reads them."""
+    whole = sliced(rows)
+    width = function(np.empty((0, whole.width), np.float32)).shape[1]
+    return whole._replace(width=width, functions=(*whole.functions, function))
+
+
+def subspan(outer: Span, inner: Span) -> Span:
+    """Return the row numbers ``outer[inner]``. A slice that is returned has both its ends."""
+    if not isinstance(outer, slice):
+        return outer[inner]
+    if not isinstance(inner, slice):
+        return inner + outer.start
+    rows = range(outer.start, outer.stop)[inner]
+    if rows.step == 1:
+        return slice(rows.start, rows.start + len(rows))
+    return np.arange(rows.start, rows.stop, rows.step)
+
+
+def arrays_of(rows: Rows) -> list[Any]:
+    """Return the arrays and the file regions that ``rows`` are read from."""
+    if isinstance(rows, RowSlice):
+        return [array for part in rows.parts for array in arrays_of(part)]
+    return [region_of(rows) or rows]
+
+
+def read(rows: Rows, span: Span = ALL, xp: Any = np) -> Array:
+    """Return ``rows[span]`` in this process, as an array of the module ``xp``."""
+    if not isinstance(rows, RowSlice):
+        return xp.asarray(_compute(rows, span) if is_dask(rows) else read_rows(rows, span))
+    parts, span = rows.parts, subspan(rows.span, span)
+    if len(parts) == 1:
+        values = read(parts[0], span, xp)
+    else:
+        places, order = _locate([part.shape[0] for part in parts], span)
+        values = xp.asarray(_joined([read(parts[i], index) for i, index in places], order))
+    for function in rows.functions:
+        values = function(values)
+    return values
+
+
+def picklable(rows: Rows) -> Rows:
+    """Return rows for another process. Files stay on disk, and Dask arrays are computed."""
+    if isinstance(rows, RowSlice):
+        return rows._replace(parts=list(map(picklable, rows.parts)))
+    return read(rows) if is_dask(rows) else sliced(rows) if region_of(rows) else rows
+
+
+def scatter(runtime: "Runtime", rows: Rows) -> None:
+    """Put the blocks of ``rows`` on the workers, unless they are there or tasks need none.
+
+    They stay in ``runtime.blocks`` for as long as their array exists. A block that is sent is the
+    result of a task, so the scheduler keeps its bytes, and refills a lost worker from them.
+    """
+    for array in arrays_of(rows):
+        if id(array) in runtime.blocks or _is_seen(runtime, array):
+            continue
+        if is_dask(array):
+            blocks = _persisted_blocks(runtime, array) or _sent_blocks(runtime, array)
+        elif runtime.in_process or _block_height(array) > array.shape[0]:
+            continue
         else:
-            places, order = locate_rows([len(piece) for piece in self.pieces], self.span)
-            rows = _joined([self.pieces[piece][index] for piece, index in places], order)
-        rows = xp.asarray(rows)
-        for function in self.functions:
-            rows = function(rows)
+            blocks = _sent_blocks(runtime, array)
+        runtime.blocks[id(array)] = blocks
+        weakref.finalize(array, runtime.blocks.pop, id(array), None)
+
+
+def for_task(runtime: "Runtime", rows: Rows, span: Span = ALL) -> RowSlice:
+    """Return ``rows[span]`` as a task's argument. No other rows reach that task's worker."""
+    rows = sliced(rows, span)
+    first, order = rows.parts[0], None
+    if len(rows.parts) > 1 or isinstance(first, RowSlice):
+        places, order = _locate([part.shape[0] for part in rows.parts], rows.span)
+        parts: list[Any] = [for_task(runtime, rows.parts[i], index) for i, index in places]
+    elif _is_seen(runtime, first):
         return rows
+    else:
+        scatter(runtime, first)
+        if blocks := runtime.blocks.get(id(first)):
+            places, order = _locate(blocks.heights, rows.span)
+            # Even a whole block is indexed, so that its copies are freed with this argument.
+            parts = runtime.anywhere(getitem, [(blocks.remotes[i], index) for i, index in places])
+        else:
+            parts = [read(first, rows.span)]
+    return rows._replace(parts=parts, span=slice(0, rows.shape[0]) if order is None else order)
 
-    def bands(self, height: int, xp: Any = np) -> Iterator[Array]:
-        """Read ``height`` rows at a time."""
-        for start in range(0, self.size, height):
-            yield self.part(slice(start, start + height)).read(xp)
+
+def scan(runtime: "Runtime | None", function: Callable[[np.ndarray], T], rows: Rows) -> Iterator[T]:
+    """Give ``function`` of each band of ``SCANNED_ROWS`` rows, in order, on any workers' cores."""
+    count = rows.shape[0]
+    if runtime is None or count <= SCANNED_ROWS:
+        return iter(_scan(function, rows))
+    cores = runtime.on_cores()
+    bands = min(-(-count // (SCANNED_ROWS * cores.slots)), _BANDS_A_TASK)
+    spans = slices(count, bands * SCANNED_ROWS)
+    tasks = cores.anywhere(_scan, [(function, for_task(runtime, rows, span)) for span in spans])
+    return chain.from_iterable(cores.gather(tasks, "reading vectors"))
 
 
-class LazyRows:
-    """A Dask array of float32 rows, of which this process computes only those that it reads.
+def to_dask(rows: Rows, height: int, runtime: "Runtime | None" = None) -> "da.Array":
+    """Return whole ``rows`` in blocks that this process, or any ``runtime``, can compute."""
+    import dask.array as da
 
-    Attributes
-    ----------
-    client : distributed.Client or None
-        The one whose workers were given the array to keep.
+    if isinstance(rows, RowSlice):
+        array = da.concatenate([to_dask(part, height, runtime) for part in rows.parts])
+        array = array.rechunk({0: height})
+        for function in rows.functions:
+            empty = function(np.empty((0, array.shape[1]), np.float32))
+            chunks = array.chunks[0], empty.shape[1]
+            array = array.map_blocks(function, chunks=chunks, meta=empty[:, :0])
+        return array
+    if is_dask(rows):
+        return _current(rows)[0].rechunk({0: height})
+    (array,), (count, width) = arrays_of(rows), rows.shape
+    if runtime and not _is_seen(runtime, array):
+        scatter(runtime, array)
+        if blocks := runtime.blocks.get(id(array)):
+            return from_blocks(blocks, width).rechunk({0: height})
+        array = read(array)
+    if not isinstance(array, FileRegion):
+        return da.from_array(array, chunks=(height, -1), name=False)
+    spans = slices(count, height)
+    reads: list[Any] = [(read_rows, array, span) for span in spans]
+    return from_blocks(Blocks([span.stop - span.start for span in spans], reads), width)
+
+
+def from_blocks(blocks: Blocks, width: int, dtype: Any = np.float32) -> "da.Array":
+    """Return blocks of rows as one Dask array."""
+    import dask.array as da
+
+    name = f"rows-{uuid.uuid4().hex}"
+    graph = {(name, number, 0): block for number, block in enumerate(blocks.remotes)}
+    return da.Array(graph, name, (tuple(blocks.heights), (width,)), dtype=dtype)
+
+
+@dataclass
+class _Computed:
+    """What has been computed of a Dask array.
+
+    ``client`` holds it as ``persisted``. ``verified`` computes it again once that client has
+    closed, and refuses other values. ``last`` is the block that this process computed last.
     """
 
-    def __init__(self, array: Any) -> None:
-        self.array = self._given = array.rechunk({1: -1})
-        self.shape: tuple[int, int] = array.shape
-        self.client: Any = None
-        self._lock = threading.Lock()
-        self._last: tuple[int, Any] = -1, None
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __reduce__(self) -> tuple:
-        return np.asarray, (self[:],)  # what a cluster holds cannot be pickled
-
-    def __getitem__(self, rows: slice | np.ndarray, /) -> np.ndarray:
-        import dask
-
-        array, client = self.current()
-        places, order = locate_rows(array.chunks[0], rows)
-        if isinstance(rows, slice) and client is None:
-            return _joined([self._whole(array, block)[index] for block, index in places], order)
-        blocks = self._blocks if client else array.to_delayed().ravel()
-        pieces = [dask.delayed(take)(blocks[block], index) for block, index in places]
-        return _joined(dask.compute(*pieces, scheduler=client), order)
-
-    def keep_on(self, client: Any) -> Any:
-        """Return the array as the workers of ``client`` keep it. They compute it only once."""
-        if client is not self.client:
-            self._held, self.client = client.persist(self.current()[0]), client
-            self._blocks = self._held.to_delayed().ravel()
-        return self._held
-
-    def expect(self, digests: Sequence[np.ndarray]) -> None:
-        """Refuse any block that has another :func:`digest` when it is computed again."""
-        self.array = self._given.map_blocks(
-            _unchanged, np.array(digests), meta=np.empty((0, 0), np.float32)
-        )
-
-    def current(self) -> tuple[Any, Any]:
-        """Return the array that is kept and its client or, if that has closed, the one given."""
-        if self.client is not None and self.client.status == "running":
-            return self._held, self.client
-        self.owners()  # which raises if one has closed
-        return self.array, None
-
-    def owners(self) -> set[Any]:
-        """Return the clients on whose workers some of the given array lies already."""
-        return owners(self._given)
-
-    def _whole(self, array: Any, block: int) -> np.ndarray:
-        """Keep the last block, or reading it in bands would compute it for each of them."""
-        with self._lock:
-            if self._last[0] != block:
-                self._last = block, array.blocks[block].compute()
-            return self._last[1]
+    client: Any = None
+    persisted: Any = None
+    delayed: Any = None
+    verified: Any = None
+    last: tuple[int, Any] = -1, None
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-def owners(array: Any) -> set[Any]:
-    """Return the clients on whose workers some of a Dask array lies. They must still be open."""
+_COMPUTED: dict[int, _Computed] = {}  # by id, since Dask arrays cannot be hashed
+
+
+def _computed(array: "da.Array") -> _Computed:
+    if id(array) not in _COMPUTED:
+        weakref.finalize(array, _COMPUTED.pop, id(array), None)
+    return _COMPUTED.setdefault(id(array), _Computed())
+
+
+def persist(array: "da.Array", client: "Client") -> "da.Array":
+    """Have the workers of ``client`` compute an array once. Later reads use their blocks."""
+    state = _computed(array)
+    if client is not state.client:
+        state.persisted, state.client = client.persist(_current(array)[0]), client
+        state.delayed = state.persisted.to_delayed().ravel()
+    return state.persisted
+
+
+def holder(rows: Rows) -> "Client | None":
+    """Return the open client on whose workers these rows are persisted, or None."""
+    array = arrays_of(rows)[0]
+    return _current(array)[1] if is_dask(array) else None
+
+
+def owners(array: "da.Array") -> set["Client"]:
+    """Return the clients of the futures in a Dask array's graph. They must still be open."""
     from distributed import futures_of
 
     clients = {future.client for future in futures_of(array)}
@@ -151,21 +285,84 @@ def owners(array: Any) -> set[Any]:
     return clients
 
 
-def open_client(rows: Rows) -> Any:
-    """Return the client whose workers hold these rows, or None."""
-    if isinstance(rows, View):
-        return open_client(rows.rows)
-    return rows.current()[1] if isinstance(rows, LazyRows) else None
+def _current(array: Any) -> tuple["da.Array", "Client | None"]:
+    """Return the persisted array and its client or, with no open one, an array to compute."""
+    state = _computed(array)
+    if state.client is not None and state.client.status == "running":
+        return state.persisted, state.client
+    owners(array)  # raises if one has closed
+    return array if state.verified is None else state.verified, None
 
 
-def digest(block: np.ndarray) -> np.ndarray:
+def _compute(given: Any, span: Span) -> np.ndarray:
+    """Compute some rows of a Dask array, whose blocks are whole rows."""
+    import dask
+
+    state, (array, client) = _computed(given), _current(given)
+    places, order = _locate(array.chunks[0], subspan(slice(0, array.shape[0]), span))
+    if client is not None or not isinstance(span, slice):
+        blocks = state.delayed if client else array.to_delayed().ravel()
+        tasks = [dask.delayed(getitem)(blocks[block], index) for block, index in places]
+        return _joined(dask.compute(*tasks, scheduler=client), order)
+    pieces = []
+    with state.lock:  # The last block is kept, or it would be computed again for each band.
+        for block, index in places:
+            if state.last[0] != block:
+                state.last = block, array.blocks[block].compute()
+            pieces.append(state.last[1][index])
+    return _joined(pieces, order)
+
+
+def _persisted_blocks(runtime: "Runtime", array: "da.Array") -> Blocks | None:
+    """Return None for an array that only this process can compute."""
+    from distributed import futures_of
+
+    if owners(array) - {runtime.client}:
+        return None
+    try:
+        persisted = persist(array, runtime.client)
+    except (TypeError, pickle.PicklingError):  # such as one that reads an open file
+        return None
+    by_key = {future.key: future for future in futures_of(persisted)}
+    remotes = [by_key[persisted.name, block, 0] for block in range(persisted.numblocks[0])]
+    digests = runtime.gather(runtime.anywhere(_digest, list(zip(remotes))), "computing vectors")
+    meta = np.empty((0, 0), np.float32)
+    _computed(array).verified = array.map_blocks(_unchanged, np.array(digests), meta=meta)
+    return Blocks(list(persisted.chunks[0]), remotes)
+
+
+def _sent_blocks(runtime: "Runtime", array: Rows) -> Blocks:
+    spans = slices(array.shape[0], _block_height(array))
+    remotes: list[Remote] = []
+    with progress.track("sending vectors", len(spans)) as advance:
+        for home, span in enumerate(spans):
+            remotes.append(runtime.submit(np.asarray, read(array, span), home=home))
+            if home >= _BLOCKS_IN_FLIGHT:  # or all would queue in this process
+                runtime.wait([remotes[home - _BLOCKS_IN_FLIGHT]])
+            advance(1)
+    return Blocks([span.stop - span.start for span in spans], remotes)
+
+
+def _is_seen(runtime: "Runtime", array: Any) -> bool:
+    return isinstance(array, FileRegion) and runtime.sees_file(array.path)
+
+
+def _block_height(array: Rows) -> int:
+    return max(BLOCK_BYTES // (4 * array.shape[1]), 1)
+
+
+def _scan(function: Callable[[np.ndarray], T], rows: Rows) -> list[T]:
+    return [function(read(rows, band)) for band in slices(rows.shape[0], SCANNED_ROWS)]
+
+
+def _digest(block: np.ndarray) -> np.ndarray:
     """Return two sums of a block, which other rounding changes little and other values much."""
     sizes = np.abs(block[:, :8]).sum(axis=1, dtype=np.float64)
     return np.array([sizes.sum(), sizes @ np.arange(len(block))])
 
 
 def _unchanged(block: np.ndarray, digests: np.ndarray, block_id: Any = None) -> np.ndarray:
-    if not np.allclose(digest(block), digests[block_id[0]], rtol=1e-6, atol=0):
+    if not np.allclose(_digest(block), digests[block_id[0]], rtol=1e-6, atol=0):
         raise InputError(
             "the Dask array gives other values than those that the model was fitted on: fit "
             "again, and save the model before the array's data changes"
@@ -173,31 +370,22 @@ def _unchanged(block: np.ndarray, digests: np.ndarray, block_id: Any = None) -> 
     return block
 
 
-def locate_rows(
-    heights: Sequence[int], span: slice | np.ndarray
-) -> tuple[list[tuple[int, Any]], np.ndarray | None]:
+def _locate(heights: Sequence[int], span: Span) -> tuple[list[tuple[int, Any]], np.ndarray | None]:
     """Return the blocks that hold some rows, each with its index for them.
 
     The second result puts what those give in the order asked for, if it is not so already.
     """
-    bounds = np.cumsum([0, *heights])
+    bounds, order = np.cumsum([0, *heights]), None
+    places: list[tuple[int, Any]]
     if isinstance(span, slice):
-        start, stop, step = span.indices(int(bounds[-1]))
-        if step != 1:
-            return locate_rows(heights, np.arange(start, stop, step))
-        cuts = np.clip([start - bounds[:-1], stop - bounds[:-1]], 0, heights).T.tolist()
-        places: list[tuple[int, Any]] = [(i, slice(a, b)) for i, (a, b) in enumerate(cuts) if a < b]
-        return places or [(0, slice(0, 0))], None
-    order = None
-    if (np.diff(span) < 0).any():
-        span, order = np.unique(span, return_inverse=True)
-    groups = np.split(span, np.searchsorted(span, bounds[1:-1]))
-    places = [(i, rows - bounds[i]) for i, rows in enumerate(groups) if len(rows)]
+        cuts = np.clip([span.start - bounds[:-1], span.stop - bounds[:-1]], 0, heights).T.tolist()
+        places = [(i, slice(a, b)) for i, (a, b) in enumerate(cuts) if a < b]
+    else:
+        if (np.diff(span) < 0).any():
+            span, order = np.unique(span, return_inverse=True)
+        groups = np.split(span, np.searchsorted(span, bounds[1:-1]))
+        places = [(i, rows - bounds[i]) for i, rows in enumerate(groups) if len(rows)]
     return places or [(0, slice(0, 0))], order
-
-
-def take(block: np.ndarray, index: Any) -> np.ndarray:
-    return block[index]
 
 
 def _joined(pieces: Sequence[np.ndarray], order: np.ndarray | None) -> np.ndarray:

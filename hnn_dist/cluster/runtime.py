@@ -7,6 +7,7 @@ inside this process copies nothing, so the driver must not modify what it has se
 
 import copy
 import logging
+import os
 import sys
 import threading
 import time
@@ -30,9 +31,12 @@ from hnn_dist.cluster import waiting
 from hnn_dist.cluster.collective import CollectiveDriver
 from hnn_dist.cluster.placement import Placement, Replicas, task_records
 from hnn_dist.cluster.resources import Resources
+from hnn_dist.cluster.rows import Blocks
 from hnn_dist.cluster.settings import ClusterOptions
-from hnn_dist.cluster.supply import Supply
+from hnn_dist.cluster.worker_setup import process_name
 from hnn_dist.cluster.workers import Workers
+from hnn_dist.errors import InputError, StorageError
+from hnn_dist.locations import Location, Url
 
 log = logging.getLogger("hnn_dist")
 
@@ -54,8 +58,10 @@ class Runtime(Resources):
 
     Attributes
     ----------
-    supply : Supply
-        Gets rows to tasks.
+    blocks : dict
+        The arrays that ``rows.scatter`` has put on the workers, by their ``id``.
+    in_process : bool
+        Whether the only workers are in the driver's process.
     """
 
     def __init__(self, client: Client, options: ClusterOptions) -> None:
@@ -69,7 +75,9 @@ class Runtime(Resources):
         )
         self._placement = Placement(workers.usable)
         self._replicas = Replicas(self.workers, self._start_one, self._placement.address)
-        self.supply = Supply(self, in_process=all(p.is_driver for p in workers.usable.values()))
+        self.blocks: dict[int, Blocks] = {}
+        self.in_process = all(process.is_driver for process in workers.usable.values())
+        self.sees_file = cache(self.sees)  # asked for every block of a file
         self._narrowed: list[Runtime] = []
         self._homes: dict[str, int] = {}  # of the tasks since the last review
         self._reviewed = time.monotonic()
@@ -114,7 +122,7 @@ class Runtime(Resources):
         """Undo what the job did to the workers' settings."""
         while self._narrowed:
             self._narrowed.pop().close()
-        self.supply.close()
+        self.blocks.clear()
         self._workers.close()
 
     def submit(self, function: Callable[..., Any], *args: Any, home: int | None = None) -> Remote:
@@ -297,6 +305,36 @@ class Runtime(Resources):
 
     def _one_blas_thread(self) -> AbstractContextManager:
         return self._blas.limited() if self._blas else nullcontext()
+
+
+def is_shared(runtime: Runtime, folder: Path) -> bool:
+    """Say whether the workers can read and write in a folder of the driver's."""
+    return runtime.sees(folder) and all(
+        runtime.gather(runtime.map(_can_write, [folder] * runtime.workers))
+    )
+
+
+def is_for_workers(runtime: Runtime, path: Location) -> bool:
+    """Say whether ``path`` is a URL that the workers open, in processes other than the driver's."""
+    if not isinstance(path, Url):
+        return False
+    answers = runtime.gather(runtime.map(_try_to_open, [path] * runtime.workers))
+    for _, problem in answers:
+        if problem:
+            log.warning("the driver reads %s, since a worker cannot: %s", path, problem)
+            return False
+    return any(process != process_name() for process, _ in answers)
+
+
+def _can_write(folder: Path) -> bool:
+    return os.access(folder, os.W_OK)
+
+
+def _try_to_open(url: Url) -> tuple[str, str]:
+    try:
+        return process_name(), "" if url.exists() else "it finds nothing there"
+    except (InputError, StorageError) as error:
+        return process_name(), str(error)
 
 
 class _Sealed:

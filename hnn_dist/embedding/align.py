@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,10 @@ import numpy as np
 from hnn_dist.alignment import joint, linear
 from hnn_dist.alignment.joint import Link
 from hnn_dist.alignment.pairs import HEAD, MIN_IDENTICAL_PAIRS, NO_PAIRS, identical_pairs, merged
-from hnn_dist.alignment.projection import Projected, Projection, fit_normalization
+from hnn_dist.alignment.projection import Projection, fit_normalization
 from hnn_dist.alignment.unsupervised import find_seed
 from hnn_dist.cluster.context import Context, open_call
-from hnn_dist.cluster.rows import Portion
+from hnn_dist.cluster.rows import for_task, mapped, read, scan
 from hnn_dist.cluster.runtime import Remote, Runtime
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding.inputs import InMemory, as_language, labelled, load_language
@@ -104,8 +105,9 @@ def align(
         with context.stage("write"):
             Path(out).mkdir(parents=True, exist_ok=True)
             space.save(out)
+            space = replace(space, rows=map_languages(Path(out) / FILE_NAME))
             space.save_vectors(out)
-            return replace(space, rows=map_languages(Path(out) / FILE_NAME))
+            return space
 
 
 def _checked_seeds(
@@ -157,12 +159,13 @@ def _align(
     runtime = context.connect(options.cluster)
     with context.stage("align"):
         for name in vectors:
-            steps = fit_normalization("unit,center,unit", sides[name].rows, runtime.supply.scan)
-            sides[name] = replace(sides[name], rows=Projected(sides[name].rows, steps))
+            steps = fit_normalization(
+                "unit,center,unit", sides[name].rows, partial(scan, runtime), read
+            )
+            sides[name] = replace(sides[name], rows=mapped(sides[name].rows, steps.apply))
         heads = {
-            name: runtime.submit(Portion.read, runtime.supply.portion(side.rows, span), home=home)
+            name: runtime.submit(read, for_task(runtime, side.rows, slice(HEAD)), home=home)
             for home, (name, side) in enumerate(sides.items())
-            for span in [slice(0, min(HEAD, len(side.words)))]
         }
         problem = _Problem(runtime, sides, heads, seeds)
         while loose := [n for n in names if n not in _reached(fixed or names[:1], [*seeds])]:
@@ -174,11 +177,11 @@ def _align(
             for name in _reached(fixed, [*seeds])[len(fixed) :]:
                 links = [(name, other) for other in fixed]
                 maps, found = problem.fit(links, options.self_learning, only=name)
-                problem, counts, fixed = problem.mapped(maps), counts | found, [*fixed, name]
+                problem, counts, fixed = problem.moved(maps), counts | found, [*fixed, name]
             rows = {name: side.rows for name, side in problem.sides.items()}
         else:
             maps, counts = problem.fit(list(combinations(names, 2)), options.self_learning)
-            rows = {name: Projected(sides[name].rows, maps[name]) for name in names}
+            rows = {name: mapped(sides[name].rows, maps[name].apply) for name in names}
     report = (base.report if base else {}) | {"links": counts}
     return Embedding({name: list(sides[name].words) for name in names}, rows, report)
 
@@ -230,11 +233,11 @@ class _Problem:
             maps = solve({link: seeded[link] + induced[link] for link in links})
         return maps, counts
 
-    def mapped(self, maps: Mapping[str, Projection]) -> "_Problem":
+    def moved(self, maps: Mapping[str, Projection]) -> "_Problem":
         """Return the problem with these languages moved into the shared space."""
         sides, heads = dict(self.sides), dict(self.heads)
         for name, steps in maps.items():
-            sides[name] = replace(sides[name], rows=Projected(sides[name].rows, steps))
+            sides[name] = replace(sides[name], rows=mapped(sides[name].rows, steps.apply))
             heads[name] = self.runtime.submit(steps.apply, heads[name])
         return replace(self, sides=sides, heads=heads)
 

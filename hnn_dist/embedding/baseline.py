@@ -15,6 +15,7 @@ from scipy import sparse
 
 from hnn_dist.alignment.linear import Moments, cca
 from hnn_dist.cluster.context import Context, open_call
+from hnn_dist.cluster.rows import read
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding.inputs import as_language, load_language, read_translations
 from hnn_dist.embedding.settings import CountingOptions
@@ -82,9 +83,9 @@ def baseline(
         with context.stage("align"):
             vocabularies = {name: Vocabulary(side.words) for name, side in sides.items()}
             counts = _counts(context, settings.cluster, vocabularies, dictionaries, parallel)
-            x = source.rows[:]
+            x = read(source.rows)
             if method == "cca":
-                joined = canonical_correlation(x, target.rows[:], counts)
+                joined = canonical_correlation(x, read(target.rows), counts)
             else:
                 joined = x, robust_projection(x, counts, target.words)
     words, rows, facts = {}, {}, {}

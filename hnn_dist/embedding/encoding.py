@@ -9,14 +9,13 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.cluster.context import Context
-from hnn_dist.cluster.rows import Portion
+from hnn_dist.cluster.rows import Rows, for_task, read
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.embedding.settings import CountingOptions
 from hnn_dist.embedding.text.tokens import Tokenizer
 from hnn_dist.io.corpus import is_unsegmented, on_one_line, read_corpus
 from hnn_dist.io.tables.vocabulary import Vocabulary
-from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.geometry import unit
 from hnn_dist.kernels.tokens import LINE_END
 from hnn_dist.locations import Location
@@ -38,9 +37,9 @@ class _Encoded(NamedTuple):
 class _WeightedVectors:
     """One float32 copy of a language's vectors, normalised, centred and weighted."""
 
-    def __init__(self, words: Sequence[str], vectors: Portion, tokenizer: Tokenizer) -> None:
+    def __init__(self, words: Sequence[str], vectors: Rows, tokenizer: Tokenizer) -> None:
         self._vocabulary, self._tokenizer = Vocabulary(words), tokenizer
-        self._table = table = unit(np.asarray(vectors.read(), np.float32))
+        self._table = table = unit(np.asarray(read(vectors), np.float32))
         ranks = np.arange(1, len(table) + 1, dtype=np.float32)
         self._usable = table.any(axis=1)
         weights = self._usable * ranks / (ranks + HALF_WEIGHT_RANK)
@@ -110,14 +109,14 @@ class SentenceEncoder:
 
     @cached_property
     def _local(self) -> _WeightedVectors:
-        return _WeightedVectors(self._words, Portion([self._rows], slice(None)), self._tokenizer)
+        return _WeightedVectors(self._words, self._rows, self._tokenizer)
 
     def _on_workers(
         self, context: Context, cluster: ClusterOptions, batches: Iterable[str]
     ) -> Iterator[_Encoded]:
         runtime = context.connect(cluster).on_cores()
         words = runtime.share(self._words)
-        vectors = runtime.supply.portion(self._rows, slice(None))
+        vectors = for_task(runtime, self._rows)
         table = runtime.submit(_WeightedVectors, words, vectors, self._tokenizer)
         tasks = (
             runtime.submit(_WeightedVectors.encode, table, batch, home=home)

@@ -14,16 +14,14 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist.cluster.context import Context
-from hnn_dist.cluster.reach import is_shared
-from hnn_dist.cluster.rows import Portion
-from hnn_dist.cluster.runtime import Remote
+from hnn_dist.cluster.rows import Rows, for_task, read
+from hnn_dist.cluster.runtime import Remote, is_shared
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.embedding.settings import CountingOptions
 from hnn_dist.embedding.text.counts import count_corpora
 from hnn_dist.embedding.text.tokens import Source
 from hnn_dist.errors import InputError
-from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.geometry import unit
 from hnn_dist.kernels.tiles import slices
 
@@ -54,12 +52,12 @@ def new_word_vectors(
         raise InputError(f"{sources[0].name} has no word of {language}: check its language")
     wanted = ~known & (text.frequencies >= counting.min_count)
     with context.stage("fold"):
-        table = runtime.submit(_unit_vectors, runtime.supply.portion(vectors, rows[known]), known)
+        table = runtime.submit(_unit_vectors, for_task(runtime, vectors, rows[known]), known)
         shared = is_shared(runtime, context.work)
 
         def start(home: int, span: slice) -> Remote:
-            read = counted.rows.band(span.start, span.stop)
-            band = read if shared else read().tocsr
+            load = counted.rows.band(span.start, span.stop)
+            band = load if shared else load().tocsr
             return runtime.submit(_band_terms, band, span, wanted[span], table, home=home)
 
         spans = slices(len(rows), _ROWS_A_TASK)
@@ -82,23 +80,23 @@ def new_word_vectors(
         )
         return [], np.empty((0, vectors.shape[1]), np.float32)
     # New words are rare ones, so they take the length of the rarest.
-    length = np.median(np.linalg.norm(vectors[max(len(words) - 1000, 0) :], axis=1))
+    length = np.median(np.linalg.norm(read(vectors, slice(-1000, None)), axis=1))
     new = (length * unit(profiles[placed] @ np.linalg.solve(*sums))).astype(np.float32)
     return list(compress(new_words, placed)), new
 
 
-def _unit_vectors(vectors: Portion, known: np.ndarray) -> np.ndarray:
+def _unit_vectors(vectors: Rows, known: np.ndarray) -> np.ndarray:
     """Return a unit vector for each word of the text, or zeros if it has none."""
-    rows = vectors.read()
+    rows = read(vectors)
     table = np.zeros((len(known), rows.shape[1]), np.float32)
     table[known] = unit(rows)
     return table
 
 
 def _band_terms(
-    read: Callable[[], sparse.csr_array], span: slice, wanted: np.ndarray, table: np.ndarray
+    load: Callable[[], sparse.csr_array], span: slice, wanted: np.ndarray, table: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return some words' terms of the normal equations, and the profiles of the wanted ones."""
-    profiles, vectors = unit(read() @ table), table[span]
+    profiles, vectors = unit(load() @ table), table[span]
     examples = profiles * vectors.any(axis=1, keepdims=True)
     return np.stack([examples.T @ examples, examples.T @ vectors]), profiles[wanted]

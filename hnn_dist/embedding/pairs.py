@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from hnn_dist import __version__
+from hnn_dist.cluster.rows import read
 from hnn_dist.errors import InputError
 from hnn_dist.io import cache
 from hnn_dist.io.files import atomic_write
@@ -90,8 +91,8 @@ def _solve(source: Side, target: Side, approximate: bool, where: Mapping[str, An
         "solving HNN for %s x %s words, once for these languages%s", f"{m:,}", f"{n:,}", advice
     )
     model = fit(
-        source.rows[:],
-        target.rows[:],
+        read(source.rows),
+        read(target.rows),
         source_words=source.words,
         target_words=target.words,
         aligned=True,
@@ -99,7 +100,7 @@ def _solve(source: Side, target: Side, approximate: bool, where: Mapping[str, An
         approximate=approximate,
         **where,
     )
-    empty = Side([], source.rows[:0], {})
+    empty = Side([], read(source.rows, slice(0)), {})
     solution = {key: model.report[key] for key in ("passes", "converged", "marginal_error")}
     settings, parts = dict(model.settings), {"plan": model.marginals}
     return SavedModel(empty, empty, model.bias, settings, solution, parts=parts)
@@ -118,8 +119,8 @@ def _without_zero_rows(side: Side) -> Side:
         raise InputError("every vector of this language is zero: embed it with a higher --rank")
     if kept.all():
         return side
-    return Side(list(compress(side.words, kept)), side.rows[np.flatnonzero(kept)], {})
+    return Side(list(compress(side.words, kept)), read(side.rows, np.flatnonzero(kept)), {})
 
 
 def _bands(side: Side) -> Iterator[np.ndarray]:
-    return (side.rows[span] for span in slices(len(side.words), _ROWS_A_BAND))
+    return (read(side.rows, span) for span in slices(len(side.words), _ROWS_A_BAND))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from hnn_dist.cluster.context import Context, open_call
+from hnn_dist.cluster.rows import read
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.embedding import pairs
@@ -22,12 +23,11 @@ from hnn_dist.io.files import atomic_write
 from hnn_dist.io.npy import map_array, write_blocks
 from hnn_dist.io.stored.embedding_file import ARRAYS, KIND, SavedEmbedding, write_embedding
 from hnn_dist.io.stored.model_file import FILE_NAME, Side, require_replaceable
+from hnn_dist.io.stored.store import map_copy
 from hnn_dist.io.text import decoding
-from hnn_dist.kernels.arrays import Rows
 from hnn_dist.locations import Location, Url, locate
 from hnn_dist.options import build
 from hnn_dist.retrieval.model import Model, Translation, check_k
-from hnn_dist.retrieval.reuse import Stacked
 
 if TYPE_CHECKING:  # Encoding and folding need Numba, which a look-up does not import.
     from hnn_dist.embedding.encoding import SentenceEncoder
@@ -51,7 +51,7 @@ class WordVectors:
 
     language: str
     words: list[str]
-    rows: Rows
+    rows: np.ndarray
 
     @cached_property
     def key_to_index(self) -> dict[str, int]:
@@ -65,7 +65,7 @@ class WordVectors:
         if word not in self:
             raise KeyError(f"{word!r} has no vector in {self.language}")
         row = self.key_to_index[word]
-        return np.array(self.rows[row : row + 1][0], np.float32)
+        return np.array(self.rows[row], np.float32)
 
     def __contains__(self, word: object) -> bool:
         return word in self.key_to_index
@@ -104,7 +104,7 @@ class Embedding:
     """
 
     words: Mapping[str, list[str]]
-    rows: Mapping[str, Rows]
+    rows: Mapping[str, Any]
     report: dict[str, Any] = field(default_factory=dict)
     decomposition: Decomposition | None = None
     power: float = 0.0
@@ -195,7 +195,7 @@ class Embedding:
         """Return a new float32 array with a row for each of ``words[language]``."""
         rows = self._scaled_rows(language)
         is_view = isinstance(rows, np.ndarray) and rows is self.rows[language]
-        return np.array(rows[:], np.float32, copy=True if is_view else None)
+        return np.array(read(rows), np.float32, copy=True if is_view else None)
 
     def lookup(
         self, *words: str, source: str | None = None, target: str | None = None, k: int = 10
@@ -312,7 +312,7 @@ class Embedding:
                     context, words[name], rows[name], sources, counting, cluster
                 )
                 if new:
-                    words[name], rows[name] = [*words[name], *new], Stacked(rows[name], vectors)
+                    words[name], rows[name] = [*words[name], *new], _appended(rows[name], vectors)
         return Embedding(words, rows, self.report, induced=self.induced)
 
     def to_gensim(self, language: str) -> Any:
@@ -334,7 +334,7 @@ class Embedding:
         require_replaceable(file, KIND)
         file.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(file) as draft:
-            write_embedding(draft, self.to_saved())
+            write_embedding(draft, self.to_saved(), read)
 
     def save_vectors(self, folder: str | os.PathLike[str]) -> None:
         """Write each language as ``LANG.vec``, in word2vec's text format, in a local folder."""
@@ -357,7 +357,7 @@ class Embedding:
             remedy = f"use one of {names}" if names else "a matrix has no words"
             raise InputError(f"there is no language {language!r}: {remedy}")
 
-    def _scaled_rows(self, language: str) -> Rows:
+    def _scaled_rows(self, language: str) -> np.ndarray:
         """Return a language's float32 vectors. They are read only to be scaled or converted."""
         self._require(language)
         rows, result = self.rows[language], self.decomposition
@@ -383,3 +383,11 @@ class Embedding:
     @cached_property
     def _encoders(self) -> dict[str, "SentenceEncoder"]:
         return {}
+
+
+def _appended(rows: np.ndarray, more: np.ndarray) -> np.ndarray:
+    """Concatenate two (n, d) arrays, on disk if the first is there."""
+    if not isinstance(rows, np.memmap):
+        return np.concatenate([rows, more])
+    # A view does not name the temporary file, so a model that is pickled will not depend on it.
+    return map_copy([rows, more], (len(rows) + len(more), rows.shape[1])).view()

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from hnn_dist.alignment.pairs import merged
-from hnn_dist.cluster.rows import LazyRows
+from hnn_dist.cluster.rows import Rows, is_dask
 from hnn_dist.errors import InputError
 from hnn_dist.io.tables.vocabulary import Vocabulary
-from hnn_dist.kernels.arrays import Rows, to_host
+from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.geometry import evenly
 
 
@@ -26,6 +26,7 @@ class Vectors:
     words : sequence of str
         The id of each row.
     rows : (n, d) float32
+        A NumPy array, a memory map, or a Dask array whose blocks are whole rows.
     fingerprint : str or None
         Identifies the content of a file, for checkpoints.
     spelt : bool
@@ -59,9 +60,7 @@ def frame_ids(vectors: Any) -> list[Any] | None:
     return None if ids == list(range(len(ids))) else ids
 
 
-def as_vectors(
-    name: str, array: Any, client: Any = None, *, directions: bool
-) -> np.ndarray | LazyRows:
+def as_vectors(name: str, array: Any, client: Any = None, *, directions: bool) -> Rows:
     """Return a checked float32 copy of a NumPy, CuPy or SciPy sparse matrix, or of a frame.
 
     A Dask array stays lazy, and each block is checked where it is computed. With ``directions``, a
@@ -85,7 +84,7 @@ def as_queries(array: Any, dimension: int, client: Any = None, *, directions: bo
 
 def _as_matrix(name: str, array: Any, client: Any) -> Any:
     """Return a Dask matrix whose blocks have known heights, or else a NumPy array."""
-    if not hasattr(array, "__dask_graph__"):
+    if not is_dask(array):
         return _dense(name, array)
     if not (hasattr(array, "map_blocks") and hasattr(array, "blocks") and array.ndim == 2):
         return _dense(name, array.compute(scheduler=client))
@@ -131,8 +130,7 @@ def _converted(name: str, given: Any, directions: bool, *, check_distinct: bool)
     if isinstance(given, np.ndarray):
         return check(given)
     _require_real(name, given.dtype)
-    whole_rows = given.rechunk({1: -1})
-    return LazyRows(whole_rows.map_blocks(check, meta=np.empty((0, 0), np.float32)))
+    return given.rechunk({1: -1}).map_blocks(check, meta=np.empty((0, 0), np.float32))
 
 
 def _require_real(name: str, dtype: np.dtype) -> None:

@@ -9,16 +9,20 @@ hnn   The targets' dual potential in entropic optimal transport.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hnn_dist.errors import ConvergenceWarning
+from hnn_dist.retrieval.matches import Matches
 from hnn_dist.retrieval.solvers import hnn
 from hnn_dist.retrieval.solvers.contract import Reductions
 from hnn_dist.settings import Settings
+
+if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba
+    from hnn_dist.retrieval.distances.matrix import DistanceMatrix
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,27 @@ class Solution:
         """Return all but the bias, for a report or a model file."""
         names = ("passes", "marginal_error", "converged", "solver", "errors")
         return {name: getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True)
+class Solved:
+    """A distance matrix that is on the workers, and the bias that was found for it.
+
+    ``depth`` is the longest list that the matrix has memory for, and ``seconds`` the solver's time.
+    """
+
+    matrix: "DistanceMatrix"
+    solution: Solution
+    depth: int
+    seconds: float = 0.0
+
+    def search(self, k: int, rows: np.ndarray | None = None) -> Iterator[Matches]:
+        """Yield the top ``k`` of all sources, or of ``rows``, from the last pass if it has them."""
+        return self.matrix.search(self.solution.bias, k, rows=rows)
+
+    def check(self) -> dict[str, Any] | None:
+        """Return how far an approximate search agrees with an exact one, or None if it is exact."""
+        return self.matrix.check(self.solution.bias)
 
 
 def find_bias(

@@ -15,6 +15,7 @@ from dask.utils import format_bytes
 
 from hnn_dist import progress
 from hnn_dist.cluster.resources import expected_resources
+from hnn_dist.cluster.rows import Rows, read
 from hnn_dist.cluster.runtime import FAN_IN
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import collecting
@@ -22,7 +23,6 @@ from hnn_dist.io import npy
 from hnn_dist.io.parquet import find_parts, open_part
 from hnn_dist.io.streams import open_bytes, zip_members
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors
-from hnn_dist.kernels.arrays import Rows
 from hnn_dist.locations import Location, size_of
 from hnn_dist.retrieval.engine import expected_passes, plan_matrix
 from hnn_dist.settings import Settings
@@ -97,7 +97,7 @@ def outline(path: Location, options: ReadOptions, words_file: Location | None) -
     limit = options.max_words or np.inf
     with TemporaryDirectory(prefix="hnn-dist-") as folder, collecting():
         head = replace(options, max_words=int(min(_ROWS, limit)), cache=Path(folder))
-        sample = np.array(load_vectors(path, head, words_file=words_file, keep_zero=True).rows[:])
+        sample = read(load_vectors(path, head, words_file=words_file, keep_zero=True).rows)
     words = len(sample) if len(sample) < _ROWS else int(min(_count(path, sample.shape[1]), limit))
     return Outline(sample, words)
 

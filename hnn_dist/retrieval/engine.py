@@ -7,14 +7,15 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 import numpy as np
 
 from hnn_dist import progress
 from hnn_dist.cluster.resources import Resources
+from hnn_dist.cluster.rows import Rows, read, scan
 from hnn_dist.cluster.runtime import Runtime
-from hnn_dist.kernels.arrays import Rows
-from hnn_dist.kernels.geometry import Geometry, evenly, scan_here
+from hnn_dist.kernels.geometry import Geometry, evenly
 from hnn_dist.retrieval.distances.layout import Layout, Workload
 from hnn_dist.retrieval.distances.matrix import DistanceMatrix
 from hnn_dist.retrieval.exact.matrix import ExactMatrix
@@ -78,9 +79,11 @@ def plan_matrix(
     With a ``shape``, the vectors are samples of sides of that size.
     """
     (m, d), (n, e) = sources.shape, targets.shape
-    scan = cluster.supply.scan if isinstance(cluster, Runtime) else scan_here
+    scanner = partial(scan, cluster if isinstance(cluster, Runtime) else None)
     # Vectors of unequal dimensions have no distances until they are mapped, as a rule to length 1.
-    geometry = Geometry.of(settings.metric, sources, targets, scan) if d == e else Geometry()
+    geometry = (
+        Geometry.of(settings.metric, sources, targets, scanner, read) if d == e else Geometry()
+    )
     work = Workload.of(cluster, (*(shape or (m, n)), max(d, e)), geometry, settings, k)
     return work, _matrix_class(settings).choose_layout(work)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from hnn_dist.cluster.context import Context, open_call
+from hnn_dist.cluster.rows import read
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.model_file import ModelWriter
 from hnn_dist.io.text import decoding
@@ -155,7 +156,9 @@ def _fit(
     source, target = stages.mapped_sides(inputs, prepared)
 
     matrix = stages.place_matrix(context, runtime, (source, target), prepared, depth)
-    writer = context.enter(ModelWriter(file, source, target, runtime.remaining)) if file else None
+    writer = (
+        context.enter(ModelWriter(file, source, target, read, runtime.remaining)) if file else None
+    )
     solved = stages.solve(context, inputs, options, prepared, matrix, depth)
     with context.stage("search"):
         processor, report = fit_postprocessor(inputs, options.postprocess, solved, rerankers)

@@ -198,19 +198,21 @@ def load_side(
             from hnn_dist.retrieval.remote import read_url  # some jobs need no Dask
 
             runtime = context.connect(cluster)
-            if read := read_url(runtime, given, reading, names, keep_zero=not cosine):
-                return Vectors(*read, name=str(given))
+            if found := read_url(runtime, given, reading, names, keep_zero=not cosine):
+                return Vectors(*found, name=str(given))
         store = load_vectors(given, reading, words_file=names, keep_zero=not cosine)
         return Vectors(store.words, store.rows, store.fingerprint, name=str(given))
     rows = as_vectors(f"{side}s", given, context.client, directions=cosine)
     words = frame_ids(given) if words is None else words
     if words is None:
-        return Vectors(list(map(str, range(len(rows)))), rows, spelt=False)
+        return Vectors(list(map(str, range(rows.shape[0]))), rows, spelt=False)
     # A string is a sequence of names too, each one letter long.
-    if isinstance(words, os.PathLike | Url) or (isinstance(words, str) and len(words) != len(rows)):
-        words = read_row_names(locate(words), len(rows))
-    if len(words) != len(rows):
-        raise InputError(f"{side}_words has {len(words)} names for {len(rows)} vectors")
+    if isinstance(words, os.PathLike | Url) or (
+        isinstance(words, str) and len(words) != rows.shape[0]
+    ):
+        words = read_row_names(locate(words), rows.shape[0])
+    if len(words) != rows.shape[0]:
+        raise InputError(f"{side}_words has {len(words)} names for {rows.shape[0]} vectors")
     words = list(map(str, words))
     if repeated := [word for word, count in Counter(words).items() if count > 1]:
         kind = (

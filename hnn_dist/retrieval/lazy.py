@@ -11,9 +11,8 @@ import numpy as np
 from dask.base import get_scheduler
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from hnn_dist.cluster.rows import SMALL_BYTES, LazyRows, View, owners
+from hnn_dist.cluster.rows import SMALL_BYTES, Blocks, from_blocks, owners
 from hnn_dist.cluster.settings import ClusterOptions
-from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.retrieval.matches import Matches
 
@@ -97,7 +96,7 @@ def on_workers(distances: "DistanceMatrix", blocks: list[Any]) -> Matches:
     def column(empty: np.ndarray, name: str) -> Any:
         parts = runtime.map(attrgetter(name), blocks)
         runtime.wait(parts, "search")
-        return LazyResult(_from_remotes(parts, heights, empty.shape[1], empty.dtype))
+        return LazyResult(from_blocks(Blocks(heights, parts), empty.shape[1], empty.dtype))
 
     return like.mapped(column, np.arange(distances.shape[0]))
 
@@ -116,21 +115,6 @@ def computing_runtime(client: Any) -> Iterator["Runtime | None"]:
         yield runtime
 
 
-def as_dask(rows: Rows, height: int, runtime: "Runtime | None") -> da.Array:
-    """Return rows as an array that the workers of ``runtime``, or this process, can compute."""
-    if isinstance(rows, View):
-        raw = as_dask(rows.rows, height, runtime)
-        return raw.map_blocks(rows.function, chunks=(raw.chunks[0], rows.shape[1]), meta=_META)
-    if isinstance(rows, LazyRows):
-        return rows.current()[0].rechunk({0: height})
-    if runtime and not runtime.supply.read_by_workers(rows):
-        if blocks := runtime.supply.hold(rows):
-            sent = _from_remotes(blocks.remotes, blocks.heights, rows.shape[1], np.float32)
-            return sent.rechunk({0: height})
-        rows = rows[:]
-    return da.from_array(rows, chunks=(height, -1), name=False, getitem=_read, meta=_META)
-
-
 def distance_matrix(x: da.Array, y: da.Array, geometry: Geometry, dtype: np.dtype) -> Any:
     """Return ``D``, with a tile for each block of the sources ``x`` and the targets ``y``."""
     x, y, meta = x.astype(dtype), y.astype(dtype), _META.astype(dtype)
@@ -143,12 +127,3 @@ def plan(distances: Any, bias: np.ndarray, epsilon: float) -> Any:
     logits = (centred - distances) / distances.dtype.type(epsilon)
     powers = da.exp(logits - logits.max(axis=1, keepdims=True))
     return powers / powers.sum(axis=1, keepdims=True)
-
-
-def _from_remotes(remotes: list[Any], heights: list[int], width: int, dtype: Any) -> da.Array:
-    pieces = zip(remotes, heights, strict=True)
-    return da.concatenate([da.from_delayed(each, (rows, width), dtype) for each, rows in pieces])
-
-
-def _read(rows: Rows, index: tuple[slice, slice]) -> np.ndarray:
-    return rows[index[0]][:, index[1]]

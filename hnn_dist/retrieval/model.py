@@ -5,14 +5,25 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from hnn_dist.alignment.projection import Projected, Projection
-from hnn_dist.cluster.rows import LazyRows, open_client
+from hnn_dist.alignment.projection import Projection
+from hnn_dist.cluster.rows import (
+    Rows,
+    arrays_of,
+    holder,
+    is_dask,
+    mapped,
+    persist,
+    picklable,
+    read,
+    scan,
+    to_dask,
+)
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import excerpt
 from hnn_dist.errors import InputError
@@ -28,25 +39,31 @@ from hnn_dist.io.stored.model_file import (
 )
 from hnn_dist.io.tables.lexicon import Entry
 from hnn_dist.io.tables.vocabulary import Vocabulary
-from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.locations import Location, locate
 from hnn_dist.options import build
 from hnn_dist.retrieval import reuse
 from hnn_dist.retrieval.arrays import Vectors, as_queries, frame_ids
-from hnn_dist.retrieval.dictionary import (
+from hnn_dist.retrieval.criteria import Solved
+from hnn_dist.retrieval.export import (
     DictionaryOptions,
+    InnerProductIndex,
     check_filters,
     entries_by_source,
     filter_entries,
+    index_obstacle,
 )
-from hnn_dist.retrieval.index import InnerProductIndex, index_obstacle
-from hnn_dist.retrieval.local import LocalIndex
 from hnn_dist.retrieval.matches import Matches, html_table, joined, row_levels
 from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS
 from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
-from hnn_dist.retrieval.search import Postprocessing, batched, postprocess, query_matrix
-from hnn_dist.retrieval.solved import Solved
+from hnn_dist.retrieval.search import (
+    LocalIndex,
+    Postprocessing,
+    batched,
+    geometry_of,
+    postprocess,
+    query_matrix,
+)
 from hnn_dist.settings import Settings
 
 if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba
@@ -58,6 +75,8 @@ if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba
 
 # Up to here a search takes less time than starting a cluster and loading its kernels.
 _LOCAL_PAIRS = 5 * 10**7
+
+_HOLD_VECTORS = "_local_index", "_index"  # cached properties
 
 
 class Translation(NamedTuple):
@@ -173,16 +192,18 @@ class Model:
         return {name: plan[name].copy() for name in plan if name.endswith("_weights")}
 
     @property
-    def source_vectors(self) -> Rows:
-        """The sources in the shared space, (m, d). They may be on disk: slice them for an array."""
-        self.require_current()
-        return _read_only(self._saved.source.rows)
+    def source_vectors(self) -> "np.ndarray | dask.array.Array":
+        """The sources in the shared space, (m, d) and read-only.
+
+        They are a memory map of the model's file if it has one. They are a Dask array if they have
+        yet to be mapped or concatenated, as when the model was fitted on a large Dask array.
+        """
+        return self._vectors(self._saved.source)
 
     @property
-    def target_vectors(self) -> Rows:
+    def target_vectors(self) -> "np.ndarray | dask.array.Array":
         """The targets in the shared space, (n, d), like :attr:`source_vectors`."""
-        self.require_current()
-        return _read_only(self._saved.target.rows)
+        return self._vectors(self._saved.target)
 
     def search(
         self,
@@ -216,12 +237,13 @@ class Model:
             found = self._search_sources(np.arange(1), k).head(0, k)
         else:
             with self._runtime(count, client, context, options) as runtime:
-                if queries is not None and isinstance(getattr(rows, "rows", None), LazyRows):
-                    held = not (options or context) and open_client(self._saved.target.rows)
+                if queries is not None and is_dask(arrays_of(rows)[0]):
+                    held = not (options or context) and holder(self._saved.target.rows)
                     outlasts = bool(client or (context and context.client) or held)
                     found = self._search_lazily(runtime, rows, how, outlasts)
                 else:
                     found = joined(self._blocks(runtime, rows, how))
+        self.require_current()  # the file may have been replaced during the search
         return replace(found, source_ids=ids, target_ids=self.target_words)
 
     def iter_matches(
@@ -292,10 +314,6 @@ class Model:
             word: [kind._make(entry[2:][: len(kind._fields)]) for entry in each]
             for word, each in zip(words, lists, strict=True)
         }
-
-    def most_similar(self, word: str | int, topn: int = 10) -> list[tuple[str, float]]:
-        """Return one word's best translations with their scores, as gensim does."""
-        return [(each.word, each.score) for each in self.lookup(word, k=topn)[word]]
 
     def dictionary(
         self,
@@ -398,7 +416,7 @@ class Model:
         """Normalise raw (q, d) vectors of one side and map them into the shared space."""
         if side not in ("source", "target"):
             raise InputError(f"side must be 'source' or 'target', not {side!r}")
-        return self._mapped(getattr(self._saved, side), vectors, None)[:]
+        return read(self._mapped(getattr(self._saved, side), vectors, None))
 
     @property
     def index_obstacle(self) -> str | None:
@@ -427,7 +445,7 @@ class Model:
         """
         vectors, info, _ = self._queries(queries, words, None)
         positions = np.arange(*rows.indices(vectors.shape[0]))
-        return self._index.queries(vectors[rows], info.origins_of(positions))
+        return self._index.queries(read(vectors, rows), info.origins_of(positions))
 
     def distances(
         self, queries: Any = None, *, chunks: int = 4096, client: "Client | None" = None
@@ -440,11 +458,13 @@ class Model:
         from hnn_dist.retrieval import lazy
 
         rows, _, _ = self._queries(queries, None, client)
-        if client and isinstance(raw := getattr(rows, "rows", None), LazyRows) and not raw.client:
-            raw.keep_on(client)
-        geometry = self._geometry if queries is None else self._geometry.covering(rows)
+        if client and is_dask(raw := arrays_of(rows)[0]) and not holder(raw):
+            persist(raw, client)
+        geometry = self._geometry
+        if queries is not None:
+            geometry = geometry.covering(rows, partial(scan, None))
         with lazy.computing_runtime(client) if self._saved.origin else nullcontext() as runtime:
-            x, y = (lazy.as_dask(side, chunks, runtime) for side in (rows, self._saved.target.rows))
+            x, y = (to_dask(side, chunks, runtime) for side in (rows, self._saved.target.rows))
         return lazy.distance_matrix(x, y, geometry, geometry.dtype(self._settings))
 
     def plan(
@@ -468,7 +488,7 @@ class Model:
         elif saved.derived or not saved.origin or saved.origin[0] != file.resolve():
             file.parent.mkdir(parents=True, exist_ok=True)
             with atomic_write(file) as draft:
-                write_model(draft, saved)
+                write_model(draft, saved, read)
 
     def close(self) -> None:
         """Complete the ``file`` of the fit, and free the memory that the fit holds on the workers.
@@ -483,7 +503,11 @@ class Model:
         self._saved.require_current()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_report": self.report, "_solved": None, "_writer": None}
+        sides = self._saved.source, self._saved.target
+        source, target = (replace(side, rows=picklable(side.rows)) for side in sides)
+        state = {name: value for name, value in vars(self).items() if name not in _HOLD_VECTORS}
+        state["_saved"] = replace(self._saved, source=source, target=target)
+        return state | {"_report": self.report, "_solved": None, "_writer": None}
 
     def __repr__(self) -> str:
         sizes = f"{len(self.source_words):,} x {len(self.target_words):,}"
@@ -517,7 +541,7 @@ class Model:
 
     @cached_property
     def _geometry(self) -> Geometry:
-        return Geometry.of(self._settings.metric, self._saved.source.rows, self._saved.target.rows)
+        return geometry_of(self._saved)
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
@@ -535,10 +559,18 @@ class Model:
     def _fitted_info(self) -> QueryInfo:
         return self._processor.query_info(self.source_words)
 
+    def _vectors(self, side: Side) -> "np.ndarray | dask.array.Array":
+        self.require_current()
+        if not isinstance(side.rows, np.ndarray):
+            return to_dask(side.rows, 4096)
+        view = side.rows.view()
+        view.flags.writeable = False
+        return view
+
     def _finish_file(self) -> None:
         if self._writer:
             self._saved, self._writer = self._writer.finish(self._saved), None
-            for name in "_local_index", "_index":  # they read the input files
+            for name in _HOLD_VECTORS:  # they read the input files
                 vars(self).pop(name, None)
 
     def _queries(
@@ -579,14 +611,13 @@ class Model:
         if not isinstance(vectors, Vectors):
             cosine = self._settings.metric == "cosine"
             raw = as_queries(vectors, dimension, client, directions=cosine)
-            mapped = Projected(raw, projection)
-            return mapped if isinstance(raw, LazyRows) else mapped[:]
+            return mapped(raw, projection.apply) if is_dask(raw) else projection.apply(raw)
         if vectors.rows.shape[1] != dimension:
             raise InputError(
                 f"{vectors.name} has {vectors.rows.shape[1]} dimensions, and the model takes "
                 f"{dimension} on that side: give raw vectors of the kind that it was fitted on"
             )
-        return Projected(vectors.rows, projection)
+        return mapped(vectors.rows, projection.apply)
 
     @contextmanager
     def _runtime(
@@ -609,7 +640,7 @@ class Model:
         else:
             from hnn_dist.cluster.connect import connect
 
-            chosen = open_client(self._saved.target.rows) if by_default else client
+            chosen = holder(self._saved.target.rows) if by_default else client
             with connect(cluster, chosen) as runtime:
                 yield runtime
 
@@ -625,10 +656,10 @@ class Model:
         placed = solved and runtime is solved.matrix.runtime and queries is self._saved.source.rows
         if solved and placed and depth <= solved.depth:
             return how.stream(runtime, self._keeping_normalizers(solved.search(depth, rows)))
-        queries = queries if rows is None else queries[rows]
+        queries = queries if rows is None else read(queries, rows)
         found: Iterable[Matches]
         if runtime is None:
-            found = [self._local_index.search(queries[:], self._saved.bias, depth)]
+            found = [self._local_index.search(read(queries), self._saved.bias, depth)]
         else:
             matrix = query_matrix(self._saved, runtime, queries, depth)
             found = matrix.search(self._saved.bias, depth)
@@ -681,11 +712,3 @@ def model_path(path: str | os.PathLike[str]) -> Location:
     file = file / FILE_NAME if file.is_dir() else file
     require_replaceable(file, FORMAT)
     return file
-
-
-def _read_only(rows: Rows) -> Rows:
-    if not isinstance(rows, np.ndarray):
-        return rows
-    view = rows.view()
-    view.flags.writeable = False
-    return view

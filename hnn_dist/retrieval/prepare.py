@@ -4,6 +4,7 @@
 sample, and its steps are too short and too many to be spread over a cluster.
 """
 
+import functools
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -24,23 +25,30 @@ from hnn_dist.alignment.pairs import (
     merged,
     with_new_sources,
 )
-from hnn_dist.alignment.projection import Projected, Projection, fit_normalization, inlier_test
+from hnn_dist.alignment.projection import INLIER_SAMPLE, Projection, fit_normalization, inlier_test
 from hnn_dist.alignment.selection import ValidationFit, candidate_mappings, select_mapping
 from hnn_dist.alignment.self_learning import MappedSample, Sample, SampleIndex, project
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.alignment.unsupervised import find_seed, seem_unaligned
-from hnn_dist.cluster.rows import Portion
+from hnn_dist.cluster.rows import Rows, RowSlice, for_task, mapped, read, scan
 from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.errors import InputError
-from hnn_dist.kernels.arrays import Rows, to_host
+from hnn_dist.kernels.arrays import to_host
+from hnn_dist.kernels.geometry import evenly
 from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.kernels.tiles import slices
 from hnn_dist.retrieval.engine import open_matrix
-from hnn_dist.retrieval.marginals import final_marginals, stated_marginals
 from hnn_dist.retrieval.matches import joined
 from hnn_dist.retrieval.settings import RetrievalOptions
-from hnn_dist.retrieval.tuning import TuningProblem, TuningResult, open_options, tune
+from hnn_dist.retrieval.tuning import (
+    TuningProblem,
+    TuningResult,
+    final_marginals,
+    open_options,
+    stated_marginals,
+    tune,
+)
 from hnn_dist.settings import Method, Metric, Settings
 
 log = logging.getLogger("hnn_dist")
@@ -177,9 +185,9 @@ def prepare(
     steps = alignment.normalize
     if steps == "auto":
         steps = "none" if aligned else "unit,center,unit"
-    scan = runtime.supply.scan
-    normalization = Mapping(*(fit_normalization(steps, side, scan) for side in (source, target)))
-    normalized = Projected(source, normalization.source), Projected(target, normalization.target)
+    sides, scanner = (source, target), functools.partial(scan, runtime)
+    normalization = Mapping(*(fit_normalization(steps, side, scanner, read) for side in sides))
+    normalized = [mapped(side, each.apply) for side, each in zip(sides, normalization, strict=True)]
 
     index = SampleIndex.choose(shape, seed, identical, rejects)
     problem = AlignmentProblem(
@@ -192,7 +200,7 @@ def prepare(
         unsupervised=unsupervised,
         held_out_mapping=held_out_mapping,
     )
-    result = _fit_on_a_worker(runtime, problem, (source, target))
+    result = _fit_on_a_worker(runtime, problem, sides)
     _warn_if_poor(result.facts)
 
     tuned = zip(result.tuned, methods, strict=True)
@@ -279,21 +287,25 @@ def summed_moments(runtime: Runtime, sides: Sequence[Rows], pairs: np.ndarray) -
     zero = Moments.zero(sides[0].shape[1], sides[1].shape[1])
     if not len(pairs):
         return zero
-    cores, is_inlier = runtime.on_cores(), [inlier_test(side) for side in sides]
-    runs = slices(len(pairs), _PAIRS_PER_TASK)
-    portions = (list(map(runtime.supply.portion, sides, pairs[run].T)) for run in runs)
-    tasks = (cores.submit(seed_moments, each, is_inlier) for each in portions)
+    is_inlier = [inlier_test(read(side, evenly(side.shape[0], INLIER_SAMPLE))) for side in sides]
+    cores, runs = runtime.on_cores(), slices(len(pairs), _PAIRS_PER_TASK)
+    paired = (_rows_for_task(runtime, sides, pairs[run].T) for run in runs)
+    tasks = (cores.submit(seed_moments, each, is_inlier) for each in paired)
     return sum(cores.in_order(tasks, len(runs), "reading the seed"), zero)
 
 
-def seed_moments(portions: list[Portion], is_inlier: Sequence[Callable]) -> Moments:
+def seed_moments(sides: list[RowSlice], is_inlier: Sequence[Callable]) -> Moments:
     """The task that reads some paired rows and returns their moments."""
-    return Moments.of_rows(portions[0].read(), portions[1].read(), is_inlier)
+    return Moments.of_rows(read(sides[0]), read(sides[1]), is_inlier)
 
 
-def align(problem: AlignmentProblem, portions: list[Portion], pool: DevicePool) -> AlignmentResult:
+def align(problem: AlignmentProblem, sides: list[RowSlice], pool: DevicePool) -> AlignmentResult:
     """The task that reads the sample and runs :func:`fit_alignment`."""
-    return fit_alignment(problem, pool.map(Portion.read, portions), pool)
+    return fit_alignment(problem, pool.map(read, sides), pool)
+
+
+def _rows_for_task(runtime: Runtime, sides: Sequence[Rows], rows: Any) -> list[RowSlice]:
+    return [for_task(runtime, side, each) for side, each in zip(sides, rows, strict=True)]
 
 
 def _fit_on_a_worker(
@@ -301,8 +313,8 @@ def _fit_on_a_worker(
 ) -> AlignmentResult:
     """The task uses its worker's GPU, or all the cores that the job has on that host."""
     pool = DevicePool(runtime.device, runtime.host_slots() if runtime.device == "cpu" else 1)
-    portions = list(map(runtime.supply.portion, sides, problem.index.rows))
-    return runtime.gather([runtime.submit(align, problem, portions, pool)], "aligning")[0]
+    sample = _rows_for_task(runtime, sides, problem.index.rows)
+    return runtime.gather([runtime.submit(align, problem, sample, pool)], "aligning")[0]
 
 
 def _check_inputs(
@@ -324,7 +336,8 @@ def _check_inputs(
                 "they are not aligned: give a seed dictionary or --unsupervised, to map them into "
                 "one space"
             )
-    if target.shape[0] > 1 and not any(target[band].any() for band in slices(target.shape[0], 256)):
+    bands = (read(target, band) for band in slices(target.shape[0], 256))
+    if target.shape[0] > 1 and not any(band.any() for band in bands):
         raise InputError("every target is zero, or too small for float32: scale the vectors up")
 
 
@@ -376,8 +389,8 @@ def _normalized_sample(
     return replace(sample, seed=seed), {"seed": "unsupervised", "seed_pairs": len(seed), **facts}
 
 
-def _contrast(tuning: TuningProblem, mapped: MappedSample) -> float:
-    return distance_contrast(mapped.distances) if "epsilon" in tuning.open_options else 1.0
+def _contrast(tuning: TuningProblem, sample: MappedSample) -> float:
+    return distance_contrast(sample.distances) if "epsilon" in tuning.open_options else 1.0
 
 
 def _warn_if_poor(facts: dict[str, Any]) -> None:

@@ -6,18 +6,15 @@ by the same rules as for a local file.
 
 import hashlib
 import json
-import uuid
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import compress, groupby
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 
-from hnn_dist.cluster.reach import is_for_workers
-from hnn_dist.cluster.rows import LazyRows
-from hnn_dist.cluster.runtime import Remote, Runtime
+from hnn_dist.cluster.rows import Blocks, Rows, from_blocks, scatter
+from hnn_dist.cluster.runtime import Remote, Runtime, is_for_workers
 from hnn_dist.data_warnings import WarningCounts, collecting, gathered, repeat
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.hdf5 import checksum
@@ -31,7 +28,7 @@ _Summary = tuple[list[Batch], WarningCounts, int, str]
 
 def read_url(
     runtime: Runtime, url: Url, options: ReadOptions, names: Location | None, *, keep_zero: bool
-) -> tuple[list[str], LazyRows, str] | None:
+) -> tuple[list[str], Rows, str] | None:
     """Return the words that are kept, their rows on the workers, and a fingerprint of both.
 
     Return None if the workers cannot reach or split the file, so that the driver must read it.
@@ -47,11 +44,11 @@ def read_url(
     return result
 
 
-def _read(runtime: Runtime, split: Split, screen: RowValidator) -> tuple[list[str], LazyRows, str]:
+def _read(runtime: Runtime, split: Split, validator: RowValidator) -> tuple[list[str], Rows, str]:
     runtime, pieces = runtime.on_cores(), list(split.pieces)
     parsed: list[Remote] = []
     facts: list[tuple[int, str]] = []
-    owners: list[int] = []  # the piece of each batch
+    piece_of: list[int] = []  # each batch's
 
     def start() -> Iterator[Remote]:
         for home, piece in enumerate(pieces):
@@ -59,29 +56,31 @@ def _read(runtime: Runtime, split: Split, screen: RowValidator) -> tuple[list[st
             yield runtime.submit(itemgetter(1), parsed[-1], home=home)
 
     def batches() -> Generator[Batch, None, None]:
-        arrivals = runtime.in_order(start(), len(pieces), f"Reading {screen.path.name}")
+        arrivals = runtime.in_order(start(), len(pieces), f"Reading {validator.path.name}")
         for found, notes, dimension, digest in arrivals:
             repeat(notes)
-            owners.extend([len(facts)] * len(found))
+            piece_of.extend([len(facts)] * len(found))
             facts.append((dimension, digest))
             yield from found
 
     words: list[str] = []
     masks: list[np.ndarray] = []
     with gathered(), closing(batches()) as arriving:
-        for batch, keep in screen.select(split.join(arriving)):
+        for batch, keep in validator.select(split.join(arriving)):
             words += compress(batch.words, keep.tolist())
             masks.append(keep)
 
     blocks, heights, fingerprint = [], [], hashlib.sha256(json.dumps(words).encode())
-    for home, group in groupby(zip(owners, masks, strict=False), itemgetter(0)):
+    for home, group in groupby(zip(piece_of, masks, strict=False), itemgetter(0)):
         if (keep := np.concatenate([mask for _, mask in group])).any():
             dimension, digest = facts[home]
-            blocks.append(runtime.submit(_kept, parsed[home], keep, digest, screen.path, home=home))
+            blocks.append(
+                runtime.submit(_kept, parsed[home], keep, digest, validator.path, home=home)
+            )
             heights.append(int(keep.sum()))
             fingerprint.update(digest.encode() + keep.tobytes())
-    rows = LazyRows(_stacked(blocks, heights, dimension))
-    runtime.supply.hold(rows)
+    rows = from_blocks(Blocks(heights, blocks), dimension)
+    scatter(runtime, rows)
     return words, rows, fingerprint.hexdigest()
 
 
@@ -100,11 +99,3 @@ def _kept(
     if found != digest:
         raise InputError(f"{path} changed while the job ran: run it again")
     return rows if len(keep) == len(rows) and keep.all() else rows[np.flatnonzero(keep)]
-
-
-def _stacked(blocks: list[Remote], heights: list[int], dimension: int) -> Any:
-    import dask.array
-
-    name = f"vectors-{uuid.uuid4().hex}"
-    graph = {(name, number, 0): block for number, block in enumerate(blocks)}
-    return dask.array.Array(graph, name, (tuple(heights), (dimension,)), dtype=np.float32)

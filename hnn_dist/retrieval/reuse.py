@@ -8,17 +8,16 @@ A ``runtime`` of None means that the searches run in this process.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hnn_dist.cluster.rows import locate_rows
+from hnn_dist.cluster.rows import Rows, concatenated, read
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.model_file import SavedModel
-from hnn_dist.kernels.arrays import Rows
 from hnn_dist.retrieval.matches import Matches, row_levels
 from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo, Threshold
 from hnn_dist.retrieval.search import top_k
@@ -29,27 +28,6 @@ if TYPE_CHECKING:
 
 _ANCHORS = 256  # fitted targets that fix the additive constant of a new bias
 _OTHER_SIDE = {"source_weights": "target_weights", "target_weights": "source_weights"}
-
-
-@dataclass(frozen=True)
-class Stacked:
-    """The rows of two matrices, concatenated without a copy."""
-
-    first: Rows
-    second: Rows
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.first.shape[0] + self.second.shape[0], self.first.shape[1]
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, rows: slice | np.ndarray, /) -> np.ndarray:
-        sides = self.first, self.second
-        places, order = locate_rows([side.shape[0] for side in sides], rows)
-        found = np.concatenate([sides[side][index] for side, index in places])
-        return found if order is None else found[order]
 
 
 def mutual_pairs(saved: SavedModel, runtime: "Runtime | None") -> np.ndarray:
@@ -105,7 +83,9 @@ def with_targets(
         statistics = calibrator.statistics.with_targets(len(bias))
         processor = replace(processor, calibrator=replace(calibrator, statistics=statistics))
     target = replace(
-        saved.target, words=[*saved.target.words, *words], rows=Stacked(saved.target.rows, rows)
+        saved.target,
+        words=[*saved.target.words, *words],
+        rows=concatenated(saved.target.rows, rows),
     )
     parts = {"plan": plan, **processor.to_parts()}
     return replace(saved, target=target, bias=np.r_[saved.bias, bias], parts=parts, derived=True)
@@ -124,7 +104,7 @@ def _without_known(
         return names, rows
     kind = "targets that the model has already were left as they are"
     warn_about_data(kind, excerpt(names[new.argmin()]), int((~new).sum()))
-    return list(compress(names, new)), rows[np.flatnonzero(new)]
+    return list(compress(names, new)), read(rows, np.flatnonzero(new))
 
 
 def _new_bias(saved: SavedModel, runtime: "Runtime | None", rows: Rows) -> np.ndarray:
@@ -137,7 +117,9 @@ def _new_bias(saved: SavedModel, runtime: "Runtime | None", rows: Rows) -> np.nd
         nearest = top_k(_swapped(saved, sources), runtime, rows, 1)
         return settings.balance * _partial_bias(nearest, threshold.dustbin_cost, settings.epsilon)
     anchors = np.arange(max(n - _ANCHORS, 0), n)
-    both = _target_bias(saved, runtime, Stacked(saved.target.rows[anchors], rows), sources)
+    both = _target_bias(
+        saved, runtime, concatenated(read(saved.target.rows, anchors), rows), sources
+    )
     again, bias = np.split(both, [len(anchors)])
     if (weights := saved.parts["plan"].get("target_weights")) is not None:
         again += settings.balance * settings.epsilon * np.log(weights[anchors] / weights.min())

@@ -2,12 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from hnn_dist.cluster.rows import Rows, read, scan, scatter, sliced
 from hnn_dist.io.stored.model_file import SavedModel
-from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.geometry import Geometry
-from hnn_dist.retrieval.local import LocalIndex
+from hnn_dist.kernels.tiles import TileKernels
+from hnn_dist.retrieval.distances.blocks import BlockSpec, KernelConfig
+from hnn_dist.retrieval.exact import tasks
 from hnn_dist.retrieval.matches import Matches, joined
 from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
 from hnn_dist.settings import Settings
@@ -17,6 +22,44 @@ if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba
     from hnn_dist.retrieval.distances.matrix import DistanceMatrix
 
 _MATCHES_A_BATCH = 1 << 19
+_CHUNK_BYTES = 4 << 20
+
+
+class LocalIndex:
+    """Searches with the NumPy kernels, so that neither Dask nor Numba is imported.
+
+    The first search streams the targets, which is quicker than loading them. From the second on
+    they are kept in memory.
+    """
+
+    def __init__(self, targets: Rows, geometry: Geometry, settings: Settings) -> None:
+        self._targets, self._geometry, self._settings = targets, geometry, settings
+        self._held: dict[TileKernels, tasks.Targets] = {}
+
+    def search(self, queries: np.ndarray, bias: np.ndarray, k: int) -> Matches:
+        """Return the best targets of ``queries``, in the precision that they and the solve need."""
+        settings, geometry = self._settings, self._geometry.covering(queries)
+        geometry.require_solvable(settings)
+        kernels = TileKernels("cpu", "single" if geometry.dtype(settings) == "f4" else "double")
+        targets = _whole(self._targets, geometry, kernels)
+        if kernels not in self._held:
+            chunk_rows = _CHUNK_BYTES // (4 * self._targets.shape[1])
+            self._held[kernels] = tasks.StreamedTargets(targets, chunk_rows)
+        elif isinstance(self._held[kernels], tasks.StreamedTargets):
+            self._held[kernels] = targets.load()
+        sources = _whole(queries, geometry, kernels)
+        config = KernelConfig(kernels, geometry.gain, noise=0.0)
+        return tasks.search(sources, self._held[kernels], config, bias, k, settings.temperature)
+
+
+def _whole(rows: Rows, geometry: Geometry, kernels: TileKernels) -> BlockSpec:
+    return BlockSpec(sliced(rows), slice(0, rows.shape[0]), 1.0, geometry, kernels)
+
+
+def geometry_of(saved: SavedModel) -> Geometry:
+    """Measure a model's vectors, in this process."""
+    sides = saved.source.rows, saved.target.rows
+    return Geometry.of(saved.settings["metric"], *sides, partial(scan, None), read)
 
 
 def top_k(saved: SavedModel, runtime: "Runtime | None", queries: Rows, k: int) -> Matches:
@@ -26,9 +69,8 @@ def top_k(saved: SavedModel, runtime: "Runtime | None", queries: Rows, k: int) -
     """
     if runtime is not None:
         return joined(query_matrix(saved, runtime, queries, k).search(saved.bias, k))
-    settings = Settings(**saved.settings)
-    geometry = Geometry.of(settings.metric, saved.source.rows, saved.target.rows)
-    return LocalIndex(saved.target.rows, geometry, settings).search(queries[:], saved.bias, k)
+    index = LocalIndex(saved.target.rows, geometry_of(saved), Settings(**saved.settings))
+    return index.search(read(queries), saved.bias, k)
 
 
 def query_matrix(saved: SavedModel, runtime: "Runtime", queries: Rows, k: int) -> "DistanceMatrix":
@@ -41,7 +83,7 @@ def query_matrix(saved: SavedModel, runtime: "Runtime", queries: Rows, k: int) -
     fitted = Settings(**saved.settings)
     approximate = fitted.approximate and queries is saved.source.rows
     settings = replace(fitted.for_search(), approximate=approximate)
-    runtime.supply.hold(queries)
+    scatter(runtime, queries)
     return open_matrix(runtime, queries, saved.target.rows, settings, k=k)
 
 
@@ -62,8 +104,8 @@ class Postprocessing:
             return (postprocess(block, self) for block in blocks)
         cores = runtime.on_cores()
         shared = cores.share(self)
-        tasks = (cores.submit(postprocess, each, shared, home=i) for i, each in enumerate(blocks))
-        return cores.in_order(tasks, 0)
+        started = (cores.submit(postprocess, each, shared, home=i) for i, each in enumerate(blocks))
+        return cores.in_order(started, 0)
 
 
 def postprocess(found: Matches, how: Postprocessing) -> Matches:

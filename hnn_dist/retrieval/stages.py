@@ -8,14 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from hnn_dist.alignment.projection import Projected
 from hnn_dist.cluster.context import Context
-from hnn_dist.cluster.rows import SMALL_BYTES, LazyRows
+from hnn_dist.cluster.rows import (
+    SMALL_BYTES,
+    Rows,
+    arrays_of,
+    holder,
+    is_dask,
+    mapped,
+    owners,
+    read,
+    scatter,
+)
 from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.io.stored.model_file import Parts, SavedModel, Side, in_memory, write_sides
-from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.select import compile_for_gpu
-from hnn_dist.retrieval.criteria import find_bias
+from hnn_dist.retrieval.criteria import Solved, find_bias
 from hnn_dist.retrieval.distances.layout import PAIRS_FOR_HALF
 from hnn_dist.retrieval.distances.matrix import DistanceMatrix
 from hnn_dist.retrieval.engine import (
@@ -31,7 +39,6 @@ from hnn_dist.retrieval.postprocess.lists import Pairs
 from hnn_dist.retrieval.postprocess.processor import PostprocessOptions
 from hnn_dist.retrieval.prepare import Prepared, prepare
 from hnn_dist.retrieval.settings import RetrievalOptions
-from hnn_dist.retrieval.solved import Solved
 from hnn_dist.retrieval.solvers import hnn
 from hnn_dist.settings import Method
 
@@ -52,8 +59,8 @@ def scatter_vectors(context: Context, inputs: Inputs, options: ModelOptions) -> 
     runtime = context.connect(options.cluster)
     compile_ahead(runtime, options.retrieval, math.prod(inputs.shape), inputs.source.rows.shape[1])
     with context.stage("load"):
-        runtime.supply.hold(inputs.source.rows)
-        runtime.supply.hold(inputs.target.rows)
+        scatter(runtime, inputs.source.rows)
+        scatter(runtime, inputs.target.rows)
         check_feasible(runtime, inputs.source.rows, inputs.target.rows, options.retrieval.resolve())
     return runtime
 
@@ -133,8 +140,8 @@ def fit_held_out_rerankers(
 
     def compute() -> RerankerFit:
         log.info("learning confidences on %s held-out words", f"{len(words):,}")
-        x = Projected(inputs.source.rows, mapping.source)
-        y = Projected(inputs.target.rows, mapping.target)
+        x = mapped(inputs.source.rows, mapping.source.apply)
+        y = mapped(inputs.target.rows, mapping.target.apply)
         rough = replace(prepared.settings, tol=max(prepared.settings.tol, _VALIDATION_TOL))
         runtime, weights = context.connect(options.cluster), prepared.source_weights
         matrix = open_matrix(runtime, x, y, rough, source_weights=weights, k=depth)
@@ -151,7 +158,7 @@ def fit_held_out_rerankers(
 def mapped_sides(inputs: Inputs, prepared: Prepared) -> tuple[Side, Side]:
     """Return both sides in the shared space. Their rows are mapped as they are read."""
     source, target = (
-        Side(side.words, Projected(side.rows, projection), projection.to_arrays())
+        Side(side.words, mapped(side.rows, projection.apply), projection.to_arrays())
         for side, projection in ((inputs.source, prepared.source), (inputs.target, prepared.target))
     )
     return source, target
@@ -171,7 +178,7 @@ def place_matrix(
         # Targets that do not fit are read again by every task, so they are mapped once, to a file.
         streamed = not matrix.layout.holds_targets and not prepared.settings.approximate
         if streamed and prepared.target.steps and runtime.sees(context.work):
-            matrix = matrix_of(*write_sides(context.work / "space.h5", *sides))
+            matrix = matrix_of(*write_sides(context.work / "space.h5", *sides, read))
         with context.stage("startup"):
             matrix.compile()
         matrix.place()
@@ -231,14 +238,14 @@ def detached(context: Context, runtime: Runtime, side: Side) -> Side:
 
     A large Dask array stays lazy, unless its data would go with the context's own cluster.
     """
-    raw = side.rows.rows
+    (raw,) = arrays_of(side.rows)
     if isinstance(raw, np.ndarray) and not side.projection:
         return replace(side, rows=raw)
-    lazy = isinstance(raw, LazyRows) and raw.client is runtime.client
-    if lazy and raw.array.nbytes > SMALL_BYTES and not (context.client is None and raw.owners()):
+    lazy = is_dask(raw) and raw.nbytes > SMALL_BYTES and holder(raw) is runtime.client
+    if lazy and not (context.client is None and owners(raw)):
         return side
     with context.stage("write"):
-        return replace(side, rows=in_memory(side.rows))
+        return replace(side, rows=in_memory(side.rows, read))
 
 
 def model_record(

@@ -10,7 +10,8 @@ import pytest
 
 import hnn_dist
 from hnn_dist import Embedding, InputError
-from hnn_dist.alignment.projection import Projected, Projection
+from hnn_dist.alignment.projection import Projection
+from hnn_dist.cluster.rows import mapped
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -37,7 +38,7 @@ def test_ready_vectors_are_saved_at_a_url():
         np.arange(6.0).reshape(3, 2),
         Projection().then("unit").then("linear", np.eye(2, 4)),
     )
-    space = Embedding({"en": ["a", "b", "c"]}, {"en": Projected(raw, steps)}, {"note": 1})
+    space = Embedding({"en": ["a", "b", "c"]}, {"en": mapped(raw, steps.apply)}, {"note": 1})
     space.save("memory://spaces/ready.h5")
     copy = hnn_dist.load("memory://spaces/ready.h5")
     assert (copy.words, copy.report, copy.decomposition) == (space.words, {"note": 1}, None)

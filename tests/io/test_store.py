@@ -4,7 +4,6 @@ import pickle
 import resource
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import h5py
@@ -16,46 +15,65 @@ from hnn_dist.data_warnings import collecting
 from hnn_dist.io import cache, files
 from hnn_dist.io.stored import hdf5, store
 from hnn_dist.io.stored.model_file import Side, read_model, write_sides, write_solution
-from hnn_dist.io.stored.store import StoredRows, create_store, open_store
+from hnn_dist.io.stored.store import create_store, map_matrix, open_store, read_rows, region_of
 from hnn_dist.io.vectors import load as vectors
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors
 
 MATRIX = np.random.default_rng(0).standard_normal((103, 7)).astype(np.float32)
 
 
-@pytest.fixture(params=["store", "contiguous", "float64"])
-def rows(request, tmp_path, monkeypatch):
+@pytest.fixture(params=["store", "contiguous", "float64", "gaps"])
+def rows(request, tmp_path):
     path = tmp_path / "rows.h5"
     if request.param == "store":
-        monkeypatch.setattr(store, "CHUNK_BYTES", 10 * 7 * 4)
         with create_store(path) as writer:
             for part in np.split(np.arange(103), [3, 10, 11, 45]):
                 writer.append(list(map(str, part)), MATRIX[part])
+    elif request.param == "gaps":  # as earlier releases wrote: the chunk index lies between chunks
+        with h5py.File(path, "w") as file:
+            file.create_dataset("vectors", data=MATRIX, chunks=(1, 7))
     else:
         with h5py.File(path, "w") as file:
             file["odd"] = np.zeros(3, np.uint8)
             file["vectors"] = MATRIX.astype(">f8" if request.param == "float64" else "<f4")
     with h5py.File(path) as file:
         np.testing.assert_array_equal(file["vectors"], MATRIX)
-    return pickle.loads(pickle.dumps(StoredRows(path, "vectors")))
+        return map_matrix(path, file["vectors"])
 
 
-def test_rows_are_indexed_as_an_array_is(rows):
-    keys = [np.s_[:], np.s_[9:31], np.s_[100:500], np.s_[5:5], np.s_[9:2], np.s_[::-7], 4, -1]
-    keys += [np.array([102, 0, 0, -3]), np.array([[1, 2], [30, 4]]), np.arange(0), [7]]
-    for key in keys:
-        np.testing.assert_array_equal(rows[key], MATRIX[key], strict=True)
-        assert rows[key].flags.writeable
-    for key in ([103], [-104], [0.5], MATRIX[:, 0] > 0):
-        with pytest.raises(IndexError):
-            rows[key]
+def test_rows_are_read_from_the_file_as_from_its_map(rows):
+    assert isinstance(rows, np.memmap) and region_of(rows[1:]) is None
+    np.testing.assert_array_equal(rows, MATRIX)
+    elsewhere = pickle.loads(pickle.dumps(region_of(rows)))
+    keys = [np.s_[:], np.s_[9:31], np.s_[100:500], np.s_[5:5], np.s_[9:2], np.s_[::-7]]
+    for key in [*keys, np.array([102, 0, 0, -3]), np.arange(0)]:
+        np.testing.assert_array_equal(read_rows(elsewhere, key), MATRIX[key], strict=True)
+        assert read_rows(rows, key).flags.writeable
 
 
-def test_threads_read_at_once(rows):
-    keys = [np.s_[n : n + 25] if n % 2 else np.arange(n, 103, 3) for n in range(100)]
-    with ThreadPoolExecutor(8) as pool:
-        for key, found in zip(keys, pool.map(rows.__getitem__, keys), strict=True):
-            np.testing.assert_array_equal(found, MATRIX[key])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 2000), (1023, 1), (1024, 1), (103, 7), (2000, 300)])
+def test_a_new_store_is_mapped_in_place(tmp_path, shape):
+    values = np.random.default_rng(0).random(shape, np.float32)
+    with create_store(path := tmp_path / "new.h5") as writer:
+        for part in np.array_split(values, min(len(values), 20)):
+            writer.append(["word"] * len(part), part)
+    rows = open_store(path).rows
+    assert region_of(rows).path == path
+    np.testing.assert_array_equal(rows, values)
+
+
+def test_a_file_that_is_cut_short_is_an_error(rows):
+    os.truncate(region_of(rows).path, 100)
+    for key in slice(None), np.array([102]):
+        with pytest.raises(InputError, match="cut short"):
+            read_rows(rows, key)
+
+
+def test_a_mapped_copy_leaves_no_file():
+    path = region_of(rows := store.map_copy([MATRIX], MATRIX.shape)).path
+    assert path.exists()
+    del rows
+    assert not path.exists()
 
 
 def test_a_store_opens_while_its_user_has_it_open_in_h5py(tmp_path):
@@ -205,13 +223,13 @@ class TestCache:
         assert not list(self.folder.glob("*/*"))
 
     def test_a_damaged_entry_is_made_again(self):
-        entry = self.load().rows.path
+        entry = self.load().rows.filename
         entry.write_bytes(entry.read_bytes()[:-10])
         assert self.load().rows[:].tolist() == [[1, 2], [3, 4]]
 
     def test_no_damage_to_an_entry_changes_the_vectors(self):
         first = self.load()
-        entry, whole = first.rows.path, first.rows.path.read_bytes()
+        entry, whole = first.rows.filename, first.rows.filename.read_bytes()
         for found in (
             np.float32([3, 4]).tobytes(),
             b'"b"',
@@ -253,7 +271,7 @@ class TestCache:
             os.utime(path, (time.time() - days * cache.DAY,) * 2)
             return path
 
-        superseded, recent, old = (self.load(max_words=n).rows.path for n in (None, 1, 2))
+        superseded, recent, old = (self.load(max_words=n).rows.filename for n in (None, 1, 2))
         foreign = old.with_name("mine.h5")
         foreign.touch()
         paths = [aged(superseded, 2), aged(recent, 2), aged(old, 31), aged(foreign, 99)]

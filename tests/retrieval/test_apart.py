@@ -12,7 +12,6 @@ import pytest
 
 import hnn_dist
 from hnn_dist.cli.entry import run
-from hnn_dist.cluster import supply
 from hnn_dist.errors import InputError
 from hnn_dist.retrieval import lazy, stages
 from tests.cluster.blind import blind_cluster
@@ -44,7 +43,7 @@ def apart(hidden):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch, hidden):
-    monkeypatch.setattr(supply, "BLOCK_BYTES", 500 * 48)
+    monkeypatch.setattr("hnn_dist.cluster.rows.BLOCK_BYTES", 500 * 48)
     monkeypatch.setattr(stages, "SMALL_BYTES", 0)
     monkeypatch.setenv("HNN_DIST_CACHE", str(hidden / "cache"))
 
@@ -116,7 +115,8 @@ def test_a_dask_array_stays_on_the_workers(apart, tmp_path, monkeypatch, metric)
     x, y = made_elsewhere(X, (700, 5)), made_elsewhere(Y.astype(float), ((1, 0, 1299, 1000), 12))
     model = hnn_dist.fit(x, y, client=apart, metric=metric, **FIXED)
     expected = hnn_dist.fit(X, Y, metric=metric, **FIXED)
-    assert not isinstance(model.source_vectors, np.ndarray)
+    found = model.source_vectors[:9].compute(scheduler=apart)
+    np.testing.assert_allclose(found, expected.source_vectors[:9], atol=1e-6)
     model.save(tmp_path / "model.h5")
     for each in model, hnn_dist.load(tmp_path / "model.h5"), pickle.loads(pickle.dumps(model)):
         same(each.search(), expected.search())

@@ -156,7 +156,7 @@ def test_derived_matrices_share_the_placed_vectors(runtime, monkeypatch):
     x, y = clouds(60, 70)
     matrix = open_matrix(runtime, x, y, Settings())
     matrix.place()
-    monkeypatch.setattr(runtime.supply, "portion", None)  # nothing can be loaded from now on
+    monkeypatch.delattr("hnn_dist.retrieval.distances.matrix.for_task")  # nothing can be loaded now
     other = matrix.under(replace(matrix.settings, method="csls"))
     expected = oracles.bias(oracles.distances(x, y), "csls", 0)
     np.testing.assert_allclose(find_bias(other, other.settings).bias, expected, atol=1e-6)

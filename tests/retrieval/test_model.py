@@ -81,9 +81,9 @@ def test_models_and_matches_show_themselves(model):
     assert "0 queries" in repr(model.search(X[:0]))
 
 
-def test_the_habits_of_faiss_gensim_and_scikit_learn(model):
+def test_the_habits_of_faiss_and_scikit_learn(model):
     scores, indices = model.search(X[:1], k=3)
-    words, values = zip(*model.most_similar("s0", topn=3), strict=True)
+    words, values, _ = zip(*model.lookup("s0", k=3)["s0"], strict=True)
     assert list(words) == [TARGETS[j] for j in indices[0]]
     np.testing.assert_allclose(values, scores[0], atol=1e-6)
     np.testing.assert_array_equal(model.transform(Y, side="target"), model.target_vectors[:])
@@ -102,10 +102,31 @@ def test_a_fit_into_a_file_keeps_its_vectors_there(model, runtime, tmp_path):
         fitted = hnn_dist.fit(X, Y, file=tmp_path / "m.h5", context=context, **FIXED)
         found = fitted.search(context=context)
     assert [path.name for path in tmp_path.iterdir()] == ["m.h5"]
-    assert not isinstance(fitted.source_vectors, np.ndarray)
+    assert isinstance(fitted.source_vectors, np.memmap)
     for each in hnn_dist.load(tmp_path / "m.h5"), pickle.loads(pickle.dumps(fitted)):
         np.testing.assert_array_equal(each.bias, model.bias)
         np.testing.assert_array_equal(each.search().indices, found.indices)
+
+
+def test_a_loaded_model_is_pickled_without_its_vectors(model, tmp_path):
+    model.save(tmp_path / "m.h5")
+    loaded = hnn_dist.load(tmp_path / "m.h5")
+    expected = [loaded.lookup("s0") for _ in range(2)][-1]  # the second keeps the targets
+    data = pickle.dumps(loaded)
+    assert loaded.target_vectors.tobytes() not in data
+    copy = pickle.loads(data)
+    assert copy.lookup("s0") == expected
+    np.testing.assert_array_equal(copy.target_vectors, loaded.target_vectors)
+
+
+def test_a_model_whose_file_is_cut_short_gives_an_error(model, tmp_path):
+    model.save(file := tmp_path / "m.h5")
+    loaded = hnn_dist.load(file)
+    distances = loaded.distances()
+    file.write_bytes(b"")
+    for use in loaded.search, loaded.index_vectors, distances.compute:
+        with pytest.raises(hnn_dist.InputError, match=r"has changed|cut short"):
+            use()
 
 
 def test_a_failed_fit_leaves_its_file_as_it_was(runtime, tmp_path, monkeypatch):

@@ -63,8 +63,8 @@ def test_the_workers_find_what_the_driver_does(three_workers, tmp_path, write):
         with collecting() as found:
             words, rows, _ = read(three_workers, path, **options)
         assert words == store.words
-        assert len(rows.array.chunks[0]) > 1
-        np.testing.assert_array_equal(rows[:], store.rows)
+        assert len(rows.chunks[0]) > 1
+        np.testing.assert_array_equal(rows.compute(scheduler=three_workers.client), store.rows)
         assert json.dumps(found, sort_keys=True).replace("local://", "") == json.dumps(
             expected, sort_keys=True
         )

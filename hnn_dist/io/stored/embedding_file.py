@@ -6,7 +6,8 @@ Version 1 holds singular triplets. Version 2 holds ready vectors in their place,
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from operator import getitem
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,7 +65,9 @@ def map_languages(path: Path) -> dict[str, np.ndarray]:
         return {name: _mapped(path, data) for name, data in file["vectors"].items()}
 
 
-def write_embedding(path: Path, saved: SavedEmbedding) -> None:
+def write_embedding(
+    path: Path, saved: SavedEmbedding, read: Callable[[Any, slice], np.ndarray] = getitem
+) -> None:
     """Write a file, or add all but ``U`` and ``V`` to one that :func:`add_rows` filled."""
     filled = {}
     with write_hdf5(path, "r+" if path.exists() else "w", seal=False) as file:
@@ -74,7 +77,7 @@ def write_embedding(path: Path, saved: SavedEmbedding) -> None:
         for language, rows in saved.vectors.items():
             data = file.create_dataset(name := f"vectors/{language}", rows.shape, "<f4")
             starts = range(0, len(data), _ROWS_A_BAND)
-            filled[name] = hdf5.fill(data, (rows[i : i + _ROWS_A_BAND] for i in starts))
+            filled[name] = hdf5.fill(data, (read(rows, slice(i, i + _ROWS_A_BAND)) for i in starts))
         write_words(file, "languages", list(saved.words))
         for language, words in saved.words.items():
             write_words(file, f"words/{language}", words)

@@ -50,15 +50,23 @@ def open_hdf5(path: Path, *, verify: bool = True) -> Iterator[h5py.File]:
 
 
 @contextmanager
-def write_hdf5(path: Path, mode: str, *, seal: bool = True) -> Iterator[h5py.File]:
+def write_hdf5(
+    path: Path, mode: str, *, seal: bool = True, alignment: int = 1
+) -> Iterator[h5py.File]:
     """Open an HDF5 file to write it, and with ``seal`` add checksums when the block ends.
+
+    Whatever takes ``alignment`` bytes or more starts at a multiple of that.
 
     A full disk is an ``OSError`` with its ``errno``. HDF5's own driver would fail again on
     closing, and hide the cause behind a ``RuntimeError``.
     """
     access = "w+b" if mode == "w" else "r+b"
     # Tracking their order lets attributes be over 64 kB.
-    with path.open(access) as raw, h5py.File(raw, mode, rdcc_nbytes=0, track_order=True) as file:
+    options = {"alignment_threshold": alignment, "alignment_interval": alignment}
+    with (
+        path.open(access) as raw,
+        h5py.File(raw, mode, rdcc_nbytes=0, track_order=True, **options) as file,
+    ):
         yield file
         if seal:
             add_checksums(file)

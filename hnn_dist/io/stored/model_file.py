@@ -44,7 +44,7 @@ from hnn_dist.io.stored.hdf5 import (
     write_hdf5,
     write_words,
 )
-from hnn_dist.io.stored.store import StoredRows
+from hnn_dist.io.stored.store import map_matrix, read_rows
 from hnn_dist.locations import Location
 
 FORMAT = "hnn_dist retrieval model"
@@ -55,6 +55,9 @@ _BAND_BYTES = 8 << 20
 _SECONDS_TO_STOP = 5
 
 Parts = Mapping[str, Mapping[str, Any]]
+
+Read = Callable[[Any, slice], np.ndarray]
+"""Returns a band of a side's rows. Those that are not a NumPy array need ``cluster.rows.read``."""
 
 # The file's names for the parts and their arrays, wherever the code has others.
 _STORED_NAMES = {
@@ -115,12 +118,9 @@ class SavedModel:
 
 
 def write_sides(
-    path: Path, source: Side, target: Side, before_band: Callable[[], None] = lambda: None
-) -> tuple[StoredRows, StoredRows]:
-    """Start a model file, a band of rows at a time, and return its two matrices.
-
-    ``before_band`` is called before each band is read, and may raise.
-    """
+    path: Path, source: Side, target: Side, read: Read = read_rows
+) -> tuple[np.ndarray, np.ndarray]:
+    """Start a model file, a band of rows at a time, and map its two matrices."""
     filled = {}
     with write_hdf5(path, "w", seal=False) as file:
         file.attrs.update(format=FORMAT, format_version=1)
@@ -128,32 +128,32 @@ def write_sides(
             write_words(file, f"{name}_words", side.words)
             file.create_group(f"{name}_projection").update(side.projection)
             data = file.create_dataset(f"{name}s", side.rows.shape, "<f4")
-            filled[f"{name}s"] = hdf5.fill(data, _bands(side.rows, before_band))
+            filled[f"{name}s"] = hdf5.fill(data, _bands(side.rows, read))
         hdf5.add_checksums(file, filled)
     with path.open("r+b") as raw:
         os.fsync(raw.fileno())  # now, so that publishing the file need not wait for the disk
-    return StoredRows(path, "sources"), StoredRows(path, "targets")
+    return _map_sides(path)
 
 
-def in_memory(rows: Any) -> np.ndarray:
+def _map_sides(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    with open_hdf5(path, verify=False) as file:
+        return map_matrix(path, file["sources"]), map_matrix(path, file["targets"])
+
+
+def in_memory(rows: Any, read: Read) -> np.ndarray:
     """Return the rows bit for bit as :func:`write_sides` stores them, mapped in the same bands."""
     whole, start = np.empty(rows.shape, np.float32), 0
-    for band in _bands(rows, lambda: None):
+    for band in _bands(rows, read):
         whole[start : start + len(band)] = band
         start += len(band)
     return whole
 
 
-def _bands(rows: Any, before_band: Callable[[], None]) -> Iterator[np.ndarray]:
+def _bands(rows: Any, read: Read) -> Iterator[np.ndarray]:
     """Read in several threads, because reading may map the rows too."""
     count, width = rows.shape
     step = max(_BAND_BYTES // (4 * width), 1)
-
-    def read(start: int) -> np.ndarray:
-        before_band()
-        return rows[start : start + step]
-
-    return in_threads(read, range(0, count, step))
+    return in_threads(lambda start: read(rows, slice(start, start + step)), range(0, count, step))
 
 
 def write_solution(
@@ -173,8 +173,8 @@ def write_solution(
                 file.attrs["format_version"] = FORMAT_VERSION
 
 
-def write_model(path: Path, model: SavedModel) -> None:
-    write_sides(path, model.source, model.target)
+def write_model(path: Path, model: SavedModel, read: Read = read_rows) -> None:
+    write_sides(path, model.source, model.target, read)
     write_solution(path, model.bias, model.settings, model.solution, model.parts)
 
 
@@ -185,14 +185,17 @@ class ModelWriter:
     is called every second of waiting, and raises if the vectors can no longer arrive.
     """
 
-    def __init__(self, path: Path, source: Side, target: Side, poll: Callable[[], object]) -> None:
+    def __init__(
+        self, path: Path, source: Side, target: Side, read: Read, poll: Callable[[], object]
+    ) -> None:
+        self._read = read
         self.path, self._sides, self._poll = path.resolve(), (source, target), poll
         self._draft = self.path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
         self._cancelled = threading.Event()
 
     def __enter__(self) -> Self:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self._writing = in_background(write_sides, self._draft, *self._sides, self._check)
+        self._writing = in_background(write_sides, self._draft, *self._sides, self._band)
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -208,16 +211,18 @@ class ModelWriter:
         write_solution(self._draft, model.bias, model.settings, model.solution, model.parts)
         with atomic_write(self.path) as complete:
             self._draft.replace(complete)
+        sources, targets = _map_sides(self.path)
         return replace(
             model,
-            source=replace(model.source, rows=StoredRows(self.path, "sources")),
-            target=replace(model.target, rows=StoredRows(self.path, "targets")),
+            source=replace(model.source, rows=sources),
+            target=replace(model.target, rows=targets),
             origin=(self.path, stamp(self.path)),
         )
 
-    def _check(self) -> None:
+    def _band(self, rows: Any, span: slice) -> np.ndarray:
         if self._cancelled.is_set():
             raise CancelledError
+        return self._read(rows, span)
 
 
 def read_model(path: Path) -> SavedModel:
@@ -233,7 +238,7 @@ def read_model(path: Path) -> SavedModel:
         source, target = (
             Side(
                 read_words(file, f"{name}_words"),
-                StoredRows(path, f"{name}s"),
+                map_matrix(path, file[f"{name}s"]),
                 _arrays(file[f"{name}_projection"]),
             )
             for name in ("source", "target")

@@ -1,18 +1,21 @@
-"""The HDF5 store of named vectors, and lock-free reading of the rows of any HDF5 matrix."""
+"""The HDF5 store of named vectors, and memory maps of the matrices in HDF5 files."""
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
 
 from hnn_dist.data_warnings import WarningCounts, collecting, repeat
+from hnn_dist.errors import InputError
 from hnn_dist.io.files import atomic_write
 from hnn_dist.io.stored import hdf5
 from hnn_dist.io.stored.hdf5 import (
@@ -25,104 +28,113 @@ from hnn_dist.io.stored.hdf5 import (
 )
 
 FORMAT_VERSION = 1
-CHUNK_BYTES = 2 << 20
+
+_BAND_BYTES = 8 << 20
+_FIRST_ROW = 4096  # where a store's vectors start, after HDF5's own records
 
 
-class StoredRows:
-    """The rows of an uncompressed HDF5 matrix, as float32.
+@dataclass(frozen=True)
+class FileRegion:
+    """Where a little-endian float32 matrix lies in a file. Any process can map it from this."""
 
-    h5py serves one thread at a time and its objects cannot be pickled. So it is asked once where
-    the rows lie, and every read after that is a plain read of the file, with no state and no lock.
+    path: Path
+    offset: int
+    shape: tuple[int, int]
+
+    def map(self) -> np.memmap:
+        """Return a read-only memory map, whose :func:`region_of` is this."""
+        if self.path.stat().st_size < self.offset + 4 * self.shape[0] * self.shape[1]:
+            raise self.cut_short()
+        array: Any = np.memmap(self.path, "<f4", "r", self.offset, self.shape)
+        array.region = self  # views and copies do not inherit it
+        return array
+
+    def cut_short(self) -> InputError:
+        return InputError(f"{self.path} was cut short while it was in use: write it again")
+
+
+def region_of(array: Any) -> FileRegion | None:
+    """Return the place of a whole matrix that this module mapped, or None for any other array."""
+    return array if isinstance(array, FileRegion) else getattr(array, "region", None)
+
+
+def read_rows(array: Any, span: slice | np.ndarray = slice(None)) -> np.ndarray:
+    """Return ``array[span]``, of a NumPy array or a :class:`FileRegion`.
+
+    A mapped file is opened again for each read. So its pages do not stay in this process's
+    resident memory, and if it has been cut short the result is an error and not ``SIGBUS``.
     """
-
-    ndim = 2
-    dtype = np.dtype(np.float32)
-
-    def __init__(self, path: Path | str, dataset: str) -> None:
-        self.path, self.dataset = Path(path).resolve(), dataset
-        with open_hdf5(self.path, verify=False) as file:
-            data = file[dataset]
-            self.shape: tuple[int, int] = data.shape
-            self._stored_type = np.dtype(data.dtype.str)
-            self._chunk_rows, self._offsets = _layout(data)
-        self._row_bytes = self.shape[1] * self._stored_type.itemsize
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __repr__(self) -> str:
-        return f"StoredRows({str(self.path)!r}, {self.dataset!r})"
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[:], dtype)
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        if isinstance(key, slice):
-            start, stop, step = key.indices(len(self))
-            rows = self._read(start, stop) if step == 1 else self._pick(np.r_[start:stop:step])
-        else:
-            rows = self._pick(np.asarray(key))
-        return rows.astype(np.float32, copy=False)
-
-    def _read(self, start: int, stop: int) -> np.ndarray:
-        rows = np.empty((max(stop - start, 0), self.shape[1]), self._stored_type)
-        with self.path.open("rb") as file:
-            row = start
-            while row < stop:
-                chunk, inside = divmod(row, self._chunk_rows)
-                piece = rows[row - start :][: self._chunk_rows - inside]
-                file.seek(self._offsets[chunk] + inside * self._row_bytes)
-                if file.readinto(piece.data) != piece.nbytes:
-                    raise OSError(f"{self.path} was cut short while it was in use")
-                row += len(piece)
-        return rows
-
-    def _pick(self, indices: np.ndarray) -> np.ndarray:
-        if not indices.size:
-            return np.empty((*indices.shape, self.shape[1]), self._stored_type)
-        if indices.dtype.kind not in "iu" or not (
-            -len(self) <= indices.min() <= indices.max() < len(self)
-        ):
-            raise IndexError(f"rows must be picked by integers below {len(self)}")
-        chunk, inside = np.divmod(indices.astype(np.int64).ravel() % len(self), self._chunk_rows)
-        mapped = np.memmap(self.path, mode="r")
-        # A row starting at every byte of the file, so that one fancy index gathers from all chunks.
-        starts = len(mapped) - self._row_bytes + 1
-        windows = np.ndarray((starts,), f"V{self._row_bytes}", mapped, strides=(1,))
-        rows = windows[self._offsets[chunk] + inside * self._row_bytes]
-        return rows.view(self._stored_type).reshape(*indices.shape, -1)
+    if (region := region_of(array)) is None:
+        return array[span]
+    if not isinstance(span, slice) or span.step not in (None, 1):
+        return np.require(np.asarray(region.map())[span], requirements="W")
+    (start, stop, _), width = span.indices(region.shape[0]), region.shape[1]
+    rows = np.empty((max(stop - start, 0), width), "<f4")
+    with region.path.open("rb") as file:
+        file.seek(region.offset + 4 * width * start)
+        if file.readinto(rows.data) != rows.nbytes:
+            raise region.cut_short()
+    return rows
 
 
-def _layout(data: h5py.Dataset) -> tuple[int, np.ndarray]:
-    """Return the rows in a chunk, and where in the file each chunk starts."""
+def map_matrix(path: Path, data: h5py.Dataset) -> np.ndarray:
+    """Map a dataset of the file at ``path`` into memory, as float32.
+
+    If it is not one run of float32, as in large stores of earlier releases, a copy is mapped.
+    """
+    if not data.size:
+        return np.empty(data.shape, np.float32)
+    count, width = data.shape
+    if (offset := _offset(data)) is not None and data.dtype == "<f4":
+        return FileRegion(path.resolve(), offset, (count, width)).map()
+    step = max(_BAND_BYTES // (4 * width), 1)
+    return map_copy((data[i : i + step] for i in range(0, count, step)), (count, width))
+
+
+def map_copy(bands: Iterable[np.ndarray], shape: tuple[int, int]) -> np.memmap:
+    """Write rows to a temporary file and map it. The file is deleted once it is out of use."""
+    with tempfile.NamedTemporaryFile(prefix="hnn-dist-", suffix=".f32", delete=False) as file:
+        region = FileRegion(Path(file.name), 0, shape)
+        weakref.finalize(region, region.path.unlink, missing_ok=True)
+        for band in bands:
+            file.write(np.ascontiguousarray(band, "<f4").data)
+    return region.map()
+
+
+def _offset(data: h5py.Dataset) -> int | None:
+    """Return where a dataset starts in its file, or None if there are gaps between its chunks."""
     if data.chunks is None:
-        return max(len(data), 1), np.array([data.id.get_offset() or 0], np.int64)
+        return data.id.get_offset()
     if data.chunks[1] != data.shape[1] or data.id.get_create_plist().get_nfilters():
         raise ValueError(f"{data.name} must be uncompressed and chunked by whole rows")
     chunks: list[Any] = []
     data.id.chunk_iter(chunks.append)
-    chunks.sort(key=lambda chunk: chunk.chunk_offset)
-    return data.chunks[0], np.array([chunk.byte_offset for chunk in chunks], np.int64)
+    row_bytes = data.shape[1] * data.dtype.itemsize
+    starts = {chunk.byte_offset - chunk.chunk_offset[0] * row_bytes for chunk in chunks}
+    return starts.pop() if len(starts) == 1 and len(chunks) * data.chunks[0] >= len(data) else None
 
 
 @dataclass(frozen=True)
 class VectorStore:
-    """Named vectors. ``fingerprint`` depends on the words and the values, not on the file."""
+    """Words and a read-only memory map of their vectors. ``fingerprint`` is a hash of both."""
 
     words: list[str]
-    rows: StoredRows
+    rows: np.ndarray
     fingerprint: str
 
 
 class StoreWriter:
     """Appends named rows to a new store.
 
-    Hashing and writing each pass over every byte, so they run on threads while the next rows are
-    parsed.
+    A contiguous dataset can be mapped, but its size must be known first. So the rows go straight to
+    the place in the file where HDF5 will put it, and it is declared last. Hashing and writing run
+    on threads while the next rows are parsed.
     """
 
-    def __init__(self, file: h5py.File, threads: Executor) -> None:
-        self._file, self._threads = file, threads
+    def __init__(self, file: h5py.File, raw: IO[bytes], threads: Executor) -> None:
+        self._file, self._raw, self._threads = file, raw, threads
+        self._width = 0
+        raw.seek(_FIRST_ROW)
         self._words: list[str] = []
         self._fingerprint, self._checksum = hashlib.sha256(), hdf5.Digest()
         self._pending: list[Future] = []
@@ -130,13 +142,7 @@ class StoreWriter:
     def append(self, words: Sequence[str], rows: np.ndarray) -> None:
         """Add rows, which must not change afterwards."""
         rows = np.ascontiguousarray(rows, "<f4")
-        count, width = rows.shape
-        if not self._words:
-            # A few rows should not take megabytes.
-            chunk = min(max(CHUNK_BYTES // (4 * width), 1), max(4 * count, 64)), width
-            self._data = self._file.create_dataset(
-                "vectors", (0, width), "<f4", maxshape=(None, width), chunks=chunk
-            )
+        self._width = rows.shape[1]
         self._words += words
         self._wait()
         submit = self._threads.submit
@@ -144,17 +150,29 @@ class StoreWriter:
 
     def finish(self, found: WarningCounts) -> None:
         self._wait()
+        data = self._declare()
         self._fingerprint.update(write_words(self._file, "words", self._words)[:].data)
         texts = {"fingerprint": self._fingerprint.hexdigest(), "warnings": json.dumps(found)}
         self._file.attrs.update({name: np.bytes_(text) for name, text in texts.items()})
         self._file.attrs.update(format=np.bytes_("hnn_dist vectors"), format_version=FORMAT_VERSION)
-        vectors = hdf5.entry(self._data, self._checksum.hexdigest())
+        vectors = hdf5.entry(data, self._checksum.hexdigest())
         hdf5.add_checksums(self._file, {"vectors": vectors})
 
+    def _declare(self) -> h5py.Dataset:
+        """Make the rows that have been written the dataset ``vectors``."""
+        count, row_bytes = len(self._words), 4 * self._width
+        data = self._file.create_dataset("vectors", (count, self._width), "<f4")
+        # Writing allocates it. A tiny one is not aligned, so all of it is written again.
+        again = count if data.nbytes < _FIRST_ROW else 1
+        self._raw.flush()
+        self._raw.seek(_FIRST_ROW)
+        data[:again] = np.frombuffer(self._raw.read(again * row_bytes), "<f4").reshape(again, -1)
+        if again < count and data.id.get_offset() != _FIRST_ROW:
+            raise RuntimeError(f"HDF5 {h5py.version.hdf5_version} did not align the vectors")
+        return data
+
     def _write(self, rows: np.ndarray) -> None:
-        start = len(self._data)
-        self._data.resize(start + len(rows), axis=0)
-        self._data[start:] = rows
+        self._raw.write(rows.data)
         self._checksum.update(rows.data)
 
     def _wait(self) -> None:
@@ -170,11 +188,12 @@ def create_store(path: Path, *, durable: bool = True) -> Iterator[StoreWriter]:
     """
     with (
         atomic_write(path, durable=durable) as draft,
-        write_hdf5(draft, "w", seal=False) as file,
+        write_hdf5(draft, "w", seal=False, alignment=_FIRST_ROW) as file,
+        draft.open("r+b") as raw,
         ThreadPoolExecutor(2, "hnn-dist-store") as threads,
         collecting(quiet=True) as found,
     ):
-        writer = StoreWriter(file, threads)
+        writer = StoreWriter(file, raw, threads)
         yield writer
         writer.finish(found)
 
@@ -184,6 +203,7 @@ def open_store(path: Path, *, verify: bool = True) -> VectorStore:
     with open_hdf5(path, verify=verify) as file:
         check_version(path, file, FORMAT_VERSION)
         words = read_words(file, "words")
-        store = VectorStore(words, StoredRows(path, "vectors"), read_label(file, "fingerprint"))
+        rows = map_matrix(path, file["vectors"])
+        store = VectorStore(words, rows, read_label(file, "fingerprint"))
         repeat(json.loads(file.attrs["warnings"]))
     return store

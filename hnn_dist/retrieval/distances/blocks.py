@@ -6,19 +6,16 @@ kernels work on ``product + offset``, which is called a *value* here.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from hnn_dist.cluster.rows import Portion
+from hnn_dist.cluster.rows import RowSlice, Span, read, sliced, subspan
 from hnn_dist.kernels import sampled
 from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.kernels.tiles import Packed, SparseRows, TileKernels, slices
 from hnn_dist.retrieval.matches import Matches
-
-Span: TypeAlias = slice | np.ndarray
-"""Row numbers of one side."""
 
 # CuPy uploads through pinned memory of the same size, which it keeps.
 _BAND_BYTES = {"cpu": 2 << 20, "cuda": 64 << 20}
@@ -55,10 +52,10 @@ class Block:
 class BlockSpec(NamedTuple):
     """A :class:`Block` that has not been read yet.
 
-    It is a tuple so that Dask finds the futures inside ``portion``.
+    It is a tuple so that Dask finds the futures inside ``rows``.
     """
 
-    portion: Portion
+    rows: RowSlice
     span: Span
     weights: np.ndarray | float
     geometry: Geometry
@@ -66,16 +63,16 @@ class BlockSpec(NamedTuple):
 
     def part(self, some: slice) -> "BlockSpec":
         """Return a slice of these rows, with unit weights."""
-        span = Portion([], self.span).part(some).span
-        return self._replace(portion=self.portion.part(some), span=span, weights=1.0)
+        return self._replace(
+            rows=sliced(self.rows, some), span=subspan(self.span, some), weights=1.0
+        )
 
     def prepared(self) -> tuple[Array, Array]:
         """Read the vectors onto the device in bands; return them prepared, with their costs."""
-        xp, count = module_for(self.kernels.device), self.portion.size
-        width = self.portion.part(slice(0, 1)).read().shape[1]
+        xp, (count, width) = module_for(self.kernels.device), self.rows.shape
         vectors, costs = xp.empty((count, width), self.kernels.dtype), xp.empty(count, np.float64)
         for band in slices(count, max(_BAND_BYTES[self.kernels.device] // (4 * width), 1)):
-            rows = self.portion.part(band).read(xp).astype(vectors.dtype, copy=False)
+            rows = read(self.rows, band, xp).astype(vectors.dtype, copy=False)
             vectors[band], costs[band] = self.geometry.prepare(rows)
         return vectors, costs
 

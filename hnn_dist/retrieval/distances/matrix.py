@@ -5,17 +5,17 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
+from hnn_dist.cluster.rows import Rows, Span, for_task, read, scan
 from hnn_dist.cluster.runtime import Remote, Runtime
-from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.kernels.select import choose_kernels
 from hnn_dist.kernels.tiles import TileKernels, slices
-from hnn_dist.retrieval.distances.blocks import BlockSpec, KernelConfig, Span
+from hnn_dist.retrieval.distances.blocks import BlockSpec, KernelConfig
 from hnn_dist.retrieval.distances.layout import Layout, Workload
 from hnn_dist.retrieval.matches import Matches
 from hnn_dist.retrieval.solvers.contract import Reductions
@@ -40,8 +40,8 @@ class Operands:
 
     def spec(self, side: Rows, span: Span, weights: np.ndarray | float = 1.0) -> BlockSpec:
         """Return ``side[span]`` as an argument for a task."""
-        portion = self.runtime.supply.portion(side, span)
-        return BlockSpec(portion, span, weights, self.geometry, self.kernels)
+        rows = for_task(self.runtime, side, span)
+        return BlockSpec(rows, span, weights, self.geometry, self.kernels)
 
 
 class DistanceMatrix(Reductions, ABC):
@@ -76,7 +76,7 @@ class DistanceMatrix(Reductions, ABC):
     ) -> None:
         self.runtime, self.sources, self.targets = runtime, sources, targets
         self.settings, self._k = settings, k
-        self.geometry = Geometry.of(settings.metric, sources, targets, runtime.supply.scan)
+        self.geometry = Geometry.of(settings.metric, sources, targets, partial(scan, runtime), read)
         self.spread, dimension = self.geometry.spread, sources.shape[1]
         self._workload = Workload.of(runtime, (*self.shape, dimension), self.geometry, settings, k)
         self.precision = self._workload.kernels.precision

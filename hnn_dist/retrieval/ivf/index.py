@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from hnn_dist.cluster.rows import Rows
 from hnn_dist.cluster.runtime import Remote
-from hnn_dist.kernels.arrays import Array, Rows, module_for, module_of, to_host
+from hnn_dist.kernels.arrays import Array, module_for, module_of, to_host
 from hnn_dist.kernels.geometry import Geometry, evenly, far_rows
 from hnn_dist.kernels.inverted_lists import LIST_STEP, ProbeCounts, Probes
 from hnn_dist.kernels.select import choose_list_kernels

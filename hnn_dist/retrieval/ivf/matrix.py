@@ -19,9 +19,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from hnn_dist.cluster.rows import Span
 from hnn_dist.cluster.runtime import Remote
 from hnn_dist.kernels.inverted_lists import ProbeCounts
-from hnn_dist.retrieval.distances.blocks import Span, log_of_marginal, row_numbers
+from hnn_dist.retrieval.distances.blocks import log_of_marginal, row_numbers
 from hnn_dist.retrieval.distances.layout import Layout, Workload
 from hnn_dist.retrieval.distances.matrix import DistanceMatrix
 from hnn_dist.retrieval.distances.sketch import sample_spec, step_on_workers
