@@ -39,16 +39,10 @@ from hnn_dist.kernels.geometry import evenly
 from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.kernels.tiles import slices
 from hnn_dist.retrieval.engine import open_matrix
+from hnn_dist.retrieval.marginals import final_marginals, stated_marginals
 from hnn_dist.retrieval.matches import joined
 from hnn_dist.retrieval.settings import RetrievalOptions
-from hnn_dist.retrieval.tuning import (
-    TuningProblem,
-    TuningResult,
-    final_marginals,
-    open_options,
-    stated_marginals,
-    tune,
-)
+from hnn_dist.retrieval.tuning import TuningProblem, TuningResult, open_options, tune
 from hnn_dist.settings import Method, Metric, Settings
 
 log = logging.getLogger("hnn_dist")

@@ -118,7 +118,7 @@ def test_sweeps_are_counted_as_shares_of_all_pairs(runtime, clustered):
 
 def test_a_budget_too_small_is_refused(runtime, monkeypatch):
     monkeypatch.setattr(runtime, "memory", 10**5)
-    with pytest.raises(InputError, match="too small for --approximate"):
+    with pytest.raises(InputError, match="too small for approximate"):
         solved(runtime, *clouds(2000, 2000))
 
 

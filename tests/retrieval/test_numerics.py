@@ -166,7 +166,7 @@ def test_a_large_epsilon_does_not_drown_small_distances(fit):
         (lambda side: side * 0, {}, "every target is zero"),
         (lambda side: np.vstack([side, 1e30 + side[:1]]), {}, "row 300 of the sources"),
         (np.copy, {"epsilon": 1e-30}, "lost in the rounding"),
-        (np.copy, {"epsilon": 1e-9, "precision": "single"}, "leave out --precision"),
+        (np.copy, {"epsilon": 1e-9, "precision": "single"}, "leave out precision"),
         (np.copy, {"epsilon": 1e30}, "drowns"),
     ],
 )

@@ -203,7 +203,7 @@ def test_any_shape_gives_finite_results(run, m, n, options):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "--train"),
+        ({}, "with pairs"),
         ({"words": ([*map(str, range(800))],) * 2}, "only 0 words"),
         ({"aligned": True, "mapping": "cca"}, "not mapped"),
         ({"aligned": True, "self_learning": 2}, "not mapped"),

@@ -3,7 +3,7 @@ import pytest
 
 from hnn_dist.alignment.graph import NeighborGraph
 from hnn_dist.errors import InputError
-from hnn_dist.retrieval import tuning
+from hnn_dist.retrieval import marginals
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.retrieval.tuning import Hyperparameters, grid_search
 from tests.languages import dense_search, languages
@@ -21,8 +21,8 @@ def test_tuning_raises_the_balance_for_a_one_to_one_dictionary():
 
 def test_counts_are_damped_and_weights_are_not():
     given = None, np.array([16, 4, 1])
-    assert tuning.stated_weights("auto", given, (2, 3))[1].tolist() == [1, 1 / 4, 1 / 16]
-    assert tuning.stated_weights("frequency", given, (2, 3))[1].tolist() == [1, 1 / 2, 1 / 4]
+    assert marginals.stated_weights("auto", given, (2, 3))[1].tolist() == [1, 1 / 4, 1 / 16]
+    assert marginals.stated_weights("frequency", given, (2, 3))[1].tolist() == [1, 1 / 2, 1 / 4]
 
 
 @pytest.mark.parametrize(
@@ -38,4 +38,4 @@ def test_counts_are_damped_and_weights_are_not():
 )
 def test_unusable_weights_are_refused(kind, weights, message):
     with pytest.raises(InputError, match=message):
-        tuning.stated_weights(kind, (None, weights), (2, 3))
+        marginals.stated_weights(kind, (None, weights), (2, 3))
