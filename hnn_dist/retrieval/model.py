@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -409,14 +409,6 @@ class Model:
         count = reuse.queries_to_reverse(self._saved) + rows.shape[0]
         with self._runtime(count, client, context, options) as runtime:
             return Model(reuse.with_targets(self._saved, runtime, words, rows))
-
-    def transform(
-        self, vectors: Any, *, side: Literal["source", "target"] = "source"
-    ) -> np.ndarray:
-        """Normalise raw (q, d) vectors of one side and map them into the shared space."""
-        if side not in ("source", "target"):
-            raise InputError(f"side must be 'source' or 'target', not {side!r}")
-        return read(self._mapped(getattr(self._saved, side), vectors, None))
 
     @property
     def index_obstacle(self) -> str | None:

@@ -81,12 +81,11 @@ def test_models_and_matches_show_themselves(model):
     assert "0 queries" in repr(model.search(X[:0]))
 
 
-def test_the_habits_of_faiss_and_scikit_learn(model):
+def test_a_search_unpacks_as_in_faiss(model):
     scores, indices = model.search(X[:1], k=3)
     words, values, _ = zip(*model.lookup("s0", k=3)["s0"], strict=True)
     assert list(words) == [TARGETS[j] for j in indices[0]]
     np.testing.assert_allclose(values, scores[0], atol=1e-6)
-    np.testing.assert_array_equal(model.transform(Y, side="target"), model.target_vectors[:])
 
 
 def test_a_stream_has_the_chosen_rows_and_all_their_pins(model):
