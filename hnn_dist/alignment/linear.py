@@ -13,7 +13,7 @@ import numpy as np
 
 from hnn_dist.alignment.projection import Projection, inlier_test
 from hnn_dist.alignment.settings import MappingName
-from hnn_dist.kernels.arrays import Rows, to_host
+from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.pool import ALONE, DevicePool
 from hnn_dist.kernels.tiles import slices
 
@@ -42,7 +42,7 @@ class Moments:
 
     @classmethod
     def of(
-        cls, source: Rows, target: Rows, pairs: np.ndarray, pool: DevicePool = ALONE
+        cls, source: np.ndarray, target: np.ndarray, pairs: np.ndarray, pool: DevicePool = ALONE
     ) -> "Moments":
         """Accumulate over ``pairs`` (p, 2) of row numbers, leaving out fill values."""
         is_inlier = inlier_test(source), inlier_test(target)

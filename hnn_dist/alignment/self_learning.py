@@ -23,7 +23,7 @@ from hnn_dist.alignment.linear import Mapping, Moments
 from hnn_dist.alignment.pairs import HEAD, NO_PAIRS, among, with_new_sources
 from hnn_dist.alignment.projection import Projection
 from hnn_dist.alignment.settings import MappingName
-from hnn_dist.kernels.arrays import Array, Rows
+from hnn_dist.kernels.arrays import Array
 from hnn_dist.kernels.pool import ALONE, DevicePool
 from hnn_dist.settings import Metric
 
@@ -115,7 +115,12 @@ class Sample(SampleIndex):
 
     @classmethod
     def of(
-        cls, source: Rows, target: Rows, seed: np.ndarray, identical: np.ndarray, head: int = HEAD
+        cls,
+        source: np.ndarray,
+        target: np.ndarray,
+        seed: np.ndarray,
+        identical: np.ndarray,
+        head: int = HEAD,
     ) -> "Sample":
         """Choose the rows as :meth:`choose` does, and read their vectors."""
         index = cls.choose((source.shape[0], target.shape[0]), seed, identical, head=head)

@@ -296,7 +296,7 @@ class _SharingCall(CallContext):
             self._shared._clock.absorb(self._clock)
             add_counts(self._shared.warnings, self.warnings)
             if self._cluster.runtime:  # the user may change an array before the next call
-                self._cluster.runtime.supply.close()
+                self._cluster.runtime.blocks.clear()
 
 
 @contextmanager

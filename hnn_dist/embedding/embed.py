@@ -17,8 +17,7 @@ from typing import Any, Literal
 from scipy import sparse
 
 from hnn_dist.cluster.context import Context, open_call
-from hnn_dist.cluster.reach import is_shared
-from hnn_dist.cluster.runtime import Runtime
+from hnn_dist.cluster.runtime import Runtime, is_shared
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.embedding import inputs

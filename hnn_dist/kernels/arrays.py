@@ -2,7 +2,7 @@
 
 import sys
 from importlib import import_module
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,15 +11,6 @@ Array: TypeAlias = Any
 
 SCANNED_ROWS = 2048
 """The height of a band wherever all rows are scanned, so that sums do not depend on who scans."""
-
-
-class Rows(Protocol):
-    """Vectors in memory or in a store, read by a slice or an array of row numbers."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    def __getitem__(self, rows: Any, /) -> Any: ...
 
 
 def module_for(device: str) -> Any:

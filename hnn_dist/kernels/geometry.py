@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from operator import getitem
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hnn_dist.errors import InputError
-from hnn_dist.kernels.arrays import SCANNED_ROWS, Array, Rows, module_of
+from hnn_dist.kernels.arrays import SCANNED_ROWS, Array, module_of, to_host
 from hnn_dist.kernels.tiles import Precision, slices
 from hnn_dist.settings import Settings
 
@@ -20,13 +21,16 @@ _NOISE = {"half": 1.2e-5, "single": 2e-7, "double": 1e-15}
 _LEAST_RADIUS, _MOST_RADIUS, _MOST_RATIO = 1e-15, 1e18, 1e11
 
 
-Scan = Callable[[Callable[[np.ndarray], Any], Rows], Iterable[Any]]
+Scan = Callable[[Callable[[np.ndarray], Any], Any], Iterable[Any]]
 """Applies a function to each band of some rows, here or on a cluster, and gives the results."""
 
+Read = Callable[[Any, np.ndarray], Array]
+"""Returns some rows by their numbers. Plain indexing does, for an array in memory."""
 
-def scan_here(function: Callable[[np.ndarray], Any], rows: Rows) -> Iterable[Any]:
-    """Scan in this thread."""
-    return (function(rows[band]) for band in slices(rows.shape[0], SCANNED_ROWS))
+
+def scan_here(function: Callable[[np.ndarray], Any], rows: Array) -> Iterable[Any]:
+    """Scan an array of any device in this thread."""
+    return (function(to_host(rows[band])) for band in slices(rows.shape[0], SCANNED_ROWS))
 
 
 class Extent(NamedTuple):
@@ -57,10 +61,12 @@ class Geometry:
     targets: Extent = Extent()
 
     @classmethod
-    def of(cls, metric: str, sources: Rows, targets: Rows, scan: Scan = scan_here) -> Self:
+    def of(
+        cls, metric: str, sources: Any, targets: Any, scan: Scan = scan_here, read: Read = getitem
+    ) -> Self:
         """Measure a sample. With a centre every row is scanned too, since any one may be far."""
-        x = sources[evenly(sources.shape[0], 32)].astype(np.float64)
-        y = targets[evenly(targets.shape[0], _SAMPLE)].astype(np.float64)
+        x = to_host(read(sources, evenly(sources.shape[0], 32))).astype(np.float64)
+        y = to_host(read(targets, evenly(targets.shape[0], _SAMPLE))).astype(np.float64)
         geometry = cls(metric == "cosine")
         some = y[evenly(len(y), 127)]
         some = unit(some) if geometry.cosine else some
@@ -73,7 +79,7 @@ class Geometry:
         gap = near_gap(geometry.distances(x, y), 8)
         return replace(geometry, gap=gap) if gap > 1e-13 * geometry.spread else geometry
 
-    def covering(self, queries: Rows, scan: Scan = scan_here) -> Self:
+    def covering(self, queries: Any, scan: Scan = scan_here) -> Self:
         """Return the geometry for further sources, which may lie farther out."""
         if self.centre is None or not queries.shape[0]:
             return self
@@ -171,7 +177,7 @@ class Geometry:
         with np.errstate(over="ignore"):
             return self.prepare(vectors)[1]
 
-    def _extent(self, rows: Rows, scan: Scan) -> Extent:
+    def _extent(self, rows: Any, scan: Scan) -> Extent:
         costs = np.hstack(list(scan(self._costs, rows)))
         radii = np.sqrt(2 / self.gain * costs)
         usual = radii[~far_rows(costs)].max()

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from hnn_dist.data_warnings import warn_about_data
-from hnn_dist.kernels.arrays import Rows
 from hnn_dist.kernels.geometry import unit
 
 RESAMPLES = 2**17
@@ -27,7 +26,7 @@ Entries = Sequence[tuple[str, str, float]]
 class PhraseVectors:
     """Vectors, and a function that gives a word's row or None."""
 
-    rows: Rows
+    rows: np.ndarray
     find: Callable[[str], int | None]
 
     def lookup(self, terms: Sequence[str]) -> np.ndarray:

@@ -122,7 +122,7 @@ def test_the_default_export_has_an_index_that_keeps_the_corrections(runs, cli, t
 
 @pytest.mark.parametrize("rule", ["one_to_one", "no_match", "pin"])
 def test_no_index_is_written_that_would_rank_otherwise(rule, fit, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("hnn_dist.retrieval.index.MOST_CORRECTED", 1)
+    monkeypatch.setattr("hnn_dist.retrieval.export.MOST_CORRECTED", 1)
     value = {"one_to_one": True, "no_match": 0.5, "pin": [("s0", "t5"), ("s1", "t6")]}[rule]
     model = fit(**NAMES, **{rule: value})
     model.save(tmp_path)

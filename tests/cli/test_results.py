@@ -19,7 +19,7 @@ from hnn_dist.cli.entry import run
 from hnn_dist.io.tables.dictionary import read_pairs
 from hnn_dist.io.tables.lexicon import read_lexicon
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors
-from hnn_dist.retrieval import local
+from hnn_dist.retrieval import search
 
 AWKWARD = ["=1+1", '"', '"so"', "a\tb", "<b>&amp;", "-x", "new york", "größe", "it's", "a,b"]
 SOURCES = [*AWKWARD, *(f"source{n}" for n in range(50))]
@@ -77,7 +77,7 @@ def dictionary(folder):
 
 @pytest.mark.parametrize("kind", KINDS, ids="-".join)
 def test_lookup_gives_the_lexicon_streamed_or_in_memory(translated, kind, monkeypatch):
-    monkeypatch.setattr(local, "_CHUNK_BYTES", 8 * 4 * 3)
+    monkeypatch.setattr(search, "_CHUNK_BYTES", 8 * 4 * 3)
     run_ = translated(*kind)
     model = hnn_dist.load(run_.out)
     lexicon = list(read_lexicon(run_.out / "lexicon.tsv"))

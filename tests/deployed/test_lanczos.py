@@ -77,7 +77,7 @@ def test_three_workers_grow_and_write_what_one_does(three_workers, cli, tmp_path
 
 
 def test_the_driver_writes_for_workers_that_may_only_read(embedding, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("hnn_dist.cluster.reach._can_write", lambda path: False)
+    monkeypatch.setattr("hnn_dist.cluster.runtime._can_write", lambda path: False)
     writers, original = set(), Checkpoint.save
 
     def save(checkpoint, state):

@@ -64,7 +64,7 @@ def kernels(setup: Setup) -> Iterator[Row]:
 
 def _check_kernels(setup: Setup, kernels: TileKernels, dimension: int) -> Row:
     xp, n, scale = setup.xp, min(setup.sizes[0], _LARGEST), 1 / EPSILON
-    x, y = (side[:] for side in planted_pair(n // 3, n, dimension, setup.seed))
+    x, y = planted_pair(n // 3, n, dimension, setup.seed)
     random = np.random.default_rng(setup.seed)
     bias, weights = random.normal(0, EPSILON, n), random.random(len(x))
     bias[: n // 4] = -np.inf
@@ -120,7 +120,7 @@ def _check_far_offsets(setup: Setup) -> Row:
     xp, n = setup.xp, 2**31 // setup.dimension + 1000
     if setup.device != "cuda" or xp.cuda.Device().mem_info[0] < 24 << 30:
         return skip("needs 24 GB of GPU memory")
-    x, y = (side[:] for side in planted_pair(300, 500, setup.dimension, setup.seed))
+    x, y = planted_pair(300, 500, setup.dimension, setup.seed)
     scores = x.astype(np.float64) @ y.astype(np.float64).T
     vectors, offset = xp.zeros((n, setup.dimension), dtype=np.float32), xp.full(n, -np.inf)
     vectors[-len(y) :], offset[-len(y) :] = xp.asarray(y), 0.0

@@ -81,7 +81,7 @@ def tile_shapes(setup: Setup) -> Iterator[Row]:
         return
     xp, n = setup.xp, min(setup.sizes[-1], 2**18)
     sides = planted_pair(n, n, setup.dimension, setup.seed)
-    rows, columns = (make_panels(xp.asarray(side[:]), False, WORKSPACE) for side in sides)
+    rows, columns = (make_panels(xp.asarray(side), False, WORKSPACE) for side in sides)
     offset, weights = xp.zeros(n), xp.ones(n)
     keys = np.random.default_rng(setup.seed).integers(2**31, size=(2, n), dtype=np.int32)
     draw = SampleSpec(1 / 64, *map(xp.asarray, keys))
@@ -226,7 +226,7 @@ def peers(setup: Setup) -> Iterator[Row]:
     """One iteration of each library, on some sources and all targets, scaled to all sources."""
     n = setup.sizes[-1]
     m = min(n, _TIMED_ROWS)
-    x, y = (setup.xp.asarray(side[:]) for side in planted_pair(m, n, setup.dimension, setup.seed))
+    x, y = (setup.xp.asarray(side) for side in planted_pair(m, n, setup.dimension, setup.seed))
 
     def measure(prepare: Callable[[], Iteration], needs: str | None) -> Row:
         if needs and (setup.device != "cuda" or not find_spec(needs)):

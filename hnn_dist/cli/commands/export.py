@@ -22,7 +22,7 @@ from hnn_dist.io.tables.lexicon import Entry, columns, lexicon_in, read_lexicon
 from hnn_dist.io.vectors.word2vec import write_vec
 from hnn_dist.locations import Location, size_of
 from hnn_dist.options import option
-from hnn_dist.retrieval.dictionary import DictionaryOptions
+from hnn_dist.retrieval.export import DictionaryOptions
 
 if TYPE_CHECKING:
     from hnn_dist import Embedding

@@ -22,8 +22,8 @@ import numpy as np
 from hnn_dist import progress
 from hnn_dist.cluster.communicator import Communicator, CommunicatorError
 from hnn_dist.cluster.context import Context
-from hnn_dist.cluster.reach import is_shared
 from hnn_dist.cluster.resources import Resources
+from hnn_dist.cluster.runtime import is_shared
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding.settings import SvdOptions
 from hnn_dist.embedding.svd.bidiagonal import LanczosState

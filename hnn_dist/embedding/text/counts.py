@@ -24,8 +24,7 @@ import numpy as np
 from scipy import sparse
 
 from hnn_dist import progress
-from hnn_dist.cluster.reach import is_for_workers, is_shared
-from hnn_dist.cluster.runtime import Remote, Runtime
+from hnn_dist.cluster.runtime import Remote, Runtime, is_for_workers, is_shared
 from hnn_dist.data_warnings import collecting
 from hnn_dist.embedding.settings import CountingOptions
 from hnn_dist.embedding.svd.sharded import balanced_bounds

@@ -117,7 +117,7 @@ def read_vectors(
     words_file = locate(words) if words else None
     with decoding(encoding):
         store = load_vectors(locate(path), reading, words_file=words_file, keep_zero=True)
-    return store.words, store.rows[:]
+    return store.words, np.array(store.rows)
 
 
 def load_vectors(

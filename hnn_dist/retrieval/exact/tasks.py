@@ -39,7 +39,7 @@ class StreamedTargets:
     chunk_rows: int
 
     def chunks(self) -> Iterator[Block]:
-        for span in slices(self.whole.portion.size, self.chunk_rows):
+        for span in slices(self.whole.rows.shape[0], self.chunk_rows):
             yield self.whole.part(span).load()
 
 

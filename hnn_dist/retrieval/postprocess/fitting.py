@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from hnn_dist.alignment.pairs import among
+from hnn_dist.cluster.rows import read
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.geometry import evenly
 from hnn_dist.metrics.precision import reliability
+from hnn_dist.retrieval.criteria import Solved
 from hnn_dist.retrieval.inputs import Inputs
 from hnn_dist.retrieval.matches import Matches, joined
 from hnn_dist.retrieval.postprocess.assignment import assign_one_to_one, one_pin_each
@@ -37,7 +39,6 @@ from hnn_dist.retrieval.postprocess.reranker import (
     TrainingSet,
     cross_validated,
 )
-from hnn_dist.retrieval.solved import Solved
 from hnn_dist.settings import Method
 
 _MIN_TRAINING_WORDS, _MAX_TRAINING_WORDS = 50, 3000
@@ -150,8 +151,8 @@ def _with_distances(pairs: np.ndarray, solved: Solved) -> Pairs | None:
     if not len(pairs):
         return None
     matrix, geometry = solved.matrix, solved.matrix.geometry
-    x, x_costs = geometry.prepare(matrix.sources[pairs[:, 0]].astype(np.float64))
-    y, y_costs = geometry.prepare(matrix.targets[pairs[:, 1]].astype(np.float64))
+    x, x_costs = geometry.prepare(read(matrix.sources, pairs[:, 0]).astype(np.float64))
+    y, y_costs = geometry.prepare(read(matrix.targets, pairs[:, 1]).astype(np.float64))
     return Pairs.of(pairs, (x_costs + y_costs - geometry.gain * (x * y).sum(axis=1)).clip(0))
 
 
