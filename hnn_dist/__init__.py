@@ -28,6 +28,8 @@ if TYPE_CHECKING:  # for editors and type checkers
     from hnn_dist.io.vectors.load import read_vectors as read_vectors
     from hnn_dist.loading import load as load
     from hnn_dist.metrics.hubness import hubness as hubness
+    from hnn_dist.metrics.hubness import target_preference as target_preference
+    from hnn_dist.metrics.precision import compare_precision as compare_precision
     from hnn_dist.metrics.precision import precision_at_k as precision_at_k
     from hnn_dist.retrieval.fit import fit as fit
     from hnn_dist.retrieval.fit import fit_each_method as fit_each_method
@@ -43,6 +45,8 @@ _HOMES: dict[str, str] = {
     "read_vectors": "hnn_dist.io.vectors.load",
     "precision_at_k": "hnn_dist.metrics.precision",
     "hubness": "hnn_dist.metrics.hubness",
+    "compare_precision": "hnn_dist.metrics.precision",
+    "target_preference": "hnn_dist.metrics.hubness",
     "Context": "hnn_dist.cluster.context",
     "diff": "hnn_dist.changes",
     "load": "hnn_dist.loading",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hnn_dist import hubness
+from hnn_dist import compare_precision, hubness, target_preference
 from hnn_dist.cli.commands.job import PAGE, Job, print_results
 from hnn_dist.data_warnings import collecting, excerpt, warn_about_data
 from hnn_dist.errors import InputError
@@ -19,8 +19,8 @@ from hnn_dist.io.tables.lexicon import NeighbourLists, read_neighbours
 from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors
 from hnn_dist.locations import URL_START, Location, locate, split_files, without_credentials
-from hnn_dist.metrics.hubness import PAPER_K, target_preference, worst_hubs
-from hnn_dist.metrics.precision import CUTOFFS, Gold, compare_precision
+from hnn_dist.metrics.hubness import PAPER_K, worst_hubs
+from hnn_dist.metrics.precision import CUTOFFS, Gold
 from hnn_dist.metrics.similarity import PhraseVectors, word_similarity
 from hnn_dist.options import POSITIVE, option
 from hnn_dist.report.pages import hubness_page, lexicon_page, preference_page, similarity_page
