@@ -185,7 +185,33 @@ def test_the_reference_has_every_command_and_option(name, cli):
 
 def test_the_reference_has_every_public_name():
     reference = (ROOT / "docs/api.md").read_text("utf-8")
-    assert set(hnn_dist.__all__) <= set(re.findall(r"`(\w+)", reference))
+    members = [name for name in dir(hnn_dist.Model) if not name.startswith("_")]
+    assert {*hnn_dist.__all__, *members} <= set(re.findall(r"`(\w+)", reference))
+
+
+def test_the_architecture_names_real_files_and_functions():
+    """It writes them as `path.py`, `folder/` or `path.py:Class.member`."""
+    text, package = prose(ROOT / "docs/architecture.md"), ROOT / "hnn_dist"
+    places = re.findall(r"`([\w/]+(?:\.py|/))(?::([\w.]+))?`", text)
+    assert places
+    for path, name in places:
+        if path.endswith("/"):  # it may be inside the folder that its row names
+            assert (ROOT / path).is_dir() or any(package.rglob(path.rstrip("/"))), path
+            continue
+        assert (package / path).is_file() or (ROOT / path).is_file(), path
+        scope = ast.parse((package / path).read_text("utf-8")) if name else None
+        for part in filter(None, name.split(".")):
+            scope = definitions(scope).get(part)
+            assert scope, f"{path}:{name}"
+
+
+def definitions(scope):
+    """Return the functions, classes and variables of a module or a class, by name."""
+    found = {}
+    for node in scope.body:
+        targets = getattr(node, "targets", [getattr(node, "target", node)])
+        found |= {getattr(each, "id", getattr(each, "name", None)): node for each in targets}
+    return found
 
 
 @every_page
