@@ -1,4 +1,4 @@
-"""Corpora and parallel text (plain, JSON Lines or Parquet), and their ``en=FILE`` options."""
+"""Corpora and parallel text (plain, JSON Lines or a table), and their ``en=FILE`` options."""
 
 import html
 import json
@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
 from typing import Any, NamedTuple
@@ -15,7 +15,9 @@ from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io import parquet
 from hnn_dist.io.streams import HEAD_BYTES, is_plain_file, open_bytes, split_range
-from hnn_dist.io.text import lines_between, read_blocks, stated_encoding, strip_boms
+from hnn_dist.io.tables.columns import SOURCE, TARGET, TEXT, Column
+from hnn_dist.io.tables.table import Table, parquet_table, text_table
+from hnn_dist.io.text import encoding_of, lines_between, read_blocks, strip_boms, with_line_feeds
 from hnn_dist.locations import Location, locate, size_of, split_files
 
 PIECE_BYTES = 16 << 20
@@ -25,7 +27,7 @@ _LABEL = re.compile(r"\w[\w-]*")
 _SAMPLE = 1 << 16
 _ROWS = 200
 _TEXTS_A_BLOCK = 1000
-_TEXT_FIELDS = ("text", "content", "sentence", "body")
+_HEADER = re.compile(r'("?[\w.-]*"?[,;\t])+"?[\w.-]+"?')
 _JSON = re.compile(r'\s*(\[\s*)*(\{\s*"[^"\n]*"\s*:|(?<=[\[\s])"[^"\n]*"\s*(,\s*"|\] *[\n,\]]))')
 _DECLARED = re.compile(r"\s*<(\?xml|!DOCTYPE|tmx)")
 _XML = re.compile(r"\s*<([?!]|\w+ [\w:]+=[\"']|\w+>.*</(?!s>)\w+>)", re.DOTALL)
@@ -120,19 +122,24 @@ def write_pieces(blocks: Iterable[str], stem: Path) -> Iterator[Path]:
             held, size, number = [], 0, number + 1
 
 
-def read_corpus(path: Location, label: str = "", *, by_record: bool = False) -> Iterator[str]:
-    """Yield blocks of whole lines: those of plain text, or the texts in JSON Lines or Parquet.
+def read_corpus(
+    path: Location, label: str = "", *, by_record: bool = False, language: str = ""
+) -> Iterator[str]:
+    """Yield blocks of whole lines: those of plain text, or the texts in JSON Lines or a table.
 
     ``by_record`` gives exactly one line for each line, object or row, however long or empty.
+    A table may have a column for each ``language``.
     """
     if parts := parquet.find_parts(path):
-        column = _text_column(path, parts)
+        column = _text_column(parquet_table(path, parts, _ROWS), language).heading
         for part in parts:
             yield from _parquet_texts(part, column, by_record=by_record)
         return
-    head, blocks = _peek(read_blocks(path, wrap=not by_record, label=label, kept=False))
+    head, blocks = _peek(read_blocks(path, wrap=not by_record, label=label))
     if _is_json_lines(head):
-        blocks = _json_texts(path, blocks, by_record=by_record)
+        blocks = _json_texts(path, blocks, _text_fields(), by_record=by_record)
+    elif _is_table(head):
+        blocks = _table_texts(text_table(path, blocks, (TEXT,), 2), language, by_record)
     elif decode := _markup_decoder(head):
         warn_about_data("the tags or escapes of a corpus in XML or JSON were decoded", str(path))
         blocks = map(decode, blocks)
@@ -157,13 +164,13 @@ class NotPlain(Exception):
     """A byte range has bad encoding or bad JSON, so :func:`read_corpus` must read the file."""
 
 
-def split_corpus(path: Location) -> list[Callable[[], str]]:
+def split_corpus(path: Location, language: str = "") -> list[Callable[[], str]]:
     """Return functions that each read a part of a corpus, on any worker.
 
     The list is empty unless the corpus is Parquet or uncompressed UTF-8.
     """
     if parts := parquet.find_parts(path):
-        column = _text_column(path, parts)
+        column = _text_column(parquet_table(path, parts, _ROWS), language).heading
         readers: list[Callable[[], str]] = []
         for part in parts:
             with parquet.open_part(part) as file:
@@ -173,31 +180,53 @@ def split_corpus(path: Location) -> list[Callable[[], str]]:
         return readers
     with open_bytes(path) as stream:
         head = stream.peek(HEAD_BYTES)
-    if not ((stated_encoding() or "utf-8").startswith("utf-8") and is_plain_file(path, head)):
+    if not (encoding_of(head).startswith("utf-8") and b"\n" in head and is_plain_file(path, head)):
         return []
     sample = head.decode("utf-8-sig", "replace")[:_SAMPLE]
-    if not (is_json := _is_json_lines(sample)) and _markup_decoder(sample):
+    if not (is_json := _is_json_lines(sample)) and (_is_table(sample) or _markup_decoder(sample)):
         return []
-    return [partial(_read_range, path, span, is_json) for span in split_range(0, size_of(path))]
+    fields = _text_fields() if is_json else ()
+    return [partial(_read_range, path, span, fields) for span in split_range(0, size_of(path))]
 
 
-def _read_range(path: Location, span: tuple[int, int], is_json: bool) -> str:
+def _read_range(path: Location, span: tuple[int, int], fields: Sequence[str]) -> str:
     try:
-        texts = (strip_boms(block.decode()) for block in lines_between(path, *span))
-        return "".join(_json_texts(path, texts) if is_json else texts)
+        blocks = (with_line_feeds(block, b" ") for block in lines_between(path, *span))
+        texts = (strip_boms(block.decode()) for block in blocks)
+        return "".join(_json_texts(path, texts, fields) if fields else texts)
     except (UnicodeDecodeError, InputError):
         raise NotPlain from None
 
 
-def _text_column(path: Location, parts: list[Location]) -> str:
-    with parquet.open_part(parquet.first_with_rows(path, parts)) as file:
-        texts = [field.name for field in file.schema_arrow if parquet.kind(field.type) == "text"]
-    named = [name for name in _TEXT_FIELDS if name in texts][:1] or texts
-    if len(named) != 1:
-        raise InputError(
-            f'{path} has {len(texts)} columns of strings: call that of the text "text"'
-        )
-    return named[0]
+def _text_fields() -> tuple[str, ...]:
+    return TEXT.stated or TEXT.headings
+
+
+def _is_table(head: str) -> bool:
+    """Say whether the first line is a header of several columns, one of which is the text."""
+    first = head.partition("\n")[0].rstrip("\r")
+    return bool(_HEADER.fullmatch(first)) and any(map(TEXT.heads, re.findall(r"[\w.-]+", first)))
+
+
+def _text_column(table: Table, language: str) -> Column:
+    texts = [column for column in table.columns if column.kind == "text"]
+    own = [column for column in texts if column.heading.rpartition(".")[2] == language]
+    if len(own) == 1:
+        return own[0]
+    column = table.pick(TEXT, texts)
+    if column.kind != "text" or table.stated(TEXT)[1:]:
+        raise table.unclear(TEXT)
+    return column
+
+
+def _table_texts(table: Table, language: str, by_record: bool) -> Iterator[str]:
+    rows = table.rows((), [_text_column(table, language)])
+    while block := list(islice(rows, _TEXTS_A_BLOCK)):
+        for row, cells in block:
+            if cells is None:
+                table.reject(row, "a row of the table")
+        texts = (cells[0] for _, cells in block if cells)
+        yield "".join((on_one_line(text) if by_record else text) + "\n" for text in texts)
 
 
 def _parquet_texts(
@@ -238,7 +267,7 @@ def open_parallel(paths: Iterable[Location]) -> Parallel:
     heads = []
     files: list[tuple[Location, Iterable[str]]] = []
     for path in paths:
-        head, blocks = _peek(read_blocks(path, kept=False))
+        head, blocks = _peek(read_blocks(path))
         if kind := "JSON" if _is_json(head) else _DECLARED.match(head) and "XML, such as TMX":
             raise InputError(f"{path} is {kind}: write its sentences as lines of plain text")
         if _XML.match(head):
@@ -260,25 +289,28 @@ def open_parallel(paths: Iterable[Location]) -> Parallel:
 
 
 def _columns(path: Location, head: str, separator: str) -> tuple[list[int], int]:
-    """Return the first two columns that hold sentences, and the number of columns.
+    """Return the two columns that hold sentences, and the number of columns.
 
     Most lines decide, since the first may be a header or have an empty side.
     """
     rows = [line.split(separator) for line in head.split("\n")[:_ROWS] if line]
     width = max(mode(map(len, rows)), 2)
-    table = [["".join(row[place : place + 1]) for row in rows] for place in range(width)]
-
-    def unlike_text(place: int) -> tuple[bool, bool]:
-        cells = table[place]
-        keys = sum(bool(_KEY.fullmatch(cell.strip())) for cell in cells)
-        return 2 * keys > len(cells), len(set(cells[1:])) == 1  # a language's code never changes
-
-    ranked = sorted(range(width), key=unlike_text)
-    for place in sorted(ranked[2:]):
-        if cell := next(filter(str.strip, table[place]), None):
-            example = f"{path}, column {place + 1}: {excerpt(cell)}"
+    cells = [["".join(row[place : place + 1]).strip() for row in rows] for place in range(width)]
+    table = Table(path, [Column(n, each[0], "text", each[1:]) for n, each in enumerate(cells)], ())
+    # Ids and scores are no sentences, and a language's code never changes.
+    sides = table.stated(SOURCE)[:1] + table.stated(TARGET)[:1] or [
+        column
+        for column, each in zip(table.columns, cells, strict=True)
+        if 2 * sum(map(bool, map(_KEY.fullmatch, each))) <= len(each) and len(set(each[1:])) != 1
+    ]
+    if len(sides) != 2 and width > 2:
+        raise table.unclear(SOURCE, TARGET)
+    sides = sides if len(sides) == 2 else table.columns
+    for column in table.columns:
+        if column not in sides and (cell := next(filter(None, cells[column.place]), None)):
+            example = f"{path}, column {column.place + 1}: {excerpt(cell)}"
             warn_about_data("a column of parallel text was ignored", example)
-    return sorted(ranked[:2]), width
+    return [column.place for column in sides], width
 
 
 def _sides(path: Location, blocks: Iterable[str], head: str, separator: str) -> list[list[str]]:
@@ -289,7 +321,7 @@ def _sides(path: Location, blocks: Iterable[str], head: str, separator: str) -> 
     for block in blocks:
         rows = [line.split(separator) for line in block[:-1].split("\n")]
         for offset, row in enumerate(rows, number + 1):
-            if (len(row) <= columns[1] or "".join(row[width:]).strip()) and "".join(row).strip():
+            if (len(row) <= max(columns) or "".join(row[width:]).strip()) and "".join(row).strip():
                 raise InputError(
                     f"{path}, line {offset}: a line must be {width} columns separated by "
                     f"{separator!r}, as most are"
@@ -314,24 +346,28 @@ def _is_json_lines(head: str) -> bool:
     return _is_json(head) and head.lstrip("[ \t\n").startswith("{")
 
 
-def _json_texts(path: Location, blocks: Iterable[str], *, by_record: bool = False) -> Iterator[str]:
+def _json_texts(
+    path: Location, blocks: Iterable[str], fields: Sequence[str], *, by_record: bool = False
+) -> Iterator[str]:
     number = 0
     for block in blocks:
         lines = block[:-1].split("\n")
-        texts = (_text(path, n, line) for n, line in enumerate(lines, number + 1) if line.strip())
+        texts = (
+            _text(path, n, line, fields) for n, line in enumerate(lines, number + 1) if line.strip()
+        )
         yield "".join((on_one_line(text) if by_record else text) + "\n" for text in texts)
         number += len(lines)
 
 
-def _text(path: Location, number: int, line: str) -> str:
+def _text(path: Location, number: int, line: str, fields: Sequence[str]) -> str:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError):
         record = None
-    for name in _TEXT_FIELDS if isinstance(record, dict) else ():
+    for name in fields if isinstance(record, dict) else ():
         if isinstance(text := record.get(name, 0), str | None):
             return text or ""
     raise InputError(
         f"{path}, line {number}: JSON is read only as one object a line, with its text under "
-        f'"text": convert it, as with `jq -r`. The line starts {excerpt(line)}'
+        f'"text" or --text-column: convert it, as with `jq -r`. The line starts {excerpt(line)}'
     )

@@ -33,7 +33,7 @@ class ArrayReader:
 
     def __init__(self, path: Location, stream: IO[bytes]) -> None:
         self._path, self._stream = path, stream
-        self.shape, self.by_columns, self.dtype = _read_header(path, stream)
+        self.shape, self.by_columns, self.dtype, self.header_bytes = _read_header(path, stream)
         self.size = math.prod(self.shape)
 
     def take(self, count: int) -> np.ndarray:
@@ -55,29 +55,40 @@ class ArrayReader:
         """Read the next rows of a matrix. A stream cannot go back, so only their count matters."""
         return self.take((rows.stop - rows.start) * self.shape[1]).reshape(-1, self.shape[1])
 
+    def check_end(self) -> None:
+        """Refuse data after the array, which repeated calls of ``numpy.save`` leave."""
+        if self._stream.read(1):
+            raise InputError(
+                f"{self._path} has more data after its array, as when several are appended to one "
+                "file: join them with numpy.concatenate, and save them once"
+            )
+
     def whole(self) -> np.ndarray:
         return self.take(self.size).reshape(self.shape, order="F" if self.by_columns else "C")
 
 
-def _read_header(path: Location, stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """Return the shape, whether the order is Fortran's, and the dtype."""
+def _read_header(path: Location, stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype, int]:
+    """Return the shape, whether the order is Fortran's, the dtype, and where the values start."""
     start = stream.read(8)
     if not start.startswith(MAGIC):
         raise InputError(f"{path} is not a .npy array: save it with numpy.save")
     # The bytes are read here, as NumPy would read any length that a damaged file claims.
-    length = int.from_bytes(stream.read(2 if start[6:7] == b"\x01" else 4), "little")
+    start += stream.read(2 if start[6:7] == b"\x01" else 4)
+    length = int.from_bytes(start[8:], "little")
     header = io.BytesIO(length.to_bytes(4, "little") + stream.read(min(length, _MAX_HEADER_BYTES)))
     with _parsing, suppress(Exception):  # It evaluates the text, so any error is possible.
         shape, by_columns, dtype = np.lib.format.read_array_header_2_0(header)
         if min(shape, default=0) >= 0:
-            return shape, by_columns, dtype
+            return shape, by_columns, dtype, len(start) + length
     raise InputError(f"{path} has a damaged header: save it again")
 
 
 def read_array(path: Location, *, member: str | None = None) -> np.ndarray:
     """Read a user's array, which may be compressed, piped or a ``member`` of an ``.npz``."""
     with open_bytes(path, member=member) as stream:
-        array = ArrayReader(path, stream).whole()
+        reader = ArrayReader(path, stream)
+        array = reader.whole()
+        reader.check_end()
     check_rows(path, len(array) if array.ndim else 1)
     return array
 

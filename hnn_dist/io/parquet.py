@@ -1,9 +1,11 @@
 """Parquet, as one file or as a folder of parts. pyarrow is imported when a part is opened."""
 
+import json
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
@@ -19,7 +21,7 @@ from hnn_dist.io.streams import (
     open_to_seek,
     split_range,
 )
-from hnn_dist.locations import BUFFER_BYTES, Location, size_of
+from hnn_dist.locations import BUFFER_BYTES, Location, Url, size_of
 
 FORMAT_VERSION = 1
 VERSION_KEY = b"hnn_dist.format_version"
@@ -29,22 +31,21 @@ VERSION_KEY = b"hnn_dist.format_version"
 _MAGIC = b"PAR1\x15"
 _SUFFIXES = (".parquet", ".parq", ".pq")
 _NO_DATA = re.compile(r"[._][^=]*|(README|LICENSE).*|.*(\.json|\.crc|_\$folder\$)")
-_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
-_ROWS_AT_ONCE = 1 << 14
+_TRANSACTION = re.compile(r"-tid-(\d+)-")
 _VALUE_BYTES = 8
 
 Chunk = tuple[int, Any, Any]
 """A column in one row group: the group's number, the column's schema, and the chunk's metadata."""
 
 
-def arrow(subject: object) -> Any:
-    """Return pyarrow, or say that ``subject`` needs it."""
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise InputError(f"{subject} needs pyarrow: pip install pyarrow") from None
-    return pyarrow
+@dataclass(frozen=True, repr=False)
+class _Listed(Url):
+    """A URL with the type, size and ETag from its folder's listing, which saves a request each."""
+
+    details: dict[str, Any] = field(compare=False)
+
+    def info(self) -> dict[str, Any]:
+        return self.details
 
 
 def find_parts(path: Location) -> list[Location]:
@@ -64,7 +65,7 @@ def find_parts(path: Location) -> list[Location]:
 
 def _files(folder: Location) -> Iterator[Location]:
     """Walk through hive partitions too, with part-10 after part-9."""
-    entries: list[Location] = [*folder.iterdir()]
+    entries = _list(folder)
     names = {entry.name for entry in entries}
     if names & {"_delta_log", ".hoodie"} or {"metadata", "data"} <= names:
         raise InputError(
@@ -76,9 +77,37 @@ def _files(folder: Location) -> Iterator[Location]:
             f"{folder} is still being written, or its job failed, so parts may be missing: wait "
             "for _SUCCESS, or remove _temporary to read those that are there"
         )
+    stale = _uncommitted(folder, names)
     for entry in sorted(entries, key=lambda entry: _in_number_order(entry.name)):
-        if not _NO_DATA.fullmatch(entry.name):
+        if not _NO_DATA.fullmatch(entry.name) and entry.name not in stale:
             yield from _files(entry) if entry.is_dir() else [entry]
+
+
+def _list(folder: Location) -> list[Location]:
+    if not isinstance(folder, Url):
+        return [*folder.iterdir()]
+    with folder.reached() as (system, path):
+        found = {each["name"].rstrip("/"): each for each in system.ls(path, detail=True)}
+    found.pop(path.rstrip("/"), None)
+    return [_Listed((folder / n.rpartition("/")[2]).address, each) for n, each in found.items()]
+
+
+def _uncommitted(folder: Location, names: set[str]) -> set[str]:
+    """Return the parts that Databricks has replaced, or has written and never committed."""
+    added, removed = set(), set()
+    for name in (name for name in names if name.startswith("_committed_")):
+        try:
+            commit = json.loads((folder / name).read_bytes())
+            added.update(commit.get("added", ()))
+            removed.update(commit.get("removed", ()))
+        except (ValueError, AttributeError, TypeError):
+            raise InputError(f"{folder / name} is damaged: copy the folder again") from None
+    marked = {n.rpartition("_")[2] for n in names if n.startswith(("_started_", "_committed_"))}
+    written = {name for name in names if marked.intersection(_TRANSACTION.findall(name))}
+    if unfinished := written - added - removed:
+        kind = "parts of a write that was not committed were left out"
+        warn_about_data(kind, str(folder / min(unfinished)), len(unfinished))
+    return unfinished | removed
 
 
 def _in_number_order(name: str) -> list[Any]:
@@ -93,7 +122,9 @@ def _is_parquet(file: Location) -> bool:
 @contextmanager
 def open_part(part: Location, **options: Any) -> Iterator[Any]:
     """Give a ``ParquetFile`` that reads a few pages at a time. Damage becomes an ``InputError``."""
-    pa = arrow(f"{part} is Parquet, which")
+    import pyarrow as pa
+    import pyarrow.parquet
+
     with open_to_seek(part) as stream:
         try:
             file = pa.parquet.ParquetFile(
@@ -123,8 +154,9 @@ def read_columns(
     """Yield the named columns of an open part, or of some of its row groups, ``rows`` at a time."""
     if not file.metadata.num_rows:  # Its columns may have no type, or be missing.
         return
+    present = [name for name, _ in fields(file.schema_arrow)]
     for name in names:
-        if file.schema_arrow.names.count(name) != 1:
+        if present.count(name) != 1:
             raise InputError(
                 f"{part} must have one column called {name!r}, as every part of its folder must: "
                 "write it again, or move it away"
@@ -141,15 +173,17 @@ def read_columns(
     room, unpacked = most_bytes(size, TABLE_ALLOWANCE), 0
     rows = min(rows, room // _longest_repeat(part, chunks, room // rows) or 1)
     for batch in file.iter_batches(rows, groups, names, use_threads=False):
-        columns = [batch.column(name) for name in names]
+        found = dict(flat_columns(batch.schema.names, batch.columns))
+        columns = [found[name] for name in names]
         unpacked += sum(map(_decoded_bytes, columns))
         check_expansion(part, unpacked, most)
         yield columns
 
 
 def _chunks(file: Any, names: Sequence[str], groups: Sequence[int] | None) -> Iterator[Chunk]:
+    starts = tuple(f"{name}." for name in names)
     for place, leaf in enumerate(file.schema):
-        if any(f"{leaf.path}.".startswith(f"{name}.") for name in names):
+        if f"{leaf.path}.".startswith(starts):
             for group in groups or range(file.num_row_groups):
                 yield group, leaf, file.metadata.row_group(group).column(place)
 
@@ -209,14 +243,35 @@ def cut_groups(file: Any) -> list[list[int]]:
     return [list(run) for run in runs if run]
 
 
+def fields(schema: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the name and type of each column. A record gives its fields, as ``translation.en``."""
+    for each in schema:
+        if kind(each.type) == "record":
+            yield from fields(each.type, f"{prefix}{each.name}.")
+        else:
+            yield prefix + each.name, each.type
+
+
+def flat_columns(names: Sequence[str], arrays: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """Yield named Arrow arrays, with records expanded as in :func:`fields`."""
+    for name, array in zip(names, arrays, strict=True):
+        if kind(array.type) == "record":
+            yield from flat_columns([f"{name}.{each.name}" for each in array.type], array.flatten())
+        else:
+            yield name, array
+
+
 def kind(held: Any) -> str:
     """Say what a type holds: "text", "integer", "float", "null", or the plural for a list."""
-    types = arrow("Parquet").types
+    from pyarrow import types
+
     held = getattr(held, "storage_type", held)
     if types.is_dictionary(held):
         return kind(held.value_type)
-    if types.is_nested(held):
-        return kind(held.value_type) + "s" if hasattr(held, "value_type") else "record"
+    if types.is_struct(held):
+        return "record"
+    if hasattr(held, "value_type"):
+        return kind(held.value_type).removesuffix("s") + "s"
     if types.is_integer(held) or (types.is_decimal(held) and not held.scale):
         return "integer"
     if types.is_floating(held) or types.is_decimal(held):
@@ -224,14 +279,10 @@ def kind(held: Any) -> str:
     return "text" if "string" in str(held) or "binary" in str(held) else str(held)
 
 
-def is_unnamed_index(name: str) -> bool:
-    """Say whether a column is the one that pandas or Dask adds for an index with no name."""
-    return bool(_UNNAMED_INDEX.fullmatch(name))
-
-
 def as_text(column: Any) -> list[str | None]:
     """Return the values of a column as they are spelt in a text file, and None for a null."""
-    pa = arrow("Parquet")
+    import pyarrow as pa
+
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if isinstance(column, pa.ExtensionArray):  # such as UUID, which is stored as bytes
@@ -240,22 +291,3 @@ def as_text(column: Any) -> list[str | None]:
         return column.cast(pa.large_string()).to_numpy(zero_copy_only=False).tolist()
     except pa.ArrowInvalid:  # bytes that are no text, such as a hash
         return [None if value is None else value.hex() for value in column.to_pylist()]
-
-
-def read_cells(path: Location, parts: Sequence[Location]) -> tuple[list[str], Iterator[list[str]]]:
-    """Return the headings of a table and its rows as text, with "" for a null."""
-    with open_part(first_with_rows(path, parts)) as file:
-        flat = [field.name for field in file.schema_arrow if not field.type.num_fields]
-        nested = [field.name for field in file.schema_arrow if field.type.num_fields]
-    if nested:
-        warn_about_data("columns of lists or records were ignored", f"{path}: {', '.join(nested)}")
-    names = [name for name in flat if not is_unnamed_index(name)] or flat
-
-    def rows() -> Iterator[list[str]]:
-        for part in parts:
-            with open_part(part) as file:
-                for columns in read_columns(part, file, names, _ROWS_AT_ONCE):
-                    texts = ([cell or "" for cell in as_text(column)] for column in columns)
-                    yield from map(list, zip(*texts, strict=True))
-
-    return names, rows()

@@ -1,14 +1,13 @@
-"""The one place where bytes become lines: encodings, line ends and the limit on a line.
+"""Bytes into lines of text. Text is UTF-8, unless a byte-order mark or ``--encoding`` says not.
 
-A line ends at LF, CRLF or CR and nowhere else. ``str.splitlines`` and a bare ``str.split`` also
-break at U+0085 and U+00A0, which real vocabularies have inside words.
+``str.splitlines`` and a bare ``str.split`` are never used on it: they also break at U+0085 and
+U+00A0, which real vocabularies have inside words.
 """
 
 import codecs
 import io
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import chain
@@ -16,12 +15,13 @@ from typing import Any
 
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
-from hnn_dist.io.streams import ALLOWANCE, TABLE_ALLOWANCE, open_bytes, open_to_seek
+from hnn_dist.io.streams import HEAD_BYTES, TABLE_ALLOWANCE, open_bytes, open_to_seek
 from hnn_dist.locations import Location
 from hnn_dist.options import build, option
 
 BLOCK_BYTES = 1 << 20
-SAMPLE_BYTES = 1 << 16
+SMALL_TABLE_BYTES = 4 << 20
+FEW_BAD_CHARACTERS = 16
 MAX_LINE_BYTES = 16 << 20
 
 _REMEDY = "name its encoding with --encoding, or save it as UTF-8"
@@ -43,7 +43,7 @@ class TextOptions:
     encoding: str | None = option(
         None,
         help="The encoding of every text input, vectors included, such as cp1252. Without it, "
-        "vectors are UTF-8 and the encoding of other text is detected.",
+        "text is UTF-8, and only the encoding of a small table is detected.",
         parse=_codec,
         metavar="NAME",
     )
@@ -64,26 +64,36 @@ def stated_encoding() -> str | None:
     return _stated.get()
 
 
-def vector_encoding(head: bytes) -> str:
-    """Return the stated encoding, else that of a byte-order mark, else UTF-8. It is not guessed."""
+def encoding_of(head: bytes) -> str:
+    """Return the stated encoding, else that of a byte-order mark, else UTF-8."""
     # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
     names = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
     marked = (name for name in names if head.startswith("\ufeff".encode(name)))
     return stated_encoding() or next(marked, "utf-8")
 
 
+def _count_beyond_ascii(data: bytes, encoding: str = "utf-8") -> tuple[int, int]:
+    """Return the numbers of valid and of invalid characters that are not ASCII."""
+    valid = data.decode(encoding, "ignore")
+    invalid = len(data.decode(encoding, "replace")) - len(valid)
+    return len(valid) - len(valid.encode("ascii", "ignore")), invalid
+
+
 def decode(path: Location, data: bytes, encoding: str = "utf-8") -> str:
-    """Decode whole lines. Invalid bytes only warn, since tools truncate words mid-character."""
+    """Decode whole lines. A few bad bytes are replaced, since tools cut words mid-character.
+
+    Many mean another encoding, and are refused unless the user has stated this one.
+    """
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data[data.rfind(b"\n", 0, error.start) + 1 : error.end + 40].partition(b"\n")[0]
-    text = data.decode(encoding, "replace")
+    valid, invalid = _count_beyond_ascii(data, encoding)
+    if invalid > max(valid, FEW_BAD_CHARACTERS) and not stated_encoding():
+        raise InputError(f"{path} is not UTF-8, as in {excerpt(line)}: {_REMEDY}")
     kind = f"cut or invalid {encoding.upper()} became U+FFFD; for another encoding, set --encoding"
-    warn_about_data(
-        kind, f"{path}: {excerpt(line)}", text.count("\ufffd") - data.count("\ufffd".encode())
-    )
-    return text
+    warn_about_data(kind, f"{path}: {excerpt(line)}", invalid)
+    return data.decode(encoding, "replace")
 
 
 def strip_boms(lines: str) -> str:
@@ -91,151 +101,102 @@ def strip_boms(lines: str) -> str:
     return lines.replace("\n\ufeff", "\n").removeprefix("\ufeff")
 
 
-def read_blocks(
-    path: Location,
-    *,
-    wrap: bool = False,
-    label: str = "",
-    verbatim: bool = False,
-    kept: bool = True,
-) -> Iterator[str]:
-    """Yield the text of a file in pieces of about 1 MB that hold whole lines, ended by LF.
+def read_blocks(path: Location, *, wrap: bool = False, label: str = "") -> Iterator[str]:
+    """Yield a file of sentences in pieces of about 1 MB that hold whole lines, ended by LF.
 
-    ``wrap`` breaks a line over the limit at a space, for corpora that are one long line.
-    ``label`` names a progress bar. Byte-order marks are removed, unless ``verbatim``.
-    Text that is ``kept`` in memory has the stricter limit on expansion.
+    ``wrap`` is as in :func:`line_blocks`. ``label`` names a progress bar.
     """
-    allowance = TABLE_ALLOWANCE if kept else ALLOWANCE
-    with open_bytes(path, label=label, allowance=allowance) as stream:
-        for number, block in enumerate(line_blocks(path, stream, stated_encoding(), wrap=wrap)):
-            if number == 0 and b"\0" in block[:1024]:
-                raise InputError(f"{path} is not text, or lacks a byte-order mark: {_REMEDY}")
-            text = decode(path, block)
-            yield text if verbatim else strip_boms(text)
+    with open_bytes(path, label=label) as stream:
+        for block in line_blocks(path, stream, wrap=wrap):
+            yield strip_boms(_decode_text(path, with_line_feeds(block, b" ")))
 
 
-def read_lines(path: Location) -> Iterator[str]:
-    """Yield every line of a file, blank ones too, without its line end."""
-    for block in read_blocks(path):
-        yield from block[:-1].split("\n")
+def read_table_blocks(path: Location) -> Iterator[str]:
+    """Yield a table in pieces of whole lines, with its carriage returns.
+
+    A spreadsheet may have saved it in any encoding, which chardet finds if the table is small.
+    """
+    with open_bytes(path, allowance=TABLE_ALLOWANCE) as stream:
+        blocks, start = line_blocks(path, stream), b""
+        while len(start) <= SMALL_TABLE_BYTES and (block := next(blocks, b"")):
+            start += block
+        valid, invalid = _count_beyond_ascii(start)
+        if invalid > valid and len(start) <= SMALL_TABLE_BYTES and not stated_encoding():
+            import chardet
+
+            era = chardet.EncodingEra.MODERN_WEB
+            # Its models see only the start of what it is given, and ASCII tells them nothing.
+            telling = b"\n".join(line for line in start.split(b"\n") if not line.isascii())
+            found = chardet.detect(
+                telling, max_bytes=len(telling), encoding_era=era, prefer_superset=True
+            )
+            if not (encoding := found["encoding"] or ""):
+                raise InputError(f"{path} is not text: check the path, or {_REMEDY}")
+            warn_about_data(f"a table was read as {encoding}; --encoding overrules it", str(path))
+            start = decode(path, start, encoding).encode()
+        for block in filter(None, chain([start], blocks)):
+            yield _decode_text(path, block)
 
 
-def read_text(path: Location, *, limit: int = 1 << 30, verbatim: bool = False) -> str:
-    """Return the whole text of a file of at most ``limit`` characters."""
+def read_text(path: Location, *, limit: int = 1 << 30) -> str:
+    """Return the whole text of a small file, of at most ``limit`` characters."""
     blocks, size = [], 0
-    for block in read_blocks(path, verbatim=verbatim):
+    for block in read_table_blocks(path):
         size += len(block)
         if size > limit:
             raise InputError(f"{path} is over the limit of {limit:,} characters: check the path")
-        blocks.append(block)
+        blocks.append(block.replace("\r\n", "\n"))
     return "".join(blocks)
 
 
-def line_blocks(
-    path: Location,
-    stream: io.BufferedReader,
-    encoding: str | None,
-    *,
-    wrap: bool = False,
-    mark: bytes = codecs.BOM_UTF8,
-) -> Iterator[bytes]:
-    """Yield pieces of whole lines in unchecked UTF-8, ended by LF. No ``encoding`` means any.
+def _decode_text(path: Location, block: bytes) -> str:
+    if block.count(b"\0", 0, 1024) > min(len(block), 1024) // 8:
+        raise InputError(f"{path} is not text, or lacks a byte-order mark: {_REMEDY}")
+    return decode(path, block)
 
-    A line over the limit is refused, unless ``wrap`` breaks it. A ``mark`` is removed from the
-    first line only: real vocabularies have words that start with U+FEFF.
+
+def with_line_feeds(block: bytes, lone_return: bytes) -> bytes:
+    """Replace CRLF by LF, and any other CR by ``lone_return``."""
+    return block.replace(b"\r\n", b"\n").replace(b"\r", lone_return) if b"\r" in block else block
+
+
+def line_blocks(
+    path: Location, stream: io.BufferedReader, *, wrap: bool = False, at_start: bool = True
+) -> Iterator[bytes]:
+    """Yield pieces of whole lines in unchecked UTF-8, ended by LF.
+
+    A line is what ``wc -l`` counts: CR ends one only in a file that has no LF. A line over the
+    limit is refused, unless ``wrap`` breaks it at a space. A byte-order mark counts only
+    ``at_start`` of a file: real vocabularies have words that start with U+FEFF.
     """
+    head = stream.peek(HEAD_BYTES) if at_start else b""
+    encoding = encoding_of(head) if at_start else "utf-8"
+    line_end = b"\r" if b"\r" in head and b"\n" not in head else None
     chunks = iter(lambda: stream.read(BLOCK_BYTES), b"")
-    rest = b""
-    for chunk in _with_line_feeds(
-        _transcoded(path, chunks, encoding) if encoding else _detected(path, chunks, stream)
-    ):
-        first_end = chunk.find(b"\n")
-        if len(rest) + (len(chunk) if first_end < 0 else first_end) > MAX_LINE_BYTES:
-            head, space, tail = rest.rpartition(b" ")
-            if not wrap or not space:
-                raise InputError(
-                    f"{path} has a line of over {MAX_LINE_BYTES >> 20} MB, which is the "
-                    "limit: check that it is a text file"
-                )
-            warn_about_data("a very long line was broken at a space", str(path))
-            yield head + b"\n"
-            rest = tail
-        if end := chunk.rfind(b"\n") + 1:
-            yield b"".join((rest, memoryview(chunk)[:end])).removeprefix(mark)
-            rest = mark = b""
-        rest += chunk[end:]
+    if not encoding.startswith("utf-8"):
+        chunks = map(str.encode, codecs.iterdecode(chunks, encoding))
+    rest, mark = b"", codecs.BOM_UTF8 if at_start else b""
+    try:
+        for chunk in chunks:
+            chunk = chunk.replace(line_end, b"\n") if line_end else chunk
+            first_end = chunk.find(b"\n")
+            if len(rest) + (len(chunk) if first_end < 0 else first_end) > MAX_LINE_BYTES:
+                words, space, rest = rest.rpartition(b" ")
+                if not wrap or not space:
+                    raise InputError(
+                        f"{path} has a line of over {MAX_LINE_BYTES >> 20} MB, which is the "
+                        "limit: check that it is a text file"
+                    )
+                warn_about_data("a very long line was broken at a space", str(path))
+                yield words + b"\n"
+            if end := chunk.rfind(b"\n") + 1:
+                yield b"".join((rest, memoryview(chunk)[:end])).removeprefix(mark)
+                rest = mark = b""
+            rest += chunk[end:]
+    except UnicodeError:
+        raise InputError(f"{path} is cut short, or is not {encoding}: {_REMEDY}") from None
     if rest := rest.rstrip(b"\x1a").removeprefix(mark):  # DOS's end-of-file mark.
         yield rest + b"\n"
-
-
-def _detected(
-    path: Location, chunks: Iterator[bytes], stream: io.BufferedReader
-) -> Iterator[bytes]:
-    """Yield UTF-8, detecting the encoding with chardet from the first text that is not ASCII."""
-    line = 1
-    for chunk in chunks:
-        if chunk.isascii():
-            line += _count_lines(chunk)
-            yield chunk
-            continue
-        import chardet
-
-        chunk += stream.read(4)  # Its only non-ASCII character may be cut by its end.
-        ascii_bytes = len(re.split(rb"[\x80-\xff]", chunk, maxsplit=1)[0])
-        encoding = chardet.detect(
-            chunk[ascii_bytes // 256 * 256 :],
-            max_bytes=SAMPLE_BYTES,
-            encoding_era=chardet.EncodingEra.MODERN_WEB,
-            prefer_superset=True,
-        )["encoding"]
-        if not encoding:
-            raise InputError(f"{path} is not text: check the path, or {_REMEDY}")
-        if not encoding.lower().startswith("utf"):
-            warn_about_data(
-                f"text was read as {encoding}, which is a guess; --encoding overrules it", str(path)
-            )
-        yield from _transcoded(path, chain([chunk], chunks), encoding, line)
-
-
-def _transcoded(
-    path: Location, chunks: Iterable[bytes], encoding: str, line: int = 1
-) -> Iterator[bytes]:
-    if codecs.lookup(encoding).name.startswith("utf-8"):
-        yield from chunks
-        return
-    try:
-        decoder = codecs.getincrementaldecoder(encoding)()
-        for chunk in chunks:
-            with suppress(UnicodeError):
-                if not codecs.utf_8_decode(chunk)[0].isascii() and encoding == stated_encoding():
-                    warn_about_data(
-                        "a file that looks like UTF-8 was read as --encoding says", str(path)
-                    )
-            yield (chunk := decoder.decode(chunk).encode())
-            line += _count_lines(chunk)
-        yield decoder.decode(b"", final=True).encode()
-    except UnicodeError as error:
-        if isinstance(error, UnicodeDecodeError):
-            line += error.object[: error.start].decode(encoding, "replace").count("\n")
-        raise InputError(
-            f"{path}, line {line}: the text is cut short, or is not {encoding}: {_REMEDY}"
-        ) from None
-
-
-def _count_lines(chunk: bytes) -> int:
-    """Count LF with NumPy, which is faster than ``bytes.count`` but unwanted by ``--help``."""
-    import numpy as np
-
-    return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
-
-
-def _with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    after_return = False
-    for chunk in chunks:
-        start = after_return and chunk.startswith(b"\n")
-        after_return = chunk.endswith(b"\r")
-        rest = chunk[start:]
-        yield rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in rest else rest
 
 
 def lines_between(path: Location, start: int, stop: int) -> Iterator[bytes]:
@@ -247,5 +208,5 @@ def lines_between(path: Location, start: int, stop: int) -> Iterator[bytes]:
             text = text.partition(b"\n")[2]
         if text and not text.endswith(b"\n"):
             text += file.readline(MAX_LINE_BYTES + 1)
-    mark = b"" if start else codecs.BOM_UTF8
-    return line_blocks(path, io.BufferedReader(io.BytesIO(text)), "utf-8", mark=mark)
+    text = text if start else text.removeprefix(codecs.BOM_UTF8)
+    return line_blocks(path, io.BufferedReader(io.BytesIO(text)), at_start=False)

@@ -21,7 +21,8 @@ from scipy import sparse
 import hnn_dist
 from hnn_dist.io import streams
 from hnn_dist.io.stored.model_file import kind_of
-from hnn_dist.io.tables.dictionary import read_pairs, read_word_list
+from hnn_dist.io.tables.dictionary import read_pairs
+from hnn_dist.io.tables.names import read_word_list
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors
 
 STORED = Path(__file__).parents[1] / "stored" / "1"
@@ -35,7 +36,8 @@ import psutil, pyarrow.parquet
 from hnn_dist import InputError, load
 from hnn_dist.io.corpus import read_corpus
 from hnn_dist.io.stored.matrices import read_matrix
-from hnn_dist.io.tables.dictionary import read_pairs as pairs, read_row_names
+from hnn_dist.io.tables.dictionary import read_pairs as pairs
+from hnn_dist.io.tables.names import read_row_names
 from hnn_dist.io.tables.lexicon import read_neighbours
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors
 

@@ -1,5 +1,4 @@
 import json
-import sys
 import uuid
 from decimal import Decimal
 
@@ -11,8 +10,9 @@ import pytest
 from hnn_dist.data_warnings import collecting
 from hnn_dist.errors import InputError
 from hnn_dist.io.tables import lexicon
-from hnn_dist.io.tables.dictionary import Pair, read_pairs, read_row_names
+from hnn_dist.io.tables.dictionary import Pair, read_pairs
 from hnn_dist.io.tables.lexicon import ParquetLexiconWriter, read_lexicon
+from hnn_dist.io.tables.names import read_row_names
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors
 
 WORDS = ["null", "two words", "größe", "007"]
@@ -81,7 +81,7 @@ def test_the_first_column_of_ids_and_the_list_of_floats_are_chosen(path):
     columns = {"score": [0.5] * 4, "tokens": [[1]] * 4, "id": [9, 8, 7, 6], "v": FLOATS, "w": WORDS}
     words, rows, notes = load(path, columns)
     assert (words, rows) == (["9", "8", "7", "6"], ROWS)
-    assert "score, tokens, w; the ids are 'id'" in str(notes)
+    assert "5 (w: 'null')" in str(notes)
     named = load(path, id_column=("absent", "w"), vector_column=("tokens",))
     assert named == (WORDS, [[1]] * 4, {})
     (path.parent / "names").write_text("a\nb\nc\nd\n")
@@ -109,7 +109,7 @@ def test_a_folder_is_read_in_the_order_of_its_numbers(path):
     assert load(path) == (WORDS, ROWS, {})
     save(path / "day=11/part-0.parquet", {"w": ["new", "null"], "v": FLOATS[:2]})
     words, _, notes = load(path)
-    assert words == [*WORDS, "new"]
+    assert words == [*WORDS, "new", "null"]
     assert "day=11/part-0.parquet, row 1: 'null'" in str(notes)
     (path / "day=11/part-0.parquet").write_bytes(b"PAR1")
     assert load(path, max_words=3)[0] == WORDS[:3]
@@ -141,7 +141,7 @@ def test_a_bad_row_is_refused_or_left_out(path, word, row, problem, place):
         "v": [*ROWS[:place], row, *ROWS[place:]],
     }
     columns["v"] = pa.array(columns["v"], pa.list_(pa.float64()))
-    with pytest.raises(InputError, match=f"vectors, row {place}: {problem}.*--skip-bad-rows"):
+    with pytest.raises(InputError, match=f"vectors, row {place}: {problem}.*skip.bad.rows"):
         load(path, columns)
     assert load(path, skip_bad_rows=True)[:2] == (WORDS, ROWS)
 
@@ -149,12 +149,12 @@ def test_a_bad_row_is_refused_or_left_out(path, word, row, problem, place):
 @pytest.mark.parametrize(
     ("columns", "options", "message"),
     [
-        ({"a": FLOATS, "b": FLOATS}, {}, r"several list columns of numbers \(a, b\).*--vector-col"),
-        ({"w": WORDS, "x": [0.5] * 4}, {}, r"no list column of numbers, but w \(string\), x"),
-        ({"v": [[[1.0]]]}, {}, "no list column of numbers"),
+        ({"a": FLOATS, "b": FLOATS}, {}, r"1 \(a: floats\), 2 \(b.*vector.column"),
+        ({"w": WORDS, "x": [0.5] * 4}, {}, r"does not hold vectors.*1 \(w.*2 \(x"),
+        ({"v": [[[1.0], [2.0]]]}, {}, "is a matrix"),
         ({"v": [{"type": 1, "values": [1.0]}]}, {}, "vector_to_array"),
-        ({"v": FLOATS}, {"id_column": ("id",)}, "no column of strings or integers called 'id'"),
-        ({"v": FLOATS}, {"vector_column": ("x",)}, "no list column of numbers called 'x'"),
+        ({"v": FLOATS}, {"id_column": ("id",)}, "no column called 'id'"),
+        ({"v": FLOATS}, {"vector_column": ("x",)}, "no column called 'x'"),
         ({"v": FLOATS[:0]}, {}, "is empty"),
         ({"v": pa.array([None, []], FLOATS.type)}, {}, "only nulls and empty lists"),
     ],
@@ -171,13 +171,6 @@ def test_a_folder_that_would_give_wrong_rows_is_refused(path):
         load(path)
     (path / "_delta_log").mkdir()
     with pytest.raises(InputError, match="deleted rows"):
-        load(path)
-
-
-def test_the_missing_package_is_named(path, monkeypatch):
-    save(path, {"v": FLOATS})
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(InputError, match=r"vectors is Parquet, which needs .*pip install pyarrow"):
         load(path)
 
 

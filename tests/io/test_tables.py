@@ -2,13 +2,9 @@
 
 import pytest
 
-from hnn_dist.io.tables.dictionary import (
-    read_pairs,
-    read_similarities,
-    read_weights,
-    read_word_list,
-)
+from hnn_dist.io.tables.dictionary import read_pairs, read_similarities
 from hnn_dist.io.tables.lexicon import read_lexicon, read_neighbours
+from hnn_dist.io.tables.names import read_weights, read_word_list
 
 
 def neighbours(path):
@@ -75,8 +71,8 @@ def test_counts_may_come_first_with_no_header(tmp_path, mark):
 def test_the_layout_of_the_first_lines_holds_for_the_rest(notes, tmp_path):
     path = tmp_path / "long"
     path.write_text(joined([("a", "b", 1)] * 1500 + [("c", "d", 2, "late"), ("e",)], "\t"))
-    assert read_similarities(path)[1500:] == [("c", "d", 2)]
-    assert ["line 1501" in str(notes), "line 1502" in str(notes)] == [True, True]
+    assert read_similarities(path)[1500:] == []
+    assert "line 1501" in str(notes) and [entry["count"] for entry in notes.values()] == [2]
 
 
 def test_names_may_look_like_fractions(tmp_path):

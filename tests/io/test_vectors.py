@@ -208,7 +208,7 @@ def test_zero_vectors_can_be_kept(path):
 )
 def test_a_damaged_row_is_refused_by_line_or_skipped_on_request(path, either_size, row, problem):
     data = "5 3\n\n" + BODY.replace("1990", row + "\n1990")
-    with pytest.raises(InputError, match=f"line 5: .*{problem}.*--skip-bad-rows"):
+    with pytest.raises(InputError, match=f"line 5: .*{problem}.*skip.bad.rows"):
         load(path, data)
     words, rows, warnings = load(path, skip_bad_rows=True)
     assert (words, rows.tolist()) == (WORDS, ROWS.tolist())
@@ -240,17 +240,17 @@ REFUSED = {
     "SQLite": b"SQLite format 3\0" + bytes(99),
     "JSON Lines": '{"word": "a", "embedding": [0.5, 1.5, 2.5, 1, 2]}\n' * 3,
     "is JSON": "[[0.5, 1.5],\n [2.5, 3.5]]",
-    "--raw-dimension.*npy$": ROWS.tobytes(),
+    "raw.dimension.*npy$": ROWS.tobytes(),
     "binary, in no format": fvecs(np.arange(12, dtype="i4").reshape(4, 3)),
     "whole rows of 3 float32": fvecs(ROWS)[:-4],
     "safetensors, but is damaged": safetensors.numpy.save({"a": ROWS})[:-4],
     r"several arrays \(a, b\)": safetensors.numpy.save({"a": ROWS, "b": ROWS}),
-    "line 1: 'sun.* does not hold vectors": "sun 0.5,1.5,2.5\nmoon 1.5,0.5,2.5\n",
+    "does not hold vectors.*'sun 0.5'": "sun 0.5,1.5,2.5\nmoon 1.5,0.5,2.5\n",
     "line 3: '1990' has '' where a number": CSV.replace("0.25,0.5", "0.25,"),
     "line 3: '1' has 5 cells": CSV.replace("1990", "1,990"),
     "line 4: '#' has 2 values": CSV[:-6],
     "row 0: '0' has .* beyond the range": saved(np.save, np.float64(ROWS) * 1e-170),
-    "line 2: .* does not hold vectors": "word,vector\nsun,[0.5 ... 1.5]\nmoon,[1.5 ... 2.5]\n",
+    "abbreviated.*tolist": "word,vector\nsun,[0.5 ... 1.5]\nmoon,[1.5 ... 2.5]\n",
     "is empty": b"\n \n",
     "no usable vectors": b"3 2\n",
     "does not hold vectors": b"house haus\nwater wasser\n",
@@ -292,7 +292,7 @@ def test_a_header_that_claims_many_rows_allocates_nothing_for_them(path):
     assert load(path, "99999999999 3\n" + BODY)[0] == WORDS
 
 
-@pytest.mark.parametrize("listing", ["{}\n", "{} 17\r\n", "{}\t17\n\n"])
+@pytest.mark.parametrize("listing", ["{}\n", "{},17\r\n", "{}\t17\n\n"])
 def test_a_word_list_names_the_rows_of_an_array(path, tmp_path, listing):
     names = tmp_path / "names.txt"
     names.write_bytes("".join(map(listing.format, WORDS)).encode())
@@ -336,8 +336,7 @@ TABLES = {
 def test_a_table_is_read_below_its_header(path, name):
     words, rows, warnings = load(path, TABLES[name] + "\n")
     assert (words, rows.tolist()) == (WORDS, ROWS.tolist())
-    assert "header" in next(iter(warnings))
-    assert len(warnings) == 1 + (name in ("row numbers", "words last") or "beside" in name)
+    assert len(warnings) == (name in ("titles", "word2vec's counts") or "beside" in name)
 
 
 def test_whole_numbers_in_front_are_ids_unless_they_are_values(path):
@@ -348,8 +347,7 @@ def test_whole_numbers_in_front_are_ids_unless_they_are_values(path):
 def test_a_quotation_mark_that_is_a_word_swallows_no_rows(path):
     body = '" 0.5 1 2\nsun 1.5 1 2\n"x 2.5 1 2\n'
     assert load(path, "Vectors\n" + body, skip_bad_rows=True)[0] == ['"', "sun", '"x']
-    with pytest.raises(InputError, match=r"line 4: .*check its quotes"):
-        load(path, "word a b c\n" + body)
+    assert load(path, "word a b c\n" + body)[0] == ['"', "sun", '"x']
 
 
 def test_words_with_commas_do_not_make_a_table(path):
@@ -411,8 +409,13 @@ def test_gensim_reads_words_that_held_spaces(tmp_path, notes):
     assert [entry["count"] for entry in notes.values()] == [2, 1]
 
 
-def test_rows_keep_their_numbers_when_one_is_left_out(path):
-    assert load(path, saved(np.save, [[1, 2], [0, 0], [3, 4]]))[0] == ["0", "2"]
+def test_only_a_vocabulary_loses_its_zero_and_repeated_rows(path):
+    assert load(path, saved(np.save, [[1, 2], [0, 0], [3, 4]]))[0] == ["0", "1", "2"]
+    rows = "a 1.5 2.5\nb 0.0 0.0\na 3.5 4.5\n"
+    assert load(path, rows)[0] == ["a"]
+    for mark in ",\t":
+        assert load(path, rows.replace(" ", mark))[0] == ["a", "b", "a"]
+        assert load(path, max_words=2)[0] == ["a", "b"]
 
 
 @seeded
@@ -495,7 +498,7 @@ def test_a_corrupted_file_loads_or_is_bad_input(path, name, data):
     except InputError as error:
         assert str(path) in str(error)
     else:
-        assert len(set(words)) == len(rows) and np.isfinite(rows).all()
+        assert len(words) == len(rows) and np.isfinite(rows).all()
 
 
 @pytest.mark.parametrize("as_binary", [False, True])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hnn_dist.errors import InputError
-from hnn_dist.io.tables.dictionary import read_weights
+from hnn_dist.io.tables.names import read_weights
 
 WORDS = [",", "new york", "straße"]
 

@@ -1,4 +1,4 @@
-"""Bilingual dictionaries, word lists, word weights and word-similarity sets."""
+"""Tables of pairs: bilingual dictionaries, labelled pairs of ids and word-similarity sets."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,21 +9,10 @@ import numpy as np
 
 from hnn_dist.data_warnings import excerpt, gathered, warn_about_data
 from hnn_dist.errors import InputError
-from hnn_dist.io.npy import read_array
-from hnn_dist.io.parquet import find_parts
-from hnn_dist.io.tables.cells import Picked, to_number
-from hnn_dist.io.tables.reader import (
-    SOURCE,
-    TARGET,
-    WEIGHT,
-    WORD,
-    Column,
-    Table,
-    warn_about_columns,
-)
+from hnn_dist.io.tables.cells import Row, to_number
+from hnn_dist.io.tables.columns import LABEL, NO_COLUMN, RANK, SCORE, SOURCE, TARGET, WEIGHT, Column
+from hnn_dist.io.tables.table import Source, Table, open_table
 from hnn_dist.io.tables.vocabulary import Vocabulary
-from hnn_dist.io.text import read_text
-from hnn_dist.locations import Location
 
 # A file looks swapped if this many times more of its pairs match the other way round.
 SWAP_RATIO = 1.5
@@ -34,6 +23,8 @@ LEAST_PROBABILITY = 0.1
 _NO_WORD = ("NULL", "<eps>")
 # Between translations in one cell. It is not in 1,000 or km/h.
 _OR = re.compile(r"\s*[;|]\s*|\s*,\s+|(?<=[^\W\d]),|\s+/\s+|(?<=\w{3})/(?=\w{3})")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_TRUTH = {"true": 1, "yes": 1, "y": 1, "t": 1, "false": 0, "no": 0, "n": 0, "f": 0}
 
 
 class Pair(NamedTuple):
@@ -58,88 +49,166 @@ class MatchedPairs:
     unanswered: np.ndarray
 
 
-def read_pairs(path: Location) -> list[Pair]:
-    """Read a dictionary: a word and its translations on each line, and perhaps a weight.
+def pair_columns(table: Table) -> tuple[Column, list[Column]]:
+    """Return the column of the sources, and those of the targets."""
+    sources, targets = table.stated(SOURCE)[:1] or table.named(SOURCE), table.named(TARGET)
+    if not (sources and targets):
+        free = table.others(*sources, *targets, *table.stated(WEIGHT), *table.named(LABEL))
+        wanted = 2 - bool(sources) - bool(targets)
+        names = [column for column in free if column.is_name]
+        texts = [column for column in names if column.kind == "text"]
+        # Whole numbers after two words are counts, but beside two ids they could be anything.
+        counted = len(texts) == 2 and len(names) == 3 and names[:2] == texts
+        found = texts if counted else names if len(names) >= wanted else free
+        if len(table.columns) == 2:
+            found = [column for column in table.columns if column not in sources + targets]
+        if len(found) != wanted:
+            raise table.unclear(SOURCE, TARGET)
+        sources, targets = sources or found[:1], targets or found[-1:]
+    unheaded = [c for c in table.others(*sources, *targets) if c.kind == "text" and not c.heading]
+    if len(sources) > 1 or sources[0] in targets or (unheaded and not table.stated(TARGET)):
+        raise table.unclear(SOURCE, TARGET)
+    return sources[0], targets
+
+
+def _weight_column(table: Table, words: list[Column], label: Column | None) -> Column | None:
+    """Return the column of the weights of pairs, if there is one."""
+    if found := table.named(WEIGHT):
+        # A lexicon's scores only rank, and may be negative.
+        only_ranks = table.named(RANK) and found[0].heading.lower() == "score"
+        return None if only_ranks and not table.stated(WEIGHT) else table.pick(WEIGHT, ())
+    if NO_COLUMN in WEIGHT.stated:
+        return None
+    free = table.others(*words, label, *table.named(RANK))
+    numbers = [column for column in free if column.is_number]
+    # A header that names the pair would name a weight too. Labels must never be passed over.
+    is_named = bool(table.named(SOURCE) and table.named(TARGET))
+    labels = [c for c in free if {_to_label(cell) for cell in c.cells} == {0, 1}]
+    if (labels and not label and (is_named or labels != numbers)) or (numbers[1:] and not is_named):
+        remedy = f"name the weights or labels with --weight-column, or give it `{NO_COLUMN}`"
+        raise table.refusal("has columns that may be weights or labels of its pairs", remedy)
+    return None if is_named or not numbers else numbers[0]
+
+
+def _to_label(text: str) -> float | None:
+    number = _TRUTH.get(text.lower(), to_number(text))
+    return None if number is None else number > 0
+
+
+def to_weight(table: Table, column: Column, row: Row, text: str) -> float:
+    """Parse a weight. 1,200 is a decimal only beside others that must be, as is 1.200 in counts."""
+    weight = _TRUTH.get(text.lower(), to_number(text))
+    if _THOUSANDS.fullmatch(text):
+        clear = (cell for cell in column.cells if not _THOUSANDS.fullmatch(cell))
+        counts = (cell.isdigit() and len(cell) == 3 for cell in column.cells)
+        if not any(text[-4] in cell for cell in clear) and (
+            text[-4] == "," or table.delimiter == ";" or any(counts)
+        ):
+            weight = None
+    if weight is None:
+        raise InputError(
+            f"{table.where(row)}: the weight {excerpt(text)} must be a number, written with no "
+            "thousands separator"
+        )
+    return weight
+
+
+def read_pairs(path: Source) -> list[Pair]:
+    """Read a dictionary: a word and its translations in each row, and perhaps a weight or a label.
 
     Every weight is positive. A lexicon gives its first ranks, or all that have a probability.
     """
-    return _read_dictionary(path, weigh_ranks=True)
+    return _read_dictionary(_open_pairs(path), weigh_ranks=True)
 
 
-def _read_dictionary(path: Location, *, weigh_ranks: bool, seed: bool = False) -> list[Pair]:
-    with gathered():
-        table = Table(path, "a pair of words", (SOURCE, TARGET), (WEIGHT, "rank"))
-        _, _, weight, rank = table.places
-        if weight is not None and rank is not None and table.header[weight].lower() == "score":
-            weight = None  # A lexicon's scores only rank, and may be negative.
-        rows = list(table.rows(None if table.spaced else _further_translations(table)))
-        if not rows:
-            top = table.sample[:1]
-            found = f"{table.where(top[0])} is no pair" if top else f"{path} is empty"
-            raise InputError(
-                f"{found}: a dictionary needs a word and its translation on each line, separated "
-                "by a space, a tab, a comma, a semicolon or bars"
-            )
-        if rank is not None and (weight is None or not weigh_ranks):
-            rows = _first_ranks(table, rows)
-        pairs = list(_pairs(table, rows, weighted=weight is not None))
-        if not pairs:
-            raise InputError(f"every pair of {path} has the weight 0 or NULL: check its columns")
-    return _likely(path, pairs, ranked=rank is not None) if seed and weight is not None else pairs
-
-
-def _further_translations(table: Table) -> list[Column]:
-    """Return the columns after the target that are headed like it, or that vary as words do."""
-    target = table.places[1] or 0
-    stem = "".join(table.header[target : target + 1]).rstrip("0123456789 _").lower()
-    found = []
-    for column in table.spare:
-        words = {cell for cell in column.cells if " " not in cell}
-        varied = not column.heading and 4 * len(words) > 3 * len(column.cells)
-        alike = stem and column.heading.lower().startswith(stem)
-        if column.place > target and not column.numeric and (varied or alike):
-            found.append(column)
-    warn_about_columns("further columns of words were read as translations", table.path, found)
-    return found
-
-
-def _first_ranks(table: Table, rows: list[Picked]) -> list[Picked]:
-    ranks = [to_number(cells[3]) or 0 for _, cells in rows]
-    best: dict[str, float] = {}
-    for (_, cells), rank in zip(rows, ranks, strict=True):
-        best[cells[0]] = min(rank, best.get(cells[0], rank))
-    kept = [row for row, rank in zip(rows, ranks, strict=True) if rank == best[row[1][0]]]
-    if lower := len(rows) - len(kept):
-        warn_about_data(
-            "only the first rank of a lexicon was used", f"{table.path}: {lower:,} lines left out"
+def _open_pairs(path: Source) -> Table:
+    table = open_table(path, (SOURCE, TARGET, WEIGHT), 2)
+    if len(table.columns) < 2 or not any(column.cells for column in table.columns):
+        top = next(iter(table.records), None)
+        found = f"{table.where(top)} is no pair" if top else f"{table.name} is empty"
+        raise InputError(
+            f"{found}: a dictionary needs a word and its translation on each line, separated by a "
+            "space, a tab, a comma, a semicolon or bars"
         )
-    return kept
+    return table
 
 
-def _pairs(table: Table, rows: list[Picked], *, weighted: bool) -> Iterator[Pair]:
-    for row in rows:
-        source, first, _, _, *others = row[1]
-        weight = table.weight(row) if weighted else 1.0
+def _read_dictionary(table: Table, *, weigh_ranks: bool, seed: bool = False) -> list[Pair]:
+    source, targets = pair_columns(table)
+    words = [source, *targets]
+    label = next((c for c in table.named(LABEL) if c not in words and c.cells), None)
+    label = None if NO_COLUMN in WEIGHT.stated else label
+    weight, rank = _weight_column(table, words, label), next(iter(table.named(RANK)), None)
+    if rank is None:
+        table.warn_of_unused(*words, weight, label)
+    with gathered():
+        entries = list(_entries(table, words, weight, rank, label))
+    if not entries:
+        raise InputError(
+            f"every pair of {table.name} has the weight 0, the label 0, NULL or an empty side: "
+            "check its columns"
+        )
+    if rank and not label and (weight is None or not weigh_ranks):
+        entries = _first_ranks(table, entries)
+    pairs = [pair for pair, _ in entries]
+    return _likely(table.name, pairs, ranked=bool(rank)) if seed and weight else pairs
+
+
+def _entries(
+    table: Table,
+    words: list[Column],
+    weights: Column | None,
+    ranks: Column | None,
+    labels: Column | None,
+) -> Iterator[tuple[Pair, float]]:
+    """Yield the pairs that are matches, each with its rank, or 0."""
+    for row, cells in table.rows(words, (weights, ranks, labels)):
+        if not (cells and cells[0] and any(cells[1:-3])):
+            table.skip(row, "a pair of words")
+            continue
+        source, *targets, text, rank, label = cells
+        if labels and not (is_match := _to_label(label)):
+            if is_match is None and label:
+                raise InputError(
+                    f"{table.where(row)}: the label {excerpt(label)} must be 1 for a match or 0. "
+                    f"To ignore the labels, give --weight-column `{NO_COLUMN}`"
+                )
+            warn_about_data(
+                "pairs that are not labelled as matches were left out", table.where(row)
+            )
+            continue
+        if weights and not text:
+            warn_about_data("a line with no weight was given the weight 1", table.where(row))
+        weight = to_weight(table, weights, row, text) if weights and text else 1.0
         if weight < 0:
             raise InputError(
                 f"{table.where(row)} has a negative weight: give counts or probabilities, not "
                 "their logarithms, or remove the column"
             )
-        for target in filter(None, (first, *others)):
+        for target in filter(None, targets):
             # In a list that is all in capitals, NULL is the German word.
-            if (source in _NO_WORD or target in _NO_WORD) and (
-                weighted or not (source + target).isupper()
-            ):
-                warn_about_data(
-                    "pairs with an aligner's NULL for a word were left out", table.where(row)
-                )
+            is_null = source in _NO_WORD or target in _NO_WORD
+            if is_null and not ranks and (weights or not (source + target).isupper()):
+                kind = "pairs with an aligner's NULL for a word were left out"
+                warn_about_data(kind, table.where(row))
             elif weight:
-                yield Pair(source, target, weight)
+                yield Pair(source, target, weight), (to_number(rank) or 0) if rank else 0
             else:
                 warn_about_data("pairs of weight 0 were left out", table.where(row))
 
 
-def _likely(path: Location, pairs: list[Pair], *, ranked: bool) -> list[Pair]:
+def _first_ranks(table: Table, entries: list[tuple[Pair, float]]) -> list[tuple[Pair, float]]:
+    best: dict[str, float] = {}
+    for pair, rank in entries:
+        best[pair.source] = min(rank, best.get(pair.source, rank))
+    kept = [(pair, rank) for pair, rank in entries if rank == best[pair.source]]
+    if lower := len(entries) - len(kept):
+        example = f"{table.name}: {lower:,} lines left out"
+        warn_about_data("only the first rank of a lexicon was used", example)
+    return kept
+
+
+def _likely(path: object, pairs: list[Pair], *, ranked: bool) -> list[Pair]:
     """Drop the low-weight pairs, since a mapping takes every seed pair to be correct."""
     best: dict[str, float] = {}
     for source, _, weight in pairs:
@@ -165,7 +234,7 @@ def alternatives(cell: str, words: Vocabulary, where: object) -> list[str]:
 
 
 def match_dictionary(
-    path: Location,
+    path: Source,
     source_words: Sequence[str] | Vocabulary,
     target_words: Sequence[str] | Vocabulary,
     *,
@@ -180,9 +249,11 @@ def match_dictionary(
         words if isinstance(words, Vocabulary) else Vocabulary(words)
         for words in (source_words, target_words)
     )
+    table = _open_pairs(path)
+    path = table.name
     entries = [
         Pair(source, word, weight)
-        for source, cell, weight in _read_dictionary(path, weigh_ranks=False, seed=seed)
+        for source, cell, weight in _read_dictionary(table, weigh_ranks=False, seed=seed)
         for word in alternatives(cell, targets, path)
     ]
     matched: dict[tuple[int, int], None] = {}
@@ -212,7 +283,7 @@ def match_dictionary(
 
 
 def _refuse_swapped(
-    path: Location, entries: list[Pair], forward: int, sources: Vocabulary, targets: Vocabulary
+    path: object, entries: list[Pair], forward: int, sources: Vocabulary, targets: Vocabulary
 ) -> None:
     if SWAP_RATIO * forward >= len(entries):
         return
@@ -228,84 +299,23 @@ def _refuse_swapped(
         )
 
 
-def read_word_list(path: Location) -> list[str]:
-    """Read a word or phrase from each line, or from the first column of a table."""
-    words = [cells[0] for _, cells in Table(path, "a word", (WORD,)).rows()]
-    if not words:
-        raise InputError(f"{path} is empty: a word list needs a word on each line")
-    return words
-
-
-def read_row_names(path: Location, count: int) -> list[str]:
-    """Read names for the ``count`` rows of an array.
-
-    A file with just that many lines is taken as it stands, but for a column of counts or of row
-    numbers, so a name may be a sentence. Any other is read as a word list.
-    """
-    names = _row_names(path, count)
-    if "\ufeff" not in "".join(names):
-        return names
-    # It is the mark of a file that was joined on, unless the name needs it to be distinct.
-    taken = {"", *names}
-    return [name if (bare := name.removeprefix("\ufeff")) in taken else bare for name in names]
-
-
-def _row_names(path: Location, count: int) -> list[str]:
-    lines = [] if find_parts(path) else read_text(path, verbatim=True).split("\n")[:-1]
-    while len(lines) > count and not lines[-1].strip(" \t"):
-        lines.pop()
-    if len(lines) == count:
-        counted = [re.fullmatch(r"([^ \t]+)[ \t,;]\d+ *", line) for line in lines]
-        if all(counted) and len({match[1] for match in counted if match}) == count > 1:
-            return [match[1] for match in counted if match]
-        numbered = (re.match(r'"?(\d+)"?[\t,;]', line) for line in lines)
-        steps = {int(match[1]) - row if match else None for row, match in enumerate(numbered)}
-        if count == 1 or steps not in ({0}, {1}):
-            return [line.strip(" \t") or line for line in lines]
-    words = read_word_list(path)
-    if len(words) != count:
+def read_similarities(path: Source) -> list[tuple[str, str, float]]:
+    """Read two words and a score from each row."""
+    table = open_table(path, (SOURCE, TARGET, SCORE), 3)
+    if not any(column.is_number for column in table.columns) or len(table.columns) < 3:
         raise InputError(
-            f"{path} has {len(words):,} words for {count:,} vectors: it needs one line a vector"
+            f"{table.name} is not a similarity set: a line needs two words and a score"
         )
-    return words
-
-
-def read_similarities(path: Location) -> list[tuple[str, str, float]]:
-    """Read two words and a score from each line. The score is the first column of numbers."""
-    words = (r"w(ord)?[ _]?1", r"w(ord)?[ _]?2")
+    first, (second, *_) = pair_columns(table)
+    scores = table.pick(SCORE, [c for c in table.others(first, second) if c.is_number])
+    table.warn_of_unused(first, second, scores)
+    entries = []
     with gathered():
-        table = Table(path, "two words and a score", words, ("scores?|sim(ilarity)?",), required=1)
-        entries = []
-        for line, (first, second, text) in table.rows():
-            if (score := to_number(text)) is None:
-                where = table.where((line, (first, second, text)))
-                raise InputError(f"{where}: the score must be a number")
-            entries.append((first, second, score))
-        if not entries:
-            raise InputError(f"{path} is not a similarity set: a line needs two words and a score")
+        for row, cells in table.rows((first, second), (scores,)):
+            if not (cells and all(cells)):
+                table.skip(row, "two words and a score")
+            elif (score := to_number(cells[2])) is None:
+                raise InputError(f"{table.where(row)}: the score must be a number")
+            else:
+                entries.append((cells[0], cells[1], score))
     return entries
-
-
-def read_weights(path: Location, words: Sequence[str]) -> np.ndarray:
-    """Return the weight of each of ``words``. One that the file lacks gets the smallest."""
-    if path.suffix.lower() == ".npy":
-        return read_array(path)
-    vocabulary, weights = Vocabulary(words), np.zeros(len(words))
-    holds = "a word and a positive number, such as 1200 or 0.5"
-    table = Table(path, holds, (WORD,), (WEIGHT,), required=1, strict=True)
-    for entry in table.rows():
-        if (weight := table.weight(entry)) <= 0:
-            table.reject(entry)
-        elif (row := vocabulary.find(entry[1][0])) is not None:
-            weights[row] += weight
-    missing = np.flatnonzero(weights == 0)
-    if len(missing) == len(words):
-        raise InputError(
-            f"{path} has no word of the vectors, which have words like {vocabulary.example()}: "
-            "check that it is for this side"
-        )
-    if len(missing):
-        example = f"{path}: {excerpt(words[missing[0]])}"
-        warn_about_data("a word with no weight gets the smallest one", example, len(missing))
-        weights[missing] = weights[weights > 0].min()
-    return weights

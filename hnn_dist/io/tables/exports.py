@@ -9,13 +9,12 @@ import numpy as np
 
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.io.npy import write_blocks
-from hnn_dist.io.tables.cells import quote
+from hnn_dist.io.tables.cells import FORMULA, quote
 from hnn_dist.io.tables.lexicon import Entry
 
 ROWS_AT_ONCE = 4096
 
 _LINE_BREAK = re.compile(r"\r\n?|\n")
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 def write_npy(path: Path, count: int, rows: Callable[[slice], np.ndarray]) -> None:
@@ -49,7 +48,8 @@ def write_muse(path: Path, entries: Sequence[Entry]) -> None:
     with path.open("w", encoding="utf-8", newline="\n") as file:
         for entry in entries:
             pair = (
-                quote(w) if re.search(r"[\t\r\n]", w) else w for w in (entry.source, entry.target)
+                quote(w) if re.search(r'[\t\r\n]|^".*"$', w) else w
+                for w in (entry.source, entry.target)
             )
             file.write(separator.join(pair) + "\n")
 
@@ -65,4 +65,4 @@ def write_spreadsheet(path: Path, entries: Sequence[Entry], columns: Sequence[st
 
 
 def _as_text(word: str) -> str:
-    return "'" + word if _FORMULA.match(word) else word
+    return "'" + word if FORMULA.match(word) else word

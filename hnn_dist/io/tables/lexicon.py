@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import chain
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -18,15 +17,15 @@ import numpy as np
 from hnn_dist.errors import InputError
 from hnn_dist.io import npy
 from hnn_dist.io.files import in_threads
-from hnn_dist.io.parquet import FORMAT_VERSION, VERSION_KEY, arrow, find_parts
+from hnn_dist.io.parquet import FORMAT_VERSION, VERSION_KEY, find_parts
 from hnn_dist.io.rendering import LineRenderer, character_bounds
 from hnn_dist.io.streams import open_bytes
 from hnn_dist.io.tables.cells import quote, to_number
-from hnn_dist.io.tables.reader import SOURCE, TARGET, Table
+from hnn_dist.io.tables.columns import RANK, SOURCE, TARGET, Role
+from hnn_dist.io.tables.table import Table, open_table
 from hnn_dist.locations import Location
 
 COLUMNS = ("source", "rank", "target", "score", "probability", "distance", "confidence")
-MEASURES = ("rank", "score", "probability")
 LINES_AT_ONCE = 1 << 16
 
 _NEEDS_QUOTES = re.compile(r'^"|[\t\r\n]')
@@ -34,7 +33,7 @@ _MAY_NEED_QUOTES = re.compile(r'["\t\r\n]')
 
 ROW_GROUP_SIZE = 1 << 19
 
-_QUERY = rf"{SOURCE}|(query|word)([ _]?(id|word))?|q?id"
+_QUERY = Role(SOURCE.holds, SOURCE.option, (*SOURCE.headings, "word(_?id)?|id"))
 
 
 class Entry(NamedTuple):
@@ -139,30 +138,23 @@ def lexicon_in(folder: Location) -> Location | None:
 
 def read_lexicon(path: Location) -> Iterator[Entry]:
     """Yield the entries of a lexicon, in the order of the file."""
-    holds = "a whole line of a lexicon"
-    measures = *MEASURES, *COLUMNS[5:]
-    table = Table(path, holds, (SOURCE, TARGET), measures, required=2, strict=True, ranked=True)
-    if not table.named or None in table.places[:4]:
+    table = open_table(path, [Role(name, None, (name,)) for name in COLUMNS], 4)
+    found = {column.heading.lower(): column for column in table.columns}
+    if not found.keys() >= set(COLUMNS[:4]):
         raise InputError(f"{path} is not a lexicon: its header must be {', '.join(COLUMNS[:4])}")
-    for line, (source, target, rank, score, chance, distance, confidence) in table.rows():
+    for row, cells in table.rows((), [found.get(name) for name in COLUMNS]):
+        source, rank, target, *texts = cells or [""] * len(COLUMNS)
         try:
-            numbers = float(score), float(chance) if chance else None
-            reranked = (float(distance), float(confidence)) if confidence else (None, None)
+            values = [float(texts[0]), *(float(text) if text else None for text in texts[1:])]
             # This is much faster than Entry(...).
-            yield tuple.__new__(Entry, (source, int(rank), target, *numbers, *reranked))
+            yield tuple.__new__(Entry, (source, int(rank), target, *values))
         except ValueError:  # It may be a spreadsheet's decimal comma.
-            texts = score, chance, distance, confidence
             place, values = to_number(rank), list(map(to_number, texts))
             wrong = any(text and value is None for text, value in zip(texts, values, strict=True))
             if place is None or values[0] is None or wrong:
-                table.reject((line, (source, rank, target, *filter(None, texts))))
+                table.reject(row, "a whole line of a lexicon")
             else:
                 yield Entry(source, int(place), target, values[0], *values[1:])
-
-
-def require_pyarrow() -> Any:
-    """Return pyarrow, or raise the ``InputError`` that says how to install it."""
-    return arrow("--lexicon-format parquet")
 
 
 class ParquetLexiconWriter:
@@ -180,7 +172,9 @@ class ParquetLexiconWriter:
         as_text: Sequence[bool] = (False, False),
         with_confidence: bool = False,
     ) -> None:
-        self._path, self._pa = path, require_pyarrow()
+        import pyarrow.parquet
+
+        self._path, self._pa = path, pyarrow
         self._sources, self._targets = map(self._ids, (source_words, target_words), as_text)
         # Both string types are stored alike, and more readers know the plain one.
         source, target = (
@@ -273,9 +267,7 @@ def read_neighbours(path: Location, depth: int) -> NeighbourLists:
             head = stream.peek(256)[:256]
         if head.startswith(npy.MAGIC):
             return _read_array(path, depth)
-    table = Table(path, "a source and a neighbour", (_QUERY, TARGET), MEASURES, ranked=True)
-    if table.named and None not in table.places[:4]:
-        return _as_lists(path, map(itemgetter(0, 1, 2), read_lexicon(path)), depth)
+    table = open_table(path, (_QUERY, TARGET, RANK), 2, ragged=True)
     return _as_lists(path, _ranked(table), depth)
 
 
@@ -296,13 +288,30 @@ def _read_array(path: Location, depth: int) -> NeighbourLists:
 
 
 def _ranked(table: Table) -> Iterator[tuple[str, int, str]]:
+    sources, targets = table.stated(_QUERY) or table.named(_QUERY), table.named(TARGET)
+    sources = sources or [c for c in table.columns if c.heading or not table.has_header]
+    if not targets and sources:
+        targets = [c for c in table.columns if c.place > sources[0].place and c.is_name]
+        if len({column.kind for column in targets}) > 1:  # Whole numbers may be ranks or ids.
+            raise table.unclear(SOURCE, TARGET)
+    if not (sources and targets):
+        return
+    ranks = table.named(RANK)[:1] if len(targets) == 1 else []
     listed: dict[str, int] = {}
-    last = table.places[1] or 0
-    more = [c for c in table.spare if c.place > last and not c.measure and not table.named]
-    for _, (source, first, _, _, _, *others) in table.rows(more):
-        for neighbour in filter(None, (first, *others)):
-            listed[source] = listed.get(source, 0) + 1
-            yield source, listed[source], neighbour
+    from_zero = any("0" in column.cells for column in ranks)
+    for row, cells in table.rows([sources[0], *targets], ranks or [None]):
+        source, *neighbours, rank = cells or (row[1][0], *row[1][1:], "")
+        if ranks:
+            if (place := to_number(rank)) is None:
+                table.reject(row, "a source, a rank and a neighbour")
+            else:
+                yield source, int(place) + from_zero, neighbours[0]
+        elif not (source and any(neighbours)) or (cells is None and table.has_header):
+            table.skip(row, "a source and a neighbour")
+        else:
+            for neighbour in filter(None, neighbours):
+                listed[source] = listed.get(source, 0) + 1
+                yield source, listed[source], neighbour
 
 
 def _as_lists(path: Location, ranked: Iterable[tuple[str, int, str]], depth: int) -> NeighbourLists:

@@ -1,4 +1,4 @@
-"""Vectors as arrays: ``.npy``, ``.npz``, HDF5, safetensors, ``.fvecs`` and raw float32."""
+"""Vectors as arrays: ``.npy``, ``.npz``, HDF5, safetensors, ``.fvecs`` and raw floats."""
 
 import io
 import re
@@ -14,12 +14,14 @@ from hnn_dist.errors import InputError
 from hnn_dist.io.npy import ArrayReader, read_array
 from hnn_dist.io.stored import hdf5, store
 from hnn_dist.io.streams import open_bytes, open_to_seek, split_range
-from hnn_dist.io.tables.dictionary import read_row_names
+from hnn_dist.io.tables.names import read_row_names
 from hnn_dist.io.text import decode, stated_encoding
 from hnn_dist.io.vectors.batches import Batch, Split, as_float32, batch_rows, renamed
 from hnn_dist.locations import Location, size_of
 
 MAX_ARRAYS = 256
+# The middle 80% of an embedding's values span about 4 powers of two, and misread bytes 20 or more.
+MAX_OCTAVES = 12
 
 _ID_NAME = re.compile(r"(.*_)?(ids?|keys?|words|vocab|names|index)\.npy", re.IGNORECASE)
 
@@ -30,7 +32,8 @@ def read_npy(
     """Yield the rows of a ``.npy`` array. One that is stored by columns is held whole."""
     array = ArrayReader(path, stream)
     whole = array.by_columns or array.dtype.hasobject
-    return _batches(path, array.whole() if whole else array, array.shape, names)
+    yield from _batches(path, array.whole() if whole else array, array.shape, names)
+    array.check_end()
 
 
 def split_npy(path: Location, stream: io.BufferedReader, names: Location | None) -> Split | None:
@@ -40,8 +43,8 @@ def split_npy(path: Location, stream: io.BufferedReader, names: Location | None)
         return None
     count, dimension = array.shape
     batch_rows(path, dimension)  # only to refuse a wrong dimension
-    if count * dimension * array.dtype.itemsize > size_of(path):
-        return None  # It is cut short, though perhaps not within --max-words.
+    if array.header_bytes + array.size * array.dtype.itemsize != size_of(path):
+        return None  # It is cut short or too long, though perhaps not within --max-words.
     pieces = [partial(_read_rows, path, *span) for span in split_range(0, count, 4 * dimension)]
     return Split(pieces, partial(renamed, read_row_names(names, count)) if names else iter)
 
@@ -78,6 +81,16 @@ def read_npz(path: Location, members: list[str], words_file: Location | None) ->
         )
     with open_bytes(path, member=matrix, label=f"Reading {path.name}") as stream:
         yield from read_npy(path, stream, names)
+
+
+def has_strings(path: Location, members: list[str]) -> bool:
+    """Say whether an archive has a list of strings, which :func:`read_npz` takes for the ids."""
+    for member in members[:MAX_ARRAYS]:
+        with open_bytes(path, member=member) as stream:
+            array = ArrayReader(path, stream)
+        if len(array.shape) == 1 and array.dtype.kind in "US":
+            return True
+    return False
 
 
 def read_hdf5(path: Path, words_file: Location | None) -> Iterator[Batch]:
@@ -120,16 +133,23 @@ def fvecs_dimension(head: bytes) -> int | None:
 
 
 def read_floats(
-    path: Path, dimension: int, words_file: Location | None, *, lead: int = 0
+    path: Path, dimension: int, words_file: Location | None, dtype: str, *, lead: int = 0
 ) -> Iterator[Batch]:
-    """Yield rows of little-endian float32, each after ``lead`` numbers that are no part of it."""
-    count, rest = divmod(path.stat().st_size, 4 * (lead + dimension))
+    """Yield rows of little-endian ``dtype``, each after ``lead`` numbers that are no part of it."""
+    stored = np.dtype(dtype).newbyteorder("<")
+    count, rest = divmod(path.stat().st_size, stored.itemsize * (lead + dimension))
+    remedy = "give its type with --raw-dtype (float16, float32 or float64), or save it as .npy"
     if rest:
         raise InputError(
-            f"{path} does not hold whole rows of {dimension:,} float32: it is cut short, or has "
-            "another dimension or type"
+            f"{path} does not hold whole rows of {dimension:,} {dtype}: it is cut short, or has "
+            f"another dimension or type. Check --raw-dimension, {remedy}"
         )
-    rows = np.memmap(path, "<f4", "r", shape=(count, lead + dimension))[:, lead:]
+    rows = np.memmap(path, stored, "r", shape=(count, lead + dimension))[:, lead:]
+    with np.errstate(invalid="ignore"):
+        sample = rows[: batch_rows(path, dimension)]
+        octaves = np.frexp(sample[np.isfinite(sample) & (sample != 0)])[1]
+    if not lead and len(octaves) and np.ptp(np.percentile(octaves, [10, 90])) > MAX_OCTAVES:
+        raise InputError(f"{path} has values that no vectors have, if read as {dtype}: {remedy}")
     return _batches(path, rows, rows.shape, words_file)
 
 

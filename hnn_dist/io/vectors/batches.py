@@ -31,6 +31,8 @@ class Batch:
         The file, if the input is a folder of parts.
     length
         The number of lines that were read, blank ones included.
+    is_vocabulary
+        Whether the file is one of word vectors, where a word counts and its position does not.
     """
 
     words: list[str]
@@ -40,6 +42,7 @@ class Batch:
     faults: list[tuple[int, str]] = field(default_factory=list)
     path: Location | None = None
     length: int = 0
+    is_vocabulary: bool = False
 
     def summary(self) -> "Batch":
         """Reduce each row to what validation needs: NaN if not finite, 0 if zero, else 1."""
@@ -73,7 +76,10 @@ def renamed(names: Sequence[str], batches: Iterable[Batch]) -> Iterator[Batch]:
 
 @dataclass(frozen=True)
 class RowValidator:
-    """Drops zero vectors and repeated words, refuses or drops bad rows, and stops at a limit."""
+    """Refuses or drops bad rows, and stops at a limit.
+
+    A vocabulary also loses its zero vectors and repeated words. Other rows keep their places.
+    """
 
     path: Location
     max_words: int | None
@@ -90,27 +96,32 @@ class RowValidator:
     def select(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, np.ndarray]]:
         """Yield each batch and a mask of the rows to keep. Rows past ``max_words`` are ignored."""
         seen: set[str] = set()
-        count = 0
+        count = kept = 0
         for batch in batches:
             count += len(batch.words) + len(batch.faults)
             check_rows(self.path, count)
             bad = ~np.isfinite(batch.rows).all(axis=1)
             zero = is_zero(batch.rows) & (not self.keep_zero)
             repeated = _repeats(batch.words, ~(bad | zero), seen)
-            keep = ~(bad | zero | repeated)
+            keep = ~(bad | zero | repeated) if batch.is_vocabulary else ~bad
+            kept += int(keep.sum())
 
             end = np.inf
-            if self.max_words and len(seen) >= self.max_words:
-                end = batch.places[keep][self.max_words - len(seen) - 1]
+            if self.max_words and kept >= self.max_words:
+                end = batch.places[keep][self.max_words - kept - 1]
             wanted = batch.places <= end
             self._report_faults(batch, bad & wanted, end)
-            self._report(batch, zero & wanted, "zero vectors have no direction and were left out")
-            self._report(batch, repeated & wanted, "repeated words keep their first vector")
+            if batch.is_vocabulary:
+                of_zero, of_repeats = "were left out", "words keep their first vector"
+            else:
+                of_zero, of_repeats = "cannot be matched", "ids stand for their first row in pairs"
+            self._report(batch, zero & wanted, f"zero vectors have no direction and {of_zero}")
+            self._report(batch, repeated & wanted, f"repeated {of_repeats}")
 
             yield batch, keep & wanted
             if end < np.inf:
                 return
-        if not seen:
+        if not kept:
             raise InputError(f"{self.path} holds no usable vectors: check the path and the file")
 
     def _report_faults(self, batch: Batch, bad: np.ndarray, end: float) -> None:

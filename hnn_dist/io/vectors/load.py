@@ -7,10 +7,10 @@ import errno
 import os
 import re
 from collections.abc import Generator
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -23,11 +23,11 @@ from hnn_dist.io.files import stamp
 from hnn_dist.io.parquet import find_parts
 from hnn_dist.io.stored.store import VectorStore, create_store, open_store
 from hnn_dist.io.streams import HEAD_BYTES, SAVE_VECTORS, is_plain_file, open_bytes, zip_members
-from hnn_dist.io.text import decoding, stated_encoding, vector_encoding
+from hnn_dist.io.tables.columns import naming_columns, stated_columns
+from hnn_dist.io.text import decoding, encoding_of, stated_encoding
 from hnn_dist.io.vectors import arrays
 from hnn_dist.io.vectors.batches import Batch, RowValidator, Split
-from hnn_dist.io.vectors.delimited import read_table
-from hnn_dist.io.vectors.parquet import VectorColumns, choose_columns, split_parquet
+from hnn_dist.io.vectors.tabular import parquet_columns, read_delimited, split_parquet
 from hnn_dist.io.vectors.word2vec import (
     is_binary,
     is_plain,
@@ -61,18 +61,22 @@ class ReadOptions:
     )
     raw_dimension: int | None = option(
         None,
-        help="The length of a vector in files of raw float32 with no header, as LASER writes.",
+        help="The length of a vector in files of raw floats with no header, as LASER writes.",
         within=POSITIVE,
+    )
+    raw_dtype: Literal["float16", "float32", "float64"] = option(
+        "float32", help="The type of the values in files of raw floats."
     )
     id_column: tuple[str, ...] = option(
         (),
-        help="The ids in Parquet. Without it, the first column of strings or integers. Repeat it "
-        "if the files differ.",
+        help="The ids in a table, by heading or by number from 1, or `none` to number the rows. "
+        "Repeat it if the files differ.",
         metavar="NAME",
     )
     vector_column: tuple[str, ...] = option(
         (),
-        help="The vectors in Parquet that has several list columns. Repeat it if the files differ.",
+        help="The vectors in a table: a column of lists, or the columns FIRST:LAST. Repeat it if "
+        "the files differ.",
         metavar="NAME",
     )
 
@@ -99,16 +103,16 @@ def read_vectors(
     max_words : int, optional
         Keep only this many rows, from the start.
     id_column, vector_column : str, optional
-        The columns of a Parquet file that hold the ids and the vectors.
+        The columns of a table that hold the ids and the vectors.
     encoding : str, optional
         The encoding of a text file that is not UTF-8.
     **options
-        ``skip_bad_rows``, ``raw_dimension`` and ``cache``, as for the commands.
+        ``skip_bad_rows``, ``raw_dimension``, ``raw_dtype`` and ``cache``, as for the commands.
 
     Returns
     -------
     ids : list of str
-        A repeated id keeps only its first vector, with a warning.
+        One for each row. Only a file of word vectors keeps just the first of a repeated word.
     vectors : ndarray of float32, shape (len(ids), dimension)
         As in the file: they are not normalised, and zero vectors are kept.
     """
@@ -136,11 +140,12 @@ def load_vectors(
     words_file
         Names for the rows of an array, one a line. Without it they are ``0``, ``1``, ...
     keep_zero
-        Keep zero vectors, which have a distance to others but no cosine.
+        Keep the zero vectors of a vocabulary, which have a distance to others but no cosine.
     """
     parts = find_parts(path)
     inputs = [*(parts or [path]), *filter(None, [words_file])]
-    settings = (__version__, replace(options, cache=None), keep_zero, stated_encoding())
+    stated = stated_encoding(), stated_columns()
+    settings = (__version__, replace(options, cache=None), keep_zero, stated)
     name = cache.entry_name(inputs, settings)
     versioned = all(each.is_file() and stamp(each) for each in inputs)  # unlike a pipe
     folder = cache.cache_folder(options.cache) / "vectors"
@@ -155,18 +160,20 @@ def load_vectors(
 
     def read() -> Generator[Batch, None, None]:
         if parts:
-            yield from _split_parts(path, parts, options, words_file).batches()
+            yield from split_parquet(path, parts, words_file).batches()
         else:
-            yield from read_batches(path, words_file, options.raw_dimension, options.cache)
+            yield from read_batches(path, words_file, options)
 
     def parse_into(entry: Path) -> VectorStore:
         validator = RowValidator(path, options.max_words, options.skip_bad_rows, keep_zero)
         batches = read()
         # No fsync: a damaged entry fails its checksums when opened, and is parsed again.
-        with create_store(entry, durable=False) as writer, closing(batches):
+        with create_store(entry, durable=False) as writer, closing(batches), _naming(options):
             for words, rows in validator.apply(batches):
                 writer.append(words, rows)
-            if versioned and cache.entry_name(inputs, settings) != name:
+            with collecting(quiet=True):
+                now = [*(find_parts(path) or [path]), *filter(None, [words_file])]
+            if versioned and cache.entry_name(now, settings) != name:
                 raise InputError(f"{path} changed while it was read: wait until it is complete")
         cache.prune(entry)
         return open_store(entry, verify=False)
@@ -184,24 +191,21 @@ def split_vectors(
 ) -> Split | None:
     """Cut a file into pieces for the workers to read, if its format allows."""
     parts = find_parts(path)
-    return _split_parts(path, parts, options, words_file) if parts else split_file(path, words_file)
+    with _naming(options):
+        return split_parquet(path, parts, words_file) if parts else split_file(path, words_file)
 
 
 def has_text_ids(path: Location, options: ReadOptions) -> bool:
     """Say whether a file declares its ids to be strings, though they may look like integers."""
-    with collecting(quiet=True):
-        parts = find_parts(path)
-        return bool(parts) and _columns(path, parts, options).text_ids
+    with collecting(quiet=True), _naming(options):
+        if parts := find_parts(path):
+            ids = parquet_columns(path, parts).ids
+            return ids is not None and ids.kind == "text"
+    return arrays.has_strings(path, [name for name in zip_members(path) if name.endswith(".npy")])
 
 
-def _columns(path: Location, parts: list[Location], options: ReadOptions) -> VectorColumns:
-    return choose_columns(path, parts, options.id_column, options.vector_column)
-
-
-def _split_parts(
-    path: Location, parts: list[Location], options: ReadOptions, words_file: Location | None
-) -> Split:
-    return split_parquet(path, parts, _columns(path, parts, options), words_file)
+def _naming(options: ReadOptions) -> AbstractContextManager[None]:
+    return naming_columns(id_column=options.id_column, vector_column=options.vector_column)
 
 
 def split_file(path: Location, words_file: Location | None) -> Split | None:
@@ -214,20 +218,20 @@ def split_file(path: Location, words_file: Location | None) -> Split | None:
         if head.startswith(npy.MAGIC):
             return arrays.split_npy(path, stream, words_file)
     # Byte ranges can be cut at LF only in UTF-8 that has no bare CR line ends.
-    by_bytes = vector_encoding(head).startswith("utf-8") and not re.search(rb"\r[^\n]", head)
+    by_bytes = encoding_of(head).startswith("utf-8") and not re.search(rb"\r[^\n]", head)
     if words_file or not by_bytes or head.count(b"\n") < 2 or is_binary(head):
         return None
     sample = _as_text(head)
-    plain = sample is not None and not _JSON.match(sample) and is_plain(sample.encode())
+    plain = sample is not None and not _JSON.match(sample) and _is_word_vectors(sample)
     return split_text(path, head) if plain else None
 
 
 def read_batches(
-    path: Location, words_file: Location | None, raw_dimension: int | None, cache: Path | None
+    path: Location, words_file: Location | None, options: ReadOptions
 ) -> Generator[Batch, None, None]:
     """Yield the rows of a file in any format but Parquet.
 
-    A URL in a format that needs a real file is first copied to the ``cache``.
+    A URL in a format that needs a real file is first copied to the cache.
     """
     if members := [name for name in zip_members(path) if name.endswith(".npy")]:
         yield from arrays.read_npz(path, members, words_file)
@@ -238,7 +242,7 @@ def read_batches(
             raise InputError(
                 f"{path} is {kind} data, which is read only as a plain file: unpack it first"
             )
-        return copies.enter_context(local_copy(path, cache))
+        return copies.enter_context(local_copy(path, options.cache))
 
     with open_bytes(path, label=f"Reading {path.name}") as stream, ExitStack() as copies:
         head = stream.peek(HEAD_BYTES)
@@ -257,15 +261,15 @@ def read_batches(
                 f"{path} is JSON or JSON Lines: open it with `pandas.read_json` (with `lines=True` "
                 f"for an object on each line), and {SAVE_VECTORS}"
             )
-        elif sample is not None and is_plain(sample.encode()):
+        elif sample is not None and _is_word_vectors(sample):
             _refuse_names(path, words_file)
             yield from read_text_vectors(path, stream)
         elif sample is not None:
-            yield from read_table(path, stream, words_file)
+            yield from read_delimited(path, stream, words_file)
         elif dimension := arrays.fvecs_dimension(head):
-            yield from arrays.read_floats(plain(".fvecs"), dimension, words_file, lead=1)
-        elif raw_dimension:
-            yield from arrays.read_floats(plain("raw"), raw_dimension, words_file)
+            yield from arrays.read_floats(plain(".fvecs"), dimension, words_file, "float32", lead=1)
+        elif dimension := options.raw_dimension:
+            yield from arrays.read_floats(plain("raw"), dimension, words_file, options.raw_dtype)
         else:
             raise InputError(
                 f"{path} is binary, in no format that is known here. If it is raw float32, as "
@@ -274,9 +278,16 @@ def read_batches(
             )
 
 
+def _is_word_vectors(sample: str) -> bool:
+    """TSV with no header looks like GloVe. It is a table if an option numbers its columns."""
+    stated = stated_columns()
+    numbered = any(name[:1].isdigit() for name in stated.id_column + stated.vector_column)
+    return is_plain(sample.encode()) and not (numbered and "\t" in sample.partition("\n")[0])
+
+
 def _as_text(head: bytes) -> str | None:
     """Return the whole lines of ``head``, or None for binary data. A word may hold any byte."""
-    sample = head.decode(vector_encoding(head), "replace").removeprefix("\ufeff")
+    sample = head.decode(encoding_of(head), "replace").removeprefix("\ufeff")
     sample = sample.replace("\r\n", "\n").replace("\r", "\n")
     if _CONTROL.search(sample, 0, 4096):
         lines = sample.strip().split("\n", 25)[:25]

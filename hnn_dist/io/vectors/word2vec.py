@@ -23,14 +23,14 @@ from hnn_dist.errors import InputError
 from hnn_dist.io.files import in_threads
 from hnn_dist.io.rendering import LineRenderer
 from hnn_dist.io.streams import HEAD_BYTES, split_range
-from hnn_dist.io.tables.reader import numbers_the_columns
+from hnn_dist.io.tables.cells import numbers_the_columns
 from hnn_dist.io.text import (
     BLOCK_BYTES,
     decode,
     line_blocks,
     lines_between,
     stated_encoding,
-    vector_encoding,
+    with_line_feeds,
 )
 from hnn_dist.io.vectors.batches import (
     MAX_DIMENSION,
@@ -50,6 +50,8 @@ _HEADER = re.compile(rb"\s*(\d{1,30})[ \t]+(\d{1,30})[ \t]*\r?\n")
 _DECIMAL = re.compile(rb"[-+]?(\d*\.\d+|\d+\.|[\d.]+e[-+]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 # The text before a line's numbers is several cells, a decimal or quoted: a sign of a table.
 _NOT_A_WORD = re.compile(rb'.*(\t|[\s,;|]-?\d*[.,]\d+[\s,;|].*|\w[,;|]$)|".+"$|-?\d*\.\d+(e\S+)?$')
+# pandas writes no header, and quotes just the words that hold a space or a quotation mark.
+_QUOTED = re.compile(r'"(?=.*( |"").*")(?=.*[^"])([^"]|"")+"')
 
 MAX_WORD_BYTES = 64 << 10
 
@@ -86,11 +88,11 @@ def is_plain(sample: bytes) -> bool:
 
 def read_text_vectors(path: Location, stream: io.BufferedReader) -> Iterator[Batch]:
     """Yield the rows of a file that :func:`is_plain` accepted."""
-    blocks = line_blocks(path, stream, vector_encoding(stream.peek(4)))
+    blocks = (with_line_feeds(block, b"\n") for block in line_blocks(path, stream))
     first = next(blocks, b"")
     dimension, header = _layout(path, first)
     parsed = _parse_blocks(chain([first[len(header) :]], blocks), dimension)
-    return _numbered(path, header, (_batch(path, each) for each in parsed))
+    return _numbered(path, header, first, (_batch(path, each) for each in parsed))
 
 
 def split_text(path: Location, head: bytes) -> Split:
@@ -102,7 +104,7 @@ def split_text(path: Location, head: bytes) -> Split:
     # The first range must begin where a line does, and a byte-order mark is part of its line.
     spans = split_range(head.index(header) + len(header), size)
     pieces = [partial(_read_range, path, span, dimension, compiled) for span in spans]
-    return Split(pieces, partial(_numbered, path, header))
+    return Split(pieces, partial(_numbered, path, header, text))
 
 
 def _layout(path: Location, start: bytes) -> tuple[int, bytes]:
@@ -121,7 +123,9 @@ def _read_range(
     path: Location, span: tuple[int, int], dimension: int, compiled: bool
 ) -> Iterator[Batch]:
     for block in lines_between(path, *span):
-        yield _batch(path, parse_block(block, compiled, dimension=dimension))
+        yield _batch(
+            path, parse_block(with_line_feeds(block, b"\n"), compiled, dimension=dimension)
+        )
 
 
 def _batch(path: Location, parsed: _Parsed) -> Batch:
@@ -129,12 +133,20 @@ def _batch(path: Location, parsed: _Parsed) -> Batch:
     return Batch(words, parsed.rows, parsed.lines, "line", parsed.faults, length=parsed.length)
 
 
-def _numbered(path: Location, header: bytes, batches: Iterable[Batch]) -> Iterator[Batch]:
+def _numbered(
+    path: Location, header: bytes, start: bytes, batches: Iterable[Batch]
+) -> Iterator[Batch]:
     """Make line numbers count from the start of the file, and check the header's row count."""
+    # With tabs and no count of words, it is a table of records, and each row keeps its place.
+    is_vocabulary = bool(header) or b"\t" not in start.partition(b"\n")[0].strip()
     line, found = 1 + header.count(b"\n"), 0
     for batch in batches:
         faults = [(line + offset, problem) for offset, problem in batch.faults]
-        yield replace(batch, places=line + batch.places, faults=faults)
+        words = batch.words
+        if not header and '"' in "".join(words):
+            words = [w[1:-1].replace('""', '"') if _QUOTED.fullmatch(w) else w for w in words]
+        places = line + batch.places
+        yield replace(batch, words=words, places=places, faults=faults, is_vocabulary=is_vocabulary)
         line += batch.length
         found += len(batch.words) + len(faults)
     if header:
@@ -291,7 +303,7 @@ def read_binary_vectors(path: Location, stream: io.BufferedReader) -> Iterator[B
             del words[-1], values[-1]
         rows = np.frombuffer(b"".join(values), "<f4").reshape(-1, dimension)
         names = decode(path, b"\n".join([*words, b""]), encoding).split("\n")[:-1]
-        yield Batch(names, rows, found + 1 + np.arange(len(rows)))
+        yield Batch(names, rows, found + 1 + np.arange(len(rows)), is_vocabulary=True)
         found += len(rows)
         if len(rest) > MAX_WORD_BYTES + 4 * dimension + 2:
             raise InputError(
