@@ -15,7 +15,7 @@ from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io import parquet
 from hnn_dist.io.streams import HEAD_BYTES, is_plain_file, open_bytes, split_range
-from hnn_dist.io.tables.columns import SOURCE, TARGET, TEXT, Column
+from hnn_dist.io.tables.columns import ID, SOURCE, TARGET, TEXT, Column
 from hnn_dist.io.tables.table import Table, parquet_table, text_table
 from hnn_dist.io.text import encoding_of, lines_between, read_blocks, strip_boms, with_line_feeds
 from hnn_dist.locations import Location, locate, size_of, split_files
@@ -27,7 +27,8 @@ _LABEL = re.compile(r"\w[\w-]*")
 _SAMPLE = 1 << 16
 _ROWS = 200
 _TEXTS_A_BLOCK = 1000
-_HEADER = re.compile(r'("?[\w.-]*"?[,;\t])+"?[\w.-]+"?')
+_HEADER = re.compile(r'("?[\w.-]*"? ?[,;\t] ?)+"?[\w.-]+"? ?[,;\t]*\r?')
+_PREAMBLE = re.compile(r"\A((```\w*|// .*)\n)+")
 _JSON = re.compile(r'\s*(\[\s*)*(\{\s*"[^"\n]*"\s*:|(?<=[\[\s])"[^"\n]*"\s*(,\s*"|\] *[\n,\]]))')
 _DECLARED = re.compile(r"\s*<(\?xml|!DOCTYPE|tmx)")
 _XML = re.compile(r"\s*<([?!]|\w+ [\w:]+=[\"']|\w+>.*</(?!s>)\w+>)", re.DOTALL)
@@ -203,9 +204,14 @@ def _text_fields() -> tuple[str, ...]:
 
 
 def _is_table(head: str) -> bool:
-    """Say whether the first line is a header of several columns, one of which is the text."""
-    first = head.partition("\n")[0].rstrip("\r")
-    return bool(_HEADER.fullmatch(first)) and any(map(TEXT.heads, re.findall(r"[\w.-]+", first)))
+    """Say whether text starts with a header of several columns, one of which is the text."""
+    for line in filter(_HEADER.fullmatch, head.split("\n", 4)[:4]):
+        headings = re.findall(r"[\w.-]+", line)
+        # "body, mind" is prose, and "id, body" is not.
+        is_prose = " " in line and not any(map(ID.heads, headings))
+        if headings[1:] and any(map(TEXT.heads, headings)) and not is_prose:
+            return True
+    return False
 
 
 def _text_column(table: Table, language: str) -> Column:
@@ -343,6 +349,7 @@ def _is_json(head: str) -> bool:
 
 
 def _is_json_lines(head: str) -> bool:
+    head = _PREAMBLE.sub("", head)
     return _is_json(head) and head.lstrip("[ \t\n").startswith("{")
 
 

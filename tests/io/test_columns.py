@@ -142,6 +142,18 @@ def test_names_stay_whole(file, form, names):
     assert read_word_list(file("\n".join(names)), Vocabulary(names)) == names
 
 
+def test_numbers_that_may_be_counts_or_weights_are_refused(file):
+    path = file("".join(f"w{n} {90 - n}\n" for n in range(9)))
+    with pytest.raises(InputError, match=r"id.column 1"):
+        read_row_names(path, 9)
+    with naming_columns(id_column="1"):
+        assert read_row_names(path, 9)[0] == "w0"
+    for data in ("en,de,year\na,b,1999\nc,d,2001\n", "source,target,state\na,b,non-match\n"):
+        with pytest.raises(InputError, match=r"weight.column"):
+            read_pairs(file(data))
+    assert read_pairs(file("id,en,de\n7,a,b\n3,c,d\n")) == [("a", "b", 1), ("c", "d", 1)]
+
+
 def test_names_that_state_other_rows_are_refused(file):
     with pytest.raises(InputError, match="out of order"):
         read_row_names(file("b\t1\nc\t2\na\t0\n"), 3)

@@ -243,7 +243,7 @@ def test_near_spellings_are_suggested():
         "Target;Prob;Source\nfluss;0,25;key\nfuß;3;foot\n",
         "id,source,target,score\n17,key,fluss,0.25\n4,foot,fuß,3\n",
         "source,target,score,count\nkey,fluss,-1,0.25\nfoot,fuß,-2,3\n",
-        "Englisch\tDeutsch\tAnzahl\nkey\tfluss\t0.25\nfoot\tfuß\t3\n",
+        "Englisch\tDeutsch\tCount\nkey\tfluss\t0.25\nfoot\tfuß\t3\n",
         "key ||| fluss ||| 0.9 0.1 0.25 1e-05 ||| 0-0\nfoot ||| fuß ||| 1 1 3 1 ||| 0-0\n",
         "source,target,p(t|s)\nkey,fluss,25%\nfoot,fuß,300%\n",
         "key ||| fluss ||| 0.25\nfoot ||| fuß ||| 3\n",

@@ -10,7 +10,17 @@ import numpy as np
 from hnn_dist.data_warnings import excerpt, gathered, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io.tables.cells import Row, to_number
-from hnn_dist.io.tables.columns import LABEL, NO_COLUMN, RANK, SCORE, SOURCE, TARGET, WEIGHT, Column
+from hnn_dist.io.tables.columns import (
+    ID,
+    LABEL,
+    NO_COLUMN,
+    RANK,
+    SCORE,
+    SOURCE,
+    TARGET,
+    WEIGHT,
+    Column,
+)
 from hnn_dist.io.tables.table import Source, Table, open_table
 from hnn_dist.io.tables.vocabulary import Vocabulary
 
@@ -24,7 +34,9 @@ _NO_WORD = ("NULL", "<eps>")
 # Between translations in one cell. It is not in 1,000 or km/h.
 _OR = re.compile(r"\s*[;|]\s*|\s*,\s+|(?<=[^\W\d]),|\s+/\s+|(?<=\w{3})/(?=\w{3})")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-_TRUTH = {"true": 1, "yes": 1, "y": 1, "t": 1, "false": 0, "no": 0, "n": 0, "f": 0}
+_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "match", "correct"), 1) | dict.fromkeys(
+    ("false", "f", "no", "n", "non-match", "nonmatch", "no match", "no_match", "incorrect"), 0
+)
 
 
 class Pair(NamedTuple):
@@ -53,14 +65,17 @@ def pair_columns(table: Table) -> tuple[Column, list[Column]]:
     """Return the column of the sources, and those of the targets."""
     sources, targets = table.stated(SOURCE)[:1] or table.named(SOURCE), table.named(TARGET)
     if not (sources and targets):
-        free = table.others(*sources, *targets, *table.stated(WEIGHT), *table.named(LABEL))
+        free = table.others(*sources, *targets, *table.named(WEIGHT), *table.named(LABEL))
         wanted = 2 - bool(sources) - bool(targets)
         names = [column for column in free if column.is_name]
         texts = [column for column in names if column.kind == "text"]
         # Whole numbers after two words are counts, but beside two ids they could be anything.
-        counted = len(texts) == 2 and len(names) == 3 and names[:2] == texts
+        counted = len(texts) == 2 and len(names) == 3
+        counted = counted and (
+            names[:2] == texts or (names[0].usual_place(ID) == 0 and names[0].is_number)
+        )
         found = texts if counted else names if len(names) >= wanted else free
-        if len(table.columns) == 2:
+        if len(table.columns) == 2 and not table.named(WEIGHT):
             found = [column for column in table.columns if column not in sources + targets]
         if len(found) != wanted:
             raise table.unclear(SOURCE, TARGET)
@@ -79,12 +94,13 @@ def _weight_column(table: Table, words: list[Column], label: Column | None) -> C
         return None if only_ranks and not table.stated(WEIGHT) else table.pick(WEIGHT, ())
     if NO_COLUMN in WEIGHT.stated:
         return None
-    free = table.others(*words, label, *table.named(RANK))
+    free = [c for c in table.others(*words, label, *table.named(RANK)) if c.usual_place(ID) is None]
     numbers = [column for column in free if column.is_number]
     # A header that names the pair would name a weight too. Labels must never be passed over.
     is_named = bool(table.named(SOURCE) and table.named(TARGET))
-    labels = [c for c in free if {_to_label(cell) for cell in c.cells} == {0, 1}]
-    if (labels and not label and (is_named or labels != numbers)) or (numbers[1:] and not is_named):
+    labels = [c for c in free if {_to_label(cell) for cell in c.cells} in ({0}, {0, 1})]
+    is_unclear = numbers[1:] or any(re.search(r"[^\dV]", column.heading) for column in numbers)
+    if (labels and not label and (is_named or labels != numbers)) or (is_unclear and not is_named):
         remedy = f"name the weights or labels with --weight-column, or give it `{NO_COLUMN}`"
         raise table.refusal("has columns that may be weights or labels of its pairs", remedy)
     return None if is_named or not numbers else numbers[0]
@@ -136,7 +152,7 @@ def _open_pairs(path: Source) -> Table:
 def _read_dictionary(table: Table, *, weigh_ranks: bool, seed: bool = False) -> list[Pair]:
     source, targets = pair_columns(table)
     words = [source, *targets]
-    label = next((c for c in table.named(LABEL) if c not in words and c.cells), None)
+    label = next((c for c in table.named(LABEL) if c not in words), None)
     label = None if NO_COLUMN in WEIGHT.stated else label
     weight, rank = _weight_column(table, words, label), next(iter(table.named(RANK)), None)
     if rank is None:
@@ -318,4 +334,6 @@ def read_similarities(path: Source) -> list[tuple[str, str, float]]:
                 raise InputError(f"{table.where(row)}: the score must be a number")
             else:
                 entries.append((cells[0], cells[1], score))
+    if not entries:
+        raise InputError(f"{table.name} has no line with two words and a score")
     return entries

@@ -142,8 +142,12 @@ def read_lexicon(path: Location) -> Iterator[Entry]:
     found = {column.heading.lower(): column for column in table.columns}
     if not found.keys() >= set(COLUMNS[:4]):
         raise InputError(f"{path} is not a lexicon: its header must be {', '.join(COLUMNS[:4])}")
+    if any(column.cells for column in table.columns) and not found["target"].cells:
+        raise table.refusal("has no targets", "export the lexicon again")
     for row, cells in table.rows((), [found.get(name) for name in COLUMNS]):
         source, rank, target, *texts = cells or [""] * len(COLUMNS)
+        if not target and source == "Total":
+            table.reject(row, "a whole line of a lexicon")
         try:
             values = [float(texts[0]), *(float(text) if text else None for text in texts[1:])]
             # This is much faster than Entry(...).
@@ -294,7 +298,7 @@ def _ranked(table: Table) -> Iterator[tuple[str, int, str]]:
         targets = [c for c in table.columns if c.place > sources[0].place and c.is_name]
         if len({column.kind for column in targets}) > 1:  # Whole numbers may be ranks or ids.
             raise table.unclear(SOURCE, TARGET)
-    if not (sources and targets):
+    if not (sources and any(column.cells for column in targets)):
         return
     ranks = table.named(RANK)[:1] if len(targets) == 1 else []
     listed: dict[str, int] = {}

@@ -1,5 +1,7 @@
 """Tables with one name in each row: the names of an array's rows, word lists and word weights."""
 
+import csv
+import io
 import re
 from collections.abc import Sequence
 
@@ -17,9 +19,10 @@ from hnn_dist.io.text import read_text
 from hnn_dist.locations import Location
 
 # A name beside a whole number. With a space before it, the number could be part of the name.
-_NUMBERED = re.compile(r'"?\d+"?[,;].+|(".*"|[^,;]+)[,;]\d+ *')
+_NUMBERED = re.compile(r'"?\d+"?[,;](?!\d{3}\b).+|(".*"|[^,;]+)[,;]\d+ *')
+_COUNTED = re.compile(r"[^ ]+ \d{1,18} *")
 _CSV_CELL = re.compile(r'[^",]*|"(?=.*(,|""))([^"]|"")*"')
-_HEADER = re.compile(r'("?\w[\w .:-]{0,30}"?)?([\t,;]"?\w[\w .:-]{0,30}"?)+')
+_HEADER = re.compile(r'("?\w[\w .:-]{0,30}"?)?([\t,;] ?"?\w[\w .:-]{0,30}"?)+[\t,;]*')
 _NAME = Role(
     "the names", "id_column", (*WORD.headings, "ids?|key|names?|title|text|sentence|label|x|0")
 )
@@ -42,6 +45,15 @@ def read_row_names(source: Source, count: int) -> list[str]:
     if len(lines) == count + 1 and (lines[0] == str(count) or _NAME.heads(lines[0].strip('" '))):
         del lines[0]
         text = "\n".join([*lines, ""])
+    if len(lines) > count and _NAME.heads(lines[0]):  # one column, with line breaks in quotes
+        rows = [cells for cells in csv.reader(io.StringIO(text, None)) if cells][1:]
+        if len(rows) == count and not any(cells[1:] for cells in rows):
+            return [cells[0] for cells in rows]
+    if not ID.stated and _may_have_counts(lines):
+        raise InputError(
+            f"{source} has lines such as {excerpt(lines[0])}, whose numbers descend as counts do: "
+            f"give --id-column 1 to leave them out, or `{NO_COLUMN}` to keep whole lines"
+        )
     headed = len(lines) > count and any(map(_HEADER.fullmatch, lines[:10]))
     columned = all("\t" in line.strip() for line in lines) or all(map(_NUMBERED.fullmatch, lines))
     by_number = any(name.isdigit() for name in ID.stated)
@@ -56,6 +68,14 @@ def read_row_names(source: Source, count: int) -> list[str]:
     # It is the mark of a file that was joined on, unless the name needs it to be distinct.
     taken = {"", *names}
     return [name if (bare := name.removeprefix("\ufeff")) in taken else bare for name in names]
+
+
+def _may_have_counts(lines: list[str]) -> bool:
+    """Say whether lines are a vocabulary as fairseq or GloVe writes one, most frequent first."""
+    if len(lines) < 8 or not all(map(_COUNTED.fullmatch, lines)):
+        return False
+    words, counts = zip(*(line.split(" ")[:2] for line in lines), strict=True)
+    return len(set(words)) == len(words) and list(counts) == sorted(counts, key=int, reverse=True)
 
 
 def _names_in(table: Table, count: int) -> list[str]:

@@ -16,6 +16,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.io import parquet
 from hnn_dist.io.tables.cells import (
     COMMENT,
+    HEADER_ROWS,
     SAMPLE_ROWS,
     Row,
     find_header,
@@ -31,6 +32,7 @@ Source = Any
 
 _SHOWN_COLUMNS = 8
 _ROWS_AT_ONCE = 1 << 14
+_FENCE = ["```"]  # ends a table that was pasted from Markdown
 # Of the four or five scores in a phrase table, the third is that of the target given the source.
 _MOSES_SCORES = re.compile(r"(?:\d[\d.e-]* ){2}(\d[\d.e-]*)(?: \d[\d.e-]*){1,2}")
 
@@ -90,7 +92,7 @@ class Table:
     def pick(self, role: Role, possible: Sequence[Column]) -> Column:
         """Return the column that an option or a heading names, else the only ``possible`` one."""
         found = self.stated(role)[:1] or self.named(role) or possible
-        if len(found) != 1:
+        if len(found) != 1 or found[0].kind == "null":
             raise self.unclear(role)
         return found[0]
 
@@ -202,22 +204,24 @@ def text_table(
         sample, max(least, usual // 2 + 1) if is_vectors else least, is_named
     )
     if roles[0].option == "text_column":  # A corpus is taken for a table only by its header.
-        start, headed = 0, True
+        found = (n for n, (_, c) in enumerate(sample) if c[1:] and any(map(roles[0].heads, c)))
+        start, headed = next(found, 0), True
     elif sample and (least == 1 or ragged) and roles[0].heads(sample[start][1][0]):
         headed = headed or (len(sample) > 1 and not any(map(is_number, sample[start][1])))
     if rows_wanted is not None:
         records = iter(rest := list(records))
-        if len(sample) + len(rest) == rows_wanted and not (headed and is_named(sample[start][1])):
+        extra = sum(cells != _FENCE for _, cells in sample + rest) - rows_wanted
+        if extra == 0 and not (headed and is_named(sample[start][1])):
             start, headed = 0, False
-        elif len(sample) + len(rest) - start == rows_wanted + 1:
-            headed = headed or any(map(roles[0].heads, sample[start][1]))
+        elif 0 < extra <= HEADER_ROWS and any(map(roles[0].heads, sample[extra - 1][1])):
+            start, headed = extra - 1, True
     header = sample[start][1] if headed else []
     if start:
         example = f"{path}, line {sample[0][0]}: {excerpt(' '.join(filter(None, sample[0][1])))}"
         warn_about_data("titles above a table were skipped", example, start)
     del sample[: start + headed]
     # Files that were joined repeat their header.
-    again = [header, [f"\ufeff{header[0]}", *header[1:]]] if header[1:] else []
+    again = [header, [f"\ufeff{header[0]}", *header[1:]], _FENCE] if header[1:] else []
     rows: Iterator[Row] = (row for row in chain(sample, records) if row[1] not in again)
     if delimiter == " " and roles[0].option == "id_column" and not is_vectors:
         rows = _join_phrases(sample, rows, least)

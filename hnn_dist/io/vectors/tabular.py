@@ -125,7 +125,7 @@ def read_delimited(
 ) -> Iterator[Batch]:
     """Yield the rows of a text table, named by ``words_file``, else by their ids, else from 0."""
     blocks = (decode(path, block) for block in line_blocks(path, stream))
-    table = text_table(path, blocks, (ID, VECTOR), 2, sampled=SAMPLE_ROWS)
+    table = text_table(path, blocks, (ID, VECTOR), 1, sampled=SAMPLE_ROWS)
     columns = choose_columns(table, with_ids=not words_file)
     batches = _text_batches(path, table, columns)
     if words_file:

@@ -49,7 +49,9 @@ SAMPLE_LINES = 25
 _HEADER = re.compile(rb"\s*(\d{1,30})[ \t]+(\d{1,30})[ \t]*\r?\n")
 _DECIMAL = re.compile(rb"[-+]?(\d*\.\d+|\d+\.|[\d.]+e[-+]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 # The text before a line's numbers is several cells, a decimal or quoted: a sign of a table.
-_NOT_A_WORD = re.compile(rb'.*(\t|[\s,;|]-?\d*[.,]\d+[\s,;|].*|\w[,;|]$)|".+"$|-?\d*\.\d+(e\S+)?$')
+_NOT_A_WORD = re.compile(
+    rb'.*(\t|[\s,;|]-?\d*[.,]\d+[\s,;|].*|\w[,;|]("?\[?-?\d*\.\d+)?$)|".+"$|-?\d*\.\d+(e\S+)?$'
+)
 # pandas writes no header, and quotes just the words that hold a space or a quotation mark.
 _QUOTED = re.compile(r'"(?=.*( |"").*")(?=.*[^"])([^"]|"")+"')
 
