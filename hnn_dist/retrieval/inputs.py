@@ -16,7 +16,8 @@ from hnn_dist.cluster.context import Context
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
-from hnn_dist.io.tables.dictionary import match_dictionary, read_row_names, read_word_list
+from hnn_dist.io.tables.dictionary import match_dictionary
+from hnn_dist.io.tables.names import read_row_names, read_word_list
 from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors
 from hnn_dist.locations import Location, Url, locate
@@ -253,7 +254,7 @@ def load_gold(
 def load_wanted(path: Location, vocabulary: Vocabulary) -> np.ndarray:
     """Return the source rows of a list of words, each once, in the list's order."""
     rows = {}
-    for word in read_word_list(path):
+    for word in read_word_list(path, vocabulary):
         row = vocabulary.find(word)
         if row is None:
             warn_about_data(

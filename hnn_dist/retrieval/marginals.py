@@ -8,7 +8,7 @@ from hnn_dist.alignment.graph import UNIFORM, Weights, rank_marginals
 from hnn_dist.alignment.pairs import Words
 from hnn_dist.alignment.settings import MarginalOptions
 from hnn_dist.errors import InputError
-from hnn_dist.io.tables.dictionary import read_weights
+from hnn_dist.io.tables.names import read_weights
 from hnn_dist.locations import Location
 from hnn_dist.retrieval.settings import RetrievalOptions
 

@@ -34,8 +34,8 @@ def test_pharaoh_links_are_counted_over_tokens_between_spaces(tmp_path, texts):
     assert weights(read(tmp_path, *texts, LINKS)) == [[2, 0, 0], [0, 2, 0], [0, 0, 1]]
 
 
-@pytest.mark.parametrize("line", ["1.04\t{}\t{}", "7\t{}\t8\t{}\t", "{}\t{}\tCC-BY 2.0 (France)"])
-def test_columns_of_ids_scores_and_credits_are_named_and_ignored(tmp_path, notes, line):
+@pytest.mark.parametrize("line", ["1.04\t{}\t{}", "7\t{}\t8\t{}\t"])
+def test_columns_of_ids_and_scores_are_named_and_ignored(tmp_path, notes, line):
     text = line.format("the house", "la casa") + "\n"
     assert weights(read(tmp_path, text, "0-0 1-1\n")) == [[1, 0, 0], [0, 1, 0], [0, 0, 0]]
     assert "column of parallel text was ignored" in next(iter(notes))

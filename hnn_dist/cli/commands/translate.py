@@ -14,7 +14,7 @@ from hnn_dist.cluster.context import CallContext, Context
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored import model_file
-from hnn_dist.io.tables.lexicon import LexiconWriter, ParquetLexiconWriter, require_pyarrow
+from hnn_dist.io.tables.lexicon import LexiconWriter, ParquetLexiconWriter
 from hnn_dist.io.vectors.load import ReadOptions, has_text_ids
 from hnn_dist.locations import Location
 from hnn_dist.metrics.precision import CUTOFFS
@@ -96,10 +96,6 @@ class LexiconOptions:
     lexicon_format: Literal["tsv", "parquet"] = option(
         "tsv", help="Write lexicon.tsv, or lexicon.parquet, in which integer ids stay integers."
     )
-
-    def __post_init__(self) -> None:
-        if self.lexicon_format == "parquet":
-            require_pyarrow()
 
     @property
     def lexicon_name(self) -> str:
@@ -316,7 +312,6 @@ class SearchCommand(LexiconOptions):
     cluster: ClusterOptions = field(default_factory=ClusterOptions)
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         if self.source_words and not self.vectors:
             raise InputError("--source-words names the rows of VECTORS: give those too")
         if self.target_words and not self.add_targets:
