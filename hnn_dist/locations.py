@@ -13,19 +13,25 @@ import os
 import posixpath
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
-from typing import Any, Self
-from urllib.parse import unquote
+from typing import Any, Self, TypeVar
+from urllib.parse import quote, unquote
 
 from hnn_dist.errors import InputError, StorageError, keep_verbatim
 
 # The bytes of one request. With fewer, the latency of requests limits the throughput.
 BUFFER_BYTES = 8 << 20
 HIDDEN = "***"
+# Seconds to wait before each further attempt, after a web server's passing failure.
+PAUSES = (0.2, 1.0, 4.0)
+
+T = TypeVar("T")
 
 # fsspec chains file systems, as in simplecache::s3://bucket/key or zip://member::s3://bucket/key.
 _URL = re.compile(r"((?:\w+::)*([a-zA-Z][\w+.-]+)://)(.*?)(\?.*|::.*)?", re.DOTALL)
@@ -33,7 +39,14 @@ URL_START = r"(?:\w+::)*[a-zA-Z][\w+.-]+://"
 _PASSWORD = re.compile(r"[^/@:\[]*:(?!:|\d+(?:/|$))")  # and not a port
 _IN_TEXT = re.compile(r"(?i:https?)?://[^\s?]*(\?(?!\*{3})\S.*)?")
 _KEYS_IN_BUCKET = re.compile(r"\b(s3a?|gc?s)://[^/]*:\S*@")
+_SENT_AS_IT_IS = "%/:?#[]@!$&'()*+,;="
 _VERSION_KEYS = re.compile(r"etag|generation|md5|digest|mtime|modif|updated|created", re.IGNORECASE)
+# What changes when a link of S3, CloudFront, Google or Azure is signed again. The rest of a query
+# may choose the file, and a server's ETags need not differ between its files.
+_SIGNING = re.compile(
+    r"(?i)(?<=[?&])(x-(amz|goog)-[\w-]+|signature|expires|policy|key-pair-id|awsaccesskeyid"
+    r"|googleaccessid|sig|s[etv]|sk(t|e|v|oid|tid))=[^&]*"
+)
 
 
 def without_credentials(value: str) -> str:
@@ -119,11 +132,20 @@ class Url:
         import fsspec
 
         address, mark, query = self.address.partition("?")
-        if re.search(r"https?://", address):
+        options = {}
+        if web := re.search(r"(https?)://", address):
             query = query.replace("::", "%3A%3A")  # which fsspec would take for a chain
+            if query:  # A signature covers the exact text, so only what cannot be sent is quoted.
+                tail, query = (quote(x, _SENT_AS_IT_IS) for x in (address[web.start() :], query))
+                address = address[: web.start()] + tail
+            options[web[1]] = {
+                "encoded": bool(query),
+                "headers": {"Accept-Encoding": "identity"},  # or ranges may be of gzipped bytes
+                "client_kwargs": {"trust_env": True, "requote_redirect_url": False},
+            }
         with self._explained():
             try:
-                system, path = fsspec.url_to_fs(address + mark + query)
+                system, path = fsspec.url_to_fs(address + mark + query, **options)
             except (ImportError, ValueError) as error:
                 raise InputError(self._unsupported(error)) from None
             system.invalidate_cache()  # Other machines write here too.
@@ -132,7 +154,7 @@ class Url:
     def info(self) -> dict[str, Any]:
         """Return what the storage knows of the file, or nothing if there is none."""
         with suppress(FileNotFoundError), self.reached() as (system, path):
-            return system.info(path)
+            return _retried(system.info, path)
         return {}
 
     def exists(self) -> bool:
@@ -148,7 +170,7 @@ class Url:
         """Return what changes when the file is replaced. None if the storage does not say."""
         info = self.info()
         marks = sorted((key, str(info[key])) for key in filter(_VERSION_KEYS.search, info))
-        known = repr((self.address, info.get("size"), marks))
+        known = repr((_SIGNING.sub("", self.address), info.get("size"), marks))
         return hashlib.sha256(known.encode()).hexdigest() if marks else None
 
     def iterdir(self) -> Iterator["Url"]:
@@ -159,15 +181,18 @@ class Url:
     def open(self, mode: str = "rb", buffering: int = BUFFER_BYTES) -> io.BufferedReader:
         """Open the file to read it. Each request fetches at least ``buffering`` bytes."""
         assert mode == "rb"
+        info = self.info()
+        if not info or info["type"] == "directory":
+            code = errno.EISDIR if info else errno.ENOENT
+            raise OSError(code, os.strerror(code), str(self))  # which becomes its subclass
+        known = {"size": info["size"]} if self.on_web and info.get("partial", True) else {}
         with self.reached() as (system, path):
-            if system.info(path)["type"] != "directory":
-                file = system.open(path, cache_type="none")
-                return io.BufferedReader(_Bytes(self, system, file), buffering)
-        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(self))
+            file = _retried(partial(system.open, cache_type="none", **known), path)
+            return io.BufferedReader(_Bytes(self, system, file), buffering)
 
     def read_bytes(self) -> bytes:
         with self.reached() as (system, path):
-            return system.cat_file(path)
+            return _retried(system.cat_file, path)
 
     def mkdir(self, *, parents: bool, exist_ok: bool) -> None:
         """Do nothing: a folder appears with its first file, and a bucket is never made."""
@@ -227,7 +252,8 @@ class Url:
                 return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
             error, text = cause, str(cause)
         text = self._redacted(text) or type(error).__name__
-        return StorageError(f"{self}: {text.rstrip('.')}; check the endpoint and the credentials")
+        remedy = "try again later" if _may_pass(error) else "check the endpoint and the credentials"
+        return StorageError(f"{self}: {text.rstrip('.')}; {remedy}")
 
     def _unsupported(self, error: Exception) -> str:
         if isinstance(error, ImportError) and re.search(r"\bs3a?://", self.address):
@@ -244,6 +270,26 @@ class Url:
 
 
 Location = Path | Url
+
+
+def _retried(request: Callable[..., T], *arguments: Any) -> T:
+    """Repeat a request that a web server fails for now. Object stores' clients do so themselves."""
+    for pause in PAUSES:
+        try:
+            return request(*arguments)
+        except Exception as error:
+            # Over HTTP, fsspec calls every failure a missing file.
+            if not (_may_pass(error) or _may_pass(error.__cause__)):
+                raise
+        time.sleep(pause)
+    return request(*arguments)
+
+
+def _may_pass(error: BaseException | None) -> bool:
+    """Say whether an error of aiohttp is a busy server or a broken connection."""
+    broken = "ClientPayloadError", "ServerDisconnectedError", "ClientOSError"
+    busy = getattr(error, "status", None) in (408, 429, 500, 502, 503, 504)
+    return busy or type(error).__name__ in broken
 
 
 def locate(value: str | os.PathLike[str] | Url) -> Location:
@@ -356,11 +402,11 @@ class _Bytes(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         with self._url._explained():
-            return self._file.readinto(buffer)
+            return _retried(self._file.readinto, buffer)
 
     def readall(self) -> bytes:
         with self._url._explained():
-            return self._file.read()
+            return _retried(self._file.read)
 
     def close(self) -> None:
         self._file.close()

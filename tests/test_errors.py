@@ -12,6 +12,7 @@ import pytest
 import hnn_dist
 from hnn_dist import errors
 from hnn_dist.embedding.settings import EmbeddingOptions
+from hnn_dist.io.tables.columns import InputOptions
 from hnn_dist.options import declared
 from hnn_dist.retrieval.fit import ModelOptions
 
@@ -63,7 +64,11 @@ def test_sentences_are_reworded_for_python(message, worded):
 
 
 def test_only_real_keywords_are_named():
-    real = {each.name for cls in (ModelOptions, EmbeddingOptions) for each in declared(cls)}
+    real = {
+        each.name
+        for cls in (ModelOptions, EmbeddingOptions, InputOptions)
+        for each in declared(cls)
+    }
     functions = hnn_dist.fit, hnn_dist.embed, hnn_dist.decompose, hnn_dist.read_vectors
     for function in (*functions, hnn_dist.Model.dictionary):
         real |= set(inspect.signature(function).parameters)

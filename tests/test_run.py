@@ -8,6 +8,7 @@ import yaml
 import hnn_dist
 from hnn_dist.cli import parser, run
 from hnn_dist.errors import InputError
+from hnn_dist.io.tables.columns import InputOptions
 from hnn_dist.options import build, flatten
 
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -16,7 +17,8 @@ BASE = "command: translate\nsource: x.npy\ntarget: y.npy\nout: out\n"
 
 def resolve(*arguments):
     command, values = run.resolve(*arguments)
-    own = {name: value for name, value in values.items() if name not in ("encoding", "verbose")}
+    own = {name: value for name, value in values.items() if name != "verbose"}
+    InputOptions.taken_from(own)
     return command, build(parser.command_class(command), own)
 
 

@@ -13,9 +13,12 @@ from click.core import ParameterSource
 
 from hnn_dist.cli.commands import COMMANDS
 from hnn_dist.cli.console import ConsoleOptions, PlanOptions, be_verbose
-from hnn_dist.io.text import TextOptions, decoding, stated_encoding
+from hnn_dist.io.tables.columns import InputOptions
+from hnn_dist.io.text import TextOptions
 from hnn_dist.locations import Url, without_credentials
 from hnn_dist.options import Option, build, declared, flatten
+
+_READ_NO_TABLE = ("bench", "fetch", "generate", "keygen")
 
 
 class Command(click.Command):
@@ -38,9 +41,10 @@ def command_class(name: str) -> Any:
     return getattr(import_module(module, "hnn_dist.cli.commands"), member)
 
 
-def options_of(cls: type) -> list[Option]:
-    """Return a command's own options, and those that every command has."""
-    return [*declared(cls), *declared(TextOptions), *declared(ConsoleOptions)]
+def options_of(name: str) -> list[Option]:
+    """Return a command's own options, and those for its inputs and the console."""
+    inputs = TextOptions if name.split()[0] in _READ_NO_TABLE else InputOptions
+    return [*declared(command_class(name)), *declared(inputs), *declared(ConsoleOptions)]
 
 
 def execute(name: str, values: Mapping[str, Any], dry_run: bool) -> None:
@@ -48,12 +52,12 @@ def execute(name: str, values: Mapping[str, Any], dry_run: bool) -> None:
     own = dict(values)
     if own.pop("verbose", False):
         be_verbose()
-    with decoding(own.pop("encoding", None)):
+    with InputOptions.taken_from(own).applied():
         chosen = build(command_class(name), own)
         if not dry_run:
             chosen.run()
             return
-        flat = flatten(chosen) | {"encoding": stated_encoding()}
+        flat = flatten(chosen) | flatten(InputOptions.stated())
         _print_yaml({"command": name} | {k: v for k, v in flat.items() if v not in (None, [])})
         if hasattr(chosen, "forecast"):
             _print_yaml({"plan": chosen.forecast()})
@@ -72,7 +76,7 @@ def command(name: str) -> click.Command:
     # Click rewraps every paragraph that does not start with a backspace.
     text = inspect.cleandoc(cls.__doc__).replace("\n\nExample", "\n\n\b\nExample")
     passes_on = name == "run"  # its other flags are those of the command in its config
-    known = declared(cls) if passes_on else options_of(cls) + planning
+    known = declared(cls) if passes_on else options_of(name) + planning
     parameters = list(map(parameter, known))
     settings = {"ignore_unknown_options": passes_on}
     return Command(name.split()[-1], settings, invoke, parameters, help=text)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from hnn_dist.cli.commands import COMMANDS
-from hnn_dist.cli.parser import Command, command_class, execute, options_of, parameter, stated
+from hnn_dist.cli.parser import Command, execute, options_of, parameter, stated
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.config import ConfigEntry, is_record, read_config, using
 from hnn_dist.locations import HIDDEN, Location, Url
@@ -35,9 +35,7 @@ class RunCommand:
     """
 
     config: Location = option(positional=True, help="The YAML file.")
-    overrides: tuple[str, ...] = option(
-        (), positional=True, help="RunCommand that replace its own."
-    )
+    overrides: tuple[str, ...] = option((), positional=True, help="Options that replace its own.")
     dry_run: bool = option(
         False, help="Check the config and print the plan, with the memory that it needs."
     )
@@ -52,7 +50,7 @@ def resolve(path: Location, overrides: Sequence[str] = ()) -> tuple[str, dict[st
     """Return the command that a config names, and its options' values. No input is opened."""
     entries = read_config(path)
     command = _command(path, entries.pop("command", None))
-    known = {each.name: each for each in options_of(command_class(command))}
+    known = {each.name: each for each in options_of(command)}
     given = _read_overrides(overrides, known, command)
     values = {}
     for name, entry in entries.items():

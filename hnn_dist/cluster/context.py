@@ -19,7 +19,7 @@ from hnn_dist.data_warnings import WarningCounts, add_counts, collecting
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.checkpoint import Checkpoint
 from hnn_dist.io.stored.report import record
-from hnn_dist.io.text import stated_encoding
+from hnn_dist.io.tables.columns import InputOptions
 from hnn_dist.locations import Location, locate
 from hnn_dist.options import build, flatten
 
@@ -180,10 +180,10 @@ class Context:
         """Return the checkpoint of the computation ``name``, whose result depends on ``inputs``.
 
         Its key is the package's version, the name and the inputs, which include the encoding of
-        text. :class:`Checkpoint` lists the types that they may have.
+        text and the column options. :class:`Checkpoint` lists the types that they may have.
         """
         folder = self._checkpoint_folder
-        checkpoint = Checkpoint(folder, name, *inputs, stated_encoding(), *self._key)
+        checkpoint = Checkpoint(folder, name, *inputs, InputOptions.stated(), *self._key)
         self._checkpoints.append(checkpoint)
         return checkpoint
 
@@ -196,8 +196,9 @@ class Context:
 
     @staticmethod
     def flat(options: Any) -> dict[str, Any]:
-        """Return a dataclass of options and the encoding of text, as a config lists them."""
-        return (flatten(options) if options else {}) | {"encoding": stated_encoding()}
+        """Return a dataclass of options, the encoding and any named columns, as in a config."""
+        stated = {k: v for k, v in flatten(InputOptions.stated()).items() if v != []}
+        return (flatten(options) if options else {}) | stated
 
     def report(self, results: Mapping[str, Any]) -> dict[str, Any]:
         """Return ``results`` with the timings, settings, hardware, versions and warnings.

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, compress
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.io.corpus import check_languages, split_pair
 from hnn_dist.io.stored.embedding_file import map_languages
 from hnn_dist.io.stored.model_file import FILE_NAME
-from hnn_dist.io.text import decoding
+from hnn_dist.io.tables.columns import InputOptions
 from hnn_dist.io.vectors.load import ReadOptions
 from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.options import NON_NEGATIVE, build, option
@@ -70,8 +70,9 @@ def align(
     Parameters
     ----------
     vectors : mapping
-        For each language, most frequent word first: a file, a pandas frame whose index is the
-        words, or a pair of the words and their (n, d) array.
+        For each language, most frequent word first: a file, a data frame of words and vectors, or
+        a pair of the words and their (n, d) array or tensor. Every row keeps its place, and a zero
+        vector stays zero.
     dictionaries : mapping, optional
         For pairs such as ``"en-es"``, what :func:`hnn_dist.fit` takes as ``pairs``, or a list of
         ``Path`` objects. Together they must connect the languages. With none, the seeds are the
@@ -92,13 +93,14 @@ def align(
     **options
         The options of ``hnn-dist align`` for reading files and for the cluster.
     """
-    encoding = options.pop("encoding", None)
+    stated = InputOptions.taken_from(options)
     options |= {"unsupervised": unsupervised, "self_learning": self_learning}
     settings = build(AlignOptions, options)
-    given = {name: as_language(name, each) for name, each in dict(vectors).items()}
+    with stated.applied():
+        given = {name: as_language(name, each) for name, each in dict(vectors).items()}
     fixed = list(add_to.words) if add_to else []
     seeds = _checked_seeds(fixed, list(given), dictionaries, settings.unsupervised)
-    with decoding(encoding), open_call(context, "align", settings, client) as context:
+    with stated.applied(), open_call(context, "align", settings, client) as context:
         space = _align(context, given, seeds, add_to, settings)
         if out is None:  # The vectors are copied, since their files may not outlast the call.
             return replace(space, rows={name: space.vectors(name) for name in space})
@@ -158,6 +160,14 @@ def _align(
             seeds[a, b] = merged([seeds.get((a, b), NO_PAIRS), pairs])
     runtime = context.connect(options.cluster)
     with context.stage("align"):
+        words = {name: list(side.words) for name, side in sides.items()}
+        usable = {
+            name: np.concatenate([*scan(runtime, partial(np.any, axis=1), sides[name].rows)])
+            for name in vectors
+        }
+        with_zeros = {name: kept for name, kept in usable.items() if not kept.all()}
+        for name, kept in with_zeros.items():
+            sides[name], seeds = _without_zero_rows(name, sides[name], seeds, kept)
         for name in vectors:
             steps = fit_normalization(
                 "unit,center,unit", sides[name].rows, partial(scan, runtime), read
@@ -182,8 +192,30 @@ def _align(
         else:
             maps, counts = problem.fit(list(combinations(names, 2)), options.self_learning)
             rows = {name: mapped(sides[name].rows, maps[name].apply) for name in names}
+        for name, kept in with_zeros.items():
+            found = read(rows[name])
+            rows[name] = np.zeros((len(kept), found.shape[1]), np.float32)
+            rows[name][kept] = found
     report = (base.report if base else {}) | {"links": counts}
-    return Embedding({name: list(sides[name].words) for name in names}, rows, report)
+    return Embedding(words, rows, report)
+
+
+def _without_zero_rows(
+    name: str, side: Vectors, seeds: Mapping[Link, np.ndarray], kept: np.ndarray
+) -> tuple[Vectors, dict[Link, np.ndarray]]:
+    """Return a language's ``kept`` rows, and the seeds renumbered for them.
+
+    Centring would give every zero vector the same false direction.
+    """
+    renumbered = dict(seeds)
+    for link in (link for link in seeds if name in link):
+        column = link.index(name)
+        renumbered[link] = pairs = seeds[link][kept[seeds[link][:, column]]]
+        pairs[:, column] = (np.cumsum(kept) - 1)[pairs[:, column]]
+        if not len(pairs):
+            raise InputError(f"every pair of {'-'.join(link)} has a zero vector: check {name}")
+    rows = read(side.rows, np.flatnonzero(kept))
+    return Vectors(list(compress(side.words, kept)), rows), renumbered
 
 
 @dataclass(frozen=True)

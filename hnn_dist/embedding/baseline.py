@@ -17,14 +17,15 @@ from hnn_dist.alignment.linear import Moments, cca
 from hnn_dist.cluster.context import Context, open_call
 from hnn_dist.cluster.rows import read
 from hnn_dist.cluster.settings import ClusterOptions
+from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.embedding.inputs import as_language, load_language, read_translations
 from hnn_dist.embedding.settings import CountingOptions
 from hnn_dist.embedding.space import Embedding
 from hnn_dist.embedding.text.parallel import Bitext
 from hnn_dist.errors import InputError
 from hnn_dist.io.corpus import check_languages
+from hnn_dist.io.tables.columns import InputOptions
 from hnn_dist.io.tables.vocabulary import Vocabulary
-from hnn_dist.io.text import decoding
 from hnn_dist.io.vectors.load import ReadOptions
 from hnn_dist.kernels.geometry import unit
 from hnn_dist.locations import Location
@@ -61,16 +62,16 @@ def baseline(
     **options
         The options for reading files and for the cluster.
     """
-    encoding = options.pop("encoding", None)
+    stated = InputOptions.taken_from(options)
     settings = build(_Options, options)
     if method not in ("cca", "projection"):
         raise InputError(f"method must be 'cca' or 'projection', not {method!r}")
     if len(vectors) != 2 or not (dictionaries or parallel):
         raise InputError("give the vectors of two languages, and dictionaries or parallel text")
     check_languages(list(vectors))
-    given = {name: as_language(name, each) for name, each in vectors.items()}
-    with decoding(encoding), open_call(context, "baseline", settings, client) as context:
+    with stated.applied(), open_call(context, "baseline", settings, client) as context:
         with context.stage("load"):
+            given = {name: as_language(name, each) for name, each in vectors.items()}
             sides = {n: load_language(context, n, v, settings.reading) for n, v in given.items()}
         source, target = sides.values()
         if method == "cca" and source.rows.shape[1] != target.rows.shape[1]:
@@ -84,16 +85,27 @@ def baseline(
             vocabularies = {name: Vocabulary(side.words) for name, side in sides.items()}
             counts = _counts(context, settings.cluster, vocabularies, dictionaries, parallel)
             x = read(source.rows)
-            if method == "cca":
-                joined = canonical_correlation(x, read(target.rows), counts)
-            else:
+            y = read(target.rows) if method == "cca" else None
+            # A zero vector is no evidence, and stays zero in its place.
+            blank = ~x.any(axis=1), np.zeros(len(target.words), bool) if y is None else ~y.any(1)
+            counts = sparse.csr_array(counts * ~blank[0][:, None] * ~blank[1])
+            counts.eliminate_zeros()
+            if not counts.nnz:
+                raise InputError("every pair has a word whose vector is zero: check the vectors")
+            if y is None:
                 joined = x, robust_projection(x, counts, target.words)
-    words, rows, facts = {}, {}, {}
-    for name, result, axis in zip(sides, joined, (1, 0), strict=True):
-        kept = np.asarray(result.any(axis=1))
-        words[name], rows[name] = list(compress(sides[name].words, kept)), result[kept]
-        linked = int(np.count_nonzero(counts.sum(axis=axis)))
-        facts[name] = {"words": len(result), "linked": linked, "written": len(words[name])}
+            else:
+                joined = canonical_correlation(x, y, counts)
+        words, rows, facts = {}, {}, {}
+        for name, result, zero, axis in zip(sides, joined, blank, (1, 0), strict=True):
+            kept = np.asarray(result.any(axis=1)) | zero
+            if not kept.all():
+                example = f"{name}: {excerpt(sides[name].words[kept.argmin()])}"
+                warn_about_data("words that got no vector were left out", example, int(sum(~kept)))
+            words[name], rows[name] = list(compress(sides[name].words, kept)), result[kept]
+            rows[name][zero[kept]] = 0
+            linked = int(np.count_nonzero(counts.sum(axis=axis)))
+            facts[name] = {"words": len(result), "linked": linked, "written": len(words[name])}
     return Embedding(words, rows, {"languages": facts, "dimension": joined[0].shape[1]})
 
 

@@ -83,7 +83,7 @@ def _estimate_block(
     largest = max(sizes, key=sizes.__getitem__)
     if not sizes[largest]:  # a pipe can be read only once
         return 0, 0
-    text, share = _head(largest, characters)
+    text, share = _head(largest, language, characters)
     growth = sum(sizes[path] for path in paths) / (share * sizes[largest])
     tokenizer = Tokenizer.for_text(text, language, options)
     quarter = text[: text.rfind("\n", 0, len(text) // 4) + 1] or "\n"
@@ -93,11 +93,11 @@ def _estimate_block(
     return words, min(nonzeros, words**2)
 
 
-def _head(path: Location, characters: int) -> tuple[str, float]:
+def _head(path: Location, language: str, characters: int) -> tuple[str, float]:
     """Return the first lines, and the share of the stored file that they take up."""
     blocks, label = [], f"sampling {path.name}"
     with progress.watching() as watch, collecting(quiet=True):
-        for block in read_corpus(path, label):
+        for block in read_corpus(path, label, language=language):
             blocks.append(block)
             if sum(map(len, blocks)) >= characters:
                 share = watch.works[-1].share if watch.works else 1.0

@@ -38,8 +38,8 @@ from hnn_dist.io.files import fingerprint
 from hnn_dist.io.stored import matrices
 from hnn_dist.io.stored.embedding_file import KIND, write_embedding
 from hnn_dist.io.stored.model_file import FILE_NAME, require_replaceable
+from hnn_dist.io.tables.columns import InputOptions
 from hnn_dist.io.tables.vocabulary import Vocabulary
-from hnn_dist.io.text import decoding
 from hnn_dist.kernels import sparse as kernels
 from hnn_dist.locations import Location
 from hnn_dist.options import build, flatten
@@ -85,12 +85,13 @@ def embed(
     Parameters
     ----------
     corpora : mapping
-        For each language, a file or URL of text, a list of ``Path`` objects, or an iterable of
-        sentences. A sentence is a string or a list of tokens, which are split again unless
-        ``pretokenized``.
+        For each language, a file or URL of text, a list of ``Path`` objects, a data frame, or an
+        iterable of sentences. A sentence is a string or a list of tokens, which are split again
+        unless ``pretokenized``. Missing values are passed over.
     dictionaries : mapping, optional
-        For a pair of languages such as ``"en-es"``, a file, a list of ``Path`` objects, or an
-        iterable of ``(word, translation)`` or ``(word, translation, weight)``.
+        For a pair of languages such as ``"en-es"``, a file, a list of ``Path`` objects, a data
+        frame, a mapping, or an iterable of ``(word, translation)`` or
+        ``(word, translation, weight)``.
     parallel : mapping, optional
         For a pair of languages, the files of line-aligned text and perhaps one of Pharaoh
         alignments, or a list of such lists. Text without alignments is aligned here.
@@ -118,19 +119,19 @@ def embed(
     context : Context, optional
         Shares a cluster, timings, warnings and checkpoints with other calls.
     **options
-        The other options of ``hnn-dist embed``, such as ``pretokenized`` and ``workers``.
+        The other options of ``hnn-dist embed``, such as ``text_column`` and ``workers``.
 
     Raises
     ------
     ConvergenceError
         If Lanczos stalls above ``tol``. Given ``max_restarts``, it stops there and only warns.
     """
-    encoding = options.pop("encoding", None)
+    stated = InputOptions.taken_from(options)
     options |= {"window": window, "min_count": min_count, "max_words": max_words}
     options |= {"weighting": weighting, "rank": rank, "tol": tol, "seed": seed}
     settings = build(_TextOptions, options | {"power": power, "grow": grow})
     call = open_call(context, "embed", settings, client, scratch, inputs=(corpora,))
-    with decoding(encoding), call as context:
+    with stated.applied(), call as context:
         space = _embed(context, corpora, dictionaries, parallel, settings, _output_folder(out))
     _warn_unless_converged(space.decomposition)
     return space

@@ -14,7 +14,7 @@ from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.embedding.settings import CountingOptions
 from hnn_dist.embedding.text.tokens import Tokenizer
-from hnn_dist.io.corpus import is_unsegmented, on_one_line, read_corpus
+from hnn_dist.io.corpus import is_unsegmented, on_one_line, read_corpus, read_sentences
 from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.kernels.geometry import unit
 from hnn_dist.kernels.tokens import LINE_END
@@ -81,7 +81,7 @@ class SentenceEncoder:
     ) -> Iterator[np.ndarray]:
         """Yield the vectors of the lines, in order, with few of either in memory at a time."""
         name = str(text) if isinstance(text, Location) else "the text"
-        batches = _batches(text)
+        batches = _batches(text, self._language)
         head = list(islice(batches, _LOCAL_TASKS + 1))
         if head and is_unsegmented(head[0]):
             warn_about_data(
@@ -125,12 +125,12 @@ class SentenceEncoder:
         return runtime.in_order(tasks, 0)
 
 
-def _batches(text: Location | Iterable[str | Sequence[str]]) -> Iterator[str]:
+def _batches(text: Location | Iterable[str | Sequence[str]], language: str) -> Iterator[str]:
     """Yield whole lines, few enough at a time that their vectors take little memory."""
     if isinstance(text, Location):
-        for block in read_corpus(text, f"encoding {text.name}", by_record=True):
-            yield from _batches(block.split("\n")[:-1])
+        for block in read_corpus(text, f"encoding {text.name}", by_record=True, language=language):
+            yield from _batches(block.split("\n")[:-1], language)
         return
-    lines = (on_one_line(each if isinstance(each, str) else " ".join(each)) for each in text)
+    lines = map(on_one_line, read_sentences(text, "the text", language))
     while some := list(islice(lines, _LINES_A_TASK)):
         yield "\n".join(some) + "\n"

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-import numpy as np
 from scipy import sparse
 
 from hnn_dist.cluster.context import Context
@@ -17,12 +16,14 @@ from hnn_dist.embedding.svd.lanczos import check_rank
 from hnn_dist.embedding.text.parallel import Bitext, read_parallel
 from hnn_dist.embedding.text.tokens import Source
 from hnn_dist.errors import InputError
-from hnn_dist.io.corpus import Labelled, check_languages, read_corpus, split_pair
+from hnn_dist.io.corpus import Labelled, check_languages, read_corpus, read_sentences, split_pair
 from hnn_dist.io.files import fingerprint
 from hnn_dist.io.parquet import find_parts
 from hnn_dist.io.stored import matrices
 from hnn_dist.io.tables.dictionary import read_pairs
+from hnn_dist.io.tables.table import is_frame
 from hnn_dist.io.vectors.load import ReadOptions
+from hnn_dist.io.vectors.tabular import as_array, frame_vectors
 from hnn_dist.locations import Location, Url, locate
 from hnn_dist.retrieval.inputs import Vectors, load_side
 
@@ -64,10 +65,10 @@ def as_corpora(corpora: Mapping[str, Any]) -> list[Given]:
         raise InputError("corpora must give each language its text, as in {'en': 'en.txt'}")
     check_languages(list(corpora))
     found = labelled("corpora", corpora)
-    for path in (path for each in found for path in each.paths):
+    for language, path in ((each.label, path) for each in found for path in each.paths):
         rereadable = path.is_file() or path.is_dir()  # a pipe is not
         with collecting(quiet=True):
-            blank = rereadable and not any(map(str.strip, read_corpus(path)))
+            blank = rereadable and not any(map(str.strip, read_corpus(path, language=language)))
         if blank:
             raise InputError(f"{path} is empty: a corpus needs text, a sentence on each line")
     return found
@@ -78,9 +79,10 @@ def corpus_sources(corpora: Sequence[Given]) -> list[Source]:
     sources = []
     for each in corpora:
         if isinstance(each, InMemory):
-            sources.append(Source(each.label, each.name, _blocks(iter(each.items))))
+            sentences = read_sentences(each.items, each.name, each.label)
+            sources.append(Source(each.label, each.name, _blocks(sentences)))
         for path in each.paths:
-            blocks = read_corpus(path, f"reading {path.name}")
+            blocks = read_corpus(path, f"reading {path.name}", language=each.label)
             sources.append(Source(each.label, str(path), blocks, path))
     return sources
 
@@ -111,12 +113,19 @@ def read_translations(
     found: list[Translations | Bitext] = []
     for each in lists:
         if isinstance(each, InMemory):
-            entries = each.items.items() if isinstance(each.items, Mapping) else each.items
-            found.append(translations_of(each.name, pairs[each.label], entries))
+            found.append(translations_of(each.name, pairs[each.label], _entries(each.items)))
         else:
             (path,) = each.paths
             found.append(translations_of(str(path), pairs[each.label], read_pairs(path)))
     return found + [read_parallel(each.paths, pairs[each.label], counting) for each in texts]
+
+
+def _entries(given: Any) -> Iterable[Any]:
+    """Return the pairs of a frame, of a mapping, or of a Series that is indexed by the sources."""
+    if hasattr(given, "columns"):
+        return read_pairs(given)
+    is_series = hasattr(given, "iloc") and any(isinstance(each, str) for each in given)
+    return given.items() if is_series or isinstance(given, Mapping) else given
 
 
 def check_growth(options: EmbeddingOptions, translations: Sequence[Translations | Bitext]) -> None:
@@ -131,18 +140,20 @@ def as_language(name: str, given: Any) -> Location | tuple[Sequence[str], Any]:
         if not (path := locate(given)).exists():
             raise InputError(f"{path} does not exist: check the path")
         return path
-    if hasattr(given, "columns") and hasattr(given, "to_numpy") and hasattr(given, "index"):
-        if type(given.index).__name__ == "RangeIndex":
+    if is_frame(given):
+        words, rows = frame_vectors(given, f"vectors[{name!r}]")
+        if words is None:
             raise InputError(
                 f"the index of vectors[{name!r}] holds row numbers: make it the words, with "
                 "set_index"
             )
-        return list(given.index), given.to_numpy()
+        return words, rows
     if not (isinstance(given, tuple | list) and len(given) == 2):
         raise InputError(
             f"vectors[{name!r}] must be a file, a data frame, or a pair of words and an array"
         )
-    return given[0], given[1]
+    words, rows = given
+    return words, as_array(rows) if hasattr(rows, "detach") or is_frame(rows) else rows
 
 
 def load_language(
@@ -208,7 +219,7 @@ def _as_matrix(matrix: Any, name: str) -> sparse.csr_array:
         return sparse.block_array(blocks, format="csr")
     if type(matrix).__module__.startswith("cupy"):
         matrix = matrix.get()
-    return matrices.checked(matrix if sparse.issparse(matrix) else np.asarray(matrix), name)
+    return matrices.checked(matrix if sparse.issparse(matrix) else as_array(matrix), name)
 
 
 def _is_file(value: Any) -> bool:
@@ -220,6 +231,6 @@ def _is_list_of(value: Any, kind: Any) -> bool:
     return is_list and all(isinstance(each, kind) for each in value)
 
 
-def _blocks(sentences: Iterator[str | Sequence[str]]) -> Iterator[str]:
+def _blocks(sentences: Iterator[str]) -> Iterator[str]:
     while some := list(islice(sentences, _LINES_A_BLOCK)):
-        yield "".join((each if isinstance(each, str) else " ".join(each)) + "\n" for each in some)
+        yield "\n".join(some) + "\n"

@@ -24,7 +24,7 @@ from hnn_dist.io.npy import map_array, write_blocks
 from hnn_dist.io.stored.embedding_file import ARRAYS, KIND, SavedEmbedding, write_embedding
 from hnn_dist.io.stored.model_file import FILE_NAME, Side, require_replaceable
 from hnn_dist.io.stored.store import map_copy
-from hnn_dist.io.text import decoding
+from hnn_dist.io.tables.columns import InputOptions
 from hnn_dist.locations import Location, Url, locate
 from hnn_dist.options import build
 from hnn_dist.retrieval.model import Model, Translation, check_k
@@ -113,10 +113,12 @@ class Embedding:
     @classmethod
     def from_vectors(cls, words: Mapping[str, Sequence[str]], vectors: Mapping[str, Any]) -> Self:
         """Make a space of vectors that are aligned already: for each language, a row a word."""
+        from hnn_dist.io.vectors.tabular import as_array
+
         check_languages(list(words))
         if not words or set(words) != set(vectors):
             raise InputError("words and vectors must name the same languages, as in {'en': ...}")
-        rows = {name: np.asarray(vectors[name], np.float32) for name in words}
+        rows = {name: np.asarray(as_array(vectors[name]), np.float32) for name in words}
         for name, each in rows.items():
             if each.ndim != 2 or len(each) != len(words[name]) or not each.size:
                 raise InputError(
@@ -253,18 +255,19 @@ class Embedding:
     ) -> np.ndarray:
         """Return a float32 unit vector for each line of a file, or for each sentence of a list.
 
-        It is a weighted mean of the words' vectors, or zero if no word is known.
+        It is a weighted mean of the words' vectors, or zero if no word is known or the sentence is
+        a missing value. The sentences may also be a data frame, or a column of one.
 
         Parameters
         ----------
         out : path, optional
             A local ``.npy`` file to stream the vectors to. The result is then a memory map of it.
         client, context, **options
-            ``encoding``, and what chooses a cluster. A short text needs none.
+            ``encoding``, ``text_column``, and what chooses a cluster. A short text needs none.
         """
         from hnn_dist.embedding.encoding import SentenceEncoder
 
-        vectors, encoding = self[language], options.pop("encoding", None)
+        vectors, stated = self[language], InputOptions.taken_from(options)
         cluster = build(ClusterOptions, options)
         lines = locate(text) if isinstance(text, str | os.PathLike | Url) else text
         if isinstance(lines, Location) and not lines.exists():
@@ -273,7 +276,7 @@ class Embedding:
             counting = self._counting(language)
             encoder = SentenceEncoder(language, vectors.words, vectors.rows, counting)
             self._encoders[language] = encoder
-        with decoding(encoding), open_call(context, "encode", cluster, client) as context:
+        with stated.applied(), open_call(context, "encode", cluster, client) as context:
             blocks = self._encoders[language].blocks(context, lines, cluster)
             if out is None:
                 return np.concatenate([np.empty((0, self._dimension), np.float32), *blocks])
@@ -297,11 +300,11 @@ class Embedding:
         from hnn_dist.embedding.folding import new_word_vectors
         from hnn_dist.embedding.inputs import as_corpora, corpus_sources
 
-        encoding = options.pop("encoding", None)
+        stated = InputOptions.taken_from(options)
         cluster = build(ClusterOptions, options)
         min_count = build(CountingOptions, {"min_count": min_count}).min_count
         words, rows = dict(self.words), {name: self._scaled_rows(name) for name in self}
-        with decoding(encoding), open_call(context, "fold", cluster, client) as context:
+        with stated.applied(), open_call(context, "fold", cluster, client) as context:
             given = as_corpora(corpora)
             for name in corpora:
                 self._require(name)

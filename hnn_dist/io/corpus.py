@@ -3,7 +3,7 @@
 import html
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
@@ -16,7 +16,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.io import parquet
 from hnn_dist.io.streams import HEAD_BYTES, is_plain_file, open_bytes, split_range
 from hnn_dist.io.tables.columns import ID, SOURCE, TARGET, TEXT, Column
-from hnn_dist.io.tables.table import Table, parquet_table, text_table
+from hnn_dist.io.tables.table import Table, frame_table, parquet_table, text_table
 from hnn_dist.io.text import encoding_of, lines_between, read_blocks, strip_boms, with_line_feeds
 from hnn_dist.locations import Location, locate, size_of, split_files
 
@@ -147,6 +147,29 @@ def read_corpus(
     yield from blocks
 
 
+def read_sentences(given: Any, name: str, language: str) -> Iterator[str]:
+    """Yield a string for each row of a frame, or each sentence: text, tokens, or "" if missing."""
+    if hasattr(given, "columns"):
+        table, arrays = frame_table(given, name)
+        given = arrays[_text_column(table, language).heading]
+    if isinstance(given, Mapping) or not isinstance(given, Iterable):
+        raise InputError(f"{name} must be a file, a data frame or a list of sentences")
+    for row, each in enumerate(given.to_pylist() if hasattr(given, "to_pylist") else given):
+        if isinstance(each, str):
+            yield each
+        elif not isinstance(each, Iterable) and str(each) in ("None", "nan", "<NA>"):
+            yield ""
+        else:
+            is_list = isinstance(each, Iterable) and not isinstance(each, Mapping)
+            tokens = list(each) if is_list else [each]
+            if not all(isinstance(token, str) for token in tokens):
+                raise InputError(
+                    f"{name}, row {row}: {excerpt(str(each))} is neither text nor a list of "
+                    "tokens: give each sentence as a string"
+                )
+            yield " ".join(tokens)
+
+
 def _markup_decoder(head: str) -> Callable[[str], str] | None:
     """Return a function that decodes XML or JSON escapes, if text starting so has them."""
     if _XML.match(head):
@@ -217,7 +240,7 @@ def _is_table(head: str) -> bool:
 def _text_column(table: Table, language: str) -> Column:
     texts = [column for column in table.columns if column.kind == "text"]
     own = [column for column in texts if column.heading.rpartition(".")[2] == language]
-    if len(own) == 1:
+    if len(own) == 1 and not table.stated(TEXT):
         return own[0]
     column = table.pick(TEXT, texts)
     if column.kind != "text" or table.stated(TEXT)[1:]:

@@ -10,6 +10,7 @@ import pytest
 from hnn_dist.data_warnings import collecting
 from hnn_dist.errors import InputError
 from hnn_dist.io.tables import lexicon
+from hnn_dist.io.tables.columns import InputOptions
 from hnn_dist.io.tables.dictionary import Pair, read_pairs
 from hnn_dist.io.tables.lexicon import ParquetLexiconWriter, read_lexicon
 from hnn_dist.io.tables.names import read_row_names
@@ -33,7 +34,7 @@ def save(path, columns, metadata=None, **settings):
 def load(path, columns=None, words_file=None, **options):
     if columns:
         save(path, columns, row_group_size=3)
-    with collecting() as notes:
+    with collecting() as notes, InputOptions.taken_from(options).applied():
         store = load_vectors(path, ReadOptions(**options), words_file=words_file)
     return store.words, store.rows[:].tolist(), notes
 

@@ -147,7 +147,7 @@ def _tokenize(
     if source.path and is_for_workers(runtime, source.path):
         try:
             with collecting(quiet=True):  # The first block has given the same warnings.
-                pieces = [start(read) for read in split_corpus(source.path)]
+                pieces = [start(read) for read in split_corpus(source.path, source.language)]
             runtime.wait(pieces, "tokenising")
             if pieces:
                 return pieces

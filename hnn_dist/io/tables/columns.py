@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, Self
 
 from hnn_dist.data_warnings import excerpt
 from hnn_dist.io.tables.cells import MISSING, is_list, is_number
+from hnn_dist.io.text import TextOptions, decoding, stated_encoding
 from hnn_dist.options import build, option
 
 NO_COLUMN = "none"
@@ -20,19 +21,25 @@ _DAMAGED_NUMBER = re.compile(r"\W?\d*[.,]\d+ ?\W")
 
 
 def _naming(what: str) -> Any:
-    advice = "by heading or by number from 1. Repeat it if the files differ."
-    return option((), help=f"{what}, {advice}", metavar="NAME")
+    advice = "By heading or by number from 1; repeat it if the files differ."
+    return option((), help=f"{what}. {advice}", metavar="NAME", parse=_heading)
+
+
+def _heading(name: Any) -> str:
+    if type(name) is bool or not isinstance(name, str | int):
+        raise ValueError("give a heading, or a number from 1")
+    return str(name)
 
 
 @dataclass(frozen=True)
 class ColumnOptions:
     """Which columns of tables are read."""
 
-    id_column: tuple[str, ...] = _naming("The ids in a table of vectors, names or weights")
+    id_column: tuple[str, ...] = _naming("The ids in a table, or `none` to number its rows")
     vector_column: tuple[str, ...] = _naming("The vectors in a table: a list column or FIRST:LAST")
     source_column: tuple[str, ...] = _naming("The sources in a table of pairs")
     target_column: tuple[str, ...] = _naming("The targets in a table of pairs")
-    weight_column: tuple[str, ...] = _naming("The weights, scores or 0/1 labels in a table")
+    weight_column: tuple[str, ...] = _naming("The weights, scores or 0/1 labels, or `none`")
     text_column: tuple[str, ...] = _naming("The text in a corpus that is a table")
 
 
@@ -54,6 +61,29 @@ def naming_columns(**names: Any) -> Iterator[None]:
         yield
     finally:
         _stated.reset(token)
+
+
+@dataclass(frozen=True)
+class InputOptions(ColumnOptions, TextOptions):
+    """The encoding and the columns, which hold for every input of a command or a call."""
+
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> Self:
+        """Remove these options from a flat mapping, and check them. None is the default."""
+        given = {each.name: options.pop(each.name, None) for each in fields(cls)}
+        return build(cls, {name: value for name, value in given.items() if value is not None})
+
+    @classmethod
+    def stated(cls) -> Self:
+        """Return those that apply now."""
+        return cls(encoding=stated_encoding(), **asdict(stated_columns()))
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Read all inputs in the block so. An empty option leaves that of an outer block."""
+        columns = asdict(self)
+        with decoding(columns.pop("encoding")), naming_columns(**columns):
+            yield
 
 
 def _plain(heading: str) -> str:

@@ -281,6 +281,11 @@ def parquet_table(path: Location, parts: Sequence[Location], sampled: int = SAMP
     return _arrow_table(path, types, dict(zip(flat, first, strict=True)), batches())
 
 
+def is_frame(value: Any) -> bool:
+    """Say whether this is a frame or a column of pandas, Polars or Arrow."""
+    return any(hasattr(value, name) for name in ("columns", "to_frame", "to_pylist"))
+
+
 def frame_table(frame: Source, name: str = "the frame") -> tuple[Table, dict[str, Any]]:
     """Describe a frame, a column or a mapping of pairs. Also return its Arrow arrays by heading."""
     import pyarrow as pa

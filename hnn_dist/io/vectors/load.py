@@ -7,7 +7,7 @@ import errno
 import os
 import re
 from collections.abc import Generator
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -23,8 +23,8 @@ from hnn_dist.io.files import stamp
 from hnn_dist.io.parquet import find_parts
 from hnn_dist.io.stored.store import VectorStore, create_store, open_store
 from hnn_dist.io.streams import HEAD_BYTES, SAVE_VECTORS, is_plain_file, open_bytes, zip_members
-from hnn_dist.io.tables.columns import naming_columns, stated_columns
-from hnn_dist.io.text import decoding, encoding_of, stated_encoding
+from hnn_dist.io.tables.columns import ID, VECTOR, InputOptions
+from hnn_dist.io.text import encoding_of, stated_encoding
 from hnn_dist.io.vectors import arrays
 from hnn_dist.io.vectors.batches import Batch, RowValidator, Split
 from hnn_dist.io.vectors.tabular import parquet_columns, read_delimited, split_parquet
@@ -67,18 +67,6 @@ class ReadOptions:
     raw_dtype: Literal["float16", "float32", "float64"] = option(
         "float32", help="The type of the values in files of raw floats."
     )
-    id_column: tuple[str, ...] = option(
-        (),
-        help="The ids in a table, by heading or by number from 1, or `none` to number the rows. "
-        "Repeat it if the files differ.",
-        metavar="NAME",
-    )
-    vector_column: tuple[str, ...] = option(
-        (),
-        help="The vectors in a table: a column of lists, or the columns FIRST:LAST. Repeat it if "
-        "the files differ.",
-        metavar="NAME",
-    )
 
 
 def read_vectors(
@@ -116,10 +104,11 @@ def read_vectors(
     vectors : ndarray of float32, shape (len(ids), dimension)
         As in the file: they are not normalised, and zero vectors are kept.
     """
-    named = {"max_words": max_words, "id_column": id_column, "vector_column": vector_column}
-    reading = build(ReadOptions, {k: v for k, v in named.items() if v is not None} | options)
+    options |= {"id_column": id_column, "vector_column": vector_column, "encoding": encoding}
+    stated = InputOptions.taken_from(options)
+    reading = build(ReadOptions, options | {"max_words": max_words})
     words_file = locate(words) if words else None
-    with decoding(encoding):
+    with stated.applied():
         store = load_vectors(locate(path), reading, words_file=words_file, keep_zero=True)
     return store.words, np.array(store.rows)
 
@@ -144,7 +133,7 @@ def load_vectors(
     """
     parts = find_parts(path)
     inputs = [*(parts or [path]), *filter(None, [words_file])]
-    stated = stated_encoding(), stated_columns()
+    stated = stated_encoding(), ID.stated, VECTOR.stated
     settings = (__version__, replace(options, cache=None), keep_zero, stated)
     name = cache.entry_name(inputs, settings)
     versioned = all(each.is_file() and stamp(each) for each in inputs)  # unlike a pipe
@@ -168,7 +157,7 @@ def load_vectors(
         validator = RowValidator(path, options.max_words, options.skip_bad_rows, keep_zero)
         batches = read()
         # No fsync: a damaged entry fails its checksums when opened, and is parsed again.
-        with create_store(entry, durable=False) as writer, closing(batches), _naming(options):
+        with create_store(entry, durable=False) as writer, closing(batches):
             for words, rows in validator.apply(batches):
                 writer.append(words, rows)
             with collecting(quiet=True):
@@ -191,21 +180,16 @@ def split_vectors(
 ) -> Split | None:
     """Cut a file into pieces for the workers to read, if its format allows."""
     parts = find_parts(path)
-    with _naming(options):
-        return split_parquet(path, parts, words_file) if parts else split_file(path, words_file)
+    return split_parquet(path, parts, words_file) if parts else split_file(path, words_file)
 
 
 def has_text_ids(path: Location, options: ReadOptions) -> bool:
     """Say whether a file declares its ids to be strings, though they may look like integers."""
-    with collecting(quiet=True), _naming(options):
+    with collecting(quiet=True):
         if parts := find_parts(path):
             ids = parquet_columns(path, parts).ids
             return ids is not None and ids.kind == "text"
     return arrays.has_strings(path, [name for name in zip_members(path) if name.endswith(".npy")])
-
-
-def _naming(options: ReadOptions) -> AbstractContextManager[None]:
-    return naming_columns(id_column=options.id_column, vector_column=options.vector_column)
 
 
 def split_file(path: Location, words_file: Location | None) -> Split | None:
@@ -280,8 +264,7 @@ def read_batches(
 
 def _is_word_vectors(sample: str) -> bool:
     """TSV with no header looks like GloVe. It is a table if an option numbers its columns."""
-    stated = stated_columns()
-    numbered = any(name[:1].isdigit() for name in stated.id_column + stated.vector_column)
+    numbered = any(name[:1].isdigit() for name in ID.stated + VECTOR.stated)
     return is_plain(sample.encode()) and not (numbered and "\t" in sample.partition("\n")[0])
 
 

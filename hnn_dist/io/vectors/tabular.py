@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress, islice
 from statistics import mode
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from hnn_dist.io.streams import check_rows
 from hnn_dist.io.tables.cells import to_number
 from hnn_dist.io.tables.columns import ID, LABEL, MEASURE, NO_COLUMN, VECTOR, Column
 from hnn_dist.io.tables.names import read_row_names
-from hnn_dist.io.tables.table import Source, Table, frame_table, parquet_table, text_table
+from hnn_dist.io.tables.table import Source, Table, frame_table, is_frame, parquet_table, text_table
 from hnn_dist.io.text import decode, line_blocks
 from hnn_dist.io.vectors.batches import Batch, Piece, Split, as_float32, batch_rows, renamed
 from hnn_dist.locations import Location
@@ -115,7 +116,10 @@ def _value_columns(table: Table) -> list[Column]:
         for c in (values[0], values[-1])
     )
     between = [c for c in texts if values[0].place < c.place < values[-1].place]
-    if has_odd_end or between:
+    # Under headings that are no series, as in price,x,y,z, any of the columns may be no part of it.
+    letters = [column.heading.lower() for column in values if not column.is_unnamed]
+    is_series = max(map(len, letters), default=1) == 1 and "".join(letters) in ascii_lowercase
+    if has_odd_end or between or not is_series:
         raise table.unclear(VECTOR)
     return values
 
@@ -296,6 +300,15 @@ def frame_vectors(frame: Source, name: str = "the frame") -> tuple[list[Any] | N
         raise InputError("{}, row {}: {}".format(name, *batch.faults[0]))
     is_whole = columns.ids and columns.ids.kind == "integer"
     return list(map(int, ids or ())) if is_whole else ids, batch.rows
+
+
+def as_array(given: Any) -> np.ndarray:
+    """Return an array, a column of vectors or a PyTorch tensor of any type as a NumPy array."""
+    if hasattr(given, "detach"):  # NumPy has no bfloat16, and takes no tensor with gradients.
+        given = given.detach().cpu()
+        given = given if str(getattr(given, "dtype", "")).endswith("64") else given.float()
+    array = np.asarray(given)
+    return frame_vectors(given)[1] if array.dtype == object and is_frame(given) else array
 
 
 def _ids(path: object, array: Any) -> list[Any]:
