@@ -34,7 +34,7 @@ _PHRASES = {
     r"--vectors LANG=FILE": "vectors[LANG]",
     r"--dictionary (\S+)=FILE": r"dictionaries['\1']",
     r"a --dictionary\b": "a dictionary",
-    r"--(\w+-column) (none|FIRST:LAST|NAME|\d+)\b": r"--\1='\2'",
+    r"(--\w+-column) (\d+|none)\b": r"\1='\2'",
     r"--grow 2\b": "grow=2",
     rf"--(device|marginals|method|solver) ({_CHOICE})\b": r"--\1='\2'",
     rf"(with|use|pass|rows:) --({_SWITCH})\b": r"\1 --\2=True",

@@ -27,6 +27,7 @@ from hnn_dist.errors import InputError, StorageError, keep_verbatim
 
 # The bytes of one request. With fewer, the latency of requests limits the throughput.
 BUFFER_BYTES = 8 << 20
+_WHOLE_BYTES = 1 << 16  # A smaller file is fetched in one request.
 HIDDEN = "***"
 # Seconds to wait before each further attempt, after a web server's passing failure.
 PAUSES = (0.2, 1.0, 4.0)
@@ -187,7 +188,10 @@ class Url:
             raise OSError(code, os.strerror(code), str(self))  # which becomes its subclass
         known = {"size": info["size"]} if self.on_web and info.get("partial", True) else {}
         with self.reached() as (system, path):
-            file = _retried(partial(system.open, cache_type="none", **known), path)
+            if 0 < (info["size"] or 0) <= _WHOLE_BYTES:  # Given no range, s3fs asks for the size.
+                file: Any = io.BytesIO(_retried(partial(system.cat_file, start=0), path))
+            else:
+                file = _retried(partial(system.open, cache_type="none", **known), path)
             return io.BufferedReader(_Bytes(self, system, file), buffering)
 
     def read_bytes(self) -> bytes:

@@ -122,7 +122,7 @@ def read_translations(
 
 def _entries(given: Any) -> Iterable[Any]:
     """Return the pairs of a frame, of a mapping, or of a Series that is indexed by the sources."""
-    if hasattr(given, "columns"):
+    if hasattr(type(given), "columns"):
         return read_pairs(given)
     is_series = hasattr(given, "iloc") and any(isinstance(each, str) for each in given)
     return given.items() if is_series or isinstance(given, Mapping) else given
@@ -153,7 +153,7 @@ def as_language(name: str, given: Any) -> Location | tuple[Sequence[str], Any]:
             f"vectors[{name!r}] must be a file, a data frame, or a pair of words and an array"
         )
     words, rows = given
-    return words, as_array(rows) if hasattr(rows, "detach") or is_frame(rows) else rows
+    return words, as_array(rows) if hasattr(type(rows), "detach") or is_frame(rows) else rows
 
 
 def load_language(

@@ -149,7 +149,7 @@ def read_corpus(
 
 def read_sentences(given: Any, name: str, language: str) -> Iterator[str]:
     """Yield a string for each row of a frame, or each sentence: text, tokens, or "" if missing."""
-    if hasattr(given, "columns"):
+    if hasattr(type(given), "columns"):
         table, arrays = frame_table(given, name)
         given = arrays[_text_column(table, language).heading]
     if isinstance(given, Mapping) or not isinstance(given, Iterable):

@@ -91,6 +91,21 @@ def test_a_range_settles_columns_of_numbers(table):
     assert vectors(source, vector_column="u:z", id_column="name")[0] == "a"
 
 
+def test_fractions_under_headings_that_are_no_series_are_refused(table):
+    columns = dict(zip("uvwxyz", ROWS.T, strict=True))
+    assert vectors(table({"id": SKUS} | columns))[0] == "700"
+    source = table({"id": SKUS, "price": ROWS[:, 0] + 9} | columns)
+    with pytest.raises(InputError, match=r"price.*vector.column"):
+        vectors(source)
+    assert vectors(source, vector_column="u:z")[0] == "700"
+
+
+def test_an_empty_weight_is_refused(table):
+    source = table({"source": ["a", "b"], "target": ["x", "y"], "probability": [0.5, None]})
+    with pytest.raises(InputError, match="no weight.*weight_column='none'"):
+        read_pairs(source)
+
+
 def test_a_frame_gives_ids_of_their_own_type():
     assert frame_vectors(pd.DataFrame(ROWS))[0] is None
     assert frame_vectors(pd.Series(list(ROWS), [*SKUS[::-1][:11], 3]))[0][-2:] == [701, 3]
@@ -144,7 +159,7 @@ def test_names_stay_whole(file, form, names):
 
 def test_numbers_that_may_be_counts_or_weights_are_refused(file):
     path = file("".join(f"w{n} {90 - n}\n" for n in range(9)))
-    with pytest.raises(InputError, match=r"id.column 1"):
+    with pytest.raises(InputError, match="id_column='1'"):
         read_row_names(path, 9)
     with naming_columns(id_column="1"):
         assert read_row_names(path, 9)[0] == "w0"

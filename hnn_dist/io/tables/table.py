@@ -283,7 +283,8 @@ def parquet_table(path: Location, parts: Sequence[Location], sampled: int = SAMP
 
 def is_frame(value: Any) -> bool:
     """Say whether this is a frame or a column of pandas, Polars or Arrow."""
-    return any(hasattr(value, name) for name in ("columns", "to_frame", "to_pylist"))
+    # The type is asked, since a Series has its labels as attributes.
+    return any(hasattr(type(value), name) for name in ("columns", "to_frame", "to_pylist"))
 
 
 def frame_table(frame: Source, name: str = "the frame") -> tuple[Table, dict[str, Any]]:

@@ -304,7 +304,7 @@ def frame_vectors(frame: Source, name: str = "the frame") -> tuple[list[Any] | N
 
 def as_array(given: Any) -> np.ndarray:
     """Return an array, a column of vectors or a PyTorch tensor of any type as a NumPy array."""
-    if hasattr(given, "detach"):  # NumPy has no bfloat16, and takes no tensor with gradients.
+    if hasattr(type(given), "detach"):  # NumPy has no bfloat16, and takes no tensor with gradients.
         given = given.detach().cpu()
         given = given if str(getattr(given, "dtype", "")).endswith("64") else given.float()
     array = np.asarray(given)
