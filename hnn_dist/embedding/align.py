@@ -194,8 +194,8 @@ def _align(
             rows = {name: mapped(sides[name].rows, maps[name].apply) for name in names}
         for name, kept in with_zeros.items():
             found = read(rows[name])
-            rows[name] = np.zeros((len(kept), found.shape[1]), np.float32)
-            rows[name][kept] = found
+            rows[name] = whole = np.zeros((len(kept), found.shape[1]), np.float32)
+            whole[kept] = found
     report = (base.report if base else {}) | {"links": counts}
     return Embedding(words, rows, report)
 

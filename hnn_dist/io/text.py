@@ -174,6 +174,9 @@ def line_blocks(
     line_end = b"\r" if b"\r" in head and b"\n" not in head else None
     chunks = iter(lambda: stream.read(BLOCK_BYTES), b"")
     if not encoding.startswith("utf-8"):
+        valid, invalid = _count_beyond_ascii(head[: head.rfind(b"\n") + 1])
+        if valid and not invalid:  # The option holds for every input, and may be meant for another.
+            warn_about_data("a file that looks like UTF-8 was read as --encoding says", str(path))
         chunks = map(str.encode, codecs.iterdecode(chunks, encoding))
     rest, mark = b"", codecs.BOM_UTF8 if at_start else b""
     try:

@@ -102,7 +102,7 @@ def test_fractions_under_headings_that_are_no_series_are_refused(table):
 
 def test_an_empty_weight_is_refused(table):
     source = table({"source": ["a", "b"], "target": ["x", "y"], "probability": [0.5, None]})
-    with pytest.raises(InputError, match="no weight.*weight_column='none'"):
+    with pytest.raises(InputError, match=r"no weight.*weight_column='none'"):
         read_pairs(source)
 
 
