@@ -1,9 +1,8 @@
-"""Check the arrays and data frames that users pass in, and convert them to float32 rows."""
+"""Check the arrays, tensors, frames and ids that users pass in, and convert them."""
 
-import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,7 +11,11 @@ import numpy as np
 from hnn_dist.alignment.pairs import merged
 from hnn_dist.cluster.rows import Rows, is_dask
 from hnn_dist.errors import InputError
-from hnn_dist.io.tables.vocabulary import Vocabulary
+from hnn_dist.io.tables.columns import NO_COLUMN, ColumnOptions, naming_columns, stated_columns
+from hnn_dist.io.tables.names import read_row_names
+from hnn_dist.io.tables.table import frame_table
+from hnn_dist.io.tables.vocabulary import TextIds, Vocabulary, are_numbers
+from hnn_dist.io.vectors.tabular import frame_vectors
 from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.geometry import evenly
 
@@ -29,42 +32,117 @@ class Vectors:
         A NumPy array, a memory map, or a Dask array whose blocks are whole rows.
     fingerprint : str or None
         Identifies the content of a file, for checkpoints.
-    spelt : bool
-        False if the ids are only row numbers, so that their spelling means nothing.
     name : str
         What messages call these vectors.
+    zero_words : mapping
+        The zero rows that a fit has taken out, as in a model's ``Side``.
     """
 
     words: Sequence[str]
     rows: Rows
     fingerprint: str | None = None
-    spelt: bool = True
     name: str = "vectors"
+    zero_words: Mapping[int, str] = field(default_factory=dict)
+
+    @cached_property
+    def spelt(self) -> bool:
+        return not are_numbers(self.words)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.words)
 
 
-def is_pandas(value: Any) -> bool:
-    """Say whether a value is a pandas frame or series, without importing pandas."""
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
+def pop_columns(options: dict[str, Any]) -> dict[str, Any]:
+    """Take the keywords of ``naming_columns`` out of a function's ``options``."""
+    return {each.name: options.pop(each.name, None) for each in fields(ColumnOptions)}
 
 
-def frame_ids(vectors: Any) -> list[Any] | None:
-    """Return the index of a frame, or of a series of vectors, unless it only numbers the rows."""
-    if not is_pandas(vectors) or (vectors.ndim == 1 and not _holds_vectors(vectors)):
-        return None
-    ids = vectors.index.tolist()
-    return None if ids == list(range(len(ids))) else ids
+def is_frame(value: Any) -> bool:
+    """Say whether a value is a frame of pandas, Polars or Arrow, without importing them."""
+    return hasattr(type(value), "columns")  # a Series has its labels as attributes
+
+
+def split_ids(name: str, given: Any, *, with_ids: bool) -> tuple[Any, Any]:
+    """Return the ids and the matrix of a frame, a column of vectors or a mapping from ids to them.
+
+    The ids are None for any other value, and for ids that only number the rows from 0.
+    """
+    if is_dask(given) and hasattr(given, "iloc"):
+        given = given.compute()
+    is_column = not is_frame(given) and any(hasattr(given, a) for a in ("to_frame", "to_pylist"))
+    if is_column and np.asarray(given[:1]).dtype.kind in "biuf":  # one vector
+        return None, given
+    if not (is_column or is_frame(given) or isinstance(given, Mapping)):
+        return None, given
+    if not len(given):
+        return None, np.empty(0)
+    index = given.index if hasattr(given, "iloc") else None
+    if index is not None and _is_matrix(given) and stated_columns() == ColumnOptions():
+        ids, rows = index.tolist(), given.to_numpy()  # far quicker than a column at a time
+    else:
+        if isinstance(given, Mapping):
+            given = {key: to_array(name, vector) for key, vector in given.items()}
+        elif index is not None:
+            if is_column and hasattr(given.iloc[0], "detach"):
+                given = given.map(partial(to_array, name))
+            if not is_column:  # Arrow warns of headings of mixed types
+                given = given.set_axis(list(map(str, given.columns)), axis=1)
+            if hasattr(index, "step") and (index.start, index.step) != (0, 1):
+                given = given.set_axis(index.to_numpy())  # or Arrow would drop it
+        with naming_columns(id_column=None if with_ids else NO_COLUMN):
+            ids, rows = frame_vectors(given, name)
+    return None if ids == list(range(len(rows))) else ids, rows
+
+
+def _is_matrix(frame: Any) -> bool:
+    """Say whether a pandas frame is ``DataFrame(matrix)``, whose columns have no headings."""
+    numbered = is_frame(frame) and hasattr(frame.columns, "step")
+    return numbered and all(isinstance(t, np.dtype) and t.kind == "f" for t in set(frame.dtypes))
+
+
+def as_ids(name: str, given: Any, count: int) -> list[str]:
+    """Return the ids of ``count`` rows as text. A missing one is ``""``, and 12.0 is ``"12"``.
+
+    They are a sequence, a column, a frame, or a mapping between ids and row numbers.
+    """
+    if is_frame(given):
+        table = frame_table(given, name)[0]
+        ids = read_row_names(given, count)
+        is_text = any(c.kind == "text" and c.cells[0:1] == ids[:1] for c in table.columns)
+        return TextIds(ids) if is_text and are_numbers(ids) else ids
+    if isinstance(given, Mapping):
+        rows = set(range(count))
+        if set(given) == rows:
+            given = [given[row] for row in range(count)]
+        elif {each for each in given.values() if isinstance(each, int | np.integer)} == rows:
+            given = sorted(given, key=given.__getitem__)
+    if getattr(given, "ndim", 1) == 2 and given.shape[1] == 1:
+        given = given[:, 0]
+    if isinstance(given, set | frozenset) or getattr(given, "ndim", 1) != 1:
+        raise InputError(f"{name} must be a list with one id for each vector, in their order")
+    values = given.to_pylist() if hasattr(given, "to_pylist") else given
+    values = values.tolist() if hasattr(values, "tolist") else list(values)
+    if len(values) != count:
+        raise InputError(f"{name} has {len(values)} names for {count} vectors")
+    kinds = set(map(type, values))
+    ids = list(map(str if kinds <= {str, int} else _id_text, values))
+    is_text = any(issubclass(kind, str) for kind in kinds)
+    return TextIds(ids) if is_text and are_numbers(ids) else ids
+
+
+def _id_text(value: Any) -> str:
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value))
+    is_missing = not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
+    return "" if is_missing else str(value)
 
 
 def as_vectors(name: str, array: Any, client: Any = None, *, directions: bool) -> Rows:
-    """Return a checked float32 copy of a NumPy, CuPy or SciPy sparse matrix, or of a frame.
+    """Return a checked float32 copy of a NumPy, CuPy or SciPy sparse matrix, or of a tensor.
 
     A Dask array stays lazy, and each block is checked where it is computed. With ``directions``, a
-    zero row is refused, because it has no cosine.
+    row that is not zero is refused if float32 loses its direction.
     """
     given = _as_matrix(name, array, client)
     if given.ndim == 2 and not given.size:
@@ -85,9 +163,9 @@ def as_queries(array: Any, dimension: int, client: Any = None, *, directions: bo
 def _as_matrix(name: str, array: Any, client: Any) -> Any:
     """Return a Dask matrix whose blocks have known heights, or else a NumPy array."""
     if not is_dask(array):
-        return _dense(name, array)
+        return to_array(name, array)
     if not (hasattr(array, "map_blocks") and hasattr(array, "blocks") and array.ndim == 2):
-        return _dense(name, array.compute(scheduler=client))
+        return to_array(name, array.compute(scheduler=client))
     if np.isnan(array.shape).any():
         import dask
 
@@ -96,33 +174,19 @@ def _as_matrix(name: str, array: Any, client: Any) -> Any:
     return array if array.size else np.empty(array.shape, array.dtype)
 
 
-def _dense(name: str, array: Any) -> np.ndarray:
-    if is_pandas(array):
-        array = _frame_values(name, array)
+def to_array(name: str, array: Any) -> np.ndarray:
+    """Return a dense array in main memory. A PyTorch tensor may be of any type, on any device."""
+    if isinstance(array, list | tuple) and array and hasattr(array[0], "detach"):
+        array = [to_array(name, each) for each in array]
+    if hasattr(type(array), "detach"):
+        array = array.detach().cpu()
+        array = array.to_dense() if hasattr(array, "to_dense") else array
+        if "float8" in (kind := str(getattr(array, "dtype", ""))) or "bfloat" in kind:
+            array = array.float()  # NumPy lacks these types
     try:
         return to_host(array.toarray() if hasattr(array, "toarray") else array)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a matrix of real numbers ({error})") from None
-
-
-def _frame_values(name: str, frame: Any) -> Any:
-    """Return the numbers of a frame whose columns are dimensions, or of one column of vectors."""
-    if frame.ndim == 1:
-        return frame.tolist() if _holds_vectors(frame) else frame.to_numpy()
-    if frame.shape[1] == 1 and _holds_vectors(frame.iloc[:, 0]):
-        return frame.iloc[:, 0].tolist()
-    if others := [column for column, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]:
-        raise InputError(
-            f"the column {others[0]!r} of {name} does not hold real numbers: make the ids the "
-            "index with set_index, and pass only the dimensions, or one column of vectors"
-        )
-    if all(isinstance(dtype, np.dtype) for dtype in frame.dtypes):
-        return frame.to_numpy()
-    return frame.to_numpy(np.float64, na_value=np.nan)  # nullable columns would give objects
-
-
-def _holds_vectors(series: Any) -> bool:
-    return series.dtype.kind == "O" and len(series) > 0 and np.ndim(series.iloc[0]) == 1
 
 
 def _converted(name: str, given: Any, directions: bool, *, check_distinct: bool) -> Any:
@@ -154,7 +218,7 @@ def _checked(
 ) -> np.ndarray:
     """Check a whole array, or the block of a Dask array that ``block_info`` describes."""
     first = block_info[0]["array-location"][0][0] if block_info else 0
-    given = _dense(name, block)
+    given = to_array(name, block)
     _require_real(name, given.dtype)
     if given.ndim != 2:
         raise InputError(f"{name} must have one vector a row, not the shape {given.shape}")
@@ -166,10 +230,11 @@ def _checked(
             f"row {first + finite.argmin()} of {name} holds NaN, infinity or a number too large "
             "for float32: remove it, or scale the vectors down"
         )
-    if directions and (zero := peaks < np.finfo(np.float32).tiny).any():
+    small = np.flatnonzero(peaks < np.finfo(np.float32).tiny)
+    if directions and len(lost := small[given[small].any(axis=1)]):
         raise InputError(
-            f"row {first + zero.argmax()} of {name} is zero, or too small for float32, and has "
-            "no cosine: remove it, or scale the vectors up"
+            f"row {first + lost[0]} of {name} is too small for float32, and has no cosine: "
+            "remove it, or scale the vectors up"
         )
     if check_distinct and first == 0 and len(given):
         _require_distinct(name, given, vectors)
@@ -178,7 +243,7 @@ def _checked(
 
 def as_pairs(pairs: Any, sources: int, targets: int) -> np.ndarray:
     """Return a seed dictionary as distinct (source row, target row) pairs, in their order."""
-    pairs = to_host(pairs)
+    pairs = to_array("pairs", pairs)
     if pairs.ndim != 2 or pairs.shape[1] != 2 or not len(pairs) or pairs.dtype.kind not in "iu":
         raise InputError("pairs must be integers of shape (p, 2): a source row and a target row")
     outside = ((pairs < 0) | (pairs >= (sources, targets))).any(axis=1)

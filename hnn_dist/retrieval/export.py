@@ -18,6 +18,7 @@ from hnn_dist.options import FRACTION, POSITIVE, option
 from hnn_dist.retrieval.matches import Matches
 from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS
 from hnn_dist.retrieval.postprocess.processor import PostProcessor
+from hnn_dist.retrieval.zeros import spread
 from hnn_dist.settings import Settings
 
 MOST_CORRECTED = 1000
@@ -148,8 +149,17 @@ class InnerProductIndex:
         self._pins, self._rejects = processor.pins or EMPTY_PAIRS, processor.rejects or EMPTY_PAIRS
         self._corrected = _corrected_sources(processor)
 
-    def targets(self, span: slice) -> np.ndarray:
-        """Return consecutive targets, as float32."""
+    def targets(self, span: range, zero: np.ndarray) -> np.ndarray:
+        """Return consecutive targets, as float32. The ``zero`` ones score below all others."""
+        before, upto = zero.searchsorted([span.start, max(span.start, span.stop)])
+        inside = zero[before:upto] - span.start
+        fitted = self._fitted_targets(slice(span.start - before, span.stop - upto))
+        vectors = spread(fitted, inside, 0)
+        if len(inside):
+            vectors[inside, self._targets.shape[1]] = -4 * self._largest_norm
+        return vectors
+
+    def _fitted_targets(self, span: slice) -> np.ndarray:
         vectors, rows = self._with_bias(span), range(len(self._bias))[span]
         if not len(self._corrected):
             return vectors

@@ -3,7 +3,7 @@
 import logging
 import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,12 +12,13 @@ from hnn_dist.cluster.context import Context, open_call
 from hnn_dist.cluster.rows import read
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.model_file import ModelWriter
+from hnn_dist.io.tables.columns import naming_columns
 from hnn_dist.io.text import decoding
 from hnn_dist.io.vectors.load import ReadOptions
-from hnn_dist.kernels.arrays import to_host
 from hnn_dist.locations import Location, locate
 from hnn_dist.options import build
 from hnn_dist.retrieval import stages
+from hnn_dist.retrieval.arrays import pop_columns
 from hnn_dist.retrieval.inputs import Inputs, load_inputs
 from hnn_dist.retrieval.model import Model, check_k, model_path
 from hnn_dist.retrieval.postprocess.fitting import check_postprocessing, fit_postprocessor
@@ -56,8 +57,8 @@ def fit(
     one_to_one: bool = False,
     pin: Any = None,
     reject: Any = None,
-    source_words: Sequence[str] | os.PathLike[str] | None = None,
-    target_words: Sequence[str] | os.PathLike[str] | None = None,
+    source_words: Any = None,
+    target_words: Any = None,
     source_weights: Any = None,
     target_weights: Any = None,
     k: int = 10,
@@ -73,10 +74,11 @@ def fit(
 
     Parameters
     ----------
-    sources, targets : paths, (m, d) and (n, d) arrays, or pandas objects
-        Files of vectors; NumPy, CuPy, Dask or SciPy sparse arrays; frames with a column for each
-        dimension; or series of vectors. The index of a frame or a series gives its ids.
-    pairs : path, (p, 2) integer array of rows, or pairs of words, optional
+    sources, targets : paths, (m, d) and (n, d) arrays, or frames
+        Files of vectors; NumPy, CuPy, Dask or SciPy sparse arrays; PyTorch tensors; frames of
+        pandas, Polars or Arrow, whose columns are picked as in a file; or columns of vectors. Under
+        the cosine, a zero row keeps its place, gets no answer and is never offered as a target.
+    pairs : path, frame, mapping, pairs of ids, or (p, 2) integer array of rows, optional
         The seed dictionary. Without one, a mapping starts from identical strings.
     aligned : bool, optional
         Whether the vectors share a space already, so that no mapping is fitted. By default only two
@@ -100,9 +102,9 @@ def fit(
         Make no target the first choice of two sources.
     pin, reject : like ``pairs``, or a list of paths, optional
         Pairs that are always listed first, and pairs that are never listed.
-    source_words, target_words : sequences of str, or paths, optional
+    source_words, target_words : sequences, frames, mappings or paths, optional
         Ids for the rows of an array. They are ``"0"``, ``"1"``, ... by default.
-    source_weights, target_weights : (m,) and (n,) arrays, or paths, optional
+    source_weights, target_weights : (m,) and (n,) arrays, frames, mappings or paths, optional
         HNN's marginals, of any scale.
     k : int
         The length of the top-k lists that the solver's last pass keeps, which post-processing and
@@ -116,7 +118,9 @@ def fit(
         Keeps the cluster, the checkpoints, the timings and the warnings across calls.
     **options
         The other options of ``hnn-dist translate`` for reading, retrieval, alignment and the
-        cluster, with underscores: ``tol``, ``max_words``, ``workers``, ``device`` and so on.
+        cluster, with underscores: ``tol``, ``max_words``, ``workers``, ``device`` and so on. Among
+        them are the columns of tables and frames: ``id_column``, ``vector_column``,
+        ``source_column``, ``target_column``, ``weight_column`` and ``text_column``.
 
     Returns
     -------
@@ -136,9 +140,11 @@ def fit(
     options |= {"epsilon": epsilon, "balance": balance, "csls_k": csls_k}
     options |= {"confidence": confidence, "rerank": rerank}
     options |= {"no_match": no_match, "one_to_one": one_to_one}
+    columns = pop_columns(options)
     chosen = _checked_options(sources, targets, options)
     with (
         decoding(options.get("encoding")),
+        naming_columns(**columns),
         open_call(context, "fit", chosen, client, inputs=(sources, targets, *data)) as call,
     ):
         return _fit(call, _read(call, sources, targets, options, chosen), chosen, k, path)
@@ -148,8 +154,9 @@ def _fit(
     context: Context, inputs: Inputs, options: ModelOptions, k: int, file: Path | None
 ) -> Model:
     check_postprocessing(inputs, options.postprocess, options.retrieval.method)
-    depth = stages.search_depth(inputs, options, k)
     runtime = stages.scatter_vectors(context, inputs, options)
+    inputs = stages.matchable(context, runtime, inputs, options)
+    depth = stages.search_depth(inputs, options, k)
 
     prepared = stages.align_and_tune(context, inputs, options)
     rerankers = stages.fit_held_out_rerankers(context, inputs, options, prepared, depth)
@@ -187,15 +194,17 @@ def fit_each_method(
     ``method``, ``file``, ``client`` and the post-processing.
     """
     check_k(k)
+    columns = pop_columns(options)
     chosen = _checked_options(sources, targets, options)
     corrected = options.get("pin") is not None or options.get("reject") is not None
     if corrected or chosen.retrieval.method != "hnn" or chosen.postprocess != PostprocessOptions():
         raise InputError("all four methods are fitted with no post-processing: use fit for one")
     data = sources, targets, *map(options.get, _DATA)
     with open_call(context, "fit", chosen, inputs=data) as call:
-        with decoding(options.get("encoding")):
+        with decoding(options.get("encoding")), naming_columns(**columns):
             inputs = _read(call, sources, targets, options, chosen)
             runtime = stages.scatter_vectors(call, inputs, chosen)
+            inputs = stages.matchable(call, runtime, inputs, chosen)
             prepared = stages.align_and_tune(call, inputs, chosen, METHODS[:-1])
         sides = stages.mapped_sides(inputs, prepared)
         shared = stages.place_matrix(call, runtime, sides, prepared, k)
@@ -233,10 +242,7 @@ def _read(
     context: Context, sources: Any, targets: Any, keywords: Mapping[str, Any], options: ModelOptions
 ) -> Inputs:
     """Read or check the keywords that are data, while the cluster starts."""
-    p, q = (
-        None if weights is None or _is_path(weights) else to_host(weights)
-        for weights in (keywords.get("source_weights"), keywords.get("target_weights"))
-    )
+    p, q = (_located(keywords.get(name)) for name in ("source_weights", "target_weights"))
     return load_inputs(
         context,
         options,
@@ -255,7 +261,8 @@ def _dictionaries(given: Any) -> list[Any]:
     """Return corrections, which are none, one dictionary or a list of files, as a list."""
     if isinstance(given, list | tuple) and all(map(_is_path, given)):
         return list(map(locate, given))
-    return [] if given is None or getattr(given, "size", 1) == 0 else [_located(given)]
+    is_empty = isinstance(given, Sized) and not (_is_path(given) or len(given))
+    return [] if given is None or is_empty else [_located(given)]
 
 
 def _is_path(value: Any) -> bool:

@@ -2,10 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,14 +17,27 @@ from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io.tables.dictionary import match_dictionary
-from hnn_dist.io.tables.names import read_row_names, read_word_list
-from hnn_dist.io.tables.vocabulary import Vocabulary
-from hnn_dist.io.vectors.load import ReadOptions, load_vectors
+from hnn_dist.io.tables.names import read_row_names, read_weights, read_word_list
+from hnn_dist.io.tables.vocabulary import TextIds, Vocabulary, typed_like
+from hnn_dist.io.vectors.load import ReadOptions, has_text_ids, load_vectors
 from hnn_dist.locations import Location, Url, locate
 from hnn_dist.metrics.precision import Gold, no_rows
 from hnn_dist.options import option
-from hnn_dist.retrieval.arrays import Vectors, as_pairs, as_vectors, frame_ids, is_pandas
+from hnn_dist.retrieval.arrays import (
+    Vectors,
+    as_ids,
+    as_pairs,
+    as_vectors,
+    is_frame,
+    split_ids,
+    to_array,
+)
+from hnn_dist.retrieval.marginals import checked_shape
 from hnn_dist.retrieval.settings import RetrievalOptions
+from hnn_dist.retrieval.zeros import deleted, find_zeros, to_fitted
+
+if TYPE_CHECKING:
+    from hnn_dist.cluster.runtime import Runtime
 
 PINS_OF_A_DICTIONARY = 200  # with no seed, fewer pins only add to the identical strings
 
@@ -61,7 +74,7 @@ class Inputs:
     gold : Gold or None
         The test dictionary.
     weights : (m,) and (n,) arrays, or None
-        Marginals that were given as arrays.
+        The marginals that were given.
     pins, rejects : (p, 2) int64
     """
 
@@ -115,7 +128,7 @@ def load_inputs(
     pins: Sequence[Any] = (),
     rejects: Sequence[Any] = (),
     words: tuple[Any, Any] = (None, None),
-    weights: Weights = UNIFORM,
+    weights: tuple[Any, Any] = UNIFORM,
     on_cluster: bool = False,
 ) -> Inputs:
     """Read the arguments that are a ``Location``, and check those that are arrays or frames.
@@ -141,26 +154,93 @@ def load_inputs(
         trained = merged([pinned] if seed is None else [seed, pinned])
         vocabularies = source.vocabulary, target.vocabulary
         gold = load_gold(test, *vocabularies, trained, unanswered) if test else None
-    return Inputs(source, target, seed, gold, weights, pinned, rejected, unanswered)
+        marginals = _as_weights(weights[0], source), _as_weights(weights[1], target)
+    return Inputs(source, target, seed, gold, marginals, pinned, rejected, unanswered)
+
+
+def without_zeros(runtime: "Runtime", inputs: Inputs) -> Inputs:
+    """Take the zero rows out of both sides, and renumber the dictionaries and the weights."""
+    zeros = [find_zeros(runtime, side.rows) for side in (inputs.source, inputs.target)]
+    if not any(map(len, zeros)):
+        return inputs
+
+    def renumbered(pairs: np.ndarray) -> np.ndarray:
+        fitted = np.column_stack(list(map(to_fitted, pairs.T, zeros)))
+        if len(lost := pairs[(fitted < 0).any(axis=1)]):
+            example = excerpt(" ".join(inputs.words[side][lost[0, side]] for side in (0, 1)))
+            warn_about_data("pairs with a zero vector were left out", example, len(lost))
+        return fitted[(fitted >= 0).all(axis=1)]
+
+    source, target = map(_without_rows, (inputs.source, inputs.target), zeros)
+    pairs, unanswered = inputs.pairs, inputs.unanswered
+    if pairs is not None:
+        asked = to_fitted(np.union1d(pairs[:, 0], unanswered).astype(np.int64), zeros[0])
+        if not len(pairs := renumbered(pairs)):
+            raise InputError("every pair of the seed has a zero vector: check the vectors")
+        unanswered = np.setdiff1d(asked[asked >= 0], pairs[:, 0])
+    p, q = (
+        None if weights is None else np.delete(checked_shape(name, weights, count), zero)
+        for name, weights, count, zero in zip(
+            ("source", "target"), inputs.weights, inputs.shape, zeros, strict=True
+        )
+    )
+    pins, rejects = renumbered(inputs.pins), renumbered(inputs.rejects)
+    return Inputs(source, target, pairs, None, (p, q), pins, rejects, unanswered)
+
+
+def _without_rows(side: Vectors, zero: np.ndarray) -> Vectors:
+    if len(zero) == len(side.words):
+        raise InputError(f"every row of {side.name} is zero, and has no cosine: check the vectors")
+    if len(zero) and not side.fingerprint:  # reading a file has warned already
+        kind = "zero vectors have no direction and cannot be matched"
+        warn_about_data(kind, f"{side.name}, row {zero[0]}", len(zero))
+    gone = {row: side.words[row] for row in zero.tolist()}
+    words = typed_like(side.words, (w for row, w in enumerate(side.words) if row not in gone))
+    return replace(side, words=words, rows=deleted(side.rows, zero), zero_words=gone)
+
+
+def _as_weights(given: Any, side: Vectors) -> np.ndarray | None:
+    """Return a weight for each row: from a file, a frame or a mapping by id, or else in order."""
+    if given is None:
+        return None
+    if is_frame(given) and given.shape[1] == 1 and hasattr(given, "iloc"):
+        given = given.iloc[:, 0]
+    is_series = hasattr(given, "iloc") and given.index.dtype.kind == "O" and side.spelt
+    if is_frame(given) or isinstance(given, Location | Mapping):
+        return read_weights(given, side.words)
+    if is_series and list(given.index) != list(side.words):
+        return read_weights(given, side.words)
+    return to_array("weights", given)
 
 
 def load_pairs(given: Any, source: Vectors, target: Vectors, *, seed: bool) -> np.ndarray:
-    """Return a dictionary, given as a file, as pairs of words or as rows, as (p, 2) rows."""
+    """Return the (p, 2) rows of a file, a frame, a mapping, or pairs of ids or rows."""
     return _as_rows(given, source, target, seed=seed).pairs
 
 
 def _as_rows(given: Any, source: Vectors, target: Vectors, *, seed: bool) -> Seed:
     if isinstance(given, Seed):
         return given
-    if isinstance(given, Location):
+    if hasattr(given, "iloc") and given.ndim == 1:
+        given = list(given.items()) if np.ndim(given.iloc[0]) == 0 else given.tolist()
+        given = [tuple(map(str, pair)) for pair in given]
+    if is_frame(given) and (source.spelt or target.spelt) and given.shape[1] == 2:
+        values = np.asarray(given)  # Integers are rows, where they cannot be ids.
+        given = values if values.dtype.kind in "iu" else given
+    if isinstance(given, Location) or is_frame(given):
         matched = match_dictionary(given, source.vocabulary, target.vocabulary, seed=seed)
         return Seed(matched.pairs, matched.unanswered)
-    if is_pandas(given):
-        given = given.to_numpy().tolist()
-    if not (isinstance(given, list | tuple) and given and _is_words(given[0])):
+    if isinstance(given, Mapping):
+        given = [(str(a), str(b)) for a, each in given.items() for b in _as_several(each)]
+    elif isinstance(given, np.ndarray):
+        given = given.tolist() if given.dtype.kind in "OU" else given
+    elif isinstance(given, Iterable) and not hasattr(given, "shape"):
+        given = list(given)
+    if not (isinstance(given, list) and given and _is_words(given[0])):
         return Seed(as_pairs(given, len(source.words), len(target.words)), no_rows())
     if not all(map(_is_words, given)):
         raise InputError("pairs of words must each be a source and a target, both strings")
+    given = [(str(a), str(b)) for a, b in given]
     rows = [(source.vocabulary.find(a), target.vocabulary.find(b)) for a, b in given]
     if unknown := [pair for pair, found in zip(given, rows, strict=True) if None in found]:
         kind = "dictionary pairs with a word that has no vector were left out"
@@ -172,7 +252,12 @@ def _as_rows(given: Any, source: Vectors, target: Vectors, *, seed: bool) -> See
 
 
 def _is_words(pair: Any) -> bool:
-    return isinstance(pair, list | tuple) and [isinstance(each, str) for each in pair] == [True] * 2
+    is_pair = isinstance(pair, list | tuple) and len(pair) == 2
+    return is_pair and any(isinstance(each, str) for each in pair)
+
+
+def _as_several(value: Any) -> Iterable[Any]:
+    return value if isinstance(value, list | tuple | set | np.ndarray) else [value]
 
 
 def load_side(
@@ -186,7 +271,7 @@ def load_side(
 ) -> Vectors:
     """Read or check one set of vectors. The workers of a ``cluster`` read a URL.
 
-    ``words`` are the ids of the rows, or a file of them. They default to the index of a frame.
+    ``words`` are the ids of the rows, or a file of them. They default to those of a frame.
     """
     if isinstance(given, Vectors):
         return given
@@ -195,32 +280,35 @@ def load_side(
         if not isinstance(words, str | os.PathLike | Url | None):
             raise InputError(f"{side}_words must be a file of names, since {given} is a file")
         names = locate(words) if words else None
+        found: Any = None
         if cluster and isinstance(given, Url):
             from hnn_dist.retrieval.remote import read_url  # some jobs need no Dask
 
-            runtime = context.connect(cluster)
-            if found := read_url(runtime, given, reading, names, keep_zero=not cosine):
-                return Vectors(*found, name=str(given))
-        store = load_vectors(given, reading, words_file=names, keep_zero=not cosine)
-        return Vectors(store.words, store.rows, store.fingerprint, name=str(given))
-    rows = as_vectors(f"{side}s", given, context.client, directions=cosine)
-    words = frame_ids(given) if words is None else words
-    if words is None:
-        return Vectors(list(map(str, range(rows.shape[0]))), rows, spelt=False)
+            found = read_url(context.connect(cluster), given, reading, names, keep_zero=not cosine)
+        if not found:
+            store = load_vectors(given, reading, words_file=names, keep_zero=not cosine)
+            found = store.words, store.rows, store.fingerprint
+        read = Vectors(found[0], found[1], found[2], str(given))
+        is_text = not (names or read.spelt) and has_text_ids(given, reading)
+        return replace(read, words=TextIds(read.words)) if is_text else read
+    name = f"{side}s"
+    ids, given = split_ids(name, given, with_ids=words is None)
+    rows = as_vectors(name, given, context.client, directions=cosine)
+    if (words := ids if words is None else words) is None:
+        return Vectors(list(map(str, range(rows.shape[0]))), rows, name=name)
     # A string is a sequence of names too, each one letter long.
     if isinstance(words, os.PathLike | Url) or (
         isinstance(words, str) and len(words) != rows.shape[0]
     ):
         words = read_row_names(locate(words), rows.shape[0])
-    if len(words) != rows.shape[0]:
-        raise InputError(f"{side}_words has {len(words)} names for {rows.shape[0]} vectors")
-    words = list(map(str, words))
+    else:
+        words = as_ids(f"{side}_words", words, rows.shape[0])
     if repeated := [word for word, count in Counter(words).items() if count > 1]:
         kind = (
             f"repeated names in {side}_words stand for their first row in dictionaries and lookups"
         )
         warn_about_data(kind, excerpt(repeated[0]), len(repeated))
-    return Vectors(words, rows)
+    return Vectors(words, rows, name=name)
 
 
 def load_gold(
@@ -252,7 +340,7 @@ def load_gold(
 
 
 def load_wanted(path: Location, vocabulary: Vocabulary) -> np.ndarray:
-    """Return the source rows of a list of words, each once, in the list's order."""
+    """Return the source rows of a list of words, each once, in order, with those of the same id."""
     rows = {}
     for word in read_word_list(path, vocabulary):
         row = vocabulary.find(word)
@@ -266,4 +354,8 @@ def load_wanted(path: Location, vocabulary: Vocabulary) -> np.ndarray:
         raise InputError(
             f"no word of {path} has a source vector: check the language and --max-words"
         )
-    return np.fromiter(rows, np.int64)
+    alike: dict[str, list[int]] = {vocabulary.words[row]: [] for row in rows}
+    for row, word in enumerate(vocabulary.words):
+        if word in alike:
+            alike[word].append(row)
+    return np.concatenate(list(alike.values()))

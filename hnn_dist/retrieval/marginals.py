@@ -22,11 +22,11 @@ def stated_marginals(
 ) -> Weights | None:
     """Return the marginals that the options imply, or None when they are left to tuning.
 
-    A side's weights come from the file that ``options`` names, or else from ``arrays``.
+    A side's weights come from ``arrays``, or else from the file that ``options`` names.
     """
 
     def read(side: int, path: Location | None) -> np.ndarray | None:
-        if path is None:
+        if path is None or arrays[side] is not None:
             return arrays[side]
         return read_weights(path, words[side] if words else [*map(str, range(shape[side]))])
 
@@ -71,13 +71,19 @@ def final_marginals(
     return stated, "weights" if kind == "auto" else kind
 
 
-def _checked(name: str, weights: np.ndarray, count: int) -> np.ndarray:
+def checked_shape(name: str, weights: np.ndarray, count: int) -> np.ndarray:
+    """Refuse weights that are not ``count`` numbers."""
     weights = np.asarray(weights)
     if weights.shape != (count,) or weights.dtype.kind not in "fiu":
         raise InputError(
             f"the {name} weights must be {count:,} numbers, one a vector, "
             f"not {weights.dtype} of shape {weights.shape}"
         )
+    return weights
+
+
+def _checked(name: str, weights: np.ndarray, count: int) -> np.ndarray:
+    weights = checked_shape(name, weights, count)
     bad = np.flatnonzero(~(np.isfinite(weights) & (weights > 0)))
     if len(bad):
         raise InputError(

@@ -3,12 +3,14 @@
 import html
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hnn_dist.errors import escaped
+from hnn_dist.io.tables.vocabulary import TextIds
 
 if TYPE_CHECKING:
     import pandas
@@ -23,7 +25,7 @@ EMPTY = {
 """The padding of each (q, k) array of :class:`Matches`."""
 
 _PREVIEW_QUERIES, _PREVIEW_RANKS = 5, 3
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,7 +65,7 @@ class Matches:
         Its columns are ``source``, ``rank`` (from 1), ``target`` and ``score``, and then
         ``probability``, ``distance`` and ``confidence`` if the model has them. Sources and targets
         are ids, or row numbers where there are none. If every id of a side is an integer, its
-        column holds integers. A query with no match has no row.
+        column holds integers, unless they were given as strings. A query with no match has no row.
         """
         try:
             import pandas
@@ -167,6 +169,8 @@ def _ids_at(ids: Sequence[str] | None, rows: np.ndarray, as_integers: bool) -> n
         return rows
     distinct, places = np.unique(rows, return_inverse=True)
     chosen = np.array([ids[row] for row in distinct.tolist()], object)
-    if as_integers and all(map(_INTEGER.fullmatch, ids)):
-        chosen = chosen.astype(np.int64)
+    if as_integers and not isinstance(ids, TextIds) and all(map(_INTEGER.fullmatch, ids)):
+        for dtype in np.int64, np.uint64:
+            with suppress(OverflowError):
+                return chosen.astype(dtype)[places]
     return chosen[places]

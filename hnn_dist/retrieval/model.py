@@ -37,13 +37,14 @@ from hnn_dist.io.stored.model_file import (
     require_replaceable,
     write_model,
 )
+from hnn_dist.io.tables.columns import naming_columns
 from hnn_dist.io.tables.lexicon import Entry
-from hnn_dist.io.tables.vocabulary import Vocabulary
+from hnn_dist.io.tables.vocabulary import Vocabulary, are_numbers
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.locations import Location, locate
 from hnn_dist.options import build
 from hnn_dist.retrieval import reuse
-from hnn_dist.retrieval.arrays import Vectors, as_queries, frame_ids
+from hnn_dist.retrieval.arrays import Vectors, as_ids, as_queries, pop_columns, split_ids
 from hnn_dist.retrieval.criteria import Solved
 from hnn_dist.retrieval.export import (
     DictionaryOptions,
@@ -63,6 +64,14 @@ from hnn_dist.retrieval.search import (
     geometry_of,
     postprocess,
     query_matrix,
+)
+from hnn_dist.retrieval.zeros import (
+    NO_ZEROS,
+    find_zeros,
+    spread,
+    to_fitted,
+    to_given,
+    with_zero_sources,
 )
 from hnn_dist.settings import Settings
 
@@ -97,6 +106,18 @@ class ConfidentTranslation(NamedTuple):
     confidence: float
 
 
+class _Given(NamedTuple):
+    """Vectors in the shared space, their ids, and the raw vectors unless they are the model's."""
+
+    rows: Rows
+    ids: Sequence[str] | None
+    raw: "Rows | None" = None
+
+    @property
+    def size(self) -> int:
+        return self.rows.shape[0] if self.ids is None else len(self.ids)
+
+
 class Model:
     """Ranks target ``j`` for a source ``x`` by ``bias[j] - D(x, j)``, and post-processes the lists.
 
@@ -109,9 +130,11 @@ class Model:
     Attributes
     ----------
     bias : (n,) float64
-        In units of distance.
+        In units of distance. It is minus infinity for a zero row.
     source_words, target_words : sequences of str
         The ids of the rows.
+    zero_sources, zero_targets : int64 arrays
+        The rows that are zero, under the cosine. They get no answer, and are never offered.
     passes : int
         The solver's passes over the distance matrix.
     converged : bool
@@ -134,10 +157,11 @@ class Model:
         self._solved, self._writer = solved, writer
         self._settings = Settings(**saved.settings)
         self._processor = PostProcessor.from_saved(saved)
-        self.bias: np.ndarray = saved.bias.view()
+        self.bias: np.ndarray = spread(saved.bias, saved.target.zero, -np.inf).view()
+        self.zero_sources, self.zero_targets = saved.source.zero, saved.target.zero
         self.bias.flags.writeable = False
-        self.source_words: Sequence[str] = saved.source.words
-        self.target_words: Sequence[str] = saved.target.words
+        self.source_words: Sequence[str] = saved.source.all_words
+        self.target_words: Sequence[str] = saved.target.all_words
         self.passes: int = saved.solution["passes"]
         self.converged: bool = saved.solution["converged"]
         self.marginal_error: float | None = saved.solution["marginal_error"]
@@ -183,13 +207,14 @@ class Model:
     @property
     def pins(self) -> np.ndarray:
         """The pinned pairs, as (p, 2) rows."""
-        return (self._processor.pins or EMPTY_PAIRS).rows
+        return self._as_given((self._processor.pins or EMPTY_PAIRS).rows)
 
     @property
     def marginals(self) -> dict[str, np.ndarray]:
         """HNN's ``source_weights`` (m,) and ``target_weights`` (n,), where they are not uniform."""
         plan = self._saved.parts.get("plan", {})
-        return {name: plan[name].copy() for name in plan if name.endswith("_weights")}
+        zeros = {"source_weights": self.zero_sources, "target_weights": self.zero_targets}
+        return {name: spread(plan[name].copy(), zeros[name], 0) for name in plan if name in zeros}
 
     @property
     def source_vectors(self) -> "np.ndarray | dask.array.Array":
@@ -210,7 +235,7 @@ class Model:
         queries: Any = None,
         *,
         k: int = 10,
-        words: Sequence[str] | None = None,
+        words: Any = None,
         client: "Client | None" = None,
         context: "Context | None" = None,
         **options: Any,
@@ -219,39 +244,40 @@ class Model:
 
         Parameters
         ----------
-        queries : (q, d) array or frame, or (d,) for one query, optional
+        queries : (q, d) array, tensor or frame, or (d,) for one query, optional
             New vectors of the source side, raw: the model normalises and maps them. By default,
             the sources that it was fitted on; if that was with ``approximate``, then so is a
             search for them on a cluster. Any other search is exact. For a Dask array the results
             are lazy, and can also be used as NumPy arrays. Large ones stay on the workers of
-            ``client`` until then.
+            ``client`` until then. Under the cosine, a zero query gets an empty list.
         words : sequence of str, optional
-            The queries' ids, by default the index of a frame. Reranking uses their spelling, and
-            one that is among the model's sources keeps that word's corrections. An index of
-            integers only labels the results.
+            The queries' ids, by default those of a frame, whose columns ``id_column`` and
+            ``vector_column`` can name. Reranking uses their spelling. A query is a fitted source
+            only if it has its id and its vector. With just its id, unless the ids are numbers, it
+            keeps that word's pins and rejections.
         """
         check_k(k)
-        rows, info, ids = self._queries(queries, words, client)
-        how, count = Postprocessing(self._processor, info, k, all_pins=False), rows.shape[0]
-        if not count:  # search one source, to learn which arrays a result has
+        given = self._queries(queries, words, client, pop_columns(options))
+        if not given.size:  # search one source, to learn which arrays a result has
             found = self._search_sources(np.arange(1), k).head(0, k)
         else:
-            with self._runtime(count, client, context, options) as runtime:
-                if queries is not None and is_dask(arrays_of(rows)[0]):
+            with self._runtime(given.size, client, context, options) as runtime:
+                how = self._postprocessing(runtime, given, k, all_pins=False)
+                if queries is not None and is_dask(arrays_of(given.rows)[0]):
                     held = not (options or context) and holder(self._saved.target.rows)
                     outlasts = bool(client or (context and context.client) or held)
-                    found = self._search_lazily(runtime, rows, how, outlasts)
+                    found = self._search_lazily(runtime, given.rows, how, outlasts)
                 else:
-                    found = joined(self._blocks(runtime, rows, how))
+                    found = joined(self._blocks(runtime, given.rows, how))
         self.require_current()  # the file may have been replaced during the search
-        return replace(found, source_ids=ids, target_ids=self.target_words)
+        return replace(found, source_ids=given.ids, target_ids=self.target_words)
 
     def iter_matches(
         self,
         queries: Any = None,
         *,
         k: int = 10,
-        words: Sequence[str] | None = None,
+        words: Any = None,
         rows: Sequence[int] | np.ndarray | None = None,
         client: "Client | None" = None,
         context: "Context | None" = None,
@@ -263,20 +289,22 @@ class Model:
         all. ``rows`` chooses some of the fitted sources, in place of ``queries``.
         """
         check_k(k)
-        vectors, info, ids = self._queries(queries, words, client)
+        given = self._queries(queries, words, client, pop_columns(options))
         chosen = None if rows is None else self._source_rows(rows, queries)
-        if not (count := vectors.shape[0] if chosen is None else len(chosen)):
+        if not (count := given.size if chosen is None else len(chosen)):
             return
-        how = Postprocessing(self._processor, info, k, all_pins=True)
         with self._runtime(count, client, context, options) as runtime:
-            for block in batched(self._blocks(runtime, vectors, how, chosen)):
-                yield replace(block, source_ids=ids, target_ids=self.target_words)
+            how = self._postprocessing(runtime, given, k, all_pins=True)
+            for block in batched(self._blocks(runtime, given.rows, how, chosen)):
+                yield replace(block, source_ids=given.ids, target_ids=self.target_words)
         self.require_current()
 
     def truncate(self, matches: Matches, k: int) -> Matches:
         """Shorten the lists of fitted sources to ``k`` targets, but keep all their pins."""
         check_k(k)
-        return self._processor.truncate(matches, QueryInfo(), k, all_pins=True)
+        fitted = replace(matches, rows=to_fitted(matches.rows, self.zero_sources))
+        shorter = self._processor.truncate(fitted, QueryInfo(), k, all_pins=True)
+        return replace(shorter, rows=matches.rows)
 
     def source_row(self, word: str | int) -> int:
         """Return the row of a source word: as written, else in another Unicode form or case.
@@ -353,13 +381,14 @@ class Model:
         if lexicon is None or mutual:
             with self._runtime(len(self.source_words), client, context, options) as runtime:
                 if lexicon is None:
-                    how = Postprocessing(self._processor, self._fitted_info, k, all_pins=True)
+                    how = self._postprocessing(runtime, self._sources, k, all_pins=True)
                     blocks = self._blocks(runtime, self._saved.source.rows, how)
                     lists = (each for block in blocks for each in entries_by_source(block, *words))
                     lexicon = [entry for each in lists for entry in each]
                 if mutual:
                     pairs = reuse.mutual_pairs(self._saved, runtime)
-        return filter_entries(lexicon, chosen, self._processor, words, pairs)
+        fitted = self._saved.source.words, self._saved.target.words
+        return filter_entries(lexicon, chosen, self._processor, fitted, pairs)
 
     def mutual_pairs(
         self, *, client: "Client | None" = None, context: "Context | None" = None, **options: Any
@@ -372,7 +401,7 @@ class Model:
         """
         self.require_current()
         with self._runtime(len(self.source_words), client, context, options) as runtime:
-            return reuse.mutual_pairs(self._saved, runtime)
+            return self._as_given(reuse.mutual_pairs(self._saved, runtime))
 
     def reversed(
         self, *, client: "Client | None" = None, context: "Context | None" = None, **options: Any
@@ -390,7 +419,7 @@ class Model:
     def with_targets(
         self,
         vectors: Any,
-        words: Sequence[str] | None = None,
+        words: Any = None,
         *,
         client: "Client | None" = None,
         context: "Context | None" = None,
@@ -398,17 +427,15 @@ class Model:
     ) -> "Model":
         """Return the model with more targets, raw (t, d), each with a bias, and with no new fit.
 
-        ``words`` are their ids: by default the index of a frame, or else their new row numbers. A
-        word that the model has is left out, with a warning.
+        ``words`` are their ids: by default those of a frame, or else their new row numbers. A row
+        that has both the id and the vector of a fitted target is left out, with a warning.
         """
         self.require_current()
-        rows = self._mapped(self._saved.target, vectors, client)
-        words = frame_ids(vectors) if words is None else words
-        if words is not None and len(words) != rows.shape[0]:
-            raise InputError(f"words has {len(words)} names for {rows.shape[0]} vectors")
-        count = reuse.queries_to_reverse(self._saved) + rows.shape[0]
+        given = self._mapped(self._saved.target, vectors, words, client, pop_columns(options))
+        count = reuse.queries_to_reverse(self._saved) + given.size
         with self._runtime(count, client, context, options) as runtime:
-            return Model(reuse.with_targets(self._saved, runtime, words, rows))
+            zero = self._zeros(runtime, given)
+            return Model(reuse.with_targets(self._saved, runtime, given.ids, given.rows, zero))
 
     @property
     def index_obstacle(self) -> str | None:
@@ -426,18 +453,24 @@ class Model:
         self.require_current()
         if rows.step not in (None, 1):
             raise InputError(f"rows must be consecutive, not {rows}")
-        return self._index.targets(rows)
+        return self._index.targets(range(len(self.bias))[rows], self.zero_targets)
 
     def query_vectors(
-        self, queries: Any = None, *, words: Sequence[str] | None = None, rows: slice = slice(None)
+        self, queries: Any = None, *, words: Any = None, rows: slice = slice(None)
     ) -> np.ndarray:
         """Return queries for :meth:`index_vectors`, (q, d + 1 + c) float32.
 
         ``queries`` and ``words`` are as for :meth:`search`, and ``rows`` chooses some of them.
         """
-        vectors, info, _ = self._queries(queries, words, None)
-        positions = np.arange(*rows.indices(vectors.shape[0]))
-        return self._index.queries(read(vectors, rows), info.origins_of(positions))
+        given = self._queries(queries, words, None, {})
+        chosen = np.arange(*rows.indices(given.size))
+        empty = np.isin(chosen, self.zero_sources if queries is None else self._zeros(None, given))
+        if queries is None:
+            chosen = to_fitted(chosen, self.zero_sources).clip(0)
+        vectors = read(given.rows, chosen if len(self.zero_sources) else rows)
+        vectors = self._index.queries(vectors, self._info(given).namesakes_of(chosen))
+        vectors[empty] = 0
+        return vectors
 
     def distances(
         self, queries: Any = None, *, chunks: int = 4096, client: "Client | None" = None
@@ -446,18 +479,10 @@ class Model:
 
         It is float32, or float64 where the model needs that. ``client`` is the one that will
         compute it, if not Dask's default: workers that cannot see the model's file are sent it.
+        A zero row or column, under the cosine, is infinite.
         """
-        from hnn_dist.retrieval import lazy
-
-        rows, _, _ = self._queries(queries, None, client)
-        if client and is_dask(raw := arrays_of(rows)[0]) and not holder(raw):
-            persist(raw, client)
-        geometry = self._geometry
-        if queries is not None:
-            geometry = geometry.covering(rows, partial(scan, None))
-        with lazy.computing_runtime(client) if self._saved.origin else nullcontext() as runtime:
-            x, y = (to_dask(side, chunks, runtime) for side in (rows, self._saved.target.rows))
-        return lazy.distance_matrix(x, y, geometry, geometry.dtype(self._settings))
+        given = self._queries(queries, None, client, {})
+        return self._filled(self._distances(given, chunks, client), given, np.inf)
 
     def plan(
         self, queries: Any = None, *, chunks: int = 4096, client: "Client | None" = None
@@ -465,8 +490,11 @@ class Model:
         """Return ``P = softmax_j((bias - D) / epsilon)`` as a lazy array like :meth:`distances`."""
         from hnn_dist.retrieval import lazy
 
-        distances = self.distances(queries, chunks=chunks, client=client)
-        return lazy.plan(distances, self.bias, self._settings.epsilon)
+        given = self._queries(queries, None, client, {})
+        plan = lazy.plan(
+            self._distances(given, chunks, client), self._saved.bias, self._settings.epsilon
+        )
+        return self._filled(plan, given, 0)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one HDF5 file, which appears whole or not at all.
@@ -548,16 +576,43 @@ class Model:
         return InnerProductIndex(self._saved.target.rows, self._geometry, self._processor)
 
     @property
-    def _fitted_info(self) -> QueryInfo:
-        return self._processor.query_info(self.source_words)
+    def _sources(self) -> _Given:
+        return _Given(self._saved.source.rows, self.source_words)
 
     def _vectors(self, side: Side) -> "np.ndarray | dask.array.Array":
         self.require_current()
         if not isinstance(side.rows, np.ndarray):
-            return to_dask(side.rows, 4096)
-        view = side.rows.view()
+            return spread(to_dask(side.rows, 4096), side.zero, 0)
+        view = spread(side.rows, side.zero, 0).view()
         view.flags.writeable = False
         return view
+
+    def _distances(self, given: _Given, chunks: int, client: "Client | None") -> "dask.array.Array":
+        """Return ``D`` for the fitted targets."""
+        from hnn_dist.retrieval import lazy
+
+        rows = given.rows
+        if client and is_dask(raw := arrays_of(rows)[0]) and not holder(raw):
+            persist(raw, client)
+        geometry = self._geometry
+        if given.raw is not None:
+            geometry = geometry.covering(rows, partial(scan, None))
+        with lazy.computing_runtime(client) if self._saved.origin else nullcontext() as runtime:
+            x, y = (to_dask(side, chunks, runtime) for side in (rows, self._saved.target.rows))
+        return lazy.distance_matrix(x, y, geometry, geometry.dtype(self._settings))
+
+    def _filled(self, matrix: Any, given: _Given, fill: float) -> "dask.array.Array":
+        """Give the zero queries and targets of a lazy matrix the value ``fill``."""
+        if given.raw is None:
+            matrix = spread(matrix, self.zero_sources, fill)
+        elif self._settings.metric == "cosine":
+            is_zero = ~to_dask(given.raw, matrix.chunksize[0]).any(axis=1, keepdims=True)
+            matrix = np.where(is_zero, matrix.dtype.type(fill), matrix)
+        return spread(matrix, self.zero_targets, fill, axis=1)
+
+    def _as_given(self, pairs: np.ndarray) -> np.ndarray:
+        """Convert (p, 2) fitted rows to the user's."""
+        return np.column_stack(list(map(to_given, pairs.T, (self.zero_sources, self.zero_targets))))
 
     def _finish_file(self) -> None:
         if self._writer:
@@ -566,25 +621,40 @@ class Model:
                 vars(self).pop(name, None)
 
     def _queries(
-        self, queries: Any, words: Sequence[str] | None, client: "Client | None"
-    ) -> tuple[Rows, QueryInfo, Sequence[str] | None]:
-        """Return queries in the shared space, what post-processing needs of them, and their ids."""
+        self, queries: Any, words: Any, client: "Client | None", columns: Mapping[str, Any]
+    ) -> _Given:
         self.require_current()
-        source = self._saved.source
-        rows = source.rows if queries is None else self._mapped(source, queries, client)
-        count = rows.shape[0]
-        if words is not None and (queries is None or len(words) != count):
-            raise InputError(f"words must name the queries: it has {len(words)} for {count}")
-        if queries is None:
-            return rows, self._fitted_info, self.source_words
-        labels = frame_ids(queries) if words is None else words
-        ids = None if labels is None else list(map(str, labels))
-        # Integers in an index may be positions in another frame, so they name no fitted source.
-        named = labels is not None and (words is not None or isinstance(labels[0], str))
-        if not (ids and named and self.postprocessing):
-            return rows, QueryInfo(np.full(count, -1)), ids
-        origins = [-1 if row is None else row for row in map(self._vocabulary.find, ids)]
-        return rows, self._processor.query_info(ids, np.array(origins, np.int64)), ids
+        if queries is not None:
+            return self._mapped(self._saved.source, queries, words, client, columns)
+        if words is not None:
+            raise InputError("words must name the queries: give those too, or leave it out")
+        return self._sources
+
+    def _info(self, given: _Given) -> QueryInfo:
+        """Return what post-processing needs to know of the queries."""
+        source, ids = self._saved.source, given.ids
+        if given.raw is None:
+            return self._processor.query_info(source.words)
+        if not (ids and self.postprocessing):
+            return QueryInfo(np.full(given.size, -1))
+        origins = reuse.fitted_rows(source, ids, given.rows)
+        info = self._processor.query_info(ids, origins)
+        if are_numbers(ids) or are_numbers(source.words):  # they may start again in each batch
+            return info if (origins >= 0).all() else QueryInfo(origins)
+        named = np.array([-1 if row is None else row for row in map(self._vocabulary.find, ids)])
+        namesakes = np.where(origins < 0, to_fitted(named, self.zero_sources), origins)
+        return replace(info, namesakes=namesakes)
+
+    def _zeros(self, runtime: "Runtime | None", given: _Given) -> np.ndarray:
+        """Return the new rows that have no cosine."""
+        has_cosines = given.raw is not None and self._settings.metric == "cosine"
+        return find_zeros(runtime, given.raw) if has_cosines else NO_ZEROS
+
+    def _postprocessing(
+        self, runtime: "Runtime | None", given: _Given, k: int, *, all_pins: bool
+    ) -> Postprocessing:
+        zeros = self._zeros(runtime, given), self.zero_targets
+        return Postprocessing(self._processor, self._info(given), k, all_pins, *zeros)
 
     def _source_rows(self, rows: Sequence[int] | np.ndarray, queries: Any) -> np.ndarray:
         chosen, m = np.asarray(rows), len(self.source_words)
@@ -595,21 +665,38 @@ class Model:
             raise InputError(f"rows must be a list of integers from 0 to {m - 1}")
         return chosen.astype(np.int64)
 
-    def _mapped(self, side: Side, vectors: Any, client: "Client | None") -> Rows:
+    def _mapped(
+        self,
+        side: Side,
+        vectors: Any,
+        words: Any,
+        client: "Client | None",
+        columns: Mapping[str, Any],
+    ) -> _Given:
         """Map raw vectors into the shared space: an array at once, and the others as read."""
         sized = (len(values) for _, values in sorted(side.projection.items()) if values.size)
         dimension = next(sized, side.rows.shape[1])
         projection = Projection.from_arrays(side.projection)
-        if not isinstance(vectors, Vectors):
-            cosine = self._settings.metric == "cosine"
-            raw = as_queries(vectors, dimension, client, directions=cosine)
-            return mapped(raw, projection.apply) if is_dask(raw) else projection.apply(raw)
-        if vectors.rows.shape[1] != dimension:
+        if isinstance(vectors, Vectors) and vectors.rows.shape[1] != dimension:
             raise InputError(
                 f"{vectors.name} has {vectors.rows.shape[1]} dimensions, and the model takes "
                 f"{dimension} on that side: give raw vectors of the kind that it was fitted on"
             )
-        return mapped(vectors.rows, projection.apply)
+        with naming_columns(**columns):
+            if isinstance(vectors, Vectors):
+                raw, rows = vectors.rows, mapped(vectors.rows, projection.apply)
+                if words is vectors.words:  # checked, and of their own type
+                    return _Given(rows, words, raw)
+            else:
+                ids, matrix = split_ids("queries", vectors, with_ids=words is None)
+                raw = as_queries(
+                    matrix, dimension, client, directions=self._settings.metric == "cosine"
+                )
+                rows = mapped(raw, projection.apply) if is_dask(raw) else projection.apply(raw)
+                words = ids if words is None else words
+            return _Given(
+                rows, None if words is None else as_ids("words", words, raw.shape[0]), raw
+            )
 
     @contextmanager
     def _runtime(
@@ -644,6 +731,18 @@ class Model:
         rows: np.ndarray | None = None,
     ) -> Iterator[Matches]:
         """Search for ``queries``, or for some ``rows`` of them, and post-process the lists."""
+        zero = self.zero_sources
+        if queries is not self._saved.source.rows or not len(zero):
+            return self._fitted_blocks(runtime, queries, how, rows)
+        asked = np.arange(len(self.source_words)) if rows is None else rows
+        if rows is not None:
+            rows = to_fitted(rows, zero)
+            rows = rows[rows >= 0] if rows.max() >= 0 else np.arange(1)
+        return with_zero_sources(self._fitted_blocks(runtime, queries, how, rows), asked, zero)
+
+    def _fitted_blocks(
+        self, runtime: "Runtime | None", queries: Rows, how: Postprocessing, rows: np.ndarray | None
+    ) -> Iterator[Matches]:
         depth, solved = self._processor.depth(how.k), self._solved
         placed = solved and runtime is solved.matrix.runtime and queries is self._saved.source.rows
         if solved and placed and depth <= solved.depth:
@@ -662,7 +761,7 @@ class Model:
     def _search_sources(self, rows: np.ndarray, k: int) -> Matches:
         """Search for a few fitted sources, in this process."""
         self.require_current()
-        how = Postprocessing(self._processor, self._fitted_info, k, all_pins=True)
+        how = self._postprocessing(None, self._sources, k, all_pins=True)
         return joined(self._blocks(None, self._saved.source.rows, how, rows))
 
     def _search_lazily(
@@ -676,13 +775,13 @@ class Model:
         depth = self._processor.depth(how.k)
         matrix = query_matrix(self._saved, runtime, queries, depth)
         blocks = matrix.search_on_workers(self._saved.bias, depth)
-        if self.postprocessing:
+        if how.changes_lists:
             blocks = runtime.map(postprocess, blocks, runtime.share(how))
         return lazy.on_workers(matrix, blocks)
 
     def _keeping_normalizers(self, blocks: Iterable[Matches]) -> Iterator[Matches]:
         """Pass a search on, and keep its row log-normalisers, which spare a reversal its search."""
-        normalizers = np.full(len(self.source_words), np.nan)
+        normalizers = np.full(len(self._saved.source.words), np.nan)
         for block in blocks:
             if epsilon := self._settings.temperature:
                 normalizers[block.rows] = row_levels(block, epsilon)

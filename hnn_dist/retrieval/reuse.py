@@ -9,7 +9,6 @@ A ``runtime`` of None means that the searches run in this process.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,16 +16,21 @@ import numpy as np
 from hnn_dist.cluster.rows import Rows, concatenated, read
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
-from hnn_dist.io.stored.model_file import SavedModel
+from hnn_dist.io.stored.model_file import SavedModel, Side
+from hnn_dist.io.tables.vocabulary import TextIds, Vocabulary
+from hnn_dist.kernels.tiles import slices
 from hnn_dist.retrieval.matches import Matches, row_levels
 from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo, Threshold
 from hnn_dist.retrieval.search import top_k
+from hnn_dist.retrieval.zeros import deleted
 from hnn_dist.settings import Settings
 
 if TYPE_CHECKING:
     from hnn_dist.cluster.runtime import Runtime
 
 _ANCHORS = 256  # fitted targets that fix the additive constant of a new bias
+_SAME_VECTOR = 1e-3  # of its length: more than rounding, as when it was saved in float16
+_BAND_ROWS = 4096
 _OTHER_SIDE = {"source_weights": "target_weights", "target_weights": "source_weights"}
 
 
@@ -67,11 +71,35 @@ def reverse(saved: SavedModel, runtime: "Runtime | None") -> SavedModel:
     return replace(_swapped(saved, bias), parts={"plan": plan, **turned.to_parts()}, derived=True)
 
 
+def fitted_rows(side: Side, words: Sequence[str], rows: Rows) -> np.ndarray:
+    """Return the fitted row that has the id and the vector of each of (q, d) ``rows``, or -1."""
+    first, found = Vocabulary(side.words).find, np.full(len(words), -1)
+    named = np.array([-1 if row is None else row for row in map(first, words)], np.int64)
+    # If ids repeat, a row may also be the one at its own place.
+    same = np.flatnonzero([a == b for a, b in zip(words, side.words, strict=False)])
+    same = same[named[same] != same]
+    for new, old in (np.flatnonzero(named >= 0), named[named >= 0]), (same, same):
+        for band in slices(len(new), _BAND_ROWS):
+            x, y = read(rows, new[band]).astype(np.float64), read(side.rows, old[band])
+            equal = np.linalg.norm(x - y, axis=1) <= _SAME_VECTOR * np.linalg.norm(x, axis=1)
+            found[new[band][equal]] = old[band][equal]
+    return found
+
+
 def with_targets(
-    saved: SavedModel, runtime: "Runtime | None", words: Sequence[str] | None, rows: Rows
+    saved: SavedModel,
+    runtime: "Runtime | None",
+    words: Sequence[str] | None,
+    rows: Rows,
+    zero: np.ndarray,
 ) -> SavedModel:
-    """Return the model with more targets, whose (t, d) ``rows`` are in the shared space."""
-    words, rows = _without_known(saved.target.words, words, rows)
+    """Return the model with more targets, whose (t, d) ``rows`` are in the shared space.
+
+    ``zero`` numbers those that were zero before they were mapped.
+    """
+    target, rows = _extended(saved.target, words, rows, zero)
+    if not rows.shape[0]:
+        return replace(saved, target=target, derived=True)
     plan = dict(saved.parts.get("plan", {}))
     if saved.settings["method"] == "hnn":
         plan["log_normalizers"] = _log_normalizers(saved, runtime)
@@ -82,29 +110,42 @@ def with_targets(
     if calibrator := processor.calibrator:
         statistics = calibrator.statistics.with_targets(len(bias))
         processor = replace(processor, calibrator=replace(calibrator, statistics=statistics))
-    target = replace(
-        saved.target,
-        words=[*saved.target.words, *words],
-        rows=concatenated(saved.target.rows, rows),
-    )
     parts = {"plan": plan, **processor.to_parts()}
     return replace(saved, target=target, bias=np.r_[saved.bias, bias], parts=parts, derived=True)
 
 
-def _without_known(
-    known: Sequence[str], words: Sequence[str] | None, rows: Rows
-) -> tuple[list[str], Rows]:
-    """Leave out the words that a model has. Unnamed rows are numbered after the model's."""
-    numbers = range(len(known), len(known) + rows.shape[0])
-    names, taken = list(map(str, numbers if words is None else words)), set(known)
-    new = np.array([name not in taken for name in names], bool)
-    if not new.any():
+def _extended(
+    side: Side, words: Sequence[str] | None, rows: Rows, zero: np.ndarray
+) -> tuple[Side, Rows]:
+    """Append rows to a side, but for those that it has. Also return the new ones that are not zero.
+
+    Unnamed rows are numbered after the side's, or after its largest id if that would repeat one.
+    """
+    count, known, total = rows.shape[0], set(side.all_words), len(side.all_words)
+    if words is None:
+        words = list(map(str, range(total, total + count)))
+        if not known.isdisjoint(words):
+            start = max(int(word) for word in known if word.isdecimal()) + 1
+            words = list(map(str, range(start, start + count)))
+    is_zero = np.isin(np.arange(count), zero)
+    had = fitted_rows(side, words, rows) >= 0
+    had[zero] = np.isin([words[row] for row in zero.tolist()], list(side.zero_words.values()))
+    if had.all():
         raise InputError("the model has every one of these targets already: give new ones")
-    if new.all():
-        return names, rows
-    kind = "targets that the model has already were left as they are"
-    warn_about_data(kind, excerpt(names[new.argmin()]), int((~new).sum()))
-    return list(compress(names, new)), read(rows, np.flatnonzero(new))
+    if had.any():
+        kind = "targets that the model has already were left as they are"
+        warn_about_data(kind, excerpt(words[had.argmax()]), int(had.sum()))
+    added = np.flatnonzero(~had).tolist()
+    if repeated := [words[row] for row in added if words[row] in known]:
+        kind = "new targets with the id of a fitted one, but another vector, are rows of their own"
+        warn_about_data(kind, excerpt(repeated[0]), len(repeated))
+    zero_words = {total + n: words[row] for n, row in enumerate(added) if is_zero[row]}
+    names = [*side.words, *(words[row] for row in added if not is_zero[row])]
+    if isinstance(side.words, TextIds) or isinstance(words, TextIds):
+        names = TextIds(names)
+    rows = deleted(rows, np.flatnonzero(had | is_zero))
+    joined = concatenated(side.rows, rows) if rows.shape[0] else side.rows
+    return Side(names, joined, side.projection, {**side.zero_words, **zero_words}), rows
 
 
 def _new_bias(saved: SavedModel, runtime: "Runtime | None", rows: Rows) -> np.ndarray:

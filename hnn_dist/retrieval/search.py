@@ -14,7 +14,9 @@ from hnn_dist.kernels.tiles import TileKernels
 from hnn_dist.retrieval.distances.blocks import BlockSpec, KernelConfig
 from hnn_dist.retrieval.exact import tasks
 from hnn_dist.retrieval.matches import Matches, joined
+from hnn_dist.retrieval.postprocess.lists import without
 from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
+from hnn_dist.retrieval.zeros import to_given
 from hnn_dist.settings import Settings
 
 if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba
@@ -89,18 +91,25 @@ def query_matrix(saved: SavedModel, runtime: "Runtime", queries: Rows, k: int) -
 
 @dataclass(frozen=True)
 class Postprocessing:
-    """A post-processor with the arguments of one search, which the workers receive once."""
+    """A post-processor with the arguments of one search, which the workers receive once.
+
+    The lists of ``zero_queries`` are emptied, and targets are numbered among the ``zero_targets``.
+    """
 
     processor: PostProcessor
     queries: QueryInfo
     k: int
     all_pins: bool
+    zero_queries: np.ndarray
+    zero_targets: np.ndarray
+
+    @property
+    def changes_lists(self) -> bool:
+        return bool(self.processor.steps or len(self.zero_queries) or len(self.zero_targets))
 
     def stream(self, runtime: "Runtime | None", blocks: Iterable[Matches]) -> Iterator[Matches]:
         """Post-process blocks in order, on the workers' CPU cores if there is a ``runtime``."""
-        if not self.processor.steps:
-            return iter(blocks)
-        if runtime is None:
+        if runtime is None or not self.processor.steps:
             return (postprocess(block, self) for block in blocks)
         cores = runtime.on_cores()
         shared = cores.share(self)
@@ -109,7 +118,11 @@ class Postprocessing:
 
 
 def postprocess(found: Matches, how: Postprocessing) -> Matches:
-    return how.processor.apply(found, how.queries, how.k, how.all_pins)
+    if how.processor.steps:
+        found = how.processor.apply(found, how.queries, how.k, how.all_pins)
+    if len(how.zero_queries):
+        found = without(found, np.isin(found.rows, how.zero_queries)[:, None])
+    return replace(found, indices=to_given(found.indices, how.zero_targets))
 
 
 def batched(blocks: Iterable[Matches]) -> Iterator[Matches]:

@@ -32,7 +32,7 @@ from hnn_dist.retrieval.engine import (
     following_passes,
     open_matrix,
 )
-from hnn_dist.retrieval.inputs import FitOptions, Inputs
+from hnn_dist.retrieval.inputs import FitOptions, Inputs, without_zeros
 from hnn_dist.retrieval.postprocess.features import RERANK_DEPTH
 from hnn_dist.retrieval.postprocess.fitting import RerankerFit, fit_rerankers, training_words
 from hnn_dist.retrieval.postprocess.lists import Pairs
@@ -63,6 +63,12 @@ def scatter_vectors(context: Context, inputs: Inputs, options: ModelOptions) -> 
         scatter(runtime, inputs.target.rows)
         check_feasible(runtime, inputs.source.rows, inputs.target.rows, options.retrieval.resolve())
     return runtime
+
+
+def matchable(context: Context, runtime: Runtime, inputs: Inputs, options: ModelOptions) -> Inputs:
+    """Return the inputs without the rows that have no distance: under the cosine, the zero ones."""
+    with context.stage("load"):
+        return without_zeros(runtime, inputs) if options.retrieval.metric == "cosine" else inputs
 
 
 def compile_ahead(runtime: Runtime, options: RetrievalOptions, pairs: int, dimension: int) -> None:
@@ -101,12 +107,9 @@ def align_and_tune(
             partial=has_dustbin,
         )
 
-    weighting = options.alignment.weighting
-    files = [path for path in (weighting.source_weights, weighting.target_weights) if path]
     identity = (
         *(inputs.source.fingerprint, inputs.target.fingerprint),
         *(inputs.pairs, inputs.pins, inputs.rejects, inputs.weights),
-        [np.frombuffer(path.read_bytes(), np.uint8) for path in files if path.is_file()],
         *(options.aligned, options.unsupervised, options.alignment, options.retrieval),
         *(others, holds_out, has_dustbin),
     )
@@ -158,7 +161,9 @@ def fit_held_out_rerankers(
 def mapped_sides(inputs: Inputs, prepared: Prepared) -> tuple[Side, Side]:
     """Return both sides in the shared space. Their rows are mapped as they are read."""
     source, target = (
-        Side(side.words, mapped(side.rows, projection.apply), projection.to_arrays())
+        Side(
+            side.words, mapped(side.rows, projection.apply), projection.to_arrays(), side.zero_words
+        )
         for side, projection in ((inputs.source, prepared.source), (inputs.target, prepared.target))
     )
     return source, target

@@ -52,16 +52,8 @@ def test_the_index_of_a_frame_or_a_series_gives_the_ids(pandas, model, runtime):
     assert fitted.with_targets(sources.iloc[:1]).target_words[-1] == "s0"
 
 
-def test_only_a_query_with_a_sources_name_has_its_pins(pandas, runtime):
-    numbered = hnn_dist.fit(X, Y, pin=[[3, 7]], method="nn", client=runtime.client)
-    by_position = numbered.search(pandas.DataFrame(Y[[9]], index=[3]), k=1).to_frame()
-    assert by_position[["source", "target"]].to_numpy().tolist() == [[3, 9]]
-    assert numbered.search(pandas.DataFrame(Y[[9]], index=["3"]), k=1).indices.tolist() == [[7]]
-
-
-def test_a_frame_with_a_column_of_ids_is_refused(pandas, model):
-    with pytest.raises(hnn_dist.InputError, match=r"column 'name'.*set_index"):
-        model.search(pandas.DataFrame(X).assign(name=SOURCES))
+def test_a_frame_may_have_a_column_of_ids_but_no_gaps(pandas, model):
+    assert model.search(pandas.DataFrame(X).assign(name=SOURCES)).source_ids == SOURCES
     with pytest.raises(hnn_dist.InputError, match="row 0 of queries holds NaN"):
         model.search(pandas.DataFrame(X).astype("Float64").shift())
 

@@ -18,7 +18,7 @@ from hnn_dist.io.stored.folder import require_published
 from hnn_dist.io.stored.model_file import FILE_NAME
 from hnn_dist.io.stored.report import read_report
 from hnn_dist.io.tables import exports
-from hnn_dist.io.tables.lexicon import Entry, columns, lexicon_in, read_lexicon
+from hnn_dist.io.tables.lexicon import Entry, by_row, columns, lexicon_in, read_lexicon
 from hnn_dist.io.vectors.word2vec import write_vec
 from hnn_dist.locations import Location, size_of
 from hnn_dist.options import option
@@ -178,7 +178,7 @@ def _read_whole(lexicon: Location, report: dict[str, Any], model: Model, k: int)
         ends_a_line = file.read().rstrip(b"\0").endswith((b"\n", b"\r"))
     whole = ends_a_line or lexicon.suffix == ".parquet"  # which cannot be read without its end
     depth = int(np.bincount(model.pins[:, 0]).max(initial=k))
-    entries = [e for e in read_lexicon(lexicon) if e.rank <= depth] if whole else []
+    entries = [e for e in read_lexicon(lexicon) if 0 <= e.rank <= depth] if whole else []
     if not model.postprocessing:
         whole = bool(entries) and not _stops_early(entries, report, model, k)
     elif whole and "lexicon" in report:  # sources may lack rows, and lists differ in length
@@ -193,17 +193,21 @@ def _read_whole(lexicon: Location, report: dict[str, Any], model: Model, k: int)
 
 def _stops_early(entries: list[Entry], report: dict[str, Any], model: Model, k: int) -> bool:
     """Say whether the last words or ranks are missing. Lines taken out in between are an edit."""
-    ranks, settings = Counter(entry.source for entry in entries), report.get("settings", {})
+    ranks = Counter(each[:2] for each in by_row(entry[:3] for entry in entries))
+    listed, settings = [source for _, source in ranks], report.get("settings", {})
     *others, last = ranks.values()
-    depth = min(k, settings.get("top_k", 1), len(model.bias))
+    depth = min(k, settings.get("top_k", 1), len(model.bias) - len(model.zero_targets))
     if len(usual := set(others or [depth])) == 1 and last < min(usual):
         return True
-    words = model.source_words
+    zero = set(model.zero_sources.tolist())
+    words = [word for row, word in enumerate(model.source_words) if row not in zero]
     if not settings.get("words"):
-        return len(ranks) < len(words) and list(ranks) == list(words[: len(ranks)])
+        return len(ranks) < len(words) and listed == words[: len(ranks)]
     # A report of 1.0.0 counts the words of --words together with the test words, and names a few.
     least = report.get("listed", report["hubness"]["sources"] - (report["words_scored"] or 0))
-    return len(ranks) < least or any(each["source"] not in ranks for each in report["samples"])
+    least = report.get("lexicon", {}).get("sources", least)  # without the zero rows
+    samples = {each["source"] for each in report["samples"] if any(each["found"].values())}
+    return len(ranks) < least or not samples.issubset(listed)
 
 
 def _write_index(job: Job, model: Model) -> None:

@@ -1,7 +1,7 @@
 """``translate``, which fits a model and writes its lexicon, and ``search``, which reuses one."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
@@ -15,7 +15,8 @@ from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored import model_file
 from hnn_dist.io.tables.lexicon import LexiconWriter, ParquetLexiconWriter
-from hnn_dist.io.vectors.load import ReadOptions, has_text_ids
+from hnn_dist.io.tables.vocabulary import TextIds
+from hnn_dist.io.vectors.load import ReadOptions
 from hnn_dist.locations import Location
 from hnn_dist.metrics.precision import CUTOFFS
 from hnn_dist.metrics.search import SearchStatistics
@@ -102,16 +103,15 @@ class LexiconOptions:
         return f"lexicon.{self.lexicon_format}"
 
     @contextmanager
-    def open_lexicon(
-        self, job: Job, model: Model, sources: Sequence[str], as_text: Iterable[bool]
-    ) -> Iterator[Lexicon]:
-        """Open the job's lexicon. ``as_text`` marks the sides whose ids are strings."""
+    def open_lexicon(self, job: Job, model: Model, sources: Sequence[str]) -> Iterator[Lexicon]:
+        """Open the job's lexicon."""
         path, words = job.output(self.lexicon_name), (sources, model.target_words)
+        as_text = [isinstance(ids, TextIds) for ids in words]
         has_plan, confident = model.has_probabilities, model.has_confidences
         with (
             LexiconWriter(path, *words, has_plan, confident)
             if self.lexicon_format == "tsv"
-            else ParquetLexiconWriter(path, *words, has_plan, list(as_text), confident)
+            else ParquetLexiconWriter(path, *words, has_plan, as_text, confident)
         ) as writer:
             yield Lexicon(writer, sources)
 
@@ -230,11 +230,9 @@ class TranslateCommand(LexiconOptions, FileOptions):
         depth = max(self.top_k, *CUTOFFS) if gold else self.top_k
         listed = unwritten = inputs.shape[0] if wanted is None else len(wanted)
         tally = SearchStatistics(inputs.shape, gold, wanted)
-        sides = (self.source, self.source_words), (self.target, self.target_words)
-        as_text = (not names and has_text_ids(file, self.reading) for file, names in sides)
         with (
             job.stage("search"),
-            self.open_lexicon(job, model, model.source_words, as_text) as lexicon,
+            self.open_lexicon(job, model, model.source_words) as lexicon,
         ):
             for block in model.iter_matches(k=depth, rows=rows, context=job):
                 tally.add(block.rows, block.indices[:, :depth], block.confidences)
@@ -322,14 +320,13 @@ class SearchCommand(LexiconOptions):
         with Job("search", self, self.lexicon_name, *changed) as job:
             job.start(self.cluster)
             model = self._model(job)
-            queries, names, as_text = None, None, False
+            queries, names = None, None
             if path := self.vectors:
                 queries, names = self._read(job, model, "source", path, self.source_words)
-                as_text = not self.source_words and has_text_ids(path, self.reading)
             sources = queries.words if queries else model.source_words
             with (
                 job.stage("search"),
-                self.open_lexicon(job, model, sources, (as_text, False)) as lexicon,
+                self.open_lexicon(job, model, sources) as lexicon,
             ):
                 for block in model.iter_matches(queries, k=self.top_k, words=names, context=job):
                     lexicon.append(block)
@@ -367,4 +364,6 @@ class SearchCommand(LexiconOptions):
             metric = model.settings["metric"]
             vectors = load_side(job, side, path, names, self.reading, metric, self.cluster)
         numbered = all(word == str(row) for row, word in enumerate(vectors.words))
-        return vectors, None if numbered else vectors.words
+        return vectors, None if numbered and not isinstance(
+            vectors.words, TextIds
+        ) else vectors.words

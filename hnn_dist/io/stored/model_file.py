@@ -7,9 +7,11 @@ attributes                      ``format``, ``format_version``; ``settings``, ``
 ``sources``, ``targets``        (m, d) and (n, d) float32, in the shared space
 ``source_words``, ``target_words``  JSON arrays, as bytes
 ``source_projection``, ``target_projection``  the steps from raw vectors to the shared space
+``source_zero_rows``, ``source_zero_words``  optional, as for targets: see :class:`Side`
 ``parts``                       optional groups of arrays; see below
 ==============================  ==============================================================
 
+The attribute ``source_ids`` or ``target_ids`` is ``text`` if ids that look like integers are not.
 The vectors are written first, while the workers find the bias.
 
 The part ``plan`` holds the marginals and the row log-normalisers. It only saves work when a model
@@ -25,6 +27,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, wait
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -45,6 +48,7 @@ from hnn_dist.io.stored.hdf5 import (
     write_words,
 )
 from hnn_dist.io.stored.store import map_matrix, read_rows
+from hnn_dist.io.tables.vocabulary import TextIds, typed_like
 from hnn_dist.locations import Location
 
 FORMAT = "hnn_dist retrieval model"
@@ -85,11 +89,28 @@ _CODE_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
 
 @dataclass(frozen=True)
 class Side:
-    """The sources or the targets: ids, vectors in the shared space, and the map into it."""
+    """The sources or the targets: ids, vectors in the shared space, and the map into it.
+
+    ``words`` and ``rows`` are those that were fitted. Under the cosine, zero rows are not among
+    them: ``zero_words`` has the id of each, by its ascending row number in the user's input.
+    """
 
     words: Sequence[str]
     rows: Any
     projection: Mapping[str, np.ndarray]
+    zero_words: Mapping[int, str] = field(default_factory=dict)
+
+    @cached_property
+    def zero(self) -> np.ndarray:
+        return np.fromiter(self.zero_words, np.int64)
+
+    @cached_property
+    def all_words(self) -> Sequence[str]:
+        """The ids of the fitted rows and of the zero ones, in the user's order."""
+        if not (zero := self.zero_words):
+            return self.words
+        fitted, rows = iter(self.words), range(len(self.words) + len(zero))
+        return typed_like(self.words, (zero[i] if i in zero else next(fitted) for i in rows))
 
 
 @dataclass(frozen=True)
@@ -126,6 +147,11 @@ def write_sides(
         file.attrs.update(format=FORMAT, format_version=1)
         for name, side in (("source", source), ("target", target)):
             write_words(file, f"{name}_words", side.words)
+            if isinstance(side.words, TextIds):
+                file.attrs[f"{name}_ids"] = "text"
+            if side.zero_words:
+                file[f"{name}_zero_rows"] = side.zero
+                write_words(file, f"{name}_zero_words", list(side.zero_words.values()))
             file.create_group(f"{name}_projection").update(side.projection)
             data = file.create_dataset(f"{name}s", side.rows.shape, "<f4")
             filled[f"{name}s"] = hdf5.fill(data, _bands(side.rows, read))
@@ -235,18 +261,22 @@ def read_model(path: Path) -> SavedModel:
         if read_label(file, "format") != FORMAT:
             raise InputError(f"{path} is not a retrieval model: use the output of `translate`")
         check_version(path, file, FORMAT_VERSION)
-        source, target = (
-            Side(
-                read_words(file, f"{name}_words"),
-                map_matrix(path, file[f"{name}s"]),
-                _arrays(file[f"{name}_projection"]),
-            )
-            for name in ("source", "target")
-        )
+        source, target = (_read_side(path, file, name) for name in ("source", "target"))
         settings, solution = (json.loads(file.attrs[name]) for name in ("settings", "solution"))
         stored = {name: _arrays(group) for name, group in file.get("parts", {}).items()}
         parts = _renamed(stored, _CODE_NAMES)
         return SavedModel(source, target, file["bias"][:], settings, solution, origin, parts)
+
+
+def _read_side(path: Path, file: h5py.File, name: str) -> Side:
+    words, zero = read_words(file, f"{name}_words"), {}
+    if f"{name}_zero_rows" in file:
+        rows = file[f"{name}_zero_rows"][:].tolist()
+        zero = dict(zip(rows, read_words(file, f"{name}_zero_words"), strict=True))
+    words = TextIds(words) if f"{name}_ids" in file.attrs else words
+    return Side(
+        words, map_matrix(path, file[f"{name}s"]), _arrays(file[f"{name}_projection"]), zero
+    )
 
 
 def _arrays(group: h5py.Group) -> dict[str, np.ndarray]:

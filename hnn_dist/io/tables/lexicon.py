@@ -318,17 +318,33 @@ def _ranked(table: Table) -> Iterator[tuple[str, int, str]]:
                 yield source, listed[source], neighbour
 
 
+def by_row(ranked: Iterable[tuple[str, int, str]]) -> Iterator[tuple[int, str, int, str]]:
+    """Put a row number before each (source, rank, target). Sources may share an id.
+
+    Rows are numbered as they appear, and one starts where a source has a rank for the second time.
+    """
+    latest: dict[str, int] = {}
+    ranks: list[int] = []  # of each row, as bits
+    for source, rank, target in ranked:
+        if (row := latest.get(source)) is None or ranks[row] >> rank & 1:
+            row = latest[source] = len(ranks)
+            ranks.append(0)
+        ranks[row] |= 1 << rank
+        yield row, source, rank, target
+
+
 def _as_lists(path: Location, ranked: Iterable[tuple[str, int, str]], depth: int) -> NeighbourLists:
-    sources: dict[str, int] = {}
+    sources: dict[int, str] = {}
     targets: dict[str, int] = {}
-    entries = (
-        (sources.setdefault(source, len(sources)), rank - 1, targets.setdefault(name, len(targets)))
-        for source, rank, name in ranked
-        if 1 <= rank <= depth
-    )
-    rows, places, found = np.fromiter(entries, np.dtype((np.int64, 3))).T
+
+    def entries() -> Iterator[tuple[int, int, int]]:
+        for row, source, rank, name in by_row(each for each in ranked if 1 <= each[1] <= depth):
+            sources[row] = source
+            yield row, rank - 1, targets.setdefault(name, len(targets))
+
+    rows, places, found = np.fromiter(entries(), np.dtype((np.int64, 3))).T
     if not sources:
         raise InputError(f"{path} lists no neighbour: a line needs a source, then its neighbours")
     indices = np.full((len(sources), places.max() + 1), -1)
     indices[rows, places] = found
-    return NeighbourLists(list(sources), list(targets), indices)
+    return NeighbourLists(list(sources.values()), list(targets), indices)

@@ -1,6 +1,6 @@
 """Look a word up: exactly, then after Unicode normalisation (NFC), then ignoring case."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from unicodedata import normalize
 
@@ -11,6 +11,20 @@ _composed = partial(normalize, "NFC")
 _DOTTED_I = "İ".lower()
 # A vocabulary is Turkish if more than this share of its words have a dotless i or a dotted I.
 TURKISH_SHARE = 0.01
+
+
+class TextIds(list[str]):
+    """Ids that were given as strings, and stay strings even if they all look like integers."""
+
+
+def typed_like(model: Sequence[str], ids: Iterable[str]) -> list[str]:
+    """Return ``ids`` as :class:`TextIds` if ``model`` is one, and else as a plain list."""
+    return TextIds(ids) if isinstance(model, TextIds) else list(ids)
+
+
+def are_numbers(ids: Sequence[str]) -> bool:
+    """Say whether ids are whole numbers, such as row numbers, whose spelling means nothing."""
+    return all("".join(some).replace("-", "").isdigit() for some in (ids[:100], ids))
 
 
 def _first_positions(words: Sequence[str]) -> dict[str, int]:

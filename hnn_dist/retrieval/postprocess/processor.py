@@ -59,10 +59,16 @@ class QueryInfo:
         the fitted sources.
     words : sequence of str, optional
         Each query's spelling.
+    namesakes : (q,) int64, optional
+        The fitted source whose pins and rejections each query has, or -1. By default its origin.
     """
 
     origins: np.ndarray | None = None
     words: Sequence[str] | None = None
+    namesakes: np.ndarray | None = None
+
+    def namesakes_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.origins_of(rows) if self.namesakes is None else self.namesakes[rows]
 
     def origins_of(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.origins is None else self.origins[rows]
@@ -143,7 +149,7 @@ class PostProcessor:
         """
         listed, origins = self.candidates(found, queries), queries.origins_of(found.rows)
         found = self.with_distances(found)
-        pins = self._as_matches(self.pins or EMPTY_PAIRS, origins, found)
+        pins = self._as_matches(self.pins or EMPTY_PAIRS, queries.namesakes_of(found.rows), found)
         listed = prepended(listed, pins)
         if listed.confidences is not None:
             listed.confidences[is_listed(listed.indices, pins.indices) & (listed.indices >= 0)] = 1
@@ -174,7 +180,7 @@ class PostProcessor:
         return found
 
     def without_rejects(self, found: Matches, queries: QueryInfo) -> Matches:
-        rejected, _ = (self.rejects or EMPTY_PAIRS).lists(queries.origins_of(found.rows))
+        rejected, _ = (self.rejects or EMPTY_PAIRS).lists(queries.namesakes_of(found.rows))
         return without(found, is_listed(found.indices, rejected))
 
     def truncate(self, listed: Matches, queries: QueryInfo, k: int, all_pins: bool) -> Matches:
@@ -182,7 +188,7 @@ class PostProcessor:
         k = min(k, len(self.bias))
         if not (self.pins and all_pins):
             return listed.head(len(listed.rows), k)
-        pins, _ = self.pins.lists(queries.origins_of(listed.rows))
+        pins, _ = self.pins.lists(queries.namesakes_of(listed.rows))
         lengths = (pins >= 0).sum(axis=1).clip(k)
         listed = listed.head(len(lengths), lengths.max(initial=k))
         return without(listed, np.arange(listed.indices.shape[1]) >= lengths[:, None])
