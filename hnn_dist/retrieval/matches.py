@@ -81,6 +81,10 @@ class Matches:
         """Return the lists at some positions."""
         return self.mapped(lambda values, _: values[positions], self.rows[positions])
 
+    def emptied(self, marks: np.ndarray) -> "Matches":
+        """Return these matches with padding for the whole lists that a (q,) mask marks."""
+        return self.mapped(lambda values, name: np.where(marks[:, None], EMPTY[name], values))
+
     def mapped(
         self, function: Callable[[np.ndarray, str], Any], rows: np.ndarray | None = None
     ) -> "Matches":

@@ -134,7 +134,7 @@ def _extended(
         raise InputError("the model has every one of these targets already: give new ones")
     if had.any():
         kind = "targets that the model has already were left as they are"
-        warn_about_data(kind, excerpt(words[had.argmax()]), int(had.sum()))
+        warn_about_data(kind, excerpt(words[int(had.argmax())]), int(had.sum()))
     added = np.flatnonzero(~had).tolist()
     if repeated := [words[row] for row in added if words[row] in known]:
         kind = "new targets with the id of a fitted one, but another vector, are rows of their own"

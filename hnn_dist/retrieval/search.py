@@ -14,7 +14,6 @@ from hnn_dist.kernels.tiles import TileKernels
 from hnn_dist.retrieval.distances.blocks import BlockSpec, KernelConfig
 from hnn_dist.retrieval.exact import tasks
 from hnn_dist.retrieval.matches import Matches, joined
-from hnn_dist.retrieval.postprocess.lists import without
 from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
 from hnn_dist.retrieval.zeros import to_given
 from hnn_dist.settings import Settings
@@ -121,7 +120,7 @@ def postprocess(found: Matches, how: Postprocessing) -> Matches:
     if how.processor.steps:
         found = how.processor.apply(found, how.queries, how.k, how.all_pins)
     if len(how.zero_queries):
-        found = without(found, np.isin(found.rows, how.zero_queries)[:, None])
+        found = found.emptied(np.isin(found.rows, how.zero_queries))
     return replace(found, indices=to_given(found.indices, how.zero_targets))
 
 

@@ -15,7 +15,6 @@ from hnn_dist.io.stored.store import map_copy, region_of
 from hnn_dist.io.vectors.batches import is_zero
 from hnn_dist.kernels.tiles import slices
 from hnn_dist.retrieval.matches import Matches
-from hnn_dist.retrieval.postprocess.lists import without
 
 if TYPE_CHECKING:
     from hnn_dist.cluster.runtime import Runtime
@@ -74,5 +73,5 @@ def with_zero_sources(
     for block in blocks:
         span = slice(start, int(places.searchsorted(done + len(block.rows))))
         lists = replace(block.take(places[span] - done), rows=asked[span])
-        yield without(lists, empty[span, None])
+        yield lists.emptied(empty[span])
         start, done = span.stop, done + len(block.rows)

@@ -77,9 +77,13 @@ def test_odd_ids_are_read_back_as_they_were_written(run, kind):
     run("export", "a", "--out", "b")
     assert pairs(f"a/lexicon.{kind}") == pairs("b/lexicon.csv") == [(w, w) for w in ODD]
     assert hnn_dist.diff("a", "a/model.h5", k=10) == []
-    for file in f"a/lexicon.{kind}", "b/lexicon.csv", "b/dictionary.txt":
+    for file in f"a/lexicon.{kind}", "b/lexicon.csv":
         run("translate", "x.npz", "x.npz", *NN, "--pin", file, "--out", "c")
         assert hnn_dist.load("c").pins.tolist() == [[i, i] for i, w in enumerate(ODD) if w]
+    # MUSE's format has no place for a line break, nor for a space at the end of a word.
+    run("translate", "x.npz", "x.npz", *NN, "--pin", "b/dictionary.txt", "--out", "c")
+    plain = [[i, i] for i, w in enumerate(ODD) if w not in ("", " pad ", "l\nm")]
+    assert hnn_dist.load("c").pins.tolist() == plain
 
 
 def test_row_numbers_are_no_spellings(run):

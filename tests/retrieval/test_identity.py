@@ -55,6 +55,7 @@ def models(fit):
     [
         {"method": "csls", "epsilon": "auto", "balance": "auto"},
         {"one_to_one": True},
+        {"approximate": True},
         {"no_match": True},
         {"mapping": "procrustes", "rerank": True},
     ],

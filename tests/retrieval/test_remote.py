@@ -80,7 +80,7 @@ def test_names_and_the_fingerprint(three_workers, tmp_path):
     np.save(path := tmp_path / "x.npy", ROWS[:90])
     (names := tmp_path / "names").write_text("\n".join(WORDS[:90]))
     words, _, fingerprint = read(three_workers, path, names)
-    assert words == WORDS[:30] + WORDS[31:90]
+    assert words == WORDS[:90]  # the zero row keeps its place
     assert read(three_workers, path, names)[2] == fingerprint
     np.save(path, 2 * ROWS[:90])
     assert read(three_workers, path, names)[2] != fingerprint

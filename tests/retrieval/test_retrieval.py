@@ -70,7 +70,6 @@ def changed(row, value):
     ("sources", "options", "message"),
     [
         (changed(4, np.nan), {}, "row 4 of sources holds NaN"),
-        (changed(9, 0), {}, "row 9 of sources is zero"),
         (X[0], {}, "one vector a row"),
         (X[:0], {}, "one vector a row"),
         (X[:, :5], {}, "5 dimensions and targets have 12"),
