@@ -289,7 +289,7 @@ def load_side(
             store = load_vectors(given, reading, words_file=names, keep_zero=not cosine)
             found = store.words, store.rows, store.fingerprint
         read = Vectors(found[0], found[1], found[2], str(given))
-        is_text = not (names or read.spelt) and has_text_ids(given, reading)
+        is_text = not (names or read.spelt) and has_text_ids(given)
         return replace(read, words=TextIds(read.words)) if is_text else read
     name = f"{side}s"
     ids, given = split_ids(name, given, with_ids=words is None)

@@ -34,7 +34,7 @@ def read_url(
     Return None if the workers cannot reach or split the file, so that the driver must read it.
     """
     version = url.version()
-    if not (is_for_workers(runtime, url) and (split := split_vectors(url, options, names))):
+    if not (is_for_workers(runtime, url) and (split := split_vectors(url, names))):
         return None
     result = _read(
         runtime, split, RowValidator(url, options.max_words, options.skip_bad_rows, keep_zero)

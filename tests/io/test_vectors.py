@@ -538,7 +538,7 @@ def test_a_word_that_starts_like_a_byte_order_mark_is_kept_wherever_a_piece_begi
     monkeypatch.setattr(streams, "MIN_RANGE_BYTES", 20)
     with as_if_large():
         assert load(path, data)[0] == words
-    pieces = split_vectors(path, ReadOptions(), None).batches()
+    pieces = split_vectors(path, None).batches()
     assert [word for batch in pieces for word in batch.words] == words
 
 
@@ -549,7 +549,7 @@ def test_pieces_hold_every_row_however_the_file_starts(path, monkeypatch, mark, 
     path.write_bytes((mark + header + BODY).replace("\n", end).encode())
     for size in 1, 2, 20, 1000:
         monkeypatch.setattr(streams, "MIN_RANGE_BYTES", size)
-        pieces = split_vectors(path, ReadOptions(), None).batches()
+        pieces = split_vectors(path, None).batches()
         assert [word for batch in pieces for word in batch.words] == WORDS
 
 

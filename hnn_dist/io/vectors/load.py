@@ -175,15 +175,13 @@ def load_vectors(
         return parse_into(cache.substitute(folder, error) / name)
 
 
-def split_vectors(
-    path: Location, options: ReadOptions, words_file: Location | None
-) -> Split | None:
+def split_vectors(path: Location, words_file: Location | None) -> Split | None:
     """Cut a file into pieces for the workers to read, if its format allows."""
     parts = find_parts(path)
     return split_parquet(path, parts, words_file) if parts else split_file(path, words_file)
 
 
-def has_text_ids(path: Location, options: ReadOptions) -> bool:
+def has_text_ids(path: Location) -> bool:
     """Say whether a file declares its ids to be strings, though they may look like integers."""
     with collecting(quiet=True):
         if parts := find_parts(path):
