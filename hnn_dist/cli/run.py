@@ -81,9 +81,11 @@ def _command(path: Location, entry: ConfigEntry | None) -> str:
     if entry is None or entry.value is None:
         raise InputError(f"{path} has no line `command: NAME`; NAME is one of {', '.join(names)}")
     name = " ".join(str(entry.value).split())
-    if name.split()[:1] == ["paper"] or name == "evaluate parsing":
-        script = f"python -m jobs.papers.{name.split()[-1]}"
-        raise InputError(f"{path}: `{name}` is a script: run `{script} --help` in a checkout")
+    if name not in names and (name.startswith(("paper ", "bench ")) or name == "evaluate parsing"):
+        raise InputError(
+            f"{path}: `{name}` is not a command. The papers' experiments and the comparisons with "
+            "peers are scripts in jobs/ of a checkout, such as `python -m jobs.papers.mixture`"
+        )
     if name not in names:
         raise InputError(f"{path}, line {entry.line}: no command {name!r}; {hint(name, names)}")
     return name

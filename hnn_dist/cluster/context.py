@@ -4,8 +4,8 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import replace
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from hnn_dist import progress
 from hnn_dist.cluster import resources
 from hnn_dist.cluster.settings import ClusterOptions
-from hnn_dist.data_warnings import WarningCounts, add_counts, collecting
+from hnn_dist.data_warnings import WarningCounts, add_counts, collecting, repeat
 from hnn_dist.errors import InputError
+from hnn_dist.io.files import state
 from hnn_dist.io.stored.checkpoint import Checkpoint
 from hnn_dist.io.stored.report import record
 from hnn_dist.io.tables.columns import InputOptions
-from hnn_dist.locations import Location, locate
+from hnn_dist.locations import Location, locate, remove
 from hnn_dist.options import build, flatten
 
 if TYPE_CHECKING:
@@ -32,6 +33,13 @@ T = TypeVar("T")
 
 WORK_FOLDER = ".hnn-dist-work"
 """In a folder of checkpoints: the intermediate files of the call that is under way."""
+
+
+@dataclass(frozen=True)
+class _Warned:
+    """The warnings about data that a checkpointed computation gave."""
+
+    counts: WarningCounts
 
 
 class Context:
@@ -47,8 +55,8 @@ class Context:
         An existing cluster to use. It is left running.
     checkpoints : path or URL, optional
         A folder in which calls save their progress. A call with the same inputs and options, in
-        the same release, resumes from there. Use it for one context at a time, and delete it when
-        you no longer need it. By default nothing is saved.
+        the same release, resumes from there. Use it for one context at a time. Nothing is saved for
+        lazy inputs, such as Dask arrays, whose contents may change unseen.
     scratch : path, optional
         Where temporary files go. By default, the system's temporary folder.
     workers : int, optional
@@ -68,8 +76,8 @@ class Context:
     Examples
     --------
     >>> with hnn_dist.Context(checkpoints="progress", workers=2) as context:
-    ...     german = hnn_dist.fit("en.vec", "de.vec", "en-de.txt", context=context)
-    ...     french = hnn_dist.fit("en.vec", "fr.vec", "en-fr.txt", context=context)
+    ...     german = hnn_dist.fit("en.vec", "de.vec", pairs="en-de.txt", context=context)
+    ...     french = hnn_dist.fit("en.vec", "fr.vec", pairs="en-fr.txt", context=context)
     """
 
     command = "python"
@@ -188,10 +196,21 @@ class Context:
         return checkpoint
 
     def resumed(self, cls: type[T], name: str, inputs: tuple, compute: Callable[[], T]) -> T:
-        """Return the dataclass ``compute()``, from its :meth:`checkpoint` if there is one."""
-        checkpoint = self.checkpoint(name, *inputs)
-        if (result := checkpoint.load(cls)) is None:
-            checkpoint.save(result := compute())
+        """Return the dataclass ``compute()``, from its :meth:`checkpoint` if there is one.
+
+        Its warnings about data are kept with it, and given again.
+        """
+        checkpoint, warned = (self.checkpoint(each, *inputs) for each in (name, f"{name}-warnings"))
+        if (result := checkpoint.load(cls)) is not None:
+            kept = warned.load(_Warned, quiet=True) if warned.path.exists() else None
+            repeat(kept.counts if kept else {})
+            return result
+        with collecting(quiet=True) as counts:
+            result = compute()
+        repeat(counts)
+        if counts:
+            warned.save(_Warned(counts))
+        checkpoint.save(result)
         return result
 
     @staticmethod
@@ -279,7 +298,11 @@ class _SharingCall(CallContext):
         if shared.resumable and inputs is not None:
             from dask.base import tokenize
 
-            self._checkpoint_folder, self._key = shared.checkpoints, (tokenize(inputs),)
+            with suppress(_LazyInput):
+                self._key, self._checkpoint_folder = (
+                    (tokenize(_contents(inputs)),),
+                    shared.checkpoints,
+                )
 
     @cached_property
     def work(self) -> Path:
@@ -293,11 +316,32 @@ class _SharingCall(CallContext):
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         try:
             super().__exit__(kind, error, traceback)
+            for checkpoint in self._checkpoints if kind is None and self.resumable else ():
+                remove(checkpoint.path)
         finally:
             self._shared._clock.absorb(self._clock)
             add_counts(self._shared.warnings, self.warnings)
             if self._cluster.runtime:  # the user may change an array before the next call
                 self._cluster.runtime.blocks.clear()
+
+
+class _LazyInput(Exception):
+    """An input's contents are known only once it is read, so no checkpoint can be keyed by them."""
+
+
+def _contents(value: Any) -> Any:
+    """Return an argument with the state of each file that it names, ready to be hashed."""
+    if isinstance(value, str | PathLike | Location):
+        path = locate(value)
+        return str(path), state(path) if path.is_file() else None
+    if isinstance(value, Mapping):
+        return {key: _contents(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):  # a string in a list is a word or a sentence
+        return [each if isinstance(each, str) else _contents(each) for each in value]
+    in_memory = type(value).__module__.partition(".")[0] in ("numpy", "scipy", "pandas")
+    if value is None or isinstance(value, int | float) or in_memory:
+        return value
+    raise _LazyInput
 
 
 @contextmanager

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations, compress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from hnn_dist.cluster.rows import for_task, mapped, read, scan
 from hnn_dist.cluster.runtime import Remote, Runtime
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding.inputs import InMemory, as_language, labelled, load_language
-from hnn_dist.embedding.space import Embedding
+from hnn_dist.embedding.space import Embedding, output_folder
 from hnn_dist.errors import InputError
 from hnn_dist.io.corpus import check_languages, split_pair
 from hnn_dist.io.stored.embedding_file import map_languages
@@ -99,15 +98,16 @@ def align(
     with stated.applied():
         given = {name: as_language(name, each) for name, each in dict(vectors).items()}
     fixed = list(add_to.words) if add_to else []
+    out = output_folder(out, [*fixed, *given])
     seeds = _checked_seeds(fixed, list(given), dictionaries, settings.unsupervised)
     with stated.applied(), open_call(context, "align", settings, client) as context:
         space = _align(context, given, seeds, add_to, settings)
         if out is None:  # The vectors are copied, since their files may not outlast the call.
             return replace(space, rows={name: space.vectors(name) for name in space})
         with context.stage("write"):
-            Path(out).mkdir(parents=True, exist_ok=True)
+            out.mkdir(parents=True, exist_ok=True)
             space.save(out)
-            space = replace(space, rows=map_languages(Path(out) / FILE_NAME))
+            space = replace(space, rows=map_languages(out / FILE_NAME))
             space.save_vectors(out)
             return space
 

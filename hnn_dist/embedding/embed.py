@@ -24,7 +24,7 @@ from hnn_dist.embedding import inputs
 from hnn_dist.embedding.dictionaries import Translations, coverage, dictionary_matrix
 from hnn_dist.embedding.growth import Growth, extended, grow_dictionary
 from hnn_dist.embedding.settings import CountingOptions, EmbeddingOptions, SvdOptions
-from hnn_dist.embedding.space import Embedding, File, Text
+from hnn_dist.embedding.space import Embedding, File, Text, output_folder
 from hnn_dist.embedding.svd.lanczos import check_rank
 from hnn_dist.embedding.svd.result import Decomposition
 from hnn_dist.embedding.svd.sharded import InvariantMatrix
@@ -36,8 +36,8 @@ from hnn_dist.embedding.text.parallel import Bitext
 from hnn_dist.errors import ConvergenceWarning
 from hnn_dist.io.files import fingerprint
 from hnn_dist.io.stored import matrices
-from hnn_dist.io.stored.embedding_file import KIND, write_embedding
-from hnn_dist.io.stored.model_file import FILE_NAME, require_replaceable
+from hnn_dist.io.stored.embedding_file import write_embedding
+from hnn_dist.io.stored.model_file import FILE_NAME
 from hnn_dist.io.tables.columns import InputOptions
 from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.kernels import sparse as kernels
@@ -132,7 +132,9 @@ def embed(
     settings = build(_TextOptions, options | {"power": power, "grow": grow})
     call = open_call(context, "embed", settings, client, scratch, inputs=(corpora,))
     with stated.applied(), call as context:
-        space = _embed(context, corpora, dictionaries, parallel, settings, _output_folder(out))
+        space = _embed(
+            context, corpora, dictionaries, parallel, settings, output_folder(out, corpora)
+        )
     _warn_unless_converged(space.decomposition)
     return space
 
@@ -219,7 +221,7 @@ def decompose(
     """
     options |= {"rank": rank, "tol": tol, "max_restarts": max_restarts, "seed": seed}
     settings = build(_MatrixOptions, options)
-    given, folder = inputs.MatrixInputs.of(matrix, word_map, context_map), _output_folder(out)
+    given, folder = inputs.MatrixInputs.of(matrix, word_map, context_map), output_folder(out)
     with open_call(context, "decompose", settings, client, inputs=()) as context:
         with context.stage("load"):
             shape = given.checked_shape(settings.svd.rank)
@@ -286,13 +288,6 @@ def _load_operator(context: Context, given: inputs.MatrixInputs) -> InvariantMat
     rows, columns = matrices.store_matrix(given.matrix, context.work / matrices.PARTS_FOLDER)
     origin = fingerprint(given.matrix) if context.resumable else None
     return InvariantMatrix(rows, columns, word_map, context_map, origin=origin)
-
-
-def _output_folder(out: str | os.PathLike[str] | None) -> Path | None:
-    if out is None:
-        return None
-    require_replaceable(Path(out, FILE_NAME), KIND)
-    return Path(out).absolute()
 
 
 @contextmanager

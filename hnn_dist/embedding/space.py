@@ -19,7 +19,7 @@ from hnn_dist.embedding.settings import CountingOptions, SvdOptions
 from hnn_dist.embedding.svd.result import Decomposition, html_table
 from hnn_dist.errors import InputError
 from hnn_dist.io.corpus import check_languages
-from hnn_dist.io.files import atomic_write
+from hnn_dist.io.files import atomic_write, new_output
 from hnn_dist.io.npy import map_array, write_blocks
 from hnn_dist.io.stored.embedding_file import ARRAYS, KIND, SavedEmbedding, write_embedding
 from hnn_dist.io.stored.model_file import FILE_NAME, Side, require_replaceable
@@ -261,7 +261,7 @@ class Embedding:
         Parameters
         ----------
         out : path, optional
-            A local ``.npy`` file to stream the vectors to. The result is then a memory map of it.
+            A new local ``.npy`` file to stream the vectors to. The result is a memory map of it.
         client, context, **options
             ``encoding``, ``text_column``, and what chooses a cluster. A short text needs none.
         """
@@ -272,6 +272,7 @@ class Embedding:
         lines = locate(text) if isinstance(text, str | os.PathLike | Url) else text
         if isinstance(lines, Location) and not lines.exists():
             raise InputError(f"{lines} does not exist: name a file, or give a list of sentences")
+        out = None if out is None else new_output("out", out)
         if language not in self._encoders:
             counting = self._counting(language)
             encoder = SentenceEncoder(language, vectors.words, vectors.rows, counting)
@@ -280,8 +281,9 @@ class Embedding:
             blocks = self._encoders[language].blocks(context, lines, cluster)
             if out is None:
                 return np.concatenate([np.empty((0, self._dimension), np.float32), *blocks])
-            write_blocks(Path(out), blocks, self._dimension)
-        return map_array(Path(out))
+            with atomic_write(out, durable=False, overwrite=False) as draft:
+                write_blocks(draft, blocks, self._dimension)
+        return map_array(out)
 
     def fold_in(
         self,
@@ -340,13 +342,15 @@ class Embedding:
             write_embedding(draft, self.to_saved(), read)
 
     def save_vectors(self, folder: str | os.PathLike[str]) -> None:
-        """Write each language as ``LANG.vec``, in word2vec's text format, in a local folder."""
+        """Write each language as word2vec text, to a new ``LANG.vec`` in a local folder."""
         from hnn_dist.io.tables.exports import on_one_line
         from hnn_dist.io.vectors.word2vec import write_vec
 
-        Path(folder).mkdir(parents=True, exist_ok=True)
+        folder = new_output("folder", folder, *(f"{name}.vec" for name in self.words))
+        folder.mkdir(parents=True, exist_ok=True)
         for name, words in self.words.items():
-            write_vec(Path(folder, f"{name}.vec"), on_one_line(words), self._scaled_rows(name))
+            with atomic_write(folder / f"{name}.vec", durable=False, overwrite=False) as draft:
+                write_vec(draft, on_one_line(words), self._scaled_rows(name))
 
     @property
     def _dimension(self) -> int:
@@ -394,3 +398,9 @@ def _appended(rows: np.ndarray, more: np.ndarray) -> np.ndarray:
         return np.concatenate([rows, more])
     # A view does not name the temporary file, so a model that is pickled will not depend on it.
     return map_copy([rows, more], (len(rows) + len(more), rows.shape[1])).view()
+
+
+def output_folder(out: str | os.PathLike[str] | None, languages: Iterable[str] = ()) -> Path | None:
+    """Return the folder for a space's ``model.h5`` and ``LANG.vec``, which must all be new."""
+    names = FILE_NAME, *(f"{name}.vec" for name in languages)
+    return None if out is None else new_output("out", out, *names)

@@ -18,8 +18,9 @@ from typing import Any, TypeVar
 
 import xxhash
 
+from hnn_dist.errors import InputError
 from hnn_dist.io.streams import open_file
-from hnn_dist.locations import Location, Url
+from hnn_dist.locations import Location, Url, locate
 
 SAMPLES = 64
 SAMPLE_BYTES = 1 << 16
@@ -84,6 +85,21 @@ def checksum(path: Location) -> str:
 def _is_pipe(path: Location) -> bool:
     """Say whether this is a pipe, which can be read only once and so never counts as unchanged."""
     return isinstance(path, Path) and path.exists() and not (path.is_file() or path.is_dir())
+
+
+def new_output(keyword: str, given: str | os.PathLike[str] | Url, *names: str) -> Path:
+    """Return the local path of a Python call's result: a new file, or a folder without ``names``.
+
+    Such a call keeps no record of what it wrote, as a command does, so it replaces nothing.
+    """
+    if not isinstance(path := locate(given), Path):
+        raise InputError(f"{keyword} must be a local path, not {path}: use `save` for a URL")
+    if names and path.exists() and not path.is_dir():
+        raise InputError(f"{keyword} must be a folder, but {path} is a file")
+    for file in [path / name for name in names] or [path]:
+        if os.path.lexists(file):
+            raise InputError(f"{file} exists, and would be lost: delete it, or change {keyword}")
+    return path.absolute()
 
 
 @contextmanager

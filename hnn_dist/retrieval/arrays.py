@@ -15,7 +15,7 @@ from hnn_dist.io.tables.columns import NO_COLUMN, ColumnOptions, naming_columns,
 from hnn_dist.io.tables.names import read_row_names
 from hnn_dist.io.tables.table import frame_table
 from hnn_dist.io.tables.vocabulary import TextIds, Vocabulary, are_numbers
-from hnn_dist.io.vectors.tabular import frame_vectors
+from hnn_dist.io.vectors.tabular import frame_vectors, from_tensor
 from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.geometry import evenly
 
@@ -58,7 +58,7 @@ def pop_columns(options: dict[str, Any]) -> dict[str, Any]:
     return {each.name: options.pop(each.name, None) for each in fields(ColumnOptions)}
 
 
-def is_frame(value: Any) -> bool:
+def has_columns(value: Any) -> bool:
     """Say whether a value is a frame of pandas, Polars or Arrow, without importing them."""
     return hasattr(type(value), "columns")  # a Series has its labels as attributes
 
@@ -70,10 +70,10 @@ def split_ids(name: str, given: Any, *, with_ids: bool) -> tuple[Any, Any]:
     """
     if is_dask(given) and hasattr(given, "iloc"):
         given = given.compute()
-    is_column = not is_frame(given) and any(hasattr(given, a) for a in ("to_frame", "to_pylist"))
+    is_column = not has_columns(given) and any(hasattr(given, a) for a in ("to_frame", "to_pylist"))
     if is_column and np.asarray(given[:1]).dtype.kind in "biuf":  # one vector
         return None, given
-    if not (is_column or is_frame(given) or isinstance(given, Mapping)):
+    if not (is_column or has_columns(given) or isinstance(given, Mapping)):
         return None, given
     if not len(given):
         return None, np.empty(0)
@@ -97,7 +97,7 @@ def split_ids(name: str, given: Any, *, with_ids: bool) -> tuple[Any, Any]:
 
 def _is_matrix(frame: Any) -> bool:
     """Say whether a pandas frame is ``DataFrame(matrix)``, whose columns have no headings."""
-    numbered = is_frame(frame) and hasattr(frame.columns, "step")
+    numbered = has_columns(frame) and hasattr(frame.columns, "step")
     return numbered and all(isinstance(t, np.dtype) and t.kind == "f" for t in set(frame.dtypes))
 
 
@@ -106,7 +106,7 @@ def as_ids(name: str, given: Any, count: int) -> list[str]:
 
     They are a sequence, a column, a frame, or a mapping between ids and row numbers.
     """
-    if is_frame(given):
+    if has_columns(given):
         table = frame_table(given, name)[0]
         ids = read_row_names(given, count)
         is_text = any(c.kind == "text" and c.cells[0:1] == ids[:1] for c in table.columns)
@@ -178,11 +178,7 @@ def to_array(name: str, array: Any) -> np.ndarray:
     """Return a dense array in main memory. A PyTorch tensor may be of any type, on any device."""
     if isinstance(array, list | tuple) and array and hasattr(array[0], "detach"):
         array = [to_array(name, each) for each in array]
-    if hasattr(type(array), "detach"):
-        array = array.detach().cpu()
-        array = array.to_dense() if hasattr(array, "to_dense") else array
-        if "float8" in (kind := str(getattr(array, "dtype", ""))) or "bfloat" in kind:
-            array = array.float()  # NumPy lacks these types
+    array = from_tensor(array)
     try:
         return to_host(array.toarray() if hasattr(array, "toarray") else array)
     except (TypeError, ValueError) as error:

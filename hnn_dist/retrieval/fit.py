@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from hnn_dist.alignment.settings import MappingName
 from hnn_dist.cluster.context import Context, open_call
 from hnn_dist.cluster.rows import read
 from hnn_dist.errors import InputError
+from hnn_dist.io.files import new_output
 from hnn_dist.io.stored.model_file import ModelWriter
 from hnn_dist.io.tables.columns import naming_columns
 from hnn_dist.io.text import decoding
@@ -32,7 +34,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("hnn_dist")
 
 Auto = Literal["auto"]
-MappingName = Literal["auto", "procrustes", "least-squares", "cca", "reweighted", "contrastive"]
 
 _DATA = "pairs", "pin", "reject", "source_words", "target_words", "source_weights", "target_weights"
 
@@ -44,7 +45,7 @@ def fit(
     pairs: Any = None,
     aligned: bool | None = None,
     unsupervised: bool = False,
-    mapping: MappingName | None = None,
+    mapping: MappingName | Auto | None = None,
     method: Method = "hnn",
     metric: Metric = "cosine",
     epsilon: float | Auto = "auto",
@@ -110,7 +111,7 @@ def fit(
         The length of the top-k lists that the solver's last pass keeps, which post-processing and
         a command's lexicon reuse. It does not limit later searches.
     file : local path, optional
-        Save the model here, and keep its vectors there. They are written while the solver runs.
+        Save the model in this new file, and keep its vectors there. They are written meanwhile.
         Without ``file``, the model holds a float32 copy in memory, except of a large Dask array.
     client : distributed.Client, optional
         The cluster to work on. Without it or a ``context``, one is started for this call.
@@ -132,7 +133,7 @@ def fit(
         If HNN stalls above ``tol``. Given ``max_passes``, it stops there and only warns.
     """
     check_k(k)
-    path = None if file is None else _local_model_path(file)
+    path = None if file is None else new_output("file", model_path(file))
     data = pairs, pin, reject, source_words, target_words, source_weights, target_weights
     options |= dict(zip(_DATA, data, strict=True))
     options |= {"aligned": aligned, "unsupervised": unsupervised, "mapping": mapping}
@@ -271,12 +272,6 @@ def _is_path(value: Any) -> bool:
 
 def _located(value: Any) -> Any:
     return locate(value) if _is_path(value) else value
-
-
-def _local_model_path(file: str | os.PathLike[str]) -> Path:
-    if not isinstance(path := model_path(file), Path):
-        raise InputError(f"file must be a local path, not {path}: use model.save for a URL")
-    return path
 
 
 @contextmanager

@@ -28,7 +28,7 @@ from hnn_dist.retrieval.arrays import (
     as_ids,
     as_pairs,
     as_vectors,
-    is_frame,
+    has_columns,
     split_ids,
     to_array,
 )
@@ -203,10 +203,10 @@ def _as_weights(given: Any, side: Vectors) -> np.ndarray | None:
     """Return a weight for each row: from a file, a frame or a mapping by id, or else in order."""
     if given is None:
         return None
-    if is_frame(given) and given.shape[1] == 1 and hasattr(given, "iloc"):
+    if has_columns(given) and given.shape[1] == 1 and hasattr(given, "iloc"):
         given = given.iloc[:, 0]
     is_series = hasattr(given, "iloc") and given.index.dtype.kind == "O" and side.spelt
-    if is_frame(given) or isinstance(given, Location | Mapping):
+    if has_columns(given) or isinstance(given, Location | Mapping):
         return read_weights(given, side.words)
     if is_series and list(given.index) != list(side.words):
         return read_weights(given, side.words)
@@ -224,10 +224,10 @@ def _as_rows(given: Any, source: Vectors, target: Vectors, *, seed: bool) -> See
     if hasattr(given, "iloc") and given.ndim == 1:
         given = list(given.items()) if np.ndim(given.iloc[0]) == 0 else given.tolist()
         given = [tuple(map(str, pair)) for pair in given]
-    if is_frame(given) and (source.spelt or target.spelt) and given.shape[1] == 2:
+    if has_columns(given) and (source.spelt or target.spelt) and given.shape[1] == 2:
         values = np.asarray(given)  # Integers are rows, where they cannot be ids.
         given = values if values.dtype.kind in "iu" else given
-    if isinstance(given, Location) or is_frame(given):
+    if isinstance(given, Location) or has_columns(given):
         matched = match_dictionary(given, source.vocabulary, target.vocabulary, seed=seed)
         return Seed(matched.pairs, matched.unanswered)
     if isinstance(given, Mapping):

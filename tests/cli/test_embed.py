@@ -31,7 +31,7 @@ MATRIX = ("--matrix", "X.npz", "--rank", 12, "--out", "run")
 def _files(tmp_path, monkeypatch, runtime):
     """Three languages, and dictionaries that lack every fifth word."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(embed.Job, "connect", lambda job, options: runtime)
+    monkeypatch.setattr(embed.Job, "connect", lambda job, options=None: runtime)
     for name, text in zip(("en.txt", "es.txt.gz", "fr.txt"), TEXTS, strict=True):
         (tmp_path / name).write_bytes(gzip.compress(text, 1) if name.endswith("gz") else text)
     for other in ("es", "fr"):

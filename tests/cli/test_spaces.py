@@ -106,7 +106,7 @@ def test_a_language_is_linked_by_spellings_or_by_its_vectors(runtime):
     ("names", "labels", "message"),
     [
         (NAMES, ("en-es", "de-fr"), "no dictionaries lead from en to de, fr"),
-        (NAMES[:2], ("en-de",), "is given for de"),
+        (NAMES[:2], ("en-de",), "given for de"),
         (NAMES[:2], ("en-es", "en-en"), "links no new language"),
         (NAMES[:2], (), "too few to start from"),
         (NAMES[:1], (), "two languages or more"),

@@ -1,8 +1,10 @@
 """One context serves several calls."""
 
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 
+import dask.array
 import numpy as np
 import pytest
 
@@ -101,7 +103,43 @@ def test_fits_of_other_arrays_never_share_a_checkpoint(tmp_path, runtime):
     options = {"epsilon": 0.2, "solver": "anderson"}
     with hnn_dist.Context(client=runtime.client, checkpoints=tmp_path) as context:
         models = [hnn_dist.fit(x, targets, context=context, **options) for targets in (y, z, y)]
-    assert any(tmp_path.glob("*.npz"))
+    assert not any(tmp_path.glob("*.npz"))  # a call that succeeds leaves none
     for model, targets in zip(models, (y, z, y), strict=True):
         alone = hnn_dist.fit(x, targets, client=runtime.client, **options)
         np.testing.assert_allclose(model.bias, alone.bias, atol=1e-6)
+
+
+def interrupted(folder, inputs, compute):
+    """Return what a call computes or resumes, and leave its checkpoint behind."""
+    with (
+        suppress(KeyboardInterrupt),
+        Context(checkpoints=folder) as context,
+        open_call(context, "add", USUAL, inputs=inputs) as call,
+    ):
+        result = call.resumed(Answer, "answer", (), lambda: Answer(compute()))
+        raise KeyboardInterrupt
+    return result.value
+
+
+@dataclass
+class Answer:
+    value: str
+
+
+def test_a_file_that_has_changed_is_another_input(tmp_path):
+    (names := tmp_path / "names.txt").write_text("old")
+    assert interrupted(tmp_path / "c", ({"en": names},), names.read_text) == "old"
+    assert interrupted(tmp_path / "c", ({"en": names},), str) == "old"
+    names.write_text("new")
+    assert interrupted(tmp_path / "c", ({"en": names},), names.read_text) == "new"
+
+
+@pytest.mark.parametrize("lazy", [dask.array.ones((2, 2)), {"en": deque(["a sentence"])}])
+def test_lazy_inputs_are_never_resumed(tmp_path, lazy):
+    assert [interrupted(tmp_path, (lazy,), text.lower) for text in "AB"] == ["a", "b"]
+
+
+def test_a_resumed_stage_warns_as_it_did(tmp_path):
+    for compute in (lambda: warn_about_data("the seed is poor", "here") or ""), None:
+        with pytest.warns(hnn_dist.DataWarning, match="the seed is poor"):
+            interrupted(tmp_path, (), compute)

@@ -120,12 +120,12 @@ def test_a_model_whose_file_is_cut_short_gives_an_error(model, tmp_path):
             use()
 
 
-def test_a_failed_fit_leaves_its_file_as_it_was(runtime, tmp_path, monkeypatch):
-    (file := tmp_path / "m.h5").write_text("before")
+def test_a_failed_fit_leaves_no_file(runtime, tmp_path, monkeypatch):
+    file = tmp_path / "m.h5"
     monkeypatch.setattr(stages, "find_bias", Mock(side_effect=hnn_dist.ConvergenceError))
     with pytest.raises(hnn_dist.ConvergenceError):
         hnn_dist.fit(X, Y, file=file, client=runtime.client, **FIXED)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["before"]
+    assert not list(tmp_path.iterdir())
 
 
 def test_each_method_is_fitted_as_it_would_be_alone(runtime):

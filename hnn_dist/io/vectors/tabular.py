@@ -302,12 +302,19 @@ def frame_vectors(frame: Source, name: str = "the frame") -> tuple[list[Any] | N
     return list(map(int, ids or ())) if is_whole else ids, batch.rows
 
 
+def from_tensor(value: Any) -> Any:
+    """Return a PyTorch tensor in a form that NumPy takes, and any other value as it is."""
+    if not hasattr(type(value), "detach"):
+        return value
+    tensor = value.detach().cpu()
+    tensor = tensor.to_dense() if hasattr(tensor, "to_dense") else tensor
+    dtype = str(getattr(tensor, "dtype", ""))
+    return tensor.float() if "float8" in dtype or "bfloat" in dtype else tensor
+
+
 def as_array(given: Any) -> np.ndarray:
     """Return an array, a column of vectors or a PyTorch tensor of any type as a NumPy array."""
-    if hasattr(type(given), "detach"):  # NumPy has no bfloat16, and takes no tensor with gradients.
-        given = given.detach().cpu()
-        given = given if str(getattr(given, "dtype", "")).endswith("64") else given.float()
-    array = np.asarray(given)
+    array = np.asarray(from_tensor(given))
     return frame_vectors(given)[1] if array.dtype == object and is_frame(given) else array
 
 
