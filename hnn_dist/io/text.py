@@ -171,7 +171,8 @@ def line_blocks(
     """
     head = stream.peek(HEAD_BYTES) if at_start else b""
     encoding = encoding_of(head) if at_start else "utf-8"
-    line_end = b"\r" if b"\r" in head and b"\n" not in head else None
+    start = head.decode(encoding, "ignore")  # in UTF-16, other characters hold these bytes too
+    line_end = b"\r" if "\r" in start and "\n" not in start else None
     chunks = iter(lambda: stream.read(BLOCK_BYTES), b"")
     if not encoding.startswith("utf-8"):
         valid, invalid = _count_beyond_ascii(head[: head.rfind(b"\n") + 1])

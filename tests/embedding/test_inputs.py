@@ -27,6 +27,8 @@ PAIRS = list(zip(EN[:40], DE[:40], strict=True))
 class Tensor:
     """Like one of PyTorch in bfloat16 with gradients, NumPy takes it only after two steps."""
 
+    dtype = "torch.bfloat16"
+
     def __init__(self, rows, steps=0):
         self.rows, self.steps = rows, steps
 

@@ -61,6 +61,7 @@ def lines_of(path, data):
     pack=st.sampled_from([bytes, *PACKERS]),
     block=st.integers(1, 40),
 )
+@example(lines=["ਪੰਜਾਬ"], end="\r", final=True, encoding="utf-16", pack=bytes, block=9)
 def test_lines_survive_any_encoding_line_end_packing_and_block_size(
     path, lines, end, final, encoding, pack, block
 ):
