@@ -19,10 +19,13 @@ _WORST_HUBS = 12
 
 
 class Occurrences:
-    """Counts ``N_k`` over the blocks of a search, in ``counts`` of shape (targets,)."""
+    """Counts ``N_k`` over the blocks of a search, in ``counts`` of shape (targets,).
 
-    def __init__(self, targets: int, k: int = PAPER_K) -> None:
-        self.k = k
+    ``unsearched`` of the targets are zero vectors, which no measure counts.
+    """
+
+    def __init__(self, targets: int, k: int = PAPER_K, unsearched: int = 0) -> None:
+        self.k, self._unsearched = k, unsearched
         self.sources = 0
         self.counts = np.zeros(targets, np.int64)
 
@@ -39,20 +42,21 @@ class Occurrences:
         ``distribution`` lists each value that ``N_k`` takes with the number of targets that have
         it. Distinct values add up to at most ``sources * k``, so it stays short.
         """
-        targets = np.bincount(self.counts)
+        targets, searched = np.bincount(self.counts), len(self.counts) - self._unsearched
+        targets[0] -= self._unsearched
         values = np.flatnonzero(targets)
-        mean = self.counts.mean()
+        mean = self.counts.sum() / searched
         second, third = (np.average((values - mean) ** p, weights=targets[values]) for p in (2, 3))
-        hubs = max(len(self.counts) // 100, 1)
+        hubs = max(searched // 100, 1)
         held_by_hubs = np.partition(self.counts, -hubs)[-hubs:].sum()
         return {
             "k": self.k,
             "sources": self.sources,
-            "targets": len(self.counts),
+            "targets": searched,
             "mean": float(mean),
             "largest": int(values[-1]),
             "skewness": float(third / second**1.5) if second else 0.0,
-            "never_retrieved": float(100 * targets[0] / len(self.counts)),
+            "never_retrieved": float(100 * targets[0] / searched),
             "top_percent_share": float(100 * held_by_hubs / max(self.counts.sum(), 1)),
             "distribution": np.column_stack([values, targets[values]]).tolist(),
         }

@@ -38,9 +38,10 @@ class SearchStatistics:
         gold: Gold | None,
         wanted: np.ndarray | None = None,
         k: int = PAPER_K,
+        zero_targets: int = 0,
     ) -> None:
         self.gold = gold
-        self.occurrences = Occurrences(shape[1], k)
+        self.occurrences = Occurrences(shape[1], k, zero_targets)
         eligible = wanted if wanted is not None else gold.rows if gold else np.arange(shape[0])
         count = min(SAMPLES, len(eligible))
         self.samples = eligible[(2 * np.arange(count) + 1) * len(eligible) // (2 * count)]

@@ -83,11 +83,13 @@ def test_hubness_of_a_lexicon_counts_the_targets_that_its_run_searched(evaluate,
     assert cli("translate", "x.npy", "y.npy", "--aligned", "--method", "nn", "--out", "a").code == 0
     nearest = np.argsort(-x @ (y.T / np.linalg.norm(y, axis=1)))[:, :5]
     expected = stats.skew(np.bincount(nearest.ravel(), minlength=200))
+    reported = json.loads(Path("a/report.json").read_text())["hubness"]
+    assert (reported["targets"], reported["skewness"]) == (200, pytest.approx(expected))
     for more in (), ("--target", "y.npy"):
         (found,) = evaluate("hubness", "a/lexicon.tsv", *more)["lists"].values()
         assert (found["targets"], found["skewness"]) == (200, pytest.approx(expected))
     outcome = cli("evaluate", "hubness", "a/lexicon.tsv", "--targets", 300)
-    assert outcome.code == 2 and "a search of 200 targets" in outcome.err
+    assert outcome.code == 2 and "a search of 201 targets" in outcome.err
     shutil.copy("a/lexicon.tsv", "a/edited.tsv")
     assert cli("evaluate", "hubness", "a/edited.tsv").code == 2
 

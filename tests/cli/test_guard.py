@@ -58,7 +58,7 @@ HAVE_OWN_TESTS = {"encode", "keygen", "fetch"}
 def inputs(tmp_path, monkeypatch, runtime):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Context, "start", lambda context, options: None)
-    monkeypatch.setattr(Context, "connect", lambda context, options: runtime)
+    monkeypatch.setattr(Context, "connect", lambda context, options=None: runtime)
     rng = np.random.default_rng(0)
     shared, sentences = rng.normal(size=(60, 4)), rng.integers(60, size=(400, 6))
     for language in ("en", "de", "fr"):

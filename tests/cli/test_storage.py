@@ -35,7 +35,7 @@ def here(tmp_path, monkeypatch, runtime):
     """The working folder as a URL, with two noisy copies of some vectors in it."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Context, "start", lambda context, options: None)
-    monkeypatch.setattr(Context, "connect", lambda context, options: runtime)
+    monkeypatch.setattr(Context, "connect", lambda context, options=None: runtime)
     rng = np.random.default_rng(0)
     shared = rng.normal(size=(90, 8))
     for name in "ed":

@@ -70,7 +70,9 @@ class CompareCommand(FileOptions):
             inputs.source, inputs.target, pairs=inputs.seed, k=k, context=job, **self.fit_keywords()
         ):
             name, started = model.settings["method"], time.perf_counter()
-            tallies[name] = SearchStatistics(inputs.shape, inputs.gold, k=self.hub_k)
+            tallies[name] = SearchStatistics(
+                inputs.shape, inputs.gold, k=self.hub_k, zero_targets=len(model.zero_targets)
+            )
             with job.stage("search"):
                 for block in model.iter_matches(k=k, context=job):
                     tallies[name].add(block.rows, block.indices)

@@ -163,7 +163,9 @@ class HubnessCommand:
                 name: _target_rows(path, each, targets, self.target)[:, :k]
                 for (name, path), each in zip(paths.items(), lists, strict=True)
             }
-            summaries = {name: hubness(each, count) for name, each in neighbors.items()}
+            summaries = {
+                name: _hubness(paths[name], each, count) for name, each in neighbors.items()
+            }
             counts = {
                 n: np.bincount(top[top >= 0], minlength=count) for n, top in neighbors.items()
             }
@@ -338,6 +340,13 @@ def _lexicon_rows(lists: NeighbourLists, sources: Vocabulary, targets: Vocabular
     found = [foreign if row is None else row for row in map(targets.find, lists.targets)]
     numbers = np.array([*found, -1])  # the last is where -1 points
     return np.where(rows[:, None] < 0, -1, numbers[lists.indices[rows]])
+
+
+def _hubness(path: Location, neighbors: np.ndarray, targets: int) -> dict[str, Any]:
+    """Measure hubness among the targets that the lists' run searched, so without zero vectors."""
+    searched = _report_of_lexicon(path).get("hubness", {}).get("targets", targets)
+    listed = np.unique(neighbors[neighbors >= 0])
+    return hubness(np.where(neighbors >= 0, np.searchsorted(listed, neighbors), -1), searched)
 
 
 def _report_of_lexicon(path: Location) -> dict[str, Any]:

@@ -229,7 +229,7 @@ class TranslateCommand(LexiconOptions, FileOptions):
             rows = np.concatenate([wanted, np.setdiff1d(gold.rows, wanted)])
         depth = max(self.top_k, *CUTOFFS) if gold else self.top_k
         listed = unwritten = inputs.shape[0] if wanted is None else len(wanted)
-        tally = SearchStatistics(inputs.shape, gold, wanted)
+        tally = SearchStatistics(inputs.shape, gold, wanted, zero_targets=len(model.zero_targets))
         with (
             job.stage("search"),
             self.open_lexicon(job, model, model.source_words) as lexicon,
