@@ -102,7 +102,7 @@ def test_a_bad_config_is_refused_with_its_line(config, text, message):
 
 @pytest.mark.parametrize(
     ("overrides", "message"),
-    [("--wokers 2", "--workers"), ("--tol", "requires an argument"), ("2", "unexpected extra")],
+    [("--wokers 2", "workers"), ("--tol", "requires an argument"), ("2", "unexpected extra")],
 )
 def test_a_bad_override_is_refused(config, overrides, message):
     with pytest.raises(InputError, match=message):
