@@ -219,8 +219,17 @@ def to_dask(rows: Rows, height: int, runtime: "Runtime | None" = None) -> "da.Ar
     if not isinstance(array, FileRegion):
         return da.from_array(array, chunks=(height, -1), name=False)
     spans = slices(count, height)
-    reads: list[Any] = [(read_rows, array, span) for span in spans]
+    written = array.path.stat().st_mtime_ns
+    reads: list[Any] = [(_read_unchanged, array, span, written) for span in spans]
     return from_blocks(Blocks([span.stop - span.start for span in spans], reads), width)
+
+
+def _read_unchanged(region: FileRegion, span: slice, written: int) -> np.ndarray:
+    """Read a block of a lazy array, unless its file has been written again since ``written``."""
+    rows = read_rows(region, span)
+    if region.path.stat().st_mtime_ns != written:
+        raise InputError(f"{region.path} has changed since it was loaded: load it again")
+    return rows
 
 
 def from_blocks(blocks: Blocks, width: int, dtype: Any = np.float32) -> "da.Array":

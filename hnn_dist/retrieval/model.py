@@ -3,7 +3,7 @@
 import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from types import MappingProxyType
@@ -11,20 +11,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hnn_dist.alignment.projection import Projection
 from hnn_dist.cluster.rows import (
     Rows,
     arrays_of,
     holder,
     is_dask,
-    mapped,
     persist,
     picklable,
     read,
     scan,
     to_dask,
 )
-from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import excerpt
 from hnn_dist.errors import InputError
 from hnn_dist.io.files import atomic_write
@@ -37,14 +34,13 @@ from hnn_dist.io.stored.model_file import (
     require_replaceable,
     write_model,
 )
-from hnn_dist.io.tables.columns import naming_columns
 from hnn_dist.io.tables.lexicon import Entry
 from hnn_dist.io.tables.vocabulary import Vocabulary, are_numbers
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.locations import Location, locate
 from hnn_dist.options import build
 from hnn_dist.retrieval import reuse
-from hnn_dist.retrieval.arrays import Vectors, as_ids, as_queries, pop_columns, split_ids
+from hnn_dist.retrieval.arrays import pop_columns
 from hnn_dist.retrieval.criteria import Solved
 from hnn_dist.retrieval.export import (
     DictionaryOptions,
@@ -57,6 +53,7 @@ from hnn_dist.retrieval.export import (
 from hnn_dist.retrieval.matches import Matches, html_table, joined, row_levels
 from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS
 from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
+from hnn_dist.retrieval.queries import MappedVectors, map_vectors
 from hnn_dist.retrieval.search import (
     LocalIndex,
     Postprocessing,
@@ -64,6 +61,7 @@ from hnn_dist.retrieval.search import (
     geometry_of,
     postprocess,
     query_matrix,
+    search_runtime,
 )
 from hnn_dist.retrieval.zeros import (
     NO_ZEROS,
@@ -81,9 +79,6 @@ if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba
 
     from hnn_dist.cluster.context import Context
     from hnn_dist.cluster.runtime import Runtime
-
-# Up to here a search takes less time than starting a cluster and loading its kernels.
-_LOCAL_PAIRS = 5 * 10**7
 
 _HOLD_VECTORS = "_local_index", "_index"  # cached properties
 
@@ -104,18 +99,6 @@ class ConfidentTranslation(NamedTuple):
     probability: float | None
     distance: float
     confidence: float
-
-
-class _Given(NamedTuple):
-    """Vectors in the shared space, their ids, and the raw vectors unless they are the model's."""
-
-    rows: Rows
-    ids: Sequence[str] | None
-    raw: "Rows | None" = None
-
-    @property
-    def size(self) -> int:
-        return self.rows.shape[0] if self.ids is None else len(self.ids)
 
 
 class Model:
@@ -261,7 +244,7 @@ class Model:
         if not given.size:  # search one source, to learn which arrays a result has
             found = self._search_sources(np.arange(1), k).head(0, k)
         else:
-            with self._runtime(given.size, client, context, options) as runtime:
+            with search_runtime(self._saved, given.size, client, context, options) as runtime:
                 how = self._postprocessing(runtime, given, k, all_pins=False)
                 if queries is not None and is_dask(arrays_of(given.rows)[0]):
                     held = not (options or context) and holder(self._saved.target.rows)
@@ -293,7 +276,7 @@ class Model:
         chosen = None if rows is None else self._source_rows(rows, queries)
         if not (count := given.size if chosen is None else len(chosen)):
             return
-        with self._runtime(count, client, context, options) as runtime:
+        with search_runtime(self._saved, count, client, context, options) as runtime:
             how = self._postprocessing(runtime, given, k, all_pins=True)
             for block in batched(self._blocks(runtime, given.rows, how, chosen)):
                 yield replace(block, source_ids=given.ids, target_ids=self.target_words)
@@ -379,7 +362,9 @@ class Model:
         check_filters(chosen, self._settings, self._processor)
         words, pairs = (self.source_words, self.target_words), None
         if lexicon is None or mutual:
-            with self._runtime(len(self.source_words), client, context, options) as runtime:
+            with search_runtime(
+                self._saved, len(self.source_words), client, context, options
+            ) as runtime:
                 if lexicon is None:
                     how = self._postprocessing(runtime, self._sources, k, all_pins=True)
                     blocks = self._blocks(runtime, self._saved.source.rows, how)
@@ -400,7 +385,9 @@ class Model:
         This takes two full searches, or three for CSLS.
         """
         self.require_current()
-        with self._runtime(len(self.source_words), client, context, options) as runtime:
+        with search_runtime(
+            self._saved, len(self.source_words), client, context, options
+        ) as runtime:
             return self._as_given(reuse.mutual_pairs(self._saved, runtime))
 
     def reversed(
@@ -413,7 +400,7 @@ class Model:
         """
         self.require_current()
         count = reuse.queries_to_reverse(self._saved)
-        with self._runtime(count, client, context, options) as runtime:
+        with search_runtime(self._saved, count, client, context, options) as runtime:
             return Model(reuse.reverse(self._saved, runtime))
 
     def with_targets(
@@ -431,9 +418,11 @@ class Model:
         that has both the id and the vector of a fitted target is left out, with a warning.
         """
         self.require_current()
-        given = self._mapped(self._saved.target, vectors, words, client, pop_columns(options))
+        given = map_vectors(
+            self._saved.target, self._settings.metric, vectors, words, client, pop_columns(options)
+        )
         count = reuse.queries_to_reverse(self._saved) + given.size
-        with self._runtime(count, client, context, options) as runtime:
+        with search_runtime(self._saved, count, client, context, options) as runtime:
             zero = self._zeros(runtime, given)
             return Model(reuse.with_targets(self._saved, runtime, given.ids, given.rows, zero))
 
@@ -576,8 +565,8 @@ class Model:
         return InnerProductIndex(self._saved.target.rows, self._geometry, self._processor)
 
     @property
-    def _sources(self) -> _Given:
-        return _Given(self._saved.source.rows, self.source_words)
+    def _sources(self) -> MappedVectors:
+        return MappedVectors(self._saved.source.rows, self.source_words)
 
     def _vectors(self, side: Side) -> "np.ndarray | dask.array.Array":
         self.require_current()
@@ -587,7 +576,9 @@ class Model:
         view.flags.writeable = False
         return view
 
-    def _distances(self, given: _Given, chunks: int, client: "Client | None") -> "dask.array.Array":
+    def _distances(
+        self, given: MappedVectors, chunks: int, client: "Client | None"
+    ) -> "dask.array.Array":
         """Return ``D`` for the fitted targets."""
         from hnn_dist.retrieval import lazy
 
@@ -601,7 +592,7 @@ class Model:
             x, y = (to_dask(side, chunks, runtime) for side in (rows, self._saved.target.rows))
         return lazy.distance_matrix(x, y, geometry, geometry.dtype(self._settings))
 
-    def _filled(self, matrix: Any, given: _Given, fill: float) -> "dask.array.Array":
+    def _filled(self, matrix: Any, given: MappedVectors, fill: float) -> "dask.array.Array":
         """Give the zero queries and targets of a lazy matrix the value ``fill``."""
         if given.raw is None:
             matrix = spread(matrix, self.zero_sources, fill)
@@ -622,15 +613,17 @@ class Model:
 
     def _queries(
         self, queries: Any, words: Any, client: "Client | None", columns: Mapping[str, Any]
-    ) -> _Given:
+    ) -> MappedVectors:
         self.require_current()
         if queries is not None:
-            return self._mapped(self._saved.source, queries, words, client, columns)
+            return map_vectors(
+                self._saved.source, self._settings.metric, queries, words, client, columns
+            )
         if words is not None:
             raise InputError("words must name the queries: give those too, or leave it out")
         return self._sources
 
-    def _info(self, given: _Given) -> QueryInfo:
+    def _info(self, given: MappedVectors) -> QueryInfo:
         """Return what post-processing needs to know of the queries."""
         source, ids = self._saved.source, given.ids
         if given.raw is None:
@@ -645,13 +638,13 @@ class Model:
         namesakes = np.where(origins < 0, to_fitted(named, self.zero_sources), origins)
         return replace(info, namesakes=namesakes)
 
-    def _zeros(self, runtime: "Runtime | None", given: _Given) -> np.ndarray:
+    def _zeros(self, runtime: "Runtime | None", given: MappedVectors) -> np.ndarray:
         """Return the new rows that have no cosine."""
         has_cosines = given.raw is not None and self._settings.metric == "cosine"
         return find_zeros(runtime, given.raw) if has_cosines else NO_ZEROS
 
     def _postprocessing(
-        self, runtime: "Runtime | None", given: _Given, k: int, *, all_pins: bool
+        self, runtime: "Runtime | None", given: MappedVectors, k: int, *, all_pins: bool
     ) -> Postprocessing:
         zeros = self._zeros(runtime, given), self.zero_targets
         return Postprocessing(self._processor, self._info(given), k, all_pins, *zeros)
@@ -664,64 +657,6 @@ class Model:
         if not is_rows or ((chosen < 0) | (chosen >= m)).any():
             raise InputError(f"rows must be a list of integers from 0 to {m - 1}")
         return chosen.astype(np.int64)
-
-    def _mapped(
-        self,
-        side: Side,
-        vectors: Any,
-        words: Any,
-        client: "Client | None",
-        columns: Mapping[str, Any],
-    ) -> _Given:
-        """Map raw vectors into the shared space: an array at once, and the others as read."""
-        sized = (len(values) for _, values in sorted(side.projection.items()) if values.size)
-        dimension = next(sized, side.rows.shape[1])
-        projection = Projection.from_arrays(side.projection)
-        if isinstance(vectors, Vectors) and vectors.rows.shape[1] != dimension:
-            raise InputError(
-                f"{vectors.name} has {vectors.rows.shape[1]} dimensions, and the model takes "
-                f"{dimension} on that side: give raw vectors of the kind that it was fitted on"
-            )
-        with naming_columns(**columns):
-            if isinstance(vectors, Vectors):
-                raw, rows = vectors.rows, mapped(vectors.rows, projection.apply)
-                if words is vectors.words:  # checked, and of their own type
-                    return _Given(rows, words, raw)
-            else:
-                ids, matrix = split_ids("queries", vectors, with_ids=words is None)
-                raw = as_queries(
-                    matrix, dimension, client, directions=self._settings.metric == "cosine"
-                )
-                rows = mapped(raw, projection.apply) if is_dask(raw) else projection.apply(raw)
-                words = ids if words is None else words
-            return _Given(
-                rows, None if words is None else as_ids("words", words, raw.shape[0]), raw
-            )
-
-    @contextmanager
-    def _runtime(
-        self,
-        count: int,
-        client: "Client | None",
-        context: "Context | None",
-        options: Mapping[str, Any],
-    ) -> Iterator["Runtime | None"]:
-        """Give the runtime for a search of ``count`` queries, or None for this process."""
-        cluster = build(ClusterOptions, options)
-        by_default = client is None and cluster == ClusterOptions()
-        if context is not None:
-            from hnn_dist.cluster.context import open_call
-
-            with open_call(context, "search", cluster, client) as call:
-                yield call.connect(cluster)
-        elif by_default and count * len(self.bias) <= _LOCAL_PAIRS:
-            yield None
-        else:
-            from hnn_dist.cluster.connect import connect
-
-            chosen = holder(self._saved.target.rows) if by_default else client
-            with connect(cluster, chosen) as runtime:
-                yield runtime
 
     def _blocks(
         self,

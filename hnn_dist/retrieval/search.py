@@ -1,16 +1,19 @@
 """Top-k search under a bias: in this process for a few queries, and on a cluster for many."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hnn_dist.cluster.rows import Rows, read, scan, scatter, sliced
+from hnn_dist.cluster.rows import Rows, holder, read, scan, scatter, sliced
+from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.io.stored.model_file import SavedModel
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.kernels.tiles import TileKernels
+from hnn_dist.options import build
 from hnn_dist.retrieval.distances.blocks import BlockSpec, KernelConfig
 from hnn_dist.retrieval.exact import tasks
 from hnn_dist.retrieval.matches import Matches, joined
@@ -19,11 +22,42 @@ from hnn_dist.retrieval.zeros import to_given
 from hnn_dist.settings import Settings
 
 if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba
+    from distributed import Client
+
+    from hnn_dist.cluster.context import Context
     from hnn_dist.cluster.runtime import Runtime
     from hnn_dist.retrieval.distances.matrix import DistanceMatrix
 
+# Up to here a search takes less time than starting a cluster and loading its kernels.
+_LOCAL_PAIRS = 5 * 10**7
 _MATCHES_A_BATCH = 1 << 19
 _CHUNK_BYTES = 4 << 20
+
+
+@contextmanager
+def search_runtime(
+    saved: SavedModel,
+    count: int,
+    client: "Client | None",
+    context: "Context | None",
+    options: Mapping[str, Any],
+) -> Iterator["Runtime | None"]:
+    """Give the runtime for a search of ``count`` queries, or None for this process."""
+    cluster = build(ClusterOptions, options)
+    by_default = client is None and cluster == ClusterOptions()
+    if context is not None:
+        from hnn_dist.cluster.context import open_call
+
+        with open_call(context, "search", cluster, client) as call:
+            yield call.connect(cluster)
+    elif by_default and count * len(saved.bias) <= _LOCAL_PAIRS:
+        yield None
+    else:
+        from hnn_dist.cluster.connect import connect
+
+        chosen = holder(saved.target.rows) if by_default else client
+        with connect(cluster, chosen) as runtime:
+            yield runtime
 
 
 class LocalIndex:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from hnn_dist.errors import InputError
 from hnn_dist.io.tables.dictionary import read_pairs, read_similarities
 from hnn_dist.io.tables.lexicon import read_lexicon, read_neighbours
 from hnn_dist.io.tables.names import read_weights, read_word_list
@@ -83,7 +84,7 @@ def test_names_may_look_like_fractions(tmp_path):
     assert neighbours(path) == [("2301.00107", "12"), ("2302.00934", "70")]
 
 
-def test_a_missing_weight_is_mentioned(notes, tmp_path):
+def test_a_missing_weight_is_refused(tmp_path):
     (tmp_path / "table").write_text("key,taste,0.5\nfoot,fuß,\nsize,maß,2\n", "utf-8")
-    assert [pair.weight for pair in read_pairs(tmp_path / "table")] == [0.5, 1, 2]
-    assert "line 2" in notes["a line with no weight was given the weight 1"]["example"]
+    with pytest.raises(InputError, match=r"line 2.* has no weight"):
+        read_pairs(tmp_path / "table")

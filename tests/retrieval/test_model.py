@@ -153,3 +153,12 @@ def test_the_file_keeps_the_released_names_of_its_parts(runtime, tmp_path):
             "cutoff": {"way_out", "farthest", "least"},
         }
     assert hnn_dist.load(tmp_path / "m.h5").postprocessing[1:] == ("calibration", "no_match")
+
+
+def test_a_lazy_plan_never_mixes_two_models(runtime, tmp_path):
+    file = tmp_path / "m.h5"
+    hnn_dist.fit(X, Y, client=runtime.client, **FIXED).save(file)
+    plan = hnn_dist.load(file).plan()
+    hnn_dist.fit(X[::-1], Y[::-1], client=runtime.client, **FIXED).save(file)
+    with pytest.raises(hnn_dist.InputError, match="has changed"):
+        plan.compute(scheduler="sync")

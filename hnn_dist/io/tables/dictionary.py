@@ -193,14 +193,12 @@ def _entries(
                 "pairs that are not labelled as matches were left out", table.where(row)
             )
             continue
-        if weights and not text and table.has_header:
+        if weights and not text:
             raise InputError(
                 f"{table.where(row)} has no weight: fill it in, or ignore the weights with "
                 f"--weight-column {NO_COLUMN}"
             )
-        if weights and not text:
-            warn_about_data("a line with no weight was given the weight 1", table.where(row))
-        weight = to_weight(table, weights, row, text) if weights and text else 1.0
+        weight = to_weight(table, weights, row, text) if weights else 1.0
         if weight < 0:
             raise InputError(
                 f"{table.where(row)} has a negative weight: give counts or probabilities, not "
