@@ -10,6 +10,7 @@ How one is fitted:
 
 - ``self_learning``: refit a mapping to the dictionary that it induces.
 - ``selection``: choose among mappings by precision on held-out pairs.
+- ``prior``: learn from the seed which targets are likely translations.
 - ``unsupervised``: find a seed dictionary from the vectors alone.
 
 What those are built on: ``projection`` (a fitted mapping, and normalisation), ``pairs``

@@ -4,207 +4,97 @@ With ``a`` and ``b`` the mapped unit vectors, the source-to-target loss of the p
 
     -log softmax_c((a[i] . b[c] + bias[c]) / temperature)[j],   c in {j} + negatives of i
 
-where the negatives are the nearest targets of i that are not its translations. The target-to-source
-loss is added to it. ``bias`` is HNN's, so that training does not correct for hubs which retrieval
-will penalise anyway.
+where the negatives are the nearest targets of i that are not its translations. ``bias`` is HNN's,
+so that training does not correct for hubs which retrieval will penalise anyway.
+
+That loss trains the sources' matrix while the targets stay fixed, and the target-to-source loss
+trains the targets' matrix. So a step maps only its own few queries, and the sides can run at once.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from hnn_dist.kernels.arrays import Array, module_of, to_host
-from hnn_dist.kernels.edges import EdgeKernels, Edges, Pattern
-from hnn_dist.kernels.geometry import unit
-from hnn_dist.kernels.pool import DevicePool
+from hnn_dist.kernels.arrays import Array, to_host
+from hnn_dist.kernels.edges import EdgeKernels, Edges
 
-_NEGATIVES = 8
-_TEMPERATURE = 0.06
-_STEPS = 8
+_TEMPERATURE = 0.12
+_EPOCHS, _BATCHES = 2, 32
 # Two bounds on the learning rate: curvature falls as 1 / d, and few pairs are soon overfitted.
-_RATE_PER_DIMENSION, _RATE_PER_PAIR = 1 / 20, 1 / 700
-_MOMENTUM = 0.8
+_RATE_PER_DIMENSION, _RATE_PER_PAIR = 1 / 12, 1 / 600
 
 
-class InfoNCEBatch(NamedTuple):
+class Examples(NamedTuple):
     """The p training pairs in one direction, each with its hard negatives.
 
     Attributes
     ----------
-    queries, candidates : (1 + negatives, p) int64
-        Column r compares one query with its positive, in row 0, and with its negatives.
-    offsets : (1 + negatives, p) float32
+    queries : (p,) int64
+    candidates : (p, 1 + negatives) int32
+        A query's positive, and then its negatives.
+    offsets : (p, 1 + negatives) float32
         Each candidate's bias, or ``-inf`` to mask it.
     weights : (p,) float32
         They sum to 1, and give every query word the same total.
     """
 
-    queries: np.ndarray
-    candidates: np.ndarray
-    offsets: np.ndarray
-    weights: np.ndarray
+    queries: Array
+    candidates: Array
+    offsets: Array
+    weights: Array
 
     @classmethod
-    def of(cls, pairs: np.ndarray, neighbors: np.ndarray, bias: np.ndarray) -> "InfoNCEBatch":
+    def of(cls, pairs: np.ndarray, neighbors: np.ndarray, bias: np.ndarray) -> "Examples":
         """Take the negatives from each query's ``neighbors``. ``bias`` is in cosine units."""
         queries, positives = pairs.T
-        candidates = np.vstack([positives, neighbors[queries, :_NEGATIVES].T])
+        candidates = np.column_stack([positives, neighbors[queries]])
         offsets = bias[candidates].astype(np.float32)
         # A word's other translations must not serve as its negatives.
-        is_gold = np.isin(queries * len(bias) + candidates[1:], queries * len(bias) + positives)
-        offsets[1:][is_gold] = -np.inf
+        keys = queries[:, None] * len(bias) + candidates
+        offsets[:, 1:][np.isin(keys[:, 1:], keys[:, 0])] = -np.inf
         weights = 1 / np.bincount(queries)[queries]
-        queries = np.broadcast_to(queries, candidates.shape)
-        return cls(queries, candidates, offsets, (weights / weights.sum()).astype(np.float32))
+        weights = (weights / weights.sum()).astype(np.float32)
+        return cls(queries, candidates.astype(np.int32), offsets, weights)
 
 
-@dataclass(frozen=True)
-class InfoNCELoss:
-    """The loss in both directions, on the device.
+def train(kernels: EdgeKernels, own: Array, other: Array, examples: Examples) -> np.ndarray:
+    """Return the (d, d) correction of one side's mapping, by stochastic gradient descent.
 
-    Attributes
-    ----------
-    x, y : (m, d) and (n, e) arrays
-        The unit vectors before the mapping.
-    pattern : Pattern
-        The distinct (source, target) pairs of both batches, so that each cosine is computed once.
-    batches : two tuples
-        For each direction: the index in ``pattern`` of every candidate, the offsets, the weights,
-        and the inverse of that index.
+    ``own`` and ``other`` are the two sides' unit vectors under that mapping, on the device. The
+    correction starts as the identity, and early stopping is its only regularisation.
     """
-
-    kernels: EdgeKernels
-    x: Array
-    y: Array
-    pattern: Pattern
-    batches: list[tuple[Array, Array, Array, Edges]]
-
-    @classmethod
-    def of(
-        cls, kernels: EdgeKernels, x: Array, y: Array, forward: InfoNCEBatch, backward: InfoNCEBatch
-    ) -> "InfoNCELoss":
-        """Build the loss for unmapped vectors ``x`` and ``y``, which are on the kernels' device."""
-        pool, xp = kernels.pool, kernels.pool.xp
-        rows = xp.asarray(np.append(forward.queries, backward.candidates))
-        columns = xp.asarray(np.append(forward.candidates, backward.queries))
-        pattern, places = Pattern.of(rows, columns, (len(x), len(y)))
-        batches = []
-        for each, part in (
-            (forward, places[: forward.offsets.size]),
-            (backward, places[forward.offsets.size :]),
-        ):
-            order = xp.argsort(part, kind="stable")
-            entries = Edges.of(part[order], order, len(pattern.order))
-            offsets, weights = xp.asarray(each.offsets), xp.asarray(each.weights)
-            batches.append((part.reshape(offsets.shape), offsets, weights, entries))
-        return cls(kernels, _unit_rows(pool, x), _unit_rows(pool, y), pattern, batches)
-
-    def negative_gradient(self, left: Array, right: Array) -> tuple[Array, Array]:
-        """Return minus the gradient with respect to each side's matrix, times the temperature.
-
-        ``left`` is (d, r) and ``right`` is (e, r), with r = min(d, e).
-        """
-        kernels, (ahead, behind, order) = self.kernels, self.pattern
-        pool, xp = kernels.pool, kernels.pool.xp
-        a, b = self._buffers
-        a_scale, b_scale = self._map(self.x, left, a), self._map(self.y, right, b)
-        cosines, scales = xp.empty((2, len(order)), dtype=a.dtype)
-
-        def compare(band: slice) -> None:
-            some = slice(int(ahead.starts[band.start]), int(ahead.starts[band.stop]))
-            i, j = ahead.rows[some], ahead.columns[some]
-            scales[some] = a_scale[i] * b_scale[j]
-            cosines[some] = kernels.products(a, b, i, j) * scales[some]
-
-        pool.bands(compare, len(a))
-        gradients = sum(
-            pool.map(lambda batch: _cosine_gradients(kernels, cosines, *batch), self.batches)
-        )
-        radial, across = gradients * cosines, (gradients * scales).astype(a.dtype)
-        by_left = self._matrix_gradient(self.x, a, a_scale, b, ahead, across, radial)
-        return by_left, self._matrix_gradient(
-            self.y, b, b_scale, a, behind, across[order], radial[order]
-        )
-
-    def _matrix_gradient(
-        self,
-        raw: Array,
-        own: Array,
-        scale: Array,
-        other: Array,
-        edges: Edges,
-        across: Array,
-        radial: Array,
-    ) -> Array:
-        """Back-propagate from the cosines to one side's matrix, where ``own = raw @ matrix``.
-
-        ``across`` weighs the ``other`` side's vectors. ``radial`` gives the component along each
-        vector itself, which the normalisation to length 1 removes.
-        """
-        pool = self.kernels.pool
-        back = (-self.kernels.row_sums(edges, radial) * scale**2).astype(own.dtype)
-
-        def moment(band: slice) -> Array:
-            by_vector = own[band] * back[band, None]
-            self.kernels.add_product(by_vector, edges, across, other, band)
-            return raw[band].T @ by_vector
-
-        return sum(pool.each(moment, pool.cut(len(own))))
-
-    @cached_property
-    def _buffers(self) -> list[Array]:
-        """Arrays for the mapped vectors, reused at every step to avoid page faults."""
-        xp, width = self.kernels.pool.xp, min(self.x.shape[1], self.y.shape[1])
-        return [xp.empty((len(rows), width), dtype=rows.dtype) for rows in (self.x, self.y)]
-
-    def _map(self, rows: Array, matrix: Array, mapped: Array) -> Array:
-        """Write ``rows @ matrix`` to ``mapped``, and return the inverse of each row's length."""
-        pool, xp = self.kernels.pool, self.kernels.pool.xp
-
-        def squares(band: slice) -> Array:
-            some = xp.matmul(rows[band], matrix, out=mapped[band])
-            return xp.einsum("ij,ij->i", some, some)
-
-        return xp.maximum(xp.concatenate(pool.bands(squares, len(rows))), 1e-12) ** -0.5
+    xp, count, dimension = kernels.pool.xp, len(examples.queries), own.shape[1]
+    rng, on_device = np.random.default_rng(0), [xp.asarray(part) for part in examples]
+    epochs = (np.array_split(rng.permutation(count), min(_BATCHES, count)) for _ in range(_EPOCHS))
+    batches = [rows for epoch in epochs for rows in epoch]
+    first_rate = _BATCHES * min(_RATE_PER_DIMENSION * dimension, _RATE_PER_PAIR * count)
+    matrix = xp.eye(dimension, dtype=own.dtype)
+    for step, rows in enumerate(batches):
+        batch = Examples(*(part[rows] for part in on_device))
+        rate = first_rate * (1 - step / len(batches))
+        matrix += rate * negative_gradient(kernels, own, other, batch, matrix)
+    return to_host(matrix)
 
 
-def train(loss: InfoNCELoss, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
-    """Return the two sides' matrices after training, starting from ``left`` and ``right``.
-
-    Each is multiplied by a correction, which starts as the identity and takes a few steps of
-    gradient descent with momentum. Early stopping is the only regularisation.
-    """
-    xp, pairs = loss.kernels.pool.xp, len(loss.batches[0][2])
-    starts = [xp.asarray(matrix, dtype=loss.x.dtype) for matrix in (left, right)]
-    matrices, velocities = [each.copy() for each in starts], [0.0, 0.0]
-    rate = min(_RATE_PER_DIMENSION * left.shape[1], _RATE_PER_PAIR * pairs)
-    for _ in range(_STEPS):
-        for side, gradient in enumerate(loss.negative_gradient(*matrices)):
-            velocities[side] = _MOMENTUM * velocities[side] + rate * (starts[side].T @ gradient)
-            matrices[side] += starts[side] @ velocities[side]
-    return [to_host(matrix) for matrix in matrices]
-
-
-def _unit_rows(pool: DevicePool, rows: Array) -> Array:
-    """The loss ignores a vector's length, and at length 1 no square can overflow."""
-    return pool.fill(pool.xp.empty_like(rows), lambda band: unit(rows[band]))
-
-
-def _cosine_gradients(
-    kernels: EdgeKernels,
-    cosines: Array,
-    places: Array,
-    offsets: Array,
-    weights: Array,
-    entries: Edges,
+def negative_gradient(
+    kernels: EdgeKernels, own: Array, other: Array, batch: Examples, matrix: Array
 ) -> Array:
-    """Return minus the derivative of one direction's loss by each cosine, times the temperature."""
-    xp = module_of(cosines)
-    logits = cosines[places] + offsets
-    residuals = xp.exp((logits - logits.max(axis=0)) / _TEMPERATURE)
-    residuals /= -residuals.sum(axis=0)
-    residuals[0] += 1
-    residuals *= weights * (xp.abs(residuals) > 1e-3)  # the sparse product skips zeros
-    return kernels.row_sums(entries, residuals.ravel()[entries.columns])
+    """Return minus the gradient of a batch's loss by ``matrix``, times the temperature."""
+    xp, (count, width) = kernels.pool.xp, batch.candidates.shape
+    queries = own[batch.queries]
+    mapped = queries @ matrix
+    scales = xp.maximum(xp.einsum("ij,ij->i", mapped, mapped), 1e-12)[:, None] ** -0.5
+    edges = Edges.of(xp.repeat(xp.arange(count), width), batch.candidates.ravel(), count)
+    cosines = kernels.products(mapped, other, edges.rows, edges.columns).reshape(-1, width) * scales
+
+    logits = cosines + batch.offsets
+    residuals = xp.exp((logits - logits.max(axis=1, keepdims=True)) / _TEMPERATURE)
+    residuals /= -residuals.sum(axis=1, keepdims=True)
+    residuals[:, 0] += 1
+    residuals *= xp.abs(residuals) > 1e-3  # the sparse product skips zeros
+    residuals *= batch.weights[:, None] * scales
+
+    # The scaling to length 1 removes the gradient's component along each mapped vector.
+    by_vector = mapped * (-(residuals * cosines).sum(axis=1, keepdims=True) * scales)
+    kernels.add_product(by_vector, edges, residuals.ravel(), other, slice(0, count))
+    return queries.T @ by_vector

@@ -24,7 +24,7 @@ DEFAULT_TEMPERATURE, DEFAULT_BALANCE = 0.06, 0.8
 """HNN's settings before any tuning. A temperature is epsilon over :func:`distance_contrast`."""
 
 _CANDIDATES = 48
-_MIN_RECALL = 0.85  # of the neighbours; those that are missed are nearly all among the last
+_MIN_RECALL = 0.6  # of the neighbours; those that are missed are mostly among the last
 _SAMPLED = 128
 _ITERATIONS = 15
 # For word vectors, the contrast is two to six times the gap from the nearest to the last neighbour.
@@ -252,7 +252,7 @@ def default_balance(shape: tuple[int, int]) -> float:
     return 0.65 if 2 * shape[0] < shape[1] else DEFAULT_BALANCE
 
 
-def rank_marginals(m: int, n: int) -> Weights:
+def rank_marginals(m: int, n: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the square root of the frequencies that Zipf's law gives to each side's rows."""
     return (np.arange(m) + _RANK_OFFSET) ** -0.5, (np.arange(n) + _RANK_OFFSET) ** -0.5
 

@@ -10,7 +10,7 @@ from hnn_dist.alignment.pairs import NO_PAIRS, clear_winner, hits
 from hnn_dist.alignment.self_learning import MappedSample, MappingSpec, TrainingPairs, self_learn
 from hnn_dist.alignment.settings import AlignmentOptions
 
-DEFAULT_ROUNDS = 3
+DEFAULT_ROUNDS = 2
 
 _MIN_WORDS, _MIN_WORDS_PER_DIMENSION = 200, 4
 _CANDIDATES = 4  # half precision finds these, and single precision the nearest of them

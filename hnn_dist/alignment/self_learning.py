@@ -4,7 +4,7 @@ It runs on a :class:`Sample` of each vocabulary, so its cost does not grow with 
 """
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from hnn_dist.alignment.graph import (
 )
 from hnn_dist.alignment.linear import Mapping, Moments
 from hnn_dist.alignment.pairs import HEAD, NO_PAIRS, among, with_new_sources
+from hnn_dist.alignment.prior import TargetPrior
 from hnn_dist.alignment.projection import Projection
 from hnn_dist.alignment.settings import MappingName
 from hnn_dist.kernels.arrays import Array
@@ -140,6 +141,8 @@ class MappedSample:
         The number of pairs that ``mapping`` was fitted to.
     shortlists : two arrays or None
         The candidate neighbours under the previous mapping, which may save a search.
+    prior : TargetPrior or None
+        What the seed says of the forms that translations take.
     """
 
     sample: Sample
@@ -149,6 +152,7 @@ class MappedSample:
     mapping: Mapping = Mapping()
     fitted_pairs: int = 0
     shortlists: Shortlists | None = None
+    prior: TargetPrior | None = None
 
     @classmethod
     def of(cls, sample: Sample, metric: Metric, pool: DevicePool = ALONE) -> "MappedSample":
@@ -158,6 +162,12 @@ class MappedSample:
 
     def under(self, mapping: Mapping) -> "MappedSample":
         return replace(self, mapping=mapping)
+
+    def with_prior(self, dictionary: np.ndarray) -> "MappedSample":
+        """Learn the prior from the pairs that are translations, and not just the same string."""
+        sample = self.sample
+        translations = dictionary[~among(dictionary, sample.identical)]
+        return replace(self, prior=TargetPrior.fit(sample.sources, sample.targets, translations))
 
     def training_pairs(self, pairs: np.ndarray) -> TrainingPairs:
         moments = Moments.of(self.sample.sources, self.sample.targets, pairs, self.pool)
@@ -178,10 +188,16 @@ class MappedSample:
         return NeighborGraph.within(self.distances, self.shortlists)
 
     @cached_property
+    def word_marginals(self) -> Weights:
+        """The marginals for words sorted by frequency: by rank, and times any prior."""
+        p, q = rank_marginals(len(self.sample.sources), len(self.sample.targets))
+        return p, q * self.prior.weights(self.sample.targets) if self.prior else q
+
+    @cached_property
     def biases(self) -> tuple[np.ndarray, np.ndarray]:
         """HNN's bias of the sources and of the targets, at the default settings."""
         graph = self.graph
-        weights = rank_marginals(*graph.shape) if graph.sorted_by_frequency() else UNIFORM
+        weights = self.word_marginals if graph.sorted_by_frequency() else UNIFORM
         kernel = graph.kernel(DEFAULT_TEMPERATURE * graph.epsilon_unit)
         return kernel.hnn_biases(default_balance(graph.shape), weights)
 
@@ -221,17 +237,16 @@ class MappedSample:
 
     def _trained_contrastively(self, training: TrainingPairs) -> "MappedSample":
         """Train from the closed form, with the hard negatives and biases of the current mapping."""
-        graph, pairs = self.graph, training.pairs
+        graph, pairs, pool = self.graph, training.pairs, self.pool
         # Between unit vectors, a squared distance is twice the cosine distance.
         biases = [bias / (1 if self.metric == "cosine" else 2) for bias in self.biases]
-        forward = contrastive.InfoNCEBatch.of(pairs, graph.forward.indices, biases[1])
-        backward = contrastive.InfoNCEBatch.of(pairs[:, ::-1], graph.backward.indices, biases[0])
-        kernels = graph.pairwise.kernels
-        loss, start = self.pool.both(
-            lambda: contrastive.InfoNCELoss.of(kernels, *self.vectors, forward, backward),
-            lambda: linear.weighted_directions(training.moments),
-        )
-        mapping = linear.onto_sphere(*contrastive.train(loss, *start))
+        forward = contrastive.Examples.of(pairs, graph.forward.indices, biases[1])
+        backward = contrastive.Examples.of(pairs[:, ::-1], graph.backward.indices, biases[0])
+        left, right = linear.weighted_directions(training.moments)
+        a, b = map(partial(project, pool), self.vectors, linear.onto_sphere(left, right))
+        train = partial(contrastive.train, graph.pairwise.kernels)
+        corrections = pool.map(train, (a, b), (b, a), (forward, backward))
+        mapping = linear.onto_sphere(left @ corrections[0], right @ corrections[1])
         count = training.moments.count
         return replace(self, mapping=mapping, fitted_pairs=count, shortlists=graph.shortlists)
 
@@ -256,12 +271,8 @@ def self_learn(unmapped: MappedSample, spec: MappingSpec, training: TrainingPair
         mapped = _warmed_up(unmapped, spec.mapping, training.pairs)
     else:
         mapped = unmapped.solved(spec.mapping, training)
-    rounds = [spec] * (spec.rounds - 1)
-    if spec.mapping == "contrastive" and len(rounds) > 1:
-        # With two contrastive rounds to come, a third adds nothing on held-out words.
-        rounds[0] = replace(spec, mapping="reweighted")
-    for each in rounds:
-        mapped = mapped.refitted(each, training)
+    for _ in range(spec.rounds - 1):
+        mapped = mapped.refitted(spec, training)
     return mapped
 
 

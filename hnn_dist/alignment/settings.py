@@ -61,7 +61,7 @@ class AlignmentOptions:
         "auto",
         within=NON_NEGATIVE,
         metavar="ROUNDS",
-        help="Times that the mapping is refitted to its own confident matches. auto is 3, and 0 "
+        help="Times that the mapping is refitted to its own confident matches. auto is 2, and 0 "
         "with an explicit --mapping.",
     )
     weighting: MarginalOptions = field(default_factory=MarginalOptions)

@@ -6,7 +6,8 @@ first, noisy dictionary. Wasserstein Procrustes then alternates between fitting 
 plan and a plan to the rotation, while epsilon is annealed.
 
 Successful starts converge to the same matching and failed ones do not, so success is recognised
-without labels: two starts must agree.
+without labels: two starts must agree. Any two would agree on a crowd of copies, so copies are left
+out, and a target that many sources choose counts once.
 """
 
 from dataclasses import dataclass
@@ -47,6 +48,7 @@ COOLING, SETTLING = np.geomspace(0.12, 0.03, 30), (0.04,) * 4
 
 _FIRST_EPSILON, _PASSES = 0.05, 4
 _AGREEMENT, _MIN_AGREEING = 0.5, 20
+_COPY_SEPARATION = 0.2  # as a share of the separation of random points
 # In few dimensions there are few local optima, and starts agree by chance. The nearest target must
 # then also have a larger margin than it has among random points.
 _FEW_DIMENSIONS, _MIN_MARGIN = 48, 2.0
@@ -65,21 +67,29 @@ class _StartResult:
     distance: float
     margin: float
 
+    def agreement(self, other: "_StartResult") -> float:
+        """Return the share of the chosen targets that the other start gives to the same source."""
+        chosen, agreed = np.unique(self.matches), self.matches[self.matches == other.matches]
+        return len(np.unique(agreed)) / max(len(chosen), _MIN_AGREEING / _AGREEMENT)
+
 
 def find_seed(x: np.ndarray, y: np.ndarray, pool: DevicePool) -> tuple[np.ndarray, dict[str, Any]]:
     """Return (p, 2) pairs among the first rows of two sides, and statistics for the report."""
     heads = [unit(pool.xp.asarray(side[:HEAD], dtype=np.float32)) for side in (x, y)]
-    x, y = (unit(head - head.mean(axis=0)) for head in heads)
+    rows = [_without_copies(_centred(head), pool) for head in heads]
+    x, y = (_centred(head[kept]) for head, kept in zip(heads, rows, strict=True))
     one_thread, results = DevicePool(pool.device), []
     for starts in STARTS:
         results += pool.map(lambda start: _run_start(x, y, start, one_thread), starts)
         best, *others = sorted(results, key=lambda result: result.distance)
-        agreement = max(float(np.mean(best.matches == other.matches)) for other in others)
-        agree = agreement >= max(_AGREEMENT, _MIN_AGREEING / len(x))
+        agreement = max(map(best.agreement, others))
+        agree = agreement >= _AGREEMENT
         if agree and (best.margin >= _MIN_MARGIN or min(x.shape[1], y.shape[1]) >= _FEW_DIMENSIONS):
             facts = {"starts": len(results), "agreement": round(agreement, 3)}
-            return np.column_stack([best.mutual, best.matches[best.mutual]]), facts
-    sign = f"the best agrees with another on only {agreement:.0%} of {len(x):,} words"
+            return np.column_stack(
+                [rows[0][best.mutual], rows[1][best.matches[best.mutual]]]
+            ), facts
+    sign = f"the best agrees with another on only {agreement:.0%} of {len(x):,} distinct words"
     raise NoMapping(
         f"--unsupervised failed to find a mapping: of {len(results)} starts, "
         f"{'none has matches that stand out' if agree else sign}. The two sides are too unlike, or "
@@ -95,14 +105,31 @@ def seem_unaligned(sources: np.ndarray, targets: np.ndarray) -> bool:
     """
     if min(len(sources), len(targets)) < _TEST_MIN_WORDS or sources.shape[1] < _TEST_MIN_DIMENSIONS:
         return False
-    x, y = (
-        unit(each - each.mean(axis=0))
-        for each in map(unit, (sources[evenly(len(sources), 256)], targets))
-    )
+    x, y = (_centred(unit(each)) for each in (sources[evenly(len(sources), 256)], targets))
     signs = np.random.default_rng(0).choice([-1, 1], x.shape[1]).astype(x.dtype)
     nearest = ((each @ y.T).max(axis=1) for each in (x, x * signs))
     real, chance = (np.quantile(cosines, (0.5, 0.98)) for cosines in nearest)
     return bool((real - chance < _TEST_MIN_GAIN * (1 - chance)).all())
+
+
+def _centred(rows: Array) -> Array:
+    return unit(rows - rows.mean(axis=0))
+
+
+def _without_copies(rows: Array, pool: DevicePool) -> np.ndarray:
+    """Return the numbers of the unit ``rows`` that are not exact or near copies of earlier ones.
+
+    Among n random directions in d dimensions, the squared sine of the angle to the nearest is about
+    ``n ** (-2 / (d - 1))``. A copy is much nearer than that.
+    """
+    count, dimension = rows.shape
+    squared_sine = max(_COPY_SEPARATION * count ** (-2 / max(dimension - 1, 1)), 1e-5)
+
+    def is_original(band: slice) -> np.ndarray:
+        near = to_host(rows[band] @ rows[: band.stop].T > (1 - squared_sine) ** 0.5)
+        return ~np.tril(near, band.start - 1).any(axis=1)
+
+    return np.flatnonzero(np.concatenate(pool.bands(is_original, count)))
 
 
 def _run_start(x: Array, y: Array, start: Start, pool: DevicePool) -> _StartResult:

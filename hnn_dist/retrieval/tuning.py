@@ -3,9 +3,9 @@
 Every candidate is solved approximately, on the neighbour graph of a sample.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,17 +15,19 @@ from hnn_dist.alignment.graph import (
     DEFAULT_TEMPERATURE,
     UNIFORM,
     NeighborGraph,
-    SparseKernel,
     Weights,
     default_balance,
     rank_marginals,
 )
 from hnn_dist.alignment.pairs import clear_winner, hits
+from hnn_dist.alignment.prior import TargetPrior
 from hnn_dist.alignment.self_learning import MappedSample
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.settings import Settings
 
 _MIN_HELD_OUT_WORDS = 50  # fewer cannot tell settings apart
+
+_VOCABULARY_SIZES, _WORD_TEMPERATURES = (20_000, 100_000), (0.08, DEFAULT_TEMPERATURE)
 
 _TEMPERATURES = (0.025, 0.04, 0.06, 0.09, 0.13)
 _BALANCES = (0.1, 0.4, 0.65, 0.8, 0.9, 1.0)
@@ -36,13 +38,15 @@ _CSLS_KS = (1, 2, 3, 5, 10, 15, 20)
 class Hyperparameters:
     """Values for the ``auto`` options.
 
-    ``temperature`` is epsilon over the distance contrast. ``by_rank`` selects Zipfian marginals.
+    ``temperature`` is epsilon over the distance contrast. ``by_rank`` selects Zipfian marginals,
+    and ``with_prior`` multiplies the targets' by the prior that the seed gives.
     """
 
     temperature: float = DEFAULT_TEMPERATURE
     balance: float = DEFAULT_BALANCE
     csls_k: int = 10
     by_rank: bool = False
+    with_prior: bool = False
 
     def settings(self, options: RetrievalOptions, contrast: float) -> Settings:
         """Return ``options`` with each ``auto`` filled in, for a space with this contrast."""
@@ -53,12 +57,15 @@ class Hyperparameters:
 # With a dustbin, a lower temperature gives false matches too much probability.
 _PARTIAL_DEFAULTS = Hyperparameters(temperature=0.09, balance=1.0)
 
+_Hits = dict[Hyperparameters, np.ndarray]
+
 
 class TuningResult(NamedTuple):
-    """One method's hyperparameters, and the reason and scores for the report."""
+    """One method's hyperparameters, the reason and scores for the report, and any chosen prior."""
 
     values: Hyperparameters
     facts: dict[str, Any]
+    prior: TargetPrior | None = None
 
 
 @dataclass(frozen=True)
@@ -109,68 +116,76 @@ def _tune_method(
     # Aligned vectors with no seed are spared the graph, which the test for frequency order needs.
     tests_order = "marginals" in names and (can_search or mapped.fitted_pairs > 0)
     by_rank = tests_order and mapped.graph.sorted_by_frequency()
-    default = Hyperparameters(balance=default_balance(problem.shape), by_rank=by_rank)
-    if problem.partial and not by_rank:
+    default = Hyperparameters(balance=default_balance(problem.shape))
+    if by_rank:
+        default = replace(default, temperature=_word_temperature(max(problem.shape)), by_rank=True)
+        default = replace(default, with_prior=can_search and mapped.prior is not None)
+    elif problem.partial:
         default = _PARTIAL_DEFAULTS
     if not can_search:
         why = "fixed values: no seed dictionary, or too few words to hold out"
         return TuningResult(default, {"why": why})
-    return grid_search(mapped.graph, held_out, options, problem.marginals, default)
+    marginals = {replace(default, by_rank=False, with_prior=False): problem.marginals or UNIFORM}
+    if by_rank:
+        marginals[replace(default, with_prior=False)] = rank_marginals(*mapped.graph.shape)
+        marginals[default] = mapped.word_marginals
+    result = grid_search(mapped.graph, held_out, options, marginals, default)
+    return result._replace(prior=mapped.prior) if result.values.with_prior else result
+
+
+def _word_temperature(count: int) -> float:
+    """Return the usual temperature for a vocabulary. In a large one, far words add up to more."""
+    return float(np.interp(np.log(count), np.log(_VOCABULARY_SIZES), _WORD_TEMPERATURES))
 
 
 def grid_search(
     graph: NeighborGraph,
     held_out: np.ndarray,
     options: RetrievalOptions,
-    marginals: Weights | None,
+    marginals: Mapping[Hyperparameters, Weights],
     default: Hyperparameters,
 ) -> TuningResult:
-    """Return the values with the best P@1 on ``held_out``, if they clearly beat ``default``."""
+    """Return the values with the best P@1 on ``held_out``, if they clearly beat ``default``.
+
+    ``marginals`` holds ``default`` with each choice of marginals, and their weights. They are
+    compared at the usual temperature, and the other temperatures are tried with the best of them.
+    """
     words = np.unique(held_out[:, 0])
-    candidates, biases = zip(*_solve_grid(graph, options, marginals, default), strict=True)
-    results = [hits(held_out, graph.forward.best(bias, words)) for bias in biases]
-    usual = candidates.index(default)
-    winner = clear_winner(results, usual)
-    reason = "no other values clearly beat the usual ones" if winner == usual else "clearly best"
+
+    def tried(temperature: float, bases: Sequence[Hyperparameters]) -> _Hits:
+        weights = {replace(base, temperature=temperature): marginals[base] for base in bases}
+        solved = _solve_grid(graph, options, weights)
+        return {each: hits(held_out, graph.forward.best(bias, words)) for each, bias in solved}
+
+    results = tried(default.temperature, [*marginals])
+    best = replace(max(results, key=lambda each: results[each].sum()), balance=default.balance)
+    if "epsilon" in open_options(options, UNIFORM):
+        others = [each for each in _TEMPERATURES if abs(each / default.temperature - 1) > 0.15]
+        for more in graph.pairwise.pool.map(partial(tried, bases=[best]), others):
+            results |= more
+    candidates = [*results]
+    winner = candidates[clear_winner([*results.values()], candidates.index(default))]
+    reason = "no other values clearly beat the usual ones" if winner == default else "clearly best"
     facts = {
         "why": f"{reason} on {len(words):,} held-out words, of {len(candidates)} settings tried",
         "held_out_precision": round(100 * float(results[winner].mean()), 2),
-        "usual_values_precision": round(100 * float(results[usual].mean()), 2),
+        "usual_values_precision": round(100 * float(results[default].mean()), 2),
     }
-    return TuningResult(candidates[winner], facts)
+    return TuningResult(winner, facts)
 
 
 def _solve_grid(
-    graph: NeighborGraph,
-    options: RetrievalOptions,
-    marginals: Weights | None,
-    default: Hyperparameters,
+    graph: NeighborGraph, options: RetrievalOptions, marginals: Mapping[Hyperparameters, Weights]
 ) -> list[tuple[Hyperparameters, np.ndarray]]:
-    """Return every candidate, ``default`` among them, with its (n,) bias on the graph."""
+    """Return every candidate of one temperature, with its (n,) bias on the graph."""
+    first = next(iter(marginals))
     if options.method == "csls":
-        sizes = sorted({*_CSLS_KS, default.csls_k})
-        return [(replace(default, csls_k=k), graph.csls_bias(k)) for k in sizes]
-    temperatures = _grid(_TEMPERATURES, default.temperature, options.epsilon)
-    bases = [replace(default, temperature=each) for each in temperatures]
-    kernels = [graph.kernel(each.settings(options, graph.epsilon_unit).epsilon) for each in bases]
-    ranked, stated = rank_marginals(*graph.shape), marginals or UNIFORM
-
-    def solve(
-        base: Hyperparameters, kernel: SparseKernel
-    ) -> list[tuple[Hyperparameters, np.ndarray]]:
-        if options.method == "isf":
-            return [(base, kernel.isf_bias())]
-        candidates = [
-            replace(base, balance=balance, by_rank=by_rank)
-            for balance in _grid(_BALANCES, default.balance, options.balance)
-            for by_rank in sorted({False, default.by_rank})
-        ]
-        balances = [each.settings(options, graph.epsilon_unit).balance for each in candidates]
-        weights = [ranked if each.by_rank else stated for each in candidates]
-        return list(zip(candidates, kernel.many_hnn_biases(balances, weights)[1], strict=True))
-
-    return list(chain(*graph.pairwise.pool.map(solve, bases, kernels)))
-
-
-def _grid(values: Sequence[float], default: float, stated: float | str) -> list[float]:
-    return sorted({*values, default}) if stated == "auto" else [default]
+        sizes = sorted({*_CSLS_KS, first.csls_k})
+        return [(replace(first, csls_k=k), graph.csls_bias(k)) for k in sizes]
+    kernel = graph.kernel(first.settings(options, graph.epsilon_unit).epsilon)
+    if options.method == "isf":
+        return [(first, kernel.isf_bias())]
+    grid = sorted({*_BALANCES, first.balance}) if options.balance == "auto" else [first.balance]
+    weights = {replace(base, balance=t): marginals[base] for t in grid for base in marginals}
+    balances = [each.settings(options, graph.epsilon_unit).balance for each in weights]
+    return list(zip(weights, kernel.many_hnn_biases(balances, [*weights.values()])[1], strict=True))

@@ -84,3 +84,29 @@ def test_aligned_vectors_that_share_no_space_get_a_warning(fit, recwarn):
     assert "share no space" not in str([each.message for each in recwarn])
     fit(X, Y, method="nn")
     assert "share no space" in str([each.message for each in recwarn])
+
+
+def with_copies(rows, noise, groups, rng):
+    """Put as many copies of a few of the rows, in groups of unequal size, before the rows."""
+    copies = rows[rng.zipf(1.5, len(rows)) % groups]
+    return np.vstack([copies + noise * rng.standard_normal(rows.shape), rows])
+
+
+@pytest.mark.parametrize("noise", [0, 0.01, 0.3, 0.6])
+@pytest.mark.parametrize(("groups", "copied"), [(1, "x"), (1, "y"), (1, "xy"), (30, "xy")])
+@pytest.mark.slow
+def test_copies_do_not_make_unrelated_vectors_agree(noise, groups, copied):
+    rng = np.random.default_rng(0)
+    sides = dict(zip("xy", rng.standard_normal((2, 300, 64)), strict=True))
+    sides |= {name: with_copies(sides[name], noise, groups, rng) for name in copied}
+    with pytest.raises(InputError, match="failed to find a mapping"):
+        find_seed(*sides.values(), DevicePool())
+
+
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_related_vectors_are_matched_among_copies(noise):
+    x, y = X[:300], Y[:300]
+    rng = np.random.default_rng(0)
+    sides = with_copies(x, noise, 1, rng), with_copies(y[::-1], noise, 1, rng)
+    i, j = find_seed(*sides, DevicePool())[0].T
+    assert np.sum(i - 300 == 599 - j) > 270

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hnn_dist.alignment.graph import NeighborGraph
+from hnn_dist.alignment.graph import UNIFORM, NeighborGraph
 from hnn_dist.errors import InputError
 from hnn_dist.retrieval import marginals
 from hnn_dist.retrieval.settings import RetrievalOptions
@@ -14,7 +14,7 @@ def test_tuning_raises_the_balance_for_a_one_to_one_dictionary():
     graph = NeighborGraph.of(data.x, data.y, "sqeuclidean", dense_search("sqeuclidean"))
     start = Hyperparameters(balance=0.1)
     options = RetrievalOptions(metric="sqeuclidean")
-    choice, facts = grid_search(graph, data.pairs(slice(500)), options, None, start)
+    choice, facts, _ = grid_search(graph, data.pairs(slice(500)), options, {start: UNIFORM}, start)
     assert choice.balance >= 0.9
     assert facts["held_out_precision"] > facts["usual_values_precision"] + 10
 
