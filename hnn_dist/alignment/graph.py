@@ -24,9 +24,10 @@ DEFAULT_TEMPERATURE, DEFAULT_BALANCE = 0.06, 0.8
 """HNN's settings before any tuning. A temperature is epsilon over :func:`distance_contrast`."""
 
 _CANDIDATES = 48
+_EDGES = 12  # of each word's neighbours that the kernel holds exactly
 _MIN_RECALL = 0.6  # of the neighbours; those that are missed are mostly among the last
 _SAMPLED = 128
-_ITERATIONS = 15
+_ITERATIONS = 10
 # For word vectors, the contrast is two to six times the gap from the nearest to the last neighbour.
 _USUAL_GAPS, _MAX_GAPS = 3, 7
 _RANK_OFFSET = 100  # without it a few function words would hold much of the mass
@@ -162,7 +163,9 @@ class NeighborGraph:
     def _edges(self) -> tuple[Pattern, Array]:
         """The graph's edges, and each one's *excess*: its distance less its row's smallest."""
         (m, n), xp = self.shape, self.pairwise.pool.xp
-        forward, backward = self.forward, self.backward
+        forward, backward = (
+            Nearest(*(part[:, :_EDGES] for part in each)) for each in (self.forward, self.backward)
+        )
         rows = np.append(np.arange(m).repeat(forward.indices.shape[1]), backward.indices)
         columns = np.append(forward.indices, np.arange(n).repeat(backward.indices.shape[1]))
         distances = np.append(forward.distances, backward.distances)

@@ -48,6 +48,8 @@ COOLING, SETTLING = np.geomspace(0.12, 0.03, 30), (0.04,) * 4
 
 _FIRST_EPSILON, _PASSES = 0.05, 4
 _AGREEMENT, _MIN_AGREEING = 0.5, 20
+# A rotation can fit any matching of fewer words than dimensions, so starts hardly move apart.
+_WORDS_PER_DIMENSION, _AGREEMENT_OF_FEW = 1.5, 0.95
 _COPY_SEPARATION = 0.2  # as a share of the separation of random points
 # In few dimensions there are few local optima, and starts agree by chance. The nearest target must
 # then also have a larger margin than it has among random points.
@@ -68,9 +70,10 @@ class _StartResult:
     margin: float
 
     def agreement(self, other: "_StartResult") -> float:
-        """Return the share of the chosen targets that the other start gives to the same source."""
-        chosen, agreed = np.unique(self.matches), self.matches[self.matches == other.matches]
-        return len(np.unique(agreed)) / max(len(chosen), _MIN_AGREEING / _AGREEMENT)
+        """Return the share of equal matches, in which every chosen target has the same weight."""
+        weights = 1 / np.bincount(self.matches)[self.matches]
+        agreed = weights @ (self.matches == other.matches)
+        return float(agreed / max(weights.sum(), _MIN_AGREEING / _AGREEMENT))
 
 
 def find_seed(x: np.ndarray, y: np.ndarray, pool: DevicePool) -> tuple[np.ndarray, dict[str, Any]]:
@@ -78,13 +81,15 @@ def find_seed(x: np.ndarray, y: np.ndarray, pool: DevicePool) -> tuple[np.ndarra
     heads = [unit(pool.xp.asarray(side[:HEAD], dtype=np.float32)) for side in (x, y)]
     rows = [_without_copies(_centred(head), pool) for head in heads]
     x, y = (_centred(head[kept]) for head, kept in zip(heads, rows, strict=True))
+    dimension = min(x.shape[1], y.shape[1])
+    few = min(len(x), len(y)) < _WORDS_PER_DIMENSION * dimension
     one_thread, results = DevicePool(pool.device), []
     for starts in STARTS:
         results += pool.map(lambda start: _run_start(x, y, start, one_thread), starts)
         best, *others = sorted(results, key=lambda result: result.distance)
         agreement = max(map(best.agreement, others))
-        agree = agreement >= _AGREEMENT
-        if agree and (best.margin >= _MIN_MARGIN or min(x.shape[1], y.shape[1]) >= _FEW_DIMENSIONS):
+        agree = agreement >= (_AGREEMENT_OF_FEW if few else _AGREEMENT)
+        if agree and (best.margin >= _MIN_MARGIN or dimension >= _FEW_DIMENSIONS):
             facts = {"starts": len(results), "agreement": round(agreement, 3)}
             return np.column_stack(
                 [rows[0][best.mutual], rows[1][best.matches[best.mutual]]]

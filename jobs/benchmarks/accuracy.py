@@ -2,6 +2,7 @@
 
 A pair S-T needs S.vec and T.vec, the seed S-T.0-5000.txt and the full dictionary S-T.txt, whose
 other words are the test. Any may end in .gz or .xz. The same command resumes an interrupted run.
+hard_pairs.py builds such files for distant languages.
 
     python -m jobs.benchmarks.accuracy --vectors data/vectors --dictionaries data/muse --out runs/p1
 """
@@ -29,10 +30,11 @@ ABLATION: dict[str, dict[str, Any]] = {
     "The paper's settings": {"preset": "paper"},
     "+ unit, center, unit": {"preset": "paper", "normalize": "unit,center,unit"},
     "+ auto epsilon and balance": {"mapping": "procrustes", "marginals": "uniform"},
-    "+ auto marginals": {"mapping": "procrustes"},
+    "+ marginals by rank": {"mapping": "procrustes", "marginals": "rank"},
+    "+ the seed's prior (auto marginals)": {"mapping": "procrustes"},
     "CCA for Procrustes": {"mapping": "cca"},
     "+ re-weighting": {"mapping": "reweighted"},
-    "+ self-learning": {"mapping": "reweighted", "self_learning": 3, "spellings": False},
+    "+ self-learning": {"mapping": "reweighted", "self_learning": 2, "spellings": False},
     "+ contrastive training": {"spellings": False},
     "+ identical spellings (the defaults)": {},
     "Tuned CSLS under Procrustes": {"mapping": "procrustes", "method": "csls"},
@@ -155,6 +157,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--dictionaries", type=Path, required=True, help="the folder of MUSE dictionaries")
     add("--pair", action="append", metavar="S-T", help="for every table; default: six pairs")
     add("--other-pair", action="append", metavar="S-T", help="no ablation; default: the other 14")
+    add("--only", action="append", choices=COMPARED, help="these columns alone, and no ablation")
     add("--stop-after", type=positive, metavar="SECONDS", help="start no run after this long")
     args = parser.parse_args(argv)
     pairs = args.pair or DEVELOPMENT
@@ -178,15 +181,22 @@ def main(argv: Sequence[str] | None = None) -> None:
     for group, some in {"development": pairs, "other": others}.items():
         rows = []
         for pair in some:
-            found = {name: scores(pair, options) for name, options in COMPARED.items()}
-            row = {"Pair": pair, "Words": found["HNN"]["words"]}
+            found = {name: scores(pair, COMPARED[name]) for name in args.only or COMPARED}
+            row = {"Pair": pair, "Words": max(each.get("words", 0) for each in found.values())}
             row |= {name: each["all"] for name, each in found.items()}
-            row |= {f"{name}, unlike": found[name]["unlike"] for name in ("VecMap", "HNN")}
-            rated = found["--rerank"].items()
+            row |= {
+                f"{name}, unlike": found[name]["unlike"]
+                for name in ("VecMap", "HNN")
+                if name in found
+            }
+            rated = found.get("--rerank", {}).items()
             rows.append(row | {k: v for k, v in rated if k not in ("all", "unlike", "words")})
         if rows:
             means = {key: fmean(row[key] for row in rows) for key in list(rows[0])[2:]}
             tables[f"P@1 on the {group} pairs"] = [*rows, {"Pair": "Mean", **means}]
+    if args.only:
+        out.finish(tables)
+        return
     ablation = {(p, step): scores(p, ABLATION[step]) for p, step in product(pairs, ABLATION)}
     tables["What each part adds to HNN"] = [
         {"Step": step}

@@ -110,3 +110,9 @@ def test_related_vectors_are_matched_among_copies(noise):
     sides = with_copies(x, noise, 1, rng), with_copies(y[::-1], noise, 1, rng)
     i, j = find_seed(*sides, DevicePool())[0].T
     assert np.sum(i - 300 == 599 - j) > 270
+
+
+def test_many_copies_of_fewer_vectors_than_dimensions_are_a_failure():
+    sides = np.random.default_rng(0).standard_normal((2, 50, 150)).repeat(8, axis=1)
+    with pytest.raises(InputError, match="50 distinct words"):
+        find_seed(*sides, DevicePool())

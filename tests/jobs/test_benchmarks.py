@@ -1,5 +1,6 @@
 """Every benchmark script, at toy size."""
 
+import gzip
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import hnn_dist
-from jobs.benchmarks import accuracy, embed, large, million, read, retrieval, svd
+from jobs.benchmarks import accuracy, embed, hard_pairs, large, million, read, retrieval, svd
 from jobs.benchmarks.text import Topics
 from tests.languages import languages
 
@@ -57,6 +58,28 @@ def test_accuracy_scores_unseen_words_and_resumes(script, monkeypatch):
 def test_a_missing_file_is_named_before_any_run(script):
     with pytest.raises(hnn_dist.InputError, match=r"cc\.vec"):
         script(accuracy, "--vectors . --dictionaries . --pair aa-bb --other-pair aa-cc")
+
+
+@pytest.mark.usefixtures("pair")
+def test_accuracy_can_score_one_method_alone(script):
+    ((row, _),) = script(accuracy, "--vectors . --dictionaries . --pair aa-bb --only NN")
+    assert (list(row), row["NN"] > 50) == (["Pair", "Words", "NN"], True)
+
+
+def test_hard_pairs_are_single_words_and_split_by_source(script, monkeypatch):
+    entries = [
+        "Cat /kat/ <N>\n 1.  [form]  kot (of - czego), kocur\n 2.  cat nap (:cat :nap)\n - drzemka",
+        "dog /dog/\n\npies, zly pies\ndefinition",
+        "hot dog /hot dog/\nparowka",
+        "fox /foks/\nlis\nowl /aul/\nsowa\nelk /elk/\nlos\nyak /jak/\njak",
+    ]
+    Path("dict.dz").write_bytes(gzip.compress("\n".join(entries).encode()))
+    Path("en.gz").write_bytes(gzip.compress(b"5 1\ncat 1\ndog 2\nfox 3\nowl 4\nelk 5\n"))
+    monkeypatch.setattr(hard_pairs, "SEED_ROWS", 2)
+    hard_pairs.main(["--vectors=en=en.gz", "--dictionary=en-pl=dict.dz", "--out=hard"])
+    seed, *rest = (Path(f"hard/en-pl{s}.txt").read_text() for s in (".0-5000", ".development", ""))
+    assert seed == "cat kot\ncat kocur\ndog pies\n"
+    assert sorted("".join(rest).splitlines()) == ["elk los", "fox lis", "owl sowa"]
 
 
 @pytest.mark.slow
