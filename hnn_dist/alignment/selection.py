@@ -86,7 +86,7 @@ def select_mapping(
     """Fit each of ``specs``. Return the first unless another is clearly better, and the scores."""
     if not len(held_out):
         return ValidationFit.of(unmapped, specs[0], training, held_out), {}
-    fits = unmapped.pool.map(lambda s: ValidationFit.of(unmapped, s, training, held_out), specs)
+    fits = [ValidationFit.of(unmapped, spec, training, held_out) for spec in specs]
     results = [fit.held_out_hits() for fit in fits]
     precisions = {
         spec.mapping: round(100 * float(result.mean()), 2)

@@ -132,7 +132,7 @@ def _without_copies(rows: Array, pool: DevicePool) -> np.ndarray:
 
     def is_original(band: slice) -> np.ndarray:
         near = to_host(rows[band] @ rows[: band.stop].T > (1 - squared_sine) ** 0.5)
-        return ~np.tril(near, band.start - 1).any(axis=1)
+        return np.tril(near, band.start - 1).sum(axis=1) == 0
 
     return np.flatnonzero(np.concatenate(pool.bands(is_original, count)))
 
