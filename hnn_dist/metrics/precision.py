@@ -277,14 +277,16 @@ def precision_curve(confidences: np.ndarray, right: np.ndarray) -> list[dict[str
     ]
 
 
-def least_confidence(confidences: Any, precision: float, held_out: int) -> float:
+def least_confidence(confidences: Any, precision: float, held_out: float) -> float:
     """Return the lowest threshold whose expected precision reaches ``precision``, a fraction.
 
-    The confidences were calibrated on only ``held_out`` words, so the expected precision is
-    lowered by two binomial standard errors. The result is infinite if no threshold is enough.
+    The confidences were calibrated on only ``held_out`` words for each of their sources, so the
+    expected precision is lowered by two binomial standard errors, for the number of held-out rows
+    that would pass. The result is infinite if no threshold is enough.
     """
     ranked = np.sort(confidences)[::-1].astype(np.float64)
     counts = np.arange(1, len(ranked) + 1)
     means = np.cumsum(ranked) / counts
-    errors = np.sqrt((means * (1 - means)).clip(0) * len(ranked) / (held_out * counts))
-    return ranked[means - 2 * errors >= precision].min(initial=np.inf)
+    errors = np.sqrt((means * (1 - means)).clip(0) / (held_out * counts))
+    last_of_ties = np.diff(ranked, append=-np.inf) < 0
+    return ranked[last_of_ties & (means - 2 * errors >= precision)].min(initial=np.inf)

@@ -31,7 +31,7 @@ _STYLE = {
     "ytick.left": False,
     "lines.linewidth": 1.8,
 }
-_LINES = {"line": "-", "dashed": "--", "points": "none"}
+_LINES = {"line": "-", "dashed": "--", "points": "none", "bars": "-"}
 
 
 def draw(chart: Chart, number: int = 0) -> str:
@@ -75,7 +75,10 @@ def _plot(axes: Axes, chart: Chart) -> None:
             axes.vlines(x, *np.transpose(series.intervals), color=colour, linewidth=1.2)
         dotted = series.style == "points" or (series.style == "line" and len(x) <= 16)
         marker, size = "o" if dotted else "", 4.5 if len(x) <= 40 else 1.5
-        axes.plot(x, y, color=colour, linestyle=_LINES[series.style], marker=marker, ms=size)
+        (line,) = axes.plot(x, y, color=colour, ls=_LINES[series.style], marker=marker, ms=size)
+        if series.style == "bars":
+            line.set_drawstyle("steps-post")
+            axes.fill_between(x, y, step="post", color=colour, alpha=0.3, linewidth=0)
     if len(chart.series) > 1:
         names = [printable(series.name) for series in chart.series]
         axes.legend(axes.lines, names, loc=(0, 1.01), ncols=4, frameon=False, borderpad=0.2)

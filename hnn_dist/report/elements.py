@@ -51,12 +51,15 @@ class ResultTable:
 
 @dataclass(frozen=True)
 class Series:
-    """Points of a chart. ``intervals`` has the lower and upper end of each one's error bar."""
+    """Points of a chart. ``intervals`` has the lower and upper end of each one's error bar.
+
+    For ``bars``, ``x`` holds their edges, and ``y`` their heights with a 0 after the last.
+    """
 
     name: str
     x: ArrayLike
     y: ArrayLike
-    style: Literal["line", "dashed", "points"] = "line"
+    style: Literal["line", "dashed", "points", "bars"] = "line"
     intervals: Sequence[Sequence[float]] = ()
 
 

@@ -1,6 +1,7 @@
 """Each command's page, built from its ``report.json``."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from hnn_dist.report.elements import (
     format_rows,
     p_value,
 )
+from hnn_dist.report.matches import match_headlines, matches_section
 from hnn_dist.report.sections import (
     band_blocks,
     confidence_section,
@@ -35,7 +37,7 @@ if TYPE_CHECKING:  # the other pages should not import the SVD
 
 
 _USES = {"nn": (), "isf": ("epsilon",), "csls": ("csls_k",), "hnn": ("epsilon", "balance")}
-_SAMPLES_TEXT = "Words at even steps through the list, not picked for their results."
+_SAMPLES_TEXT = "Sources at even steps through the list, not picked for their results."
 _LANGUAGES = {
     "Language": "{name}",
     "Tokens": "{tokens:,}",
@@ -57,12 +59,19 @@ def translation_page(report: Report) -> Page:
         headlines[f"Coverage ({report['words_scored']:,} words)"] = f"{report['coverage']:.1%}"
         overall = overall_table({method: report["overall"]})
         sections.append(Section("Precision", [overall, *band_blocks(report["bands"], str.upper)]))
-    if report["calibration"]:
+    # Confidences of matches that no labels calibrated or tested add nothing to their histogram.
+    matches, calibration = report.get("matches"), report["calibration"]
+    if calibration and (calibration["expected"] or calibration["known"] or not matches):
         sections.insert(1, confidence_section(report))
     if report["errors"]:
         sections.append(_convergence(report, report["settings"]["tol"]))
-    headlines[f"Largest {n_k}"] = f"{report['hubness']['largest']:,}"
-    headlines["Passes"] = str(report["passes"])
+    if matches:
+        sections[0] = replace(sections[0], title="Examples")
+        sections.insert(0, matches_section(report))
+        headlines = match_headlines(matches) | headlines
+    else:
+        headlines[f"Largest {n_k}"] = f"{report['hubness']['largest']:,}"
+        headlines["Passes"] = str(report["passes"])
     return Page(*_titles(report, [report]), sections, headlines)
 
 
@@ -117,7 +126,8 @@ def _titles(report: Report, results: Sequence[Report]) -> tuple[str, str]:
         values = ", ".join(f"{name} {settings[name]:.3g}" for name in _USES[settings["method"]])
         described.append(settings["method"].upper() + (f" ({values})" if values else ""))
     title = " → ".join(Path(report["settings"][side]).name for side in ("source", "target"))
-    shape = "{sources:,} × {targets:,} words, by {settings[metric]} distance".format_map(report)
+    unit = "rows" if report.get("matches") else "words"
+    shape = "{sources:,} × {targets:,} {0}, by {settings[metric]} distance".format(unit, **report)
     return title, f"{', '.join(described)} on {shape}."
 
 

@@ -23,11 +23,6 @@ from hnn_dist.report.elements import (
 
 HeadingOf = Callable[[str], str]
 
-THRESHOLDS = {
-    "user": "as stated",
-    "seed": "learnt from the seed",
-    "data": "estimated with no labels",
-}
 _COUNTED = {"known": "test words", "all": "all but the seed's"}
 _LONG_TAIL = 80
 
@@ -202,6 +197,4 @@ def confidence_section(report: Report) -> Section:
         f"The calibration error is {each['error']:.3f} on {each['words']:,} {name.lower()}."
         for name, each in measured.items()
     ]
-    if cut := report.get("no_match"):
-        text.append(f"The threshold of no match is {THRESHOLDS[cut['threshold_from']]}.")
     return Section("Confidence", blocks, " ".join([*text, reranker["why"] if reranker else ""]))

@@ -1,6 +1,6 @@
 """Export a model: as the filtered lines of a lexicon, or for an inner-product index like FAISS."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
@@ -11,14 +11,16 @@ from hnn_dist.cluster.rows import Rows, read
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
 from hnn_dist.io.tables.lexicon import Entry
+from hnn_dist.io.tables.vocabulary import are_words
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.kernels.tiles import slices
 from hnn_dist.metrics.precision import least_confidence
+from hnn_dist.metrics.sampling import CONFIDENCE_LEVEL, TOLERANCE
 from hnn_dist.options import FRACTION, POSITIVE, option
 from hnn_dist.retrieval.matches import Matches
 from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS
 from hnn_dist.retrieval.postprocess.processor import PostProcessor
-from hnn_dist.retrieval.zeros import spread
+from hnn_dist.retrieval.zeros import spread, to_given
 from hnn_dist.settings import Settings
 
 MOST_CORRECTED = 1000
@@ -27,6 +29,7 @@ MOST_CORRECTED = 1000
 _TARGET_OFFSET = 2.0**-6  # small, so that a graph or a quantiser sees almost the same targets
 _BAND_ROWS = 4096
 _MIN_HELD_OUT = 200  # with fewer, a precision is uncertain by more than four points
+_REVIEW = "label a sample from `export --format review` (in Python, `review()`), and give --labels"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +45,7 @@ class DictionaryOptions:
         within=FRACTION,
         metavar="P",
         help="Keep the largest dictionary that is expected to be this precise, such as 0.9. It "
-        "needs a model with --confidence.",
+        "needs --labels, or a model with --confidence and a seed that is typical of its sources.",
     )
     mutual: bool = option(False, help="Keep only pairs that are each other's best match.")
     cluster: ClusterOptions = field(default_factory=ClusterOptions)
@@ -50,6 +53,17 @@ class DictionaryOptions:
     @property
     def filters(self) -> bool:
         return self != DictionaryOptions(cluster=self.cluster)
+
+    def labelled_precision(self) -> float:
+        """Return the precision that labels are to vouch for, which must be the only filter."""
+        if not self.min_precision:
+            raise InputError("--labels sets the threshold for a precision: add --min-precision")
+        if self.top_k > 1 or self.min_probability or self.mutual:
+            raise InputError(
+                "--labels speaks for first choices with no other filter: leave out --mutual, "
+                "--min-probability and further ranks"
+            )
+        return self.min_precision
 
 
 def check_filters(options: DictionaryOptions, settings: Settings, processor: PostProcessor) -> None:
@@ -62,13 +76,48 @@ def check_filters(options: DictionaryOptions, settings: Settings, processor: Pos
     if not options.min_precision:
         return
     if not processor.with_confidence:
-        raise InputError("--min-precision needs confidences: fit again with --confidence")
+        raise InputError(
+            f"--min-precision needs labels or confidences: {_REVIEW}; or for words with a seed "
+            "dictionary, fit again with --confidence"
+        )
     held_out = processor.calibrator.held_out if processor.calibrator else 0
     if held_out < _MIN_HELD_OUT:
         raise InputError(
             f"the seed is too small to promise a precision: confidences were learnt on "
             f"{held_out} held-out words, and --min-precision needs {_MIN_HELD_OUT}. Fit with "
-            f"a seed of {4 * _MIN_HELD_OUT} words or more, or use --min-probability"
+            f"a seed of {4 * _MIN_HELD_OUT} words or more, or {_REVIEW}"
+        )
+
+
+def require_typical_seed(
+    processor: PostProcessor,
+    ids: tuple[Sequence[str], Sequence[str]],
+    zero_sources: np.ndarray,
+    search: Callable[[], Matches],
+) -> None:
+    """Refuse to promise a precision from known matches, if other sources may have no partner.
+
+    A dictionary lists words whether or not their translations have vectors, so it has taught the
+    calibrator what it is to have none. A list of matched records has not. It speaks for the other
+    sources only if their first choices, which ``search`` finds, are no farther than its own, by a
+    one-sided Kolmogorov-Smirnov test.
+    """
+    if not processor.calibrator or all(map(are_words, ids)):
+        return
+    from scipy.stats import ks_2samp
+
+    found = search()
+    assert found.distances is not None
+    in_seed = np.isin(found.rows, to_given(processor.calibrator.seed_rows, zero_sources))
+    others = found.distances[~in_seed & (found.indices[:, 0] >= 0), 0]
+    if not len(others):
+        return
+    test = ks_2samp(found.distances[in_seed, 0], others, alternative="greater", method="asymp")
+    if test.statistic > TOLERANCE and test.pvalue < 1 - CONFIDENCE_LEVEL:
+        raise InputError(
+            "a seed of known matches cannot promise a precision here: it says nothing of sources "
+            f"with no partner, and {test.statistic:.0%} or more of the others are farther from "
+            f"their first choices than it would explain. Instead, {_REVIEW}"
         )
 
 
@@ -110,7 +159,8 @@ def filter_entries(
         passed = list(filter(passes, lexicon))
         others = [entry for entry in passed if entry.source not in seed] or passed
         confidences = [entry.confidence for entry in others]
-        least = least_confidence(confidences, options.min_precision, calibrator.held_out)
+        sources = sum(entry.rank == 1 for entry in others) or len(others) or 1
+        least = least_confidence(confidences, options.min_precision, calibrator.held_out / sources)
     return [
         entry
         for entry in lexicon

@@ -67,11 +67,7 @@ class Matches:
         are ids, or row numbers where there are none. If every id of a side is an integer, its
         column holds integers, unless they were given as strings. A query with no match has no row.
         """
-        try:
-            import pandas
-        except ImportError as error:
-            raise ImportError("to_frame needs pandas: pip install pandas") from error
-        return pandas.DataFrame(self._columns())
+        return as_frame(self._columns())
 
     def head(self, count: int, k: int) -> "Matches":
         """Return the best ``k`` targets of the first ``count`` queries."""
@@ -133,6 +129,14 @@ class Matches:
             "target": _ids_at(self.target_ids, indices[queries, places], integer_ids),
             **{n: np.asarray(a)[queries, places] for n, a in measures.items() if a is not None},
         }
+
+
+def as_frame(columns: dict[str, Any]) -> "pandas.DataFrame":
+    try:
+        import pandas
+    except ImportError as error:
+        raise ImportError("to_frame needs pandas: pip install pandas") from error
+    return pandas.DataFrame(columns)
 
 
 def joined(blocks: Iterable[Matches]) -> Matches:

@@ -19,22 +19,35 @@ from hnn_dist.io.stored.model_file import FILE_NAME
 from hnn_dist.io.stored.report import read_report
 from hnn_dist.io.tables import exports
 from hnn_dist.io.tables.lexicon import Entry, by_row, columns, lexicon_in, read_lexicon
+from hnn_dist.io.tables.review import FILE_NAME as REVIEW
 from hnn_dist.io.vectors.word2vec import write_vec
 from hnn_dist.locations import Location, size_of
-from hnn_dist.options import option
+from hnn_dist.options import POSITIVE, option
 from hnn_dist.retrieval.export import DictionaryOptions
+from hnn_dist.retrieval.review import SIZE, Review
 
 if TYPE_CHECKING:
     from hnn_dist import Embedding
 
 log = logging.getLogger("hnn_dist")
 
+_NEXT_STEP = f"put 1 or 0 under `match` in {REVIEW}, then export with --min-precision and --labels"
 _FILES = {
     "index": ("queries.npy", "index.npy", "source_words.txt", "target_words.txt"),
     "muse": ("dictionary.txt",),
     "csv": ("lexicon.csv",),
     "vec": ("source.vec", "target.vec"),
+    "review": (REVIEW,),
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewOptions:
+    """The sample of --format review."""
+
+    size: int = option(SIZE, within=POSITIVE, help="Pairs in the sample to review.")
+    source_words: Location | None = option(None, help="Names to show beside the sources' ids.")
+    target_words: Location | None = option(None, help="Names to show beside the targets' ids.")
 
 
 @dataclass(frozen=True)
@@ -44,8 +57,9 @@ class ExportCommand:
     index gives queries.npy and index.npy, whose plain inner product ranks as the model does, with
     their words; a model that reranks, assigns or may find no match has none. muse gives
     dictionary.txt, csv gives lexicon.csv for spreadsheets, and vec gives the aligned source.vec and
-    target.vec. Only --mutual, and a model with no lexicon as deep as --top-k beside it, need a
-    search, which is what the cluster's options are for.
+    target.vec. review gives review.csv, a sample of first choices to label for --labels. Only a
+    review, --min-precision, --mutual, and a model with no lexicon as deep as --top-k beside it may
+    need a search, which is what the cluster's options are for.
 
     A space gives LANG.vec for each language, which gensim reads. The other formats are for the two
     languages of --from and --to.
@@ -56,13 +70,25 @@ class ExportCommand:
 
     model: Location = option(positional=True, help="An output folder, or a model file.")
     out: Location = option(metavar="DIR", help="The folder for the results.")
-    format: tuple[Literal["index", "muse", "csv", "vec"], ...] = option(
+    format: tuple[Literal["index", "muse", "csv", "vec", "review"], ...] = option(
         ("index", "muse", "csv"), help="What to write. Repeat it for several."
     )
     selection: DictionaryOptions = field(default_factory=DictionaryOptions)
+    labels: Location | None = option(
+        None,
+        metavar="FILE",
+        help="A review.csv with 1 or 0 under `match`, which sets the threshold of --min-precision.",
+    )
+    sample: ReviewOptions = field(default_factory=ReviewOptions)
     pair: PairOptions = field(default_factory=PairOptions)
 
     def __post_init__(self) -> None:
+        if self.labels:
+            self.selection.labelled_precision()
+        if self.sample != ReviewOptions() and "review" not in self.format:
+            raise InputError(
+                "--size, --source-words and --target-words describe a sample: add --format review"
+            )
         if self.selection.filters and not self.has_pairs:
             raise InputError(
                 "--top-k, --min-probability, --min-precision and --mutual filter pairs: add "
@@ -104,11 +130,24 @@ class ExportCommand:
             if "index" in formats:  # refuse a model that has no index, before any search
                 model.index_vectors(rows=slice(1))
             report: dict[str, Any] = {"method": model.settings["method"]}
-            if self.has_pairs:
+            notes = []
+            if self.labels or "review" in formats:
+                with job.stage("search"):
+                    review = self._review(model)
+            if self.labels:
+                kept = review.select(self.labels, self.selection.labelled_precision())
+                entries, notes = kept.pairs, [str(kept)]
+                report["review"] = {n: value for n, value in vars(kept).items() if n != "pairs"}
+            elif self.has_pairs:
                 with job.stage("search"):
                     entries = self._select(model)
+            if self.has_pairs:
                 report["pairs"] = len(entries)
+                notes.insert(0, f"{len(entries):,} pairs")
             with job.stage("write"):
+                if "review" in formats:
+                    review.save(job.output(REVIEW), **vars(self.sample))
+                    notes.append(_NEXT_STEP)
                 if "muse" in formats:
                     exports.write_muse(job.output("dictionary.txt"), entries)
                 if "csv" in formats:
@@ -122,15 +161,20 @@ class ExportCommand:
             if described and read_report(self.model) != described:
                 raise InputError(f"{self.model} was written again meanwhile: export it again")
             files = job.finish(report)["files"]
-        if self.has_pairs:
-            print(f"{len(entries):,} pairs")
-        print(f"wrote {', '.join(files)} to {self.out}")
+        print(*notes, f"wrote {', '.join(files)} to {self.out}", sep="\n")
 
     def _pair_model(self, space: "Embedding") -> Model:
         model = self.pair.model(space, self.selection.cluster)
-        if self.has_pairs and model.source_words is model.target_words:
+        if (self.has_pairs or "review" in self.format) and model.source_words is model.target_words:
             raise InputError("a dictionary needs two languages: choose them with --from and --to")
         return model
+
+    def _review(self, model: Model) -> Review:
+        """Rank all first choices anew, unless that would undo the edits of a lexicon."""
+        path = lexicon_in(self.model)
+        if path and (report := read_report(self.model)).get("command") != "search":
+            _require_searchable(path, report, "may have been edited, or lists only some sources")
+        return model.review(**asdict(self.selection.cluster))
 
     def _select(self, model: Model) -> list[Entry]:
         """Filter the lexicon beside the model, so that its edits count, or else search anew."""
@@ -145,7 +189,8 @@ class ExportCommand:
             deepest = max((entry.rank for entry in entries), default=k)
             depth = report.get("settings", {}).get("top_k", deepest)
             if depth < min(k, len(model.bias)):
-                _require_searchable(path, report, depth)
+                problem = f"lists only {depth} translations of a word"
+                _require_searchable(path, report, problem, "lower --top-k, or ")
                 entries = None
         entries = model.dictionary(
             k=k,
@@ -160,13 +205,15 @@ class ExportCommand:
         return entries
 
 
-def _require_searchable(lexicon: Location, report: dict[str, Any], depth: int) -> None:
-    """Refuse to replace a lexicon by a deeper search, unless it is complete and unedited."""
+def _require_searchable(
+    lexicon: Location, report: dict[str, Any], problem: str, remedy: str = ""
+) -> None:
+    """Refuse to replace a lexicon by a new search, unless it is complete and unedited."""
     written = report.get("checksums", {}).get(lexicon.name, {}).get("xxh3")
     if written != checksum(lexicon) or report["settings"].get("words"):
         raise InputError(
-            f"{lexicon} lists only {depth} translations of a word: lower --top-k, or export "
-            f"{lexicon.parent / FILE_NAME} to search anew for all words"
+            f"{lexicon} {problem}: {remedy}export {lexicon.parent / FILE_NAME} to search anew for "
+            "all words"
         )
 
 

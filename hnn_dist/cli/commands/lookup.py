@@ -15,6 +15,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.io.tables.lexicon import cell
 from hnn_dist.locations import Location
 from hnn_dist.options import POSITIVE, flatten, option
+from hnn_dist.retrieval.export import entries_by_source
 
 if TYPE_CHECKING:  # a look-up in a retrieval model does not import SciPy
     from hnn_dist import Embedding
@@ -57,8 +58,9 @@ class LookupCommand:
 
     MODEL is the output folder of `translate`, `embed` or `align`, or a model file. For a word that
     has no vector, near spellings are suggested and the exit code is 2. Put -- before a word that
-    starts with a dash. Only the first look-up between two languages of a space, which solves HNN,
-    and --reverse may start a cluster.
+    starts with a dash. A word with no match gets its best candidate, with "no match" for a rank.
+    Only the first look-up between two languages of a space, which solves HNN, and --reverse may
+    start a cluster.
 
     Example:
       hnn-dist lookup en-de house water --top-k 3
@@ -82,12 +84,16 @@ class LookupCommand:
             except InputError as error:
                 unknown.append(str(error))
         for word, translations in nearest(model, known, self.top_k).items():
-            if not translations:
+            ranked = [(str(rank), each.word, each) for rank, each in enumerate(translations, 1)]
+            if not ranked:
+                ids = model.source_words, model.target_words
+                (best,) = entries_by_source(model.candidates(word), *ids)
+                ranked = [("no match", each.target, each) for each in best]
+            if not ranked:
                 warn_about_data("a word has no match, and so no row", excerpt(word))
-            for rank, each in enumerate(translations, 1):
+            for rank, target, each in ranked:
                 numbers = {n: f"{v:.4g}" for n, v in each._asdict().items() if isinstance(v, float)}
-                lines.append({"source": cell(word), "rank": str(rank), "target": cell(each.word)})
-                lines[-1] |= numbers
+                lines.append({"source": cell(word), "rank": rank, "target": cell(target)} | numbers)
         if lines:
             print("\n".join(map("\t".join, [lines[0], *(line.values() for line in lines)])))
         if unknown:

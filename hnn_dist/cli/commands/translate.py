@@ -15,14 +15,15 @@ from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored import model_file
 from hnn_dist.io.tables.lexicon import LexiconWriter, ParquetLexiconWriter
-from hnn_dist.io.tables.vocabulary import TextIds
+from hnn_dist.io.tables.vocabulary import TextIds, are_words
 from hnn_dist.io.vectors.load import ReadOptions
 from hnn_dist.locations import Location
+from hnn_dist.metrics.matches import describe_matches
 from hnn_dist.metrics.precision import CUTOFFS
 from hnn_dist.metrics.search import SearchStatistics
 from hnn_dist.options import POSITIVE, option
+from hnn_dist.report.matches import match_lines
 from hnn_dist.report.pages import translation_page
-from hnn_dist.report.sections import THRESHOLDS
 from hnn_dist.retrieval.dry_run import Outline, is_large, outline, plan
 from hnn_dist.retrieval.inputs import (
     FitOptions,
@@ -230,16 +231,19 @@ class TranslateCommand(LexiconOptions, FileOptions):
         depth = max(self.top_k, *CUTOFFS) if gold else self.top_k
         listed = unwritten = inputs.shape[0] if wanted is None else len(wanted)
         tally = SearchStatistics(inputs.shape, gold, wanted, zero_targets=len(model.zero_targets))
+        (measure, _), values = self._measure(model), np.zeros(inputs.shape[0])
         with (
             job.stage("search"),
             self.open_lexicon(job, model, model.source_words) as lexicon,
         ):
             for block in model.iter_matches(k=depth, rows=rows, context=job):
                 tally.add(block.rows, block.indices[:, :depth], block.confidences)
+                values[block.rows] = getattr(block, f"{measure}s")[:, 0]
                 shown = model.truncate(block.head(unwritten, block.indices.shape[1]), self.top_k)
                 unwritten -= len(shown.rows)
                 with job.stage("write"):
                     lexicon.append(shown)
+            matches = self._matches(job, model, tally.first, values, wanted)
 
         measured = tally.describe(model.settings["method"], *inputs.words)
         if measured["calibration"] and "calibration" not in model.postprocessing:
@@ -251,18 +255,47 @@ class TranslateCommand(LexiconOptions, FileOptions):
             **input_sizes(inputs),
             "listed": listed,
             "lexicon": lexicon.size,
+            "matches": matches,
             **fitted,
             "sweeps": rounded_sweeps(fitted["sweeps"]),
             **measured,
             "settings": dict(model.settings),
         }
 
+    def _measure(self, model: Model) -> tuple[str, float | None]:
+        """Return the column of the lexicon by which matches are judged, and its threshold."""
+        if isinstance(distance := self.postprocess.no_match, float):
+            return "distance", distance
+        cut = model.report["no_match"]
+        return ("confidence", cut["least_confidence"]) if cut else ("score", None)
+
+    def _matches(
+        self,
+        job: Job,
+        model: Model,
+        first: np.ndarray,
+        values: np.ndarray,
+        wanted: np.ndarray | None,
+    ) -> dict[str, Any] | None:
+        """Describe the ``first`` choices and their ``values``, unless they translate words."""
+        ids = model.source_words, model.target_words
+        selective = {"no_match", "one_to_one"}.intersection(model.postprocessing)
+        if not selective and all(map(are_words, ids)):
+            return None
+        rows = np.arange(len(first)) if wanted is None else np.unique(wanted)
+        pairs, values = np.column_stack([rows, first[rows]]), values[rows]
+        (measure, threshold), left = self._measure(model), pairs[:, 1] < 0
+        if selective and left.any():
+            best = model.candidates(rows=rows[left], context=job)
+            pairs[left, 1], values[left] = best.indices[:, 0], getattr(best, f"{measure}s")[:, 0]
+        return describe_matches(pairs, ~left, values, ids, measure=measure, threshold=threshold)
+
 
 def _summary(report: dict[str, Any]) -> str:
     """Return the main facts of a report as a few lines."""
-    method = report["settings"]["method"].upper()
+    method, unit = report["settings"]["method"].upper(), "rows" if report["matches"] else "words"
     lines = [
-        f"{method} on {report['sources']:,} x {report['targets']:,} words, "
+        f"{method} on {report['sources']:,} x {report['targets']:,} {unit}, "
         f"{report['seconds']['total']:.1f} s"
     ]
     if report["marginal_error"] is not None:
@@ -276,10 +309,10 @@ def _summary(report: dict[str, Any]) -> str:
             "approximate: an exact run would have the same first choice for about "
             f"{check['agreement']:.1%} of the sources (estimated from {check['checked']:,})"
         )
-    if (sources := report["lexicon"]["sources"]) < report["listed"]:
+    if report["matches"]:
+        lines += match_lines(report)
+    elif (sources := report["lexicon"]["sources"]) < report["listed"]:
         lines.append(f"{sources:,} of {report['listed']:,} sources have a match")
-    if cut := report["no_match"]:
-        lines.append(f"the threshold of no match is {THRESHOLDS[cut['threshold_from']]}")
     if report["precision"]:
         lines.append("  ".join(f"P@{k} {value:.2f}" for k, value in report["precision"].items()))
         lines.append(f"coverage {report['coverage']:.1%}, {report['words_scored']:,} words scored")

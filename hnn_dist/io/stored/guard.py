@@ -16,6 +16,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.io.files import checksum, state
 from hnn_dist.io.stored import config, report
 from hnn_dist.io.stored.model_file import FILE_NAME as MODEL
+from hnn_dist.io.tables.review import FILE_NAME as REVIEW
 from hnn_dist.locations import Location, Url, size_of
 
 _READ_FROM_A_FOLDER = MODEL, "lexicon.tsv", "lexicon.parquet"
@@ -85,7 +86,9 @@ class Guard:
                 return f"{earlier} is an input of this run, and would be lost"
             if not report.is_unchanged(facts) or _is_link(earlier):
                 return f"{earlier} has changed since {other} wrote it, and would be lost"
-        outdated = (name for name in self._outdated(facts, incoming) if not config.is_name(name))
+        # A config and a review are there to be edited and read, and then stay as they are.
+        outdated = [n for n in self._outdated(facts, incoming) if not config.is_name(n)]
+        outdated = [name for name in outdated if name != REVIEW]
         for name in (*incoming, *outdated):
             if name != self.record and (why := self.objection(name, incoming.get(name), earlier)):
                 return f"{self.folder / name} {why}, and would be lost"

@@ -34,7 +34,7 @@ _NO_WORD = ("NULL", "<eps>")
 # Between translations in one cell. It is not in 1,000 or km/h.
 _OR = re.compile(r"\s*[;|]\s*|\s*,\s+|(?<=[^\W\d]),|\s+/\s+|(?<=\w{3})/(?=\w{3})")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "match", "correct"), 1) | dict.fromkeys(
+TRUTH = dict.fromkeys(("true", "t", "yes", "y", "match", "correct"), 1) | dict.fromkeys(
     ("false", "f", "no", "n", "non-match", "nonmatch", "no match", "no_match", "incorrect"), 0
 )
 
@@ -107,13 +107,13 @@ def _weight_column(table: Table, words: list[Column], label: Column | None) -> C
 
 
 def _to_label(text: str) -> float | None:
-    number = _TRUTH.get(text.lower(), to_number(text))
+    number = TRUTH.get(text.lower(), to_number(text))
     return None if number is None else number > 0
 
 
 def to_weight(table: Table, column: Column, row: Row, text: str) -> float:
     """Parse a weight. 1,200 is a decimal only beside others that must be, as is 1.200 in counts."""
-    weight = _TRUTH.get(text.lower(), to_number(text))
+    weight = TRUTH.get(text.lower(), to_number(text))
     if _THOUSANDS.fullmatch(text):
         clear = (cell for cell in column.cells if not _THOUSANDS.fullmatch(cell))
         counts = (cell.isdigit() and len(cell) == 3 for cell in column.cells)

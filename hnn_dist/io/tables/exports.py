@@ -2,8 +2,9 @@
 
 import csv
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from hnn_dist.io.tables.lexicon import Entry
 
 ROWS_AT_ONCE = 4096
 
+# Leading zeros, more digits than a cell shows, and what looks like a decimal, a date or a time.
+_REWRITTEN = re.compile(r"0\d+|\d{12,}|\d+([-.,:/]\d+)+|\d[\d.]*[eE][-+]?\d+")
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 
 
@@ -55,14 +58,26 @@ def write_muse(path: Path, entries: Sequence[Entry]) -> None:
 
 
 def write_spreadsheet(path: Path, entries: Sequence[Entry], columns: Sequence[str]) -> None:
-    """Write CSV that a spreadsheet opens as UTF-8, and in which it runs no word as a formula."""
+    """Write a lexicon in which a spreadsheet runs no word as a formula."""
+    rows = (
+        [_inert(source), rank, _inert(target), *(f"{v:.7g}" for v in values if v is not None)]
+        for source, rank, target, *values in entries
+    )
+    write_csv(path, columns, rows)
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Write CSV that a spreadsheet opens as UTF-8."""
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(columns)
-        for source, rank, target, *values in entries:
-            numbers = [f"{value:.7g}" for value in values if value is not None]
-            writer.writerow([_as_text(source), rank, _as_text(target), *numbers])
+        writer.writerows(rows)
 
 
-def _as_text(word: str) -> str:
+def as_text(word: str) -> str:
+    """Put an apostrophe before a word that a spreadsheet would run, or rewrite as a number."""
+    return "'" + word if _REWRITTEN.fullmatch(word) else _inert(word)
+
+
+def _inert(word: str) -> str:
     return "'" + word if FORMULA.match(word) else word

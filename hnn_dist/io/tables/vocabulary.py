@@ -1,5 +1,6 @@
 """Look a word up: exactly, then after Unicode normalisation (NFC), then ignoring case."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from unicodedata import normalize
@@ -25,6 +26,12 @@ def typed_like(model: Sequence[str], ids: Iterable[str]) -> list[str]:
 def are_numbers(ids: Sequence[str]) -> bool:
     """Say whether ids are whole numbers, such as row numbers, whose spelling means nothing."""
     return all("".join(some).replace("-", "").isdigit() for some in (ids[:100], ids))
+
+
+def are_words(ids: Sequence[str]) -> bool:
+    """Say whether ids are a language's words, not keys or titles: most have no digit or space."""
+    some = ids[:: max(len(ids) // 1000, 1)]
+    return 2 * sum(not re.search(r"[\d\s]", each) for each in some) > len(some)
 
 
 def _first_positions(words: Sequence[str]) -> dict[str, int]:
