@@ -32,7 +32,9 @@ def describe_matches(
     order = order[listed[order]]
     kept, left = order[matched[order]], order[~matched[order]]
     ends = [] if threshold is None else [threshold]
-    edges = np.histogram_bin_edges(np.append(values[listed].astype(np.float64), ends), _BINS)
+    spanned = np.append(values[listed], ends).astype(np.float32)  # so that no bin is too narrow
+    edges = np.histogram_bin_edges(spanned.astype(np.float64), _BINS)
+    binned = values.clip(edges[0], edges[-1])
 
     def shown(places: np.ndarray) -> list[dict[str, Any]]:
         return [
@@ -49,8 +51,8 @@ def describe_matches(
         "quartiles": np.percentile(values[kept], [25, 50, 75]).tolist() if len(kept) else None,
         "histogram": {
             "edges": edges.tolist(),
-            "matched": np.histogram(values[kept], edges)[0].tolist(),
-            "unmatched": np.histogram(values[left], edges)[0].tolist(),
+            "matched": np.histogram(binned[kept], edges)[0].tolist(),
+            "unmatched": np.histogram(binned[left], edges)[0].tolist(),
         },
         "weakest_matched": shown(kept[-_SHOWN:]),
         "best_unmatched": shown(left[:_SHOWN]),

@@ -246,7 +246,9 @@ class TranslateCommand(LexiconOptions, FileOptions):
             matches = self._matches(job, model, tally.first, values, wanted)
 
         measured = tally.describe(model.settings["method"], *inputs.words)
-        if measured["calibration"] and "calibration" not in model.postprocessing:
+        # Known matches of records say nothing of those with no partner, so they predict nothing.
+        predicts = "calibration" in model.postprocessing and all(map(are_words, inputs.words))
+        if measured["calibration"] and not predicts:
             measured["calibration"]["expected"] = None
         fitted = model.report
         del fitted["solve_seconds"]  # the job reports the seconds of every stage
