@@ -35,6 +35,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from hnn_dist.retrieval.fit import fit_each_method as fit_each_method
     from hnn_dist.retrieval.matches import Matches as Matches
     from hnn_dist.retrieval.model import Model as Model
+    from hnn_dist.retrieval.review import Review as Review
 
 __version__ = "2.0.0"
 
@@ -52,6 +53,7 @@ _HOMES: dict[str, str] = {
     "load": "hnn_dist.loading",
     "Model": "hnn_dist.retrieval.model",
     "Matches": "hnn_dist.retrieval.matches",
+    "Review": "hnn_dist.retrieval.review",
     "embed": "hnn_dist.embedding.embed",
     "align": "hnn_dist.embedding.align",
     "baseline": "hnn_dist.embedding.baseline",

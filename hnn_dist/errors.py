@@ -14,9 +14,9 @@ _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 KEYWORDS = frozenset(
     """aligned approximate balance cache confidence dashboard device encoding epsilon grow id_column
-    mapping marginals matrix max_passes max_restarts max_words max_workers memory method min_count
-    min_precision min_probability min_workers mutual no_match one_to_one parallel pin power
-    precision pretokenized rank raw_dimension raw_dtype reject rerank scheduler scheduler_file
+    labels mapping marginals matrix max_passes max_restarts max_words max_workers memory method
+    min_count min_precision min_probability min_workers mutual no_match one_to_one parallel pin
+    power precision pretokenized rank raw_dimension raw_dtype reject rerank scheduler scheduler_file
     self_learning skip_bad_rows solver source_column source_weights target_column target_weights
     text_column timeout tls_ca_file tls_cert tls_key tol unsupervised vector_column weight_column
     workers""".split()  # noqa: SIM905

@@ -1,5 +1,6 @@
 """A fitted retrieval model."""
 
+import logging
 import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -49,11 +50,13 @@ from hnn_dist.retrieval.export import (
     entries_by_source,
     filter_entries,
     index_obstacle,
+    require_typical_seed,
 )
 from hnn_dist.retrieval.matches import Matches, html_table, joined, row_levels
 from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS
 from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
 from hnn_dist.retrieval.queries import MappedVectors, map_vectors
+from hnn_dist.retrieval.review import REVIEW_DEPTH, Review
 from hnn_dist.retrieval.search import (
     LocalIndex,
     Postprocessing,
@@ -79,6 +82,8 @@ if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba
 
     from hnn_dist.cluster.context import Context
     from hnn_dist.cluster.runtime import Runtime
+
+log = logging.getLogger("hnn_dist")
 
 _HOLD_VECTORS = "_local_index", "_index"  # cached properties
 
@@ -326,12 +331,45 @@ class Model:
             for word, each in zip(words, lists, strict=True)
         }
 
+    def candidates(
+        self,
+        *words: str | int,
+        k: int = 1,
+        rows: Sequence[int] | np.ndarray | None = None,
+        client: "Client | None" = None,
+        context: "Context | None" = None,
+        **options: Any,
+    ) -> Matches:
+        """Return the ``k`` best targets of fitted sources, even of those that have no match.
+
+        The sources are ``words``, as for :meth:`lookup`, or ``rows``, or else all.
+        """
+        check_k(k)
+        self.require_current()
+        rows = [self.source_row(word) for word in words] or rows
+        chosen = None if rows is None else self._source_rows(rows, None)
+        if not (count := len(self.source_words if chosen is None else chosen)):
+            return self.candidates(k=k, rows=[0]).head(0, k)
+        with search_runtime(self._saved, count, client, context, options) as runtime:
+            how = self._postprocessing(runtime, self._sources, k, all_pins=True)
+            how = replace(how, processor=replace(self._processor, keeps_unmatched=True))
+            found = joined(self._blocks(runtime, self._saved.source.rows, how, chosen))
+        return replace(found, source_ids=self.source_words, target_ids=self.target_words)
+
+    def review(
+        self, *, client: "Client | None" = None, context: "Context | None" = None, **options: Any
+    ) -> Review:
+        """Rank all first choices, to have a sample labelled and a threshold set by those labels."""
+        found = self.candidates(k=REVIEW_DEPTH, client=client, context=context, **options)
+        return Review(self, self._processor, found)
+
     def dictionary(
         self,
         *,
         k: int = 1,
         min_probability: float | None = None,
         min_precision: float | None = None,
+        labels: Any = None,
         mutual: bool = False,
         lexicon: Sequence[Entry] | None = None,
         client: "Client | None" = None,
@@ -349,7 +387,10 @@ class Model:
         min_probability : float, optional
             The least entry of the plan, for ISF and HNN.
         min_precision : float, optional
-            Keep the largest dictionary that is expected to be this precise. It needs confidences.
+            Keep the largest dictionary that is expected to be this precise. It needs ``labels``, or
+            confidences from a seed that is typical of the sources.
+        labels : path or frame, optional
+            A labelled sample of :meth:`review`. It selects among the first choices of a new search.
         mutual : bool
             Keep only the :meth:`mutual_pairs`.
         lexicon : sequence of lines, optional
@@ -359,8 +400,17 @@ class Model:
         self.require_current()
         filters = {"min_probability": min_probability, "min_precision": min_precision}
         chosen = build(DictionaryOptions, options | filters | {"top_k": k, "mutual": mutual})
+        cluster = {"client": client, "context": context, **options}
+        if labels is not None:
+            precision = chosen.labelled_precision()
+            selection = self.review(**cluster).select(labels, precision)
+            log.info("%s", selection)
+            return selection.pairs
         check_filters(chosen, self._settings, self._processor)
         words, pairs = (self.source_words, self.target_words), None
+        if chosen.min_precision:
+            search = partial(self.candidates, **cluster)
+            require_typical_seed(self._processor, words, self.zero_sources, search)
         if lexicon is None or mutual:
             with search_runtime(
                 self._saved, len(self.source_words), client, context, options

@@ -130,6 +130,8 @@ class PostProcessor:
         The one-to-one assignment. A fitted source that is not in it gets an empty list.
     calibrator : Calibrator, optional
         Without it, a confidence is the match's probability in the plan, or in a softmax.
+    keeps_unmatched : bool
+        List the candidates of a source that fails the threshold or has no assignment. Not stored.
     """
 
     bias: np.ndarray
@@ -141,6 +143,7 @@ class PostProcessor:
     with_confidence: bool = False
     calibrator: Calibrator | None = None
     threshold: Threshold | None = None
+    keeps_unmatched: bool = False
 
     def apply(self, found: Matches, queries: QueryInfo, k: int, all_pins: bool = False) -> Matches:
         """Return the first ``k`` answers from a search of :meth:`depth` targets.
@@ -156,6 +159,7 @@ class PostProcessor:
         if self.assigned is not None:
             first = self._as_matches(self.assigned, origins, found)
             unassigned = (origins >= 0) & (first.indices < 0).all(axis=1)
+            unassigned &= not self.keeps_unmatched
             listed = without(prepended(listed, first), unassigned[:, None])
         return self.truncate(listed, queries, k, all_pins)
 
@@ -168,7 +172,9 @@ class PostProcessor:
         elif self.with_confidence:
             probabilities = np.exp(log_probabilities(listed)) * (listed.indices >= 0)
             listed = replace(listed, confidences=probabilities.astype(listed.scores.dtype))
-        return self.threshold.apply(listed) if self.threshold else listed
+        return (
+            self.threshold.apply(listed) if self.threshold and not self.keeps_unmatched else listed
+        )
 
     def with_distances(self, found: Matches) -> Matches:
         """Add distances if confidences need them, and account for the dustbin's probability."""
