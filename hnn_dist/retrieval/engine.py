@@ -15,12 +15,11 @@ from hnn_dist import progress
 from hnn_dist.cluster.resources import Resources
 from hnn_dist.cluster.rows import Rows, read, scan
 from hnn_dist.cluster.runtime import Runtime
-from hnn_dist.kernels.geometry import Geometry, evenly
+from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.retrieval.distances.layout import Layout, Workload
 from hnn_dist.retrieval.distances.matrix import DistanceMatrix
 from hnn_dist.retrieval.exact.matrix import ExactMatrix
 from hnn_dist.retrieval.ivf.matrix import IvfMatrix
-from hnn_dist.retrieval.matches import joined
 from hnn_dist.retrieval.solvers import hnn
 from hnn_dist.settings import Settings
 
@@ -31,8 +30,6 @@ _USUAL_PASSES = {"sketch": 5, "anderson": 15, "sinkhorn": 45, "primal": 45, "gra
 
 _LARGE_JOB = {"cpu": 5e13, "cuda": 1e16}
 """Multiply-adds for one core, or one GPU, above which an exact job gets a hint."""
-
-_DUSTBIN_SAMPLE, _DUSTBIN_QUANTILE = 1024, 0.25
 
 
 def open_matrix(
@@ -54,16 +51,6 @@ def open_matrix(
 
 def _matrix_class(settings: Settings) -> type[DistanceMatrix]:
     return IvfMatrix if settings.approximate else ExactMatrix
-
-
-def choose_dustbin_cost(distances: DistanceMatrix) -> float:
-    """Return a distance within which one in four sources that have no partner has some target.
-
-    A source's second nearest target stands for its nearest if it had no partner.
-    """
-    m, n = distances.shape
-    found = joined(distances.search(np.zeros(n), min(2, n), rows=evenly(m, _DUSTBIN_SAMPLE)))
-    return float(f"{np.quantile(-found.scores[:, -1], _DUSTBIN_QUANTILE):.3g}")
 
 
 def plan_matrix(

@@ -154,7 +154,7 @@ def fit(
 def _fit(
     context: Context, inputs: Inputs, options: ModelOptions, k: int, file: Path | None
 ) -> Model:
-    check_postprocessing(inputs, options.postprocess, options.retrieval.method)
+    check_postprocessing(inputs, options.postprocess)
     runtime = stages.scatter_vectors(context, inputs, options)
     inputs = stages.matchable(context, runtime, inputs, options)
     depth = stages.search_depth(inputs, options, k)
@@ -167,7 +167,7 @@ def _fit(
     writer = (
         context.enter(ModelWriter(file, source, target, read, runtime.remaining)) if file else None
     )
-    solved = stages.solve(context, inputs, options, prepared, matrix, depth)
+    solved = stages.solve(context, inputs, prepared, matrix, depth)
     with context.stage("search"):
         processor, report = fit_postprocessor(inputs, options.postprocess, solved, rerankers)
         agreement = solved.check()
@@ -212,7 +212,7 @@ def fit_each_method(
         for settings in (*prepared.rivals, prepared.settings):
             log.info("running %s", settings.method.upper())
             matrix = shared if settings is prepared.settings else shared.under(settings)
-            solved = stages.solve(call, inputs, chosen, prepared, matrix, k)
+            solved = stages.solve(call, inputs, prepared, matrix, k)
             record = stages.model_record(sides, prepared, solved, {}, None)
             model = Model(record, {"alignment": prepared.report}, solved)
             call.enter(_closing(weakref.ref(model)))

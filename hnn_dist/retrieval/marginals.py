@@ -1,9 +1,10 @@
-"""HNN's marginals as the user states them: how much mass each word sends or receives."""
+"""HNN's marginals, the mass that each row sends or receives: as stated, or as the data suggests."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from hnn_dist.alignment.distances import Nearest
 from hnn_dist.alignment.graph import UNIFORM, Weights, rank_marginals
 from hnn_dist.alignment.pairs import Words
 from hnn_dist.alignment.settings import MarginalOptions
@@ -11,6 +12,12 @@ from hnn_dist.errors import InputError
 from hnn_dist.io.tables.names import read_weights
 from hnn_dist.locations import Location
 from hnn_dist.retrieval.settings import RetrievalOptions
+
+POPULARITY_DEPTH = 20
+"""The neighbours of a source that :func:`popularity` needs."""
+
+_TIE = 1e-6
+_PRIOR_PAIRS = 5  # keeps a handful of shared targets from deciding
 
 
 def stated_marginals(
@@ -69,6 +76,40 @@ def final_marginals(
     if stated is None or all(side is None for side in stated):
         return UNIFORM, "uniform"
     return stated, "weights" if kind == "auto" else kind
+
+
+def popularity(nearest: Nearest, shape: tuple[int, int]) -> float:
+    """Return how far, from 0 to 1, the targets' unequal shares are real rather than hubness.
+
+    ``nearest`` is of a random sample of the sources. A hub wins close contests, but a popular
+    target also wins clearly, by the ratio of a source's nearest distance to its next. In few
+    dimensions there are no hubs at all (Radovanović et al., 2010).
+    """
+    (m, n), count, distances = shape, len(nearest.indices), nearest.distances.clip(0)
+    if count < 4 or distances.shape[1] < 2:
+        return 0.0
+    second = distances.min(axis=1, where=distances > distances[:, :1] * (1 + _TIE), initial=np.inf)
+    winners = nearest.indices[np.argsort(distances[:, 0] / second, kind="stable"), 0]
+
+    def sharing(targets: np.ndarray) -> float:
+        """The ordered pairs of these sources that have the same nearest target."""
+        counts = np.bincount(targets)
+        return float(counts @ (counts - 1))
+
+    # How many other clear winners share a clear winner's target, among all the sources.
+    crowd = sharing(winners[: count // 4]) / (count // 4) * m / count
+    share = np.interp(crowd, [1, 2], [0, 1])
+    if (
+        crowd > 0.75 * m / 4 / n
+    ):  # about as many as by chance; with one partner each, there are none
+        clear, close = map(sharing, np.array_split(winners, 2))
+        share += np.interp(clear / (close + 2 * _PRIOR_PAIRS), [0.6, 1], [0, 1])
+    if (k := distances.shape[1]) == POPULARITY_DEPTH:
+        growth = np.median(
+            distances[:, -1] / second
+        )  # of a squared length, to k / 2 times the rows
+        share += np.interp(growth, (k / 2) ** (2 / np.array([3.5, 1.5])), [0, 1])
+    return float(min(share, 1))
 
 
 def checked_shape(name: str, weights: np.ndarray, count: int) -> np.ndarray:

@@ -73,7 +73,7 @@ class Matches:
         """Return the best ``k`` targets of the first ``count`` queries."""
         return self.mapped(lambda values, _: values[:count, :k], self.rows[:count])
 
-    def take(self, positions: np.ndarray) -> "Matches":
+    def take(self, positions: np.ndarray | slice) -> "Matches":
         """Return the lists at some positions."""
         return self.mapped(lambda values, _: values[positions], self.rows[positions])
 

@@ -54,7 +54,7 @@ from hnn_dist.retrieval.export import (
 )
 from hnn_dist.retrieval.matches import Matches, html_table, joined, row_levels
 from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS
-from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
+from hnn_dist.retrieval.postprocess.processor import SPARE_DEPTH, PostProcessor, QueryInfo
 from hnn_dist.retrieval.queries import MappedVectors, map_vectors
 from hnn_dist.retrieval.review import REVIEW_DEPTH, Review
 from hnn_dist.retrieval.search import (
@@ -65,6 +65,7 @@ from hnn_dist.retrieval.search import (
     postprocess,
     query_matrix,
     search_runtime,
+    top_k_of_rows,
 )
 from hnn_dist.retrieval.zeros import (
     NO_ZEROS,
@@ -445,8 +446,8 @@ class Model:
     ) -> "Model":
         """Return the model from the targets to the sources, with no new fit.
 
-        Corrections and a one-to-one assignment carry over. Reranking and confidences, which were
-        learnt for one direction, do not.
+        Corrections, ``no_match`` and a one-to-one assignment carry over. Reranking and calibrated
+        confidences, which were learnt for one direction, do not.
         """
         self.require_current()
         count = reuse.queries_to_reverse(self._saved)
@@ -465,13 +466,16 @@ class Model:
         """Return the model with more targets, raw (t, d), each with a bias, and with no new fit.
 
         ``words`` are their ids: by default those of a frame, or else their new row numbers. A row
-        that has both the id and the vector of a fitted target is left out, with a warning.
+        that has both the id and the vector of a fitted target is left out, with a warning. A
+        one-to-one assignment is made again.
         """
         self.require_current()
         given = map_vectors(
             self._saved.target, self._settings.metric, vectors, words, client, pop_columns(options)
         )
-        count = reuse.queries_to_reverse(self._saved) + given.size
+        assigns = self._processor.assigned is not None
+        count = len(self.source_words) if assigns else reuse.queries_to_reverse(self._saved)
+        count += given.size
         with search_runtime(self._saved, count, client, context, options) as runtime:
             zero = self._zeros(runtime, given)
             return Model(reuse.with_targets(self._saved, runtime, given.ids, given.rows, zero))
@@ -728,10 +732,19 @@ class Model:
     def _fitted_blocks(
         self, runtime: "Runtime | None", queries: Rows, how: Postprocessing, rows: np.ndarray | None
     ) -> Iterator[Matches]:
-        depth, solved = self._processor.depth(how.k), self._solved
+        deeper = partial(top_k_of_rows, self._saved, runtime, queries)
+        blocks = self._top_lists(runtime, queries, self._processor.depth(how.k), rows)
+        return how.stream(
+            runtime, (self._processor.completed(b, how.queries, how.k, deeper) for b in blocks)
+        )
+
+    def _top_lists(
+        self, runtime: "Runtime | None", queries: Rows, depth: int, rows: np.ndarray | None
+    ) -> Iterable[Matches]:
+        solved = self._solved
         placed = solved and runtime is solved.matrix.runtime and queries is self._saved.source.rows
         if solved and placed and depth <= solved.depth:
-            return how.stream(runtime, self._keeping_normalizers(solved.search(depth, rows)))
+            return self._keeping_normalizers(solved.search(depth, rows))
         queries = queries if rows is None else read(queries, rows)
         found: Iterable[Matches]
         if runtime is None:
@@ -739,9 +752,7 @@ class Model:
         else:
             matrix = query_matrix(self._saved, runtime, queries, depth)
             found = matrix.search(self._saved.bias, depth)
-        if rows is not None:
-            found = (replace(block, rows=rows[block.rows]) for block in found)
-        return how.stream(runtime, found)
+        return found if rows is None else (replace(b, rows=rows[b.rows]) for b in found)
 
     def _search_sources(self, rows: np.ndarray, k: int) -> Matches:
         """Search for a few fitted sources, in this process."""
@@ -755,7 +766,8 @@ class Model:
         """Return lazy results. Large ones stay on the workers, if the cluster ``outlasts`` this."""
         from hnn_dist.retrieval import lazy
 
-        if not (runtime and outlasts and lazy.is_large(queries.shape[0], how.k)):
+        one_search = (self._processor.rejects or EMPTY_PAIRS).longest <= SPARE_DEPTH
+        if not (runtime and outlasts and one_search and lazy.is_large(queries.shape[0], how.k)):
             return lazy.as_lazy(joined(self._blocks(runtime, queries, how)))
         depth = self._processor.depth(how.k)
         matrix = query_matrix(self._saved, runtime, queries, depth)

@@ -9,6 +9,7 @@ A ``runtime`` of None means that the searches run in this process.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,8 +21,10 @@ from hnn_dist.io.stored.model_file import SavedModel, Side
 from hnn_dist.io.tables.vocabulary import TextIds, Vocabulary
 from hnn_dist.kernels.tiles import slices
 from hnn_dist.retrieval.matches import Matches, row_levels
-from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo, Threshold
-from hnn_dist.retrieval.search import top_k
+from hnn_dist.retrieval.postprocess.assignment import assign_one_to_one
+from hnn_dist.retrieval.postprocess.features import RERANK_DEPTH
+from hnn_dist.retrieval.postprocess.processor import PostProcessor, Threshold
+from hnn_dist.retrieval.search import geometry_of, top_k, top_k_of_rows
 from hnn_dist.retrieval.zeros import deleted
 from hnn_dist.settings import Settings
 
@@ -39,10 +42,16 @@ def mutual_pairs(saved: SavedModel, runtime: "Runtime | None") -> np.ndarray:
     processor = PostProcessor.from_saved(saved)
     forward = top_k(saved, runtime, saved.source.rows, processor.depth(1))
     bias = _source_bias(saved, runtime, forward, weighted=False)
-    reverse = _reversed_processor(processor, bias)
-    backward = top_k(_swapped(saved, bias), runtime, saved.target.rows, reverse.depth(1))
-    best = processor.apply(forward, processor.query_info(saved.source.words), 1).indices[:, 0]
-    mutual = reverse.apply(backward, QueryInfo(), 1).indices[best, 0] == forward.rows
+    reverse, turned = _reversed_processor(processor, bias), _swapped(saved, bias)
+    backward = top_k(turned, runtime, saved.target.rows, reverse.depth(1))
+
+    def first(step: PostProcessor, model: SavedModel, found: Matches) -> np.ndarray:
+        queries = step.query_info(model.source.words)
+        deeper = partial(top_k_of_rows, model, runtime, model.source.rows)
+        return step.apply(step.completed(found, queries, 1, deeper), queries, 1).indices[:, 0]
+
+    best = first(processor, saved, forward)
+    mutual = first(reverse, turned, backward)[best] == forward.rows
     if processor.pins:
         mutual[processor.pins.sources] = True
     (rows,) = np.nonzero(mutual & (best >= 0))
@@ -59,11 +68,11 @@ def reverse(saved: SavedModel, runtime: "Runtime | None") -> SavedModel:
     """Return the model that ranks the sources for each target."""
     settings, processor = Settings(**saved.settings), PostProcessor.from_saved(saved)
     bias = _source_bias(saved, runtime)
-    if settings.method == "hnn" and not processor.threshold:
+    if settings.method == "hnn" and not _partial_transport(saved):
         bias = settings.balance * bias  # relax this marginal as much as the targets' was
     turned = _reversed_processor(processor, bias)
     if threshold := processor.threshold:
-        if processor.calibrator and threshold.min_confidence:
+        if processor.calibrator and threshold.min_confidence and not processor.margins:
             # The calibrator is for one direction, so the confidence becomes the plan's entry.
             threshold = replace(threshold, min_confidence=0.5)
         turned = replace(turned, threshold=threshold, with_confidence=True)
@@ -110,8 +119,25 @@ def with_targets(
     if calibrator := processor.calibrator:
         statistics = calibrator.statistics.with_targets(len(bias))
         processor = replace(processor, calibrator=replace(calibrator, statistics=statistics))
-    parts = {"plan": plan, **processor.to_parts()}
-    return replace(saved, target=target, bias=np.r_[saved.bias, bias], parts=parts, derived=True)
+    if processor.margins:
+        backward = _swapped(saved, np.zeros(len(saved.source.words)))
+        nearest = top_k(backward, runtime, rows, min(RERANK_DEPTH, len(backward.bias)))
+        processor = replace(processor, margins=processor.margins.with_targets(nearest))
+    saved = replace(saved, target=target, bias=np.r_[saved.bias, bias], derived=True)
+    if processor.assigned is not None:
+        processor = _assigned_again(saved, runtime, replace(processor, bias=saved.bias))
+    return replace(saved, parts={"plan": plan, **processor.to_parts()})
+
+
+def _assigned_again(
+    saved: SavedModel, runtime: "Runtime | None", processor: PostProcessor
+) -> PostProcessor:
+    def search(bias: np.ndarray, rows: np.ndarray, k: int) -> Matches:
+        return top_k_of_rows(replace(saved, bias=bias), runtime, saved.source.rows, rows, k)
+
+    queries, m = processor.query_info(saved.source.words), len(saved.source.words)
+    assigned = assign_one_to_one(processor, queries, m, geometry_of(saved).spread, search)
+    return replace(processor, assigned=assigned)
 
 
 def _extended(
@@ -220,7 +246,8 @@ def _source_bias(
 
 def _partial_transport(saved: SavedModel) -> Threshold | None:
     """Return the threshold of a model that was solved with a dustbin."""
-    return PostProcessor.from_saved(saved).threshold if saved.settings["method"] == "hnn" else None
+    threshold = PostProcessor.from_saved(saved).threshold
+    return threshold if threshold and threshold.dustbin_cost < np.inf else None
 
 
 def _log_normalizers(saved: SavedModel, runtime: "Runtime | None") -> np.ndarray:
@@ -235,6 +262,10 @@ def _swapped(saved: SavedModel, bias: np.ndarray) -> SavedModel:
 
 
 def _reversed_processor(processor: PostProcessor, bias: np.ndarray) -> PostProcessor:
-    """Keep the steps that also hold from target to source: corrections and the assignment."""
+    """Keep the steps that also hold from target to source: corrections, margins and assignment."""
     pairs = processor.pins, processor.rejects, processor.assigned
-    return PostProcessor(bias, processor.epsilon, *(each and each.reversed() for each in pairs))
+    margins = processor.margins and processor.margins.reversed()
+    turned = (each and each.reversed() for each in pairs)
+    return PostProcessor(
+        bias, processor.epsilon, *turned, with_confidence=bool(margins), margins=margins
+    )

@@ -108,6 +108,13 @@ def top_k(saved: SavedModel, runtime: "Runtime | None", queries: Rows, k: int) -
     return index.search(read(queries), saved.bias, k)
 
 
+def top_k_of_rows(
+    saved: SavedModel, runtime: "Runtime | None", queries: Rows, rows: np.ndarray, k: int
+) -> Matches:
+    """Return :func:`top_k` of some ``rows`` of the queries."""
+    return replace(top_k(saved, runtime, read(queries, rows), k), rows=rows)
+
+
 def query_matrix(saved: SavedModel, runtime: "Runtime", queries: Rows, k: int) -> "DistanceMatrix":
     """Open the distances from ``queries`` to a model's targets.
 

@@ -28,15 +28,17 @@ from hnn_dist.retrieval.distances.layout import PAIRS_FOR_HALF
 from hnn_dist.retrieval.distances.matrix import DistanceMatrix
 from hnn_dist.retrieval.engine import (
     check_feasible,
-    choose_dustbin_cost,
     following_passes,
     open_matrix,
 )
 from hnn_dist.retrieval.inputs import FitOptions, Inputs, without_zeros
-from hnn_dist.retrieval.postprocess.features import RERANK_DEPTH
 from hnn_dist.retrieval.postprocess.fitting import RerankerFit, fit_rerankers, training_words
 from hnn_dist.retrieval.postprocess.lists import Pairs
-from hnn_dist.retrieval.postprocess.processor import PostprocessOptions
+from hnn_dist.retrieval.postprocess.processor import (
+    SPARE_DEPTH,
+    PostprocessOptions,
+    candidate_count,
+)
 from hnn_dist.retrieval.prepare import Prepared, prepare
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.retrieval.solvers import hnn
@@ -85,8 +87,7 @@ def align_and_tune(
     context: Context, inputs: Inputs, options: ModelOptions, others: tuple[Method, ...] = ()
 ) -> Prepared:
     """Normalise, fit the mapping, and tune every ``auto``, also for some ``others`` methods."""
-    holds_out = options.postprocess.with_confidence and inputs.dictionary is not None
-    has_dustbin = options.postprocess.no_match is not None
+    holds_out = options.postprocess.calibrates and inputs.dictionary is not None
 
     def compute() -> Prepared:
         return prepare(
@@ -104,14 +105,13 @@ def align_and_tune(
             rejects=inputs.rejects,
             unsupervised=options.unsupervised,
             held_out_mapping=holds_out,
-            partial=has_dustbin,
         )
 
     identity = (
         *(inputs.source.fingerprint, inputs.target.fingerprint),
         *(inputs.pairs, inputs.pins, inputs.rejects, inputs.weights),
         *(options.aligned, options.unsupervised, options.alignment, options.retrieval),
-        *(others, holds_out, has_dustbin),
+        *(others, holds_out),
     )
     with context.stage("align"):
         prepared = context.resumed(Prepared, "alignment", identity, compute)
@@ -125,8 +125,8 @@ def align_and_tune(
 
 def search_depth(inputs: Inputs, options: ModelOptions, k: int) -> int:
     """Return how many targets a search must find for ``k`` answers after post-processing."""
-    candidates = max(k, RERANK_DEPTH) if options.postprocess.with_confidence else k
-    return candidates + Pairs.of(inputs.rejects).longest
+    spare = min(Pairs.of(inputs.rejects).longest, SPARE_DEPTH)
+    return candidate_count(k, options.postprocess.with_confidence) + spare
 
 
 def fit_held_out_rerankers(
@@ -148,7 +148,6 @@ def fit_held_out_rerankers(
         rough = replace(prepared.settings, tol=max(prepared.settings.tol, _VALIDATION_TOL))
         runtime, weights = context.connect(options.cluster), prepared.source_weights
         matrix = open_matrix(runtime, x, y, rough, source_weights=weights, k=depth)
-        matrix = _with_dustbin(matrix, options.postprocess)
         solution = find_bias(matrix, rough, target_weights=prepared.target_weights)
         return fit_rerankers(inputs, options.postprocess, Solved(matrix, solution, depth), words)
 
@@ -193,7 +192,6 @@ def place_matrix(
 def solve(
     context: Context,
     inputs: Inputs,
-    options: ModelOptions,
     prepared: Prepared,
     matrix: DistanceMatrix,
     depth: int,
@@ -201,10 +199,9 @@ def solve(
     """Find the bias of the matrix's method, continuing from a checkpoint if there is one."""
     started, settings, weights = time.perf_counter(), matrix.settings, prepared.target_weights
     with context.stage("solve"):
-        matrix = _with_dustbin(matrix, options.postprocess)
         checkpoint = context.checkpoint(
             settings.method,
-            *(inputs.source.fingerprint, inputs.target.fingerprint, settings, matrix.dustbin_cost),
+            *(inputs.source.fingerprint, inputs.target.fingerprint, settings),
             *(prepared.source, prepared.target, prepared.source_weights, weights),
         )
         start = checkpoint.load(hnn.State)
@@ -228,14 +225,6 @@ def solve(
                     checkpoint.save(unsaved)
                 raise
     return Solved(matrix, solution, depth, time.perf_counter() - started)
-
-
-def _with_dustbin(distances: DistanceMatrix, options: PostprocessOptions) -> DistanceMatrix:
-    """Make HNN's problem a partial transport, if a source may have no match."""
-    if options.no_match is not None and distances.settings.method == "hnn":
-        cost = choose_dustbin_cost(distances) if options.no_match == "auto" else options.no_match
-        distances = distances.with_dustbin(cost)
-    return distances
 
 
 def detached(context: Context, runtime: Runtime, side: Side) -> Side:

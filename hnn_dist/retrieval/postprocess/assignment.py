@@ -1,5 +1,7 @@
 """The one-to-one assignment: maximum-weight bipartite matching on the sparse top-k graph."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -7,13 +9,15 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching, min_weight_full_bipartite_matching
 
 from hnn_dist.data_warnings import warn_about_data
-from hnn_dist.retrieval.criteria import Solved
-from hnn_dist.retrieval.matches import Matches, joined
+from hnn_dist.retrieval.matches import Matches
 from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS, Pairs
 from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
 
 _FIRST_DEPTH, _MAX_DEPTH = 10, 160
 _COST_STEPS = 10**5  # SciPy's solver may loop for ever on costs that differ by rounding alone
+
+Search = Callable[[np.ndarray, np.ndarray, int], Matches]
+"""``search(bias, rows, k)`` gives the best ``k`` targets of some sources."""
 
 
 class _Edges(NamedTuple):
@@ -28,27 +32,27 @@ class _Edges(NamedTuple):
     fallback: np.ndarray
 
 
-def assign_one_to_one(processor: PostProcessor, queries: QueryInfo, solved: Solved) -> Pairs:
-    """Return a different first choice for every source, starting from the pins.
+def assign_one_to_one(
+    processor: PostProcessor, queries: QueryInfo, m: int, spread: float, search: Search
+) -> Pairs:
+    """Return a different first choice for each of ``m`` sources, starting from the pins.
 
     Sources that lose all their candidates search the free targets again, more deeply, until one
-    side is used up. With a no-match threshold they stay unmatched instead.
+    side is used up. With a no-match threshold they stay unmatched instead. ``spread`` is the order
+    of magnitude of the distances.
     """
-    matrix, bias = solved.matrix, processor.bias
-    m, n = matrix.shape
-    penalty = np.ptp(bias) + 4 * matrix.spread  # more than any difference between two scores
+    bias, n = processor.bias, len(processor.bias)
+    penalty = np.ptp(bias) + 4 * spread  # more than any difference between two scores
     waiting, free = np.ones(m, bool), np.ones(n, bool)
     pinned, _ = one_pin_each(processor.pins or EMPTY_PAIRS)
     waiting[pinned.sources] = free[pinned.targets] = False
     rounds, depth = [pinned], _FIRST_DEPTH
     while waiting.any() and free.any():
         sources = np.flatnonzero(waiting)
-        if depth == _FIRST_DEPTH:  # the solver's last pass may have done this search
-            found = joined(solved.search(processor.depth(depth))).take(sources)
-        else:
-            masked = np.where(free, bias, bias - penalty)
-            found = joined(matrix.search(masked, processor.depth(depth), rows=sources))
-        edges = _edges(processor, processor.candidates(found, queries), free, penalty)
+        masked = bias if depth == _FIRST_DEPTH else np.where(free, bias, bias - penalty)
+        found = search(masked, sources, processor.depth(depth))
+        found = processor.completed(found, queries, depth, partial(search, masked))
+        edges = _edges(processor, processor.candidates(found, queries), free)
         chosen = _best_matching(edges, (edges.targets >= 0) & free[edges.targets])
         won = Pairs(sources[chosen[0]], edges.targets[chosen], edges.distances[chosen])
         rounds.append(won)
@@ -74,16 +78,19 @@ def one_pin_each(pins: Pairs) -> tuple[Pairs, np.ndarray]:
     return Pairs(*(each[chosen] for each in pins)), sources[targets < 0]
 
 
-def _edges(processor: PostProcessor, listed: Matches, free: np.ndarray, penalty: float) -> _Edges:
+def _edges(processor: PostProcessor, listed: Matches, free: np.ndarray) -> _Edges:
     """Weigh candidates by their confidences if those decide the order, else by their scores."""
-    reranked = processor.calibrator and processor.calibrator.rerankers[-1].reorders
-    gains = listed.confidences if reranked and listed.confidences is not None else listed.scores
+    by_confidence = processor.margins or "rerank" in processor.steps
+    gains = (
+        listed.confidences if by_confidence and listed.confidences is not None else listed.scores
+    )
+    distances = (processor.bias[listed.indices] - listed.scores).clip(0)
     # No target beyond the list gains more than the last one in it.
     fallback = np.where(free[listed.indices] & (listed.indices >= 0), gains, np.inf).min(axis=1)
-    if processor.threshold:
-        fallback = np.minimum(fallback, 0 if reranked else -processor.threshold.dustbin_cost)
-        fallback = fallback.clip(gains[listed.indices >= 0].min(initial=0) - penalty)
-    distances = (processor.bias[listed.indices] - listed.scores).clip(0)
+    if (threshold := processor.threshold) and by_confidence:
+        fallback[:] = threshold.min_confidence
+    elif threshold:
+        gains, fallback[:] = -distances, -min(threshold.max_distance, threshold.dustbin_cost)
     return _Edges(listed.indices, distances, gains, fallback)
 
 
@@ -93,14 +100,25 @@ def _best_matching(edges: _Edges, allowed: np.ndarray) -> tuple[np.ndarray, np.n
     rows, places = np.nonzero(allowed & (margins >= 0))
     if not len(rows):
         return rows, places
-    margins, count = margins[rows, places], len(allowed)
+    margins = margins[rows, places]
     # A quantile, so that an outlier does not set the scale. The 1 breaks ties with the fallback.
     unit = np.quantile(margins, 0.99) or margins.max() or 1.0
     gains = 1 + np.rint(np.minimum(margins / unit, 1e4) * _COST_STEPS)
-    targets, columns = np.unique(edges.targets[rows, places], return_inverse=True)
-    dummies = np.arange(count)  # one more column for each source, which stands for its fallback
-    costs = gains.max() + 1 - np.concatenate([gains, np.zeros(count)])
-    graph = np.concatenate([rows, dummies]), np.concatenate([columns, len(targets) + dummies])
-    _, taken = min_weight_full_bipartite_matching(csr_array((costs, graph)))
-    won = columns == taken[rows]
+    few, many = (
+        np.unique(ends, return_inverse=True)[1] for ends in (rows, edges.targets[rows, places])
+    )
+    if few.max() > many.max():
+        few, many = many, few
+    # SciPy's time is the product of the two sides, so the larger one keeps only its best offers.
+    order = np.lexsort((-gains, few))
+    kept = order[np.arange(len(order)) - few[order].searchsorted(few[order]) < _MAX_DEPTH]
+    won = kept[_largest_gain(few[kept], np.unique(many[kept], return_inverse=True)[1], gains[kept])]
     return rows[won], places[won]
+
+
+def _largest_gain(rows: np.ndarray, columns: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """Mark the edges of the maximum-weight matching."""
+    dummies = np.arange(rows.max() + 1)  # one more column for each row, which leaves it unmatched
+    costs = gains.max() + 1 - np.concatenate([gains, np.zeros(len(dummies))])
+    graph = np.concatenate([rows, dummies]), np.concatenate([columns, columns.max() + 1 + dummies])
+    return columns == min_weight_full_bipartite_matching(csr_array((costs, graph)))[1][rows]

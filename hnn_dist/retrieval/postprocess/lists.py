@@ -35,6 +35,11 @@ class Pairs(NamedTuple):
         """Return the pairs with sources and targets swapped."""
         return self.of(self.rows[:, ::-1], self.distances)
 
+    def has(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Mark the pairs of (q,) sources and their (q, k) targets that are in this set."""
+        keys = (sources.astype(np.int64)[:, None] << 32) + targets
+        return np.isin(keys, (self.sources.astype(np.int64) << 32) + self.targets)
+
     def lists(self, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the targets of (q,) sources, padded with -1, and their distances: (q, width)."""
         starts, stops = (self.sources.searchsorted(sources, side) for side in ("left", "right"))

@@ -1,26 +1,38 @@
 """The post-processing step, which the lexicon, ``lookup`` and ``search`` all pass through."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from hnn_dist.io.stored.model_file import Parts, SavedModel
+from hnn_dist.kernels.tiles import slices
 from hnn_dist.options import POSITIVE, option
-from hnn_dist.retrieval.matches import Matches, row_levels
+from hnn_dist.retrieval.matches import Matches, joined, row_levels
 from hnn_dist.retrieval.postprocess.features import (
     RERANK_DEPTH,
     AffixCounts,
     FeatureStatistics,
     log_probabilities,
 )
-from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS, Pairs, is_listed, prepended, without
+from hnn_dist.retrieval.postprocess.lists import (
+    EMPTY_PAIRS,
+    Pairs,
+    is_listed,
+    ordered_by,
+    prepended,
+    without,
+)
+from hnn_dist.retrieval.postprocess.margins import MarginRule
 from hnn_dist.retrieval.postprocess.reranker import Calibrator, Reranker
 from hnn_dist.settings import Settings
 
 _PAIRS = "pins", "rejects", "assigned"
 _RERANKERS = "reranker", "spelling_reranker"
+_RERANKED_ROWS = 2048  # their features take 16 MB
+SPARE_DEPTH = 16
+"""A search finds up to so many more targets, to make up for rejected ones."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,14 +50,24 @@ class PostprocessOptions:
         within=POSITIVE,
         bare="auto",
         metavar="DISTANCE",
-        help="A source may have no partner, and then has no row. Without a value, the distance "
-        "beyond which none is preferred is estimated. Adds --confidence.",
+        help="A source may have no partner, and then has no row. The threshold is estimated from "
+        "the data, or is this distance. Adds --confidence.",
     )
     one_to_one: bool = option(False, help="No target is the first choice of two sources.")
 
     @property
     def with_confidence(self) -> bool:
         return self.confidence or self.rerank or self.no_match is not None
+
+    @property
+    def calibrates(self) -> bool:
+        """Whether to learn on a seed. Known matches say nothing of rows that have no partner."""
+        return self.rerank if self.no_match == "auto" else self.with_confidence
+
+
+def candidate_count(k: int, with_confidence: bool) -> int:
+    """Return the length of the lists that post-processing needs for ``k`` answers."""
+    return max(k, RERANK_DEPTH) if with_confidence else k
 
 
 @dataclass(frozen=True)
@@ -80,18 +102,18 @@ class Threshold:
 
     Attributes
     ----------
-    dustbin_cost : float
-        The cost of leaving a source unmatched in HNN's partial transport. Else infinite.
     max_distance : float
-        The user's distance. Farther targets are dropped, and so is the whole list of a source whose
-        best score is below the dustbin's.
+        The user's distance. Farther targets are dropped.
     min_confidence : float
         The confidence that a source's best target needs.
+    dustbin_cost : float
+        Finite in the HNN models of release 1.2.0, whose bias is that of a partial transport: the
+        cost of leaving a source unmatched.
     """
 
-    dustbin_cost: float
     max_distance: float = np.inf
     min_confidence: float = 0.0
+    dustbin_cost: float = np.inf
 
     def with_dustbin_term(self, log_normalizers: np.ndarray, epsilon: float) -> np.ndarray:
         """Add the dustbin to row log-normalisers that sum over the targets alone."""
@@ -106,13 +128,15 @@ class Threshold:
         return replace(found, probabilities=entries.astype(found.probabilities.dtype))
 
     def apply(self, found: Matches) -> Matches:
-        """Remove the matches that fail the threshold."""
+        """Remove the matches that fail. The head of a list decides, however long the list is."""
         assert found.distances is not None
         assert found.confidences is not None
-        unmatched = found.confidences.max(axis=1) < self.min_confidence
+        too_far, head = found.distances > self.max_distance, np.s_[:, :RERANK_DEPTH]
+        unmatched = found.confidences[head].max(axis=1) < self.min_confidence
         if self.max_distance < np.inf:
-            unmatched |= found.scores.max(axis=1) < -self.dustbin_cost
-        return without(found, unmatched[:, None] | (found.distances > self.max_distance))
+            unmatched |= too_far[head].all(axis=1)
+            unmatched |= found.scores[head].max(axis=1) < -self.dustbin_cost
+        return without(found, unmatched[:, None] | too_far)
 
 
 @dataclass(frozen=True)
@@ -130,6 +154,8 @@ class PostProcessor:
         The one-to-one assignment. A fitted source that is not in it gets an empty list.
     calibrator : Calibrator, optional
         Without it, a confidence is the match's probability in the plan, or in a softmax.
+    margins : MarginRule, optional
+        It gives the confidences, and the order unless the calibrator reranks.
     keeps_unmatched : bool
         List the candidates of a source that fails the threshold or has no assignment. Not stored.
     """
@@ -142,6 +168,7 @@ class PostProcessor:
     _: KW_ONLY
     with_confidence: bool = False
     calibrator: Calibrator | None = None
+    margins: MarginRule | None = None
     threshold: Threshold | None = None
     keeps_unmatched: bool = False
 
@@ -165,29 +192,71 @@ class PostProcessor:
 
     def candidates(self, found: Matches, queries: QueryInfo) -> Matches:
         """Apply the rejections, the reranker and the threshold, but no pins or assignment."""
-        listed, rows = self.without_rejects(self.with_distances(found), queries), found.rows
+        listed = self.without_rejects(self.with_distances(found), queries)
         if self.calibrator:
-            words = queries.words and [queries.words[row] for row in rows.tolist()]
-            listed = self.calibrator.apply(listed, queries.origins_of(rows), words)
-        elif self.with_confidence:
+            bands = slices(len(listed.rows), _RERANKED_ROWS)
+            listed = joined(self._calibrated(listed.take(band), queries) for band in bands)
+        if self.margins:
+            listed = self._by_margin(listed, queries)
+        elif self.with_confidence and not self.calibrator:
             probabilities = np.exp(log_probabilities(listed)) * (listed.indices >= 0)
             listed = replace(listed, confidences=probabilities.astype(listed.scores.dtype))
-        return (
-            self.threshold.apply(listed) if self.threshold and not self.keeps_unmatched else listed
-        )
+        if self.threshold and not self.keeps_unmatched:
+            listed = self.threshold.apply(listed)
+        return listed
+
+    def _calibrated(self, listed: Matches, queries: QueryInfo) -> Matches:
+        assert self.calibrator
+        words = queries.words and [queries.words[row] for row in listed.rows.tolist()]
+        return self.calibrator.apply(listed, queries.origins_of(listed.rows), words)
+
+    def _by_margin(self, listed: Matches, queries: QueryInfo) -> Matches:
+        """Give the margins' confidences, and sort the head of each list by them."""
+        assert self.margins
+        keys = self.margins.confidences(listed, queries.origins_of(listed.rows), RERANK_DEPTH)
+        listed = replace(listed, confidences=keys.astype(listed.scores.dtype))
+        if "rerank" in self.steps:
+            return listed
+        keys[:, RERANK_DEPTH:] = -1
+        return ordered_by(listed, keys)
 
     def with_distances(self, found: Matches) -> Matches:
-        """Add distances if confidences need them, and account for the dustbin's probability."""
+        """Add distances if confidences need them, and account for any dustbin's probability."""
         if self.with_confidence:
             distances = (self.bias[found.indices] - found.scores).astype(found.scores.dtype)
             found = replace(found, distances=distances.clip(0))
-        if self.threshold and self.epsilon:
+        if self.threshold and self.epsilon and self.threshold.dustbin_cost < np.inf:
             return self.threshold.partial_plan(found, self.epsilon)
         return found
 
     def without_rejects(self, found: Matches, queries: QueryInfo) -> Matches:
-        rejected, _ = (self.rejects or EMPTY_PAIRS).lists(queries.namesakes_of(found.rows))
-        return without(found, is_listed(found.indices, rejected))
+        return without(found, self._is_rejected(found, queries))
+
+    def _is_rejected(self, found: Matches, queries: QueryInfo) -> np.ndarray:
+        return (self.rejects or EMPTY_PAIRS).has(queries.namesakes_of(found.rows), found.indices)
+
+    def completed(
+        self,
+        found: Matches,
+        queries: QueryInfo,
+        k: int,
+        search: Callable[[np.ndarray, int], Matches],
+    ) -> Matches:
+        """Search more deeply for the few lists that rejections would leave too short for ``k``.
+
+        ``search(rows, depth)`` searches for some of the queries again.
+        """
+        width, n = found.indices.shape[1], len(self.bias)
+        if not self.rejects or width >= n:
+            return found
+        left = width - self._is_rejected(found, queries).sum(axis=1)
+        if not len(short := np.flatnonzero(left < candidate_count(k, self.with_confidence))):
+            return found
+        deeper = search(found.rows[short], min(4 * width, n))
+        deeper = self.without_rejects(self.completed(deeper, queries, k, search), queries)
+        places = np.arange(len(left))
+        places[short] = len(left) + np.arange(len(short))
+        return joined([found, deeper.head(len(short), width)]).take(places)
 
     def truncate(self, listed: Matches, queries: QueryInfo, k: int, all_pins: bool) -> Matches:
         """Shorten finished lists to ``k``, or with ``all_pins`` to their pins if those are more."""
@@ -200,9 +269,9 @@ class PostProcessor:
         return without(listed, np.arange(listed.indices.shape[1]) >= lengths[:, None])
 
     def depth(self, k: int) -> int:
-        """Return how many targets a search must find for ``k`` answers."""
-        candidates = max(k, RERANK_DEPTH) if self.with_confidence else k
-        return min(candidates + (self.rejects or EMPTY_PAIRS).longest, len(self.bias))
+        """Return how many targets a search must find for ``k`` answers, if it is completed."""
+        spare = min((self.rejects or EMPTY_PAIRS).longest, SPARE_DEPTH)
+        return min(candidate_count(k, self.with_confidence) + spare, len(self.bias))
 
     def query_info(self, words: Sequence[str], origins: np.ndarray | None = None) -> QueryInfo:
         """Describe queries. It goes to the workers, so it holds the words only if they are used."""
@@ -216,7 +285,7 @@ class PostProcessor:
         active = {
             "reject": self.rejects,
             "confidence": self.with_confidence,
-            "calibration": self.calibrator,
+            "calibration": self.calibrator and not self.margins,
             "rerank": any(each.reorders for each in rerankers),
             "no_match": self.threshold,
             "pin": self.pins,
@@ -236,6 +305,8 @@ class PostProcessor:
             if affixes := parts["feature_statistics"].pop("affixes"):
                 parts["affix_counts"] = vars(affixes)
             parts["training"] = {"seed_rows": fitted.seed_rows, "held_out": fitted.held_out}
+        if self.margins:
+            parts["margins"] = vars(self.margins)
         if self.threshold:
             parts["threshold"] = vars(self.threshold)
         return parts
@@ -258,6 +329,7 @@ class PostProcessor:
             *(Pairs(**parts[name]) if name in parts else None for name in _PAIRS),
             with_confidence="confidence" in parts,
             calibrator=calibrator,
+            margins=MarginRule(**parts["margins"]) if "margins" in parts else None,
             threshold=Threshold(**parts["threshold"]) if "threshold" in parts else None,
         )
 
