@@ -2,6 +2,7 @@
 
 ``stored/1`` is of 1.0.0. ``stored/2`` is of 1.2.0: small inputs, an output folder for each kind of
 model, and in ``answers.npz`` what that release's models answered for ``new.vec``.
+``stored/3`` is of 2.0.0: a model of sparse vectors, its raw sources, and its lexicon.
 """
 
 import json
@@ -55,6 +56,15 @@ def test_a_retrieval_model_gives_the_lexicon_that_was_written_with_it(stored):
     model = hnn_dist.load(stored / "model.h5")
     found = [f"t{row}" for row in model.search(k=1).indices[:, 0]]
     assert found == list(first_choices(stored / "lexicon.tsv").values())
+
+
+def test_a_sparse_model_gives_the_lexicon_that_was_written_with_it():
+    model = hnn_dist.load(STORED / "3/model.h5")
+    _, sources = hnn_dist.read_vectors(STORED / "3/x.npz")
+    _, targets, scores = zip(*listed(STORED / "3"), strict=True)
+    for found in model.search(k=1), model.search(sources, k=1):
+        assert found.indices[:, 0].tolist() == [-1, *map(int, targets)]
+        np.testing.assert_allclose(found.scores[1:, 0], scores, atol=1e-5)
 
 
 def test_stores_give_the_lexicon_that_they_gave_then(stored, cli, tmp_path):

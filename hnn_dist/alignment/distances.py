@@ -12,6 +12,7 @@ from hnn_dist.kernels.edges import EdgeKernels
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.kernels.pool import ALONE, DevicePool
 from hnn_dist.kernels.select import choose_kernels
+from hnn_dist.kernels.sparse_tiles import PackedSparse, sparse_products
 from hnn_dist.kernels.tiles import Precision, TileKernels
 from hnn_dist.settings import Metric, Settings
 
@@ -68,6 +69,8 @@ class PairwiseDistances:
         dtype, xp = geometry.dtype(_SEARCH), pool.xp
 
         def prepared(rows: Array) -> _Points:
+            if geometry.is_sparse:
+                return _Points(*geometry.prepare(rows.astype(dtype, copy=False)))
             side = _Points(xp.empty(rows.shape, dtype=dtype), xp.empty(len(rows), dtype=np.float64))
 
             def write(band: slice) -> None:
@@ -108,13 +111,14 @@ class PairwiseDistances:
         result = xp.empty(self.shape, dtype=x.dtype)
 
         def write(band: slice) -> None:
-            tile = x @ y[band].T
+            sparse = self.geometry.is_sparse
+            tile = sparse_products(x, PackedSparse(y[band])) if sparse else x @ y[band].T
             tile *= -self.geometry.gain
             tile += x_costs.astype(x.dtype)[:, None]
             tile += y_costs[band].astype(x.dtype)
             xp.maximum(tile, 0, out=result[:, band])
 
-        self.pool.bands(write, len(y))
+        self.pool.bands(write, len(y_costs))
         return result
 
     def candidates(self, k: int) -> Array:
@@ -131,19 +135,25 @@ class PairwiseDistances:
 
     def nearest_among(self, candidates: Array, k: int) -> Nearest:
         """Rank each source's candidates exactly, and keep ``k``. Ties go to the lower row."""
-        (x, x_costs), (y, y_costs), xp = self.sources, self.targets, self.pool.xp
-        kernels = self.kernels
+        (x, x_costs), y_costs, xp = self.sources, self.targets.costs, self.pool.xp
+        kernels, tiles = self.kernels, self._tiles if self.geometry.is_sparse else None
+
+        def products_of(band: slice, columns: Array) -> Array:
+            y = self.targets.vectors
+            if tiles:
+                return tiles.pair_products(tiles.pack(x[band]), tiles.pack(y), columns)
+            rows = xp.repeat(xp.arange(band.start, band.stop, dtype=np.int32), columns.shape[1])
+            return kernels.products(x, y, rows, columns.ravel()).reshape(columns.shape)
 
         def rank(band: slice) -> tuple[np.ndarray, np.ndarray]:
             columns = xp.sort(candidates[band], axis=1)
-            rows = xp.repeat(xp.arange(band.start, band.stop, dtype=np.int32), columns.shape[1])
-            products = kernels.products(x, y, rows, columns.ravel()).reshape(columns.shape)
+            products = products_of(band, columns)
             distances = x_costs[band, None] + y_costs[columns] - self.geometry.gain * products
             order = xp.argsort(distances, axis=1, kind="stable")[:, :k]
             columns, distances = (xp.take_along_axis(a, order, 1) for a in (columns, distances))
             return to_host(columns).astype(np.int64), to_host(distances).astype(x.dtype)
 
-        indices, distances = zip(*self.pool.bands(rank, len(x)), strict=True)
+        indices, distances = zip(*self.pool.bands(rank, len(x_costs)), strict=True)
         return Nearest(np.concatenate(indices), np.concatenate(distances))
 
     @property
@@ -151,4 +161,5 @@ class PairwiseDistances:
         precision: Precision = "half" if math.prod(self.shape) >= _PAIRS_FOR_HALF else "single"
         if self.sources.vectors.dtype == np.float64:
             precision = "double"
-        return choose_kernels(self.pool.device, precision, _WORKSPACE[self.pool.device])
+        device = self.pool.device
+        return choose_kernels(device, precision, _WORKSPACE[device], self.geometry.is_sparse)

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from hnn_dist.csr import to_dense
 from hnn_dist.errors import InputError
-from hnn_dist.kernels.arrays import Array, module_of
-from hnn_dist.kernels.geometry import Read, Scan, evenly, scan_here, unit
+from hnn_dist.kernels.arrays import Array, module_of, on_device
+from hnn_dist.kernels.geometry import Read, Scan, evenly, lengths, scan_here, unit
 
 _MAX_LENGTH_RATIO = 1000  # to the median length: a longer row would dominate any sum
 
@@ -22,8 +23,8 @@ INLIER_SAMPLE = 127
 
 _OPERATIONS = {
     "unit": lambda rows, _: unit(rows),
-    "center": lambda rows, mean: rows - mean,
-    "linear": lambda rows, matrix: rows @ matrix,
+    "center": lambda rows, mean: to_dense(rows) - mean,
+    "linear": lambda rows, matrix: to_dense(rows) @ matrix,
 }
 
 
@@ -47,9 +48,12 @@ class Projection:
         return Projection(self.steps + later.steps)
 
     def apply(self, rows: Array) -> Array:
-        """Transform (count, d) vectors. The result is float32, on the same device."""
+        """Transform (count, d) vectors. The result is float32, on the same device.
+
+        Sparse vectors stay sparse only under ``unit``.
+        """
         xp = module_of(rows)
-        rows = xp.asarray(rows, dtype=np.float32)
+        rows = on_device(rows, xp, np.float32)
         for kind, values in self.steps:
             rows = _OPERATIONS[kind](rows, xp.asarray(values))
         return rows
@@ -96,16 +100,12 @@ def inlier_test(side: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     Such rows are fill values, such as 1e30 for a missing vector. The function can be pickled.
     """
     sample = side[evenly(len(side), INLIER_SAMPLE)]
-    limit = _MAX_LENGTH_RATIO * np.median(_lengths(sample)) or np.inf
+    limit = _MAX_LENGTH_RATIO * np.median(lengths(sample)) or np.inf
     return partial(_no_longer_than, limit)
 
 
-def _lengths(rows: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
-
-
 def _no_longer_than(limit: float, rows: np.ndarray) -> np.ndarray:
-    return _lengths(rows) <= limit
+    return lengths(rows) <= limit
 
 
 def _sum(

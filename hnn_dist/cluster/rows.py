@@ -1,6 +1,6 @@
 """Read the rows of an array in this process, or scatter its blocks to the workers.
 
-Vectors are a NumPy array or a Dask array, and :func:`scatter` decides how tasks get them:
+Vectors are a NumPy, sparse or Dask array, and :func:`scatter` decides how tasks get them:
 
 ==========================================  ====================================================
 a memory map of a file that workers see     Each task reads its own rows from the file.
@@ -24,9 +24,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from hnn_dist import progress
+from hnn_dist.csr import is_sparse, stacked, to_dense, to_sparse
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.store import FileRegion, read_rows, region_of
-from hnn_dist.kernels.arrays import SCANNED_ROWS, Array
+from hnn_dist.kernels.arrays import SCANNED_ROWS, Array, on_device, to_host
 from hnn_dist.kernels.tiles import slices
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 Rows: TypeAlias = "np.ndarray | da.Array | RowSlice"
-"""Vectors, (n, d). Get their values with :func:`read`."""
+"""Vectors, (n, d), which may also be sparse. Get their values with :func:`read`."""
 
 Span: TypeAlias = slice | np.ndarray
 """Row numbers."""
@@ -85,8 +86,15 @@ def is_dask(rows: Any) -> bool:
     return hasattr(rows, "__dask_graph__")
 
 
+def holds_sparse(rows: Rows) -> bool:
+    return is_sparse(arrays_of(rows)[0])
+
+
 def concatenated(*arrays: Rows) -> RowSlice:
-    """Return arrays end to end, without a copy."""
+    """Return arrays end to end, sparse if the first is. Only those of another kind are copied."""
+    sparse = holds_sparse(arrays[0])
+    convert = to_sparse if sparse else to_dense
+    arrays = tuple(each if holds_sparse(each) == sparse else convert(read(each)) for each in arrays)
     count, width = sum(each.shape[0] for each in arrays), arrays[0].shape[1]
     return RowSlice([region_of(each) or each for each in arrays], slice(0, count), width)
 
@@ -126,13 +134,13 @@ def arrays_of(rows: Rows) -> list[Any]:
 def read(rows: Rows, span: Span = ALL, xp: Any = np) -> Array:
     """Return ``rows[span]`` in this process, as an array of the module ``xp``."""
     if not isinstance(rows, RowSlice):
-        return xp.asarray(_compute(rows, span) if is_dask(rows) else read_rows(rows, span))
+        return on_device(_compute(rows, span) if is_dask(rows) else read_rows(rows, span), xp)
     parts, span = rows.parts, subspan(rows.span, span)
     if len(parts) == 1:
         values = read(parts[0], span, xp)
     else:
         places, order = _locate([part.shape[0] for part in parts], span)
-        values = xp.asarray(_joined([read(parts[i], index) for i, index in places], order))
+        values = on_device(_joined([read(parts[i], index) for i, index in places], order), xp)
     for function in rows.functions:
         values = function(values)
     return values
@@ -200,6 +208,9 @@ def to_dask(rows: Rows, height: int, runtime: "Runtime | None" = None) -> "da.Ar
     """Return whole ``rows`` in blocks that this process, or any ``runtime``, can compute."""
     import dask.array as da
 
+    if holds_sparse(rows):
+        pieces: list[Any] = [read(rows, span) for span in slices(rows.shape[0], height)]
+        return from_blocks(Blocks([each.shape[0] for each in pieces], pieces), rows.shape[1])
     if isinstance(rows, RowSlice):
         array = da.concatenate([to_dask(part, height, runtime) for part in rows.parts])
         array = array.rechunk({0: height})
@@ -345,7 +356,7 @@ def _sent_blocks(runtime: "Runtime", array: Rows) -> Blocks:
     remotes: list[Remote] = []
     with progress.track("sending vectors", len(spans)) as advance:
         for home, span in enumerate(spans):
-            remotes.append(runtime.submit(np.asarray, read(array, span), home=home))
+            remotes.append(runtime.submit(to_host, read(array, span), home=home))
             if home >= _BLOCKS_IN_FLIGHT:  # or all would queue in this process
                 runtime.wait([remotes[home - _BLOCKS_IN_FLIGHT]])
             advance(1)
@@ -356,8 +367,9 @@ def _is_seen(runtime: "Runtime", array: Any) -> bool:
     return isinstance(array, FileRegion) and runtime.sees_file(array.path)
 
 
-def _block_height(array: Rows) -> int:
-    return max(BLOCK_BYTES // (4 * array.shape[1]), 1)
+def _block_height(array: Any) -> int:
+    row_bytes = 8 * array.nnz // array.shape[0] + 4 if is_sparse(array) else 4 * array.shape[1]
+    return max(BLOCK_BYTES // row_bytes, 1)
 
 
 def _scan(function: Callable[[np.ndarray], T], rows: Rows) -> list[T]:
@@ -398,5 +410,5 @@ def _locate(heights: Sequence[int], span: Span) -> tuple[list[tuple[int, Any]], 
 
 
 def _joined(pieces: Sequence[np.ndarray], order: np.ndarray | None) -> np.ndarray:
-    rows = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+    rows = pieces[0] if len(pieces) == 1 else stacked(pieces)
     return rows if order is None else rows[order]

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from hnn_dist.csr import in_columns, is_sparse, reduce_rows, to_dense, to_sparse, with_values
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import SCANNED_ROWS, Array, module_of, to_host
+from hnn_dist.kernels.sparse_tiles import PackedSparse, sparse_products
 from hnn_dist.kernels.tiles import Precision, slices
 from hnn_dist.settings import Settings
 
@@ -50,15 +52,19 @@ class Geometry:
     centre : (d,) array or None
         Distances do not depend on the origin, but their rounding errors do. It is the targets'
         median, which no far row moves. The cosine needs one only for vectors in a narrow cone.
+        If ``entries``, it is one sparse row.
     gap : float
         The typical difference between the distances to a source's near targets.
+    entries : int
+        If either side is sparse, both are prepared as sparse rows, of about so many entries.
     """
 
     cosine: bool = True
-    centre: np.ndarray | None = None
+    centre: Any = None
     gap: float = math.inf
     sources: Extent = Extent()
     targets: Extent = Extent()
+    entries: int = 0
 
     @classmethod
     def of(
@@ -68,10 +74,14 @@ class Geometry:
         x = to_host(read(sources, evenly(sources.shape[0], 32))).astype(np.float64)
         y = to_host(read(targets, evenly(targets.shape[0], _SAMPLE))).astype(np.float64)
         geometry = cls(metric == "cosine")
-        some = y[evenly(len(y), 127)]
+        if is_sparse(x) or is_sparse(y):
+            x, y, counts = to_sparse(x), to_sparse(y), (sources.shape[0], targets.shape[0])
+            entries = np.average([each.nnz / each.shape[0] for each in (x, y)], weights=counts)
+            geometry = replace(geometry, entries=int(entries) + 1)
+        some = y[evenly(y.shape[0], 127)]
         some = unit(some) if geometry.cosine else some
-        centre = np.median(some, axis=0)
-        radius = np.median(np.linalg.norm(some - centre, axis=1))
+        centre = _sparse_median(some, x) if geometry.is_sparse else np.median(some, axis=0)
+        radius = np.median(lengths(_moved(some, centre)))
         if not geometry.cosine or 0 < radius < _NARROW_CONE:
             geometry = replace(geometry, centre=centre.astype(np.float32))
             extents = geometry._extent(sources, scan), geometry._extent(targets, scan)
@@ -87,6 +97,10 @@ class Geometry:
         return replace(self, sources=max(self.sources, Extent(farthest, row, self.sources.usual)))
 
     @property
+    def is_sparse(self) -> bool:
+        return self.entries > 0
+
+    @property
     def gain(self) -> float:
         return 1.0 if self.cosine else 2.0
 
@@ -98,20 +112,21 @@ class Geometry:
 
     def prepare(self, vectors: Array) -> tuple[Array, Array]:
         """Return prepared vectors of the same type, and their float64 costs."""
+        vectors = to_sparse(vectors) if self.is_sparse else to_dense(vectors)
         xp, dtype = module_of(vectors), vectors.dtype
         if self.centre is None:
-            return unit(vectors), xp.full(len(vectors), 0.5)
+            return unit(vectors), xp.full(vectors.shape[0], 0.5)
         if not self.cosine:
-            vectors = vectors - xp.asarray(self.centre)
+            vectors = _moved(vectors, self.centre)
             return vectors, _squared_norms(vectors)
-        moved = (unit(vectors.astype(np.float64)) - xp.asarray(self.centre)).astype(dtype)
+        moved = _moved(unit(vectors.astype(np.float64)), self.centre).astype(dtype)
         # 1 - cos is half the squared distance of two directions. A zero vector has none.
         return moved, (_squared_norms(moved) + (_squared_norms(vectors) == 0)) / 2
 
     def distances(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Return a dense tile of ``D``, of the vectors' type."""
         (x, x_costs), (y, y_costs) = self.prepare(sources), self.prepare(targets)
-        tile = x @ y.T
+        tile = sparse_products(x, PackedSparse(y)) if self.is_sparse else x @ y.T
         tile *= -self.gain
         for costs in (1.0,) if self.centre is None else (x_costs[:, None], y_costs):
             tile += costs
@@ -127,6 +142,8 @@ class Geometry:
         self, settings: Settings, precision: Precision, device: str = "cpu", dimension: int = 1
     ) -> bool:
         """Return whether a precision tells near targets apart and gives a plan within ``tol``."""
+        if self.is_sparse and precision not in ("single", "double"):
+            return False
         # Half precision only picks candidates, which are then ranked in single.
         bias = 10 * settings.epsilon * settings.has_plan  # about epsilon * log(m), and rounded too
         ranks = self.noise("single") + _NOISE["single"] * bias <= 1e-3 * self.gap
@@ -199,8 +216,16 @@ def near_gap(distances: np.ndarray, k: int) -> float:
 def unit(rows: Array) -> Array:
     """Scale each row to length 1. A zero row stays zero."""
     xp = module_of(rows)
-    lengths = xp.sqrt(_quick_squared_norms(rows) if xp is np else _squared_norms(rows))
-    return rows / xp.where(lengths > 0, lengths, 1.0).astype(rows.dtype)[:, None]
+    norms = xp.sqrt(_quick_squared_norms(rows) if xp is np else _squared_norms(rows))
+    norms = xp.where(norms > 0, norms, 1.0).astype(rows.dtype)
+    if is_sparse(rows):
+        return with_values(rows, rows.data / norms.repeat(np.diff(rows.indptr)))
+    return rows / norms[:, None]
+
+
+def lengths(rows: Array) -> Array:
+    """Return the Euclidean length of each row, in float64."""
+    return module_of(rows).sqrt(_squared_norms(rows))
 
 
 def evenly(count: int, most: int) -> np.ndarray:
@@ -208,9 +233,27 @@ def evenly(count: int, most: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, most)).astype(np.int64)
 
 
+def _sparse_median(rows: Any, others: Any) -> Any:
+    """Return the median of sparse ``rows`` as one row, in the columns that most ``others`` use.
+
+    Most rows of each side have those columns already, so moving the origin there keeps both sparse.
+    """
+    used = (np.unique(each.indices, return_counts=True) for each in (rows, others))
+    common = (c[2 * n >= each.shape[0]] for (c, n), each in zip(used, (rows, others), strict=True))
+    columns = np.intersect1d(*common)
+    median = np.median(in_columns(rows, columns).toarray(), axis=0)
+    return type(rows)((median, columns, np.array([0, len(columns)], np.int32)), (1, rows.shape[1]))
+
+
+def _moved(vectors: Array, centre: Any) -> Array:
+    if is_sparse(vectors):
+        return vectors - centre[np.zeros(vectors.shape[0], np.int64)]
+    return vectors - module_of(vectors).asarray(centre)
+
+
 def _quick_squared_norms(vectors: np.ndarray) -> np.ndarray:
     """Sum float32 rows in float32, five times as fast, unless their squares leave its range."""
-    if vectors.dtype != np.float32:
+    if vectors.dtype != np.float32 or is_sparse(vectors):
         return _squared_norms(vectors)
     squares = np.einsum("ij,ij->i", vectors, vectors).astype(np.float64)
     unsafe = ~((squares > 1e-25) & (squares < np.inf))
@@ -220,6 +263,8 @@ def _quick_squared_norms(vectors: np.ndarray) -> np.ndarray:
 
 def _squared_norms(vectors: Array) -> Array:
     """Sum in float64, because the square of a float32 can overflow or vanish."""
+    if is_sparse(vectors):
+        return reduce_rows(np.add, vectors, np.square(vectors.data, dtype=np.float64))
     if module_of(vectors) is np:  # no temporary of the vectors' size
         return np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
     return module_of(vectors).square(vectors, dtype=np.float64).sum(axis=1)

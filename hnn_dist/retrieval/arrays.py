@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hnn_dist import csr
 from hnn_dist.alignment.pairs import merged
 from hnn_dist.cluster.rows import Rows, is_dask
 from hnn_dist.errors import InputError
@@ -15,6 +16,7 @@ from hnn_dist.io.tables.columns import NO_COLUMN, ColumnOptions, naming_columns,
 from hnn_dist.io.tables.names import read_row_names
 from hnn_dist.io.tables.table import frame_table
 from hnn_dist.io.tables.vocabulary import TextIds, Vocabulary, are_numbers
+from hnn_dist.io.vectors.batches import is_zero
 from hnn_dist.io.vectors.tabular import frame_vectors, from_tensor
 from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.geometry import evenly
@@ -29,7 +31,7 @@ class Vectors:
     words : sequence of str
         The id of each row.
     rows : (n, d) float32
-        A NumPy array, a memory map, or a Dask array whose blocks are whole rows.
+        A NumPy array, a memory map, a CSR array, or a Dask array whose blocks are whole rows.
     fingerprint : str or None
         Identifies the content of a file, for checkpoints.
     name : str
@@ -68,6 +70,8 @@ def split_ids(name: str, given: Any, *, with_ids: bool) -> tuple[Any, Any]:
 
     The ids are None for any other value, and for ids that only number the rows from 0.
     """
+    if csr.is_sparse(given):  # one kind is also a mapping
+        return None, given
     if is_dask(given) and hasattr(given, "iloc"):
         given = given.compute()
     is_column = not has_columns(given) and any(hasattr(given, a) for a in ("to_frame", "to_pylist"))
@@ -141,11 +145,12 @@ def _id_text(value: Any) -> str:
 def as_vectors(name: str, array: Any, client: Any = None, *, directions: bool) -> Rows:
     """Return a checked float32 copy of a NumPy, CuPy or SciPy sparse matrix, or of a tensor.
 
-    A Dask array stays lazy, and each block is checked where it is computed. With ``directions``, a
-    row that is not zero is refused if float32 loses its direction.
+    A matrix that is mostly zero stays sparse. A dense Dask array stays lazy, and each block is
+    checked where it is computed. With ``directions``, a row that is not zero is refused if float32
+    loses its direction.
     """
     given = _as_matrix(name, array, client)
-    if given.ndim == 2 and not given.size:
+    if given.ndim == 2 and 0 in given.shape:
         raise InputError(f"{name} must have one vector a row, not the shape {given.shape}")
     return _converted(name, given, directions, check_distinct=True)
 
@@ -154,21 +159,26 @@ def as_queries(array: Any, dimension: int, client: Any = None, *, directions: bo
     """Like :func:`as_vectors`, for any number of vectors: a matrix, one vector alone, or none."""
     given = _as_matrix("queries", array, client)
     if given.ndim == 1:
-        given = given[None] if len(given) else given.reshape(0, dimension)
+        given = given.reshape((1, -1) if given.shape[0] else (0, dimension))
     if given.ndim == 2 and given.shape[1] != dimension:
         raise InputError(f"queries have {given.shape[1]} dimensions; the model takes {dimension}")
     return _converted("queries", given, directions, check_distinct=False)
 
 
 def _as_matrix(name: str, array: Any, client: Any) -> Any:
-    """Return a Dask matrix whose blocks have known heights, or else a NumPy array."""
+    """Return a Dask matrix whose blocks have known heights, a sparse one, or else a NumPy array."""
+    if csr.is_sparse(array):
+        return array
     if not is_dask(array):
         return to_array(name, array)
     if not (hasattr(array, "map_blocks") and hasattr(array, "blocks") and array.ndim == 2):
         return to_array(name, array.compute(scheduler=client))
-    if np.isnan(array.shape).any():
-        import dask
+    import dask
 
+    if csr.is_sparse(array._meta):
+        blocks = dask.compute(*array.rechunk({1: -1}).to_delayed().ravel(), scheduler=client)
+        return csr.stacked(blocks)
+    if np.isnan(array.shape).any():
         with dask.config.set(scheduler=client) if client else nullcontext():
             array = array.copy().compute_chunk_sizes()
     return array if array.size else np.empty(array.shape, array.dtype)
@@ -187,6 +197,8 @@ def to_array(name: str, array: Any) -> np.ndarray:
 
 def _converted(name: str, given: Any, directions: bool, *, check_distinct: bool) -> Any:
     check = partial(_checked, name=name, directions=directions, check_distinct=check_distinct)
+    if csr.is_sparse(given):
+        return check(csr.canonical(name, given), keep_sparse=True)
     if isinstance(given, np.ndarray):
         return check(given)
     _require_real(name, given.dtype)
@@ -200,9 +212,9 @@ def _require_real(name: str, dtype: np.dtype) -> None:
 
 def _require_distinct(name: str, given: np.ndarray, vectors: np.ndarray) -> None:
     """Refuse vectors whose differences are lost in rounding to float32."""
-    rows = evenly(len(given), 256)
+    rows = evenly(given.shape[0], 256)
     some = given[rows].astype(np.float64)
-    if np.abs(some - vectors[rows]).sum() > 0.1 * np.abs(some - some[0]).sum() > 0:
+    if abs(some - vectors[rows]).sum() > 0.1 * abs(some - some[np.zeros_like(rows)]).sum() > 0:
         raise InputError(
             f"{name} differ by less than float32 can hold: subtract any common mean from both "
             "sides, and scale them to a size near 1"
@@ -210,29 +222,35 @@ def _require_distinct(name: str, given: np.ndarray, vectors: np.ndarray) -> None
 
 
 def _checked(
-    block: Any, block_info: Any = None, *, name: str, directions: bool, check_distinct: bool
+    block: Any,
+    block_info: Any = None,
+    *,
+    name: str,
+    directions: bool,
+    check_distinct: bool,
+    keep_sparse: bool = False,
 ) -> np.ndarray:
     """Check a whole array, or the block of a Dask array that ``block_info`` describes."""
     first = block_info[0]["array-location"][0][0] if block_info else 0
-    given = to_array(name, block)
+    given = block if keep_sparse else to_array(name, block)
     _require_real(name, given.dtype)
     if given.ndim != 2:
         raise InputError(f"{name} must have one vector a row, not the shape {given.shape}")
     with np.errstate(over="ignore"):
-        vectors = given.astype(np.float32, order="C")
-    peaks = np.maximum(vectors.max(axis=1, initial=0), -vectors.min(axis=1, initial=0))
+        vectors = csr.in_float32(given) if keep_sparse else given.astype(np.float32, order="C")
+    peaks = csr.peaks(vectors)
     if not (finite := np.isfinite(peaks)).all():
         raise InputError(
             f"row {first + finite.argmin()} of {name} holds NaN, infinity or a number too large "
             "for float32: remove it, or scale the vectors down"
         )
     small = np.flatnonzero(peaks < np.finfo(np.float32).tiny)
-    if directions and len(lost := small[given[small].any(axis=1)]):
+    if directions and len(lost := small[~is_zero(given[small])]):
         raise InputError(
             f"row {first + lost[0]} of {name} is too small for float32, and has no cosine: "
             "remove it, or scale the vectors up"
         )
-    if check_distinct and first == 0 and len(given):
+    if check_distinct and first == 0 and given.shape[0]:
         _require_distinct(name, given, vectors)
     return vectors
 

@@ -14,6 +14,7 @@ from hnn_dist.alignment.pairs import NO_PAIRS, among, merged
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.cluster.context import Context
 from hnn_dist.cluster.settings import ClusterOptions
+from hnn_dist.csr import dense_bytes, require_small, to_dense
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io.tables.dictionary import match_dictionary
@@ -144,6 +145,7 @@ def load_inputs(
     with context.stage("load"):
         source = load_side(context, "source", sources, words[0], *how)
         target = load_side(context, "target", targets, words[1], *how)
+        source, target = _dense_if_needed(source, target, options)
         seed, unanswered = None, no_rows()
         if pairs is not None:
             seed, unanswered = _as_rows(pairs, source, target, seed=True)
@@ -156,6 +158,30 @@ def load_inputs(
         gold = load_gold(test, *vocabularies, trained, unanswered) if test else None
         marginals = _as_weights(weights[0], source), _as_weights(weights[1], target)
     return Inputs(source, target, seed, gold, marginals, pinned, rejected, unanswered)
+
+
+def _dense_if_needed(
+    source: Vectors, target: Vectors, options: FitOptions
+) -> tuple[Vectors, Vectors]:
+    """Make sparse sides dense if the options need that and it is cheap, or else refuse them."""
+    if not (size := dense_bytes(source.rows, target.rows)):
+        return source, target
+    d, e = source.rows.shape[1], target.rows.shape[1]
+    if not options.aligned:
+        remedy = "if their columns are one vocabulary, give --aligned"
+        require_small(size + 24 * max(d, e) ** 2, "fitting a mapping", remedy)  # with the moments
+    elif d != e:
+        raise InputError(
+            f"{source.name} has {d:,} dimensions and {target.name} has {e:,}, so they are not "
+            "aligned: make both with one vocabulary, as by one vectoriser fitted on all the texts"
+        )
+    elif "center" in options.alignment.normalize:
+        require_small(size, "centring", "leave 'center' out of --normalize")
+    elif options.retrieval.approximate:
+        require_small(size, "--approximate", "leave it out, for an exact search of sparse vectors")
+    else:
+        return source, target
+    return replace(source, rows=to_dense(source.rows)), replace(target, rows=to_dense(target.rows))
 
 
 def without_zeros(runtime: "Runtime", inputs: Inputs) -> Inputs:

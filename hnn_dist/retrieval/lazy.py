@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -118,7 +118,12 @@ def computing_runtime(client: Any) -> Iterator["Runtime | None"]:
 def distance_matrix(x: da.Array, y: da.Array, geometry: Geometry, dtype: np.dtype) -> Any:
     """Return ``D``, with a tile for each block of the sources ``x`` and the targets ``y``."""
     x, y, meta = x.astype(dtype), y.astype(dtype), _META.astype(dtype)
-    return da.blockwise(geometry.distances, "ij", x, "id", y, "jd", concatenate=True, meta=meta)
+    return da.blockwise(partial(_tile, geometry), "ij", x, "id", y, "jd", meta=meta)
+
+
+def _tile(geometry: Geometry, x: list[Any], y: list[Any]) -> np.ndarray:
+    """Blocks are whole rows, so each list holds one, which may be sparse."""
+    return geometry.distances(x[0], y[0])
 
 
 def plan(distances: Any, bias: np.ndarray, epsilon: float) -> Any:

@@ -30,10 +30,12 @@ from hnn_dist.alignment.selection import ValidationFit, candidate_mappings, sele
 from hnn_dist.alignment.self_learning import MappedSample, Sample, SampleIndex, project
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.alignment.unsupervised import find_seed, seem_unaligned
-from hnn_dist.cluster.rows import Rows, RowSlice, for_task, mapped, read, scan
+from hnn_dist.cluster.rows import Rows, RowSlice, for_task, holds_sparse, mapped, read, scan
 from hnn_dist.cluster.runtime import Runtime
+from hnn_dist.csr import is_sparse
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.errors import InputError
+from hnn_dist.io.vectors.batches import is_zero
 from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.geometry import evenly
 from hnn_dist.kernels.pool import DevicePool
@@ -100,8 +102,8 @@ class AlignmentProblem:
     ----------
     options : AlignmentOptions or None
         None if the vectors share a space already.
-    left_out : Moments
-        Those of the seed pairs that are not in the sample.
+    left_out : Moments or None
+        Those of the seed pairs that are not in the sample, if a mapping is to be fitted.
     has_dictionary : bool
         Whether the seed is a real dictionary. Identical strings are too noisy to tune on.
     unsupervised, held_out_mapping : bool
@@ -111,7 +113,7 @@ class AlignmentProblem:
     index: SampleIndex
     normalization: Mapping
     options: AlignmentOptions | None
-    left_out: Moments
+    left_out: Moments | None
     tuning: TuningProblem
     has_dictionary: bool
     unsupervised: bool = False
@@ -188,7 +190,7 @@ def prepare(
         index,
         normalization,
         options=None if aligned else alignment,
-        left_out=summed_moments(runtime, normalized, NO_PAIRS if aligned else index.left_out),
+        left_out=None if aligned else summed_moments(runtime, normalized, index.left_out),
         tuning=TuningProblem(methods, stated and index.weights(stated), shape, partial),
         has_dictionary=pairs is not None,
         unsupervised=unsupervised,
@@ -220,8 +222,11 @@ def fit_alignment(
     sample, seed_facts = _normalized_sample(problem, raw, pool)
     unmapped = MappedSample.of(sample, tuning.methods[0].metric, pool)
     tunes = problem.has_dictionary and bool(tuning.open_options)
-    if problem.options is None:
-        facts: dict[str, Any] = {"unaligned": seem_unaligned(sample.sources, sample.targets)}
+    if problem.options is None or (left_out := problem.left_out) is None:
+        # Sparse vectors meet only in the columns that they share, so no mirroring hides a match.
+        sides = sample.sources, sample.targets
+        unaligned = not any(map(is_sparse, sides)) and seem_unaligned(*sides)
+        facts: dict[str, Any] = {"unaligned": unaligned}
         tuned = tune(tuning, unmapped, sample.seed if tunes else NO_PAIRS)
         return AlignmentResult(unmapped.mapping, facts, tuned, _contrast(tuning, unmapped))
 
@@ -237,7 +242,7 @@ def fit_alignment(
     if fit.spec.rounds:
         _ = fit.mapped.biases  # both need the cached graph, which must not be built twice
     final, tuned = pool.both(
-        lambda: fit.finish(problem.left_out),
+        lambda: fit.finish(left_out),
         lambda: tune(tuning, fit.mapped, held_out if tunes else NO_PAIRS),
     )
     facts = {"kind": fit.spec.mapping, "self_learning": fit.spec.rounds}
@@ -306,6 +311,7 @@ def _fit_on_a_worker(
     runtime: Runtime, problem: AlignmentProblem, sides: Sequence[Rows]
 ) -> AlignmentResult:
     """The task uses its worker's GPU, or all the cores that the job has on that host."""
+    runtime = runtime.on_cores() if any(map(holds_sparse, sides)) else runtime
     pool = DevicePool(runtime.device, runtime.host_slots() if runtime.device == "cpu" else 1)
     sample = _rows_for_task(runtime, sides, problem.index.rows)
     return runtime.gather([runtime.submit(align, problem, sample, pool)], "aligning")[0]
@@ -331,7 +337,7 @@ def _check_inputs(
                 "one space"
             )
     bands = (read(target, band) for band in slices(target.shape[0], 256))
-    if target.shape[0] > 1 and not any(band.any() for band in bands):
+    if target.shape[0] > 1 and all(is_zero(band).all() for band in bands):
         raise InputError("every target is zero, or too small for float32: scale the vectors up")
 
 
@@ -372,7 +378,9 @@ def _normalized_sample(
 ) -> tuple[Sample, dict[str, Any]]:
     """Normalise the sample. If the problem is unsupervised, also find its seed and report on it."""
     sources, targets = (
-        to_host(project(pool, pool.xp.asarray(rows, dtype=np.float32), steps))
+        steps.apply(rows)
+        if is_sparse(rows)
+        else to_host(project(pool, pool.xp.asarray(rows, dtype=np.float32), steps))
         for rows, steps in zip(raw, problem.normalization, strict=True)
     )
     sample = Sample(**vars(problem.index), sources=sources, targets=targets)

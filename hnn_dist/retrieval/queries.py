@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hnn_dist.alignment.projection import Projection
 from hnn_dist.cluster.rows import Rows, is_dask, mapped
+from hnn_dist.csr import is_sparse
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.model_file import Side
 from hnn_dist.io.tables.columns import naming_columns
@@ -45,7 +46,8 @@ def map_vectors(
         )
     with naming_columns(**columns):
         if isinstance(vectors, Vectors):
-            raw, rows = vectors.rows, mapped(vectors.rows, projection.apply)
+            raw = vectors.rows
+            rows = projection.apply(raw) if is_sparse(raw) else mapped(raw, projection.apply)
             if words is vectors.words:  # checked, and of their own type
                 return MappedVectors(rows, words, raw)
         else:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hnn_dist.cluster.rows import Rows, is_dask, read, scan, scatter
+from hnn_dist.csr import is_sparse
 from hnn_dist.io.stored.store import map_copy, region_of
 from hnn_dist.io.vectors.batches import is_zero
 from hnn_dist.kernels.tiles import slices
@@ -29,7 +30,7 @@ def find_zeros(runtime: "Runtime | None", rows: Any) -> np.ndarray:
     marks: Iterable[np.ndarray]
     if region := region_of(rows):  # mapped anew for each band, so that no page stays resident
         marks = (is_zero(np.asarray(region.map())[each]) for each in slices(len(rows), _BAND_ROWS))
-    elif isinstance(rows, np.ndarray):
+    elif isinstance(rows, np.ndarray) or is_sparse(rows):
         marks = [is_zero(rows)]
     else:
         if runtime:
@@ -60,7 +61,15 @@ def to_given(rows: np.ndarray, zero: np.ndarray) -> np.ndarray:
 
 
 def spread(values: Any, zero: np.ndarray, fill: float, axis: int = 0) -> Any:
-    """Insert ``fill`` for the zero rows among the values of the fitted ones, NumPy's or Dask's."""
+    """Insert ``fill`` for the zero rows among the values of the fitted ones, NumPy's or Dask's.
+
+    Sparse vectors get empty rows.
+    """
+    if is_sparse(values):
+        places = zero - np.arange(len(zero))
+        starts = np.insert(values.indptr, places, values.indptr[places])
+        shape = len(starts) - 1, values.shape[1]
+        return type(values)((values.data, values.indices, starts), shape, copy=True)
     return np.insert(values, zero - np.arange(len(zero)), fill, axis) if len(zero) else values
 
 

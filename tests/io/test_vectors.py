@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import safetensors.numpy
-import scipy.sparse
 from gensim.models import KeyedVectors
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -268,7 +267,7 @@ REFUSED = {
     "complex": saved(np.save, ROWS * 1j),
     "several arrays": saved(np.savez, en=ROWS, de=ROWS),
     "4 vectors and 3 words": saved(np.savez, vectors=ROWS, words=WORDS[:3]),
-    "sparse matrix": saved(scipy.sparse.save_npz, scipy.sparse.csr_array(ROWS)),
+    "sparse matrix": saved(np.savez, data=[1.0], indices=[0], indptr=[0, 1]),
     "damaged header": b"\x93NUMPY\x02\x00\xff\xff\xff\xff{",
     "is cut short": npy_claiming((2 * 10**9, 300)),
     "cut short: copy": npy_claiming((2 * 10**9, 300), by_columns=True),

@@ -158,12 +158,17 @@ def count_entries(path: Location) -> int:
 
 def read_matrix(path: Location) -> sparse.csr_array:
     """Read a whole ``.npz`` matrix."""
+    return checked(read_unchecked(path), path)
+
+
+def read_unchecked(path: Location) -> Any:
+    """Read an ``.npz`` matrix in its own layout and type. Only its indices are checked."""
     shape = read_shape(path)
     with _archive(path), open_file(path) as file:
         matrix = sparse.load_npz(file)
         if hasattr(matrix, "check_format"):
             matrix.check_format(full_check=True)
-    return checked(matrix.reshape(shape), path)
+    return matrix.reshape(shape)
 
 
 def store_matrix(path: Location, folder: Path) -> tuple[StoredMatrix, StoredMatrix]:

@@ -4,7 +4,8 @@
 attributes                      ``format``, ``format_version``; ``settings``, ``solution``
                                 and ``checksums`` as JSON
 ``bias``                        (n,) float64, in units of distance
-``sources``, ``targets``        (m, d) and (n, d) float32, in the shared space
+``sources``, ``targets``        (m, d) and (n, d) float32, in the shared space; or if sparse, a
+                                group with CSR's ``data``, ``indices``, ``indptr`` and ``shape``
 ``source_words``, ``target_words``  JSON arrays, as bytes
 ``source_projection``, ``target_projection``  the steps from raw vectors to the shared space
 ``source_zero_rows``, ``source_zero_words``  optional, as for targets: see :class:`Side`
@@ -16,7 +17,8 @@ The vectors are written first, while the workers find the bias.
 
 The part ``plan`` holds the marginals and the row log-normalisers. It only saves work when a model
 is reused, so a file with no other part has version 1. The other parts belong to the post-processor
-and change the answers. Their file has version 2, which older releases refuse.
+and change the answers. Their file has version 2, which older releases refuse. A file with a sparse
+side has version 3.
 """
 
 import json
@@ -34,6 +36,7 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
+from hnn_dist.csr import canonical, is_sparse
 from hnn_dist.errors import InputError
 from hnn_dist.io.files import atomic_write, in_background, in_threads, stamp
 from hnn_dist.io.stored import hdf5
@@ -52,9 +55,11 @@ from hnn_dist.io.tables.vocabulary import TextIds, typed_like
 from hnn_dist.locations import Location
 
 FORMAT = "hnn_dist retrieval model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE_NAME = "model.h5"
 
+_POSTPROCESSED_VERSION, _SPARSE_VERSION = 2, 3
+_CSR_ARRAYS = "data", "indices", "indptr"
 _BAND_BYTES = 8 << 20
 _SECONDS_TO_STOP = 5
 
@@ -153,8 +158,13 @@ def write_sides(
                 file[f"{name}_zero_rows"] = side.zero
                 write_words(file, f"{name}_zero_words", list(side.zero_words.values()))
             file.create_group(f"{name}_projection").update(side.projection)
-            data = file.create_dataset(f"{name}s", side.rows.shape, "<f4")
-            filled[f"{name}s"] = hdf5.fill(data, _bands(side.rows, read))
+            if (whole := _read_if_sparse(side.rows, read)) is not None:
+                arrays = {part: getattr(whole, part) for part in (*_CSR_ARRAYS, "shape")}
+                file.create_group(f"{name}s").update(arrays)
+                file.attrs["format_version"] = _SPARSE_VERSION
+            else:
+                data = file.create_dataset(f"{name}s", side.rows.shape, "<f4")
+                filled[f"{name}s"] = hdf5.fill(data, _bands(side.rows, read))
         hdf5.add_checksums(file, filled)
     with path.open("r+b") as raw:
         os.fsync(raw.fileno())  # now, so that publishing the file need not wait for the disk
@@ -163,11 +173,28 @@ def write_sides(
 
 def _map_sides(path: Path) -> tuple[np.ndarray, np.ndarray]:
     with open_hdf5(path, verify=False) as file:
-        return map_matrix(path, file["sources"]), map_matrix(path, file["targets"])
+        return _open_rows(path, file["sources"]), _open_rows(path, file["targets"])
+
+
+def _open_rows(path: Path, stored: h5py.Dataset | h5py.Group) -> Any:
+    """Map a dense side into memory, or read a sparse one."""
+    if isinstance(stored, h5py.Dataset):
+        return map_matrix(path, stored)
+    from scipy.sparse import csr_array
+
+    arrays = tuple(stored[part][:] for part in _CSR_ARRAYS)
+    return canonical(path, csr_array(arrays, tuple(stored["shape"][:].tolist()), np.float32))
+
+
+def _read_if_sparse(rows: Any, read: Read) -> Any:
+    """Return all of a sparse side, which is in memory already, or None for a dense one."""
+    return read(rows, slice(None)) if is_sparse(read(rows, slice(0, 0))) else None
 
 
 def in_memory(rows: Any, read: Read) -> np.ndarray:
     """Return the rows bit for bit as :func:`write_sides` stores them, mapped in the same bands."""
+    if (sparse := _read_if_sparse(rows, read)) is not None:
+        return sparse
     whole, start = np.empty(rows.shape, np.float32), 0
     for band in _bands(rows, read):
         whole[start : start + len(band)] = band
@@ -196,7 +223,8 @@ def write_solution(
         for name, arrays in _renamed(parts or {}, _STORED_NAMES).items():
             file.create_group(f"parts/{name}").update(arrays)
             if name != "plan":
-                file.attrs["format_version"] = FORMAT_VERSION
+                version = max(int(file.attrs["format_version"]), _POSTPROCESSED_VERSION)
+                file.attrs["format_version"] = version
 
 
 def write_model(path: Path, model: SavedModel, read: Read = read_rows) -> None:
@@ -275,7 +303,7 @@ def _read_side(path: Path, file: h5py.File, name: str) -> Side:
         zero = dict(zip(rows, read_words(file, f"{name}_zero_words"), strict=True))
     words = TextIds(words) if f"{name}_ids" in file.attrs else words
     return Side(
-        words, map_matrix(path, file[f"{name}s"]), _arrays(file[f"{name}_projection"]), zero
+        words, _open_rows(path, file[f"{name}s"]), _arrays(file[f"{name}_projection"]), zero
     )
 
 

@@ -60,7 +60,7 @@ def _read_rows(path: Location, start: int, stop: int) -> Iterator[Batch]:
 def read_npz(path: Location, members: list[str], words_file: Location | None) -> Iterator[Batch]:
     """Yield the rows of the matrix in an archive, named by its strings or ids if it has any."""
     if "indptr.npy" in members or {"row.npy", "col.npy"} <= set(members):
-        raise InputError(f"{path} holds a sparse matrix: vectors must be a dense array")
+        raise InputError(f"{path} holds parts of a sparse matrix: write it with save_npz")
     if len(members) > MAX_ARRAYS:
         raise InputError(f"{path} holds {len(members):,} arrays: save the vectors as one matrix")
     headers = {}

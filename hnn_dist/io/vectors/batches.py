@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
+from hnn_dist.csr import is_sparse
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io.streams import check_rows
@@ -167,8 +169,10 @@ def batch_rows(path: Location, dimension: int) -> int:
     return max(BATCH_BYTES // (4 * dimension), 1)
 
 
-def is_zero(rows: np.ndarray) -> np.ndarray:
+def is_zero(rows: Any) -> np.ndarray:
     """Mark the zero vectors. Their values are tested, since a squared norm may underflow."""
+    if is_sparse(rows):
+        return np.diff(rows.indptr) == 0
     zero = rows[:, 0] == 0
     zero[zero] = ~rows[zero].any(axis=1)
     return zero

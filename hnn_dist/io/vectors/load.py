@@ -15,6 +15,7 @@ from typing import Any, Literal
 import numpy as np
 
 from hnn_dist import __version__
+from hnn_dist.csr import is_sparse
 from hnn_dist.data_warnings import collecting, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io import cache, npy
@@ -27,6 +28,7 @@ from hnn_dist.io.tables.columns import ID, VECTOR, InputOptions
 from hnn_dist.io.text import encoding_of, stated_encoding
 from hnn_dist.io.vectors import arrays
 from hnn_dist.io.vectors.batches import Batch, RowValidator, Split
+from hnn_dist.io.vectors.sparse import is_sparse_file, read_sparse
 from hnn_dist.io.vectors.tabular import parquet_columns, read_delimited, split_parquet
 from hnn_dist.io.vectors.word2vec import (
     is_binary,
@@ -102,7 +104,8 @@ def read_vectors(
     ids : list of str
         One for each row. Only a file of word vectors keeps just the first of a repeated word.
     vectors : ndarray of float32, shape (len(ids), dimension)
-        As in the file: they are not normalised, and zero vectors are kept.
+        As in the file: they are not normalised, and zero vectors are kept. A file of
+        ``scipy.sparse.save_npz`` gives a ``csr_array``, if under a tenth of it is non-zero.
     """
     options |= {"id_column": id_column, "vector_column": vector_column, "encoding": encoding}
     stated = InputOptions.taken_from(options)
@@ -110,7 +113,7 @@ def read_vectors(
     words_file = locate(words) if words else None
     with stated.applied():
         store = load_vectors(locate(path), reading, words_file=words_file, keep_zero=True)
-    return store.words, np.array(store.rows)
+    return store.words, store.rows if is_sparse(store.rows) else np.array(store.rows)
 
 
 def load_vectors(
@@ -131,6 +134,9 @@ def load_vectors(
     keep_zero
         Keep the zero vectors of a vocabulary, which have a distance to others but no cosine.
     """
+    validator = RowValidator(path, options.max_words, options.skip_bad_rows, keep_zero)
+    if is_sparse_file(path):
+        return read_sparse(validator, words_file)
     parts = find_parts(path)
     inputs = [*(parts or [path]), *filter(None, [words_file])]
     stated = stated_encoding(), ID.stated, VECTOR.stated
@@ -154,7 +160,6 @@ def load_vectors(
             yield from read_batches(path, words_file, options)
 
     def parse_into(entry: Path) -> VectorStore:
-        validator = RowValidator(path, options.max_words, options.skip_bad_rows, keep_zero)
         batches = read()
         # No fsync: a damaged entry fails its checksums when opened, and is parsed again.
         with create_store(entry, durable=False) as writer, closing(batches):

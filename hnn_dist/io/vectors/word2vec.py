@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hnn_dist.csr import densified
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io.files import in_threads
@@ -246,6 +247,7 @@ def write_vec(path: Path, words: Sequence[str], rows: Any) -> None:
     if re.search("[\r\n]", "".join(words)):
         broken = next(word for word in words if re.search("[\r\n]", word))
         raise InputError(f"a .vec file cannot hold the line break in the word {excerpt(broken)}")
+    rows = densified(rows, "a .vec file")
     renderer = LineRenderer(_without_spaces(path, words), " ")
     step = batch_rows(path, rows.shape[1])
     with path.open("wb") as file:
