@@ -134,9 +134,6 @@ def load_vectors(
     keep_zero
         Keep the zero vectors of a vocabulary, which have a distance to others but no cosine.
     """
-    validator = RowValidator(path, options.max_words, options.skip_bad_rows, keep_zero)
-    if is_sparse_file(path):
-        return read_sparse(validator, words_file)
     parts = find_parts(path)
     inputs = [*(parts or [path]), *filter(None, [words_file])]
     stated = stated_encoding(), ID.stated, VECTOR.stated
@@ -152,6 +149,9 @@ def load_vectors(
     else:
         cache.mark_used(folder / name)
         return store
+    validator = RowValidator(path, options.max_words, options.skip_bad_rows, keep_zero)
+    if is_sparse_file(path):
+        return read_sparse(validator, words_file)
 
     def read() -> Generator[Batch, None, None]:
         if parts:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hnn_dist.kernels.arrays import Array
 from hnn_dist.kernels.cpu.fused import BAND, FusedKernels
 from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE
 from hnn_dist.kernels.cpu.simd import aligned_empty, kernel
@@ -40,7 +41,7 @@ class FusedSparseKernels(SparseKernels):
 
     def top_k_and_log_sum_exp(
         self, rows: Packed, columns: Packed, offset: np.ndarray, k: int, scale: float
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    ) -> tuple[Array, Array, Array]:
         swept = self.sweep(rows, columns, offset * scale, scale, np.zeros(len(rows)), k=k)
         return swept.indices, swept.values, swept.log_sums
 
