@@ -23,7 +23,7 @@ from hnn_dist.alignment.linear import Mapping, Moments
 from hnn_dist.alignment.pairs import HEAD, NO_PAIRS, among, with_new_sources
 from hnn_dist.alignment.projection import Projection
 from hnn_dist.alignment.settings import MappingName
-from hnn_dist.kernels.arrays import Array
+from hnn_dist.kernels.arrays import Array, on_device
 from hnn_dist.kernels.pool import ALONE, DevicePool
 from hnn_dist.settings import Metric
 
@@ -153,7 +153,7 @@ class MappedSample:
     @classmethod
     def of(cls, sample: Sample, metric: Metric, pool: DevicePool = ALONE) -> "MappedSample":
         """Return the sample under the identity mapping."""
-        vectors = pool.xp.asarray(sample.sources), pool.xp.asarray(sample.targets)
+        vectors = on_device(sample.sources, pool.xp), on_device(sample.targets, pool.xp)
         return cls(sample, metric, pool, vectors)
 
     def under(self, mapping: Mapping) -> "MappedSample":

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
 from scipy import sparse
 
 from hnn_dist.cluster.context import Context
+from hnn_dist.csr import densified
 from hnn_dist.data_warnings import collecting
 from hnn_dist.embedding.dictionaries import Translations, translations_of
 from hnn_dist.embedding.settings import CountingOptions, EmbeddingOptions
@@ -161,7 +162,8 @@ def load_language(
 ) -> Vectors:
     """Read or check what :func:`as_language` returned."""
     words, rows = (None, given) if isinstance(given, Location) else given
-    return load_side(context, name, rows, words, reading, "cosine", None)
+    side = load_side(context, name, rows, words, reading, "cosine", None)
+    return replace(side, rows=densified(side.rows, "a space of words"))
 
 
 class MatrixInputs(NamedTuple):

@@ -81,9 +81,9 @@ class EdgeKernels:
 
         They are as exact as the precision of ``tiles``.
         """
-        columns, k = tiles.pack(y), min(k, len(y))
+        columns, k = tiles.pack(y), min(k, y.shape[0])
         return self.pool.fill(
-            self.pool.xp.empty((len(x), k), dtype=np.int32),
+            self.pool.xp.empty((x.shape[0], k), dtype=np.int32),
             lambda band: tiles.top_k(tiles.pack(x[band]), columns, -costs, k)[0],
         )
 

@@ -1,11 +1,20 @@
 """Choose the kernels for a device and a precision."""
 
 from hnn_dist.kernels.inverted_lists import ListKernels
+from hnn_dist.kernels.sparse_tiles import SparseKernels
 from hnn_dist.kernels.tiles import Precision, TileKernels
 
 
-def choose_kernels(device: str, precision: Precision, workspace: int) -> TileKernels:
-    """Return the fastest kernels for a device and a precision."""
+def choose_kernels(
+    device: str, precision: Precision, workspace: int, sparse: bool = False
+) -> TileKernels:
+    """Return the fastest kernels for a device and a precision, or the CPU's for sparse vectors."""
+    if sparse:
+        from hnn_dist.kernels.cpu.sparse_tiles import FusedSparseKernels
+
+        if precision == "double":
+            return SparseKernels("cpu", precision, workspace)
+        return FusedSparseKernels("cpu", "single", workspace)
     if precision == "double":
         return TileKernels(device, precision, workspace)
     if device == "cuda":

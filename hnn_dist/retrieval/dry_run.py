@@ -23,6 +23,7 @@ from hnn_dist.io import npy
 from hnn_dist.io.parquet import find_parts, open_part
 from hnn_dist.io.streams import open_bytes, zip_members
 from hnn_dist.io.vectors.load import ReadOptions, load_vectors
+from hnn_dist.io.vectors.sparse import is_sparse_file
 from hnn_dist.locations import Location, size_of
 from hnn_dist.retrieval.engine import expected_passes, plan_matrix
 from hnn_dist.settings import Settings
@@ -64,7 +65,7 @@ def plan(
         "passes": f"about {passes}, and the search",
         "memory a worker": f"{format_bytes(layout.peak_bytes)} of {format_bytes(cluster.memory)}",
         "bytes moved": {
-            "from the store": format_bytes(4 * d * rows_read),
+            "from the store": format_bytes((8 * work.geometry.entries or 4 * d) * rows_read),
             "a pass, between workers": format_bytes(_traffic(blocks, cluster.workers) * 8 * n),
             "a pass, to and from the driver": format_bytes((1 + _root_values(blocks)) * 8 * n),
         },
@@ -87,7 +88,9 @@ def _root_values(blocks: int) -> int:
 def is_large(path: Location) -> bool:
     """Say whether a dry run reads only the head of these vectors."""
     with collecting(quiet=True):
-        return sum(map(size_of, find_parts(path) or [path])) > LARGE_BYTES
+        return sum(map(size_of, find_parts(path) or [path])) > LARGE_BYTES and not is_sparse_file(
+            path
+        )
 
 
 def outline(path: Location, options: ReadOptions, words_file: Location | None) -> Outline:

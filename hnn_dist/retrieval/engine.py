@@ -71,6 +71,8 @@ def plan_matrix(
     geometry = (
         Geometry.of(settings.metric, sources, targets, scanner, read) if d == e else Geometry()
     )
+    if geometry.is_sparse and isinstance(cluster, Runtime):
+        cluster = cluster.on_cores()
     work = Workload.of(cluster, (*(shape or (m, n)), max(d, e)), geometry, settings, k)
     return work, _matrix_class(settings).choose_layout(work)
 
@@ -78,6 +80,8 @@ def plan_matrix(
 def check_feasible(runtime: Runtime, sources: Rows, targets: Rows, settings: Settings) -> None:
     """Refuse a job that cannot fit in memory, and suggest the IVF matrix for a very large one."""
     work, layout = plan_matrix(runtime, sources, targets, settings)
+    if work.geometry.is_sparse:
+        return
     multiply_adds = (expected_passes(settings, layout) + 1) * work.m * work.n * work.dimension
     processors = runtime.slots if runtime.device == "cpu" else runtime.workers
     if multiply_adds / processors > _LARGE_JOB[runtime.device] and not settings.approximate:

@@ -9,6 +9,7 @@ import numpy as np
 
 from hnn_dist.cluster.rows import Rows, read
 from hnn_dist.cluster.settings import ClusterOptions
+from hnn_dist.csr import to_dense
 from hnn_dist.errors import InputError
 from hnn_dist.io.tables.lexicon import Entry
 from hnn_dist.io.tables.vocabulary import are_words
@@ -190,11 +191,6 @@ class InnerProductIndex:
     """
 
     def __init__(self, targets: Rows, geometry: Geometry, processor: PostProcessor) -> None:
-        if reason := index_obstacle(processor):
-            raise InputError(
-                f"no index ranks as this model does, as {reason}: use its lexicon or its own "
-                "search, or fit a plain model for the index"
-            )
         self._targets, self._geometry, self._bias = targets, geometry, processor.bias
         self._pins, self._rejects = processor.pins or EMPTY_PAIRS, processor.rejects or EMPTY_PAIRS
         self._corrected = _corrected_sources(processor)
@@ -240,7 +236,8 @@ class InnerProductIndex:
     def _prepared(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # A far target's bias can all but cancel its cost, which must then be exact.
         exact = self._geometry.centre is not None
-        return self._geometry.prepare(vectors.astype(np.float64) if exact else vectors)
+        vectors, costs = self._geometry.prepare(vectors.astype(np.float64) if exact else vectors)
+        return to_dense(vectors), costs
 
     @cached_property
     def _typical_bias(self) -> float:

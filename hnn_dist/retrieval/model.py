@@ -16,6 +16,7 @@ from hnn_dist.cluster.rows import (
     Rows,
     arrays_of,
     holder,
+    holds_sparse,
     is_dask,
     persist,
     picklable,
@@ -23,6 +24,7 @@ from hnn_dist.cluster.rows import (
     scan,
     to_dask,
 )
+from hnn_dist.csr import DENSE_BYTES, dense_bytes
 from hnn_dist.data_warnings import excerpt
 from hnn_dist.errors import InputError
 from hnn_dist.io.files import atomic_write
@@ -37,6 +39,7 @@ from hnn_dist.io.stored.model_file import (
 )
 from hnn_dist.io.tables.lexicon import Entry
 from hnn_dist.io.tables.vocabulary import Vocabulary, are_numbers
+from hnn_dist.io.vectors.batches import is_zero
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.locations import Location, locate
 from hnn_dist.options import build
@@ -211,6 +214,7 @@ class Model:
 
         They are a memory map of the model's file if it has one. They are a Dask array if they have
         yet to be mapped or concatenated, as when the model was fitted on a large Dask array.
+        Sparse ones are a ``csr_array``.
         """
         return self._vectors(self._saved.source)
 
@@ -483,7 +487,9 @@ class Model:
     @property
     def index_obstacle(self) -> str | None:
         """Why :meth:`index_vectors` refuses this model, or None if it does not."""
-        return index_obstacle(self._processor)
+        size = dense_bytes(*arrays_of(self._saved.source.rows), *arrays_of(self._saved.target.rows))
+        wide = f"its sparse vectors would take {size / 1e9:,.1f} GB in an index, which is dense"
+        return wide if size > DENSE_BYTES else index_obstacle(self._processor)
 
     def index_vectors(self, *, rows: slice = slice(None)) -> np.ndarray:
         """Return the targets with the bias as one more dimension, (n, d + 1 + c) float32.
@@ -616,6 +622,11 @@ class Model:
 
     @cached_property
     def _index(self) -> InnerProductIndex:
+        if reason := self.index_obstacle:
+            raise InputError(
+                f"no index ranks as this model does, as {reason}: use its lexicon or its own "
+                "search, or fit a plain model of dense vectors for the index"
+            )
         return InnerProductIndex(self._saved.target.rows, self._geometry, self._processor)
 
     @property
@@ -624,6 +635,8 @@ class Model:
 
     def _vectors(self, side: Side) -> "np.ndarray | dask.array.Array":
         self.require_current()
+        if holds_sparse(side.rows):
+            return spread(read(side.rows), side.zero, 0)
         if not isinstance(side.rows, np.ndarray):
             return spread(to_dask(side.rows, 4096), side.zero, 0)
         view = spread(side.rows, side.zero, 0).view()
@@ -651,8 +664,9 @@ class Model:
         if given.raw is None:
             matrix = spread(matrix, self.zero_sources, fill)
         elif self._settings.metric == "cosine":
-            is_zero = ~to_dask(given.raw, matrix.chunksize[0]).any(axis=1, keepdims=True)
-            matrix = np.where(is_zero, matrix.dtype.type(fill), matrix)
+            raw = to_dask(given.raw, matrix.chunksize[0])
+            empty = raw.map_blocks(is_zero, drop_axis=1, meta=np.empty(0, bool))
+            matrix = np.where(empty[:, None], matrix.dtype.type(fill), matrix)
         return spread(matrix, self.zero_targets, fill, axis=1)
 
     def _as_given(self, pairs: np.ndarray) -> np.ndarray:

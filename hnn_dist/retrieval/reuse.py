@@ -19,6 +19,7 @@ from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.model_file import SavedModel, Side
 from hnn_dist.io.tables.vocabulary import TextIds, Vocabulary
+from hnn_dist.kernels.geometry import lengths
 from hnn_dist.kernels.tiles import slices
 from hnn_dist.retrieval.matches import Matches, row_levels
 from hnn_dist.retrieval.postprocess.assignment import assign_one_to_one
@@ -90,7 +91,7 @@ def fitted_rows(side: Side, words: Sequence[str], rows: Rows) -> np.ndarray:
     for new, old in (np.flatnonzero(named >= 0), named[named >= 0]), (same, same):
         for band in slices(len(new), _BAND_ROWS):
             x, y = read(rows, new[band]).astype(np.float64), read(side.rows, old[band])
-            equal = np.linalg.norm(x - y, axis=1) <= _SAME_VECTOR * np.linalg.norm(x, axis=1)
+            equal = lengths(x - y) <= _SAME_VECTOR * lengths(x)
             found[new[band][equal]] = old[band][equal]
     return found
 

@@ -12,6 +12,7 @@ from hnn_dist.cluster.rows import Rows, holder, read, scan, scatter, sliced
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.io.stored.model_file import SavedModel
 from hnn_dist.kernels.geometry import Geometry
+from hnn_dist.kernels.sparse_tiles import SparseKernels
 from hnn_dist.kernels.tiles import TileKernels
 from hnn_dist.options import build
 from hnn_dist.retrieval.distances.blocks import BlockSpec, KernelConfig
@@ -75,10 +76,11 @@ class LocalIndex:
         """Return the best targets of ``queries``, in the precision that they and the solve need."""
         settings, geometry = self._settings, self._geometry.covering(queries)
         geometry.require_solvable(settings)
-        kernels = TileKernels("cpu", "single" if geometry.dtype(settings) == "f4" else "double")
+        kind = SparseKernels if geometry.is_sparse else TileKernels
+        kernels = kind("cpu", "single" if geometry.dtype(settings) == "f4" else "double")
         targets = _whole(self._targets, geometry, kernels)
         if kernels not in self._held:
-            chunk_rows = _CHUNK_BYTES // (4 * self._targets.shape[1])
+            chunk_rows = _CHUNK_BYTES // (8 * geometry.entries or 4 * self._targets.shape[1])
             self._held[kernels] = tasks.StreamedTargets(targets, chunk_rows)
         elif isinstance(self._held[kernels], tasks.StreamedTargets):
             self._held[kernels] = targets.load()

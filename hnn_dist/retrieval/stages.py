@@ -14,6 +14,7 @@ from hnn_dist.cluster.rows import (
     Rows,
     arrays_of,
     holder,
+    holds_sparse,
     is_dask,
     mapped,
     owners,
@@ -59,7 +60,8 @@ class ModelOptions(FitOptions):
 def scatter_vectors(context: Context, inputs: Inputs, options: ModelOptions) -> Runtime:
     """Connect, give the workers the raw vectors, and refuse a job that they cannot do."""
     runtime = context.connect(options.cluster)
-    compile_ahead(runtime, options.retrieval, math.prod(inputs.shape), inputs.source.rows.shape[1])
+    if not (holds_sparse(sources := inputs.source.rows) or holds_sparse(inputs.target.rows)):
+        compile_ahead(runtime, options.retrieval, math.prod(inputs.shape), sources.shape[1])
     with context.stage("load"):
         scatter(runtime, inputs.source.rows)
         scatter(runtime, inputs.target.rows)

@@ -11,6 +11,7 @@ import dask
 import numpy as np
 import pytest
 
+import hnn_dist
 from hnn_dist.bench.gpu import checks
 from hnn_dist.bench.gpu.stages import Setup
 from hnn_dist.cluster import connect as starting
@@ -21,6 +22,7 @@ from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.cluster.worker_setup import WARNING_TOPIC
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.arrays import module_for, to_host
+from tests.retrieval.test_sparse_vectors import PAIRS, assert_same, texts, wide
 
 GB = 10**9
 
@@ -130,6 +132,14 @@ class TestTwoWorkers:
         made = client.submit(lambda: module_for("cuda").asarray(values), workers=first, pure=False)
         arrived = client.submit(lambda array: to_host(array + 0), made, workers=second).result()
         np.testing.assert_array_equal(arrived, values)
+
+    @pytest.mark.filterwarnings("ignore::hnn_dist.DataWarning")
+    def test_sparse_vectors_are_matched_on_their_cores(self, gpu_workers):
+        x, y = texts()
+        options = {"pairs": PAIRS, "aligned": True, "solver": "sketch"}
+        model = hnn_dist.fit(wide(x), wide(y), client=gpu_workers.client, **options)
+        dense = hnn_dist.fit(x, y, device="cpu", **options)
+        assert_same(model.search(k=1, client=gpu_workers.client), dense.search(k=1))
 
     def test_solvers_are_right_and_send_the_driver_no_device_array(self, gpu_workers):
         setup = Setup("cuda", (130,), 24, seed=1)

@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import hnn_dist
-from jobs.benchmarks import accuracy, embed, large, million, read, retrieval, svd
+from jobs.benchmarks import accuracy, embed, large, million, read, retrieval, svd, tfidf
 from jobs.benchmarks.text import Topics
 from tests.languages import languages
 
@@ -124,6 +124,13 @@ def test_the_readers_are_timed_and_agree(script):
     (table,) = script(read, "aa.vec --repeats 1 --max-words 20")
     assert [row["words"] for row in table] == [20, 20, 20]
     assert len({row["digest"] for row in table}) == 1
+
+
+@pytest.mark.slow
+def test_sparse_vectors_are_timed_beside_scipy(script):
+    (table,) = script(tfidf, "--rows 100 --columns 20000 --repeats 1")
+    assert [row["vectors"] for row in table[::2]] == list(tfidf.KINDS)
+    assert min(row["P@1"] for row in table) > 90
 
 
 def test_a_file_that_gensim_cannot_read_is_refused(tmp_path):

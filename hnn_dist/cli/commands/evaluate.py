@@ -9,6 +9,7 @@ import numpy as np
 
 from hnn_dist import compare_precision, hubness, target_preference
 from hnn_dist.cli.commands.job import PAGE, Job, print_results
+from hnn_dist.csr import densified
 from hnn_dist.data_warnings import collecting, excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io.corpus import Labelled
@@ -309,7 +310,10 @@ def _load_model(model: Labelled, reading: ReadOptions) -> tuple[PhraseVectors, P
             f"{model.paths[0]} has {first} dimensions and {model.paths[1]} has {second}, so they "
             "cannot share one space: use vectors of the same dimension"
         )
-    sides = [PhraseVectors(store.rows, Vocabulary(store.words).find) for store in stores]
+    sides = [
+        PhraseVectors(densified(store.rows, "word similarity"), Vocabulary(store.words).find)
+        for store in stores
+    ]
     return sides[0], sides[-1]
 
 

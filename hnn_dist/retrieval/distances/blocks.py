@@ -69,6 +69,8 @@ class BlockSpec(NamedTuple):
 
     def prepared(self) -> tuple[Array, Array]:
         """Read the vectors onto the device in bands; return them prepared, with their costs."""
+        if self.geometry.is_sparse:
+            return self.geometry.prepare(read(self.rows).astype(self.kernels.dtype, copy=False))
         xp, (count, width) = module_for(self.kernels.device), self.rows.shape
         vectors, costs = xp.empty((count, width), self.kernels.dtype), xp.empty(count, np.float64)
         for band in slices(count, max(_BAND_BYTES[self.kernels.device] // (4 * width), 1)):
@@ -78,7 +80,7 @@ class BlockSpec(NamedTuple):
 
     def load(self) -> Block:
         vectors, costs = self.prepared()
-        weights = module_for(self.kernels.device).asarray(np.full(len(vectors), self.weights))
+        weights = module_for(self.kernels.device).asarray(np.full(len(costs), self.weights))
         return Block(self.span, self.kernels.pack(vectors), costs, weights)
 
 

@@ -97,18 +97,21 @@ class Workload:
         k: int = 10,
     ) -> Self:
         """Choose the precision for ``size``, which is ``(m, n, dimension)``."""
+        if geometry.is_sparse and settings.precision == "half":
+            settings = replace(settings, precision="single")
         precision = _choose_precision(geometry, settings, cluster.device, size)
-        kernels = choose_kernels(cluster.device, precision, 0)
+        kernels = choose_kernels(cluster.device, precision, 0, geometry.is_sparse)
         return cls(*size, min(k, size[1]), settings, cluster, geometry, kernels)
 
     @property
     def row_bytes(self) -> int:
         """The size of one vector before it is packed."""
-        return self.dimension * self.kernels.dtype.itemsize
+        # A sparse entry has an index, and is copied as it is prepared.
+        return (4 * self.geometry.entries or self.dimension) * self.kernels.dtype.itemsize
 
     def packed_bytes(self, rows: int) -> int:
         """Return the size of a block, with its costs and weights."""
-        return self.kernels.packed_bytes(rows, self.dimension) + 16 * rows
+        return self.kernels.packed_bytes(rows, self.geometry.entries or self.dimension) + 16 * rows
 
     def blocks(self, layout: Layout) -> int:
         """Return the number of blocks of sources."""

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hnn_dist.cluster.rows import Rows, Span, for_task, read, scan
+from hnn_dist.cluster.rows import Rows, Span, for_task, holds_sparse, read, scan
 from hnn_dist.cluster.runtime import Remote, Runtime
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.kernels.select import choose_kernels
@@ -74,6 +74,8 @@ class DistanceMatrix(Reductions, ABC):
         source_weights: np.ndarray | None = None,
         k: int = 10,
     ) -> None:
+        if holds_sparse(sources) or holds_sparse(targets):
+            runtime = runtime.on_cores()
         self.runtime, self.sources, self.targets = runtime, sources, targets
         self.settings, self._k = settings, k
         self.geometry = Geometry.of(settings.metric, sources, targets, partial(scan, runtime), read)
@@ -82,7 +84,8 @@ class DistanceMatrix(Reductions, ABC):
         self.precision = self._workload.kernels.precision
         self.layout = self.choose_layout(self._workload)
         self.geometry.require_solvable(settings, self.precision)
-        kernels = choose_kernels(runtime.device, self.precision, self.layout.workspace)
+        workspace, sparse = self.layout.workspace, self.geometry.is_sparse
+        kernels = choose_kernels(runtime.device, self.precision, workspace, sparse)
         noise = self.geometry.noise(self.precision, runtime.device, dimension)
         self._config = KernelConfig(kernels, self.geometry.gain, noise)
         self.operands = Operands(runtime, sources, targets, self.geometry, kernels, self.layout)

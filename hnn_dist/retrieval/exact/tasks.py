@@ -10,6 +10,7 @@ from functools import partial, reduce
 import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_of, to_host
+from hnn_dist.kernels.sparse_tiles import PackedSparse, sparse_products
 from hnn_dist.kernels.tiles import Packed, SampleSpec, TileKernels, ranked, slices
 from hnn_dist.retrieval.distances.blocks import (
     Block,
@@ -301,7 +302,9 @@ def dense_plan(
 ) -> tuple[Array, Array]:
     """Return the block's rows of the plan in float64, with any dustbin last, and their weights."""
     xp = module_of(block.costs)
-    plan = (block.packed.vectors @ targets.packed.vectors.T).astype(np.float64, copy=False)
+    x, y = block.packed.vectors, targets.packed
+    plan = sparse_products(x, y) if isinstance(y, PackedSparse) else x @ y.vectors.T
+    plan = plan.astype(np.float64, copy=False)
     plan *= config.gain / epsilon
     plan += config.target_terms(bias, targets) / epsilon
     dustbin_logits = config.dustbin_logits(block, epsilon)
