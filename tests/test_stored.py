@@ -2,7 +2,8 @@
 
 ``stored/1`` is of 1.0.0. ``stored/2`` is of 1.2.0: small inputs, an output folder for each kind of
 model, and in ``answers.npz`` what that release's models answered for ``new.vec``.
-``stored/3`` is of 2.0.0: a model of sparse vectors, its raw sources, and its lexicon.
+``stored/3`` is of 2.0.0: a model of sparse vectors, its raw sources, and its lexicon; and
+``margins.h5``, a model of ``--no-match`` in which the first 20 of 40 rows are partners.
 """
 
 import json
@@ -65,6 +66,14 @@ def test_a_sparse_model_gives_the_lexicon_that_was_written_with_it():
     for found in model.search(k=1), model.search(sources, k=1):
         assert found.indices[:, 0].tolist() == [-1, *map(int, targets)]
         np.testing.assert_allclose(found.scores[1:, 0], scores, atol=1e-5)
+
+
+def test_a_model_with_margins_keeps_its_threshold():
+    model = hnn_dist.load(STORED / "3/margins.h5")
+    for each in model, model.reversed():
+        first = each.search(k=1).indices[:, 0]
+        assert first[:20].tolist() == [*range(20)]
+        assert (first[20:] >= 0).sum() == 1
 
 
 def test_stores_give_the_lexicon_that_they_gave_then(stored, cli, tmp_path):

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hnn_dist.alignment.distances import Nearest
-from hnn_dist.alignment.graph import UNIFORM, Weights, distance_contrast
+from hnn_dist.alignment.graph import UNIFORM, Weights, default_balance, distance_contrast
 from hnn_dist.alignment.linear import Mapping, Moments
 from hnn_dist.alignment.pairs import (
     MIN_IDENTICAL_PAIRS,
@@ -41,7 +41,12 @@ from hnn_dist.kernels.geometry import evenly
 from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.kernels.tiles import slices
 from hnn_dist.retrieval.engine import open_matrix
-from hnn_dist.retrieval.marginals import final_marginals, stated_marginals
+from hnn_dist.retrieval.marginals import (
+    POPULARITY_DEPTH,
+    final_marginals,
+    popularity,
+    stated_marginals,
+)
 from hnn_dist.retrieval.matches import joined
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.retrieval.tuning import TuningProblem, TuningResult, open_options, tune
@@ -53,6 +58,7 @@ T = TypeVar("T", AlignmentOptions, RetrievalOptions)
 
 _POOR_PRECISION = 5.0
 _PAIRS_PER_TASK = 16384
+_POPULARITY_SAMPLE, _MIN_BALANCE = 8192, 0.01
 
 
 @dataclass(frozen=True)
@@ -147,7 +153,6 @@ def prepare(
     rejects: np.ndarray = NO_PAIRS,
     unsupervised: bool = False,
     held_out_mapping: bool = False,
-    partial: bool = False,
 ) -> Prepared:
     """Normalise both sides, fit the mapping, and resolve every ``auto``.
 
@@ -168,8 +173,6 @@ def prepare(
         Find the seed from the vectors alone.
     held_out_mapping : bool
         Also fit a :class:`HeldOutMapping`.
-    partial : bool
-        Whether sources may have no translation.
     """
     _check_inputs(source, target, alignment, aligned, unsupervised, pairs is not None)
     alignment, retrieval = apply_preset(alignment, retrieval)
@@ -191,7 +194,7 @@ def prepare(
         normalization,
         options=None if aligned else alignment,
         left_out=None if aligned else summed_moments(runtime, normalized, index.left_out),
-        tuning=TuningProblem(methods, stated and index.weights(stated), shape, partial),
+        tuning=TuningProblem(methods, stated and index.weights(stated), shape),
         has_dictionary=pairs is not None,
         unsupervised=unsupervised,
         held_out_mapping=held_out_mapping,
@@ -199,17 +202,23 @@ def prepare(
     result = _fit_on_a_worker(runtime, problem, sides)
     _warn_if_poor(result.facts)
 
-    tuned = zip(result.tuned, methods, strict=True)
-    settings = [each.values.settings(options, result.contrast) for each, options in tuned]
-    by_rank = any(each.values.by_rank for each in result.tuned)
+    mapping = normalization.followed_by(result.mapping)
+    shared = [mapped(side, each.apply) for side, each in zip(sides, mapping, strict=True)]
+    tuned = [
+        _allowing_popular_targets(runtime, shared, options, each)
+        if options.method == "hnn" and stated is None
+        else each
+        for options, each in zip(methods, result.tuned, strict=True)
+    ]
+    settings = [t.values.settings(o, result.contrast) for t, o in zip(tuned, methods, strict=True)]
+    by_rank = any(each.values.by_rank for each in tuned)
     marginals, kind = final_marginals(alignment.weighting.marginals, stated, by_rank, shape)
     report: dict[str, Any] = {"normalize": steps}
     if not aligned:
         origin = "identical spellings" if pairs is None else "dictionary"
         report["mapping"] = {"seed": origin, "seed_pairs": len(seed)} | result.facts
     report["marginals"] = kind
-    report["tuning"] = _report_tuning(problem.tuning, result.tuned, settings, kind)
-    mapping = normalization.followed_by(result.mapping)
+    report["tuning"] = _report_tuning(problem.tuning, tuned, settings, kind)
     others = tuple(settings[1:])
     return Prepared(*mapping, settings[0], *marginals, report, others, result.held_out_mapping)
 
@@ -272,13 +281,31 @@ def apply_preset(
     )
 
 
-def nearest(
-    runtime: Runtime, metric: Metric, queries: np.ndarray, vectors: np.ndarray, k: int
-) -> Nearest:
+def nearest(runtime: Runtime, metric: Metric, queries: Rows, vectors: Rows, k: int) -> Nearest:
     """Return each query's ``k`` nearest vectors, by a plain exact search on the workers."""
     distances = open_matrix(runtime, queries, vectors, Settings(method="nn", metric=metric), k=k)
-    matches = joined(distances.search(np.zeros(len(vectors)), k))
+    matches = joined(distances.search(np.zeros(vectors.shape[0]), k))
     return Nearest(matches.indices, -matches.scores)
+
+
+def _allowing_popular_targets(
+    runtime: Runtime, sides: Sequence[Rows], options: RetrievalOptions, tuned: TuningResult
+) -> TuningResult:
+    """Relax the target marginal towards the data's own, as far as the targets are truly popular."""
+    m, n = shape = sides[0].shape[0], sides[1].shape[0]
+    if tuned.values.by_rank or tuned.values.balance > default_balance(shape):
+        return tuned  # words by frequency have their marginals, and a seed outweighs an estimate
+    rows = np.sort(np.random.default_rng(0).choice(m, min(m, _POPULARITY_SAMPLE), replace=False))
+    depth = min(n, POPULARITY_DEPTH)
+    share = popularity(
+        nearest(runtime, options.metric, read(sides[0], rows), sides[1], depth), shape
+    )
+    if not share:
+        return tuned
+    balance = max(round(tuned.values.balance * (1 - share), 2), _MIN_BALANCE)
+    why = f"{tuned.facts['why']}; a lower balance, as the targets' unequal shares seem real"
+    facts = tuned.facts | {"why": why, "popularity": round(share, 2)}
+    return TuningResult(replace(tuned.values, balance=balance), facts)
 
 
 def summed_moments(runtime: Runtime, sides: Sequence[Rows], pairs: np.ndarray) -> Moments:

@@ -24,6 +24,7 @@ from hnn_dist.kernels.tiles import slices
 from hnn_dist.retrieval.matches import Matches, row_levels
 from hnn_dist.retrieval.postprocess.assignment import assign_one_to_one
 from hnn_dist.retrieval.postprocess.features import RERANK_DEPTH
+from hnn_dist.retrieval.postprocess.margins import MIN_CONFIDENCE, MarginRule
 from hnn_dist.retrieval.postprocess.processor import PostProcessor, Threshold
 from hnn_dist.retrieval.search import geometry_of, top_k, top_k_of_rows
 from hnn_dist.retrieval.zeros import deleted
@@ -62,6 +63,7 @@ def mutual_pairs(saved: SavedModel, runtime: "Runtime | None") -> np.ndarray:
 def queries_to_reverse(saved: SavedModel) -> int:
     """Return the number of queries that must be searched to find the sources' bias."""
     known = saved.settings["method"] == "nn" or "log_normalizers" in saved.parts.get("plan", {})
+    known &= not ("threshold" in saved.parts and "reranker" in saved.parts)
     return 0 if known else len(saved.source.words)
 
 
@@ -74,8 +76,10 @@ def reverse(saved: SavedModel, runtime: "Runtime | None") -> SavedModel:
     turned = _reversed_processor(processor, bias)
     if threshold := processor.threshold:
         if processor.calibrator and threshold.min_confidence and not processor.margins:
-            # The calibrator is for one direction, so the confidence becomes the plan's entry.
-            threshold = replace(threshold, min_confidence=0.5)
+            # The calibrator is for one direction, so margins take over.
+            nearest = _nearest(saved, runtime), _nearest(_swapped(saved, bias), runtime)
+            turned = replace(turned, margins=MarginRule.fit(*nearest).reversed())
+            threshold = replace(threshold, min_confidence=MIN_CONFIDENCE)
         turned = replace(turned, threshold=threshold, with_confidence=True)
     plan = {_OTHER_SIDE[n]: a for n, a in saved.parts.get("plan", {}).items() if n in _OTHER_SIDE}
     return replace(_swapped(saved, bias), parts={"plan": plan, **turned.to_parts()}, derived=True)
@@ -121,13 +125,20 @@ def with_targets(
         statistics = calibrator.statistics.with_targets(len(bias))
         processor = replace(processor, calibrator=replace(calibrator, statistics=statistics))
     if processor.margins:
-        backward = _swapped(saved, np.zeros(len(saved.source.words)))
-        nearest = top_k(backward, runtime, rows, min(RERANK_DEPTH, len(backward.bias)))
+        nearest = _nearest(_swapped(saved, saved.bias), runtime, rows)
         processor = replace(processor, margins=processor.margins.with_targets(nearest))
     saved = replace(saved, target=target, bias=np.r_[saved.bias, bias], derived=True)
     if processor.assigned is not None:
         processor = _assigned_again(saved, runtime, replace(processor, bias=saved.bias))
     return replace(saved, parts={"plan": plan, **processor.to_parts()})
+
+
+def _nearest(
+    saved: SavedModel, runtime: "Runtime | None", queries: "Rows | None" = None
+) -> Matches:
+    """Return the nearest targets of the sources, or of ``queries``, with no bias."""
+    n, rows = len(saved.target.words), saved.source.rows if queries is None else queries
+    return top_k(replace(saved, bias=np.zeros(n)), runtime, rows, min(RERANK_DEPTH, n))
 
 
 def _assigned_again(

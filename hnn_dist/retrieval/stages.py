@@ -33,7 +33,12 @@ from hnn_dist.retrieval.engine import (
     open_matrix,
 )
 from hnn_dist.retrieval.inputs import FitOptions, Inputs, without_zeros
-from hnn_dist.retrieval.postprocess.fitting import RerankerFit, fit_rerankers, training_words
+from hnn_dist.retrieval.postprocess.fitting import (
+    RerankerFit,
+    calibrates,
+    fit_rerankers,
+    training_words,
+)
 from hnn_dist.retrieval.postprocess.lists import Pairs
 from hnn_dist.retrieval.postprocess.processor import (
     SPARE_DEPTH,
@@ -89,7 +94,7 @@ def align_and_tune(
     context: Context, inputs: Inputs, options: ModelOptions, others: tuple[Method, ...] = ()
 ) -> Prepared:
     """Normalise, fit the mapping, and tune every ``auto``, also for some ``others`` methods."""
-    holds_out = options.postprocess.calibrates and inputs.dictionary is not None
+    holds_out = calibrates(inputs, options.postprocess) and inputs.dictionary is not None
 
     def compute() -> Prepared:
         return prepare(

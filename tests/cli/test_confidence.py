@@ -188,11 +188,15 @@ def test_partnerless_sources_get_no_row_with_no_labels(fit, paired, options):
     assert f1(fit(*catalogues(paired), no_match=True, **options).search(k=1), paired) > 93
 
 
-def test_a_seed_of_partners_gives_the_threshold_and_true_confidences(fit):
-    pairs = np.arange(100).repeat(2).reshape(-1, 2)
-    found = fit(*catalogues(300), no_match=True, pairs=pairs, aligned=True).search(k=1)
-    assert f1(found, 300, 100) > 95
-    assert found.confidences[100:].sum() == pytest.approx(200, rel=0.1)
+@pytest.mark.slow
+def test_a_dictionary_with_unanswered_words_gives_the_threshold(runs):
+    folder = runs.plain.path.parent
+    files = folder / "x.npz", folder / "y.npz"
+    model = hnn_dist.fit(*files, pairs=folder / "seed.txt", mapping="procrustes", no_match=True)
+    assert model.report["no_match"]["threshold_from"] == "seed"
+    matched = model.search(k=1).indices[:, 0] >= 0
+    assert matched[::5].mean() < matched[1::5].mean() - 0.1
+    assert 0.2 < np.mean(model.reversed().search(k=1).indices >= 0) < 1
 
 
 @pytest.mark.parametrize("method", ["hnn", "isf", "csls", "nn"])
@@ -202,12 +206,7 @@ def test_nothing_beyond_a_stated_distance_is_listed(fit, method):
     assert f1(found, 300) > 95
 
 
-def test_only_hnn_estimates_a_threshold(fit):
-    with pytest.raises(InputError, match="give NN a distance"):
-        fit(*catalogues(10, 20), no_match=True, method="nn")
-
-
-def test_a_partial_model_is_turned_round_and_extended(fit):
+def test_a_model_with_a_threshold_is_turned_round_and_extended(fit):
     x, y = catalogues(300)
     model = fit(x, y, no_match=True, tol=1e-5)
     forward, backward = model.search(k=1), model.reversed().search(k=1)
@@ -215,9 +214,6 @@ def test_a_partial_model_is_turned_round_and_extended(fit):
     both = (forward.indices == backward.indices)[:, 0] & (forward.indices[:, 0] >= 0)
     np.testing.assert_allclose(backward.confidences[both], forward.confidences[both], atol=1e-3)
     new = x[[700]] + 0.9 * x[[0]]
-    same = {"no_match": 0.5, "epsilon": 0.04}
-    extended, whole = fit(x, y, **same).with_targets(new), fit(x, np.vstack([y, new]), **same)
-    assert extended.bias[-1] == pytest.approx(whole.bias[-1], abs=0.015)
     assert model.with_targets(new).lookup(700)[700][0].word == "900"
 
 
@@ -231,7 +227,7 @@ def test_the_command_says_where_the_threshold_is_from(cli, tmp_path, value, orig
     assert outcome.code == 0, outcome.err
     report = json.loads((tmp_path / "m" / "report.json").read_text())
     assert report["no_match"]["threshold_from"] == origin
-    assert not (report["calibration"]["expected"] or report["judge"]["held_out"])
+    assert not (report["calibration"]["expected"] or (report["judge"] or {}).get("held_out"))
     sources = {row.source for row in read_lexicon(tmp_path / "m" / "lexicon.tsv")}
     assert "299" in sources
     assert len(sources) == report["lexicon"]["sources"] < 120

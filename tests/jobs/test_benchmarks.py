@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import hnn_dist
-from jobs.benchmarks import accuracy, embed, large, million, read, retrieval, svd, tfidf
+from jobs.benchmarks import accuracy, catalogues, embed, large, million, read, retrieval, svd, tfidf
 from jobs.benchmarks.text import Topics
 from tests.languages import languages
 
@@ -131,6 +131,19 @@ def test_sparse_vectors_are_timed_beside_scipy(script):
     (table,) = script(tfidf, "--rows 100 --columns 20000 --repeats 1")
     assert [row["vectors"] for row in table[::2]] == list(tfidf.KINDS)
     assert min(row["P@1"] for row in table) > 90
+
+
+@pytest.mark.slow
+def test_catalogues_are_matched_whole_and_thinned(script):
+    rng, folder = np.random.default_rng(0), Path("shop")
+    names = ["".join(rng.choice(list("abcdefghijkl"), 20)) for _ in range(200)]
+    folder.mkdir()
+    (folder / "a.txt").write_text("".join(f"{name}\n" for name in names))
+    (folder / "b.txt").write_text("".join(f"{name[3:]}\n" for name in names))
+    (folder / "gold.tsv").write_text("".join(f"{i}\t{i}\n" for i in range(200)))
+    cases, means = script(catalogues, "shop")
+    assert (len(cases), len(means)) == (10, 5)
+    assert min(row["--no-match F1"] for row in means) > 90 > means[-1]["mutual NN F1"]
 
 
 def test_a_file_that_gensim_cannot_read_is_refused(tmp_path):

@@ -18,7 +18,7 @@ The vectors are written first, while the workers find the bias.
 The part ``plan`` holds the marginals and the row log-normalisers. It only saves work when a model
 is reused, so a file with no other part has version 1. The other parts belong to the post-processor
 and change the answers. Their file has version 2, which older releases refuse. A file with a sparse
-side has version 3.
+side or the part ``margins`` has version 3.
 """
 
 import json
@@ -58,7 +58,7 @@ FORMAT = "hnn_dist retrieval model"
 FORMAT_VERSION = 3
 FILE_NAME = "model.h5"
 
-_POSTPROCESSED_VERSION, _SPARSE_VERSION = 2, 3
+_POSTPROCESSED_VERSION, _SPARSE_VERSION, _MARGINS_VERSION = 2, 3, 3
 _CSR_ARRAYS = "data", "indices", "indptr"
 _BAND_BYTES = 8 << 20
 _SECONDS_TO_STOP = 5
@@ -223,8 +223,8 @@ def write_solution(
         for name, arrays in _renamed(parts or {}, _STORED_NAMES).items():
             file.create_group(f"parts/{name}").update(arrays)
             if name != "plan":
-                version = max(int(file.attrs["format_version"]), _POSTPROCESSED_VERSION)
-                file.attrs["format_version"] = version
+                version = _MARGINS_VERSION if name == "margins" else _POSTPROCESSED_VERSION
+                file.attrs["format_version"] = max(int(file.attrs["format_version"]), version)
 
 
 def write_model(path: Path, model: SavedModel, read: Read = read_rows) -> None:

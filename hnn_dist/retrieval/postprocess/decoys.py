@@ -17,8 +17,9 @@ from scipy.special import expit
 
 _RIDGE, _MIN_SLOPE = 0.05, 0.3  # per standard deviation: a nearer pair is always likelier
 _MIN_DECOYS = 5
-_MIN_PROBABILITY = 0.2
-_CLUSTERED_DISPERSION = 0.9  # independent vectors have 0.6, and real records 1.1 or more
+_FEW_EVENTS = 20  # fewer cannot show that none is true
+_MIN_PROBABILITY = 0.4
+_DISPERSION = 0.9  # independent vectors have 0.6, and real records 1.1 or more
 # In clustered data a source with one near target tends to have another. Its decoy then speaks for
 # fewer of the other sources. Comparing second with third arrivals gives this exponent of the odds.
 _CLUSTERED_EXPONENT = 0.7
@@ -44,7 +45,7 @@ class Counts(NamedTuple):
     mutual_pairs : int
         The number of sources that are their nearest target's nearest.
     is_lower_bound : bool
-        Whether the data is clustered, so that a true match can look like a decoy.
+        Whether the data may be clustered, so that a true match can look like a decoy.
     """
 
     mutual: int
@@ -53,19 +54,27 @@ class Counts(NamedTuple):
     is_lower_bound: bool
 
 
-def count_matches(forward: Neighbors, backward: Neighbors, tie: float) -> Counts:
-    """Estimate from both sides' neighbours. Distances within ``tie`` are equal."""
-    clustered = min(_dispersion(forward), _dispersion(backward)) > _CLUSTERED_DISPERSION
-    exponent = _CLUSTERED_EXPONENT if clustered else 1.0
+def count_matches(
+    forward: Neighbors, backward: Neighbors, tie: float, has_close_pairs: bool
+) -> Counts:
+    """Estimate from both sides' neighbours. Distances within ``tie`` are equal.
+
+    Data that ``has_close_pairs``, or neighbourhoods of uneven density, may be clustered.
+    """
+    clustered = has_close_pairs or (_is_uneven(forward) and _is_uneven(backward))
     is_mutual = forward.distances[:, :2] <= backward.distances[forward.indices[:, :2], 0] + tie
     is_rival = backward.distances[:, 1] <= forward.distances[backward.indices[:, 1], 0] + tie
     (first, second), spread = forward.distances[:, :2].T, forward.distances[:, 0].std() or 1.0
 
     def fitted(firsts: np.ndarray, decoys: np.ndarray, side: Neighbors) -> np.ndarray:
         events = np.r_[firsts, decoys[np.isfinite(decoys)]]
-        log_odds = _log_odds_at_risk(side, events)
-        log_odds = np.minimum(log_odds, exponent * log_odds)
-        return _excess_share((np.median(first) - events) / spread, log_odds, len(firsts))
+        waiting = np.log(_waiting(side.distances, events).clip(1e-3))
+        log_odds, nearness = waiting[0] - waiting[1], (np.median(first) - events) / spread
+        if clustered:
+            log_odds = np.minimum(log_odds, _CLUSTERED_EXPONENT * log_odds)
+        shares, gain = _excess_share(nearness, log_odds, len(firsts))
+        # Where decoys can be trusted, weigh in the chance that none is true, by AIC.
+        return shares if clustered or len(firsts) < _FEW_EVENTS else shares * expit(gain - 2)
 
     nearest = first[is_mutual[:, 0]]
     mutual = fitted(nearest, second[is_mutual[:, 1]], forward)
@@ -83,27 +92,32 @@ def count_matches(forward: Neighbors, backward: Neighbors, tie: float) -> Counts
     )
 
 
-def _dispersion(side: Neighbors) -> float:
-    """Return how much the fourth distance varies between rows, over its gap to the eighth."""
+def _is_uneven(side: Neighbors) -> bool:
+    """Return whether the fourth distance varies much between rows, for its gap to the eighth."""
     if side.distances.shape[1] < 8:
-        return 0.0
+        return False
     fourth, eighth = side.distances[np.isfinite(side.distances[:, 7])][:, [3, 7]].T
-    return float(fourth.std() / (eighth - fourth).mean()) if len(fourth) else np.inf
+    return not len(fourth) or fourth.std() > _DISPERSION * (eighth - fourth).mean()
 
 
-def _log_odds_at_risk(side: Neighbors, distances: np.ndarray) -> np.ndarray:
-    """Return, at each distance, the log-odds of waiting for a first arrival against a second."""
-    passed_first, passed_second = (
-        np.sort(side.distances[:, rank]).searchsorted(distances) for rank in (0, 1)
-    )
-    waiting = len(side.distances) - passed_first, passed_first - passed_second
-    return np.log(np.maximum(waiting[0], 1e-3) / np.maximum(waiting[1], 1e-3))
+def _waiting(arrivals: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """Return how many rows wait for their first arrival at each distance, and their second.
+
+    A row whose list ends early, as it is full of copies, stops waiting there.
+    """
+    first, second = arrivals[:, :2].T
+    ends = first, np.where(np.isfinite(second), second, first)
+    passed = [np.sort(each).searchsorted(distances) for each in ends]
+    return np.array([len(first) - passed[0], passed[0] - passed[1]])
 
 
-def _excess_share(nearness: np.ndarray, log_odds: np.ndarray, firsts: int) -> np.ndarray:
+def _excess_share(
+    nearness: np.ndarray, log_odds: np.ndarray, firsts: int
+) -> tuple[np.ndarray, float]:
     """Return the probability that each of the leading ``firsts`` events is true.
 
-    The other events are decoys. The hazard ratio is ``1 + exp(a + b * nearness)``.
+    The other events are decoys. The hazard ratio is ``1 + exp(a + b * nearness)``. Also return the
+    gain in log-likelihood over a ratio of 1, at which none is true.
     """
     is_first = np.arange(len(nearness)) < firsts
 
@@ -115,8 +129,9 @@ def _excess_share(nearness: np.ndarray, log_odds: np.ndarray, firsts: int) -> np
         return value, np.array([slopes.sum(), slopes @ nearness]) + _RIDGE * weights
 
     bounds = (None, None), (_MIN_SLOPE, None)
-    a, b = minimize(loss, [0.0, 1.0], jac=True, method="L-BFGS-B", bounds=bounds).x
-    return expit(a + b * nearness[:firsts])
+    fit = minimize(loss, [0.0, 1.0], jac=True, method="L-BFGS-B", bounds=bounds)
+    gain = (np.logaddexp(0, log_odds) - is_first * log_odds).sum() - fit.fun
+    return expit(fit.x[0] + fit.x[1] * nearness[:firsts]), gain
 
 
 def _best_f1_cut(probabilities: np.ndarray) -> float:

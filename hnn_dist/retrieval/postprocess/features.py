@@ -62,10 +62,11 @@ class AffixCounts:
         listed, picks = np.unique(lists[rows, places], return_inverse=True)
         left = _hashes([*map(_folded, words[0][: len(lists)])])[:, rows]
         right = _hashes([_folded(words[1][j]) for j in listed.tolist()])[:, picks]
-        sides = (left, right), (left, _ANY), (_ANY, right), (_row_keys(rows), right)
-        every = np.concatenate([*(_key(*each) for each in sides), 0 * left[:1]])
-        keys, slots = np.unique(every.ravel(), return_inverse=True)
-        totals = np.bincount(slots, np.tile(masses[rows, places], len(every))).astype(np.float32)
+        sides = [(_ANY, _ANY)]
+        for a, b in zip(left, right, strict=True):  # one kind of affix at a time, to save memory
+            sides += (a, b), (a, _ANY), (_ANY, b), (_row_keys(rows), b)
+        counted = [_summed(*np.broadcast_arrays(_key(*s), masses[rows, places])) for s in sides]
+        keys, totals = _summed(*map(np.concatenate, zip(*counted, strict=True)))
         shared = np.fromiter(map(set(words[0]).__contains__, words[1]), bool)
         return cls(keys, totals, shared)
 
@@ -220,6 +221,12 @@ def _hashes(words: Sequence[str]) -> np.ndarray:
 
 def _row_keys(rows: np.ndarray) -> np.ndarray:
     return np.where(rows < 0, 2**32 - 1, rows + 1).astype(np.uint64)
+
+
+def _summed(keys: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct keys, ascending, and the total mass of each."""
+    distinct, slots = np.unique(keys.ravel(), return_inverse=True)
+    return distinct, np.bincount(slots, masses.ravel()).astype(np.float32)
 
 
 def _key(left: np.ndarray, right: np.ndarray) -> np.ndarray:

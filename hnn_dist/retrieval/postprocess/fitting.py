@@ -9,6 +9,7 @@ from hnn_dist.alignment.pairs import among
 from hnn_dist.cluster.rows import read
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
+from hnn_dist.io.tables.vocabulary import are_words
 from hnn_dist.kernels.geometry import evenly
 from hnn_dist.metrics.precision import reliability
 from hnn_dist.retrieval.criteria import Solved
@@ -38,6 +39,7 @@ from hnn_dist.retrieval.postprocess.reranker import (
 )
 
 _MIN_TRAINING_WORDS, _MAX_TRAINING_WORDS = 50, 3000
+_MIN_UNANSWERED = 0.05  # of a seed, for it to show what having no partner is like
 
 _UNCALIBRATED = (
     "With no held-out words to learn on, a confidence is the row's share of the plan. It orders "
@@ -47,10 +49,11 @@ _UNCALIBRATED = (
 
 @dataclass(frozen=True)
 class RerankerFit:
-    """The rerankers, their number of training words, and a report."""
+    """The rerankers, their number of training words, the best-F1 threshold, and a report."""
 
     rerankers: tuple[Reranker, ...] = ()
     held_out: int = 0
+    min_confidence: float = 0.0
     report: dict[str, Any] = field(default_factory=dict)
 
 
@@ -82,12 +85,17 @@ def fit_postprocessor(
     """
     processor = _uncalibrated(inputs, options, solved)
     report: dict[str, Any] = {"judge": None, "no_match": None}
-    if options.calibrates:
-        processor, report["judge"] = _calibrated(inputs, options, solved, processor, fitted)
+    if calibrates(inputs, options):
+        processor, fitted = _calibrated(inputs, options, solved, processor, fitted)
+        report["judge"] = fitted.report
     if options.no_match == "auto":
-        threshold = Threshold(min_confidence=MIN_CONFIDENCE)
-        processor = replace(processor, margins=_fit_margins(solved), threshold=threshold)
-        report["no_match"] = {"threshold_from": "data", "least_confidence": MIN_CONFIDENCE}
+        if fitted and processor.calibrator and _seed_has_negatives(inputs):
+            origin, least = "seed", fitted.min_confidence
+        else:
+            origin, least = "data", MIN_CONFIDENCE
+            processor = replace(processor, margins=_fit_margins(solved))
+        processor = replace(processor, threshold=Threshold(min_confidence=least))
+        report["no_match"] = {"threshold_from": origin, "least_confidence": least}
     elif options.no_match is not None:
         processor = replace(processor, threshold=Threshold(options.no_match))
         report["no_match"] = {"threshold_from": "user", "distance": options.no_match}
@@ -101,6 +109,20 @@ def fit_postprocessor(
         assigned = assign_one_to_one(processor, queries, matrix.shape[0], matrix.spread, search)
         processor = replace(processor, assigned=assigned)
     return processor, report
+
+
+def calibrates(inputs: Inputs, options: PostprocessOptions) -> bool:
+    """Return whether confidences are to be learnt on the seed, if there is one."""
+    if options.no_match == "auto":
+        return options.rerank or _seed_has_negatives(inputs)
+    return options.with_confidence
+
+
+def _seed_has_negatives(inputs: Inputs) -> bool:
+    """A dictionary also lists words whose translations have no vector. Known matches do not."""
+    if inputs.dictionary is None or not all(map(are_words, inputs.words)):
+        return False
+    return len(inputs.unanswered) >= _MIN_UNANSWERED * len(np.unique(inputs.dictionary[:, 0]))
 
 
 def training_words(inputs: Inputs, held_out: np.ndarray | None) -> np.ndarray:
@@ -168,8 +190,8 @@ def _calibrated(
     solved: Solved,
     processor: PostProcessor,
     fitted: RerankerFit | None,
-) -> tuple[PostProcessor, dict[str, Any]]:
-    """Add the calibrator, if the seed is large enough, and return its report."""
+) -> tuple[PostProcessor, RerankerFit]:
+    """Add the calibrator, if the seed is large enough."""
     words = training_words(inputs, None) if fitted is None else np.empty(0, np.int64)
     fitted = fitted or RerankerFit()
     if not (len(words) or fitted.rerankers):
@@ -179,7 +201,8 @@ def _calibrated(
                 f"with so few seed words confidences are not calibrated{also}",
                 f"{_MIN_TRAINING_WORDS} must be held out, one in four",
             )
-        return processor, {"why": _UNCALIBRATED, "reranked": False, "held_out": None}
+        report = {"why": _UNCALIBRATED, "reranked": False, "held_out": None}
+        return processor, RerankerFit(report=report)
 
     found = _search_all(processor, solved)
     if len(words):
@@ -189,7 +212,7 @@ def _calibrated(
     calibrator = Calibrator(
         fitted.rerankers, statistics, inputs.seed_rows, fitted.held_out, targets
     )
-    return replace(processor, calibrator=calibrator), fitted.report
+    return replace(processor, calibrator=calibrator), fitted
 
 
 def _train(
@@ -209,7 +232,7 @@ def _train(
         reorders = bool(rerank and after.sum() > before.sum())
         rerankers.append(replace(Reranker.fit(each), reorders=reorders))
 
-    # The report is that of the last reranker, which the fitted sources get.
+    # The report and the threshold are those of the last reranker, which the fitted sources get.
     correct, first = (after, probabilities[top]) if reorders else (before, probabilities[:, 0])
     why = f"Learnt on {len(words):,} held-out words of the seed."
     if rerank and not reorders:
@@ -217,7 +240,17 @@ def _train(
     report = {"why": why, "reranked": reorders, "held_out": reliability(first, correct)}
     for name, hits in ("plain", before), ("reranked", after):
         report[f"{name}_precision"] = round(100 * hits.sum() / answered.sum(), 2)
-    return RerankerFit(tuple(rerankers), len(words), report)
+    least = _threshold_from_labels(first, correct, int(answered.sum()))
+    return RerankerFit(tuple(rerankers), len(words), least, report)
+
+
+def _threshold_from_labels(confidences: np.ndarray, correct: np.ndarray, answerable: int) -> float:
+    """Return the least confidence of a match that maximises F1 on labelled first choices."""
+    order = np.argsort(-confidences)
+    # The confidences are calibrated, so averaging them with the labels lowers the variance.
+    hits = np.cumsum((confidences + correct)[order] / 2)
+    last = (hits / (np.arange(1, len(order) + 1) + answerable)).argmax()
+    return float(np.append(confidences[order], 0)[last : last + 2].mean())  # rounding cannot cross
 
 
 def _statistics(inputs: Inputs, processor: PostProcessor, found: Matches) -> FeatureStatistics:
@@ -236,4 +269,4 @@ def _training_set(
         features[..., FREQUENCY] = 0
     filled = lists.indices >= 0
     correct = is_listed(lists.indices, answers) & filled
-    return TrainingSet(features, filled, correct, np.ones(len(words), np.int64))
+    return TrainingSet(features, filled, correct)

@@ -22,7 +22,9 @@ _OFFSET = 0.3  # of the typical distance; added before the logarithm, since a co
 _TIE = 2e-5  # of the typical distance
 _SAME_MARGIN = 1e-3  # more than the rounding of a distance changes it
 _NEARLY_ALL = 0.95
-_CLEAR_SEPARATION, _MOST_RESTORED = 5.0, 2 / 3
+_CLEAR_SEPARATION = 5.0  # standard deviations
+_APART = 6.0  # times the scale, which is half a standard deviation
+_CHANCE_MARGINS = 0.08, 0.12  # the median margin of mutual pairs between unrelated sets is less
 
 
 @dataclass(frozen=True)
@@ -63,16 +65,16 @@ class MarginRule:
         best = of_sources.max(axis=1), of_targets.max(axis=1)
         scale = max(_spread(np.sort(of_sources, axis=1)[:, -2]) / 2, _SAME_MARGIN)
 
-        counts = count_matches(ahead, behind, _TIE * typical)
         mutual, others = _first_choices(ahead, of_sources, best[1])
         reverse = _first_choices(behind, of_targets, best[0])[1]
-        thresholds = (
-            _threshold(mutual, _mutual_to_keep(mutual, counts), scale),
-            _threshold(others, counts.others, scale),
-            _threshold(reverse, count_matches(behind, ahead, _TIE * typical).others, scale),
-        )
-        least = np.maximum(thresholds, min(thresholds[0], mutual.min(initial=np.inf)))
-        return cls(typical, sources, targets, *best, least, scale)
+        tie, close = _TIE * typical, bool(len(mutual) and np.median(mutual) > _CHANCE_MARGINS[0])
+        counts = count_matches(ahead, behind, tie, close)
+        least = _threshold(mutual, _mutual_to_keep(mutual, counts, scale), scale)
+        thresholds = [least]
+        for margins, count in (others, counts), (reverse, count_matches(behind, ahead, tie, close)):
+            own = _threshold(margins, count.others, scale)
+            thresholds.append(own if count.others else max(own, least))
+        return cls(typical, sources, targets, *best, np.array(thresholds), scale)
 
     def confidences(self, found: Matches, origins: np.ndarray, depth: int) -> np.ndarray:
         """Return (q, k) confidences for lists that have distances.
@@ -145,20 +147,25 @@ def _first_choices(
     return -np.sort(-best[is_mutual & listed]), -np.sort(-best[~is_mutual & listed])
 
 
-def _mutual_to_keep(margins: np.ndarray, counts: Counts) -> int:
-    """Return how many of the mutual pairs, whose ``margins`` descend, are matches.
+def _mutual_to_keep(margins: np.ndarray, counts: Counts, scale: float) -> int:
+    """Return how many of the pairs that are mutual by margin, which descends, are matches.
 
     Among near-identical records most true matches look like decoys. So a low count is believed only
-    as far as its pairs stand clear of the rest; otherwise a mutual pair gets the benefit of the doubt.
+    as far as its pairs stand clear of the rest. Otherwise being mutual is the better evidence.
     """
-    if counts.mutual >= _NEARLY_ALL * counts.mutual_pairs:
-        return len(margins)
-    kept, rest = np.split(margins, [counts.mutual])
-    if not (counts.is_lower_bound and len(rest)):
+    count, pairs = counts.mutual, counts.mutual_pairs
+    if count >= _NEARLY_ALL * pairs:
+        # More pairs are mutual by margin than by distance. These further ones count if they do not
+        # lie far below the weakest of the others.
+        kept, rest = np.split(margins, [pairs])
+        is_apart = len(rest) and np.quantile(kept, 0.1) - np.median(rest) > _APART * scale
+        return pairs if is_apart else len(margins)
+    kept, rest = np.split(margins, [count])
+    if not (counts.is_lower_bound and len(kept) and len(rest)):
         return len(kept)
-    sure = np.median(kept) if len(kept) else rest[0]
-    doubtful = int((margins >= sure - _CLEAR_SEPARATION * _spread(rest)).sum())
-    return max(len(kept), min(doubtful, int(_MOST_RESTORED * counts.mutual_pairs)))
+    doubtful = (margins >= np.median(kept) - _CLEAR_SEPARATION * _spread(rest)).sum()
+    restored = min(doubtful, pairs, 2 / 3 * pairs + count / 2)
+    return max(count, round(np.interp(np.median(margins), _CHANCE_MARGINS, [count, restored])))
 
 
 def _spread(margins: np.ndarray) -> float:

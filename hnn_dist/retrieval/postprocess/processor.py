@@ -59,11 +59,6 @@ class PostprocessOptions:
     def with_confidence(self) -> bool:
         return self.confidence or self.rerank or self.no_match is not None
 
-    @property
-    def calibrates(self) -> bool:
-        """Whether to learn on a seed. Known matches say nothing of rows that have no partner."""
-        return self.rerank if self.no_match == "auto" else self.with_confidence
-
 
 def candidate_count(k: int, with_confidence: bool) -> int:
     """Return the length of the lists that post-processing needs for ``k`` answers."""

@@ -23,13 +23,12 @@ class TrainingSet(NamedTuple):
     """Labelled top-k lists.
 
     ``features`` is (q, k, f). The (q, k) masks mark the places that are not padding, and the
-    correct candidates. ``counts`` (q,) are integer sample weights.
+    correct candidates.
     """
 
     features: np.ndarray
     filled: np.ndarray
     correct: np.ndarray
-    counts: np.ndarray
 
     def subset(self, rows: np.ndarray) -> "TrainingSet":
         return TrainingSet(*(each[rows] for each in self))
@@ -51,9 +50,8 @@ class Reranker:
     def fit(cls, data: TrainingSet) -> Self:
         weights = _fit_softmax(data.subset(np.flatnonzero(data.correct.any(axis=1))))
         features, is_top = _with_softmax_features(data.features, data.filled, weights)
-        counts = np.broadcast_to(data.counts[:, None], is_top.shape)
         top, rest = (
-            _fit_logistic(features[group], data.correct[group], counts[group])
+            _fit_logistic(features[group], data.correct[group])
             for group in (is_top & data.filled, ~is_top & data.filled)
         )
         return cls(weights, top, rest)
@@ -133,19 +131,19 @@ def _with_softmax_features(
     return np.dstack([features, logs, np.log(1.01 - np.exp(logs)), np.ones_like(logs)]), is_top
 
 
-def _fit_logistic(features: np.ndarray, correct: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _fit_logistic(features: np.ndarray, correct: np.ndarray) -> np.ndarray:
     """Fit a logistic regression on (s, f), as a two-way softmax. The last column is constant."""
     centre = np.append(features[:, :-1].sum(axis=0) / max(len(correct), 1), 0)
     choices = np.stack([features - centre, np.zeros_like(features)], axis=1)
     chosen = np.column_stack([correct, ~correct])
-    weights = _fit_softmax(TrainingSet(choices, np.ones_like(chosen), chosen, counts))
+    weights = _fit_softmax(TrainingSet(choices, np.ones_like(chosen), chosen))
     weights[-1] -= weights @ centre
     return weights
 
 
 def _fit_softmax(data: TrainingSet) -> np.ndarray:
     """Maximise the likelihood of any correct candidate, with a ridge on standardised features."""
-    features, filled, correct, counts = data
+    features, filled, correct = data
     if not len(features):
         return np.zeros(features.shape[2])
     features = np.where(filled[..., None], features - features[:, :1], 0).astype(np.float64)
@@ -158,15 +156,15 @@ def _fit_softmax(data: TrainingSet) -> np.ndarray:
         logits = features @ weights
         every, good = (np.where(mask, logits, -np.inf) for mask in (filled, correct))
         totals, wins = (np.logaddexp.reduce(each, axis=1, keepdims=True) for each in (every, good))
-        value = counts @ (totals - wins)[:, 0] + _RIDGE * weights @ weights / 2
+        value = (totals - wins).sum() + _RIDGE * weights @ weights / 2
         return value, np.exp(every - totals), np.exp(good - wins)
 
     weights = np.zeros(len(scales))
     value, p, posterior = loss(weights)
     for _ in range(_NEWTON_STEPS):  # with the Hessian of the convex term alone
-        gradient = np.tensordot(counts[:, None] * (p - posterior), features) + _RIDGE * weights
+        gradient = np.tensordot(p - posterior, features) + _RIDGE * weights
         centred = features - np.einsum("ij,ijk->ik", p, features)[:, None]
-        centred = (centred * np.sqrt(counts[:, None] * p)[..., None]).reshape(-1, len(scales))
+        centred = (centred * np.sqrt(p)[..., None]).reshape(-1, len(scales))
         step = np.linalg.solve(centred.T @ centred + _RIDGE * np.eye(len(scales)), gradient)
         if step @ gradient < 1e-3:
             break
