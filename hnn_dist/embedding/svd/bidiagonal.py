@@ -59,9 +59,10 @@ class Factors(NamedTuple):
 class Bidiagonalization:
     """The growing factorisation. ``A`` has at least as many rows as columns.
 
-    In float32 only ``V`` is reorthogonalised, which halves the dense work. That keeps a left Ritz
-    vector orthogonal to within rounding times ``s_max / s`` (Simon and Zha, 2000), and the solver
-    turns to float64, where both sides are, when that is not enough.
+    In float32 only ``V`` is reorthogonalised, and of ``U`` only the last block is kept, which
+    halves the dense work and the memory. The left Ritz vectors are then ``A V / s``, orthogonal to
+    within rounding times ``s_max / s`` (Simon and Zha, 2000). When that is not enough the solver
+    turns to float64, where both sides are kept.
 
     Attributes
     ----------
@@ -79,6 +80,7 @@ class Bidiagonalization:
         self.operator, self.dtype, self.width = operator, front.dtype, front.shape[1]
         self.left: list[Block] = []
         self.right: list[Block] = []
+        self.two_sided = self.dtype == np.float64
         self.products = self.restarts = 0
         self._front, self.seed, self.deflated = front, seed, deflated
         self._projected = np.zeros((0, 0))
@@ -89,7 +91,8 @@ class Bidiagonalization:
         """Put a saved state back on the device."""
         self = cls(operator, operator.right.place(state.front), seed)
         count = len(state.values) // self.width
-        self.left = [operator.left.place(part) for part in np.hsplit(state.left, count)]
+        if self.two_sided:
+            self.left = [operator.left.place(part) for part in np.hsplit(state.left, count)]
         self.right = [operator.right.place(part) for part in np.hsplit(state.right, count)]
         self._projected, self._coupling = np.diag(state.values), state.coupling
         self.products, self.restarts = state.products, state.restarts
@@ -102,16 +105,13 @@ class Bidiagonalization:
     def extend(self) -> None:
         """Add one block to each side, in two products and two all-reduces."""
         A, size, width, v = self.operator, self.size, self.width, self._front
-        known, rest = len(self._coupling), A @ v
-        if known:
-            A.left.combine(self.left[-(known // width) :], -self._coupling, onto=rest)
-        earlier = self.left if self.dtype == np.float64 else []
-        u, overlap, diagonal = self._orthonormalize(A.left, rest, earlier)
+        known, earlier = len(self._coupling), self.left if self.two_sided else []
+        u, overlap, diagonal = self._orthonormalize(A.left, self._next_left(), earlier)
 
         self._projected = linalg.block_diag(self._projected, diagonal)
         self._projected[size - known : size, size:] = self._coupling
         self._projected[: len(overlap), size:] += overlap
-        self.left.append(u)
+        self.left = [*earlier, u]
         self.right.append(v)
 
         if self.size == A.right.size:  # V is a whole basis, so nothing is left over
@@ -129,8 +129,9 @@ class Bidiagonalization:
 
     def restart(self, ritz: Ritz, count: int) -> None:
         """Shrink the bases to ``count`` Ritz vectors, a multiple of the width."""
-        self.left = self._rotate(self.operator.left, self.left, ritz.left[:, :count])
-        self.right = self._rotate(self.operator.right, self.right, ritz.right[:, :count])
+        A = self.operator
+        self.left = A.left.rotate(self.left, ritz.left[:, :count]) if self.two_sided else []
+        self.right = A.right.rotate(self.right, ritz.right[:, :count])
         self._projected = np.diag(ritz.values[:count])
         self._coupling = ritz.left[-len(self._coupling) :, :count].T @ self._coupling
 
@@ -142,7 +143,7 @@ class Bidiagonalization:
         """Copy the factorisation to main memory. Valid straight after a restart."""
         left, right = self.operator.left, self.operator.right
         return LanczosState(
-            left=left.collect(self.left),
+            left=left.collect(self.left) if self.left else np.empty((left.height, 0)),
             values=np.diag(self._projected),
             right=right.collect(self.right),
             front=right.collect([self._front]),
@@ -151,6 +152,39 @@ class Bidiagonalization:
             restarts=self.restarts,
         )
 
+    def measure_errors(self, A: Operator, count: int) -> np.ndarray:
+        """Return the larger of ``|A v - s u|`` and ``|A^T u - s v|`` for the leading triplets.
+
+        ``A`` is the operator with exact products. This also completes ``U``. Valid straight after a restart.
+        """
+        values, scales, errors = np.diag(self._projected), np.zeros(self.size), []
+        if not self.two_sided:
+            scales[:count] = 1 / values[:count]
+        for number, v in enumerate(self.right):
+            columns, image = slice(number * self.width, (number + 1) * self.width), A @ v
+            if not self.two_sided:
+                self.left.append(_gram_schmidt(A.left, self.left, image, scales[columns]))
+            u, s = self.left[number], values[columns]
+            forward = _distances(A.left, image, u, s)
+            errors.append(np.maximum(forward, _distances(A.right, A.T @ u, v, s)))
+        self.products += 2 * self.size
+        return np.concatenate(errors)[:count]
+
+    def _next_left(self) -> Block:
+        """Return ``A F - U C``."""
+        A, front, coupling = self.operator, self._front, self._coupling
+        if self.left:
+            recent = self.left[-(len(coupling) // self.width) :]
+            return A.left.combine(recent, -coupling, onto=A @ front)
+        if not self.size:
+            return A @ front
+        # After a restart U = A V / s. Where s is lost in rounding, B needs no such column.
+        values = np.diag(self._projected)
+        resolved = values > 8 * np.finfo(self.dtype).eps * values[0]
+        self._coupling = coupling * resolved[:, None]
+        shares = self._coupling / np.where(resolved, values, 1)[:, None]
+        return A @ A.right.combine([*self.right, front], np.vstack([-shares, np.eye(self.width)]))
+
     def _orthonormalize(self, partition: Partition, product: Block, basis: list[Block]) -> Factors:
         # Seeds follow from the count of products, so a resumed run draws what the first would have.
         self.products += self.width
@@ -158,9 +192,24 @@ class Bidiagonalization:
             partition, product, basis, seed=(self.seed << 40) + (self.products << 4)
         )
 
-    def _rotate(self, partition: Partition, basis: list[Block], vectors: np.ndarray) -> list[Block]:
-        parts = np.hsplit(vectors.astype(self.dtype), vectors.shape[1] // self.width)
-        return [partition.combine(basis, part) for part in parts]
+
+def _gram_schmidt(
+    partition: Partition, basis: list[Block], block: Block, scales: np.ndarray
+) -> Block:
+    """Orthonormalise ``block * scales`` in order, to first order in its small defect.
+
+    Rounding leaves a trace of the leading left vectors in ``A v``, which ``A^T`` would magnify.
+    """
+    products = partition.inner([*basis, block], block) * scales
+    inside, gram = products[: -len(scales)], scales[:, None] * products[-len(scales) :]
+    own = np.diag((3 - np.diag(gram)) / 2) - np.triu(gram, 1)
+    return partition.combine([*basis, block], np.vstack([-inside, scales[:, None] * own]))
+
+
+def _distances(partition: Partition, image: Block, block: Block, scales: np.ndarray) -> np.ndarray:
+    """Return the lengths of the columns of ``image - block * scales``. It overwrites ``image``."""
+    rest = partition.combine([block], -np.diag(scales), onto=image)
+    return np.sqrt(np.diag(partition.inner([rest], rest)))
 
 
 def _leading_triplets(

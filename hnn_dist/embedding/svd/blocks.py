@@ -19,12 +19,16 @@ from hnn_dist.cluster.communicator import Communicator
 from hnn_dist.kernels import sparse as kernels
 from hnn_dist.kernels.arrays import Array, module_for, to_host
 from hnn_dist.kernels.cpu.simd import aligned_empty
+from hnn_dist.kernels.pool import DevicePool
 
 T = TypeVar("T")
 
 Block: TypeAlias = Array
 Factor: TypeAlias = Callable[[Block], Block]
-"""Gives a matrix times a block, as a new block of the same type."""
+"""Gives a matrix times a block, as a new block of the same type.
+
+It may have a method ``rough`` that is faster, because it rounds the block to half precision.
+"""
 
 
 class Worker:
@@ -76,6 +80,11 @@ class Partition:
         """This worker's rows."""
         return own_rows(self.bounds, self.worker.comm.rank)
 
+    @property
+    def height(self) -> int:
+        """The number of this worker's rows."""
+        return self.rows.stop - self.rows.start
+
     def place(self, array: np.ndarray) -> Block:
         """Copy this worker's rows of some vectors to its device."""
         block = self.worker.empty(array.shape, array.dtype)
@@ -98,8 +107,7 @@ class Partition:
         """Return uniform noise in columns of about unit length, the same for any partition."""
         rows, bound = self.rows, np.sqrt(3 / self.size)
         generator = np.random.Generator(np.random.PCG64(seed).advance(rows.start * width))
-        shape = (rows.stop - rows.start, width)
-        return self.place(generator.uniform(-bound, bound, shape).astype(dtype))
+        return self.place(generator.uniform(-bound, bound, (self.height, width)).astype(dtype))
 
     def combine(
         self, blocks: Sequence[Block], coefficients: np.ndarray, onto: Block | None = None
@@ -109,12 +117,29 @@ class Partition:
         result = self.worker.empty(shape, blocks[0].dtype) if onto is None else onto
 
         def add(rows: slice) -> None:
-            if onto is None:
-                result[rows] = 0
-            kernels.add_combination(result[rows], [each[rows] for each in blocks], coefficients)
+            parts = [each[rows] for each in blocks]
+            kernels.add_combination(result[rows], parts, coefficients, overwrite=onto is None)
 
         self.worker.map(add, self._strips())
         return result
+
+    def rotate(self, blocks: Sequence[Block], coefficients: np.ndarray) -> list[Block]:
+        """Overwrite the first blocks with ``hstack(blocks) @ coefficients``, and return those.
+
+        A band of rows is finished at a time, so the blocks are read once and none is allocated.
+        """
+        worker, (height, width), dtype = self.worker, blocks[0].shape, blocks[0].dtype
+        factors, count = np.ascontiguousarray(coefficients, dtype), coefficients.shape[1]
+
+        def turn(rows: slice) -> None:
+            parts = [each[rows] for each in blocks]
+            turned = worker.empty((len(parts[0]), count), dtype)
+            kernels.add_combination(turned, parts, factors, overwrite=True)
+            for part, first in zip(parts, range(0, count, width), strict=False):
+                part[...] = turned[:, first : first + width]
+
+        worker.map(turn, DevicePool(worker.comm.device).cut(height))
+        return list(blocks[: count // width])
 
     def inner(self, blocks: Sequence[Block], other: Block) -> np.ndarray:
         """Return ``hstack(blocks).T @ other`` in float64, with the same bits on every worker."""
@@ -125,7 +150,7 @@ class Partition:
         return self.worker.comm.sum(np.sum(terms, axis=0))
 
     def _strips(self) -> list[slice]:
-        height, threads = self.rows.stop - self.rows.start, self.worker.threads
+        height, threads = self.height, self.worker.threads
         return [slice(*pair) for pair in pairwise(np.arange(threads + 1) * height // threads)]
 
 
@@ -168,6 +193,13 @@ class Operator:
     def tall(self) -> Self:
         """``A``, or its transpose if that has more rows."""
         return self.T if self.left.size < self.right.size else self
+
+    @property
+    def rough(self) -> Self:
+        """``A``, whose products may be those of a block in half precision."""
+        sides = self.forward, self.backward
+        forward, backward = (tuple(getattr(f, "rough", f) for f in side) for side in sides)
+        return replace(self, forward=forward, backward=backward)
 
     def scaled(self, number: float) -> Self:
         """Return ``number * A``. The block is scaled first, so that no product leaves the range."""

@@ -14,13 +14,19 @@ from hnn_dist.embedding.svd.bidiagonal import (
     misses_a_value,
     orthonormalize,
 )
-from hnn_dist.embedding.svd.blocks import Block, Operator, Worker
+from hnn_dist.embedding.svd.blocks import Operator, Worker
 from hnn_dist.embedding.svd.result import Decomposition
 from hnn_dist.errors import ConvergenceError, InputError
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 BLOCK_WIDTH = 32
 KEEP, CAPACITY = 1.25, 2.5  # the bases after a restart and at most, in multiples of the rank
+ROUGH_TOL = 1e-3
+"""From this tolerance up, a step may multiply by a block in half precision.
+
+That perturbs a vector by 2e-4 of its length. Reorthogonalisation removes what the leading values
+make of it, so a residual gains at most about 3e-4, at right angles to its estimated part.
+"""
 PATIENCE = 100  # restarts with no progress, after which Lanczos has stalled
 _LIVE_BLOCKS = 4  # the front, and a product's input, bands and result
 
@@ -43,15 +49,18 @@ class LanczosProgress(NamedTuple):
 
 
 class Sizes(NamedTuple):
-    """Columns in a block, in each basis after a restart, and in each basis at most."""
+    """Columns in a block, in a basis after a restart, in a basis at most, and in the result."""
 
     width: int
     keep: int
     capacity: int
+    rank: int
 
     def bytes(self, shape: tuple[int, int], dtype: np.dtype) -> int:
-        """Return the peak size of the blocks, at a restart, when old and new bases both exist."""
-        return sum(shape) * (self.capacity + self.keep + _LIVE_BLOCKS * self.width) * dtype.itemsize
+        """Return the peak size of the blocks: when a checkpoint or the result is copied out."""
+        rows = sum(shape) if dtype == DOUBLE else min(shape)  # float32 has no left basis
+        bases = max(rows * (self.capacity + self.keep), 2 * sum(shape) * self.rank)
+        return (bases + sum(shape) * _LIVE_BLOCKS * self.width) * dtype.itemsize
 
 
 def lanczos_svd(
@@ -131,9 +140,9 @@ def choose_sizes(
     keep = width * math.ceil(max(KEEP * rank, rank + width / 2) / width)
     capacity = max(width * math.ceil(CAPACITY * rank / width), keep + 6 * width)
     if capacity + width > min(shape):  # one block can span the whole space
-        choices = [Sizes(min(shape), min(shape), min(shape))]
+        choices = [Sizes(min(shape), min(shape), min(shape), min(shape))]
     else:
-        choices = [Sizes(width, keep, each) for each in range(capacity, keep + width, -width)]
+        choices = [Sizes(width, keep, each, rank) for each in range(capacity, keep + width, -width)]
     for sizes in choices:
         if sizes.bytes(shape, dtype) <= memory:
             return sizes
@@ -166,11 +175,12 @@ class _Solver:
         dtype, width, products = start.front.dtype if start else first_dtype(self.tol), 0, 0
         while True:
             scaled, unit = _within_range(operator) if dtype == DOUBLE else (operator, 1.0)
+            stepping = scaled.rough if self.tol >= ROUGH_TOL else scaled
             if start:
-                bases, start = Bidiagonalization.resume(scaled, start, self.seed), None
+                bases, start = Bidiagonalization.resume(stepping, start, self.seed), None
             else:
-                bases = self._begin(scaled, dtype, width, products)
-            result, width = self._attempt(bases), bases.width
+                bases = self._begin(stepping, dtype, width, products)
+            result, width = self._attempt(bases, scaled), bases.width
             if result is None:
                 self.callback(
                     "float32 cannot reach the tolerance on this matrix; turning to float64"
@@ -203,7 +213,7 @@ class _Solver:
         bases.products = products
         return bases
 
-    def _attempt(self, bases: Bidiagonalization) -> Decomposition | None:
+    def _attempt(self, bases: Bidiagonalization, exact: Operator) -> Decomposition | None:
         """Return the result, or None if float32 falls short."""
         try:
             values = self._iterate(bases)
@@ -213,7 +223,7 @@ class _Solver:
             raise InputError(f"{error}; scale the matrix, and remove NaN and infinity") from None
         if not self._resolves(values, bases.dtype):
             return None
-        residuals = relative(_measure_errors(bases, values)[: self.rank], values[: self.rank])
+        residuals = relative(bases.measure_errors(exact, self.rank), values[: self.rank])
         converged = bool(residuals.max() <= self.tol)
         if not converged and bases.dtype == SINGLE and not self._at_limit(bases):
             return None
@@ -236,7 +246,8 @@ class _Solver:
     def _iterate(self, bases: Bidiagonalization) -> np.ndarray:
         """Leave the Ritz vectors in ``bases``, and return their values."""
         A = bases.operator
-        width, keep, capacity = choose_sizes(A.shape, self.rank, bases.dtype, A.memory, bases.width)
+        sizes = choose_sizes(A.shape, self.rank, bases.dtype, A.memory, bases.width)
+        width, keep, capacity, _ = sizes
         found, error = self._assess(*bases.kept()) if bases.size else (0, None)
         most, least, progressed = 0, math.inf, bases.restarts
         while True:
@@ -293,21 +304,6 @@ def _within_range(A: Operator) -> tuple[Operator, float]:
         return A, 1.0
     unit = 2.0**-600 if size < 1 else 2.0**600
     return A.scaled(1 / unit), unit
-
-
-def _measure_errors(bases: Bidiagonalization, values: np.ndarray) -> np.ndarray:
-    """Return the larger of ``|A v - s u|`` and ``|A^T u - s v|`` for each triplet."""
-
-    def lengths(A: Operator, u: Block, s: np.ndarray, v: Block) -> np.ndarray:
-        rest = A.left.combine([u], -np.diag(s), onto=A @ v)
-        return np.sqrt(np.diag(A.left.inner([rest], rest)))
-
-    A = bases.operator
-    triplets = zip(bases.left, values.reshape(-1, bases.width), bases.right, strict=True)
-    bases.products += 2 * bases.size
-    return np.concatenate(
-        [np.maximum(lengths(A, u, s, v), lengths(A.T, v, s, u)) for u, s, v in triplets]
-    )
 
 
 def _with_fixed_signs(worker: Worker, result: Decomposition) -> Decomposition:

@@ -24,6 +24,9 @@ _ROW_COST = 4
 
 _ROW_BYTES = 128  # of a usual block
 
+_READS_TO_ROUND = 16
+"""Rounding a row of a block costs what some 16 reads of it then save."""
+
 _STRIPS_A_THREAD = 4
 """Several strips a thread balance the load, which cache misses make uneven."""
 
@@ -247,6 +250,7 @@ class _Band:
             return _Strip(own_rows(ends, number), *parts)
 
         self._worker, self._height, self._foreign = worker, ends[-1], len(foreign)
+        self._reads = sum(matrix.nnz for matrix in matrices)
         self._strips = worker.map(split, range(len(matrices)))
         self.bytes = sum(_bytes(strip.own) + _bytes(strip.foreign) for strip in self._strips)
         self.bytes += len(foreign) * _ROW_BYTES
@@ -262,7 +266,11 @@ class _Band:
         }
         self._sends = comm.exchange(wanted, asked)()
 
-    def __call__(self, block: Block) -> Block:
+    def rough(self, block: Block) -> Block:
+        """Multiply by the block in half precision, if its rows are read often enough to gain."""
+        return self(block, rough=self._reads >= _READS_TO_ROUND * (len(block) + self._foreign))
+
+    def __call__(self, block: Block, *, rough: bool = False) -> Block:
         worker, width, dtype = self._worker, block.shape[1], block.dtype
         wait = worker.comm.exchange(
             {peer: block.take(rows, axis=0) for peer, rows in self._sends.items()},
@@ -270,19 +278,22 @@ class _Band:
         )
         result = worker.empty((self._height, width), dtype)
 
-        def begin(strip: _Strip) -> None:
-            result[strip.rows] = 0
-            kernels.add_product(result[strip.rows], strip.own, block)
+        def multiply(panel: Block, *, own: bool) -> None:
+            if rough:
+                panel = kernels.rounded(panel, worker.map, worker.threads)
 
-        def finish(strip: _Strip) -> None:
-            kernels.add_product(result[strip.rows], strip.foreign, foreign)
+            def add(strip: _Strip) -> None:
+                matrix = strip.own if own else strip.foreign
+                kernels.add_product(result[strip.rows], matrix, panel, overwrite=own)
 
-        worker.map(begin, self._strips)
+            worker.map(add, self._strips)
+
+        multiply(block, own=True)
         foreign = worker.empty((self._foreign, width), dtype)
         for peer, rows in wait().items():
             foreign[self._receives[peer]] = rows
         if self._foreign:
-            worker.map(finish, self._strips)
+            multiply(foreign, own=False)
         return result
 
 

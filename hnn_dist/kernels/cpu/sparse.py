@@ -1,48 +1,129 @@
 """Compiled products with C-contiguous float32 panels whose width is a multiple of 16.
 
-Each keeps its sums in vector registers, and writes them once. The sparse product is bound by
-fetching rows of the panel, which are whole cache lines, and the dense ones by arithmetic.
+Each keeps its sums in vector registers, 32 columns at a time, and writes them once. A last 16
+columns are computed twice over and written once. The sparse product is bound by the bandwidth of
+the second-level cache, from which it fetches rows of the panel, and the dense ones by arithmetic.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import carray
+from numba.core import types
+from numba.extending import intrinsic
 
-from hnn_dist.kernels.cpu.simd import LANES, floats_at, fma, kernel, load, prefetch, splat, store
+from hnn_dist.kernels.cpu import simd
+from hnn_dist.kernels.cpu.simd import (
+    LANES,
+    floats_at,
+    fma,
+    inlined,
+    kernel,
+    load,
+    prefetch,
+    splat,
+    store,
+)
 
 _TILE = 8
 _RUN = 128  # rows that meet every panel in turn, and so stay in the first-level cache
 _RUNS_IN_SINGLE = 16  # runs whose inner products are summed in float32
-_AHEAD = 4  # floats that a step of a tile uses up, at 32 columns
+_AHEAD = 8  # floats that a step of a tile uses up, at 32 columns
+_ENTRIES_AHEAD = 48  # between asking for a row of the panel and reading it
+
+_HALVES = ir.VectorType(ir.HalfType(), LANES)
+
+
+@intrinsic
+def _load_floats(typing: Any, array: Any, at: Any) -> Any:
+    """Return 16 elements of a float32 array, or of a float16 one that is viewed as uint16."""
+
+    def emit(builder: Any, pointer: Any, at: Any) -> Any:
+        if array.dtype == types.float32:
+            return builder.load(simd.lanes_at(builder, pointer, at), align=4)
+        halves = builder.load(simd.lanes_at(builder, pointer, at, _HALVES), align=2)
+        return builder.fpext(halves, simd.FLOATS)
+
+    return simd.emits(simd.vector, (array, types.intp), emit)
+
+
+@intrinsic
+def _store_halves(typing: Any, array: Any, at: Any, value: Any) -> Any:
+    def emit(builder: Any, pointer: Any, at: Any, value: Any) -> None:
+        halves = builder.fptrunc(value, _HALVES)
+        builder.store(halves, simd.lanes_at(builder, pointer, at, _HALVES), align=2)
+
+    return simd.emits(types.void, (array, types.intp, simd.vector), emit)
+
+
+@kernel
+def largest_magnitude(panel: np.ndarray) -> float:
+    highest = lowest = splat(0.0)
+    for at in range(0, panel.size, LANES):
+        x = load(panel, at)
+        highest, lowest = simd.maximum(x, highest), simd.maximum(splat(0.0) - x, lowest)
+    return simd.largest(simd.maximum(highest, lowest))
+
+
+@kernel
+def round_to_half(out: np.ndarray, panel: np.ndarray, scale: float) -> None:
+    """Write ``scale * panel`` as float16, into an array of uint16."""
+    for at in range(0, panel.size, LANES):
+        _store_halves(out, at, splat(scale) * load(panel, at))
 
 
 @kernel
 def add_sparse_product(
-    out: np.ndarray, starts: np.ndarray, columns: np.ndarray, values: np.ndarray, panel: np.ndarray
+    out: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    panel: np.ndarray,
+    unit: float,
+    overwrite: bool,
 ) -> None:
-    """Add the product of compressed sparse rows and ``panel`` to ``out``.
+    """Add the product of compressed sparse rows and ``unit * panel`` to ``out``, or ``overwrite`` that.
 
-    No array is sliced for a row: counting its references would cost as much as 30 entries.
+    Four entries are summed apart, since one sum would wait out each multiply-add's latency. No
+    array is sliced for a row: counting its references would cost as much as 30 entries.
     """
-    width = panel.shape[1]
+    width, zero, last = panel.shape[1], splat(0.0), len(columns) - 4
     for row in range(len(out)):
-        entries = range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
-        if starts[row] == starts[row + 1]:
+        first, stop = np.intp(starts[row]), np.intp(starts[row + 1])
+        if first == stop and not overwrite:
             continue
-        for lane in range(0, width - LANES, 2 * LANES):
-            a = b = splat(0.0)
-            for entry in entries:
-                at, x = columns[entry] * width + lane, splat(values[entry])
-                a, b = fma(x, load(panel, at), a), fma(x, load(panel, at + LANES), b)
-            _add(out, row * width + lane, a)
-            _add(out, row * width + lane + LANES, b)
-        if width % (2 * LANES):
-            a, lane = splat(0.0), width - LANES
-            for entry in entries:
-                a = fma(splat(values[entry]), load(panel, columns[entry] * width + lane), a)
-            _add(out, row * width + lane, a)
+        fours = stop - (stop - first) % 4
+        for lane in range(0, width, 2 * LANES):
+            lanes = lane, min(lane + LANES, width - LANES)
+            a = b = c = d = zero, zero
+            for entry in range(first, fours, 4):
+                coming = min(entry + _ENTRIES_AHEAD, last)
+                for later in range(4):
+                    prefetch(panel, columns[np.uint64(coming + later)] * width + lane)
+                a = _plus_entry(a, columns, values, entry, panel, lanes)
+                b = _plus_entry(b, columns, values, entry + 1, panel, lanes)
+                c = _plus_entry(c, columns, values, entry + 2, panel, lanes)
+                d = _plus_entry(d, columns, values, entry + 3, panel, lanes)
+            for entry in range(fours, stop):
+                a = _plus_entry(a, columns, values, entry, panel, lanes)
+            low = splat(unit) * (a[0] + b[0] + c[0] + d[0])
+            high = splat(unit) * (a[1] + b[1] + c[1] + d[1])
+            if not overwrite:
+                low = low + load(out, row * width + lanes[0])
+                high = high + load(out, row * width + lanes[1])
+            store(out, row * width + lanes[0], low)
+            store(out, row * width + lanes[1], high)
+
+
+@inlined
+def _plus_entry(
+    sums: Any, columns: np.ndarray, values: np.ndarray, entry: int, panel: np.ndarray, lanes: Any
+) -> Any:
+    at, x = columns[np.uint64(entry)] * panel.shape[1], splat(values[np.uint64(entry)])
+    low, high = _load_floats(panel, at + lanes[0]), _load_floats(panel, at + lanes[1])
+    return fma(x, low, sums[0]), fma(x, high, sums[1])
 
 
 @kernel
@@ -61,9 +142,11 @@ def add_sparse_product_of_any_panel(
             out[row, lane] += sums[lane]
 
 
-def add_combination(out: np.ndarray, panels: Sequence[np.ndarray], factors: np.ndarray) -> None:
-    """Add ``hstack(panels) @ factors`` to ``out``."""
-    _add_combination(out, _locate(panels), factors)
+def add_combination(
+    out: np.ndarray, panels: Sequence[np.ndarray], factors: np.ndarray, overwrite: bool
+) -> None:
+    """Add ``hstack(panels) @ factors`` to ``out``, or ``overwrite`` that."""
+    _add_combination(out, _locate(panels), factors, overwrite)
 
 
 def inner_products(panels: Sequence[np.ndarray], other: np.ndarray) -> np.ndarray:
@@ -76,19 +159,22 @@ def _locate(panels: Sequence[np.ndarray]) -> np.ndarray:
 
 
 @kernel
-def _add_combination(out: np.ndarray, panels: np.ndarray, factors: np.ndarray) -> None:
+def _add_combination(
+    out: np.ndarray, panels: np.ndarray, factors: np.ndarray, overwrite: bool
+) -> None:
     width, whole = out.shape[1], len(out) - len(out) % _TILE
     for first in range(0, len(out), _RUN):
         stop, done = min(first + _RUN, len(out)), 0
+        if overwrite:
+            for at in range(first * width, stop * width, LANES):
+                store(out, at, splat(0.0))
         for index in range(len(panels)):
             left, depth = floats_at(panels[index, 0]), panels[index, 1]
-            ahead = _next_run(panels, index, first)
-            for row in range(first, min(stop, whole), _TILE):
-                for lane in range(0, width, LANES):
-                    sums = _tile(
-                        left, row * depth, depth, 1, factors, done * width + lane, depth, ahead
-                    )
-                    _add_tile(out, row * width + lane, sums)
+            for lane in range(0, width, 2 * LANES):
+                ahead = _next_run(panels, index, first)
+                for row in range(first, min(stop, whole), _TILE):
+                    tile = left, row * depth, depth, 1
+                    _add_tile(out, row, lane, tile, factors, done, depth, ahead)
                     ahead = _later(ahead, depth)
             for row in range(max(first, whole), stop):
                 for k in range(depth):
@@ -110,10 +196,9 @@ def _inner_products(panels: np.ndarray, height: int) -> np.ndarray:
             left, depth = floats_at(panels[index, 0]), panels[index, 1]
             ahead = _next_run(panels[:-1], index, first)
             for column in range(0, depth, _TILE):
-                for lane in range(0, width, LANES):
-                    start, at = first * depth + column, first * width + lane
-                    sums = _tile(left, start, 1, depth, other, at, rows, ahead)
-                    _add_tile(part, (done + column) * width + lane, sums)
+                for lane in range(0, width, 2 * LANES):
+                    tile = left, first * depth + column, 1, depth
+                    _add_tile(part, done + column, lane, tile, other, first, rows, ahead)
                     ahead = _later(ahead, rows)
             done += depth
         if first % (_RUNS_IN_SINGLE * _RUN) == 0 or first + rows == height:
@@ -135,43 +220,52 @@ def _later(address: int, steps: int) -> int:
     return address + 4 * _AHEAD * steps
 
 
-@kernel
-def _tile(
-    left: Any,
-    start: int,
-    across: int,
-    along: int,
+@inlined
+def _add_tile(
+    out: np.ndarray,
+    row: int,
+    lane: int,
+    tile: Any,
     right: np.ndarray,
-    at: int,
+    first: int,
     count: int,
     ahead: int,
-) -> Any:
-    """Return ``sum_k left[start + i * across + k * along] * right[k]`` for i = 0 to 7.
+) -> None:
+    """Add a product of 8 rows and up to 32 columns to ``out``, from ``out[row, lane]`` on.
 
-    ``right[k]`` is the vector that starts ``k`` rows after element ``at``. Meanwhile the memory
-    at the address ``ahead`` is fetched, since the hardware cannot foresee a jump to another panel.
+    Its row ``i`` is the sum of ``left[start + i * across + k * along] * right[first + k, lane:]``
+    over ``k`` below ``count``, where ``tile`` is ``(left, start, across, along)``. Meanwhile the
+    memory at ``ahead`` is fetched, since the hardware cannot foresee a jump to another panel.
     """
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
+    (left, start, across, along), width, zero = tile, out.shape[1], splat(0.0)
+    second = min(lane + LANES, width - LANES)
+    low = high = zero, zero, zero, zero, zero, zero, zero, zero
     for k in range(count):
         prefetch(floats_at(ahead), _AHEAD * k)
-        x, i = load(right, at + k * right.shape[1]), start + k * along
-        s0 = fma(splat(left[i]), x, s0)
-        s1 = fma(splat(left[i + across]), x, s1)
-        s2 = fma(splat(left[i + 2 * across]), x, s2)
-        s3 = fma(splat(left[i + 3 * across]), x, s3)
-        s4 = fma(splat(left[i + 4 * across]), x, s4)
-        s5 = fma(splat(left[i + 5 * across]), x, s5)
-        s6 = fma(splat(left[i + 6 * across]), x, s6)
-        s7 = fma(splat(left[i + 7 * across]), x, s7)
-    return s0, s1, s2, s3, s4, s5, s6, s7
+        at, i = (first + k) * width, start + k * along
+        low = _plus_column(low, left, i, across, load(right, at + lane))
+        high = _plus_column(high, left, i, across, load(right, at + second))
+    _add_rows(out, row * width + lane, low)
+    if second > lane:
+        _add_rows(out, row * width + second, high)
 
 
-@kernel
-def _add_tile(out: np.ndarray, at: int, sums: Any) -> None:
+@inlined
+def _plus_column(sums: Any, left: Any, i: int, across: int, x: Any) -> Any:
+    return (
+        fma(splat(left[i]), x, sums[0]),
+        fma(splat(left[i + across]), x, sums[1]),
+        fma(splat(left[i + 2 * across]), x, sums[2]),
+        fma(splat(left[i + 3 * across]), x, sums[3]),
+        fma(splat(left[i + 4 * across]), x, sums[4]),
+        fma(splat(left[i + 5 * across]), x, sums[5]),
+        fma(splat(left[i + 6 * across]), x, sums[6]),
+        fma(splat(left[i + 7 * across]), x, sums[7]),
+    )
+
+
+@inlined
+def _add_rows(out: np.ndarray, at: int, sums: Any) -> None:
     for row in range(_TILE):
-        _add(out, at + row * out.shape[1], sums[row])
-
-
-@kernel
-def _add(out: np.ndarray, at: int, vector: Any) -> None:
-    store(out, at, load(out, at) + vector)
+        place = at + row * out.shape[1]
+        store(out, place, load(out, place) + sums[row])
