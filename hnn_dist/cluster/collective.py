@@ -27,7 +27,7 @@ SECONDS_TO_NOTICE = 4
 class CollectiveDriver:
     """Runs one collective function on the first ``size`` of the workers, or on all if fewer.
 
-    ``brief`` skips NCCL, for work that takes less time than NCCL's set-up.
+    ``brief`` keeps to Dask's connections, for work that takes less time than setting up others.
     """
 
     def __init__(self, client: Client, workers: Workers, size: int, brief: bool = False) -> None:
@@ -35,15 +35,17 @@ class CollectiveDriver:
         # Neighbouring ranks exchange the most, so they should share a host.
         chosen = sorted(workers.usable, key=lambda address: workers.usable[address].host)[:size]
         cards = {workers.devices.places.get(address) for address in chosen}
-        self._client, self._workers = client, workers
+        one_host = len({workers.usable[address].host for address in chosen}) == 1
+        self._client, self._workers, device = client, workers, workers.devices.kind
         self._group = Group(
             name=f"collective-{uuid.uuid4().hex}",
             addresses=tuple(chosen),
             ids=tuple(workers.usable[address].id for address in chosen),
-            device=workers.devices.kind,
+            device=device,
             timeout=workers.timeout,
             nccl=len(cards) == len(chosen) > 1 and workers.trusts_nccl and not brief,
-            one_host=len({workers.usable[address].host for address in chosen}) == 1,
+            one_host=one_host,
+            unix_sockets=one_host and len(chosen) > 1 and device == "cpu" and not brief,
         )
         self._patience = max(workers.timeout - SECONDS_TO_NOTICE, workers.timeout / 2)
         self._tasks: list[Future] = []

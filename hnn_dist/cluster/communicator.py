@@ -145,6 +145,10 @@ class Communicator:
             self._start({extra: xp.array(total)}, {}, xp)()
         return xp.asarray(total)
 
+    def unanimous(self, holds: bool) -> bool:
+        """All-reduce: the logical AND of ``holds`` over all ranks."""
+        return bool(self.sum(np.array([int(holds)]))[0] == self.size)
+
     def exchange(self, outgoing: Mapping[int, Array], incoming: Expected) -> Wait:
         """Start sending arrays to some other ranks, and expect arrays from some, on the device.
 

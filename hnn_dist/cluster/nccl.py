@@ -99,9 +99,9 @@ def join(comm: Communicator, address: str, one_host: bool) -> Nccl | None:
     named, ours = os.environ.get(INTERFACE), f"={_interface(address)}"
     with warnings.catch_warnings(action="ignore"):  # CuPy's, of a missing library
         nccl = import_module("cupy.cuda.nccl")
-    if not unanimous(comm, nccl.available):
+    if not comm.unanimous(nccl.available):
         return _fall_back("not every worker has NCCL (pip install nvidia-nccl-cu13)")
-    if not unanimous(comm, named not in (None, "=lo") or ours != "=lo" or one_host):
+    if not comm.unanimous(named not in (None, "=lo") or ours != "=lo" or one_host):
         return _fall_back(f"NCCL does not encrypt; to use it between hosts, set {INTERFACE}")
     os.environ.setdefault(INTERFACE, ours)
     os.environ.setdefault(DIAGNOSTICS, "0")  # they would open another port
@@ -110,7 +110,7 @@ def join(comm: Communicator, address: str, one_host: bool) -> Nccl | None:
         name = nccl.get_unique_id()  # on every rank, since it also starts NCCL's network
     except nccl.NcclError as error:
         problem = str(error)
-    if not unanimous(comm, bool(name)):
+    if not comm.unanimous(bool(name)):
         return _fall_back(f"NCCL did not start ({problem})")
     name = comm.sum(np.frombuffer(bytes(len(name)) if comm.rank else name, np.uint8)).tobytes()
     comm.waiting = True
@@ -121,15 +121,10 @@ def join(comm: Communicator, address: str, one_host: bool) -> Nccl | None:
     with ExitStack() as failure:
         if transport:
             failure.callback(transport.close)
-        if unanimous(comm, transport is not None):
+        if comm.unanimous(transport is not None):
             failure.pop_all()
             return transport
     return _fall_back(f"NCCL did not start ({problem})")
-
-
-def unanimous(comm: Communicator, holds: bool) -> bool:
-    """Collective: the logical AND of ``holds`` over all ranks."""
-    return bool(comm.sum(np.array([int(holds)]))[0] == comm.size)
 
 
 def _fall_back(reason: str) -> Nccl | None:

@@ -22,7 +22,7 @@ from distributed import Worker, get_worker, secede
 from distributed.comm import Comm, connect
 from distributed.protocol import to_serialize
 
-from hnn_dist.cluster import internals, nccl
+from hnn_dist.cluster import internals, nccl, unix_sockets
 from hnn_dist.cluster.communicator import (
     POLL_SECONDS,
     Communicator,
@@ -54,6 +54,7 @@ class Group:
     timeout: float
     nccl: bool
     one_host: bool
+    unix_sockets: bool
 
 
 def run_rank(group: Group, rank: int, function: Callable[..., T], *args: Any) -> T:
@@ -72,8 +73,11 @@ def run_rank(group: Group, rank: int, function: Callable[..., T], *args: Any) ->
             comm.sum(np.zeros(1))  # barrier: an inbox exists only while its rank or a sender does
             if group.nccl:
                 comm.transport = _nccl_transport(comm, worker, group, stack) or host_transport
-            comm.messages = comm.bytes = 0
-            result = function(comm, *args)
+            with ExitStack() as sockets:  # closed by this thread, which alone uses them
+                if group.unix_sockets:
+                    comm.transport = unix_sockets.join(comm, sockets) or host_transport
+                comm.messages = comm.bytes = 0
+                result = function(comm, *args)
             comm.transport = host_transport
             comm.sum(np.zeros(1))  # barrier: a peer may still be receiving
             outcome.set_result(result)
@@ -107,7 +111,7 @@ def _nccl_transport(
     with ExitStack() as unused:
         if mine := _nccl_lock.acquire(blocking=False):
             unused.callback(_nccl_lock.release)
-        if not nccl.unanimous(comm, mine):
+        if not comm.unanimous(mine):
             return None
         if transport := nccl.join(comm, worker.address, group.one_host):
             transport.freed = unused.pop_all().close

@@ -22,7 +22,7 @@ def cooccurrences(words: np.ndarray, rows: slice, size: int, window: int) -> spa
     Parameters
     ----------
     words : int32 array
-        Indices below ``size``, ``UNKNOWN`` and ``LINE_END``. The last one is ``LINE_END``.
+        Under 2**32 indices below ``size``, ``UNKNOWN`` and ``LINE_END``. The last is ``LINE_END``.
     rows : slice
         The words whose rows are wanted.
 
@@ -39,18 +39,24 @@ def cooccurrences(words: np.ndarray, rows: slice, size: int, window: int) -> spa
 
 @kernel
 def _occurrences(words: np.ndarray, first: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the positions of words ``first`` to ``stop``, grouped by word."""
-    starts = np.zeros(stop - first + 1, np.int64)
-    for word in words:
-        if first <= word < stop:
-            starts[word - first + 1] += 1
-    starts = np.cumsum(starts)
-    cursors = starts[:-1].copy()
-    places = np.empty(starts[-1], np.int64)
+    """Return the positions of words ``first`` to ``stop``, grouped by word.
+
+    Every band scans all the text, and whether a token is its own cannot be predicted. So the scan
+    has no branch.
+    """
+    found, count = np.empty(len(words) + 1, np.uint32), 0
     for place, word in enumerate(words):
-        if first <= word < stop:
-            places[cursors[word - first]] = place
-            cursors[word - first] += 1
+        found[np.uint64(count)] = place
+        count += (first <= word) & (word < stop)
+    starts = np.zeros(stop - first + 1, np.int64)
+    for place in found[:count]:
+        starts[words[place] - first + 1] += 1
+    starts = np.cumsum(starts)
+    cursors, places = starts[:-1].copy(), np.empty(count, np.uint32)
+    for place in found[:count]:
+        row = np.uint64(words[place] - first)
+        places[cursors[row]] = place
+        cursors[row] += 1
     return starts, places
 
 

@@ -2,16 +2,18 @@
 
 import logging
 import os
+import tempfile
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pytest
 from distributed import Client, Security
 
-from hnn_dist.cluster import nccl
+from hnn_dist.cluster import nccl, unix_sockets
 from hnn_dist.cluster.communicator import Communicator, CommunicatorError
 from hnn_dist.cluster.connect import connect
 from hnn_dist.cluster.settings import ClusterOptions
@@ -59,9 +61,17 @@ def over_nccl(function, comm, *args):
     return function(comm, *args)
 
 
+def over_sockets(function, comm, *args):
+    with ExitStack() as stack:
+        comm.transport = unix_sockets.join(comm, stack)
+        comm.messages = comm.bytes = 0
+        return function(comm, *args)
+
+
 @pytest.fixture(
     params=[
         "threads",
+        "Unix sockets",
         pytest.param("Dask", marks=pytest.mark.slow),
         "GPUs through main memory",
         "NCCL",
@@ -71,7 +81,9 @@ def run(request):
     if request.param == "threads":
         return run_on_threads
     if request.param == "Dask":
-        return request.getfixturevalue("over_tls").run_collective
+        return partial(request.getfixturevalue("over_tls").run_collective, brief=True)
+    if request.param == "Unix sockets":
+        return lambda function, *args: run_on_threads(partial(over_sockets, function), *args)
     request.getfixturevalue("library")
     on_gpus = partial(run_on_threads, device="cuda")
     if request.param == "NCCL":
@@ -173,9 +185,35 @@ def test_an_error_arrives_as_itself_and_frees_the_others(run):
     assert run(lambda comm: comm.sum(np.ones(1))[0], 3) == [3, 3, 3]
 
 
-def test_ranks_that_are_out_of_step_give_no_wrong_sum():
+@pytest.mark.parametrize("wrapped", [partial, partial(partial, over_sockets)])
+def test_ranks_that_are_out_of_step_give_no_wrong_sum(wrapped):
     with pytest.raises(RuntimeError, match=r"expected float64 \(\d,\) from rank"):
-        run_on_threads(lambda comm: comm.sum(np.ones(1 + comm.rank)), 2)
+        run_on_threads(wrapped(lambda comm: comm.sum(np.ones(1 + comm.rank))), 2)
+
+
+def transport(comm):
+    return type(comm.transport).__name__, comm.sum(np.ones(1))[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "used"), [("t", "UnixSockets"), ("t" * 120, "HostTransport")])
+def test_one_host_uses_sockets_if_it_can_name_them(over_tls, monkeypatch, name, used):
+    with tempfile.TemporaryDirectory() as short:
+        (folder := Path(short, name)).mkdir()
+        monkeypatch.setattr(tempfile, "tempdir", str(folder))
+        assert over_tls.run_collective(transport, 3) == [(used, 3)] * 3
+        assert not any(folder.iterdir())
+
+
+def test_a_rank_whose_peer_has_closed_its_socket_waits_to_be_aborted():
+    def work(comm):
+        if comm.rank == 0:
+            threading.Timer(0.05, comm.aborted.set).start()
+            with pytest.raises(CommunicatorError, match="aborted"):
+                comm.sum(np.ones(10**6))
+        return comm.aborted.is_set()
+
+    assert run_on_threads(partial(over_sockets, work), 2) == [True, False]
 
 
 @pytest.mark.slow
@@ -189,7 +227,7 @@ def test_sending_starts_before_the_wait(over_tls):
         arrived.set()
         return True
 
-    assert over_tls.run_collective(work, 2) == [True, True]
+    assert over_tls.run_collective(work, 2, brief=True) == [True, True]
 
 
 def _arrived(event=threading.Event()):  # noqa: B008

@@ -6,8 +6,11 @@ from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
 from hnn_dist import InputError
+from hnn_dist.embedding.svd import sharded
 from hnn_dist.embedding.svd.blocks import Operator
 from hnn_dist.embedding.svd.lanczos import DOUBLE, SINGLE, choose_sizes, lanczos_svd
+from hnn_dist.embedding.svd.sharded import InvariantMatrix
+from hnn_dist.kernels import sparse as kernels
 
 # The first runs in float32 and the second in float64.
 both_precisions = pytest.mark.parametrize("tol", [1e-3, 1e-9])
@@ -50,6 +53,9 @@ MATRICES = {
     "clustered": lambda: planted((400, 400), np.r_[1 + 1e-7 * np.arange(25), SLOW_DECAY[:300]]),
     "graded": lambda: planted((400, 400), 0.3 ** np.arange(30)),
     "one dominant": lambda: planted((400, 400), np.r_[200, SLOW_DECAY[:300]]),
+    "dominant within float32": lambda: planted((400, 400), np.r_[140, 70, SLOW_DECAY[:300]]),
+    "rank just k": lambda: planted((400, 350), SLOW_DECAY[:20]),
+    "diagonal": lambda: sparse.diags_array(np.r_[100, SLOW_DECAY]),
     "empty rows": lambda: sparse.random_array((600, 500), density=0.002, rng=0),
     "huge entries": lambda: planted((350, 350), 1e60 * SLOW_DECAY[:100]),
     "tiny entries": lambda: planted((350, 350), 1e-21 * SLOW_DECAY[:100]),
@@ -63,6 +69,42 @@ MATRICES = {
 def test_agrees_with_a_dense_svd(name, tol):
     matrix = MATRICES[name]()
     assert_is_svd(matrix, lanczos_svd(matrix, 20, tol=tol), tol)
+
+
+@pytest.mark.parametrize("name", MATRICES)
+def test_steps_in_half_precision_give_the_same_answer_in_the_same_type(name, monkeypatch):
+    monkeypatch.setattr(kernels, "_CACHE_BYTES", 0)
+    monkeypatch.setattr(sharded, "_READS_TO_ROUND", 0)
+    matrix = MATRICES[name]()
+    result = lanczos_svd(InvariantMatrix.of(matrix).alone(), 20)
+    assert_is_svd(matrix, result, 1e-3)
+    assert result.U.dtype == lanczos_svd(matrix, 20).U.dtype
+
+
+@pytest.mark.parametrize(("tol", "rough"), [(1e-3, True), (5e-4, False)])
+def test_only_a_loose_tolerance_has_rough_steps_and_residuals_are_exact(tol, rough):
+    calls = []
+
+    def note(block):
+        calls.append(False)
+        return block
+
+    note.rough = lambda block: calls.append(True) or block
+    A = Operator.of(MATRICES["tall"]())
+    lanczos_svd(replace(A, forward=(note, *A.forward)), 20, tol=tol)
+    assert calls == [rough] * (len(calls) - 1) + [False]
+
+
+@pytest.mark.parametrize("name", ["tall", "dominant within float32", "rank just k", "diagonal"])
+def test_float32_suffices_with_no_left_basis_through_restarts(name):
+    matrix, states = MATRICES[name](), []
+    least = choose_sizes(matrix.shape, 20, SINGLE, np.inf)._replace(capacity=128)
+    operator = replace(Operator.of(matrix), memory=least.bytes(matrix.shape, SINGLE))
+    result = lanczos_svd(operator, 20, on_restart=lambda fetch: states.append(fetch()))
+    assert_is_svd(matrix, result, 1e-3)
+    assert result.U.dtype == SINGLE
+    assert bool(states) == (name != "rank just k")
+    assert not any(state.left.size for state in states)
 
 
 @both_precisions

@@ -147,6 +147,26 @@ def test_two_languages_on_two_members_swap_only_the_translated_words():
     assert in_team(2, matrix, sent) == [(2, 2 * 7 * 32 * 4)] * 2
 
 
+def test_unequal_languages_are_multiplied_whole_with_no_exchange_of_their_own():
+    sizes = (40, 60)
+    X = sparse.block_diag(
+        [sparse.random_array((n, n), density=900 / n**2, rng=n) for n in sizes], format="csr"
+    )
+    links = sparse.csr_array((np.ones(7), (np.arange(7), np.arange(45, 52))), X.shape)
+    D = links + links.T
+    matrix = replace(InvariantMatrix.of(X, D, D), seams=[40])
+    exact = sum(four_terms(X, D, D)) / 4
+    for found, wanted in zip(formed(2, matrix), (exact, exact.T), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-14)
+
+    def messages(A):
+        before = A.left.worker.comm.messages
+        A.forward[1](A.forward[0](A.right.random(32, SINGLE, 0)))
+        return A.left.worker.comm.messages - before
+
+    assert in_team(2, matrix, messages) == [1, 1]
+
+
 def test_bands_are_balanced_by_non_zeros():
     sizes = 2000 // np.arange(10, 1010)
     matrix = InvariantMatrix.of(sparse.csr_array(np.arange(200) < sizes[:, None] * 2, dtype="f4"))

@@ -46,6 +46,30 @@ def test_dense_products(rows, width, dtype):
     assert_close(out, exact, dtype)
 
 
+@every_path
+def test_overwriting_ignores_what_was_there(width, dtype):
+    matrix = sparse.random_array((333, 333), density=0.003, dtype="f4", rng=0, format="csr")
+    panel, coefficients = noise(dtype, 333, width), noise("f8", width, width)
+    first, second = np.full((2, 333, width), np.nan, dtype)
+    kernels.add_product(first, kernels.to_device(matrix, "cpu"), panel, overwrite=True)
+    kernels.add_combination(second, [panel], coefficients, overwrite=True)
+    assert_close(first, matrix @ panel, dtype)
+    assert_close(second, panel @ coefficients, dtype)
+
+
+@pytest.mark.skipif(not kernels._CONVERTS_HALVES, reason="the processor has no half precision")
+@pytest.mark.parametrize("width", [16, 32, 48])
+@pytest.mark.parametrize("power", [-60, 0, 60])
+def test_a_rounded_panel_is_the_nearest_in_half_precision_at_any_scale(monkeypatch, width, power):
+    monkeypatch.setattr(kernels, "_CACHE_BYTES", 0)
+    matrix = sparse.random_array((77, 301), density=0.1, dtype="f4", rng=0, format="csr")
+    panel, out = noise("f4", 301, width), np.empty((77, width), "f4")
+    panel[300, 3] = -20  # the largest magnitude, in the last part
+    halves = kernels.rounded(panel * 2.0**power, lambda *call: list(map(*call)), 3)
+    kernels.add_product(out, kernels.to_device(matrix, "cpu"), halves, overwrite=True)
+    assert_close(out / 2.0**power, matrix @ panel.astype("f2").astype("f8"), "f4")
+
+
 def test_long_inner_products_do_not_drift():
     panel = np.full((300_000, 16), 0.1, np.float32)
     np.testing.assert_allclose(kernels.inner_products([panel], panel), 3000, rtol=3e-6)

@@ -10,13 +10,14 @@ approximate ones of ``A``, and ``C`` gives their residuals without a product.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import linalg
 
 from hnn_dist.embedding.svd.blocks import Block, Operator, Partition
+from hnn_dist.kernels.arrays import to_host
 
 _WELL_CONDITIONED = 200.0
 """One round is enough up to this ratio of squared lengths, before and after the projection."""
@@ -123,9 +124,10 @@ class Bidiagonalization:
 
     def ritz(self, count: int) -> Ritz:
         """Return the ``count`` leading triplets of ``B``."""
-        left, values, right = _leading_triplets(self._projected, count, self.dtype)
+        worker = self.operator.left.worker
+        left, values, right = _leading_triplets(self._projected, count, self.dtype, worker.xp)
         errors = np.linalg.norm(left[-len(self._coupling) :].T @ self._coupling, axis=1)
-        return Ritz(*self.operator.left.worker.broadcast(left, values, right, errors))
+        return Ritz(*worker.broadcast(left, values, right, errors, on_device=True))
 
     def restart(self, ritz: Ritz, count: int) -> None:
         """Shrink the bases to ``count`` Ritz vectors, a multiple of the width."""
@@ -155,7 +157,7 @@ class Bidiagonalization:
     def measure_errors(self, A: Operator, count: int) -> np.ndarray:
         """Return the larger of ``|A v - s u|`` and ``|A^T u - s v|`` for the leading triplets.
 
-        ``A`` is the operator with exact products. This also completes ``U``. Valid straight after a restart.
+        ``A`` has exact products. This also completes ``U``. Valid straight after a restart.
         """
         values, scales, errors = np.diag(self._projected), np.zeros(self.size), []
         if not self.two_sided:
@@ -169,6 +171,22 @@ class Bidiagonalization:
             errors.append(np.maximum(forward, _distances(A.right, A.T @ u, v, s)))
         self.products += 2 * self.size
         return np.concatenate(errors)[:count]
+
+    def refine(self, A: Operator) -> np.ndarray:
+        """Take the Ritz vectors in the span of ``V`` again, by exact products. Return their values.
+
+        Rough products find the span well, but mix its vectors by their rounding, and a much larger
+        value magnifies that. This ends the iteration, and is only for float32.
+        """
+        self.left = []
+        images = [A @ v for v in self.right]
+        self.products += self.size
+        gram = np.hstack([A.left.inner(images, each) for each in images])
+        squares, vectors = A.left.worker.broadcast(*np.linalg.eigh(gram))
+        self.right = A.right.rotate(self.right, vectors[:, ::-1])
+        values = np.sqrt(np.maximum(squares[::-1], 0))
+        self._projected = np.diag(values)
+        return values
 
     def _next_left(self) -> Block:
         """Return ``A F - U C``."""
@@ -213,11 +231,13 @@ def _distances(partition: Partition, image: Block, block: Block, scales: np.ndar
 
 
 def _leading_triplets(
-    matrix: np.ndarray, count: int, dtype: np.dtype
+    matrix: np.ndarray, count: int, dtype: np.dtype, xp: Any
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if dtype == np.float32:
         # Squaring in float64 loses nothing that float32 vectors hold, and takes a third the time.
-        squares, right = linalg.eigh(matrix.T @ matrix, driver="evd", check_finite=False)
+        # Every worker repeats this, so GPUs would gain little from each other if it ran on a CPU.
+        held = xp.asarray(matrix)
+        squares, right = map(to_host, xp.linalg.eigh(held.T @ held))
         squares, right = squares[::-1][:count], np.ascontiguousarray(right[:, ::-1][:, :count])
         if squares[-1] > 1e-8 * squares[0]:
             values = np.sqrt(squares)

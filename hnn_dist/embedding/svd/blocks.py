@@ -44,6 +44,10 @@ class Worker:
         """Return ``function`` of each item, using all the threads."""
         return list((self._pool.map if self.threads > 1 else map)(function, items))
 
+    def bands(self, height: int) -> list[slice]:
+        """Cut rows into bands that stay in a core's cache, or that fill a card."""
+        return DevicePool(self.comm.device).cut(height)
+
     def empty(self, shape: tuple[int, int], dtype: np.dtype) -> Block:
         return aligned_empty(shape, dtype) if self.xp is np else self.xp.empty(shape, dtype)
 
@@ -53,13 +57,14 @@ class Worker:
         stack[self.comm.rank] = value
         return self.comm.sum(stack)
 
-    def broadcast(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+    def broadcast(self, *arrays: np.ndarray, on_device: bool = False) -> tuple[np.ndarray, ...]:
         """Broadcast rank 0's version of a factorisation that all workers have computed.
 
         Different processors or LAPACK builds may give an eigenvector opposite signs, and the
-        workers would then build inconsistent bases. Identical ones need no message.
+        workers would then build inconsistent bases. Identical ones need no message. Nothing is
+        assumed of GPUs, which matters if it was computed ``on_device``.
         """
-        if self._same_lapack:
+        if self._same_lapack and not (on_device and self.xp is not np):
             return arrays
         return tuple(self.comm.sum(array * (self.comm.rank == 0)) for array in arrays)
 
@@ -96,11 +101,12 @@ class Partition:
         step = blocks[0].shape[1]
         result = np.empty((len(blocks[0]), width or step * len(blocks)), blocks[0].dtype)
 
-        def fill(number: int) -> None:
-            target = result[:, number * step : (number + 1) * step]
-            target[:] = to_host(blocks[number])[:, : target.shape[1]]
+        def fill(rows: slice) -> None:
+            for block, first in zip(blocks, range(0, result.shape[1], step), strict=False):
+                target = result[rows, first : first + step]
+                target[:] = to_host(block[rows])[:, : target.shape[1]]
 
-        self.worker.map(fill, range(len(blocks)))
+        self.worker.map(fill, self.worker.bands(len(result)))
         return result
 
     def random(self, width: int, dtype: np.dtype, seed: int) -> Block:
@@ -138,7 +144,7 @@ class Partition:
             for part, first in zip(parts, range(0, count, width), strict=False):
                 part[...] = turned[:, first : first + width]
 
-        worker.map(turn, DevicePool(worker.comm.device).cut(height))
+        worker.map(turn, worker.bands(height))
         return list(blocks[: count // width])
 
     def inner(self, blocks: Sequence[Block], other: Block) -> np.ndarray:

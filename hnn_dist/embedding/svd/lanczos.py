@@ -24,8 +24,9 @@ KEEP, CAPACITY = 1.25, 2.5  # the bases after a restart and at most, in multiple
 ROUGH_TOL = 1e-3
 """From this tolerance up, a step may multiply by a block in half precision.
 
-That perturbs a vector by 2e-4 of its length. Reorthogonalisation removes what the leading values
-make of it, so a residual gains at most about 3e-4, at right angles to its estimated part.
+That perturbs a vector by 2e-4 of its length. A residual gains at most about 3e-4 from the values
+that are not sought, at right angles to its estimated part. What larger values make of it lies in
+the span of the result, where ``Bidiagonalization.refine`` removes it if need be.
 """
 PATIENCE = 100  # restarts with no progress, after which Lanczos has stalled
 _LIVE_BLOCKS = 4  # the front, and a product's input, bands and result
@@ -224,8 +225,12 @@ class _Solver:
         if not self._resolves(values, bases.dtype):
             return None
         residuals = relative(bases.measure_errors(exact, self.rank), values[: self.rank])
+        in_single = bases.dtype == SINGLE and not self._at_limit(bases)
+        if in_single and residuals.max() > self.tol:
+            values = bases.refine(exact)
+            residuals = relative(bases.measure_errors(exact, self.rank), values[: self.rank])
         converged = bool(residuals.max() <= self.tol)
-        if not converged and bases.dtype == SINGLE and not self._at_limit(bases):
+        if in_single and not converged:
             return None
         if not converged and self.max_restarts is None:
             raise ConvergenceError(
@@ -288,7 +293,7 @@ class _Solver:
         Triplets converge at a steady rate, so this is most of the way to the expected end.
         """
         taken = bases.products / (2 * bases.width)
-        return max(1, int(0.7 * taken * min((self.rank - found) / max(found, 1), 2)))
+        return max(1, round(0.7 * taken * min((self.rank - found) / max(found, 1), 2)))
 
     def _resolves(self, values: np.ndarray, dtype: np.dtype) -> bool:
         """Say whether float32, if in use, has the range and the digits for these values."""

@@ -30,8 +30,12 @@ _READS_TO_ROUND = 16
 _STRIPS_A_THREAD = 4
 """Several strips a thread balance the load, which cache misses make uneven."""
 
-_SEAM_SLACK = 0.03
-"""The part of a worker's share by which a cut may move, to fall between two languages."""
+_VECTOR_SLACK, _MATRIX_SLACK = 0.03, 0.2
+"""The part of a worker's share by which a cut may move, to fall between two languages.
+
+A cut through a language of ``X`` has all its rows of every block exchanged, which takes about as
+long as their product.
+"""
 
 Reader = Callable[[], sparse.csr_array]
 
@@ -160,7 +164,7 @@ class InvariantMatrix:
         Vectors are cut into equal rows and ``X`` into equal non-zeros, since the dense and the
         sparse work each end in a wait for the slowest worker.
         """
-        left, right = (self._bounds(np.ones(length), size) for length in self.shape)
+        left, right = (self._bounds(np.ones(length), size, _VECTOR_SLACK) for length in self.shape)
         strips = _STRIPS_A_THREAD * threads if threads > 1 else 1
 
         def cut(matrix: SparseRows, bounds: tuple[int, ...], source: tuple[int, ...]) -> Cut:
@@ -169,12 +173,14 @@ class InvariantMatrix:
             return Cut([matrix.band(*pair) for pair in pairwise(ends.tolist())], source)
 
         def chain(after: Any, target: Any, core: SparseRows, before: Any, source: Any) -> tuple:
-            bands = self._bounds(core.row_sizes + _ROW_COST, size)
-            first = None if before is None else cut(before[1], source, source)
+            bands = self._bounds(core.row_sizes + _ROW_COST, size, _MATRIX_SLACK)
+            # Where each band is whole languages, the map before it delivers all that it reads.
+            middle = bands if before and size > 1 and {*bands[1:-1]} <= {*self.seams} else source
+            first = None if before is None else cut(before[1], middle, source)
             if after is None and bands != target:  # the rows have still to reach their owners
                 after = (RowsInMemory(averaged(None, target[-1])),)
             last = None if after is None else cut(after[0], target, bands)
-            return first, cut(core, bands, source), last
+            return first, cut(core, bands, middle), last
 
         words, contexts = self._averages
         forward = chain(words, left, self.rows, contexts, right)
@@ -187,13 +193,13 @@ class InvariantMatrix:
         means = [None if each is None else averaged(each, size) for each, size in maps]
         return [None if m is None else (RowsInMemory(m), RowsInMemory(m.T.tocsr())) for m in means]
 
-    def _bounds(self, costs: np.ndarray, parts: int) -> tuple[int, ...]:
+    def _bounds(self, costs: np.ndarray, parts: int, slack: float) -> tuple[int, ...]:
         """Cut rows into exactly ``parts`` ranges of about equal cost, at seams where near one."""
         totals = np.r_[0, np.cumsum(costs)]
         share = totals[-1] / parts
         bounds = np.searchsorted(totals, share * np.arange(parts))
         for seam in self.seams:
-            bounds[np.abs(share * np.arange(parts) - totals[seam]) < _SEAM_SLACK * share] = seam
+            bounds[np.abs(share * np.arange(parts) - totals[seam]) < slack * share] = seam
         return (0, *bounds[1:].tolist(), len(costs))
 
 
@@ -211,7 +217,7 @@ def balanced_bounds(costs: np.ndarray, parts: int) -> tuple[int, ...]:
 
 
 def product_without_maps(operator: Operator, array: np.ndarray, width: int) -> np.ndarray:
-    """Return a worker's band of ``X @ array``, from an operator with both maps.
+    """Return a worker's band of ``X @ array``, from an operator with both maps and no seams.
 
     ``array`` is its own rows, which are multiplied ``width`` columns at a time.
     """

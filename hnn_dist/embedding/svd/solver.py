@@ -40,7 +40,7 @@ from hnn_dist.embedding.svd.result import Decomposition
 from hnn_dist.embedding.svd.sharded import InvariantMatrix, Shard, product_without_maps
 from hnn_dist.embedding.svd.writing import VectorFiles, drafting
 from hnn_dist.io.stored import embedding_file, model_file
-from hnn_dist.io.stored.checkpoint import Checkpoint
+from hnn_dist.io.stored.checkpoint import WORK_PER_SAVE, Checkpoint
 from hnn_dist.io.stored.matrices import StoredMatrix
 from hnn_dist.locations import Location, contents, remove
 
@@ -48,6 +48,9 @@ log = logging.getLogger("hnn_dist")
 
 MIN_NONZEROS_A_WORKER = 1_000_000
 """With a smaller share of ``X``, a worker's messages take longer than its products."""
+
+_SAVED_BYTES_A_SECOND, _FREE_BYTES = 500e6, 25e6
+"""What a first checkpoint is expected to cost, and the size up to which that is of no account."""
 
 MAX_ATTEMPTS = 4
 """A job ends when this many attempts in a row lose a worker before they reach a checkpoint."""
@@ -99,7 +102,8 @@ def monolingual_vectors(
     That is ``U S^power`` before the dictionaries mix its rows. The solver does not check for missed
     singular values. ``name`` is that of the checkpoint.
     """
-    parts = _run_with_retries(context, name, matrix, options, guess, power=power)
+    plain = replace(matrix, seams=())  # so that X reads blocks as the workers hold them
+    parts = _run_with_retries(context, name, plain, options, guess, power=power)
     V = _stack([part.result.V for part in parts])
     return _stack([part.monolingual for part in parts]), replace(parts[0].result, V=V)
 
@@ -160,9 +164,11 @@ class Pieces:
     attempt: str
     shared: bool
     _last: Checkpoint | None = None
+    _began: float = 0.0
 
     def load(self, tall: Operator) -> LanczosState | None:
         """Return this worker's rows, from the pieces that hold any."""
+        self._began = time.monotonic()
         if self.start is None:
             return None
         read = partial(self._read, self.start, tall.left.rows, tall.right.rows)
@@ -186,10 +192,17 @@ class Pieces:
             front=np.concatenate([state.front for state in states]),
         )
 
-    def save(self, tall: Operator, fetch: Callable[[], LanczosState]) -> None:
-        """Write this worker's piece and notify the driver, if a save is due on every worker."""
-        worker = tall.left.worker
-        if worker.gather(int(self._last is None or self._last.due)).all():
+    def save(self, tall: Operator, size: int, fetch: Callable[[], LanczosState]) -> None:
+        """Write this worker's piece and notify the driver, if a save is due on every worker.
+
+        ``size`` is about the bytes of all pieces together.
+        """
+        worker, wait = (
+            tall.left.worker,
+            WORK_PER_SAVE * (size - _FREE_BYTES) / _SAVED_BYTES_A_SECOND,
+        )
+        due = self._last.due if self._last else time.monotonic() - self._began > wait
+        if worker.comm.unanimous(due):
             state = fetch()
             manifest = Manifest(self.attempt, state.products, tall.left.bounds, tall.right.bounds)
             self._last = manifest.piece(self.folder, worker.comm.rank)
@@ -334,6 +347,7 @@ def _solve_on_worker(
     operator = shard.open(comm, memory, via_driver)
     emit(_StageStarted("svd"))
     start = pieces.load(operator.tall) if pieces else None
+    size = 4 * min(operator.shape) * options.rank
     before = [start.products if start else 0, time.perf_counter(), comm.messages, comm.bytes]
     result = lanczos_svd(
         operator,
@@ -341,7 +355,7 @@ def _solve_on_worker(
         check_missed=power is None,
         guess=guess,
         start=start,
-        on_restart=partial(pieces.save, operator.tall) if pieces else None,
+        on_restart=partial(pieces.save, operator.tall, size) if pieces else None,
         callback=emit,
     )
     after = [result.products, time.perf_counter(), comm.messages, comm.bytes]

@@ -2,7 +2,7 @@
 
 Text is tokenised a piece at a time and kept on disk as four bytes a token. Each task then builds
 one band of rows from all the pieces, so partial counts never cross the network and memory holds
-one band and one piece, whatever the size of the corpus.
+one band and a few pieces, whatever the size of the corpus.
 
 With no shared disk the tokens stay in the workers' memory, from which Dask spills them, and the
 driver stores the bands.
@@ -16,7 +16,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from itertools import count, pairwise
+from itertools import count, pairwise, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +34,7 @@ from hnn_dist.io.corpus import PIECE_BYTES, NotPlain, split_corpus, write_pieces
 from hnn_dist.io.npy import map_array, write_array
 from hnn_dist.io.stored.matrices import PARTS_FOLDER, Part, StoredMatrix
 from hnn_dist.kernels.counting import UNKNOWN, cooccurrences, row_totals
+from hnn_dist.kernels.tiles import slices
 from hnn_dist.kernels.tokens import LINE_END
 from hnn_dist.kernels.weighting import Weighting
 
@@ -43,6 +44,9 @@ _BYTES_AN_ENTRY = 32
 """Peak memory for a non-zero: counts, their sum with the next piece's, and two weighted copies."""
 
 _MAX_BAND_BYTES = 2 << 30
+
+_MAX_PIECES_JOINED = 8
+"""Pieces are counted as one text, since adding up their counts costs more than counting."""
 
 
 _Kept = np.ndarray | Path
@@ -220,22 +224,24 @@ def _count_cooccurrences(
     """
     folder.mkdir(parents=True, exist_ok=True)
     runtime, offset, window = runtime.on_cores(), 0, options.window
+    # All languages are numbered before any is counted, so no worker waits for the totals of one.
+    numbered = deque(_number(runtime, each, pieces.pop(each.name), window) for each in languages)
+    joined = min(max(_pieces_that_fit(runtime) // 4, 1), _MAX_PIECES_JOINED)
     started: deque[tuple[Remote, Callable[[Any], _Stored]]] = deque()
     for language in languages:
-        size = len(language.frequencies)
-        vocabulary = runtime.submit(_positions, runtime.share(language.lines))
-        texts = runtime.map(_renumber, pieces.pop(language.name), vocabulary)
-        totals = runtime.reduce(np.add, runtime.map(_row_totals, texts, size, window))
+        size, (texts, terms) = len(language.frequencies), numbered.popleft()
+        totals = runtime.reduce(np.add, terms)
+        tally = partial(_count, size=size, window=window, joined=joined)
         weighting = Weighting(options.weighting, options.smoothing, totals)
         store = partial(_store_band, weighting, folder, offset)
         bands = _bands(language.frequencies, window, runtime)
         if shared:
-            tasks = runtime.map(_count_and_store, bands, texts, size, window, runtime.share(store))
+            tasks = runtime.map(_count_and_store, bands, texts, runtime.share((tally, store)))
             started += [(task, list) for task in tasks]
         else:
-            tasks = _count_in_chains(runtime, bands, texts, size, window)
+            tasks = _count_in_chains(runtime, bands, texts, tally)
             started += zip(tasks, (partial(store, band) for band in bands), strict=True)
-        del texts, tasks
+        del texts, terms, tasks
         offset += size
     stored = []
     with progress.track("counting", len(started)) as advance:
@@ -247,24 +253,39 @@ def _count_cooccurrences(
     return _stored(rows), _stored(columns)
 
 
+def _number(
+    runtime: Runtime, language: Language, pieces: list[Remote], window: int
+) -> tuple[list[Remote], list[Remote]]:
+    """Start renumbering a language's pieces. Return them, and each one's sums of the rows."""
+    vocabulary = runtime.submit(_positions, runtime.share(language.lines))
+    texts = runtime.map(_renumber, pieces, vocabulary)
+    return texts, runtime.map(_row_totals, texts, len(language.frequencies), window)
+
+
+def _pieces_that_fit(runtime: Runtime) -> int:
+    return max(runtime.memory // runtime.threads // (4 * PIECE_BYTES), 1)
+
+
 def _count_in_chains(
-    runtime: Runtime, bands: list[slice], texts: list[Remote], size: int, window: int
+    runtime: Runtime, bands: list[slice], texts: list[Remote], tally: Callable[..., Any]
 ) -> list[Remote]:
     """Count each band in a chain of tasks, each of which takes as many texts as fit in memory."""
-    step = max(runtime.memory // runtime.threads // (4 * PIECE_BYTES), 1)
+    step = _pieces_that_fit(runtime)
     sums: list[Any] = [None] * len(bands)
     for start in range(0, len(texts), step):
-        turn = texts[start : start + step]
-        sums = runtime.starmap(_count, zip(bands, sums, strict=True), turn, size, window)
+        sums = runtime.starmap(tally, zip(bands, sums, strict=True), texts[start : start + step])
     return sums
 
 
 def _bands(frequencies: np.ndarray, window: int, runtime: Runtime) -> list[slice]:
-    """Cut the rows so that every core has a band, and the bands in progress fit in memory."""
+    """Cut the rows so that every core has a band, and the bands in progress fit in memory.
+
+    Weighting and storing an entry take as long as counting some ten pairs.
+    """
     max_entries = np.minimum(2 * window * frequencies, len(frequencies))
     room = min(runtime.memory / runtime.threads, _MAX_BAND_BYTES) / _BYTES_AN_ENTRY
     bounds = {
-        *balanced_bounds(2 * frequencies + max_entries, runtime.slots),
+        *balanced_bounds(window * frequencies + 5 * max_entries, runtime.slots),
         *balanced_bounds(max_entries, min(math.ceil(max_entries.sum() / room), 4096)),
     }
     return [slice(start, stop) for start, stop in pairwise(sorted(bounds))]
@@ -288,9 +309,9 @@ def _keep(array: np.ndarray, stem: Path | None, suffix: str) -> _Kept:
     return path
 
 
-def _load(kept: _Kept) -> np.ndarray:
-    # Copied, since Numba would compile a kernel again for a read-only array.
-    return np.array(map_array(kept) if isinstance(kept, Path) else kept)
+def _load(*kept: _Kept) -> np.ndarray:
+    # Even one is copied, since Numba would compile a kernel again for a read-only array.
+    return np.concatenate([map_array(each) if isinstance(each, Path) else each for each in kept])
 
 
 def _frequencies(piece: _Tokens) -> tuple[str, np.ndarray]:
@@ -305,7 +326,7 @@ def _positions(words: str) -> dict[str, int]:
 def _renumber(piece: _Tokens, vocabulary: Mapping[str, int]) -> _Kept:
     """Return the piece's tokens as positions in the vocabulary."""
     words = _load(piece.words).tobytes().decode().split("\n")
-    numbers = np.array([*(vocabulary.get(word, UNKNOWN) for word in words), LINE_END], np.int32)
+    numbers = np.array([*map(vocabulary.get, words, repeat(UNKNOWN)), LINE_END], np.int32)
     stem = piece.ids if isinstance(piece.ids, Path) else None
     return _keep(numbers[_load(piece.ids)], stem, ".numbers")
 
@@ -315,16 +336,22 @@ def _row_totals(text: _Kept, size: int, window: int) -> np.ndarray:
 
 
 def _count(
-    rows: slice, earlier: sparse.csr_array | None, texts: list[_Kept], size: int, window: int
+    rows: slice,
+    earlier: sparse.csr_array | None,
+    texts: list[_Kept],
+    *,
+    size: int,
+    window: int,
+    joined: int,
 ) -> sparse.csr_array:
-    counts = _sum(cooccurrences(_load(text), rows, size, window) for text in texts)
+    groups = (texts[some] for some in slices(len(texts), joined))
+    counts = _sum(cooccurrences(_load(*group), rows, size, window) for group in groups)
     return counts if earlier is None else earlier + counts
 
 
-def _count_and_store(
-    rows: slice, texts: list[_Kept], size: int, window: int, store: Callable[..., _Stored]
-) -> _Stored:
-    return store(rows, _count(rows, None, texts, size, window))
+def _count_and_store(rows: slice, texts: list[_Kept], steps: tuple[Callable, Callable]) -> _Stored:
+    tally, store = steps
+    return store(rows, tally(rows, None, texts))
 
 
 def _store_band(

@@ -84,46 +84,65 @@ def add_sparse_product(
     unit: float,
     overwrite: bool,
 ) -> None:
-    """Add the product of compressed sparse rows and ``unit * panel`` to ``out``, or ``overwrite`` that.
+    """Add compressed sparse rows times ``unit * panel`` to ``out``, or ``overwrite`` that.
 
-    Four entries are summed apart, since one sum would wait out each multiply-add's latency. No
+    The panel is float32, or float16 viewed as uint16.
+    """
+    matrix, width = (starts, columns, values), panel.shape[1]
+    if width == 2 * LANES:  # the usual width, compiled as a constant
+        _sparse_lanes(out, matrix, panel, unit, overwrite, (2 * LANES, 0, LANES))
+        return
+    for lane in range(0, width, 2 * LANES):
+        _sparse_lanes(out, matrix, panel, unit, overwrite, (width, lane, _second(lane, width)))
+
+
+@inlined
+def _sparse_lanes(
+    out: np.ndarray, matrix: Any, panel: np.ndarray, unit: float, overwrite: bool, lanes: Any
+) -> None:
+    """Do that for two vectors of each row, where ``lanes`` is the width and their columns.
+
+    Two entries are summed apart, since one sum would wait out each multiply-add's latency. No
     array is sliced for a row: counting its references would cost as much as 30 entries.
     """
-    width, zero, last = panel.shape[1], splat(0.0), len(columns) - 4
+    (starts, columns, values), (width, low, high), zero = matrix, lanes, splat(0.0)
     for row in range(len(out)):
         first, stop = np.intp(starts[row]), np.intp(starts[row + 1])
         if first == stop and not overwrite:
             continue
         fours = stop - (stop - first) % 4
-        for lane in range(0, width, 2 * LANES):
-            lanes = lane, min(lane + LANES, width - LANES)
-            a = b = c = d = zero, zero
-            for entry in range(first, fours, 4):
-                coming = min(entry + _ENTRIES_AHEAD, last)
+        a = b = zero, zero
+        for entry in range(first, fours, 4):
+            if panel.itemsize == 2:  # wider rows fill the caches' queues without this
+                coming = min(entry + _ENTRIES_AHEAD, len(columns) - 4)
                 for later in range(4):
-                    prefetch(panel, columns[np.uint64(coming + later)] * width + lane)
-                a = _plus_entry(a, columns, values, entry, panel, lanes)
-                b = _plus_entry(b, columns, values, entry + 1, panel, lanes)
-                c = _plus_entry(c, columns, values, entry + 2, panel, lanes)
-                d = _plus_entry(d, columns, values, entry + 3, panel, lanes)
-            for entry in range(fours, stop):
-                a = _plus_entry(a, columns, values, entry, panel, lanes)
-            low = splat(unit) * (a[0] + b[0] + c[0] + d[0])
-            high = splat(unit) * (a[1] + b[1] + c[1] + d[1])
-            if not overwrite:
-                low = low + load(out, row * width + lanes[0])
-                high = high + load(out, row * width + lanes[1])
-            store(out, row * width + lanes[0], low)
-            store(out, row * width + lanes[1], high)
+                    prefetch(panel, columns[np.uint64(coming + later)] * width + low)
+            for later in range(0, 4, 2):
+                a = _plus_entry(a, columns, values, entry + later, panel, lanes)
+                b = _plus_entry(b, columns, values, entry + later + 1, panel, lanes)
+        for entry in range(fours, stop):
+            a = _plus_entry(a, columns, values, entry, panel, lanes)
+        x, y, at = splat(unit) * (a[0] + b[0]), splat(unit) * (a[1] + b[1]), row * width
+        if not overwrite:
+            x, y = x + load(out, at + low), y + load(out, at + high)
+        store(out, at + low, x)
+        store(out, at + high, y)
 
 
 @inlined
 def _plus_entry(
     sums: Any, columns: np.ndarray, values: np.ndarray, entry: int, panel: np.ndarray, lanes: Any
 ) -> Any:
-    at, x = columns[np.uint64(entry)] * panel.shape[1], splat(values[np.uint64(entry)])
-    low, high = _load_floats(panel, at + lanes[0]), _load_floats(panel, at + lanes[1])
-    return fma(x, low, sums[0]), fma(x, high, sums[1])
+    width, low, high = lanes
+    at, value = columns[np.uint64(entry)] * width, splat(values[np.uint64(entry)])
+    x, y = _load_floats(panel, at + low), _load_floats(panel, at + high)
+    return fma(value, x, sums[0]), fma(value, y, sums[1])
+
+
+@inlined
+def _second(lane: int, width: int) -> int:
+    """Return the column of the vector after that at ``lane``, or ``lane`` if there is none."""
+    return min(lane + LANES, width - LANES)
 
 
 @kernel
@@ -238,7 +257,7 @@ def _add_tile(
     memory at ``ahead`` is fetched, since the hardware cannot foresee a jump to another panel.
     """
     (left, start, across, along), width, zero = tile, out.shape[1], splat(0.0)
-    second = min(lane + LANES, width - LANES)
+    second = _second(lane, width)
     low = high = zero, zero, zero, zero, zero, zero, zero, zero
     for k in range(count):
         prefetch(floats_at(ahead), _AHEAD * k)
