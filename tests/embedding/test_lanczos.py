@@ -92,7 +92,7 @@ def test_only_a_loose_tolerance_has_rough_steps_and_residuals_are_exact(tol, rou
     note.rough = lambda block: calls.append(True) or block
     A = Operator.of(MATRICES["tall"]())
     lanczos_svd(replace(A, forward=(note, *A.forward)), 20, tol=tol)
-    assert calls == [rough] * (len(calls) - 1) + [False]
+    assert calls == [False] * 2 + [rough] * (len(calls) - 3) + [False]
 
 
 @pytest.mark.parametrize("name", ["tall", "dominant within float32", "rank just k", "diagonal"])

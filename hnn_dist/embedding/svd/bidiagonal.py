@@ -24,6 +24,9 @@ _WELL_CONDITIONED = 200.0
 
 _MAX_ROUNDS = 8
 
+_ROUGH_SPREAD = 100.0
+"""Steps are exact if the largest singular value is over this many times those that they work on."""
+
 _PROBE_WIDTH, _PROBE_CAPACITY, _PROBE_MIN_STEPS = 16, 128, 4
 
 
@@ -71,6 +74,8 @@ class Bidiagonalization:
         ``U`` and ``V``, in blocks of ``width`` columns.
     deflated : sequence of Block
         Orthonormal vectors to which ``V`` is kept orthogonal.
+    rough : bool
+        Whether a step may multiply by blocks in half precision.
     products : int
         The number of matrix-vector products so far.
     """
@@ -81,7 +86,7 @@ class Bidiagonalization:
         self.operator, self.dtype, self.width = operator, front.dtype, front.shape[1]
         self.left: list[Block] = []
         self.right: list[Block] = []
-        self.two_sided = self.dtype == np.float64
+        self.two_sided, self.rough = self.dtype == np.float64, False
         self.products = self.restarts = 0
         self._front, self.seed, self.deflated = front, seed, deflated
         self._projected = np.zeros((0, 0))
@@ -105,9 +110,9 @@ class Bidiagonalization:
 
     def extend(self) -> None:
         """Add one block to each side, in two products and two all-reduces."""
-        A, size, width, v = self.operator, self.size, self.width, self._front
+        A, size, width, v = self._step_operator(), self.size, self.width, self._front
         known, earlier = len(self._coupling), self.left if self.two_sided else []
-        u, overlap, diagonal = self._orthonormalize(A.left, self._next_left(), earlier)
+        u, overlap, diagonal = self._orthonormalize(A.left, self._next_left(A), earlier)
 
         self._projected = linalg.block_diag(self._projected, diagonal)
         self._projected[size - known : size, size:] = self._coupling
@@ -154,12 +159,13 @@ class Bidiagonalization:
             restarts=self.restarts,
         )
 
-    def measure_errors(self, A: Operator, count: int) -> np.ndarray:
+    def measure_errors(self, count: int) -> np.ndarray:
         """Return the larger of ``|A v - s u|`` and ``|A^T u - s v|`` for the leading triplets.
 
-        ``A`` has exact products. This also completes ``U``. Valid straight after a restart.
+        The products are exact. This also completes ``U``. Valid straight after a restart.
         """
-        values, scales, errors = np.diag(self._projected), np.zeros(self.size), []
+        A, values, errors = self.operator, np.diag(self._projected), []
+        scales = np.zeros(self.size)
         if not self.two_sided:
             scales[:count] = 1 / values[:count]
         for number, v in enumerate(self.right):
@@ -172,25 +178,17 @@ class Bidiagonalization:
         self.products += 2 * self.size
         return np.concatenate(errors)[:count]
 
-    def refine(self, A: Operator) -> np.ndarray:
-        """Take the Ritz vectors in the span of ``V`` again, by exact products. Return their values.
+    def _step_operator(self) -> Operator:
+        """Return the rough operator once ``B`` shows that no value would magnify its errors."""
+        if not self.rough or self.size < 2 * self.width:
+            return self.operator
+        lengths = np.linalg.norm(self._projected, axis=0)
+        safe = lengths.max() <= _ROUGH_SPREAD * lengths[-self.width :].mean()
+        return self.operator.rough if safe else self.operator
 
-        Rough products find the span well, but mix its vectors by their rounding, and a much larger
-        value magnifies that. This ends the iteration, and is only for float32.
-        """
-        self.left = []
-        images = [A @ v for v in self.right]
-        self.products += self.size
-        gram = np.hstack([A.left.inner(images, each) for each in images])
-        squares, vectors = A.left.worker.broadcast(*np.linalg.eigh(gram))
-        self.right = A.right.rotate(self.right, vectors[:, ::-1])
-        values = np.sqrt(np.maximum(squares[::-1], 0))
-        self._projected = np.diag(values)
-        return values
-
-    def _next_left(self) -> Block:
+    def _next_left(self, A: Operator) -> Block:
         """Return ``A F - U C``."""
-        A, front, coupling = self.operator, self._front, self._coupling
+        front, coupling = self._front, self._coupling
         if self.left:
             recent = self.left[-(len(coupling) // self.width) :]
             return A.left.combine(recent, -coupling, onto=A @ front)

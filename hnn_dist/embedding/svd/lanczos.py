@@ -24,9 +24,8 @@ KEEP, CAPACITY = 1.25, 2.5  # the bases after a restart and at most, in multiple
 ROUGH_TOL = 1e-3
 """From this tolerance up, a step may multiply by a block in half precision.
 
-That perturbs a vector by 2e-4 of its length. A residual gains at most about 3e-4 from the values
-that are not sought, at right angles to its estimated part. What larger values make of it lies in
-the span of the result, where ``Bidiagonalization.refine`` removes it if need be.
+That perturbs a vector by 2e-4 of its length, and adds about as much to a residual, at right angles
+to its estimated part. The first steps and the final measurement are exact.
 """
 PATIENCE = 100  # restarts with no progress, after which Lanczos has stalled
 _LIVE_BLOCKS = 4  # the front, and a product's input, bands and result
@@ -176,12 +175,12 @@ class _Solver:
         dtype, width, products = start.front.dtype if start else first_dtype(self.tol), 0, 0
         while True:
             scaled, unit = _within_range(operator) if dtype == DOUBLE else (operator, 1.0)
-            stepping = scaled.rough if self.tol >= ROUGH_TOL else scaled
             if start:
-                bases, start = Bidiagonalization.resume(stepping, start, self.seed), None
+                bases, start = Bidiagonalization.resume(scaled, start, self.seed), None
             else:
-                bases = self._begin(stepping, dtype, width, products)
-            result, width = self._attempt(bases, scaled), bases.width
+                bases = self._begin(scaled, dtype, width, products)
+            bases.rough = dtype == SINGLE and self.tol >= ROUGH_TOL
+            result, width = self._attempt(bases), bases.width
             if result is None:
                 self.callback(
                     "float32 cannot reach the tolerance on this matrix; turning to float64"
@@ -214,7 +213,7 @@ class _Solver:
         bases.products = products
         return bases
 
-    def _attempt(self, bases: Bidiagonalization, exact: Operator) -> Decomposition | None:
+    def _attempt(self, bases: Bidiagonalization) -> Decomposition | None:
         """Return the result, or None if float32 falls short."""
         try:
             values = self._iterate(bases)
@@ -224,13 +223,9 @@ class _Solver:
             raise InputError(f"{error}; scale the matrix, and remove NaN and infinity") from None
         if not self._resolves(values, bases.dtype):
             return None
-        residuals = relative(bases.measure_errors(exact, self.rank), values[: self.rank])
-        in_single = bases.dtype == SINGLE and not self._at_limit(bases)
-        if in_single and residuals.max() > self.tol:
-            values = bases.refine(exact)
-            residuals = relative(bases.measure_errors(exact, self.rank), values[: self.rank])
+        residuals = relative(bases.measure_errors(self.rank), values[: self.rank])
         converged = bool(residuals.max() <= self.tol)
-        if in_single and not converged:
+        if not converged and bases.dtype == SINGLE and not self._at_limit(bases):
             return None
         if not converged and self.max_restarts is None:
             raise ConvergenceError(
