@@ -197,10 +197,8 @@ class Pieces:
 
         ``size`` is about the bytes of all pieces together.
         """
-        worker, wait = (
-            tall.left.worker,
-            WORK_PER_SAVE * (size - _FREE_BYTES) / _SAVED_BYTES_A_SECOND,
-        )
+        worker = tall.left.worker
+        wait = WORK_PER_SAVE * (size - _FREE_BYTES) / _SAVED_BYTES_A_SECOND
         due = self._last.due if self._last else time.monotonic() - self._began > wait
         if worker.comm.unanimous(due):
             state = fetch()
