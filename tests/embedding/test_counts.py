@@ -4,9 +4,11 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
+from distributed.protocol import dumps, loads, to_serialize
 from scipy import linalg
 
 from hnn_dist.embedding.settings import CountingOptions
+from hnn_dist.embedding.text import counts
 from hnn_dist.embedding.text.counts import count_corpora
 from hnn_dist.embedding.text.tokens import Source, open_source
 from hnn_dist.errors import InputError
@@ -56,6 +58,20 @@ def test_many_pieces_and_bands_give_the_matrix_of_the_definition(
     assert (rows != columns.T).nnz == 0
     assert len(counted.rows.parts) > 4
     assert [path.name for path in tmp_path.iterdir()] == ["matrix.v1"]
+
+
+def test_a_vocabulary_travels_between_workers_in_few_frames():
+    positions = counts._positions("\n".join(map(str, range(1000))))
+    frames = dumps([to_serialize(positions)])
+    assert len(frames) < 10
+    assert loads(frames)[0]["7"] == 7
+
+
+def test_the_entries_of_a_row_are_foreseen():
+    frequencies = 20_000 // np.arange(1, 2001)
+    pairs, rng = np.array([50, 1000, 30_000]), np.random.default_rng(0)
+    drawn = [np.count_nonzero(rng.multinomial(n, frequencies / frequencies.sum())) for n in pairs]
+    np.testing.assert_allclose(counts._expected_entries(pairs, frequencies), drawn, rtol=0.15)
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,9 @@ _BYTES_AN_ENTRY = 32
 
 _MAX_BAND_BYTES = 2 << 30
 
+_PAIRS_AN_ENTRY = 30
+"""Weighting and storing a non-zero take as long as counting so many pairs of tokens."""
+
 _MAX_PIECES_JOINED = 8
 """Pieces are counted as one text, since adding up their counts costs more than counting."""
 
@@ -58,6 +61,10 @@ _Stored = list[tuple[Part, np.ndarray]]
 class _Tokens(NamedTuple):
     words: _Kept
     ids: _Kept
+
+
+class _Positions(dict[str, int]):
+    """The row of each word. Dask would send a plain dict item by item, which takes seconds."""
 
 
 @dataclass(frozen=True)
@@ -225,12 +232,13 @@ def _count_cooccurrences(
     folder.mkdir(parents=True, exist_ok=True)
     runtime, offset, window = runtime.on_cores(), 0, options.window
     # All languages are numbered before any is counted, so no worker waits for the totals of one.
-    numbered = deque(_number(runtime, each, pieces.pop(each.name), window) for each in languages)
+    numbered = [_number(runtime, each, pieces.pop(each.name), window) for each in languages]
+    summed = deque((texts, runtime.reduce(np.add, terms)) for texts, terms in numbered)
+    del numbered
     joined = min(max(_pieces_that_fit(runtime) // 4, 1), _MAX_PIECES_JOINED)
     started: deque[tuple[Remote, Callable[[Any], _Stored]]] = deque()
     for language in languages:
-        size, (texts, terms) = len(language.frequencies), numbered.popleft()
-        totals = runtime.reduce(np.add, terms)
+        size, (texts, totals) = len(language.frequencies), summed.popleft()
         tally = partial(_count, size=size, window=window, joined=joined)
         weighting = Weighting(options.weighting, options.smoothing, totals)
         store = partial(_store_band, weighting, folder, offset)
@@ -241,7 +249,7 @@ def _count_cooccurrences(
         else:
             tasks = _count_in_chains(runtime, bands, texts, tally)
             started += zip(tasks, (partial(store, band) for band in bands), strict=True)
-        del texts, terms, tasks
+        del texts, tasks
         offset += size
     stored = []
     with progress.track("counting", len(started)) as advance:
@@ -278,17 +286,25 @@ def _count_in_chains(
 
 
 def _bands(frequencies: np.ndarray, window: int, runtime: Runtime) -> list[slice]:
-    """Cut the rows so that every core has a band, and the bands in progress fit in memory.
-
-    Weighting and storing an entry take as long as counting some ten pairs.
-    """
-    max_entries = np.minimum(2 * window * frequencies, len(frequencies))
+    """Cut the rows so that every core has a band, and the bands in progress fit in memory."""
+    pairs = 2 * window * frequencies
+    max_entries = np.minimum(pairs, len(frequencies))
     room = min(runtime.memory / runtime.threads, _MAX_BAND_BYTES) / _BYTES_AN_ENTRY
+    costs = pairs + _PAIRS_AN_ENTRY * _expected_entries(pairs, frequencies)
     bounds = {
-        *balanced_bounds(window * frequencies + 5 * max_entries, runtime.slots),
+        *balanced_bounds(costs, runtime.slots),
         *balanced_bounds(max_entries, min(math.ceil(max_entries.sum() / room), 4096)),
     }
     return [slice(start, stop) for start, stop in pairwise(sorted(bounds))]
+
+
+def _expected_entries(pairs: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """Return how many distinct words there are among so many, drawn by their frequencies."""
+    distinct, words = np.unique(frequencies, return_counts=True)
+    draws = np.geomspace(1, pairs.max(), 64)
+    return np.interp(
+        pairs, draws, -np.expm1(-np.outer(draws, distinct / frequencies.sum())) @ words
+    )
 
 
 def _stored(bands: Sequence[tuple[Part, np.ndarray]]) -> StoredMatrix:
@@ -319,8 +335,8 @@ def _frequencies(piece: _Tokens) -> tuple[str, np.ndarray]:
     return _load(piece.words).tobytes().decode(), np.bincount(_load(piece.ids) - LINE_END)[1:]
 
 
-def _positions(words: str) -> dict[str, int]:
-    return {word: position for position, word in enumerate(words.split("\n"))}
+def _positions(words: str) -> _Positions:
+    return _Positions(zip(words.split("\n"), count()))
 
 
 def _renumber(piece: _Tokens, vocabulary: Mapping[str, int]) -> _Kept:
