@@ -135,7 +135,7 @@ def test_from_python(apart, monkeypatch):
 
 
 def die_while_counting():
-    counts._count = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)
+    counts._count = lambda *arguments, **options: os.kill(os.getpid(), signal.SIGKILL)
 
 
 def die_after_a_restart():
