@@ -226,7 +226,7 @@ class Runtime(Resources):
 
         ``comm`` is that rank's :class:`Communicator`, which is smaller if fewer workers remain.
         ``on_event(rank, event)`` is called in this thread for each ``comm.emit(event)``. A rank's
-        exception is raised here. ``brief`` skips NCCL, for work shorter than NCCL's set-up.
+        exception is raised here. ``brief`` is for work shorter than setting up NCCL or sockets.
 
         Raises
         ------

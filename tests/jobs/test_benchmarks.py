@@ -7,7 +7,18 @@ import pytest
 from scipy import sparse
 
 import hnn_dist
-from jobs.benchmarks import accuracy, catalogues, embed, large, million, read, retrieval, svd, tfidf
+from jobs.benchmarks import (
+    accuracy,
+    catalogues,
+    cores,
+    embed,
+    large,
+    million,
+    read,
+    retrieval,
+    svd,
+    tfidf,
+)
 from jobs.benchmarks.text import Topics
 from tests.languages import languages
 
@@ -105,6 +116,13 @@ def test_the_solvers_get_the_matrix_that_embed_counts():
     assert sorted(words) == sorted(space.words["a"])
     values = np.linalg.svd(matrix.toarray(), compute_uv=False)[:5]
     np.testing.assert_allclose(space.decomposition.S, values, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_cores_are_set_beside_one(script, corpora):
+    (rows,) = script(cores, f"{corpora} --rank 10")
+    assert [(row["workers"], row["threads"]) for row in rows] == [(1, 1), (2, 1), (1, 2)]
+    assert rows[1]["svd speed-up"] == pytest.approx(rows[0]["svd"] / rows[1]["svd"])
 
 
 def test_the_peers_multiply_in_float32():
