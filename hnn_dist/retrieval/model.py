@@ -1,5 +1,6 @@
 """A fitted retrieval model."""
 
+import logging
 import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from hnn_dist.cluster.rows import (
     Rows,
     arrays_of,
     holder,
+    holds_sparse,
     is_dask,
     persist,
     picklable,
@@ -22,6 +24,7 @@ from hnn_dist.cluster.rows import (
     scan,
     to_dask,
 )
+from hnn_dist.csr import DENSE_BYTES, dense_bytes
 from hnn_dist.data_warnings import excerpt
 from hnn_dist.errors import InputError
 from hnn_dist.io.files import atomic_write
@@ -36,6 +39,7 @@ from hnn_dist.io.stored.model_file import (
 )
 from hnn_dist.io.tables.lexicon import Entry
 from hnn_dist.io.tables.vocabulary import Vocabulary, are_numbers
+from hnn_dist.io.vectors.batches import is_zero
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.locations import Location, locate
 from hnn_dist.options import build
@@ -49,11 +53,13 @@ from hnn_dist.retrieval.export import (
     entries_by_source,
     filter_entries,
     index_obstacle,
+    require_typical_seed,
 )
 from hnn_dist.retrieval.matches import Matches, html_table, joined, row_levels
 from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS
-from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
+from hnn_dist.retrieval.postprocess.processor import SPARE_DEPTH, PostProcessor, QueryInfo
 from hnn_dist.retrieval.queries import MappedVectors, map_vectors
+from hnn_dist.retrieval.review import REVIEW_DEPTH, Review
 from hnn_dist.retrieval.search import (
     LocalIndex,
     Postprocessing,
@@ -62,6 +68,7 @@ from hnn_dist.retrieval.search import (
     postprocess,
     query_matrix,
     search_runtime,
+    top_k_of_rows,
 )
 from hnn_dist.retrieval.zeros import (
     NO_ZEROS,
@@ -79,6 +86,8 @@ if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba
 
     from hnn_dist.cluster.context import Context
     from hnn_dist.cluster.runtime import Runtime
+
+log = logging.getLogger("hnn_dist")
 
 _HOLD_VECTORS = "_local_index", "_index"  # cached properties
 
@@ -205,6 +214,7 @@ class Model:
 
         They are a memory map of the model's file if it has one. They are a Dask array if they have
         yet to be mapped or concatenated, as when the model was fitted on a large Dask array.
+        Sparse ones are a ``csr_array``.
         """
         return self._vectors(self._saved.source)
 
@@ -326,12 +336,45 @@ class Model:
             for word, each in zip(words, lists, strict=True)
         }
 
+    def candidates(
+        self,
+        *words: str | int,
+        k: int = 1,
+        rows: Sequence[int] | np.ndarray | None = None,
+        client: "Client | None" = None,
+        context: "Context | None" = None,
+        **options: Any,
+    ) -> Matches:
+        """Return the ``k`` best targets of fitted sources, even of those that have no match.
+
+        The sources are ``words``, as for :meth:`lookup`, or ``rows``, or else all.
+        """
+        check_k(k)
+        self.require_current()
+        rows = [self.source_row(word) for word in words] or rows
+        chosen = None if rows is None else self._source_rows(rows, None)
+        if not (count := len(self.source_words if chosen is None else chosen)):
+            return self.candidates(k=k, rows=[0]).head(0, k)
+        with search_runtime(self._saved, count, client, context, options) as runtime:
+            how = self._postprocessing(runtime, self._sources, k, all_pins=True)
+            how = replace(how, processor=replace(self._processor, keeps_unmatched=True))
+            found = joined(self._blocks(runtime, self._saved.source.rows, how, chosen))
+        return replace(found, source_ids=self.source_words, target_ids=self.target_words)
+
+    def review(
+        self, *, client: "Client | None" = None, context: "Context | None" = None, **options: Any
+    ) -> Review:
+        """Rank all first choices, to have a sample labelled and a threshold set by those labels."""
+        found = self.candidates(k=REVIEW_DEPTH, client=client, context=context, **options)
+        return Review(self, self._processor, found)
+
     def dictionary(
         self,
         *,
         k: int = 1,
         min_probability: float | None = None,
         min_precision: float | None = None,
+        labels: Any = None,
         mutual: bool = False,
         lexicon: Sequence[Entry] | None = None,
         client: "Client | None" = None,
@@ -349,7 +392,10 @@ class Model:
         min_probability : float, optional
             The least entry of the plan, for ISF and HNN.
         min_precision : float, optional
-            Keep the largest dictionary that is expected to be this precise. It needs confidences.
+            Keep the largest dictionary that is expected to be this precise. It needs ``labels``, or
+            confidences from a seed that is typical of the sources.
+        labels : path or frame, optional
+            A labelled sample of :meth:`review`. It selects among the first choices of a new search.
         mutual : bool
             Keep only the :meth:`mutual_pairs`.
         lexicon : sequence of lines, optional
@@ -359,8 +405,17 @@ class Model:
         self.require_current()
         filters = {"min_probability": min_probability, "min_precision": min_precision}
         chosen = build(DictionaryOptions, options | filters | {"top_k": k, "mutual": mutual})
+        cluster = {"client": client, "context": context, **options}
+        if labels is not None:
+            precision = chosen.labelled_precision()
+            selection = self.review(**cluster).select(labels, precision)
+            log.info("%s", selection)
+            return selection.pairs
         check_filters(chosen, self._settings, self._processor)
         words, pairs = (self.source_words, self.target_words), None
+        if chosen.min_precision:
+            search = partial(self.candidates, **cluster)
+            require_typical_seed(self._processor, words, self.zero_sources, search)
         if lexicon is None or mutual:
             with search_runtime(
                 self._saved, len(self.source_words), client, context, options
@@ -395,8 +450,8 @@ class Model:
     ) -> "Model":
         """Return the model from the targets to the sources, with no new fit.
 
-        Corrections and a one-to-one assignment carry over. Reranking and confidences, which were
-        learnt for one direction, do not.
+        Corrections, ``no_match`` and a one-to-one assignment carry over. Reranking and calibrated
+        confidences, which were learnt for one direction, do not.
         """
         self.require_current()
         count = reuse.queries_to_reverse(self._saved)
@@ -415,13 +470,16 @@ class Model:
         """Return the model with more targets, raw (t, d), each with a bias, and with no new fit.
 
         ``words`` are their ids: by default those of a frame, or else their new row numbers. A row
-        that has both the id and the vector of a fitted target is left out, with a warning.
+        that has both the id and the vector of a fitted target is left out, with a warning. A
+        one-to-one assignment is made again.
         """
         self.require_current()
         given = map_vectors(
             self._saved.target, self._settings.metric, vectors, words, client, pop_columns(options)
         )
-        count = reuse.queries_to_reverse(self._saved) + given.size
+        assigns = self._processor.assigned is not None
+        count = len(self.source_words) if assigns else reuse.queries_to_reverse(self._saved)
+        count += given.size
         with search_runtime(self._saved, count, client, context, options) as runtime:
             zero = self._zeros(runtime, given)
             return Model(reuse.with_targets(self._saved, runtime, given.ids, given.rows, zero))
@@ -429,7 +487,9 @@ class Model:
     @property
     def index_obstacle(self) -> str | None:
         """Why :meth:`index_vectors` refuses this model, or None if it does not."""
-        return index_obstacle(self._processor)
+        size = dense_bytes(*arrays_of(self._saved.source.rows), *arrays_of(self._saved.target.rows))
+        wide = f"its sparse vectors would take {size / 1e9:,.1f} GB in an index, which is dense"
+        return wide if size > DENSE_BYTES else index_obstacle(self._processor)
 
     def index_vectors(self, *, rows: slice = slice(None)) -> np.ndarray:
         """Return the targets with the bias as one more dimension, (n, d + 1 + c) float32.
@@ -562,6 +622,11 @@ class Model:
 
     @cached_property
     def _index(self) -> InnerProductIndex:
+        if reason := self.index_obstacle:
+            raise InputError(
+                f"no index ranks as this model does, as {reason}: use its lexicon or its own "
+                "search, or fit a plain model of dense vectors for the index"
+            )
         return InnerProductIndex(self._saved.target.rows, self._geometry, self._processor)
 
     @property
@@ -570,6 +635,8 @@ class Model:
 
     def _vectors(self, side: Side) -> "np.ndarray | dask.array.Array":
         self.require_current()
+        if holds_sparse(side.rows):
+            return spread(read(side.rows), side.zero, 0)
         if not isinstance(side.rows, np.ndarray):
             return spread(to_dask(side.rows, 4096), side.zero, 0)
         view = spread(side.rows, side.zero, 0).view()
@@ -597,8 +664,9 @@ class Model:
         if given.raw is None:
             matrix = spread(matrix, self.zero_sources, fill)
         elif self._settings.metric == "cosine":
-            is_zero = ~to_dask(given.raw, matrix.chunksize[0]).any(axis=1, keepdims=True)
-            matrix = np.where(is_zero, matrix.dtype.type(fill), matrix)
+            raw = to_dask(given.raw, matrix.chunksize[0])
+            empty = raw.map_blocks(is_zero, drop_axis=1, meta=np.empty(0, bool))
+            matrix = np.where(empty[:, None], matrix.dtype.type(fill), matrix)
         return spread(matrix, self.zero_targets, fill, axis=1)
 
     def _as_given(self, pairs: np.ndarray) -> np.ndarray:
@@ -678,10 +746,19 @@ class Model:
     def _fitted_blocks(
         self, runtime: "Runtime | None", queries: Rows, how: Postprocessing, rows: np.ndarray | None
     ) -> Iterator[Matches]:
-        depth, solved = self._processor.depth(how.k), self._solved
+        deeper = partial(top_k_of_rows, self._saved, runtime, queries)
+        blocks = self._top_lists(runtime, queries, self._processor.depth(how.k), rows)
+        return how.stream(
+            runtime, (self._processor.completed(b, how.queries, how.k, deeper) for b in blocks)
+        )
+
+    def _top_lists(
+        self, runtime: "Runtime | None", queries: Rows, depth: int, rows: np.ndarray | None
+    ) -> Iterable[Matches]:
+        solved = self._solved
         placed = solved and runtime is solved.matrix.runtime and queries is self._saved.source.rows
         if solved and placed and depth <= solved.depth:
-            return how.stream(runtime, self._keeping_normalizers(solved.search(depth, rows)))
+            return self._keeping_normalizers(solved.search(depth, rows))
         queries = queries if rows is None else read(queries, rows)
         found: Iterable[Matches]
         if runtime is None:
@@ -689,9 +766,7 @@ class Model:
         else:
             matrix = query_matrix(self._saved, runtime, queries, depth)
             found = matrix.search(self._saved.bias, depth)
-        if rows is not None:
-            found = (replace(block, rows=rows[block.rows]) for block in found)
-        return how.stream(runtime, found)
+        return found if rows is None else (replace(b, rows=rows[b.rows]) for b in found)
 
     def _search_sources(self, rows: np.ndarray, k: int) -> Matches:
         """Search for a few fitted sources, in this process."""
@@ -705,7 +780,8 @@ class Model:
         """Return lazy results. Large ones stay on the workers, if the cluster ``outlasts`` this."""
         from hnn_dist.retrieval import lazy
 
-        if not (runtime and outlasts and lazy.is_large(queries.shape[0], how.k)):
+        one_search = (self._processor.rejects or EMPTY_PAIRS).longest <= SPARE_DEPTH
+        if not (runtime and outlasts and one_search and lazy.is_large(queries.shape[0], how.k)):
             return lazy.as_lazy(joined(self._blocks(runtime, queries, how)))
         depth = self._processor.depth(how.k)
         matrix = query_matrix(self._saved, runtime, queries, depth)

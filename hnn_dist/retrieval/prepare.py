@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hnn_dist.alignment.distances import Nearest
-from hnn_dist.alignment.graph import UNIFORM, Weights, distance_contrast
+from hnn_dist.alignment.graph import UNIFORM, Weights, default_balance, distance_contrast
 from hnn_dist.alignment.linear import Mapping, Moments
 from hnn_dist.alignment.pairs import (
     MIN_IDENTICAL_PAIRS,
@@ -30,16 +30,23 @@ from hnn_dist.alignment.selection import ValidationFit, candidate_mappings, sele
 from hnn_dist.alignment.self_learning import MappedSample, Sample, SampleIndex, project
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.alignment.unsupervised import find_seed, seem_unaligned
-from hnn_dist.cluster.rows import Rows, RowSlice, for_task, mapped, read, scan
+from hnn_dist.cluster.rows import Rows, RowSlice, for_task, holds_sparse, mapped, read, scan
 from hnn_dist.cluster.runtime import Runtime
+from hnn_dist.csr import is_sparse
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.errors import InputError
+from hnn_dist.io.vectors.batches import is_zero
 from hnn_dist.kernels.arrays import to_host
 from hnn_dist.kernels.geometry import evenly
 from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.kernels.tiles import slices
 from hnn_dist.retrieval.engine import open_matrix
-from hnn_dist.retrieval.marginals import final_marginals, stated_marginals
+from hnn_dist.retrieval.marginals import (
+    POPULARITY_DEPTH,
+    final_marginals,
+    popularity,
+    stated_marginals,
+)
 from hnn_dist.retrieval.matches import joined
 from hnn_dist.retrieval.settings import RetrievalOptions
 from hnn_dist.retrieval.tuning import TuningProblem, TuningResult, open_options, tune
@@ -51,6 +58,7 @@ T = TypeVar("T", AlignmentOptions, RetrievalOptions)
 
 _POOR_PRECISION = 5.0
 _PAIRS_PER_TASK = 16384
+_POPULARITY_SAMPLE, _MIN_BALANCE = 8192, 0.01
 
 
 @dataclass(frozen=True)
@@ -100,8 +108,8 @@ class AlignmentProblem:
     ----------
     options : AlignmentOptions or None
         None if the vectors share a space already.
-    left_out : Moments
-        Those of the seed pairs that are not in the sample.
+    left_out : Moments or None
+        Those of the seed pairs that are not in the sample, if a mapping is to be fitted.
     has_dictionary : bool
         Whether the seed is a real dictionary. Identical strings are too noisy to tune on.
     unsupervised, held_out_mapping : bool
@@ -111,7 +119,7 @@ class AlignmentProblem:
     index: SampleIndex
     normalization: Mapping
     options: AlignmentOptions | None
-    left_out: Moments
+    left_out: Moments | None
     tuning: TuningProblem
     has_dictionary: bool
     unsupervised: bool = False
@@ -145,7 +153,6 @@ def prepare(
     rejects: np.ndarray = NO_PAIRS,
     unsupervised: bool = False,
     held_out_mapping: bool = False,
-    partial: bool = False,
 ) -> Prepared:
     """Normalise both sides, fit the mapping, and resolve every ``auto``.
 
@@ -166,8 +173,6 @@ def prepare(
         Find the seed from the vectors alone.
     held_out_mapping : bool
         Also fit a :class:`HeldOutMapping`.
-    partial : bool
-        Whether sources may have no translation.
     """
     _check_inputs(source, target, alignment, aligned, unsupervised, pairs is not None)
     alignment, retrieval = apply_preset(alignment, retrieval)
@@ -188,8 +193,8 @@ def prepare(
         index,
         normalization,
         options=None if aligned else alignment,
-        left_out=summed_moments(runtime, normalized, NO_PAIRS if aligned else index.left_out),
-        tuning=TuningProblem(methods, stated and index.weights(stated), shape, partial),
+        left_out=None if aligned else summed_moments(runtime, normalized, index.left_out),
+        tuning=TuningProblem(methods, stated and index.weights(stated), shape),
         has_dictionary=pairs is not None,
         unsupervised=unsupervised,
         held_out_mapping=held_out_mapping,
@@ -197,17 +202,23 @@ def prepare(
     result = _fit_on_a_worker(runtime, problem, sides)
     _warn_if_poor(result.facts)
 
-    tuned = zip(result.tuned, methods, strict=True)
-    settings = [each.values.settings(options, result.contrast) for each, options in tuned]
-    by_rank = any(each.values.by_rank for each in result.tuned)
+    mapping = normalization.followed_by(result.mapping)
+    shared = [mapped(side, each.apply) for side, each in zip(sides, mapping, strict=True)]
+    tuned = [
+        _allowing_popular_targets(runtime, shared, options, each)
+        if options.method == "hnn" and stated is None
+        else each
+        for options, each in zip(methods, result.tuned, strict=True)
+    ]
+    settings = [t.values.settings(o, result.contrast) for t, o in zip(tuned, methods, strict=True)]
+    by_rank = any(each.values.by_rank for each in tuned)
     marginals, kind = final_marginals(alignment.weighting.marginals, stated, by_rank, shape)
     report: dict[str, Any] = {"normalize": steps}
     if not aligned:
         origin = "identical spellings" if pairs is None else "dictionary"
         report["mapping"] = {"seed": origin, "seed_pairs": len(seed)} | result.facts
     report["marginals"] = kind
-    report["tuning"] = _report_tuning(problem.tuning, result.tuned, settings, kind)
-    mapping = normalization.followed_by(result.mapping)
+    report["tuning"] = _report_tuning(problem.tuning, tuned, settings, kind)
     others = tuple(settings[1:])
     return Prepared(*mapping, settings[0], *marginals, report, others, result.held_out_mapping)
 
@@ -220,8 +231,11 @@ def fit_alignment(
     sample, seed_facts = _normalized_sample(problem, raw, pool)
     unmapped = MappedSample.of(sample, tuning.methods[0].metric, pool)
     tunes = problem.has_dictionary and bool(tuning.open_options)
-    if problem.options is None:
-        facts: dict[str, Any] = {"unaligned": seem_unaligned(sample.sources, sample.targets)}
+    if problem.options is None or (left_out := problem.left_out) is None:
+        # Sparse vectors meet only in the columns that they share, so no mirroring hides a match.
+        sides = sample.sources, sample.targets
+        unaligned = not any(map(is_sparse, sides)) and seem_unaligned(*sides)
+        facts: dict[str, Any] = {"unaligned": unaligned}
         tuned = tune(tuning, unmapped, sample.seed if tunes else NO_PAIRS)
         return AlignmentResult(unmapped.mapping, facts, tuned, _contrast(tuning, unmapped))
 
@@ -237,7 +251,7 @@ def fit_alignment(
     if fit.spec.rounds:
         _ = fit.mapped.biases  # both need the cached graph, which must not be built twice
     final, tuned = pool.both(
-        lambda: fit.finish(problem.left_out),
+        lambda: fit.finish(left_out),
         lambda: tune(tuning, fit.mapped, held_out if tunes else NO_PAIRS),
     )
     facts = {"kind": fit.spec.mapping, "self_learning": fit.spec.rounds}
@@ -267,13 +281,31 @@ def apply_preset(
     )
 
 
-def nearest(
-    runtime: Runtime, metric: Metric, queries: np.ndarray, vectors: np.ndarray, k: int
-) -> Nearest:
+def nearest(runtime: Runtime, metric: Metric, queries: Rows, vectors: Rows, k: int) -> Nearest:
     """Return each query's ``k`` nearest vectors, by a plain exact search on the workers."""
     distances = open_matrix(runtime, queries, vectors, Settings(method="nn", metric=metric), k=k)
-    matches = joined(distances.search(np.zeros(len(vectors)), k))
+    matches = joined(distances.search(np.zeros(vectors.shape[0]), k))
     return Nearest(matches.indices, -matches.scores)
+
+
+def _allowing_popular_targets(
+    runtime: Runtime, sides: Sequence[Rows], options: RetrievalOptions, tuned: TuningResult
+) -> TuningResult:
+    """Relax the target marginal towards the data's own, as far as the targets are truly popular."""
+    m, n = shape = sides[0].shape[0], sides[1].shape[0]
+    if tuned.values.by_rank or tuned.values.balance > default_balance(shape):
+        return tuned  # words by frequency have their marginals, and a seed outweighs an estimate
+    rows = np.sort(np.random.default_rng(0).choice(m, min(m, _POPULARITY_SAMPLE), replace=False))
+    depth = min(n, POPULARITY_DEPTH)
+    share = popularity(
+        nearest(runtime, options.metric, read(sides[0], rows), sides[1], depth), shape
+    )
+    if not share:
+        return tuned
+    balance = max(round(tuned.values.balance * (1 - share), 2), _MIN_BALANCE)
+    why = f"{tuned.facts['why']}; a lower balance, as the targets' unequal shares seem real"
+    facts = tuned.facts | {"why": why, "popularity": round(share, 2)}
+    return TuningResult(replace(tuned.values, balance=balance), facts)
 
 
 def summed_moments(runtime: Runtime, sides: Sequence[Rows], pairs: np.ndarray) -> Moments:
@@ -306,6 +338,7 @@ def _fit_on_a_worker(
     runtime: Runtime, problem: AlignmentProblem, sides: Sequence[Rows]
 ) -> AlignmentResult:
     """The task uses its worker's GPU, or all the cores that the job has on that host."""
+    runtime = runtime.on_cores() if any(map(holds_sparse, sides)) else runtime
     pool = DevicePool(runtime.device, runtime.host_slots() if runtime.device == "cpu" else 1)
     sample = _rows_for_task(runtime, sides, problem.index.rows)
     return runtime.gather([runtime.submit(align, problem, sample, pool)], "aligning")[0]
@@ -331,7 +364,7 @@ def _check_inputs(
                 "one space"
             )
     bands = (read(target, band) for band in slices(target.shape[0], 256))
-    if target.shape[0] > 1 and not any(band.any() for band in bands):
+    if target.shape[0] > 1 and all(is_zero(band).all() for band in bands):
         raise InputError("every target is zero, or too small for float32: scale the vectors up")
 
 
@@ -372,7 +405,9 @@ def _normalized_sample(
 ) -> tuple[Sample, dict[str, Any]]:
     """Normalise the sample. If the problem is unsupervised, also find its seed and report on it."""
     sources, targets = (
-        to_host(project(pool, pool.xp.asarray(rows, dtype=np.float32), steps))
+        steps.apply(rows)
+        if is_sparse(rows)
+        else to_host(project(pool, pool.xp.asarray(rows, dtype=np.float32), steps))
         for rows, steps in zip(raw, problem.normalization, strict=True)
     )
     sample = Sample(**vars(problem.index), sources=sources, targets=targets)
