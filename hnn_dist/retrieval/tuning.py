@@ -54,9 +54,6 @@ class Hyperparameters:
         return options.resolve(epsilon=epsilon, balance=self.balance, csls_k=self.csls_k)
 
 
-# With a dustbin, a lower temperature gives false matches too much probability.
-_PARTIAL_DEFAULTS = Hyperparameters(temperature=0.09, balance=1.0)
-
 _Hits = dict[Hyperparameters, np.ndarray]
 
 
@@ -79,14 +76,11 @@ class TuningProblem:
         The stated marginals of the sample's rows. None if they are to be chosen too.
     shape : two ints
         The size of each whole vocabulary.
-    partial : bool
-        Whether sources may have no translation.
     """
 
     methods: Sequence[RetrievalOptions]
     marginals: Weights | None
     shape: tuple[int, int]
-    partial: bool = False
 
     @property
     def open_options(self) -> set[str]:
@@ -120,8 +114,6 @@ def _tune_method(
     if by_rank:
         default = replace(default, temperature=_word_temperature(max(problem.shape)), by_rank=True)
         default = replace(default, with_prior=can_search and mapped.prior is not None)
-    elif problem.partial:
-        default = _PARTIAL_DEFAULTS
     if not can_search:
         why = "fixed values: no seed dictionary, or too few words to hold out"
         return TuningResult(default, {"why": why})
