@@ -1,6 +1,5 @@
 """The device and the threads that one task may use."""
 
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from hnn_dist.kernels.arrays import Array, module_for
 from hnn_dist.kernels.tiles import slices
 
 T = TypeVar("T")
-U = TypeVar("U")
 
 _BAND = {"cpu": 1280, "cuda": 32768}  # rows that stay in a core's cache, or that fill a card
 
@@ -37,11 +35,6 @@ class DevicePool:
             return
         with ThreadPoolExecutor(self.threads) as pool:
             yield from pool.map(function, *parts)
-
-    def both(self, first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
-        """Return the results of two calls, which run at once if there are threads."""
-        results: list[Any] = self.map(operator.call, (first, second))
-        return results[0], results[1]
 
     def cut(self, count: int) -> list[slice]:
         """Cut ``count`` rows into the bands that suit the device."""

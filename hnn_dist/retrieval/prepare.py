@@ -213,6 +213,9 @@ def prepare(
     settings = [t.values.settings(o, result.contrast) for t, o in zip(tuned, methods, strict=True)]
     by_rank = any(each.values.by_rank for each in tuned)
     marginals, kind = final_marginals(alignment.weighting.marginals, stated, by_rank, shape)
+    if prior := next(filter(None, (each.prior for each in result.tuned)), None):
+        factors = np.concatenate([*scanner(prior.weights, normalized[1])])
+        marginals, kind = (marginals[0], marginals[1] * factors), "rank and seed"
     report: dict[str, Any] = {"normalize": steps}
     if not aligned:
         origin = "identical spellings" if pairs is None else "dictionary"
@@ -245,15 +248,12 @@ def fit_alignment(
         specs = specs[:1]
     validates = tunes or len(specs) > 1
     training, held_out = hold_out(sample.seed) if validates else (sample.seed, NO_PAIRS)
+    if problem.has_dictionary:
+        unmapped = unmapped.with_prior(training)
     fit, scores = select_mapping(unmapped, specs, unmapped.training_pairs(training), held_out)
 
-    # The last fit and the tuning are independent and partly single-threaded, so they run at once.
-    if fit.spec.rounds:
-        _ = fit.mapped.biases  # both need the cached graph, which must not be built twice
-    final, tuned = pool.both(
-        lambda: fit.finish(left_out),
-        lambda: tune(tuning, fit.mapped, held_out if tunes else NO_PAIRS),
-    )
+    tuned = tune(tuning, fit.mapped, held_out if tunes else NO_PAIRS)
+    final = fit.finish(left_out)
     facts = {"kind": fit.spec.mapping, "self_learning": fit.spec.rounds}
     facts |= {"fitted_pairs": final.fitted_pairs, "why": why} | scores | seed_facts
     result = AlignmentResult(final.mapping, facts, tuned, _contrast(tuning, final))

@@ -119,7 +119,9 @@ def with_targets(
         plan["log_normalizers"] = _log_normalizers(saved, runtime)
     bias = _new_bias(replace(saved, parts={**saved.parts, "plan": plan}), runtime, rows)
     if (weights := plan.get("target_weights")) is not None:
-        plan["target_weights"] = np.pad(weights, (0, len(bias)), constant_values=weights.min())
+        plan["target_weights"] = np.pad(
+            weights, (0, len(bias)), constant_values=_new_weight(weights)
+        )
     processor = PostProcessor.from_saved(saved)
     if calibrator := processor.calibrator:
         statistics = calibrator.statistics.with_targets(len(bias))
@@ -201,8 +203,14 @@ def _new_bias(saved: SavedModel, runtime: "Runtime | None", rows: Rows) -> np.nd
     )
     again, bias = np.split(both, [len(anchors)])
     if (weights := saved.parts["plan"].get("target_weights")) is not None:
-        again += settings.balance * settings.epsilon * np.log(weights[anchors] / weights.min())
+        ratios = weights[anchors] / _new_weight(weights)
+        again += settings.balance * settings.epsilon * np.log(ratios)
     return bias + np.median(saved.bias[anchors] - again)
+
+
+def _new_weight(weights: np.ndarray) -> float:
+    """Return the marginal of a new target: that of the last ones, which are the rarest words."""
+    return float(np.median(weights[-_ANCHORS:]))
 
 
 def _partial_bias(nearest: Matches, dustbin_cost: float, epsilon: float) -> np.ndarray:
