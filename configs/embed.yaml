@@ -1,4 +1,4 @@
-# TI-LSA of an English and a Spanish corpus of your own, a sentence on each line.
+# One space from an English and a Spanish corpus of your own, a sentence on each line.
 # The dictionary: hnn-dist fetch en es --only dictionaries --cache data
 command: embed
 corpus:

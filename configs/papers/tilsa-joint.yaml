@@ -18,5 +18,6 @@ parallel:
   - en-es=../../data/parallel/tatoeba.en.txt.xz,../../data/parallel/tatoeba.es.txt.xz
 dictionary:
   en-es: ../../data/muse/en-es.txt.xz
+preset: paper
 rank: 300
 out: ../../runs/papers/tilsa

@@ -6,5 +6,6 @@ corpus:
   - en=../../data/parallel/libreoffice.en.txt.xz
   - en=../../data/parallel/news.en.txt.xz
   - en=../../data/parallel/tatoeba.en.txt.xz
+preset: paper
 rank: 300
 out: ../../runs/papers/lsa-en

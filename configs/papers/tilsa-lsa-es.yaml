@@ -6,5 +6,6 @@ corpus:
   - es=../../data/parallel/libreoffice.es.txt.xz
   - es=../../data/parallel/news.es.txt.xz
   - es=../../data/parallel/tatoeba.es.txt.xz
+preset: paper
 rank: 300
 out: ../../runs/papers/lsa-es

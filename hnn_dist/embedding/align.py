@@ -12,19 +12,27 @@ import numpy as np
 
 from hnn_dist.alignment import joint, linear
 from hnn_dist.alignment.joint import Link
-from hnn_dist.alignment.pairs import HEAD, MIN_IDENTICAL_PAIRS, NO_PAIRS, identical_pairs, merged
+from hnn_dist.alignment.pairs import (
+    HEAD,
+    MIN_IDENTICAL_PAIRS,
+    NO_PAIRS,
+    among,
+    identical_pairs,
+    merged,
+)
 from hnn_dist.alignment.projection import Projection, fit_normalization
 from hnn_dist.alignment.unsupervised import find_seed
 from hnn_dist.cluster.context import Context, open_call
 from hnn_dist.cluster.rows import for_task, mapped, read, scan
 from hnn_dist.cluster.runtime import Remote, Runtime
 from hnn_dist.cluster.settings import ClusterOptions
+from hnn_dist.embedding import held_out
+from hnn_dist.embedding.dictionaries import reached
+from hnn_dist.embedding.held_out import Known
 from hnn_dist.embedding.inputs import InMemory, as_language, labelled, load_language
-from hnn_dist.embedding.space import Embedding, output_folder
+from hnn_dist.embedding.space import Embedding, kept, output_folder
 from hnn_dist.errors import InputError
 from hnn_dist.io.corpus import check_languages, split_pair
-from hnn_dist.io.stored.embedding_file import map_languages
-from hnn_dist.io.stored.model_file import FILE_NAME
 from hnn_dist.io.tables.columns import InputOptions
 from hnn_dist.io.vectors.load import ReadOptions
 from hnn_dist.kernels.pool import DevicePool
@@ -101,15 +109,7 @@ def align(
     out = output_folder(out, [*fixed, *given])
     seeds = _checked_seeds(fixed, list(given), dictionaries, settings.unsupervised)
     with stated.applied(), open_call(context, "align", settings, client) as context:
-        space = _align(context, given, seeds, add_to, settings)
-        if out is None:  # The vectors are copied, since their files may not outlast the call.
-            return replace(space, rows={name: space.vectors(name) for name in space})
-        with context.stage("write"):
-            out.mkdir(parents=True, exist_ok=True)
-            space.save(out)
-            space = replace(space, rows=map_languages(out / FILE_NAME))
-            space.save_vectors(out)
-            return space
+        return kept(context, _align(context, given, seeds, add_to, settings), out)
 
 
 def _checked_seeds(
@@ -131,7 +131,7 @@ def _checked_seeds(
     links = [link for link, _ in seeds]
     if same := [a for a, b in links if a == b or {a, b} <= set(fixed)]:
         raise InputError(f"a dictionary from {same[0]} links no new language: leave it out")
-    loose = [name for name in names if name not in _reached(fixed or names[:1], links)]
+    loose = [name for name in names if name not in reached(fixed or names[:1], links)]
     if loose and links and not unsupervised:
         raise InputError(
             f"no dictionaries lead from {names[0]} to {', '.join(loose)}: add one, such as "
@@ -165,9 +165,9 @@ def _align(
             name: np.concatenate([*scan(runtime, partial(np.any, axis=1), sides[name].rows)])
             for name in vectors
         }
-        with_zeros = {name: kept for name, kept in usable.items() if not kept.all()}
-        for name, kept in with_zeros.items():
-            sides[name], seeds = _without_zero_rows(name, sides[name], seeds, kept)
+        with_zeros = {name: mask for name, mask in usable.items() if not mask.all()}
+        for name, mask in with_zeros.items():
+            sides[name], seeds = _without_zero_rows(name, sides[name], seeds, mask)
         for name in vectors:
             steps = fit_normalization(
                 "unit,center,unit", sides[name].rows, partial(scan, runtime), read
@@ -178,13 +178,13 @@ def _align(
             for home, (name, side) in enumerate(sides.items())
         }
         problem = _Problem(runtime, sides, heads, seeds)
-        while loose := [n for n in names if n not in _reached(fixed or names[:1], [*seeds])]:
+        while loose := [n for n in names if n not in reached(fixed or names[:1], [*seeds])]:
             seed = problem.induce_seed(names[0], loose[0], options.unsupervised)
             seeds = seeds | {(names[0], loose[0]): seed}
             problem = replace(problem, seeds=seeds)
-        counts: dict[str, dict[str, int]] = {}
+        counts: dict[str, dict[str, Any]] = {}
         if fixed:
-            for name in _reached(fixed, [*seeds])[len(fixed) :]:
+            for name in reached(fixed, [*seeds])[len(fixed) :]:
                 links = [(name, other) for other in fixed]
                 maps, found = problem.fit(links, options.self_learning, only=name)
                 problem, counts, fixed = problem.moved(maps), counts | found, [*fixed, name]
@@ -192,11 +192,15 @@ def _align(
         else:
             maps, counts = problem.fit(list(combinations(names, 2)), options.self_learning)
             rows = {name: mapped(sides[name].rows, maps[name].apply) for name in names}
-        for name, kept in with_zeros.items():
+        for name, mask in with_zeros.items():
             found = read(rows[name])
-            rows[name] = whole = np.zeros((len(kept), found.shape[1]), np.float32)
-            whole[kept] = found
-    report = (base.report if base else {}) | {"links": counts}
+            rows[name] = whole = np.zeros((len(mask), found.shape[1]), np.float32)
+            whole[mask] = found
+    precision = {
+        label: each.pop("held_out") for label, each in counts.items() if "held_out" in each
+    }
+    held_out.warn_if_poor(precision, "check the dictionary, or try a larger one")
+    report = (base.report if base else {}) | {"links": counts, "held_out": precision}
     return Embedding(words, rows, report)
 
 
@@ -231,7 +235,8 @@ class _Problem:
         """Return pairs for two languages with no dictionary: from vectors or identical strings."""
         if unsupervised:
             log.info("linking %s to %s with no seed", b, a)
-            task = self.runtime.submit(find_seed, self.heads[a], self.heads[b], self._pool(1))
+            pool = held_out.pool_for(self.runtime, 1)
+            task = self.runtime.submit(find_seed, self.heads[a], self.heads[b], pool)
             return self.runtime.gather([task], "aligning")[0][0]
         if len(alike := self._identical(a, b)) < MIN_IDENTICAL_PAIRS:
             raise InputError(
@@ -242,28 +247,34 @@ class _Problem:
 
     def fit(
         self, links: Sequence[Link], rounds: int, only: str | None = None
-    ) -> tuple[dict[str, Projection], dict[str, dict[str, int]]]:
+    ) -> tuple[dict[str, Projection], dict[str, dict[str, Any]]]:
         """Fit every language's map, or ``only`` one, and refit it in ``rounds`` of self-learning.
 
-        Also return the number of seed and of induced pairs in each link.
+        Also return the number of seed and of induced pairs in each link, and the precision on its
+        held-out words, which join only the last fit.
         """
 
         def solve(moments: dict[Link, linear.Moments]) -> dict[str, Projection]:
             return {only: joint.into([*moments.values()])} if only else joint.together(moments)
 
-        counts = {f"{a}-{b}": {"seed_pairs": len(self._seed(a, b))} for a, b in links}
-        rows = {name: side.rows for name, side in self.sides.items()}
-        seeded = {
-            (a, b): summed_moments(self.runtime, (rows[a], rows[b]), self._seed(a, b))
-            for a, b in links
-        }
-        maps = solve(seeded)
-        for _ in range(rounds):
-            induced = self._induced_moments(links, maps)
-            for (a, b), moments in induced.items():
-                counts[f"{a}-{b}"]["induced_pairs"] = moments.count
-            maps = solve({link: seeded[link] + induced[link] for link in links})
-        return maps, counts
+        def moments(link: Link, pairs: np.ndarray) -> linear.Moments:
+            return summed_moments(self.runtime, [self.sides[name].rows for name in link], pairs)
+
+        seeds = {link: self._seed(*link) for link in links}
+        known = {k: Known(*held_out.split(seeds[k]), self._identical(*k)) for k in links}
+        training = {link: moments(link, known[link].seed) for link in links}
+        induced = {link: moments(link, NO_PAIRS) for link in links}
+        for _ in range(max(rounds, 1)):
+            found = self._matched(known, solve({k: training[k] + induced[k] for k in links}))
+            induced = {link: found[link][0] for link in links} if rounds else induced
+        counts: dict[str, dict[str, Any]] = {}
+        for link, (_, hits) in found.items():
+            facts = counts["-".join(link)] = {"seed_pairs": len(seeds[link])}
+            facts |= {"induced_pairs": induced[link].count} if rounds else {}
+            if len(hits):
+                facts["held_out"] = held_out.precision_report(known[link].held_out, hits)
+                training[link] += moments(link, seeds[link][~among(seeds[link], known[link].seed)])
+        return solve({link: training[link] + induced[link] for link in links}), counts
 
     def moved(self, maps: Mapping[str, Projection]) -> "_Problem":
         """Return the problem with these languages moved into the shared space."""
@@ -273,19 +284,17 @@ class _Problem:
             heads[name] = self.runtime.submit(steps.apply, heads[name])
         return replace(self, sides=sides, heads=heads)
 
-    def _induced_moments(
-        self, links: Sequence[Link], maps: Mapping[str, Projection]
-    ) -> dict[Link, linear.Moments]:
-        """Return the second moments of HNN's confident matches, from one task for each link."""
-        pool = self._pool(len(links))
-
-        def start(home: int, a: str, b: str) -> Remote:
-            heads, known = (self.heads[a], self.heads[b]), (self._seed(a, b), self._identical(a, b))
-            mapping = linear.Mapping(maps.get(a, Projection()), maps.get(b, Projection()))
-            return self.runtime.submit(joint.induced, *heads, mapping, known, pool, home=home)
-
-        found = self.runtime.gather([start(i, *link) for i, link in enumerate(links)], "matching")
-        return dict(zip(links, found, strict=True))
+    def _matched(
+        self, known: Mapping[Link, Known], maps: Mapping[str, Projection]
+    ) -> dict[Link, tuple[linear.Moments, np.ndarray]]:
+        """Return :func:`_match` of each link, from a task for each."""
+        mappings = (linear.Mapping(*(maps.get(name, Projection()) for name in k)) for k in known)
+        parts = [
+            (self.heads[a], self.heads[b], mapping, known[a, b])
+            for (a, b), mapping in zip(known, mappings, strict=True)
+        ]
+        tasks = self.runtime.starmap(_match, parts, held_out.pool_for(self.runtime, len(parts)))
+        return dict(zip(known, self.runtime.gather(tasks, "matching"), strict=True))
 
     def _seed(self, a: str, b: str) -> np.ndarray:
         ahead, back = (self.seeds.get(link, NO_PAIRS) for link in ((a, b), (b, a)))
@@ -294,17 +303,11 @@ class _Problem:
     def _identical(self, a: str, b: str) -> np.ndarray:
         return identical_pairs((self.sides[a].words, self.sides[b].words))
 
-    def _pool(self, tasks: int) -> DevicePool:
-        runtime = self.runtime
-        return DevicePool(
-            runtime.device, max(runtime.host_slots() // tasks, 1) if runtime.device == "cpu" else 1
-        )
 
-
-def _reached(start: Sequence[str], links: Sequence[Link]) -> list[str]:
-    """Return ``start``, and then the languages that links lead to, the nearest first."""
-    reached = list(start)
-    for name in reached:
-        near = (b if a == name else a for a, b in links if name in (a, b))
-        reached += [other for other in dict.fromkeys(near) if other not in reached]
-    return reached
+def _match(
+    x: np.ndarray, y: np.ndarray, mapping: linear.Mapping, known: Known, pool: DevicePool
+) -> tuple[linear.Moments, np.ndarray]:
+    """Return the moments of HNN's confident matches, and the hits of the held-out words."""
+    mapped = held_out.matching(x, y, mapping, known, pool)
+    induced = mapped.training_pairs(mapped.induced(known.seed))
+    return induced.moments, held_out.first_hits(mapped, known.held_out)

@@ -6,7 +6,7 @@ Tables are read before any corpus is counted, so that a bad file stops the run a
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, combinations
 from typing import Any
 
 import numpy as np
@@ -156,6 +156,42 @@ def coverage(
         }
         for name, counts in frequencies.items()
     }
+
+
+def reached(start: Sequence[str], links: Sequence[tuple[str, str]]) -> list[str]:
+    """Return ``start``, and then the languages that links lead to, the nearest first."""
+    found = list(start)
+    for name in found:
+        near = (b if a == name else a for a, b in links if name in (a, b))
+        found += [other for other in dict.fromkeys(near) if other not in found]
+    return found
+
+
+def groups_of(names: Sequence[str], links: Sequence[tuple[str, str]]) -> list[list[str]]:
+    """Return the sets of languages that links connect, each in the order of ``names``."""
+    groups = (tuple(sorted(reached([name], links), key=names.index)) for name in names)
+    return [list(group) for group in dict.fromkeys(groups)]
+
+
+def likely_pairs(
+    dictionary: sparse.csr_array, sizes: Mapping[str, int]
+) -> dict[tuple[str, str], np.ndarray]:
+    """Return, for every two languages in order, the (p, 2) pairs that ``D`` takes for translations.
+
+    A pair needs half the weight of each word's best one, which leaves out stray alignments.
+    """
+
+    def likely(source: slice, target: slice) -> sparse.csr_array:
+        block = dictionary[source, target]
+        best = np.repeat(block.max(axis=1).toarray(), np.diff(block.indptr))
+        return sparse.csr_array((2 * block.data >= best, block.indices, block.indptr), block.shape)
+
+    rows = language_rows(sizes)
+    both = {
+        (a, b): likely(rows[a], rows[b]) * likely(rows[b], rows[a]).T
+        for a, b in combinations(sizes, 2)
+    }
+    return {link: np.column_stack(each.nonzero()).astype(np.int64) for link, each in both.items()}
 
 
 def _distributions(block: sparse.csr_array) -> sparse.csr_array:

@@ -22,7 +22,6 @@ from hnn_dist.kernels.tokens import LINE_END
 from hnn_dist.kernels.weighting import Weighting
 from hnn_dist.locations import Location, size_of
 
-_ROUGH_SHARE = 0.55  # the products of a round of growth, relative to the final decomposition
 _SAMPLE_CHARACTERS = 6 << 20  # of all languages together
 _EXPONENT_DECAY = 0.03
 """The share of its exponent that Heaps' law loses with each factor of e in the tokens."""
@@ -45,7 +44,7 @@ def describe(size: MatrixSize, options: EmbeddingOptions, where: ClusterOptions)
     sizes = choose_sizes((m, n), rank, dtype, cluster.memory * workers - held)
     peak = (held + sizes.bytes((m, n), dtype)) // workers
     digits = math.sqrt(max(-math.log10(options.svd.tol), 1) / 3)  # convergence is superlinear
-    products = round(usual_products(rank) * (digits + _ROUGH_SHARE * options.grow))
+    products = round(usual_products(rank) * digits)
     # At worst every worker reads the whole block, and its whole share of the result.
     exchanged = (workers - 1) * (m + n) * sizes.width * dtype.itemsize
     basis = "" if size.exact else " (estimated from the heads of the corpora)"

@@ -1,30 +1,42 @@
-"""Translation-invariant LSA: the truncated SVD of ``(I + D1) X (I + D2)^T / 4``.
+"""Embed the text of several languages in one space, or decompose ready matrices.
 
-``X`` holds weighted co-occurrence counts, with one diagonal block for each language. ``D1`` and
-``D2`` hold translation weights for words and for contexts. :func:`embed` builds all three from
-text, and :func:`decompose` takes them ready.
+Translation-invariant LSA is the truncated SVD of ``(I + D1) X (I + D2)^T / 4``. ``X`` holds
+weighted co-occurrence counts, with one diagonal block for each language. ``D1`` and ``D2`` hold
+translation weights for words and for contexts. It does little for a word outside the dictionary,
+so by default :func:`embed` decomposes each block alone, and joins the languages afterwards.
 """
 
+import logging
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from scipy import sparse
 
 from hnn_dist.cluster.context import Context, open_call
 from hnn_dist.cluster.runtime import Runtime, is_shared
 from hnn_dist.cluster.settings import ClusterOptions
-from hnn_dist.data_warnings import warn_about_data
-from hnn_dist.embedding import inputs
-from hnn_dist.embedding.dictionaries import Translations, coverage, dictionary_matrix
-from hnn_dist.embedding.growth import Growth, extended, grow_dictionary
+from hnn_dist.embedding import inputs, summary
+from hnn_dist.embedding.dictionaries import (
+    Translations,
+    dictionary_matrix,
+    groups_of,
+    language_rows,
+    likely_pairs,
+)
+from hnn_dist.embedding.growth import Joined, extended, join_languages
+from hnn_dist.embedding.held_out import warn_if_poor
+from hnn_dist.embedding.monolingual import Monolingual, monolingual_lsa, solver_report
 from hnn_dist.embedding.settings import CountingOptions, EmbeddingOptions, SvdOptions
-from hnn_dist.embedding.space import Embedding, File, Text, output_folder
+from hnn_dist.embedding.smoothing import smoothed
+from hnn_dist.embedding.space import Embedding, File, Text, kept, output_folder
+from hnn_dist.embedding.subwords import TELLING
 from hnn_dist.embedding.svd.lanczos import check_rank
 from hnn_dist.embedding.svd.result import Decomposition
 from hnn_dist.embedding.svd.sharded import InvariantMatrix
@@ -35,6 +47,7 @@ from hnn_dist.embedding.text.counts import Counted, count_corpora
 from hnn_dist.embedding.text.parallel import Bitext
 from hnn_dist.errors import ConvergenceWarning
 from hnn_dist.io.files import fingerprint
+from hnn_dist.io.npy import map_array, write_blocks
 from hnn_dist.io.stored import matrices
 from hnn_dist.io.stored.embedding_file import write_embedding
 from hnn_dist.io.stored.model_file import FILE_NAME
@@ -44,8 +57,13 @@ from hnn_dist.kernels import sparse as kernels
 from hnn_dist.locations import Location
 from hnn_dist.options import build, flatten
 
-LOW_COVERAGE = 50.0
-"""The percentage of a language's words with a translation below which the user is warned."""
+log = logging.getLogger("hnn_dist")
+
+_MIN_WORDS, _MIN_WORDS_A_DIMENSION = 200, 2
+"""A smaller vocabulary cannot teach a mapping, so its languages are decomposed together."""
+
+_INDUCED_WEIGHT = 0.5
+"""How far a word is drawn to an induced translation, relative to one that was given."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +78,15 @@ class _MatrixOptions:
     cluster: ClusterOptions
 
 
+@dataclass(frozen=True)
+class _Text:
+    """``X``, the given dictionary ``D``, and all that ``X`` was made from."""
+
+    counted: Counted
+    dictionary: sparse.csr_array
+    origin: object
+
+
 def embed(
     corpora: Mapping[str, Text],
     dictionaries: Mapping[str, File | Iterable[Any]] | None = None,
@@ -70,8 +97,9 @@ def embed(
     min_count: int = CountingOptions.min_count,
     max_words: int | None = None,
     weighting: Literal["counts", "log", "pmi", "ppmi"] = CountingOptions.weighting,
-    power: float = EmbeddingOptions.power,
-    grow: int = EmbeddingOptions.grow,
+    preset: Literal["paper"] | None = None,
+    power: float | Literal["auto"] = EmbeddingOptions.power,
+    grow: int | Literal["auto"] = EmbeddingOptions.grow,
     tol: float = SvdOptions.tol,
     seed: int = SvdOptions.seed,
     out: str | os.PathLike[str] | None = None,
@@ -80,7 +108,9 @@ def embed(
     context: Context | None = None,
     **options: Any,
 ) -> Embedding:
-    """Embed the words of several languages in one space, by translation-invariant LSA.
+    """Embed the words of several languages in one space.
+
+    ``report["held_out"]`` of the result says how well it translates words that it was not given.
 
     Parameters
     ----------
@@ -91,7 +121,7 @@ def embed(
     dictionaries : mapping, optional
         For a pair of languages such as ``"en-es"``, a file, a list of ``Path`` objects, a data
         frame, a mapping, or an iterable of ``(word, translation)`` or
-        ``(word, translation, weight)``.
+        ``(word, translation, weight)``. With none, identical strings are tried.
     parallel : mapping, optional
         For a pair of languages, the files of line-aligned text and perhaps one of Pharaoh
         alignments, or a list of such lists. Text without alignments is aligned here.
@@ -102,15 +132,17 @@ def embed(
     min_count, max_words : int
         The least frequency of a word, and a cap on each language's vocabulary.
     weighting : "counts", "log", "pmi" or "ppmi"
-    power : float
-        The vectors are ``U S^power``.
-    grow : int
-        Rounds of self-learning that extend the dictionaries.
+    preset : "paper", optional
+        Give the rows of ``U`` of translation-invariant LSA, with no n-grams and no growth.
+    power : float or "auto"
+        The power of the singular values that scales the singular vectors.
+    grow : int or "auto"
+        Rounds of self-learning that extend the dictionaries. "auto" goes on while they gain.
     tol, seed
         Lanczos's largest relative residual, and the seed of its random start.
     out : path, optional
-        A local folder in which the workers write ``model.h5`` and ``LANG.vec``. The result then
-        maps the vectors from there, and this process never holds them.
+        A local folder in which to write ``model.h5`` and ``LANG.vec``. The result then maps the
+        vectors from there, and this process never holds them.
     scratch : path, optional
         Where to keep the tokens and the matrix while the call lasts. It is fastest where the
         workers can reach it. The default is the system's temporary folder.
@@ -129,13 +161,13 @@ def embed(
     stated = InputOptions.taken_from(options)
     options |= {"window": window, "min_count": min_count, "max_words": max_words}
     options |= {"weighting": weighting, "rank": rank, "tol": tol, "seed": seed}
-    settings = build(_TextOptions, options | {"power": power, "grow": grow})
+    settings = build(_TextOptions, options | {"preset": preset, "power": power, "grow": grow})
     call = open_call(context, "embed", settings, client, scratch, inputs=(corpora,))
     with stated.applied(), call as context:
         space = _embed(
             context, corpora, dictionaries, parallel, settings, output_folder(out, corpora)
         )
-    _warn_unless_converged(space.decomposition)
+    _warn_unless_converged(space.report)
     return space
 
 
@@ -147,34 +179,127 @@ def _embed(
     settings: _TextOptions,
     out: Path | None,
 ) -> Embedding:
-    """Read, count, link the languages, grow the dictionary, and decompose."""
+    """Read, count, link the languages, and embed them by the method that suits them."""
     options, cluster = settings.embedding, settings.cluster
     context.start(cluster)
     with context.stage("load"):
         texts = inputs.as_corpora(corpora)
         tables = inputs.read_translations(list(corpora), dictionaries, parallel, options.counting)
-        inputs.check_growth(options, tables)
         origin = inputs.corpus_fingerprints(texts) if context.resumable else None, options.counting
     runtime = _connect(context, cluster)
     with context.stage("startup"):
         counts.warm_up(runtime)
     with context.stage("count"):
         counted = _count(context, runtime, texts, options, origin)
-        dictionary = _dictionary(runtime, counted, tables)
-        _warn_of_coverage(_coverage(counted, dictionary), growing=options.grow > 0)
-    seams = list(accumulate(counted.sizes.values()))[:-1]
-    matrix = InvariantMatrix(counted.rows, counted.columns, dictionary, dictionary, seams, origin)
+        text = _Text(counted, _dictionary(runtime, counted, tables), origin)
+    least = max(_MIN_WORDS, _MIN_WORDS_A_DIMENSION * options.svd.rank)
+    if options.preset:
+        remedy = "leave out --preset, or add dictionaries or parallel text"
+        return _decompose_together(context, text, options, out, remedy)
+    if min(counted.sizes.values()) < least:
+        log.info("a language has under %d words, so the vectors are the paper's plain U", least)
+        return _decompose_together(context, text, options, out, "add text, or lower --rank")
+    return _decompose_and_join(context, text, options, out)
 
-    growth = grow_dictionary(context, counted, matrix, options)
-    grown = matrix.with_dictionary(extended(dictionary, counted.sizes, growth.induced))
-    with _vector_files(runtime, out, counted.words, options.power) as files:
-        result = truncated_svd(context, grown, options.svd, guess=growth.guess, files=files)
-        report = result.report | _text_report(counted, dictionary, grown.word_map, growth, result)
-        space = Embedding.from_decomposition(counted.words, result, options.power)
-        report = context.report(report | {"settings": flatten(options)})
-        space = replace(space, report=report, induced=_induced_words(counted, growth))
+
+def _decompose_and_join(
+    context: Context, text: _Text, options: EmbeddingOptions, out: Path | None
+) -> Embedding:
+    """Decompose each language, grow the dictionary, map, and smooth by n-grams."""
+    counted, given = text.counted, text.dictionary
+    languages, results = monolingual_lsa(context, counted, options, text.origin)
+    groups, grown = _grow(context, text, languages, options)
+    precision = {label: each for group in groups for label, each in group.precision}
+    warn_if_poor(precision, "add text, or check the dictionary")
+    with context.stage("smooth"):
+        rows = _shared_rows(context, languages, groups, given + _INDUCED_WEIGHT * (grown - given))
+    report = {"held_out": precision} | solver_report(list(results.values()))
+    report["subwords"] = [name for name, each in languages.items() if each.strength >= TELLING]
+    report["groups"] = [list(group.maps) for group in groups]
+    space = Embedding(counted.words, rows, report)
+    return kept(context, _described(context, space, text, groups, grown, options), out)
+
+
+def _decompose_together(
+    context: Context, text: _Text, options: EmbeddingOptions, out: Path | None, remedy: str
+) -> Embedding:
+    """Return ``U S^power`` of translation-invariant LSA. ``remedy`` is for a small dictionary."""
+    counted, paper, grown = text.counted, options.as_in_paper(), text.dictionary
+    groups: list[Joined] = []
+    if paper.grow:
+        languages, _ = monolingual_lsa(context, counted, options, text.origin)
+        groups, grown = _grow(context, text, languages, paper)
+        del languages  # so that the workers have their memory for Lanczos
+    else:
+        summary.warn_of_coverage(summary.language_facts(counted, grown, grown), remedy)
+    seams, maps = list(accumulate(counted.sizes.values()))[:-1], grown if grown.nnz else None
+    matrix = InvariantMatrix(counted.rows, counted.columns, maps, maps, seams, text.origin)
+    spans, power = language_rows(counted.sizes), float(paper.power)
+    links = [(a, b) for a in spans for b in spans if grown[spans[a], spans[b]].nnz]
+    with _vector_files(context.connect(), out, counted.words, power) as files:
+        result = truncated_svd(context, matrix, options.svd, files=files)
+        space = Embedding.from_decomposition(counted.words, result, power)
+        space = replace(space, report=result.report | {"groups": groups_of(list(spans), links)})
+        space = _described(context, space, text, groups, grown, paper)
         _complete_model_file(context, files, space)
     return space
+
+
+def _grow(
+    context: Context, text: _Text, languages: Mapping[str, Monolingual], options: EmbeddingOptions
+) -> tuple[list[Joined], sparse.csr_array]:
+    """Return the groups of languages that could be joined, and ``D`` with their induced pairs."""
+    sizes, origin = text.counted.sizes, (text.origin, options)
+    with context.stage("grow"):
+        pairs = likely_pairs(text.dictionary, sizes)
+        groups = join_languages(context, languages, pairs, options.grow, origin)
+    return groups, extended(text.dictionary, sizes, chain(*(each.induced for each in groups)))
+
+
+def _shared_rows(
+    context: Context,
+    languages: Mapping[str, Monolingual],
+    groups: Sequence[Joined],
+    dictionary: sparse.csr_array,
+) -> dict[str, np.ndarray]:
+    """Stream each language's final vectors to the work folder, and map them from there."""
+    runtime, rows = context.connect(), {}
+    spans = language_rows({name: len(each.words) for name, each in languages.items()})
+    for group in groups:
+        own = np.r_[tuple(spans[name] for name in group.maps)]
+        members = {name: languages[name] for name in group.maps}
+        for name, bands in smoothed(runtime, members, group.maps, dictionary[own][:, own]).items():
+            path, blocks = context.work / f"{name}.npy", runtime.in_order(iter(bands), len(bands))
+            write_blocks(path, blocks, languages[name].dimension)
+            rows[name] = map_array(path)
+    return {name: rows[name] for name in languages}
+
+
+def _described(
+    context: Context,
+    space: Embedding,
+    text: _Text,
+    groups: Sequence[Joined],
+    grown: sparse.csr_array,
+    options: EmbeddingOptions,
+) -> Embedding:
+    """Return the space with its whole report and its induced pairs."""
+    summary.warn_if_apart(space.report["groups"])
+    facts = {
+        "languages": summary.language_facts(text.counted, text.dictionary, grown),
+        "growth": [each for group in groups for each in group.rounds],
+        "samples": summary.sample_neighbours(space, text.dictionary),
+        "settings": flatten(options),
+    }
+    induced = {
+        f"{each.source}-{each.target}": [
+            (space.words[each.source][i], space.words[each.target][j]) for i, j in each.pairs
+        ]
+        for group in groups
+        for each in group.induced
+        if len(each.pairs)
+    }
+    return replace(space, report=context.report(space.report | facts), induced=induced)
 
 
 def decompose(
@@ -233,7 +358,7 @@ def decompose(
             report = context.report(result.report | {"settings": flatten(settings.svd)})
             result = replace(result, report=report)
             _complete_model_file(context, files, Embedding.from_decomposition({}, result))
-    _warn_unless_converged(result)
+    _warn_unless_converged(result.report)
     return result
 
 
@@ -271,10 +396,8 @@ def _count(
 
 def _dictionary(
     runtime: Runtime, counted: Counted, tables: Sequence[Translations | Bitext]
-) -> sparse.csr_array | None:
-    """Align any parallel text, and return ``D``, or None if there is no translation data."""
-    if not tables:
-        return None
+) -> sparse.csr_array:
+    """Align any parallel text, and return ``D``."""
     vocabularies = {name: Vocabulary(words) for name, words in counted.words.items()}
     aligned = (each.align(runtime) if isinstance(each, Bitext) else each for each in tables)
     return dictionary_matrix(counted.sizes, [each.links(vocabularies) for each in aligned])
@@ -308,60 +431,7 @@ def _complete_model_file(context: Context, files: VectorFiles | None, space: Emb
             write_embedding(files.folder / FILE_NAME, space.to_saved())
 
 
-def _coverage(counted: Counted, dictionary: sparse.csr_array | None) -> dict[str, dict[str, float]]:
-    if dictionary is None:
-        dictionary = sparse.csr_array((counted.rows.width, counted.rows.width))
-    return coverage(dictionary, {each.name: each.frequencies for each in counted.languages})
-
-
-def _text_report(
-    counted: Counted,
-    given: sparse.csr_array | None,
-    grown: sparse.csr_array | None,
-    growth: Growth,
-    result: Decomposition,
-) -> dict[str, Any]:
-    """Return each language's size and coverage by the two dictionaries, and the growth's cost."""
-    shares = _coverage(counted, given)
-    languages: dict[str, dict[str, Any]] = {
-        each.name: {"tokens": each.tokens, "words": len(each.words), "coverage": shares[each.name]}
-        for each in counted.languages
-    }
-    if not growth.rounds:
-        return {"languages": languages}
-    for name, share in _coverage(counted, grown).items():
-        languages[name]["grown_coverage"] = share
-    products = result.products + sum(each["products"] for each in growth.rounds)
-    return {"products": products, "languages": languages, "growth": growth.rounds}
-
-
-def _induced_words(counted: Counted, growth: Growth) -> dict[str, list[tuple[str, str]]]:
-    words = counted.words
-    return {
-        f"{each.source}-{each.target}": [
-            (words[each.source][i], words[each.target][j]) for i, j in each.pairs.tolist()
-        ]
-        for each in growth.induced
-    }
-
-
-def _warn_of_coverage(covered: Mapping[str, Mapping[str, float]], growing: bool) -> None:
-    shares = {name: each["words"] for name, each in covered.items()}
-    if len(shares) == 1:
-        return
-    if alone := [name for name, share in shares.items() if share == 0]:
-        kind = "a language with no dictionary gets plain LSA, and shares no dimension with others"
-        warn_about_data(kind, ", ".join(alone))
-    low = [f"{name} {share:.1f}%" for name, share in shares.items() if 0 < share < LOW_COVERAGE]
-    if low and not growing:
-        kind = (
-            "dictionary coverage is low, so words outside the dictionaries will translate poorly: "
-            "add --grow 2, larger dictionaries or parallel text"
-        )
-        warn_about_data(kind, f"words covered: {', '.join(low)}")
-
-
-def _warn_unless_converged(result: Decomposition | None) -> None:
-    if result and not result.converged:
-        message = f"Lanczos stopped with a residual of {result.max_residual:.2g}"
+def _warn_unless_converged(report: Mapping[str, Any]) -> None:
+    if not report["converged"]:
+        message = f"Lanczos stopped with a residual of {report['max_residual']:.2g}"
         warnings.warn(f"{message}: raise max_restarts or tol", ConvergenceWarning, stacklevel=3)

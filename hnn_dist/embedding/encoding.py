@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from hnn_dist.cluster.rows import Rows, for_task, read
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.embedding.settings import CountingOptions
+from hnn_dist.embedding.subwords import Speller
 from hnn_dist.embedding.text.tokens import Tokenizer
 from hnn_dist.io.corpus import is_unsegmented, on_one_line, read_corpus, read_sentences
 from hnn_dist.io.tables.vocabulary import Vocabulary
@@ -35,28 +36,34 @@ class _Encoded(NamedTuple):
 
 
 class _WeightedVectors:
-    """One float32 copy of a language's vectors, normalised, centred and weighted."""
+    """One float32 copy of a language's unit vectors, with their weights and their mean."""
 
-    def __init__(self, words: Sequence[str], vectors: Rows, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, words: Sequence[str], vectors: Rows, tokenizer: Tokenizer, spelt: bool
+    ) -> None:
         self._vocabulary, self._tokenizer = Vocabulary(words), tokenizer
-        self._table = table = unit(np.asarray(read(vectors), np.float32))
-        ranks = np.arange(1, len(table) + 1, dtype=np.float32)
-        self._usable = table.any(axis=1)
-        weights = self._usable * ranks / (ranks + HALF_WEIGHT_RANK)
-        shares = weights / ranks
-        table -= shares @ table / (shares.sum() or 1)
-        table *= weights[:, None]
+        self._units = unit(np.asarray(read(vectors), np.float32))
+        ranks = np.arange(1, len(words) + 1, dtype=np.float32)
+        self._weights = self._units.any(axis=1) * ranks / (ranks + HALF_WEIGHT_RANK)
+        shares = self._weights / ranks
+        self._mean = shares @ self._units / (shares.sum() or 1)
+        speller = Speller(words, self._units, tokenizer.keep_case)
+        self._speller = speller if spelt else None
 
     def encode(self, lines: str) -> _Encoded:
         """Encode whole lines, each of which ends in a line feed."""
         ids, tokens = self._tokenizer.tokenize(lines)
-        found = map(self._vocabulary.find, tokens)
-        rows = np.array([-1 if row is None else row for row in found] + [-1])[ids]
-        known, ends = (rows >= 0) & self._usable[rows], ids == LINE_END
-        words, starts = rows[known], np.r_[0, np.cumsum(known)[ends]]
-        shape = len(starts) - 1, len(self._table)
+        rows = np.array([-1 if r is None else r for r in map(self._vocabulary.find, tokens)], int)
+        seen = (rows >= 0) & (self._weights[rows] > 0)
+        table = (seen * self._weights[rows])[:, None] * (self._units[rows] - self._mean)
+        if self._speller:
+            spelt = self._speller.vectors(list(compress(tokens, ~seen)))
+            table[~seen] = spelt - self._mean * spelt.any(axis=1, keepdims=True)
+        ends = ids == LINE_END
+        words, starts = ids[~ends], np.r_[0, np.cumsum(~ends)[ends]]
+        shape = len(starts) - 1, len(tokens)
         bags = sparse.csr_array((np.ones(len(words), np.float32), words, starts), shape=shape)
-        return _Encoded(unit(bags @ self._table), len(ids) - shape[0], len(words))
+        return _Encoded(unit(bags @ table), len(words), int(seen[words].sum()))
 
 
 class SentenceEncoder:
@@ -64,12 +71,19 @@ class SentenceEncoder:
 
     The word of frequency rank ``r`` adds its unit vector, less that of the mean token, with the
     weight ``r / (r + HALF_WEIGHT_RANK)``. That is the smooth inverse frequency of Arora, Liang and
-    Ma (2017) under Zipf's law, so it needs no counts.
+    Ma (2017) under Zipf's law, so it needs no counts. If the space is ``spelt``, a word that it
+    lacks adds the vector of its spelling.
     """
 
     def __init__(
-        self, language: str, words: Sequence[str], rows: Rows, counting: CountingOptions
+        self,
+        language: str,
+        words: Sequence[str],
+        rows: Rows,
+        counting: CountingOptions,
+        spelt: bool,
     ) -> None:
+        self._spelt = spelt
         self._language, self._words, self._rows = language, words, rows
         self._tokenizer = Tokenizer.for_text(" ".join(words[:10_000]), language, counting)
 
@@ -109,7 +123,7 @@ class SentenceEncoder:
 
     @cached_property
     def _local(self) -> _WeightedVectors:
-        return _WeightedVectors(self._words, self._rows, self._tokenizer)
+        return _WeightedVectors(self._words, self._rows, self._tokenizer, self._spelt)
 
     def _on_workers(
         self, context: Context, cluster: ClusterOptions, batches: Iterable[str]
@@ -117,7 +131,7 @@ class SentenceEncoder:
         runtime = context.connect(cluster).on_cores()
         words = runtime.share(self._words)
         vectors = for_task(runtime, self._rows)
-        table = runtime.submit(_WeightedVectors, words, vectors, self._tokenizer)
+        table = runtime.submit(_WeightedVectors, words, vectors, self._tokenizer, self._spelt)
         tasks = (
             runtime.submit(_WeightedVectors.encode, table, batch, home=home)
             for home, batch in enumerate(batches)

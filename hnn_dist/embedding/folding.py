@@ -3,7 +3,8 @@
 A word's *profile* is the direction of its PPMI row times the known words' unit vectors. A linear
 map from profiles to vectors is fitted on the known words of the same text, and gives the new ones:
 the "a la carte" embedding of Khodak et al. (2018). Unlike LSA's own folding in, it needs neither
-``V`` nor the dictionaries, so it serves any space.
+``V`` nor the dictionaries, so it serves any space. In one whose words borrow through their
+n-grams, so do the new ones.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from hnn_dist.cluster.runtime import Remote, is_shared
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.embedding.settings import CountingOptions
+from hnn_dist.embedding.subwords import Speller
 from hnn_dist.embedding.text.counts import count_corpora
 from hnn_dist.embedding.text.tokens import Source
 from hnn_dist.errors import InputError
@@ -34,6 +36,7 @@ def new_word_vectors(
     context: Context,
     words: Sequence[str],
     vectors: Rows,
+    speller: Speller | None,
     sources: Sequence[Source],
     counting: CountingOptions,
     cluster: ClusterOptions,
@@ -81,8 +84,10 @@ def new_word_vectors(
         return [], np.empty((0, vectors.shape[1]), np.float32)
     # New words are rare ones, so they take the length of the rarest.
     length = np.median(np.linalg.norm(read(vectors, slice(-1000, None)), axis=1))
-    new = (length * unit(profiles[placed] @ np.linalg.solve(*sums))).astype(np.float32)
-    return list(compress(new_words, placed)), new
+    new, new_words = unit(profiles[placed] @ np.linalg.solve(*sums)), [*compress(new_words, placed)]
+    if speller:
+        new = speller.smoothed(new_words, text.frequencies[wanted][placed], new)
+    return new_words, (length * new).astype(np.float32)
 
 
 def _unit_vectors(vectors: Rows, known: np.ndarray) -> np.ndarray:

@@ -1,130 +1,257 @@
-"""Grow a small dictionary by self-learning: decompose, induce pairs with HNN, and repeat.
+"""Grow a dictionary by self-learning: map the languages, smooth, match by HNN, and repeat.
 
-Pairs are not induced from ``U``, in which the dictionary has already pulled each word onto its
-translation, so that a mapping fitted to those pairs learns nothing. They are induced from ``X V``,
-which describes each word by its own contexts alone, after a Procrustes fit to the dictionary.
+It works on each language's ``HEAD`` most frequent words, so its cost does not grow with the
+vocabulary. The vectors stay on the workers, and the driver sees pairs and (d, d) moments.
 """
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import combinations
+from itertools import combinations, count
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
 
-from hnn_dist.alignment.graph import NeighborGraph, Search
-from hnn_dist.alignment.linear import Moments, procrustes
-from hnn_dist.alignment.projection import fit_normalization
+from hnn_dist.alignment import joint, linear
+from hnn_dist.alignment.joint import Link
+from hnn_dist.alignment.pairs import HEAD, MIN_IDENTICAL_PAIRS, NO_PAIRS, identical_pairs, merged
+from hnn_dist.alignment.projection import Projection
 from hnn_dist.cluster.context import Context
-from hnn_dist.embedding.dictionaries import language_rows
-from hnn_dist.embedding.settings import EmbeddingOptions
-from hnn_dist.embedding.svd.result import Decomposition
-from hnn_dist.embedding.svd.sharded import InvariantMatrix
-from hnn_dist.embedding.svd.solver import monolingual_vectors
-from hnn_dist.embedding.text.counts import Counted
-from hnn_dist.retrieval.prepare import nearest
+from hnn_dist.embedding import held_out
+from hnn_dist.embedding.dictionaries import groups_of, language_rows, reached
+from hnn_dist.embedding.held_out import Known
+from hnn_dist.embedding.monolingual import Monolingual
+from hnn_dist.embedding.smoothing import smoothed
+from hnn_dist.kernels.pool import DevicePool
 
 log = logging.getLogger("hnn_dist")
 
-_MAX_WORDS = 100_000
-"""Pairs are sought among this many of a language's most frequent words, to bound the search."""
+Rounds = int | Literal["auto"]
+Languages = Mapping[str, Monolingual]
 
-_ROUGH_TOLERANCE = 0.03
-"""For a decomposition that only serves to induce pairs."""
-
-# Chosen on English and Spanish novels, by words held out of the seed dictionary.
-_VALUE_POWER, _TEMPERATURE, _BALANCE, _FREQUENCY_POWER = 0.5, 0.06, 0.9, 0.25
+_MAX_ROUNDS = 20
+_WORDS_TO_JUDGE = 200
+"""Fewer held-out words cannot show a round's gain, so the number of pairs has to."""
+_MIN_GAIN, _MIN_GROWTH = 0.002, 1.02  # in mean reciprocal rank; in pairs
 
 
 @dataclass(frozen=True)
 class Induced:
-    """One-to-one ``pairs`` (p, 2) of positions in the vocabularies of two languages."""
+    """Induced ``pairs`` (p, 2) of two languages, and the ``hits`` of the held-out words."""
 
     source: str
     target: str
     pairs: np.ndarray
+    hits: np.ndarray
 
 
 @dataclass(frozen=True)
 class Growth:
-    """The last round's ``S`` and ``V``, the pairs induced from them, and every round's counts."""
+    """The state between two rounds.
 
-    guess: Decomposition | None = None
+    ``kept`` has the pairs of the best round, with the hits of the space that was fitted to them.
+    ``proposed`` has the next round's pairs, or nothing if growth has ended.
+    """
+
+    kept: tuple[Induced, ...] = ()
+    proposed: tuple[Induced, ...] = ()
+    rounds: tuple[dict[str, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Languages that share a space: the ``maps`` into it, and what growth found and measured."""
+
+    maps: dict[str, Projection]
     induced: tuple[Induced, ...] = ()
-    rounds: tuple[dict[str, int], ...] = ()
+    rounds: tuple[dict[str, float], ...] = ()
+    precision: tuple[tuple[str, dict[str, Any]], ...] = ()
 
 
-def grow_dictionary(
+def join_languages(
     context: Context,
-    counted: Counted,
-    matrix: InvariantMatrix,
-    options: EmbeddingOptions,
-) -> Growth:
-    """Induce pairs ``options.grow`` times. Each round's pairs replace those of the round before."""
-    if not options.grow:
-        return Growth()
-    checkpoint = context.checkpoint("growth", matrix.identity, options.svd, options.grow)
-    state = checkpoint.load(Growth) or Growth()
-    rough = replace(options.svd, tol=max(options.svd.tol, _ROUGH_TOLERANCE))
-    search = partial(nearest, context.connect(), "cosine")
-    for number in range(len(state.rounds) + 1, options.grow + 1):
-        grown = matrix.with_dictionary(extended(matrix.word_map, counted.sizes, state.induced))
-        name = f"round{number}"
-        vectors, result = monolingual_vectors(
-            context, grown, rough, power=_VALUE_POWER, name=name, guess=state.guess
+    languages: Languages,
+    dictionaries: Mapping[Link, np.ndarray],
+    rounds: Rounds,
+    origin: object,
+) -> list[Joined]:
+    """Return the groups of languages that can be joined, by dictionaries or by identical strings.
+
+    Identical strings may mean nothing. So a link by them stands only if, after growth, contexts
+    alone match those that were held out.
+    """
+    heads, names = {name: each.head() for name, each in languages.items()}, list(languages)
+    seeds = {link: pairs[pairs.max(axis=1) < HEAD] for link, pairs in dictionaries.items()}
+    identical = {(a, b): identical_pairs((heads[a].words, heads[b].words)) for a, b in seeds}
+    candidates = [link for link in seeds if len(identical[link]) >= MIN_IDENTICAL_PAIRS]
+    candidates.sort(key=lambda link: -len(identical[link]))
+    while True:
+        links = [link for link, pairs in seeds.items() if len(pairs)]
+        guessed = []
+        for a, b in candidates:
+            if b not in reached([a], links + guessed):
+                guessed.append((a, b))
+        known = _known(names, seeds, identical, guessed)
+        groups = [
+            _Group(context, {name: heads[name] for name in group}, seeds, known, guessed)
+            for group in groups_of(names, links + guessed)
+        ]
+        growths = [group.grow(rounds, origin) for group in groups]
+        hits = {(e.source, e.target): e.hits for growth in growths for e in growth.kept}
+        if not (failed := [link for link in guessed if not _above_chance(hits[link])]):
+            return [group.finish(growth) for group, growth in zip(groups, growths, strict=True)]
+        candidates = [link for link in candidates if link not in failed]
+
+
+def _known(
+    names: Sequence[str],
+    seeds: Mapping[Link, np.ndarray],
+    identical: Mapping[Link, np.ndarray],
+    guessed: Sequence[Link],
+) -> dict[Link, Known]:
+    """Hold words out of each link. Two languages with no dictionary are tested through a third."""
+    known = {link: Known(*held_out.split(pairs), identical[link]) for link, pairs in seeds.items()}
+    both_ways = {(b, a): pairs[:, ::-1] for (a, b), pairs in seeds.items()} | dict(seeds)
+    held = {link: each.held_out for link, each in known.items()}
+    held |= {(b, a): pairs[:, ::-1] for (a, b), pairs in held.items()}
+    for a, b in (link for link, pairs in seeds.items() if not len(pairs)):
+        if (a, b) in guessed:
+            kept, tested = held_out.split(identical[a, b])
+            known[a, b] = Known(NO_PAIRS, tested, kept)
+        else:
+            routes = (_chained(held[a, c], both_ways[c, b]) for c in names if c not in (a, b))
+            known[a, b] = known[a, b]._replace(held_out=merged([*routes]))
+    return known
+
+
+def _chained(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    a, b = (sparse.csr_array((np.ones(len(p)), p.T), (HEAD, HEAD)) for p in (first, second))
+    return np.column_stack((a @ b).nonzero())
+
+
+def _above_chance(hits: np.ndarray) -> bool:
+    return len(hits) > 0 and 100 * np.mean(hits == 1) >= held_out.POOR_PRECISION
+
+
+@dataclass(frozen=True)
+class _Group:
+    """The most frequent words of connected languages. ``guessed`` links have no dictionary."""
+
+    context: Context
+    heads: Languages
+    seeds: Mapping[Link, np.ndarray]
+    known: Mapping[Link, Known]
+    guessed: Sequence[Link]
+
+    @property
+    def links(self) -> list[Link]:
+        return list(combinations(self.heads, 2))
+
+    def grow(self, rounds: Rounds, origin: object) -> Growth:
+        """Run so many rounds, or until they stop gaining. Each replaces the pairs of the last."""
+        known = [self.known[link] for link in self.links]
+        checkpoint = self.context.checkpoint("growth", origin, self.links, known, rounds)
+        first = tuple(
+            Induced(*link, each.identical if link in self.guessed else NO_PAIRS, np.empty(0))
+            for link, each in zip(self.links, known, strict=True)
         )
-        with context.stage("grow"):
-            induced = _induce(counted, matrix.word_map, vectors, state.induced, search)
-        del vectors  # as large as U, and not needed during the next round
-        pairs = sum(len(each.pairs) for each in induced)
-        log.info("round %d of %d: %s mutual matches", number, options.grow, f"{pairs:,}")
-        counts = {"pairs": pairs, "products": result.products}
-        state = Growth(result, induced, (*state.rounds, counts))
-        with context.stage("checkpoint"):
+        state = (first and checkpoint.load(Growth)) or Growth(proposed=first)
+        for number in count(len(state.rounds)):
+            if not state.proposed:
+                break
+            scored, proposed = self._round(state.proposed)
+            facts = self._facts(scored)
+            log.info("round %d: %s induced pairs", number, f"{facts['pairs']:,}")
+            if rounds == "auto" and state.rounds:
+                better, goes_on = _progress(state.rounds[-1], facts)
+                goes_on &= number < _MAX_ROUNDS
+            else:
+                better, goes_on = True, number != rounds
+            kept = scored if better else state.kept
+            state = Growth(kept, proposed if goes_on else (), (*state.rounds, facts))
             checkpoint.save(state)
-    return state
+        return state
+
+    def finish(self, growth: Growth) -> Joined:
+        """Fit the maps to the whole dictionaries, held-out words too, and to the induced pairs."""
+        if not self.links:
+            return Joined(dict.fromkeys(self.heads, Projection()))
+        found = {}
+        for link, each in zip(self.links, growth.kept, strict=True):
+            given = np.isin(each.pairs[:, 0], self.seeds[link][:, 0])
+            found[link] = replace(each, pairs=each.pairs[~given])
+        maps = self._fit({link: merged([self.seeds[link], e.pairs]) for link, e in found.items()})
+        precision = tuple(
+            (
+                "-".join(link),
+                held_out.precision_report(self.known[link].held_out, each.hits)
+                | {"identical_strings": link in self.guessed},
+            )
+            for link, each in found.items()
+            if len(each.hits)
+        )
+        return Joined(maps, tuple(found.values()), growth.rounds, precision)
+
+    def _fit(self, pairs: Mapping[Link, np.ndarray]) -> dict[str, Projection]:
+        cores, heads = self.context.connect().on_cores(), self.heads
+        parts = [(*heads[a].bands, *heads[b].bands, each) for (a, b), each in pairs.items()]
+        moments = cores.gather(cores.starmap(linear.Moments.of, parts))
+        return joint.together(dict(zip(pairs, moments, strict=True)))
+
+    def _round(self, induced: Sequence[Induced]) -> tuple[tuple[Induced, ...], tuple[Induced, ...]]:
+        """Fit a space to these pairs. Return them with its hits, and the pairs that it induces."""
+        runtime = self.context.connect()
+        found = dict(zip(self.links, induced, strict=True))
+        maps = self._fit({k: merged([self.known[k].seed, e.pairs]) for k, e in found.items()})
+        spelt = smoothed(runtime, self.heads, maps)
+        parts = []
+        for a, b in self.links:
+            mapping = linear.Mapping(maps[a], maps[b])
+            unspelt = (*self.heads[a].bands, *self.heads[b].bands, mapping)
+            judged_on = unspelt if (a, b) in self.guessed else None
+            parts.append((*spelt[a], *spelt[b], self.known[a, b], judged_on))
+        tasks = runtime.starmap(_match, parts, held_out.pool_for(runtime, len(parts)))
+        results = list(zip(induced, runtime.gather(tasks, "matching"), strict=True))
+        scored = tuple(replace(each, hits=hits) for each, (_, hits) in results)
+        return scored, tuple(replace(each, pairs=pairs) for each, (pairs, _) in results)
+
+    def _facts(self, scored: Sequence[Induced]) -> dict[str, float]:
+        """Count the pairs, and give the mean reciprocal rank if dictionaries allow."""
+        facts: dict[str, float] = {"pairs": sum(len(each.pairs) for each in scored)}
+        hits = np.concatenate([each.hits for each in scored])
+        if len(hits) >= _WORDS_TO_JUDGE and not set(self.guessed) & set(self.links):
+            facts["reciprocal_rank"] = float(np.mean(1 / hits))
+        return facts
 
 
-def _induce(
-    counted: Counted,
-    dictionary: sparse.csr_array,
-    vectors: np.ndarray,
-    earlier: Sequence[Induced],
-    search: Search,
-) -> tuple[Induced, ...]:
-    """Match every two languages that the dictionary links."""
-    rows, found = language_rows(counted.sizes), []
-    for a, b in combinations(counted.languages, 2):
-        seed = np.column_stack(dictionary[rows[a.name], rows[b.name]].nonzero())
-        if len(seed):
-            more = [e.pairs for e in earlier if (e.source, e.target) == (a.name, b.name)]
-            sides = vectors[rows[a.name]], vectors[rows[b.name]]
-            known = np.concatenate([seed, *more])
-            pairs = mutual_matches(sides, (a.frequencies, b.frequencies), known, search)
-            found.append(Induced(a.name, b.name, pairs))
-    return tuple(found)
+def _progress(before: Mapping[str, float], now: Mapping[str, float]) -> tuple[bool, bool]:
+    """Say whether a round is worth keeping, and whether another is worth trying."""
+    if "reciprocal_rank" not in now:
+        return True, now["pairs"] > _MIN_GROWTH * before["pairs"]
+    gain = now["reciprocal_rank"] - before["reciprocal_rank"]
+    return gain >= 0, gain > _MIN_GAIN
 
 
-def mutual_matches(
-    vectors: tuple[np.ndarray, np.ndarray],
-    frequencies: tuple[np.ndarray, np.ndarray],
-    known: np.ndarray,
-    search: Search,
-) -> np.ndarray:
-    """Return the mutual HNN matches, (p, 2), after a Procrustes fit to the ``known`` pairs."""
-    x, y = (fit_normalization("unit,center,unit", side).apply(side) for side in vectors)
-    rotation = procrustes(Moments.of(x, y, known)).source
-    graph = NeighborGraph.of(rotation.apply(x[:_MAX_WORDS]), y[:_MAX_WORDS], "cosine", search)
-    p, q = (side[:_MAX_WORDS] ** _FREQUENCY_POWER for side in frequencies)
-    kernel = graph.kernel(_TEMPERATURE * graph.contrast)
-    source_bias, target_bias = kernel.hnn_biases(_BALANCE, (p, q))
-    chosen = graph.forward.best(target_bias)
-    mutual = np.flatnonzero(graph.backward.best(source_bias)[chosen] == np.arange(len(chosen)))
-    # A word with no context has the zero vector, which matches nothing.
-    mutual = mutual[vectors[0][mutual].any(axis=1) & vectors[1][chosen[mutual]].any(axis=1)]
-    return np.column_stack([mutual, chosen[mutual]])
+def _match(
+    x: np.ndarray,
+    y: np.ndarray,
+    known: Known,
+    judged_on: tuple[np.ndarray, np.ndarray, linear.Mapping] | None,
+    pool: DevicePool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pairs that smoothed vectors induce, and the hits of the held-out words.
+
+    Identical strings would find each other by their n-grams. So they are ``judged_on`` vectors
+    that are not smoothed, and are never induced.
+    """
+    mapped = held_out.matching(x, y, linear.Mapping(), known, pool)
+    pairs = mapped.induced(known.seed)
+    pairs = pairs[x[pairs[:, 0]].any(axis=1) & y[pairs[:, 1]].any(axis=1)]
+    if judged_on:
+        pairs = pairs[~np.isin(pairs[:, 0], known.held_out[:, 0])]
+        mapped = held_out.matching(*judged_on, known, pool)
+    return pairs, held_out.first_hits(mapped, known.held_out)
 
 
 def extended(
@@ -136,6 +263,7 @@ def extended(
         sides = [(rows[each.source], each.pairs[:, 0]), (rows[each.target], each.pairs[:, 1])]
         for (own, words), (other, translations) in (sides, sides[::-1]):
             new = np.diff(dictionary[own, other].indptr)[words] == 0
+            new &= np.bincount(words)[words] == 1  # or its weights would not add up to 1
             where = (own.start + words[new], other.start + translations[new])
             grown = grown + sparse.csr_array((np.ones(new.sum(), np.float32), where), grown.shape)
     return grown

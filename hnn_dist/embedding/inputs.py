@@ -11,7 +11,7 @@ from scipy import sparse
 from hnn_dist.cluster.context import Context
 from hnn_dist.data_warnings import collecting
 from hnn_dist.embedding.dictionaries import Translations, translations_of
-from hnn_dist.embedding.settings import CountingOptions, EmbeddingOptions
+from hnn_dist.embedding.settings import CountingOptions
 from hnn_dist.embedding.svd.lanczos import check_rank
 from hnn_dist.embedding.text.parallel import Bitext, read_parallel
 from hnn_dist.embedding.text.tokens import Source
@@ -126,12 +126,6 @@ def _entries(given: Any) -> Iterable[Any]:
         return read_pairs(given)
     is_series = hasattr(given, "iloc") and any(isinstance(each, str) for each in given)
     return given.items() if is_series or isinstance(given, Mapping) else given
-
-
-def check_growth(options: EmbeddingOptions, translations: Sequence[Translations | Bitext]) -> None:
-    """Refuse to grow a dictionary from nothing."""
-    if options.grow and all(len(set(each.languages)) == 1 for each in translations):
-        raise InputError("--grow needs a --dictionary or --parallel text between two languages")
 
 
 def as_language(name: str, given: Any) -> Location | tuple[Sequence[str], Any]:

@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hnn_dist import __version__
 from hnn_dist.cluster.rows import read
+from hnn_dist.data_warnings import excerpt, warn_about_data
 from hnn_dist.errors import InputError
 from hnn_dist.io import cache
 from hnn_dist.io.files import atomic_write
@@ -19,8 +20,12 @@ from hnn_dist.io.stored.hdf5 import checksum
 from hnn_dist.io.stored.model_file import SavedModel, Side, read_model, write_model
 from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.kernels.tiles import slices
-from hnn_dist.retrieval.model import Model
+from hnn_dist.retrieval.export import entries_by_source
+from hnn_dist.retrieval.model import Model, Translation
 from hnn_dist.settings import Settings
+
+if TYPE_CHECKING:  # a look-up in a retrieval model does not import SciPy
+    from hnn_dist.embedding.subwords import Speller
 
 log = logging.getLogger("hnn_dist")
 
@@ -46,13 +51,35 @@ def direction(
     return source, target or next((name for name in languages if name != source), source)
 
 
-def nearest(model: Model, words: Sequence[str], k: int) -> dict[str, list[Any]]:
-    """Look words up. In a model :func:`within` a language, a word is not its own neighbour."""
-    if model.source_words is not model.target_words:
-        return model.lookup(*words, k=k)
-    found = model.lookup(*words, k=k + 1)
-    own = {word: model.source_words[model.source_row(word)] for word in found}
-    return {word: [t for t in near if t.word != own[word]][:k] for word, near in found.items()}
+def nearest(
+    model: Model, words: Sequence[str], k: int, speller: "Speller | None" = None
+) -> dict[str, list[Any]]:
+    """Look words up. In a model :func:`within` a language, a word is not its own neighbour.
+
+    The ``speller`` places words that the model lacks.
+    """
+    vectors = ((word, spelt_vector(model, word, speller)) for word in words)
+    spelt = {word: vector for word, vector in vectors if vector is not None}
+    is_within = model.source_words is model.target_words
+    found = model.lookup(*(word for word in words if word not in spelt), k=k + is_within)
+    if is_within:
+        own = {word: model.source_words[model.source_row(word)] for word in found}
+        found = {word: [t for t in near if t.word != own[word]][:k] for word, near in found.items()}
+    for word, vector in spelt.items():
+        warn_about_data("a word outside the vocabulary was placed by its spelling", excerpt(word))
+        (entries,) = entries_by_source(model.search(vector, k=k), [word], model.target_words)
+        found[word] = [Translation(each.target, each.score, each.probability) for each in entries]
+    return {word: found[word] for word in words}
+
+
+def spelt_vector(model: Model, word: str, speller: "Speller | None") -> np.ndarray | None:
+    """Return the vector by spelling of a word that is not among the model's sources, or None."""
+    if speller and isinstance(word, str):
+        try:
+            model.source_row(word)
+        except InputError:
+            return speller.vector(word)
+    return None
 
 
 def within(language: Side) -> Model:

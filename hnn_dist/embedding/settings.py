@@ -1,7 +1,7 @@
 """The options of TI-LSA."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 from hnn_dist.options import FRACTION, NON_NEGATIVE, POSITIVE, Range, option
 
@@ -53,11 +53,25 @@ class EmbeddingOptions:
 
     counting: CountingOptions
     svd: SvdOptions
-    power: float = option(
-        0.0, within=_POWER, help="Scale dimensions by this power of the singular values."
+    preset: Literal["paper"] | None = option(
+        None,
+        help="paper gives the TI-LSA paper's vectors: U of one decomposition of all languages, "
+        "with no n-grams. It turns each auto into 0.",
     )
-    grow: int = option(
-        0,
+    power: float | Literal["auto"] = option(
+        "auto",
+        within=_POWER,
+        help="Scale the singular vectors by this power of their values. auto is 0.25.",
+    )
+    grow: int | Literal["auto"] = option(
+        "auto",
         within=NON_NEGATIVE,
-        help="Extend the dictionaries with induced pairs and embed again, this many times.",
+        metavar="ROUNDS",
+        help="Times that the dictionaries are extended with induced pairs. auto stops when "
+        "held-out words stop gaining.",
     )
+
+    def as_in_paper(self) -> Self:
+        """Return the options of ``--preset paper``."""
+        power, grow = (0 if value == "auto" else value for value in (self.power, self.grow))
+        return replace(self, preset="paper", power=float(power), grow=int(grow))

@@ -16,12 +16,19 @@ from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.embedding import pairs
 from hnn_dist.embedding.dictionaries import language_rows
 from hnn_dist.embedding.settings import CountingOptions, SvdOptions
+from hnn_dist.embedding.subwords import Speller
 from hnn_dist.embedding.svd.result import Decomposition, html_table
 from hnn_dist.errors import InputError
 from hnn_dist.io.corpus import check_languages
 from hnn_dist.io.files import atomic_write, new_output
 from hnn_dist.io.npy import map_array, write_blocks
-from hnn_dist.io.stored.embedding_file import ARRAYS, KIND, SavedEmbedding, write_embedding
+from hnn_dist.io.stored.embedding_file import (
+    ARRAYS,
+    KIND,
+    SavedEmbedding,
+    map_languages,
+    write_embedding,
+)
 from hnn_dist.io.stored.model_file import FILE_NAME, Side, require_replaceable
 from hnn_dist.io.stored.store import map_copy
 from hnn_dist.io.tables.columns import InputOptions
@@ -42,6 +49,8 @@ Text = File | Sequence[os.PathLike[str] | Url] | Iterable[str | Sequence[str]]
 class WordVectors:
     """One language of a space: ``space["en"]["cat"]`` is a word's float32 vector.
 
+    As in gensim's fastText, a word that is not ``in`` it may still get a vector by its spelling.
+
     Attributes
     ----------
     words : list of str
@@ -52,6 +61,7 @@ class WordVectors:
     language: str
     words: list[str]
     rows: np.ndarray
+    speller: Speller | None = None
 
     @cached_property
     def key_to_index(self) -> dict[str, int]:
@@ -62,10 +72,11 @@ class WordVectors:
         return positions
 
     def __getitem__(self, word: str) -> np.ndarray:
-        if word not in self:
+        if word in self:
+            return np.array(self.rows[self.key_to_index[word]], np.float32)
+        if (vector := self.speller and self.speller.vector(word)) is None:
             raise KeyError(f"{word!r} has no vector in {self.language}")
-        row = self.key_to_index[word]
-        return np.array(self.rows[row], np.float32)
+        return vector
 
     def __contains__(self, word: object) -> bool:
         return word in self.key_to_index
@@ -96,11 +107,12 @@ class Embedding:
         Each language's rows before ``power`` scales them. They may be on disk.
     report : dict
         What ``report.json`` says of the corpora, the dictionaries and the solver.
-    decomposition : Decomposition, or None for a space of ready vectors
+    decomposition : Decomposition or None
+        The triplets, if the vectors are ``U S^power``, as with ``preset="paper"``.
     power : float
         The power of the singular values that :meth:`vectors` applies.
     induced : dict of str to list of (str, str)
-        With ``grow``, the last round's mutual matches for each pair of languages, such as "en-es".
+        The pairs that growth added for each pair of languages, such as "en-es".
     """
 
     words: Mapping[str, list[str]]
@@ -171,8 +183,10 @@ class Embedding:
 
     def __getitem__(self, language: str) -> WordVectors:
         if language not in self._languages:
-            rows = self._scaled_rows(language)
-            self._languages[language] = WordVectors(language, self.words[language], rows)
+            rows, words = self._scaled_rows(language), self.words[language]
+            spelt = language in self.report.get("subwords", ())
+            speller = Speller(words, rows, self._counting(language).keep_case) if spelt else None
+            self._languages[language] = WordVectors(language, words, rows, speller)
         return self._languages[language]
 
     def __iter__(self) -> Iterator[str]:
@@ -205,13 +219,23 @@ class Embedding:
         """Return the ``k`` nearest other words to each word, by the :meth:`model` of the languages.
 
         ``source`` is by default the first language that has the words, and ``target`` the first
-        other one, if there is one.
+        other one, if there is one. In a space of ``embed``, a word that it lacks is placed by its
+        spelling, with a warning.
         """
         check_k(k)
         source, target = pairs.direction(self.words, source, target, words)
         if (source, target) not in self._models:
             self._models[source, target] = self.model(source, target)
-        return pairs.nearest(self._models[source, target], words, k)
+        return pairs.nearest(self._models[source, target], words, k, self[source].speller)
+
+    def shares_space(self, source: str, target: str) -> bool:
+        """Say whether the vectors of two languages can be compared: whether they were joined."""
+        groups = self.report.get("groups")
+        if groups is None:  # earlier releases recorded only the coverage
+            facts = self.report.get("languages", {})
+            shares = [facts.get(n, {}).get("coverage", {}).get("words") for n in (source, target)]
+            return source == target or 0 not in shares
+        return sum(source in group or target in group for group in groups) < 2
 
     def model(
         self,
@@ -233,13 +257,11 @@ class Embedding:
         sides = [Side(self[name].words, self[name].rows, {}) for name in (source, target)]
         if source == target:
             return pairs.within(sides[0])
-        for name in source, target:
-            facts = self.report.get("languages", {}).get(name, {})
-            if facts.get("coverage", {}).get("words") == 0:
-                raise InputError(
-                    f"{name} was embedded with no translation data, so it shares no dimension with "
-                    "another language: embed it with a --dictionary, or stay within the language"
-                )
+        if not self.shares_space(source, target):
+            raise InputError(
+                f"no translation data joined {source} and {target}, so they share no space: embed "
+                "them with a --dictionary, or stay within a language"
+            )
         options |= {"client": client, "context": context}
         return pairs.across(sides[0], sides[1], approximate, **options)
 
@@ -274,8 +296,8 @@ class Embedding:
             raise InputError(f"{lines} does not exist: name a file, or give a list of sentences")
         out = None if out is None else new_output("out", out)
         if language not in self._encoders:
-            counting = self._counting(language)
-            encoder = SentenceEncoder(language, vectors.words, vectors.rows, counting)
+            counting, spelt = self._counting(language), vectors.speller is not None
+            encoder = SentenceEncoder(language, vectors.words, vectors.rows, counting, spelt)
             self._encoders[language] = encoder
         with stated.applied(), open_call(context, "encode", cluster, client) as context:
             blocks = self._encoders[language].blocks(context, lines, cluster)
@@ -314,7 +336,7 @@ class Embedding:
                 sources = corpus_sources([each for each in given if each.label == name])
                 counting = replace(self._counting(name), min_count=min_count)
                 new, vectors = new_word_vectors(
-                    context, words[name], rows[name], sources, counting, cluster
+                    context, words[name], rows[name], self[name].speller, sources, counting, cluster
                 )
                 if new:
                     words[name], rows[name] = [*words[name], *new], _appended(rows[name], vectors)
@@ -398,6 +420,18 @@ def _appended(rows: np.ndarray, more: np.ndarray) -> np.ndarray:
         return np.concatenate([rows, more])
     # A view does not name the temporary file, so a model that is pickled will not depend on it.
     return map_copy([rows, more], (len(rows) + len(more), rows.shape[1])).view()
+
+
+def kept(context: Context, space: Embedding, out: Path | None) -> Embedding:
+    """Return a space that outlasts its call's files: written to ``out``, or else in memory."""
+    if out is None:
+        return replace(space, rows={name: space.vectors(name) for name in space})
+    with context.stage("write"):
+        out.mkdir(parents=True, exist_ok=True)
+        space.save(out)
+        space = replace(space, rows=map_languages(out / FILE_NAME))
+        space.save_vectors(out)
+    return space
 
 
 def output_folder(out: str | os.PathLike[str] | None, languages: Iterable[str] = ()) -> Path | None:

@@ -24,6 +24,7 @@ TWO = ("--corpus", "en=en.txt", "--corpus", "es=es.txt.gz", "--rank", 40, "--out
 LINKED = (*TWO, "--dictionary", "en-es=en-es.txt")
 # A rank beyond the topics has no gap after it, so Lanczos restarts and saves a checkpoint.
 RESTARTING = (*LINKED, "--rank", 60, "--tol", 1e-8)
+PAPER = (*LINKED, "--preset", "paper")
 MATRIX = ("--matrix", "X.npz", "--rank", 12, "--out", "run")
 
 
@@ -56,8 +57,9 @@ def read_vec(language):
 
 def read_results():
     with h5py.File("run/model.h5") as model, Path("run/report.json").open() as report:
-        assert model.attrs["format_version"] == 1
-        return {name: model[name][:] for name in "USV"}, json.load(report)
+        arrays = {name: model[name] for name in "USV"} if "U" in model else model["vectors"]
+        assert model.attrs["format_version"] == (1 if "U" in model else 2)
+        return {name: array[:] for name, array in arrays.items()}, json.load(report)
 
 
 def held_out_precision(source, target):
@@ -69,9 +71,10 @@ def held_out_precision(source, target):
 
 
 @pytest.mark.slow
-def test_three_languages_share_a_space(cli):
+@pytest.mark.parametrize("preset", [(), ("--preset", "paper")])
+def test_three_languages_share_a_space(cli, preset):
     more = ("--corpus", "fr=fr.txt", "--dictionary", "en-fr=en-fr.txt", "--min-count", 1)
-    outcome = cli("embed", *LINKED, *more)
+    outcome = cli("embed", *LINKED, *more, *preset)
     assert outcome.code == 0
     assert "warning" not in outcome.err
     assert "80.0% of them" in outcome.out
@@ -80,7 +83,13 @@ def test_three_languages_share_a_space(cli):
 
     model, report = read_results()
     written = np.concatenate([list(read_vec(name).values()) for name in WORDS])
-    np.testing.assert_allclose(written, model["U"], atol=1e-6)
+    stored = model["U"] if preset else np.concatenate([model[name] for name in WORDS])
+    np.testing.assert_allclose(written, stored, atol=1e-6)
+    if not preset:
+        assert outcome.out.startswith(
+            f"en-es: P@1 {report['held_out']['en-es']['precision']['1']:.1f}"
+        )
+        assert "es-fr, held-out P@1" in Path("run/report.html").read_text()
     assert report["converged"]
     assert report["max_residual"] <= 1e-3
     seconds = report["seconds"]
@@ -90,14 +99,14 @@ def test_three_languages_share_a_space(cli):
 
 
 def test_power_scales_the_vectors_and_not_the_model(cli):
-    assert cli("embed", *LINKED, "--power", 0.5).code == 0
+    assert cli("embed", *PAPER, "--power", 0.5).code == 0
     model, _ = read_results()
     first = next(iter(read_vec("en").values()))
     np.testing.assert_allclose(first, model["U"][0] * np.sqrt(model["S"]), atol=1e-5)
 
 
 def test_load_opens_what_embed_wrote_wherever_it_is_moved(cli):
-    assert cli("embed", *LINKED, "--power", 0.5, "--grow", 1).code == 0
+    assert cli("embed", *PAPER, "--power", 0.5, "--grow", 1).code == 0
     induced = [
         tuple(line.split()) for line in Path("run/en-es.induced.txt").read_text().splitlines()
     ]
@@ -135,9 +144,11 @@ def test_too_little_memory_is_refused_before_counting(cli, runtime, monkeypatch,
 
 @pytest.mark.slow
 def test_warns_of_languages_with_few_links_or_none(cli):
-    outcome = cli("embed", *TWO, "--corpus", "fr=fr.txt", "--dictionary", "en-fr=few.txt")
+    outcome = cli(
+        "embed", *TWO, "--corpus", "fr=fr.txt", "--dictionary", "en-fr=few.txt", "--preset=paper"
+    )
     assert "coverage is low" in outcome.err
-    assert "plain LSA, and shares no dimension with others (es)" in outcome.err
+    assert "(separate spaces: en, fr; es)" in outcome.err
 
 
 @pytest.mark.slow
@@ -153,7 +164,7 @@ def test_growth_finds_pairs_and_resumes_after_a_round(cli, interrupt):
     assert np.mean([topics[0][a] == topics[1][b] for a, b in pairs.T]) > 0.5
 
     interrupt(*arguments, after=Growth)
-    assert "round 1 of 2" not in cli("embed", *arguments).err
+    assert "round 0" not in cli("embed", *arguments).err
     resumed, again = read_results()
     np.testing.assert_equal(resumed, undisturbed)
     assert again["growth"] == report["growth"]
@@ -197,7 +208,7 @@ def interrupt(cli, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("arguments", [RESTARTING, MATRIX])
+@pytest.mark.parametrize("arguments", [RESTARTING, (*RESTARTING, "--preset=paper"), MATRIX])
 @pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_bits(cli, interrupt, monkeypatch, arguments):
     cli("embed", *arguments)
@@ -231,7 +242,6 @@ def test_a_checkpoint_of_other_inputs_is_not_used(cli, interrupt, tmp_path):
         ((*TWO, "--dictionary", "en-fr=en-fr.txt"), "en-fr.txt: no --corpus is given for fr"),
         ((*TWO, "--dictionary", "es-en=en-es.txt"), "en-es.txt look swapped"),
         ((*TWO, "--parallel", "en-es=en.txt,column.txt"), "column.txt has 18 lines"),
-        ((*TWO, "--grow", 1), "--grow needs a --dictionary"),
         ((*TWO, "--rank", 801), "--rank 801 is above"),
         ((*TWO, "--word-map", "D1.npz"), "--word-map works only with --matrix"),
         ((*MATRIX, "--window", 2), "--window works only with --corpus"),

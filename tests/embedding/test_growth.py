@@ -1,31 +1,28 @@
 import numpy as np
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
-from hnn_dist.alignment.distances import Nearest
-from hnn_dist.embedding.growth import Induced, extended, mutual_matches
-
-
-def search(queries, vectors, k):
-    distances = cdist(queries, vectors, "cosine")
-    order = np.argsort(distances)[:, :k]
-    return Nearest(order, np.take_along_axis(distances, order, axis=1))
+from hnn_dist.embedding.growth import Induced, _progress, extended
+from hnn_dist.embedding.held_out import split
 
 
-def test_matches_a_rotated_copy_from_a_few_pairs():
-    rng = np.random.default_rng(0)
-    x = rng.standard_normal((300, 20))
-    order, rotation = rng.permutation(300), np.linalg.qr(rng.standard_normal((20, 20)))[0]
-    y = (x + 0.2 * rng.standard_normal(x.shape))[order] @ rotation
-    truth = np.column_stack([np.arange(300), np.argsort(order)])
-    x[-1] = y[truth[-1, 1]] = 0
-    found = mutual_matches((x, y), (np.ones(300), np.ones(300)), truth[:60], search)
-    np.testing.assert_array_equal(found, truth[:-1])
+def test_held_out_words_are_of_every_frequency_and_leave_no_pair_behind():
+    pairs = np.column_stack([np.arange(1000).repeat(2), np.tile([7, 30_000], 1000)])
+    training, held = split(pairs)
+    assert not set(training[:, 0]) & set(held[:, 0])
+    assert np.histogram(held[:, 0], 4, (0, 1000))[0].tolist() == [50] * 4
+    assert len(split(pairs[:100])[0]) == 100
+
+
+def test_growth_stops_when_held_out_words_stop_gaining():
+    before = {"pairs": 100, "reciprocal_rank": 0.5}
+    after = [{"pairs": 900, "reciprocal_rank": score} for score in (0.6, 0.501, 0.4)]
+    assert [_progress(before, each) for each in after] == [(1, 1), (1, 0), (0, 0)]
+    assert [_progress({"pairs": 100}, {"pairs": n}) for n in (150, 101)] == [(1, 1), (1, 0)]
 
 
 def test_induced_pairs_never_change_what_the_dictionary_says():
     # a0 and b0 translate each other. a1 has a translation, but in a third language.
     dictionary = sparse.csr_array((np.ones(3), ([0, 2, 1], [2, 0, 4])), shape=(5, 5))
-    induced = Induced("a", "b", np.array([[0, 1], [1, 0]]))
+    induced = Induced("a", "b", np.array([[0, 1], [1, 0]]), np.empty(0))
     grown = extended(dictionary, {"a": 2, "b": 2, "c": 1}, [induced])
     assert np.argwhere((grown - dictionary).toarray()).tolist() == [[1, 2], [3, 0]]

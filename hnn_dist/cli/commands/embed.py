@@ -13,7 +13,7 @@ from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.embedding.align import AlignOptions
 from hnn_dist.embedding.dry_run import MatrixSize, describe, estimate_size
-from hnn_dist.embedding.inputs import MatrixInputs, as_corpora, check_growth, read_translations
+from hnn_dist.embedding.inputs import MatrixInputs, as_corpora, read_translations
 from hnn_dist.embedding.settings import CountingOptions, EmbeddingOptions
 from hnn_dist.errors import ConvergenceWarning, InputError
 from hnn_dist.io.corpus import Labelled, parse_file, parse_files
@@ -22,7 +22,7 @@ from hnn_dist.io.vectors.load import ReadOptions
 from hnn_dist.loading import load_space
 from hnn_dist.locations import Location
 from hnn_dist.options import declared, flatten, option
-from hnn_dist.report.pages import embedding_page
+from hnn_dist.report.spaces import embedding_page, precision_lines
 
 log = logging.getLogger("hnn_dist")
 
@@ -32,10 +32,10 @@ _FOR_MATRIX = {"word_map", "context_map"}
 
 @dataclass(frozen=True, kw_only=True)
 class EmbedCommand:
-    """Embed the words of several languages in one space, by translation-invariant LSA.
+    """Embed the words of several languages in one space, and say how well it translates.
 
     Give a corpus for each language, and dictionaries or parallel text that link them; or give
-    ready matrices. With no translation data the result is plain LSA.
+    ready matrices. With no translation data, the languages are joined by their identical strings.
 
     Example:
       hnn-dist embed --corpus en=en.txt --corpus es=es.txt --dictionary en-es=pairs.txt --out run
@@ -74,7 +74,7 @@ class EmbedCommand:
         foreign = _FOR_TEXT if self.matrix else _FOR_MATRIX
         values = flatten(self)
         for each in declared(EmbedCommand):
-            if each.name in foreign and (values[each.name] or None) != (each.default or None):
+            if each.name in foreign and values[each.name] and values[each.name] != each.default:
                 needed = "--corpus" if self.matrix else "--matrix"
                 raise InputError(f"{each.flag} works only with {needed}: leave it out")
 
@@ -82,17 +82,15 @@ class EmbedCommand:
         with Job("embed", self, PAGE, model_file.FILE_NAME, *self._language_files()) as job:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 embedding = self._embed(job)
-            result = embedding.decomposition
-            assert result
-            if not result.converged:
+            if not embedding.report["converged"]:
                 warn_about_data(
                     "Lanczos stopped above --tol: raise --max-restarts or --tol",
-                    f"largest residual {result.max_residual:.2g}",
+                    f"largest residual {embedding.report['max_residual']:.2g}",
                 )
             with job.stage("write"):
                 _write_induced(job, embedding)
             report = job.finish(
-                embedding.report, lambda report: embedding_page(report, result, embedding.words)
+                embedding.report, lambda report: embedding_page(report, embedding.decomposition)
             )
         print(_summary(report, self.out))
 
@@ -129,13 +127,14 @@ class EmbedCommand:
             corpora = files_by_label(self.corpus)
             as_corpora(corpora)
             linking = files_by_label(self.dictionary), texts_by_label(self.parallel)
-            check_growth(self.embedding, read_translations(list(corpora), *linking, counting))
+            read_translations(list(corpora), *linking, counting)
             size = estimate_size(self.corpus, counting)
         return describe(size, self.embedding, self.cluster)
 
     def _language_files(self) -> list[str]:
         languages = dict.fromkeys(each.label for each in self.corpus)
-        pairs = combinations(languages, 2) if self.embedding.grow else ()
+        options = self.embedding.as_in_paper() if self.embedding.preset else self.embedding
+        pairs = combinations(languages, 2) if options.grow else ()
         return [*vector_files(languages), *(f"{a}-{b}.induced.txt" for a, b in pairs)]
 
 
@@ -146,7 +145,7 @@ def _write_induced(job: Job, embedding: Embedding) -> None:
 
 
 def _summary(report: dict[str, Any], out: Location) -> str:
-    lines = [
+    lines = precision_lines(report) + [
         f"{name}: {each['words']:,} words; the dictionaries cover {each['coverage']['words']:.1f}% "
         f"of them and {each['coverage']['tokens']:.1f}% of their tokens"
         for name, each in report.get("languages", {}).items()
@@ -208,10 +207,10 @@ class AlignCommand(AlignOptions, _AlignFiles):
                 **flatten(self.cluster),
             )
             sizes = {name: {"words": len(words)} for name, words in space.words.items()}
-            report = job.finish({"languages": sizes, "links": space.report["links"]})
-        print_results(
-            report, ", ".join(f"{name}: {n['words']:,} words" for name, n in sizes.items())
-        )
+            facts = {key: space.report[key] for key in ("held_out", "links")}
+            report = job.finish({"languages": sizes, **facts})
+        counts = ", ".join(f"{name}: {n['words']:,} words" for name, n in sizes.items())
+        print_results(report, "\n".join([*precision_lines(report), counts]))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,6 +18,7 @@ from hnn_dist.io.cache import local_copy
 from hnn_dist.io.stored import hdf5
 from hnn_dist.io.stored.hdf5 import check_version, open_hdf5, read_words, write_hdf5, write_words
 from hnn_dist.io.stored.report import read_report
+from hnn_dist.io.stored.store import map_matrix
 from hnn_dist.locations import Location, contents
 
 KIND = "embedding"
@@ -53,10 +54,10 @@ def add_rows(
             dataset[start : start + len(part)] = part
 
 
-def map_vectors(path: Path) -> list[np.ndarray]:
-    """Map ``U`` and ``V`` into memory."""
-    with open_hdf5(path, verify=False) as file:
-        return [_mapped(path, file[name]) for name in VECTORS]
+def map_vectors(path: Path, *, single: bool = False, verify: bool = False) -> list[np.ndarray]:
+    """Map ``U`` and ``V`` into memory. In ``single`` precision, workers can map them too."""
+    with open_hdf5(path, verify=verify) as file:
+        return [(map_matrix if single else _mapped)(path, file[name]) for name in VECTORS]
 
 
 def map_languages(path: Path) -> dict[str, np.ndarray]:

@@ -1,0 +1,77 @@
+"""A round of matching between two languages, and its precision on held-out dictionary words."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hnn_dist.alignment import linear
+from hnn_dist.alignment.pairs import HEAD, NO_PAIRS
+from hnn_dist.alignment.self_learning import MappedSample, Sample
+from hnn_dist.cluster.runtime import Runtime
+from hnn_dist.data_warnings import warn_about_data
+from hnn_dist.kernels.pool import DevicePool
+from hnn_dist.metrics.precision import CUTOFFS, Gold, by_frequency, precision_with_intervals
+
+POOR_PRECISION = 5.0
+_EVERY, _MIN_WORDS, _MAX_WORDS = 5, 20, 1500
+
+
+class Known(NamedTuple):
+    """What is known of two languages, each as (p, 2) rows. Only ``seed`` may be fitted to."""
+
+    seed: np.ndarray
+    held_out: np.ndarray
+    identical: np.ndarray
+
+
+def split(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the training pairs, and those of every fifth source word, which are held out.
+
+    Words of all frequencies up to ``HEAD`` are taken. A small dictionary is not split.
+    """
+    inside = pairs.max(axis=1) < HEAD
+    words = np.unique(pairs[inside, 0])
+    words = words[_EVERY // 2 :: max(_EVERY, -(-len(words) // _MAX_WORDS))]
+    held = np.isin(pairs[:, 0], words) & (len(words) >= _MIN_WORDS)
+    return pairs[~held], pairs[held & inside]
+
+
+def matching(
+    x: np.ndarray, y: np.ndarray, mapping: linear.Mapping, known: Known, pool: DevicePool
+) -> MappedSample:
+    """Return the state of self-learning for the vectors of two languages' most frequent words."""
+    rows = np.arange(len(x)), np.arange(len(y))
+    sample = Sample(rows, known.seed, known.identical, NO_PAIRS, x, y)
+    return MappedSample.of(sample, "cosine", pool).under(mapping)
+
+
+def pool_for(runtime: Runtime, tasks: int) -> DevicePool:
+    """Return what each of so many simultaneous tasks may use."""
+    threads = max(runtime.host_slots() // tasks, 1) if runtime.device == "cpu" else 1
+    return DevicePool(runtime.device, threads)
+
+
+def first_hits(mapped: MappedSample, held_out: np.ndarray) -> np.ndarray:
+    """Return the rank by HNN, from 1, of each held-out word's first right translation, or inf."""
+    if not len(held_out):
+        return np.empty(0)
+    gold, nearest = Gold(held_out, 0), mapped.graph.forward
+    order = np.argsort(-nearest.scores(mapped.biases[1], gold.rows), axis=1)[:, : max(CUTOFFS)]
+    return gold.first_hits(np.take_along_axis(nearest.indices[gold.rows], order, axis=1))
+
+
+def precision_report(held_out: np.ndarray, hits: np.ndarray) -> dict[str, Any]:
+    """Return precision with its intervals, for all words and in bands of frequency rank."""
+    bands = by_frequency(np.unique(held_out[:, 0]), {"hnn": hits})
+    return {"words": len(hits), **precision_with_intervals(hits), "bands": bands}
+
+
+def warn_if_poor(reports: Mapping[str, Mapping[str, Any]], remedy: str) -> None:
+    """Warn of each pair of languages whose :func:`precision_report` is of little use."""
+    for label, each in reports.items():
+        if (precision := each["precision"]["1"]) < POOR_PRECISION:
+            warn_about_data(
+                f"the space translates few words that it was not fitted to: {remedy}",
+                f"{label}: P@1 {precision:.1f}% on {each['words']:,} held-out words",
+            )
