@@ -19,6 +19,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
+from hnn_dist.alignment.pairs import HEAD
 from hnn_dist.cluster.context import Context, open_call
 from hnn_dist.cluster.runtime import Runtime, is_shared
 from hnn_dist.cluster.settings import ClusterOptions
@@ -30,6 +31,7 @@ from hnn_dist.embedding.dictionaries import (
     language_rows,
     likely_pairs,
 )
+from hnn_dist.embedding.encoding import whitening_scales
 from hnn_dist.embedding.growth import Joined, extended, join_languages
 from hnn_dist.embedding.held_out import warn_if_poor
 from hnn_dist.embedding.monolingual import Monolingual, monolingual_lsa, solver_report
@@ -215,6 +217,7 @@ def _decompose_and_join(
         rows = _shared_rows(context, languages, groups, given + _INDUCED_WEIGHT * (grown - given))
     report = {"held_out": precision} | solver_report(list(results.values()))
     report["subwords"] = [name for name, each in languages.items() if each.strength >= TELLING]
+    report["sentence_scales"] = whitening_scales(each[:HEAD] for each in rows.values())
     report["groups"] = [list(group.maps) for group in groups]
     space = Embedding(counted.words, rows, report)
     return kept(context, _described(context, space, text, groups, grown, options), out)

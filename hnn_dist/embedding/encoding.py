@@ -25,6 +25,7 @@ HALF_WEIGHT_RANK = 30
 _LINES_A_TASK = 4096
 _LOCAL_TASKS = 4  # which take less time than starting a cluster
 _MIN_KNOWN_SHARE = 0.5
+_MAX_SCALE = 10
 
 
 class _Encoded(NamedTuple):
@@ -35,11 +36,28 @@ class _Encoded(NamedTuple):
     known: int
 
 
+class Style(NamedTuple):
+    """What a space asks of its encoder: vectors by spelling, and a scale for each dimension."""
+
+    spelt: bool
+    scales: Sequence[float]
+
+
+def whitening_scales(languages: Iterable[np.ndarray]) -> list[float]:
+    """Return the scales that give the dimensions of some word vectors about the same variance.
+
+    CCA shrinks the dimensions that translate poorly. That suits one word, but in a sentence their
+    errors average out, and they tell it from similar ones.
+    """
+    deviations = np.sqrt(np.mean([rows.var(axis=0) for rows in languages], axis=0)) + 1e-12
+    return np.minimum(deviations.max() / deviations, _MAX_SCALE).round(3).tolist()
+
+
 class _WeightedVectors:
     """One float32 copy of a language's unit vectors, with their weights and their mean."""
 
     def __init__(
-        self, words: Sequence[str], vectors: Rows, tokenizer: Tokenizer, spelt: bool
+        self, words: Sequence[str], vectors: Rows, tokenizer: Tokenizer, style: Style
     ) -> None:
         self._vocabulary, self._tokenizer = Vocabulary(words), tokenizer
         self._units = unit(np.asarray(read(vectors), np.float32))
@@ -48,7 +66,8 @@ class _WeightedVectors:
         shares = self._weights / ranks
         self._mean = shares @ self._units / (shares.sum() or 1)
         speller = Speller(words, self._units, tokenizer.keep_case)
-        self._speller = speller if spelt else None
+        self._speller = speller if style.spelt else None
+        self._scales = np.array(style.scales, np.float32)
 
     def encode(self, lines: str) -> _Encoded:
         """Encode whole lines, each of which ends in a line feed."""
@@ -63,7 +82,7 @@ class _WeightedVectors:
         words, starts = ids[~ends], np.r_[0, np.cumsum(~ends)[ends]]
         shape = len(starts) - 1, len(tokens)
         bags = sparse.csr_array((np.ones(len(words), np.float32), words, starts), shape=shape)
-        return _Encoded(unit(bags @ table), len(words), int(seen[words].sum()))
+        return _Encoded(unit(bags @ table * self._scales), len(words), int(seen[words].sum()))
 
 
 class SentenceEncoder:
@@ -71,8 +90,7 @@ class SentenceEncoder:
 
     The word of frequency rank ``r`` adds its unit vector, less that of the mean token, with the
     weight ``r / (r + HALF_WEIGHT_RANK)``. That is the smooth inverse frequency of Arora, Liang and
-    Ma (2017) under Zipf's law, so it needs no counts. If the space is ``spelt``, a word that it
-    lacks adds the vector of its spelling.
+    Ma (2017) under Zipf's law, so it needs no counts.
     """
 
     def __init__(
@@ -81,9 +99,9 @@ class SentenceEncoder:
         words: Sequence[str],
         rows: Rows,
         counting: CountingOptions,
-        spelt: bool,
+        style: Style,
     ) -> None:
-        self._spelt = spelt
+        self._style = style
         self._language, self._words, self._rows = language, words, rows
         self._tokenizer = Tokenizer.for_text(" ".join(words[:10_000]), language, counting)
 
@@ -123,7 +141,7 @@ class SentenceEncoder:
 
     @cached_property
     def _local(self) -> _WeightedVectors:
-        return _WeightedVectors(self._words, self._rows, self._tokenizer, self._spelt)
+        return _WeightedVectors(self._words, self._rows, self._tokenizer, self._style)
 
     def _on_workers(
         self, context: Context, cluster: ClusterOptions, batches: Iterable[str]
@@ -131,7 +149,7 @@ class SentenceEncoder:
         runtime = context.connect(cluster).on_cores()
         words = runtime.share(self._words)
         vectors = for_task(runtime, self._rows)
-        table = runtime.submit(_WeightedVectors, words, vectors, self._tokenizer, self._spelt)
+        table = runtime.submit(_WeightedVectors, words, vectors, self._tokenizer, self._style)
         tasks = (
             runtime.submit(_WeightedVectors.encode, table, batch, home=home)
             for home, batch in enumerate(batches)

@@ -12,10 +12,11 @@ from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
+from scipy.special import bdtrc
 
 from hnn_dist.alignment import joint, linear
 from hnn_dist.alignment.joint import Link
-from hnn_dist.alignment.pairs import HEAD, MIN_IDENTICAL_PAIRS, NO_PAIRS, identical_pairs, merged
+from hnn_dist.alignment.pairs import HEAD, NO_PAIRS, among, identical_pairs, merged
 from hnn_dist.alignment.projection import Projection
 from hnn_dist.cluster.context import Context
 from hnn_dist.embedding import held_out
@@ -30,10 +31,12 @@ log = logging.getLogger("hnn_dist")
 Rounds = int | Literal["auto"]
 Languages = Mapping[str, Monolingual]
 
-_MAX_ROUNDS = 20
+_MAX_ROUNDS = 10
+_PAIRS_A_DIMENSION = 4
 _WORDS_TO_JUDGE = 200
-"""Fewer held-out words cannot show a round's gain, so the number of pairs has to."""
-_MIN_GAIN, _MIN_GROWTH = 0.002, 1.02  # in mean reciprocal rank; in pairs
+"""Fewer held-out words cannot show a round's gain, so growth goes on until the pairs settle."""
+_MIN_GAIN, _MIN_NEW = 0.002, 0.1  # in mean reciprocal rank; as a share of the pairs
+_MIN_FOUND, _SIGNIFICANCE = 0.05, 1e-5
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ def join_languages(
     heads, names = {name: each.head() for name, each in languages.items()}, list(languages)
     seeds = {link: pairs[pairs.max(axis=1) < HEAD] for link, pairs in dictionaries.items()}
     identical = {(a, b): identical_pairs((heads[a].words, heads[b].words)) for a, b in seeds}
-    candidates = [link for link in seeds if len(identical[link]) >= MIN_IDENTICAL_PAIRS]
+    candidates = [link for link in seeds if len(held_out.split(identical[link])[1])]
     candidates.sort(key=lambda link: -len(identical[link]))
     while True:
         links = [link for link, pairs in seeds.items() if len(pairs)]
@@ -92,20 +95,21 @@ def join_languages(
         for a, b in candidates:
             if b not in reached([a], links + guessed):
                 guessed.append((a, b))
-        known = _known(names, seeds, identical, guessed)
+        known = _known(heads, seeds, identical, guessed)
         groups = [
             _Group(context, {name: heads[name] for name in group}, seeds, known, guessed)
             for group in groups_of(names, links + guessed)
         ]
         growths = [group.grow(rounds, origin) for group in groups]
         hits = {(e.source, e.target): e.hits for growth in growths for e in growth.kept}
-        if not (failed := [link for link in guessed if not _above_chance(hits[link])]):
+        failed = [(a, b) for a, b in guessed if not _above_chance(hits[a, b], len(heads[b].words))]
+        if not failed:
             return [group.finish(growth) for group, growth in zip(groups, growths, strict=True)]
         candidates = [link for link in candidates if link not in failed]
 
 
 def _known(
-    names: Sequence[str],
+    heads: Languages,
     seeds: Mapping[Link, np.ndarray],
     identical: Mapping[Link, np.ndarray],
     guessed: Sequence[Link],
@@ -117,10 +121,10 @@ def _known(
     held |= {(b, a): pairs[:, ::-1] for (a, b), pairs in held.items()}
     for a, b in (link for link, pairs in seeds.items() if not len(pairs)):
         if (a, b) in guessed:
-            kept, tested = held_out.split(identical[a, b])
+            kept, tested = held_out.split_by_stem(identical[a, b], heads[a].words)
             known[a, b] = Known(NO_PAIRS, tested, kept)
         else:
-            routes = (_chained(held[a, c], both_ways[c, b]) for c in names if c not in (a, b))
+            routes = (_chained(held[a, c], both_ways[c, b]) for c in heads if c not in (a, b))
             known[a, b] = known[a, b]._replace(held_out=merged([*routes]))
     return known
 
@@ -130,8 +134,14 @@ def _chained(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.column_stack((a @ b).nonzero())
 
 
-def _above_chance(hits: np.ndarray) -> bool:
-    return len(hits) > 0 and 100 * np.mean(hits == 1) >= held_out.POOR_PRECISION
+def _above_chance(hits: np.ndarray, targets: int) -> bool:
+    """Say whether more held-out words find their partner than luck can explain.
+
+    It must be among the first ten of ``HEAD`` targets, and among fewer in proportion.
+    """
+    depth = max(10 * targets // HEAD, 1)
+    found, chance = np.count_nonzero(hits <= depth), depth / targets
+    return found >= _MIN_FOUND * len(hits) and bdtrc(found - 1, len(hits), chance) < _SIGNIFICANCE
 
 
 @dataclass(frozen=True)
@@ -152,16 +162,13 @@ class _Group:
         """Run so many rounds, or until they stop gaining. Each replaces the pairs of the last."""
         known = [self.known[link] for link in self.links]
         checkpoint = self.context.checkpoint("growth", origin, self.links, known, rounds)
-        first = tuple(
-            Induced(*link, each.identical if link in self.guessed else NO_PAIRS, np.empty(0))
-            for link, each in zip(self.links, known, strict=True)
-        )
+        first = tuple(Induced(*link, self._start(link, rounds), np.empty(0)) for link in self.links)
         state = (first and checkpoint.load(Growth)) or Growth(proposed=first)
         for number in count(len(state.rounds)):
             if not state.proposed:
                 break
             scored, proposed = self._round(state.proposed)
-            facts = self._facts(scored)
+            facts = self._facts(scored, state.kept)
             log.info("round %d: %s induced pairs", number, f"{facts['pairs']:,}")
             if rounds == "auto" and state.rounds:
                 better, goes_on = _progress(state.rounds[-1], facts)
@@ -193,6 +200,14 @@ class _Group:
         )
         return Joined(maps, tuple(found.values()), growth.rounds, precision)
 
+    def _start(self, link: Link, rounds: Rounds) -> np.ndarray:
+        """Return the identical strings if the seed is too small to start from, or else no pairs."""
+        seed, tested, identical = self.known[link]
+        few = 0 < len(seed) < _PAIRS_A_DIMENSION * self.heads[link[0]].dimension
+        if link in self.guessed or (few and rounds):
+            return identical[~np.isin(identical[:, 0], np.r_[seed, tested][:, 0])]
+        return NO_PAIRS
+
     def _fit(self, pairs: Mapping[Link, np.ndarray]) -> dict[str, Projection]:
         cores, heads = self.context.connect().on_cores(), self.heads
         parts = [(*heads[a].bands, *heads[b].bands, each) for (a, b), each in pairs.items()]
@@ -216,9 +231,11 @@ class _Group:
         scored = tuple(replace(each, hits=hits) for each, (_, hits) in results)
         return scored, tuple(replace(each, pairs=pairs) for each, (pairs, _) in results)
 
-    def _facts(self, scored: Sequence[Induced]) -> dict[str, float]:
-        """Count the pairs, and give the mean reciprocal rank if dictionaries allow."""
+    def _facts(self, scored: Sequence[Induced], earlier: Sequence[Induced]) -> dict[str, float]:
+        """Count all pairs and new ones. Give the mean reciprocal rank if dictionaries allow."""
         facts: dict[str, float] = {"pairs": sum(len(each.pairs) for each in scored)}
+        old = (among(a.pairs, b.pairs).sum() for a, b in zip(scored, earlier, strict=False))
+        facts["new_pairs"] = facts["pairs"] - int(sum(old))
         hits = np.concatenate([each.hits for each in scored])
         if len(hits) >= _WORDS_TO_JUDGE and not set(self.guessed) & set(self.links):
             facts["reciprocal_rank"] = float(np.mean(1 / hits))
@@ -228,7 +245,7 @@ class _Group:
 def _progress(before: Mapping[str, float], now: Mapping[str, float]) -> tuple[bool, bool]:
     """Say whether a round is worth keeping, and whether another is worth trying."""
     if "reciprocal_rank" not in now:
-        return True, now["pairs"] > _MIN_GROWTH * before["pairs"]
+        return True, now["new_pairs"] > _MIN_NEW * now["pairs"]
     gain = now["reciprocal_rank"] - before["reciprocal_rank"]
     return gain >= 0, gain > _MIN_GAIN
 

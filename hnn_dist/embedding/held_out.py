@@ -1,6 +1,6 @@
 """A round of matching between two languages, and its precision on held-out dictionary words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +13,9 @@ from hnn_dist.data_warnings import warn_about_data
 from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.metrics.precision import CUTOFFS, Gold, by_frequency, precision_with_intervals
 
-POOR_PRECISION = 5.0
+_POOR_PRECISION = 5.0
 _EVERY, _MIN_WORDS, _MAX_WORDS = 5, 20, 1500
+_STEM = 4  # letters
 
 
 class Known(NamedTuple):
@@ -35,6 +36,13 @@ def split(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     words = words[_EVERY // 2 :: max(_EVERY, -(-len(words) // _MAX_WORDS))]
     held = np.isin(pairs[:, 0], words) & (len(words) >= _MIN_WORDS)
     return pairs[~held], pairs[held & inside]
+
+
+def split_by_stem(pairs: np.ndarray, sources: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Split identical strings with a word's other forms, which would give it away, on its side."""
+    stems = np.unique([sources[i][:_STEM] for i in pairs[:, 0]], return_inverse=True)[1]
+    held = stems % _EVERY == _EVERY // 2
+    return (pairs[~held], pairs[held]) if _MIN_WORDS <= held.sum() < len(held) / 2 else split(pairs)
 
 
 def matching(
@@ -68,9 +76,13 @@ def precision_report(held_out: np.ndarray, hits: np.ndarray) -> dict[str, Any]:
 
 
 def warn_if_poor(reports: Mapping[str, Mapping[str, Any]], remedy: str) -> None:
-    """Warn of each pair of languages whose :func:`precision_report` is of little use."""
+    """Warn of each pair of languages whose :func:`precision_report` is of little use.
+
+    Identical strings are mostly names, whose precision is low even in a good space.
+    """
     for label, each in reports.items():
-        if (precision := each["precision"]["1"]) < POOR_PRECISION:
+        precision = each["precision"]["1"]
+        if precision < _POOR_PRECISION and not each.get("identical_strings"):
             warn_about_data(
                 f"the space translates few words that it was not fitted to: {remedy}",
                 f"{label}: P@1 {precision:.1f}% on {each['words']:,} held-out words",

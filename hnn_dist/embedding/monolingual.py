@@ -60,7 +60,7 @@ def monolingual_lsa(
         result = results[each.name] = _decomposed(context, matrix, options)
         with context.stage("load"):
             bands = _bands(runtime, result, result.S**power, rows.row_sizes > 0)
-            task = runtime.submit(spelling_strength, each.words[:HEAD], bands[0])
+            task = runtime.submit(spelling_strength, runtime.share(each.words[:HEAD]), bands[0])
             facts = len(result.S), *runtime.gather([task])
         languages[each.name] = Monolingual(each.words, each.frequencies, bands, *facts)
     return languages, results

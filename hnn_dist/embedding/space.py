@@ -287,7 +287,7 @@ class Embedding:
         client, context, **options
             ``encoding``, ``text_column``, and what chooses a cluster. A short text needs none.
         """
-        from hnn_dist.embedding.encoding import SentenceEncoder
+        from hnn_dist.embedding.encoding import SentenceEncoder, Style
 
         vectors, stated = self[language], InputOptions.taken_from(options)
         cluster = build(ClusterOptions, options)
@@ -296,8 +296,9 @@ class Embedding:
             raise InputError(f"{lines} does not exist: name a file, or give a list of sentences")
         out = None if out is None else new_output("out", out)
         if language not in self._encoders:
-            counting, spelt = self._counting(language), vectors.speller is not None
-            encoder = SentenceEncoder(language, vectors.words, vectors.rows, counting, spelt)
+            style = Style(vectors.speller is not None, self.report.get("sentence_scales", [1]))
+            counting = self._counting(language)
+            encoder = SentenceEncoder(language, vectors.words, vectors.rows, counting, style)
             self._encoders[language] = encoder
         with stated.applied(), open_call(context, "encode", cluster, client) as context:
             blocks = self._encoders[language].blocks(context, lines, cluster)

@@ -29,11 +29,11 @@ _HASH_BASE = np.uint64(0x9E3779B97F4A7C15)
 _OWN_VARIANCE, _NOISE = 0.5, 80.0
 _STEPS = 10
 
-TELLING = 0.5
+TELLING = 0.25
 """From this :func:`spelling_strength` on, a word never seen gets a vector from its spelling."""
 
 _SAMPLED_WORDS = 2000
-_FULL_SLOPE = 0.2  # half of what English and Spanish have
+_FULL_SLOPE = 0.1  # novels in four languages have 0.4, and a few thousand sentences less
 _WORDS_A_BATCH = 256
 _MIN_OVERLAP = 0.3
 
@@ -94,13 +94,14 @@ def _hashed_ngrams(words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
 def spelling_strength(words: Sequence[str], vectors: np.ndarray) -> float:
     """Return how far to trust a language's n-grams: from 0, as for arbitrary codes, to 1.
 
-    It is the slope of two frequent words' cosine on their shared n-grams, up to a ceiling.
-    ``vectors`` are centred and of length 1.
+    It is the slope of two frequent words' cosine on their shared n-grams, less two standard
+    errors, up to a ceiling. ``vectors`` are centred and of length 1.
     """
     G, rows = Ngrams.of(words[:_SAMPLED_WORDS]).matrix, vectors[:_SAMPLED_WORDS]
     shared, cosines = sparse.triu(G @ G.T, 1), rows @ rows.T
     excess = cosines[shared.row, shared.col] - cosines.mean()
-    slope = excess @ shared.data / (shared.data @ shared.data + 1)
+    size = shared.data @ shared.data + 1
+    slope = excess @ shared.data / size - 2 * cosines.std() / np.sqrt(size)
     return float(np.clip(slope / _FULL_SLOPE, 0, 1))
 
 

@@ -64,7 +64,9 @@ def assert_like_the_reference(out):
     ours, theirs = hnn_dist.load(out), hnn_dist.load("reference")
     assert (ours.words, ours.induced) == (theirs.words, theirs.induced)
     assert ours.report["nonzeros"] == theirs.report["nonzeros"]
-    for name in "USV":
+    for name in ours:
+        np.testing.assert_allclose(ours.vectors(name), theirs.vectors(name), atol=2e-3)
+    for name in "USV" if ours.decomposition else ():
         found, expected = (getattr(each.decomposition, name) for each in (ours, theirs))
         np.testing.assert_allclose(found, expected, atol=1e-5)
     return ours
@@ -74,13 +76,15 @@ def write_in_small_bands():
     writing._ROWS_A_BATCH = 7
 
 
-def test_all_kinds_of_input_give_what_a_shared_disk_does(embed, apart, monkeypatch):
+@pytest.mark.parametrize("preset", ["", " --preset paper"])
+def test_all_kinds_of_input_give_what_a_shared_disk_does(embed, apart, monkeypatch, preset):
     apart[0].run(write_in_small_bands)
     monkeypatch.setattr(corpus, "PIECE_BYTES", 1)
     monkeypatch.setattr(counts, "PIECE_BYTES", 1 << 60)  # one piece a turn
     Path("more").write_bytes(gzip.compress(Path("a").read_bytes()[:9000]))
     Path("both").write_text(Path("pairs").read_text().replace(" ", "\t"))
     job = "--corpus a=a --corpus a=more --corpus b=b --parallel a-b=both --rank 9 --grow 1"
+    job += preset
     embed(job, "reference")
     embed(job, "out")
     space = assert_like_the_reference("out")

@@ -62,6 +62,7 @@ def test_three_workers_grow_and_write_what_one_does(three_workers, cli, tmp_path
     pairs = zip(*(model.spellings(number).astype(str)[::3] for number in (0, 1)), strict=True)
     Path("pairs").write_text("\n".join(map(" ".join, pairs)))
     job = "embed --corpus a=a --corpus b=b --dictionary a-b=pairs --rank 9 --power 1 --grow 1"
+    job += " --preset paper"
     for n in (1, 3):
         assert cli(*job.split(), "--tol", 1e-6, "--out", n, *joining(three_workers, n)).code == 0
     one, three = hnn_dist.load("1"), hnn_dist.load("3")

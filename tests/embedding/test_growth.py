@@ -17,7 +17,7 @@ def test_growth_stops_when_held_out_words_stop_gaining():
     before = {"pairs": 100, "reciprocal_rank": 0.5}
     after = [{"pairs": 900, "reciprocal_rank": score} for score in (0.6, 0.501, 0.4)]
     assert [_progress(before, each) for each in after] == [(1, 1), (1, 0), (0, 0)]
-    assert [_progress({"pairs": 100}, {"pairs": n}) for n in (150, 101)] == [(1, 1), (1, 0)]
+    assert [_progress({}, {"pairs": 90, "new_pairs": n}) for n in (30, 3)] == [(1, 1), (1, 0)]
 
 
 def test_induced_pairs_never_change_what_the_dictionary_says():

@@ -100,7 +100,7 @@ def test_every_solver_reaches_the_same_residual(script, corpora):
 @pytest.mark.slow
 @pytest.mark.usefixtures("corpora")
 def test_the_solvers_get_the_matrix_that_embed_counts():
-    space = hnn_dist.embed({"a": "a"}, rank=5)
+    space = hnn_dist.embed({"a": "a"}, rank=5, preset="paper")
     words, matrix = svd.ppmi_matrix([Path("a")])
     assert sorted(words) == sorted(space.words["a"])
     values = np.linalg.svd(matrix.toarray(), compute_uv=False)[:5]

@@ -145,7 +145,10 @@ def _write_induced(job: Job, embedding: Embedding) -> None:
 
 
 def _summary(report: dict[str, Any], out: Location) -> str:
-    lines = precision_lines(report) + [
+    lines = precision_lines(report)
+    if not lines and any(len(group) > 1 for group in report.get("groups", ())):
+        lines = ["Precision was not measured: no dictionary words were held out"]
+    lines += [
         f"{name}: {each['words']:,} words; the dictionaries cover {each['coverage']['words']:.1f}% "
         f"of them and {each['coverage']['tokens']:.1f}% of their tokens"
         for name, each in report.get("languages", {}).items()
