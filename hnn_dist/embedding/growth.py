@@ -91,7 +91,7 @@ def join_languages(
     candidates.sort(key=lambda link: -len(identical[link]))
     while True:
         links = [link for link, pairs in seeds.items() if len(pairs)]
-        guessed = []
+        guessed: list[Link] = []
         for a, b in candidates:
             if b not in reached([a], links + guessed):
                 guessed.append((a, b))
@@ -140,7 +140,7 @@ def _above_chance(hits: np.ndarray, targets: int) -> bool:
     It must be among the first ten of ``HEAD`` targets, and among fewer in proportion.
     """
     depth = max(10 * targets // HEAD, 1)
-    found, chance = np.count_nonzero(hits <= depth), depth / targets
+    found, chance = int(np.sum(hits <= depth)), depth / targets
     return found >= _MIN_FOUND * len(hits) and bdtrc(found - 1, len(hits), chance) < _SIGNIFICANCE
 
 
@@ -161,9 +161,11 @@ class _Group:
     def grow(self, rounds: Rounds, origin: object) -> Growth:
         """Run so many rounds, or until they stop gaining. Each replaces the pairs of the last."""
         known = [self.known[link] for link in self.links]
-        checkpoint = self.context.checkpoint("growth", origin, self.links, known, rounds)
+        checkpoint = self.context.checkpoint(
+            "-".join(["growth", *self.heads]), origin, known, rounds
+        )
         first = tuple(Induced(*link, self._start(link, rounds), np.empty(0)) for link in self.links)
-        state = (first and checkpoint.load(Growth)) or Growth(proposed=first)
+        state = checkpoint.load(Growth) or Growth(proposed=first)
         for number in count(len(state.rounds)):
             if not state.proposed:
                 break

@@ -56,8 +56,8 @@ def monolingual_lsa(
     languages, results = {}, {}
     for each in counted.languages:
         rows, columns = (_block(side, spans[each.name]) for side in (counted.rows, counted.columns))
-        matrix = InvariantMatrix(rows, columns, origin=(origin, each.name))
-        result = results[each.name] = _decomposed(context, matrix, options)
+        matrix = InvariantMatrix(rows, columns, origin=origin)
+        result = results[each.name] = _decomposed(context, each.name, matrix, options)
         with context.stage("load"):
             bands = _bands(runtime, result, result.S**power, rows.row_sizes > 0)
             task = runtime.submit(spelling_strength, runtime.share(each.words[:HEAD]), bands[0])
@@ -77,13 +77,14 @@ def _block(matrix: StoredMatrix, span: slice) -> StoredMatrix:
 
 
 def _decomposed(
-    context: Context, matrix: InvariantMatrix, options: EmbeddingOptions
+    context: Context, language: str, matrix: InvariantMatrix, options: EmbeddingOptions
 ) -> Decomposition:
     """Have the workers write ``U`` and ``V`` in the work folder, unless an earlier run did."""
     svd = replace(options.svd, rank=min(options.svd.rank, *matrix.shape))
-    checkpoint = context.checkpoint("lsa", matrix.identity, svd, [svd.max_restarts], context.work)
+    key = matrix.identity, svd, svd.max_restarts, context.work
+    checkpoint = context.checkpoint(f"lsa-{language}", *key)
     folder = context.work / checkpoint.path.stem
-    if checkpoint.path.exists() and (result := checkpoint.load(Decomposition)):
+    if result := checkpoint.load(Decomposition):
         try:
             U, V = map_vectors(folder / FILE_NAME, single=True, verify=True)
             return replace(result, U=U, V=V)
@@ -91,7 +92,7 @@ def _decomposed(
             (folder / FILE_NAME).unlink(missing_ok=True)
     folder.mkdir(exist_ok=True)
     files = VectorFiles(folder, {}, {}, 0.0, is_shared(context.connect(), folder))
-    result = truncated_svd(context, matrix, svd, files=files)
+    result = truncated_svd(context, matrix, svd, files=files, name=f"lanczos-{language}")
     checkpoint.save(replace(result, U=result.U[:0], V=result.V[:0]))
     U, V = map_vectors(folder / FILE_NAME, single=True)
     return replace(result, U=U, V=V)

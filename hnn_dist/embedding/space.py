@@ -74,7 +74,7 @@ class WordVectors:
     def __getitem__(self, word: str) -> np.ndarray:
         if word in self:
             return np.array(self.rows[self.key_to_index[word]], np.float32)
-        if (vector := self.speller and self.speller.vector(word)) is None:
+        if (vector := self.speller.vector(word) if self.speller else None) is None:
             raise KeyError(f"{word!r} has no vector in {self.language}")
         return vector
 

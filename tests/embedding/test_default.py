@@ -73,7 +73,7 @@ def test_every_use_of_a_saved_space_places_a_word_never_seen(space, runtime, tmp
     assert outcome.out.splitlines()[1].split("\t")[2] == best.word
     assert (outcome.code, "'0000' is not among" in outcome.err) == (2, True)
 
-    encoded = space.encode([word, *[forms("en")[99][0]] * 2], "en")
+    encoded = space.encode([word, forms("en")[99][0]], "en")
     assert encoded[0] @ encoded[1] > 0.9
     lines = text("en")[:500] + [f"{word} {line}" for line in text("en")[:5]]  # stray contexts
     folded = space.fold_in({"en": lines}, client=runtime.client)
@@ -103,3 +103,11 @@ def test_bands_of_any_height_give_the_same_vectors(embed, monkeypatch):
     for module in monolingual, smoothing, growth:
         monkeypatch.setattr(module, "HEAD", 200)
     np.testing.assert_allclose(embed({"en": text("en")}).vectors("en"), whole, atol=1e-4)
+
+
+def test_sentences_and_given_pairs_are_found(space):
+    a, b = (np.array(forms(name))[:, 0] for name in ("en", "ru"))
+    lines = np.random.default_rng(0).integers(CONCEPTS, size=(200, 5))
+    x, y = space.encode(a[lines].tolist(), "en"), space.encode(b[lines].tolist(), "ru")
+    assert np.mean((x @ y.T).argmax(axis=1) == np.arange(200)) > 0.95
+    assert min(space["en"][a[i]] @ space["ru"][b[i]] for i in SEEDED) > 0.95

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from hnn_dist.embedding.dictionaries import Links, coverage, dictionary_matrix
+from hnn_dist.embedding.dictionaries import Links, coverage, dictionary_matrix, likely_pairs
 
 SIZES = {"en": 3, "es": 2, "fr": 1}
 
@@ -36,3 +36,9 @@ def test_a_word_has_a_distribution_over_each_other_language():
 def test_paraphrases_fill_the_diagonal_block():
     dictionary = dictionary_matrix({"en": 3}, [links("en", "en", [[0, 1, 1], [0] * 3, [0] * 3])])
     np.testing.assert_array_equal(dictionary.toarray(), [[0, 0.5, 0.5], [1, 0, 0], [1, 0, 0]])
+
+
+def test_stray_alignments_are_no_seed_but_equal_translations_are():
+    sizes, counts = {"a": 3, "b": 4}, sparse.csr_array([[9, 1, 0, 0], [0, 8, 0, 0], [0, 0, 1, 1]])
+    pairs = likely_pairs(dictionary_matrix(sizes, [Links("a", "b", counts)]), sizes)
+    assert sorted(pairs["a", "b"].tolist()) == [[0, 0], [1, 1], [2, 2], [2, 3]]
