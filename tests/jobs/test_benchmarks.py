@@ -7,7 +7,18 @@ import pytest
 from scipy import sparse
 
 import hnn_dist
-from jobs.benchmarks import accuracy, embed, large, million, read, retrieval, svd
+from jobs.benchmarks import (
+    accuracy,
+    catalogues,
+    cores,
+    embed,
+    large,
+    million,
+    read,
+    retrieval,
+    svd,
+    tfidf,
+)
 from jobs.benchmarks.text import Topics
 from tests.languages import languages
 
@@ -107,6 +118,13 @@ def test_the_solvers_get_the_matrix_that_embed_counts():
     np.testing.assert_allclose(space.decomposition.S, values, rtol=1e-4)
 
 
+@pytest.mark.slow
+def test_cores_are_set_beside_one(script, corpora):
+    (rows,) = script(cores, f"{corpora} --rank 10")
+    assert [(row["workers"], row["threads"]) for row in rows] == [(1, 1), (2, 1), (1, 2)]
+    assert rows[1]["svd speed-up"] == pytest.approx(rows[0]["svd"] / rows[1]["svd"])
+
+
 def test_the_peers_multiply_in_float32():
     identity = sparse.eye_array(3, dtype="f4", format="csr")
     assert svd.SciPyOperator(identity, identity).matvec(np.ones(3, "f4")).dtype == "f4"
@@ -124,6 +142,26 @@ def test_the_readers_are_timed_and_agree(script):
     (table,) = script(read, "aa.vec --repeats 1 --max-words 20")
     assert [row["words"] for row in table] == [20, 20, 20]
     assert len({row["digest"] for row in table}) == 1
+
+
+@pytest.mark.slow
+def test_sparse_vectors_are_timed_beside_scipy(script):
+    (table,) = script(tfidf, "--rows 100 --columns 20000 --repeats 1")
+    assert [row["vectors"] for row in table[::2]] == list(tfidf.KINDS)
+    assert min(row["P@1"] for row in table) > 90
+
+
+@pytest.mark.slow
+def test_catalogues_are_matched_whole_and_thinned(script):
+    rng, folder = np.random.default_rng(0), Path("shop")
+    names = ["".join(rng.choice(list("abcdefghijkl"), 20)) for _ in range(200)]
+    folder.mkdir()
+    (folder / "a.txt").write_text("".join(f"{name}\n" for name in names))
+    (folder / "b.txt").write_text("".join(f"{name[3:]}\n" for name in names))
+    (folder / "gold.tsv").write_text("".join(f"{i}\t{i}\n" for i in range(200)))
+    cases, means = script(catalogues, "shop")
+    assert (len(cases), len(means)) == (10, 5)
+    assert min(row["--no-match F1"] for row in means) > 90 > means[-1]["mutual NN F1"]
 
 
 def test_a_file_that_gensim_cannot_read_is_refused(tmp_path):

@@ -10,18 +10,22 @@ approximate ones of ``A``, and ``C`` gives their residuals without a product.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import linalg
 
 from hnn_dist.embedding.svd.blocks import Block, Operator, Partition
+from hnn_dist.kernels.arrays import to_host
 
 _WELL_CONDITIONED = 200.0
 """One round is enough up to this ratio of squared lengths, before and after the projection."""
 
 _MAX_ROUNDS = 8
+
+_ROUGH_SPREAD = 100.0
+"""Steps are exact if the largest singular value is over this many times those that they work on."""
 
 _PROBE_WIDTH, _PROBE_CAPACITY, _PROBE_MIN_STEPS = 16, 128, 4
 
@@ -59,9 +63,10 @@ class Factors(NamedTuple):
 class Bidiagonalization:
     """The growing factorisation. ``A`` has at least as many rows as columns.
 
-    In float32 only ``V`` is reorthogonalised, which halves the dense work. That keeps a left Ritz
-    vector orthogonal to within rounding times ``s_max / s`` (Simon and Zha, 2000), and the solver
-    turns to float64, where both sides are, when that is not enough.
+    In float32 only ``V`` is reorthogonalised, and of ``U`` only the last block is kept, which
+    halves the dense work and the memory. The left Ritz vectors are then ``A V / s``, orthogonal to
+    within rounding times ``s_max / s`` (Simon and Zha, 2000). When that is not enough the solver
+    turns to float64, where both sides are kept.
 
     Attributes
     ----------
@@ -69,6 +74,8 @@ class Bidiagonalization:
         ``U`` and ``V``, in blocks of ``width`` columns.
     deflated : sequence of Block
         Orthonormal vectors to which ``V`` is kept orthogonal.
+    rough : bool
+        Whether a step may multiply by blocks in half precision.
     products : int
         The number of matrix-vector products so far.
     """
@@ -79,6 +86,7 @@ class Bidiagonalization:
         self.operator, self.dtype, self.width = operator, front.dtype, front.shape[1]
         self.left: list[Block] = []
         self.right: list[Block] = []
+        self.two_sided, self.rough = self.dtype == np.float64, False
         self.products = self.restarts = 0
         self._front, self.seed, self.deflated = front, seed, deflated
         self._projected = np.zeros((0, 0))
@@ -89,7 +97,8 @@ class Bidiagonalization:
         """Put a saved state back on the device."""
         self = cls(operator, operator.right.place(state.front), seed)
         count = len(state.values) // self.width
-        self.left = [operator.left.place(part) for part in np.hsplit(state.left, count)]
+        if self.two_sided:
+            self.left = [operator.left.place(part) for part in np.hsplit(state.left, count)]
         self.right = [operator.right.place(part) for part in np.hsplit(state.right, count)]
         self._projected, self._coupling = np.diag(state.values), state.coupling
         self.products, self.restarts = state.products, state.restarts
@@ -101,17 +110,14 @@ class Bidiagonalization:
 
     def extend(self) -> None:
         """Add one block to each side, in two products and two all-reduces."""
-        A, size, width, v = self.operator, self.size, self.width, self._front
-        known, rest = len(self._coupling), A @ v
-        if known:
-            A.left.combine(self.left[-(known // width) :], -self._coupling, onto=rest)
-        earlier = self.left if self.dtype == np.float64 else []
-        u, overlap, diagonal = self._orthonormalize(A.left, rest, earlier)
+        A, size, width, v = self._step_operator(), self.size, self.width, self._front
+        known, earlier = len(self._coupling), self.left if self.two_sided else []
+        u, overlap, diagonal = self._orthonormalize(A.left, self._next_left(A), earlier)
 
         self._projected = linalg.block_diag(self._projected, diagonal)
         self._projected[size - known : size, size:] = self._coupling
         self._projected[: len(overlap), size:] += overlap
-        self.left.append(u)
+        self.left = [*earlier, u]
         self.right.append(v)
 
         if self.size == A.right.size:  # V is a whole basis, so nothing is left over
@@ -123,14 +129,16 @@ class Bidiagonalization:
 
     def ritz(self, count: int) -> Ritz:
         """Return the ``count`` leading triplets of ``B``."""
-        left, values, right = _leading_triplets(self._projected, count, self.dtype)
+        worker = self.operator.left.worker
+        left, values, right = _leading_triplets(self._projected, count, self.dtype, worker.xp)
         errors = np.linalg.norm(left[-len(self._coupling) :].T @ self._coupling, axis=1)
-        return Ritz(*self.operator.left.worker.broadcast(left, values, right, errors))
+        return Ritz(*worker.broadcast(left, values, right, errors, on_device=True))
 
     def restart(self, ritz: Ritz, count: int) -> None:
         """Shrink the bases to ``count`` Ritz vectors, a multiple of the width."""
-        self.left = self._rotate(self.operator.left, self.left, ritz.left[:, :count])
-        self.right = self._rotate(self.operator.right, self.right, ritz.right[:, :count])
+        A = self.operator
+        self.left = A.left.rotate(self.left, ritz.left[:, :count]) if self.two_sided else []
+        self.right = A.right.rotate(self.right, ritz.right[:, :count])
         self._projected = np.diag(ritz.values[:count])
         self._coupling = ritz.left[-len(self._coupling) :, :count].T @ self._coupling
 
@@ -142,7 +150,7 @@ class Bidiagonalization:
         """Copy the factorisation to main memory. Valid straight after a restart."""
         left, right = self.operator.left, self.operator.right
         return LanczosState(
-            left=left.collect(self.left),
+            left=left.collect(self.left) if self.left else np.empty((left.height, 0)),
             values=np.diag(self._projected),
             right=right.collect(self.right),
             front=right.collect([self._front]),
@@ -151,6 +159,48 @@ class Bidiagonalization:
             restarts=self.restarts,
         )
 
+    def measure_errors(self, count: int) -> np.ndarray:
+        """Return the larger of ``|A v - s u|`` and ``|A^T u - s v|`` for the leading triplets.
+
+        The products are exact. This also completes ``U``. Valid straight after a restart.
+        """
+        A, values, errors = self.operator, np.diag(self._projected), []
+        scales = np.zeros(self.size)
+        if not self.two_sided:
+            scales[:count] = 1 / values[:count]
+        for number, v in enumerate(self.right):
+            columns, image = slice(number * self.width, (number + 1) * self.width), A @ v
+            if not self.two_sided:
+                self.left.append(_gram_schmidt(A.left, self.left, image, scales[columns]))
+            u, s = self.left[number], values[columns]
+            forward = _distances(A.left, image, u, s)
+            errors.append(np.maximum(forward, _distances(A.right, A.T @ u, v, s)))
+        self.products += 2 * self.size
+        return np.concatenate(errors)[:count]
+
+    def _step_operator(self) -> Operator:
+        """Return the rough operator once ``B`` shows that no value would magnify its errors."""
+        if not self.rough or self.size < 2 * self.width:
+            return self.operator
+        lengths = np.linalg.norm(self._projected, axis=0)
+        safe = lengths.max() <= _ROUGH_SPREAD * lengths[-self.width :].mean()
+        return self.operator.rough if safe else self.operator
+
+    def _next_left(self, A: Operator) -> Block:
+        """Return ``A F - U C``."""
+        front, coupling = self._front, self._coupling
+        if self.left:
+            recent = self.left[-(len(coupling) // self.width) :]
+            return A.left.combine(recent, -coupling, onto=A @ front)
+        if not self.size:
+            return A @ front
+        # After a restart U = A V / s. Where s is lost in rounding, B needs no such column.
+        values = np.diag(self._projected)
+        resolved = values > 8 * np.finfo(self.dtype).eps * values[0]
+        self._coupling = coupling * resolved[:, None]
+        shares = self._coupling / np.where(resolved, values, 1)[:, None]
+        return A @ A.right.combine([*self.right, front], np.vstack([-shares, np.eye(self.width)]))
+
     def _orthonormalize(self, partition: Partition, product: Block, basis: list[Block]) -> Factors:
         # Seeds follow from the count of products, so a resumed run draws what the first would have.
         self.products += self.width
@@ -158,17 +208,34 @@ class Bidiagonalization:
             partition, product, basis, seed=(self.seed << 40) + (self.products << 4)
         )
 
-    def _rotate(self, partition: Partition, basis: list[Block], vectors: np.ndarray) -> list[Block]:
-        parts = np.hsplit(vectors.astype(self.dtype), vectors.shape[1] // self.width)
-        return [partition.combine(basis, part) for part in parts]
+
+def _gram_schmidt(
+    partition: Partition, basis: list[Block], block: Block, scales: np.ndarray
+) -> Block:
+    """Orthonormalise ``block * scales`` in order, to first order in its small defect.
+
+    Rounding leaves a trace of the leading left vectors in ``A v``, which ``A^T`` would magnify.
+    """
+    products = partition.inner([*basis, block], block) * scales
+    inside, gram = products[: -len(scales)], scales[:, None] * products[-len(scales) :]
+    own = np.diag((3 - np.diag(gram)) / 2) - np.triu(gram, 1)
+    return partition.combine([*basis, block], np.vstack([-inside, scales[:, None] * own]))
+
+
+def _distances(partition: Partition, image: Block, block: Block, scales: np.ndarray) -> np.ndarray:
+    """Return the lengths of the columns of ``image - block * scales``. It overwrites ``image``."""
+    rest = partition.combine([block], -np.diag(scales), onto=image)
+    return np.sqrt(np.diag(partition.inner([rest], rest)))
 
 
 def _leading_triplets(
-    matrix: np.ndarray, count: int, dtype: np.dtype
+    matrix: np.ndarray, count: int, dtype: np.dtype, xp: Any
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if dtype == np.float32:
         # Squaring in float64 loses nothing that float32 vectors hold, and takes a third the time.
-        squares, right = linalg.eigh(matrix.T @ matrix, driver="evd", check_finite=False)
+        # Every worker repeats this, so GPUs would gain little from each other if it ran on a CPU.
+        held = xp.asarray(matrix)
+        squares, right = map(to_host, xp.linalg.eigh(held.T @ held))
         squares, right = squares[::-1][:count], np.ascontiguousarray(right[:, ::-1][:, :count])
         if squares[-1] > 1e-8 * squares[0]:
             values = np.sqrt(squares)

@@ -19,12 +19,16 @@ from hnn_dist.cluster.communicator import Communicator
 from hnn_dist.kernels import sparse as kernels
 from hnn_dist.kernels.arrays import Array, module_for, to_host
 from hnn_dist.kernels.cpu.simd import aligned_empty
+from hnn_dist.kernels.pool import DevicePool
 
 T = TypeVar("T")
 
 Block: TypeAlias = Array
 Factor: TypeAlias = Callable[[Block], Block]
-"""Gives a matrix times a block, as a new block of the same type."""
+"""Gives a matrix times a block, as a new block of the same type.
+
+It may have a method ``rough`` that is faster, because it rounds the block to half precision.
+"""
 
 
 class Worker:
@@ -40,6 +44,10 @@ class Worker:
         """Return ``function`` of each item, using all the threads."""
         return list((self._pool.map if self.threads > 1 else map)(function, items))
 
+    def bands(self, height: int) -> list[slice]:
+        """Cut rows into bands that stay in a core's cache, or that fill a card."""
+        return DevicePool(self.comm.device).cut(height)
+
     def empty(self, shape: tuple[int, int], dtype: np.dtype) -> Block:
         return aligned_empty(shape, dtype) if self.xp is np else self.xp.empty(shape, dtype)
 
@@ -49,13 +57,14 @@ class Worker:
         stack[self.comm.rank] = value
         return self.comm.sum(stack)
 
-    def broadcast(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+    def broadcast(self, *arrays: np.ndarray, on_device: bool = False) -> tuple[np.ndarray, ...]:
         """Broadcast rank 0's version of a factorisation that all workers have computed.
 
         Different processors or LAPACK builds may give an eigenvector opposite signs, and the
-        workers would then build inconsistent bases. Identical ones need no message.
+        workers would then build inconsistent bases. Identical ones need no message. Nothing is
+        assumed of GPUs, which matters if it was computed ``on_device``.
         """
-        if self._same_lapack:
+        if self._same_lapack and not (on_device and self.xp is not np):
             return arrays
         return tuple(self.comm.sum(array * (self.comm.rank == 0)) for array in arrays)
 
@@ -76,6 +85,11 @@ class Partition:
         """This worker's rows."""
         return own_rows(self.bounds, self.worker.comm.rank)
 
+    @property
+    def height(self) -> int:
+        """The number of this worker's rows."""
+        return self.rows.stop - self.rows.start
+
     def place(self, array: np.ndarray) -> Block:
         """Copy this worker's rows of some vectors to its device."""
         block = self.worker.empty(array.shape, array.dtype)
@@ -87,19 +101,19 @@ class Partition:
         step = blocks[0].shape[1]
         result = np.empty((len(blocks[0]), width or step * len(blocks)), blocks[0].dtype)
 
-        def fill(number: int) -> None:
-            target = result[:, number * step : (number + 1) * step]
-            target[:] = to_host(blocks[number])[:, : target.shape[1]]
+        def fill(rows: slice) -> None:
+            for block, first in zip(blocks, range(0, result.shape[1], step), strict=False):
+                target = result[rows, first : first + step]
+                target[:] = to_host(block[rows])[:, : target.shape[1]]
 
-        self.worker.map(fill, range(len(blocks)))
+        self.worker.map(fill, self.worker.bands(len(result)))
         return result
 
     def random(self, width: int, dtype: np.dtype, seed: int) -> Block:
         """Return uniform noise in columns of about unit length, the same for any partition."""
         rows, bound = self.rows, np.sqrt(3 / self.size)
         generator = np.random.Generator(np.random.PCG64(seed).advance(rows.start * width))
-        shape = (rows.stop - rows.start, width)
-        return self.place(generator.uniform(-bound, bound, shape).astype(dtype))
+        return self.place(generator.uniform(-bound, bound, (self.height, width)).astype(dtype))
 
     def combine(
         self, blocks: Sequence[Block], coefficients: np.ndarray, onto: Block | None = None
@@ -109,12 +123,29 @@ class Partition:
         result = self.worker.empty(shape, blocks[0].dtype) if onto is None else onto
 
         def add(rows: slice) -> None:
-            if onto is None:
-                result[rows] = 0
-            kernels.add_combination(result[rows], [each[rows] for each in blocks], coefficients)
+            parts = [each[rows] for each in blocks]
+            kernels.add_combination(result[rows], parts, coefficients, overwrite=onto is None)
 
         self.worker.map(add, self._strips())
         return result
+
+    def rotate(self, blocks: Sequence[Block], coefficients: np.ndarray) -> list[Block]:
+        """Overwrite the first blocks with ``hstack(blocks) @ coefficients``, and return those.
+
+        A band of rows is finished at a time, so the blocks are read once and none is allocated.
+        """
+        worker, (height, width), dtype = self.worker, blocks[0].shape, blocks[0].dtype
+        factors, count = np.ascontiguousarray(coefficients, dtype), coefficients.shape[1]
+
+        def turn(rows: slice) -> None:
+            parts = [each[rows] for each in blocks]
+            turned = worker.empty((len(parts[0]), count), dtype)
+            kernels.add_combination(turned, parts, factors, overwrite=True)
+            for part, first in zip(parts, range(0, count, width), strict=False):
+                part[...] = turned[:, first : first + width]
+
+        worker.map(turn, worker.bands(height))
+        return list(blocks[: count // width])
 
     def inner(self, blocks: Sequence[Block], other: Block) -> np.ndarray:
         """Return ``hstack(blocks).T @ other`` in float64, with the same bits on every worker."""
@@ -125,7 +156,7 @@ class Partition:
         return self.worker.comm.sum(np.sum(terms, axis=0))
 
     def _strips(self) -> list[slice]:
-        height, threads = self.rows.stop - self.rows.start, self.worker.threads
+        height, threads = self.height, self.worker.threads
         return [slice(*pair) for pair in pairwise(np.arange(threads + 1) * height // threads)]
 
 
@@ -168,6 +199,13 @@ class Operator:
     def tall(self) -> Self:
         """``A``, or its transpose if that has more rows."""
         return self.T if self.left.size < self.right.size else self
+
+    @property
+    def rough(self) -> Self:
+        """``A``, whose products may be those of a block in half precision."""
+        sides = self.forward, self.backward
+        forward, backward = (tuple(getattr(f, "rough", f) for f in side) for side in sides)
+        return replace(self, forward=forward, backward=backward)
 
     def scaled(self, number: float) -> Self:
         """Return ``number * A``. The block is scaled first, so that no product leaves the range."""
