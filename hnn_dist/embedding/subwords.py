@@ -34,7 +34,7 @@ TELLING = 0.25
 
 _SAMPLED_WORDS = 2000
 _FULL_SLOPE = 0.1  # novels in four languages have 0.4, and a few thousand sentences less
-_WORDS_A_BATCH = 256
+_WORDS_A_BATCH, _MAX_WORDS_AN_NGRAM = 1024, 200
 _MIN_OVERLAP = 0.3
 
 
@@ -162,7 +162,12 @@ class Speller:
 
     @cached_property
     def _words_of(self) -> sparse.csr_array:
-        return self._ngrams.matrix.T.tocsr()
+        """``G^T`` without the commonest n-grams, which say little and would take all the time."""
+        words_of = self._ngrams.matrix.T.tocsr()
+        sizes = np.diff(words_of.indptr)
+        words_of.data *= np.repeat(sizes <= _MAX_WORDS_AN_NGRAM, sizes)
+        words_of.eliminate_zeros()
+        return words_of
 
     def vectors(self, words: Sequence[str]) -> np.ndarray:
         """Return a unit vector for each word, or zeros if no word has much in common with it."""
