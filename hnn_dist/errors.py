@@ -16,10 +16,10 @@ KEYWORDS = frozenset(
     """aligned approximate balance cache confidence dashboard device encoding epsilon grow id_column
     labels mapping marginals matrix max_passes max_restarts max_words max_workers memory method
     min_count min_precision min_probability min_workers mutual no_match one_to_one parallel pin
-    power precision pretokenized rank raw_dimension raw_dtype reject rerank scheduler scheduler_file
-    self_learning skip_bad_rows solver source_column source_weights target_column target_weights
-    text_column timeout tls_ca_file tls_cert tls_key tol unsupervised vector_column weight_column
-    workers""".split()  # noqa: SIM905
+    power precision preset pretokenized rank raw_dimension raw_dtype reject rerank scheduler
+    scheduler_file self_learning skip_bad_rows solver source_column source_weights target_column
+    target_weights text_column timeout tls_ca_file tls_cert tls_key tol unsupervised vector_column
+    weight_column workers""".split()  # noqa: SIM905
 )
 """The flags in messages that are also keywords of Python functions. Any other is left as it is."""
 
@@ -35,7 +35,6 @@ _PHRASES = {
     r"--dictionary (\S+)=FILE": r"dictionaries['\1']",
     r"a --dictionary\b": "a dictionary",
     r"(--\w+-column) (\d+|none)\b": r"\1='\2'",
-    r"--grow 2\b": "grow=2",
     rf"--(device|marginals|method|solver) ({_CHOICE})\b": r"--\1='\2'",
     rf"(with|use|pass|rows:) --({_SWITCH})\b": r"\1 --\2=True",
     r"or --(unsupervised|aligned)\b": r"or \1=True",

@@ -7,12 +7,8 @@ from operator import add
 import numpy as np
 from scipy.linalg import eigh
 
-from hnn_dist.alignment import linear
 from hnn_dist.alignment.linear import Moments, whitening
-from hnn_dist.alignment.pairs import NO_PAIRS
 from hnn_dist.alignment.projection import Projection
-from hnn_dist.alignment.self_learning import MappedSample, Sample
-from hnn_dist.kernels.pool import DevicePool
 
 Link = tuple[str, str]
 """The two languages of a dictionary."""
@@ -42,7 +38,11 @@ def together(moments: Mapping[Link, Moments]) -> dict[str, Projection]:
     leading = ends[-1] - width, ends[-1] - 1
     correlations, directions = eigh(products + products.T, subset_by_index=leading)
     weighted = (directions * correlations.clip(0))[:, ::-1]
-    return {name: _onto_sphere(whiten[name] @ weighted[span]) for name, span in spans.items()}
+    matrices = {name: whiten[name] @ weighted[span] for name, span in spans.items()}
+    # Rounding decides an eigenvector's sign, which would then vary with the number of workers.
+    first = next(iter(matrices.values()))
+    signs = np.where(first.max(axis=0) >= -first.min(axis=0), 1, -1)
+    return {name: _onto_sphere(matrix * signs) for name, matrix in matrices.items()}
 
 
 def into(moments: Sequence[Moments]) -> Projection:
@@ -54,24 +54,6 @@ def into(moments: Sequence[Moments]) -> Projection:
     own, other = whitening(total.xx, total.count), whitening(total.yy, total.count)
     u, _, vt = np.linalg.svd(own.T @ total.xy @ other, full_matrices=False)
     return _onto_sphere(own @ u @ vt @ np.linalg.inv(other))
-
-
-def induced(
-    x: np.ndarray,
-    y: np.ndarray,
-    mapping: linear.Mapping,
-    known: tuple[np.ndarray, np.ndarray],
-    pool: DevicePool,
-) -> Moments:
-    """Return the moments of the pairs that one round of self-learning adds between two languages.
-
-    ``x`` and ``y`` are their most frequent words' vectors. ``known`` holds their seed dictionary,
-    whose sources get no new pair, and their pairs of identical strings.
-    """
-    seed, identical = known
-    rows = np.arange(len(x)), np.arange(len(y))
-    unmapped = MappedSample.of(Sample(rows, seed, identical, NO_PAIRS, x, y), "cosine", pool)
-    return unmapped.training_pairs(unmapped.under(mapping).induced(seed)).moments
 
 
 def _onto_sphere(matrix: np.ndarray) -> Projection:

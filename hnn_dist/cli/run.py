@@ -67,6 +67,8 @@ def resolve(path: Location, overrides: Sequence[str] = ()) -> tuple[str, dict[st
                 known[name].convert(values[name])  # Beside a config at a URL, no path is local.
         except InputError as error:
             raise InputError(f"{path}, line {entry.line}: {error}") from None
+    if command == "embed" and "preset" not in entries and path.is_file() and is_record(path):
+        values["preset"] = "paper"  # the only method up to 1.2.0
     replaced = _CLUSTER_CHOICES | _CLUSTER_ACCESS if given.keys() & _CLUSTER_CHOICES else set()
     values = {name: value for name, value in values.items() if name not in replaced} | given
     values = {name: value for name, value in values.items() if value is not None}

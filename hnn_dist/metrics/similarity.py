@@ -1,8 +1,8 @@
-"""Word similarity: the correlation of cosines with human ratings, and sample neighbours."""
+"""Word similarity: the correlation of cosines with human ratings."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,6 @@ from hnn_dist.kernels.geometry import unit
 RESAMPLES = 2**17
 """A permutation test is exact up to 17 pairs, and draws this many sign patterns beyond."""
 
-CANDIDATES = 20_000
-"""Neighbours come from this many of a language's most frequent words, to bound the cost."""
-
-_QUERIES, _NEIGHBOURS, _LANGUAGES = 10, 4, 5
 _MIN_PAIRS = 3
 
 Entries = Sequence[tuple[str, str, float]]
@@ -138,26 +134,3 @@ def paired_permutation(first: np.ndarray, second: np.ndarray) -> float:
         return 1.0
     method = {"permutation_type": "samples", "n_resamples": RESAMPLES, "batch": 4096, "rng": 0}
     return float(stats.permutation_test((first - second,), np.mean, **method).pvalue)
-
-
-def sample_neighbours(
-    rows: np.ndarray, scales: np.ndarray, words: Mapping[str, Sequence[str]]
-) -> dict[str, dict[str, dict[str, list[str]]]]:
-    """Return ``found[language][word][other]``: the nearest words in ``other``, by cosine.
-
-    The vectors are ``rows * scales``, one language after another. Words go from frequent to rare.
-    """
-    parts = np.split(rows, np.cumsum([len(each) for each in words.values()]))[:_LANGUAGES]
-    scales = scales.astype(np.float32)
-    units = {name: unit(v[:CANDIDATES] * scales) for name, v in zip(words, parts, strict=False)}
-    found: dict[str, dict[str, dict[str, list[str]]]] = {name: {} for name in units}
-    for (language, own), (other, candidates) in product(units.items(), repeat=2):
-        ranks = np.geomspace(max(len(own) / 200, 1), max(len(own) / 4, 1), _QUERIES)
-        queries = np.unique(ranks.astype(int)) - 1
-        for row, cosines in zip(queries, own[queries] @ candidates.T, strict=True):
-            if other == language:
-                cosines[row] = 0
-            best = np.argsort(-cosines)[:_NEIGHBOURS]
-            nearest = [words[other][j] for j in best if cosines[j] > 1e-3]
-            found[language].setdefault(words[language][row], {})[other] = nearest
-    return found

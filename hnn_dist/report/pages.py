@@ -1,11 +1,9 @@
 """Each command's page, built from its ``report.json``."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from hnn_dist.metrics.similarity import CANDIDATES, sample_neighbours
 from hnn_dist.report.elements import (
     Cell,
     Chart,
@@ -32,19 +30,8 @@ from hnn_dist.report.sections import (
     tests_table,
 )
 
-if TYPE_CHECKING:  # the other pages should not import the SVD
-    from hnn_dist.embedding.svd.result import Decomposition
-
-
 _USES = {"nn": (), "isf": ("epsilon",), "csls": ("csls_k",), "hnn": ("epsilon", "balance")}
 _SAMPLES_TEXT = "Sources at even steps through the list, not picked for their results."
-_LANGUAGES = {
-    "Language": "{name}",
-    "Tokens": "{tokens:,}",
-    "Words": "{words:,}",
-    "Words with a translation": "{coverage[words]:.1f}%",
-    "Tokens with a translation": "{coverage[tokens]:.1f}%",
-}
 
 
 def translation_page(report: Report) -> Page:
@@ -141,49 +128,6 @@ def _convergence(solution: Report, tol: float, *more: ResultTable) -> Section:
     chart = Chart("Marginal error", "Pass", "Marginal error", series, log="y")
     text = f"HNN {convergence_status(solution['converged'])} after {passes} passes."
     return Section("Convergence", [chart, *more], text)
-
-
-def embedding_page(
-    report: Report, result: "Decomposition", words: Mapping[str, Sequence[str]]
-) -> Page:
-    """Describe a run of ``embed``. ``words`` is empty if its input was a matrix."""
-    settings, at = report["settings"], range(1, len(result.S) + 1)
-    residuals = [
-        Series("Residual", at, result.residuals, "points"),
-        Series("Tolerance", [1, at[-1]], [settings["tol"]] * 2, "dashed"),
-    ]
-    charts = [
-        Chart("Spectrum", "Dimension", "Singular value", [Series("", at, result.S)], log="y"),
-        Chart("Convergence", "Dimension", "Relative residual", residuals, log="y"),
-    ]
-    sections = [
-        Section("Decomposition", charts, f"Lanczos {convergence_status(result.converged)}.")
-    ]
-    if words:
-        rows = format_rows(
-            _LANGUAGES, ({"name": n, **each} for n, each in report["languages"].items())
-        )
-        found = sample_neighbours(result.U, result.S ** settings["power"], words)
-        tables = [_neighbours_table(language, samples) for language, samples in found.items()]
-        text = f"By cosine, among each language's {CANDIDATES:,} most frequent words."
-        sections.append(Section("Languages", [ResultTable("Corpora and dictionaries", rows)]))
-        sections.append(Section("Neighbours", tables, text))
-    headlines = {
-        "Rank": f"{len(result.S):,}",
-        "Non-zeros": f"{report['nonzeros']:,}",
-        "Products": f"{result.products:,}",
-        "Largest residual": f"{result.max_residual:.1e}",
-    }
-    title = f"Embedding of {', '.join(words) or 'a matrix'}"
-    return Page(title, "A {:,} × {:,} matrix.".format(*report["shape"]), sections, headlines)
-
-
-def _neighbours_table(language: str, samples: Report) -> ResultTable:
-    rows = [
-        {"Word": word} | {f"In {other}": ", ".join(nearest) for other, nearest in found.items()}
-        for word, found in samples.items()
-    ]
-    return ResultTable(f"From {language}", rows)
 
 
 def lexicon_page(report: Report) -> Page:

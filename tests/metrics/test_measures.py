@@ -12,7 +12,6 @@ from hnn_dist.metrics.similarity import (
     PhraseVectors,
     compare_models,
     paired_permutation,
-    sample_neighbours,
     score_set,
 )
 
@@ -140,13 +139,3 @@ def test_models_are_averaged_over_the_same_sets():
     compared = compare_models(results)
     assert compared["mean"] == pytest.approx({"a": 0.3, "b": 0.6})
     assert compared["tests"][0]["p"] == 0.5
-
-
-def test_neighbours_are_by_scaled_cosine_and_leave_out_the_word_itself():
-    rows = np.array([[1, 0], [1, 1], [-1, 0], [1, 2], [3, 1], [0, 1]], np.float32)
-    words = {"en": ["a", "b", "c"], "de": ["x", "y", "z"]}
-    assert sample_neighbours(rows, np.array([1, 1]), words) == {
-        "en": {"a": {"en": ["b"], "de": ["y", "x"]}},
-        "de": {"x": {"en": ["b", "a"], "de": ["z", "y"]}},
-    }
-    assert sample_neighbours(rows, np.array([9, 1]), words)["de"]["x"]["de"] == ["y", "z"]

@@ -10,7 +10,7 @@ from hnn_dist import Model, diff, load
 from hnn_dist.changes import Change
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.data_warnings import excerpt, warn_about_data
-from hnn_dist.embedding.pairs import direction, nearest
+from hnn_dist.embedding.pairs import direction, nearest, spelt_vector
 from hnn_dist.errors import InputError
 from hnn_dist.io.tables.lexicon import cell
 from hnn_dist.locations import Location
@@ -19,6 +19,7 @@ from hnn_dist.retrieval.export import entries_by_source
 
 if TYPE_CHECKING:  # a look-up in a retrieval model does not import SciPy
     from hnn_dist import Embedding
+    from hnn_dist.embedding.subwords import Speller
 
 log = logging.getLogger("hnn_dist")
 
@@ -75,15 +76,16 @@ class LookupCommand:
     cluster: ClusterOptions = field(default_factory=ClusterOptions)
 
     def run(self) -> None:
-        model = self._model()
+        model, speller = self._model()
         known, unknown, lines = [], [], []
         for word in self.words:
             try:
-                model.source_row(word)
+                if spelt_vector(model, word, speller) is None:
+                    model.source_row(word)
                 known.append(word)
             except InputError as error:
                 unknown.append(str(error))
-        for word, translations in nearest(model, known, self.top_k).items():
+        for word, translations in nearest(model, known, self.top_k, speller).items():
             ranked = [(str(rank), each.word, each) for rank, each in enumerate(translations, 1)]
             if not ranked:
                 ids = model.source_words, model.target_words
@@ -99,14 +101,15 @@ class LookupCommand:
         if unknown:
             raise InputError("\n".join(unknown))
 
-    def _model(self) -> Model:
+    def _model(self) -> tuple[Model, "Speller | None"]:
         opened = load(self.model, mmap=True)
         if isinstance(opened, Model):
             self.pair.require_unused(self.model)
-            return opened.reversed(**asdict(self.cluster)) if self.reverse else opened
+            return opened.reversed(**asdict(self.cluster)) if self.reverse else opened, None
         if self.reverse:
             raise InputError(f"{self.model} is a space: choose the direction with --from and --to")
-        return self.pair.model(opened, self.cluster, self.words)
+        source, _ = direction(opened.words, self.pair.from_, self.pair.to, self.words)
+        return self.pair.model(opened, self.cluster, self.words), opened[source].speller
 
 
 @dataclass(frozen=True)

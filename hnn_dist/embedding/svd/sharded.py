@@ -216,17 +216,6 @@ def balanced_bounds(costs: np.ndarray, parts: int) -> tuple[int, ...]:
     return tuple(np.unique([0, *cuts, len(costs)]).tolist())
 
 
-def product_without_maps(operator: Operator, array: np.ndarray, width: int) -> np.ndarray:
-    """Return a worker's band of ``X @ array``, from an operator with both maps and no seams.
-
-    ``array`` is its own rows, which are multiplied ``width`` columns at a time.
-    """
-    partition, (_, matrix, _) = operator.right, operator.forward
-    padded = np.pad(array, ((0, 0), (0, -array.shape[1] % width)))
-    blocks = [matrix(partition.place(part)) for part in np.hsplit(padded, padded.shape[1] // width)]
-    return partition.collect(blocks, array.shape[1])
-
-
 class _Strip(NamedTuple):
     """Some rows of a band, split into the columns of local and of remote rows of a block."""
 

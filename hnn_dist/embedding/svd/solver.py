@@ -37,7 +37,7 @@ from hnn_dist.embedding.svd.lanczos import (
     lanczos_svd,
 )
 from hnn_dist.embedding.svd.result import Decomposition
-from hnn_dist.embedding.svd.sharded import InvariantMatrix, Shard, product_without_maps
+from hnn_dist.embedding.svd.sharded import InvariantMatrix, Shard
 from hnn_dist.embedding.svd.writing import VectorFiles, drafting
 from hnn_dist.io.stored import embedding_file, model_file
 from hnn_dist.io.stored.checkpoint import WORK_PER_SAVE, Checkpoint
@@ -61,14 +61,15 @@ def truncated_svd(
     matrix: InvariantMatrix,
     options: SvdOptions,
     *,
-    guess: Decomposition | None = None,
     files: VectorFiles | None = None,
+    name: str = "lanczos",
 ) -> Decomposition:
-    """Return the leading singular triplets, starting from the ``guess`` of a similar matrix.
+    """Return the leading singular triplets.
 
     With ``files``, the workers write ``U`` and ``V``, and the result holds memory maps of them.
+    ``name`` is that of the checkpoint.
     """
-    parts = _run_with_retries(context, "lanczos", matrix, options, guess, files)
+    parts = _run_with_retries(context, name, matrix, options, files)
     if files:
         U, V = embedding_file.map_vectors(files.folder / model_file.FILE_NAME)
     else:
@@ -86,26 +87,6 @@ def truncated_svd(
         "team": {key: max(part.costs[key] for part in parts) for key in parts[0].costs},
     }
     return replace(result, U=U, V=V, report=report)
-
-
-def monolingual_vectors(
-    context: Context,
-    matrix: InvariantMatrix,
-    options: SvdOptions,
-    *,
-    power: float,
-    name: str,
-    guess: Decomposition | None,
-) -> tuple[np.ndarray, Decomposition]:
-    """Return ``X V S^(power - 1)``, (m, k), and the decomposition without the rows of its ``U``.
-
-    That is ``U S^power`` before the dictionaries mix its rows. The solver does not check for missed
-    singular values. ``name`` is that of the checkpoint.
-    """
-    plain = replace(matrix, seams=())  # so that X reads blocks as the workers hold them
-    parts = _run_with_retries(context, name, plain, options, guess, power=power)
-    V = _stack([part.result.V for part in parts])
-    return _stack([part.monolingual for part in parts]), replace(parts[0].result, V=V)
 
 
 def require_memory(cluster: Resources, options: SvdOptions, shape: tuple[int, int]) -> None:
@@ -254,10 +235,9 @@ class Restarts:
 
 @dataclass(frozen=True)
 class _TaskResult:
-    """One worker's rows. Those that it wrote, or that were not asked for, are left out."""
+    """One worker's rows. Those that it wrote are left out."""
 
     result: Decomposition
-    monolingual: np.ndarray
     costs: dict[str, float]
 
 
@@ -272,9 +252,7 @@ def _run_with_retries(
     name: str,
     matrix: InvariantMatrix,
     options: SvdOptions,
-    guess: Decomposition | None,
-    files: VectorFiles | None = None,
-    power: float | None = None,
+    files: VectorFiles | None,
 ) -> list[_TaskResult]:
     """Run :func:`_solve_on_worker` on the workers that remain, until an attempt finishes."""
     runtime, cluster = context.connect(), context.cluster_options
@@ -287,14 +265,12 @@ def _run_with_retries(
         options=options,
         memory=runtime.memory,
         via_driver=stored and not shared,
-        power=power,
     )
 
     def arguments(pieces: Pieces | None, draft: Path | None, rank: int, size: int) -> tuple:
         shard = matrix.shard(rank, size, runtime.threads)
-        left, right = own_rows(shard.left, rank), own_rows(shard.right, rank)
-        own_guess = replace(guess, U=guess.U[left], V=guess.V[right]) if guess else None
-        return shard, own_guess, pieces, files.for_rows(left, draft) if files and draft else None
+        left = own_rows(shard.left, rank)
+        return shard, pieces, files.for_rows(left, draft) if files and draft else None
 
     while True:
         workers, start = runtime.remaining(), restarts.latest
@@ -331,16 +307,14 @@ def _run_with_retries(
 def _solve_on_worker(
     comm: Communicator,
     shard: Shard,
-    guess: Decomposition | None,
     pieces: Pieces | None,
     files: VectorFiles | None,
     *,
     options: SvdOptions,
     memory: int,
     via_driver: bool,
-    power: float | None,
 ) -> _TaskResult:
-    """Find this rank's rows. Write them to ``files``, or with ``power`` add ``X V S^(power-1)``."""
+    """Find this rank's rows, and write them to ``files`` if there are any."""
     emit = comm.emit if comm.rank == 0 else lambda event: None
     operator = shard.open(comm, memory, via_driver)
     emit(_StageStarted("svd"))
@@ -350,8 +324,6 @@ def _solve_on_worker(
     result = lanczos_svd(
         operator,
         **vars(options),
-        check_missed=power is None,
-        guess=guess,
         start=start,
         on_restart=partial(pieces.save, operator.tall, size) if pieces else None,
         callback=emit,
@@ -363,17 +335,11 @@ def _solve_on_worker(
     costs |= {"waited": comm.waited, "messages_a_step": messages / steps}
     costs |= {"bytes_a_step": sent / steps}
 
-    no_rows = result.U[:0].copy()
     if files:
         emit(_StageStarted("write"))
         files.write(operator, result)
-        return _TaskResult(replace(result, U=no_rows, V=no_rows), no_rows, costs)
-    if power is not None:
-        scales = np.maximum(result.S, 1e-3 * result.S[0]) ** (power - 1)
-        contexts = np.multiply(result.V, scales, dtype=np.float32)
-        monolingual = product_without_maps(operator, contexts, BLOCK_WIDTH)
-        return _TaskResult(replace(result, U=no_rows), monolingual, costs)
-    return _TaskResult(result, no_rows, costs)
+        result = replace(result, U=result.U[:0].copy(), V=result.V[:0].copy())
+    return _TaskResult(result, costs)
 
 
 @contextmanager
