@@ -199,6 +199,9 @@ def _align(
     precision = {
         label: each.pop("held_out") for label, each in counts.items() if "held_out" in each
     }
+    for (source, target), seed in seeds.items():
+        if (label := f"{source}-{target}") in precision and len(seed):
+            held_out.refuse_chance(label, precision[label], len(words[target]))
     held_out.warn_if_poor(precision, "check the dictionary, or try a larger one")
     report = (base.report if base else {}) | {"links": counts, "held_out": precision}
     return Embedding(words, rows, report)

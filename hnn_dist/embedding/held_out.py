@@ -10,11 +10,13 @@ from hnn_dist.alignment.pairs import HEAD, NO_PAIRS
 from hnn_dist.alignment.self_learning import MappedSample, Sample
 from hnn_dist.cluster.runtime import Runtime
 from hnn_dist.data_warnings import warn_about_data
+from hnn_dist.errors import InputError
 from hnn_dist.kernels.pool import DevicePool
 from hnn_dist.metrics.precision import CUTOFFS, Gold, by_frequency, precision_with_intervals
 
 _POOR_PRECISION = 5.0
 _EVERY, _MIN_WORDS, _MAX_WORDS = 5, 20, 1500
+_WORDS_TO_REFUSE = 50
 _STEM = 4  # letters
 
 
@@ -73,6 +75,19 @@ def precision_report(held_out: np.ndarray, hits: np.ndarray) -> dict[str, Any]:
     """Return precision with its intervals, for all words and in bands of frequency rank."""
     bands = by_frequency(np.unique(held_out[:, 0]), {"hnn": hits})
     return {"words": len(hits), **precision_with_intervals(hits), "bands": bands}
+
+
+def refuse_chance(label: str, report: Mapping[str, Any], targets: int) -> None:
+    """Refuse a seed whose held-out words find their translations no better than by guessing."""
+    words, k = report["words"], max(CUTOFFS)
+    chance, hits = words * k / min(targets, HEAD), words * report["precision"][str(k)] / 100
+    can_tell = words >= _WORDS_TO_REFUSE and chance < words / 10
+    if can_tell and hits <= chance + 3 * np.sqrt(chance) and not report.get("identical_strings"):
+        raise InputError(
+            f"the dictionary {label} joins nothing: of {words:,} held-out words, {hits:.0f} have a "
+            f"translation among their {k} nearest, as by chance. Check that its two columns are in "
+            "step and in this order, and that the vectors belong to their words"
+        )
 
 
 def warn_if_poor(reports: Mapping[str, Mapping[str, Any]], remedy: str) -> None:

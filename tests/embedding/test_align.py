@@ -20,5 +20,5 @@ def test_a_seed_that_is_out_of_step_is_called_useless(runtime, rounds):
         return space.report["held_out"]["en-de"]
 
     assert align(0)["precision"]["1"] > 95
-    with pytest.warns(hnn_dist.DataWarning, match="translates few words.* 80 held-out words"):
+    with pytest.raises(hnn_dist.InputError, match="joins nothing: of 80 held-out words"):
         align(1)

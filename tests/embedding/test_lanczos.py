@@ -176,16 +176,6 @@ def test_says_when_it_stops_early():
     assert result.max_residual == pytest.approx((errors / result.S).max(), rel=1e-3)
 
 
-def test_a_guess_saves_products_and_hides_nothing():
-    cold = lanczos_svd(FLAT, 20)
-    assert lanczos_svd(FLAT, 20, guess=cold).products < cold.products
-    # The guess is exactly orthogonal to the new leading vector.
-    before, after = (sparse.block_diag([FLAT, [[value]]], format="csr") for value in (0.0, 50.0))
-    guess = lanczos_svd(before, 20)
-    guess.V[-1] = 0
-    assert lanczos_svd(after, 20, guess=guess).S[0] == pytest.approx(50)
-
-
 @pytest.mark.slow
 def test_a_small_budget_shrinks_the_basis_and_a_smaller_one_is_refused():
     roomy = choose_sizes(FLAT.shape, 20, SINGLE, np.inf)

@@ -27,11 +27,11 @@ def test_no_value_of_a_cluster_is_missed(seed):
     assert_has_values(lanczos_svd(sparse.diags_array(values), rank, tol=tol), values, tol)
 
 
-def test_a_dense_spectrum_with_no_cluster_costs_no_search():
+def test_a_dense_spectrum_with_no_cluster_costs_no_search(monkeypatch):
     matrix = sparse.diags_array(np.arange(1, 3001) ** -0.15)
-    assert (
-        lanczos_svd(matrix, 300).products == lanczos_svd(matrix, 300, check_missed=False).products
-    )
+    products = lanczos_svd(matrix, 300).products
+    monkeypatch.setattr("hnn_dist.embedding.svd.lanczos.misses_a_value", lambda *_: False)
+    assert lanczos_svd(matrix, 300).products == products
 
 
 @pytest.mark.parametrize("seed", range(8))

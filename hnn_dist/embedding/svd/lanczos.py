@@ -70,8 +70,6 @@ def lanczos_svd(
     tol: float = 1e-3,
     seed: int = 0,
     max_restarts: int | None = None,
-    check_missed: bool = True,
-    guess: Decomposition | None = None,
     start: LanczosState | None = None,
     on_restart: OnRestart | None = None,
     callback: Callable[[LanczosProgress | str], None] = lambda event: None,
@@ -89,10 +87,6 @@ def lanczos_svd(
     max_restarts : int, optional
         Return what there is after so many. Without it, a solve that stalls above ``tol`` raises
         :class:`ConvergenceError`.
-    check_missed : bool
-        Whether to search the deflated operator for a missed singular value.
-    guess : Decomposition, optional
-        The decomposition of a similar matrix, to start from.
     start : LanczosState, optional
         Go on from a state that ``on_restart`` received in a call with the same arguments.
     on_restart : callable, optional
@@ -104,8 +98,7 @@ def lanczos_svd(
         operator = Operator.of(operator)
     check_rank(rank, operator.shape)
     wide = operator.left.size < operator.right.size
-    hint = None if guess is None else guess.U if wide else guess.V
-    solver = _Solver(rank, tol, seed, max_restarts, check_missed, hint, on_restart, callback)
+    solver = _Solver(rank, tol, seed, max_restarts, on_restart, callback)
     # The worker's own threads share out the rows, and idle BLAS threads would spin on their cores.
     with threadpool_limits(1, "blas"):
         result = solver.solve(operator.tall, start)
@@ -165,8 +158,6 @@ class _Solver:
     tol: float
     seed: int
     max_restarts: int | None
-    check_missed: bool
-    hint: np.ndarray | None
     on_restart: OnRestart | None
     callback: Callable[[LanczosProgress | str], None]
 
@@ -186,11 +177,7 @@ class _Solver:
                     "float32 cannot reach the tolerance on this matrix; turning to float64"
                 )
                 dtype = DOUBLE
-            elif (
-                self.check_missed
-                and result.converged
-                and misses_a_value(bases, result.S, result.residuals, self.tol)
-            ):
+            elif result.converged and misses_a_value(bases, result.S, result.residuals, self.tol):
                 self.callback(
                     f"over {width} singular values lie close together; widening the block"
                 )
@@ -204,10 +191,6 @@ class _Solver:
     def _begin(self, A: Operator, dtype: np.dtype, width: int, products: int) -> Bidiagonalization:
         partition, width = A.right, choose_sizes(A.shape, self.rank, dtype, A.memory, width).width
         block = partition.random(width, dtype, self.seed)
-        if (hint := self.hint) is not None:
-            # The noise stays, to supply the directions that the guess lacks.
-            blend = np.random.default_rng(self.seed).standard_normal((hint.shape[1], width))
-            block += partition.place((hint @ blend.astype(hint.dtype)).astype(dtype))
         front = orthonormalize(partition, block, [], seed=self.seed + 1).orthonormal
         bases = Bidiagonalization(A, front, self.seed)
         bases.products = products
