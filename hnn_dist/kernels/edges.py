@@ -90,5 +90,8 @@ class EdgeKernels:
     def nearest_both_ways(
         self, tiles: TileKernels, x: Array, y: Array, costs: tuple[Array, Array], k: int
     ) -> tuple[Array, Array]:
-        """Return :meth:`nearest` for the rows and for the columns, given the costs of each."""
+        """Return :meth:`nearest` for the rows and for the columns, given the costs of each.
+
+        The farther half of a list may be less exact.
+        """
         return self.nearest(tiles, x, y, costs[1], k), self.nearest(tiles, y, x, costs[0], k)

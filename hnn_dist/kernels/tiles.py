@@ -17,7 +17,7 @@ import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_for, module_of
 
-Precision = Literal["half", "single", "double"]
+Precision = Literal["int8", "half", "single", "double"]
 
 
 @dataclass(frozen=True)
@@ -84,12 +84,17 @@ class Swept(NamedTuple):
 class TileKernels:
     """The plain kernels. Arguments and results are arrays on the device.
 
-    ``workspace`` bounds the bytes of temporary tiles in one call.
+    ``workspace`` bounds the bytes of temporary tiles in one call. In int8, vectors can be
+    multiplied only if they were packed under one ``seed``, and each seed has its own rounding.
+    A sweep then computes the plan's entries above ``large_entry`` again in float32: they are few,
+    and have most of the error of its sums.
     """
 
     device: str = "cpu"
     precision: Precision = "single"
     workspace: int = 64 << 20
+    seed: int = 0
+    large_entry: float = 1 / 500
 
     @property
     def dtype(self) -> np.dtype:

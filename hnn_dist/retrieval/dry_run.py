@@ -56,11 +56,12 @@ def plan(
     blocks, passes = work.blocks(layout), expected_passes(settings, layout)
     rows_read = m * (1 if layout.holds_sources else passes + 1)
     rows_read += n * (cluster.workers if layout.holds_targets else (passes + 1) * blocks)
+    kept = f"kept after {layout.tiles_from} passes" if layout.tiles_from else "kept between passes"
     return {
         "matrix": f"{m:,} x {n:,} words of {d} dimensions, in {precision} precision",
         "cluster": str(cluster),
         "blocks": f"{blocks:,} of up to {min(layout.block_rows, m):,} rows",
-        "tiles": "kept between passes" if layout.keeps_tiles else "recomputed in every pass",
+        "tiles": kept if layout.keeps_tiles else "recomputed in every pass",
         "passes": f"about {passes}, and the search",
         "memory a worker": f"{format_bytes(layout.peak_bytes)} of {format_bytes(cluster.memory)}",
         "bytes moved": {

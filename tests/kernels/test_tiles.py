@@ -8,6 +8,7 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.special import logsumexp, softmax
 
+from hnn_dist.io.jit import has_feature
 from hnn_dist.kernels import sampled
 from hnn_dist.kernels.cpu.fused import FusedKernels
 from hnn_dist.kernels.tiles import SampleSpec, TileKernels
@@ -149,14 +150,19 @@ def test_the_sample_follows_its_rule(kernels):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
-@pytest.mark.parametrize(("name", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "")])
+@pytest.mark.parametrize(
+    ("name", "features"),
+    [("alderlake", "+avx,+avx2,+fma,+avxvnni"), ("haswell", "+avx,+avx2,+fma"), ("x86-64", "")],
+)
 @pytest.mark.slow
 def test_products_on_other_processors(name, features, tmp_path):
+    if not all(has_feature(each[1:]) for each in features.split(",") if each):
+        pytest.skip(f"this processor cannot run code for {name}")
     script = """
 import numpy as np
 from hnn_dist.kernels.cpu.fused import FusedKernels
 x = np.random.default_rng(0).normal(size=(45, 9)).astype("f4")
-for precision in ("half", "single"):
+for precision in ("int8", "half", "single"):
     k = FusedKernels(precision=precision)
     print(abs(k.products(k.pack(x), k.pack(x))[0, :45, :45] - x @ x.T).max())
 """
@@ -166,6 +172,7 @@ for precision in ("half", "single"):
         "NUMBA_CACHE_DIR": str(tmp_path),
     }
     printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | target)
-    half, single = map(float, printed.split())
+    int8, half, single = map(float, printed.split())
+    assert int8 < 0.2
     assert half < 1e-3
     assert single < 1e-5

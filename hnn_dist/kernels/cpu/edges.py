@@ -1,22 +1,27 @@
 """The edge contract, compiled: nothing is gathered, and one product serves both searches."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from hnn_dist.io.jit import jit
+from hnn_dist.kernels.arrays import Array
 from hnn_dist.kernels.cpu import simd
 from hnn_dist.kernels.cpu.fused import BAND, operand, pad, scratch
-from hnn_dist.kernels.cpu.products import CHUNK, STRIDE, multiply
-from hnn_dist.kernels.cpu.simd import LANES, inlined, kernel, load, prefetch, splat
+from hnn_dist.kernels.cpu.products import CHUNK, STRIDE, fetch, multiply
+from hnn_dist.kernels.cpu.simd import LANES, inlined, kernel, load, splat
 from hnn_dist.kernels.edges import EdgeKernels, Edges
+from hnn_dist.kernels.geometry import evenly, near_gap
+from hnn_dist.kernels.select import int8_noise
 from hnn_dist.kernels.tiles import TileKernels, slices
 
 _BLOCKS = 16  # of each side, and so the most threads that a search can use
 _LONGEST_LIST = 4 * LANES  # a bit for each place, in one integer
 _AHEAD = 2  # pairs between asking the memory for a vector and using it
-_LINE = 64
+_SAMPLED_ROWS, _SAMPLED_COLUMNS = 32, 1024
+_DEVIATIONS = 8
 
 _summing = jit(fastmath={"reassoc", "contract"})
 
@@ -50,6 +55,11 @@ class CompiledEdgeKernels(EdgeKernels):
         add = _add_narrow_product if panel.shape[1] < LANES else _add_product
         add(out, edges.starts[band.start :], edges.columns, values, panel)
 
+    def nearest(
+        self, tiles: TileKernels, x: np.ndarray, y: np.ndarray, costs: np.ndarray, k: int
+    ) -> np.ndarray:
+        return super().nearest(_narrowed(tiles, x, y, costs)[0], x, y, costs, k)
+
     def nearest_both_ways(
         self,
         tiles: TileKernels,
@@ -60,13 +70,23 @@ class CompiledEdgeKernels(EdgeKernels):
     ) -> tuple[np.ndarray, np.ndarray]:
         if tiles.precision != "half" or k % LANES or k > min(_LONGEST_LIST, len(x), len(y)):
             return super().nearest_both_ways(tiles, x, y, costs, k)
+        tiles, noise = _narrowed(tiles, x, y, costs[1])
         rows, columns = self._blocks(tiles, x, costs[0], k), self._blocks(tiles, y, costs[1], k)
         few, many = sorted((rows, columns), key=len)
         # In a round no two threads share a block, so the lists need no lock and no merging.
         for turn in range(len(many)):
             partners = (many[turn:] + many[:turn])[: len(few)]
             self.pool.map(lambda a, b: _meet(a, b, scratch(BAND)[0]), few, partners)
-        return np.vstack([b.indices for b in rows]), np.vstack([b.indices for b in columns])
+
+        def joined(blocks: list[_Lists], a: np.ndarray, b: np.ndarray, costs: np.ndarray) -> Array:
+            """Search again where rounding may have kept out one of the nearer half."""
+            found = np.vstack([block.indices for block in blocks])
+            unsure = np.flatnonzero(np.hstack([_is_crowded(block, noise) for block in blocks]))
+            if len(unsure):
+                found[unsure] = self.nearest(tiles, a[unsure], b, costs, k)
+            return found
+
+        return joined(rows, x, y, costs[1]), joined(columns, y, x, costs[0])
 
     def _blocks(
         self, tiles: TileKernels, vectors: np.ndarray, costs: np.ndarray, k: int
@@ -83,6 +103,25 @@ class CompiledEdgeKernels(EdgeKernels):
             )
 
         return self.pool.map(empty, slices(len(vectors), -(-len(vectors) // _BLOCKS)))
+
+
+def _narrowed(
+    tiles: TileKernels, x: np.ndarray, y: np.ndarray, costs: np.ndarray
+) -> tuple[TileKernels, float]:
+    """Put int8 in the place of half precision where it is faster. Return its error too, or 0."""
+    if tiles.precision != "half":
+        return tiles, 0.0
+    rows, columns = evenly(len(x), _SAMPLED_ROWS), evenly(len(y), _SAMPLED_COLUMNS)
+    gap = near_gap(costs[columns] - x[rows] @ y[columns].T, 8)
+    reach = math.prod(math.sqrt(np.einsum("ij,ij->i", side, side).max()) for side in (x, y))
+    noise = int8_noise(tiles.device, x.shape[1], reach, gap)
+    return (replace(tiles, precision="int8"), noise) if noise < math.inf else (tiles, 0.0)
+
+
+def _is_crowded(block: _Lists, noise: float) -> np.ndarray:
+    """Mark the lists of which over half is within rounding of the farthest."""
+    near = block.farthest[: len(block.distances), None] - _DEVIATIONS * noise
+    return (block.distances > near).mean(axis=1) > 0.5
 
 
 @kernel
@@ -133,18 +172,12 @@ def _admit(
     farthest[i] = simd.largest(peak)
 
 
-@inlined
-def _fetch(vectors: np.ndarray, row: int) -> None:
-    for k in range(0, vectors.shape[1], _LINE // vectors.itemsize):
-        prefetch(vectors, row * vectors.shape[1] + k)
-
-
 @_summing
 def _products(
     x: np.ndarray, y: np.ndarray, rows: np.ndarray, columns: np.ndarray, out: np.ndarray
 ) -> None:
     for edge in range(len(out)):
-        _fetch(y, columns[min(edge + _AHEAD, len(out) - 1)])
+        fetch(y, columns[min(edge + _AHEAD, len(out) - 1)])
         i, j, total = np.uint64(rows[edge]), np.uint64(columns[edge]), x.dtype.type(0)
         for k in range(x.shape[1]):
             total += x[i, k] * y[j, k]

@@ -24,10 +24,20 @@ BAND = 128
 
 LN2 = math.log(2)
 
+_WORDS = {"int8": np.uint32, "half": np.int32, "single": np.float32}  # `multiply` goes by the type
+
+# An int8 product of d terms errs by about 17 * sqrt(d) times its two scales. The largest column's
+# scale is taken, so this is a dozen deviations.
+_MARGIN = 128
+
 
 @dataclass(frozen=True)
 class FusedKernels(TileKernels):
-    """Half and single precision on the CPU."""
+    """Int8, half and single precision on the CPU.
+
+    In int8, the best columns and their values are those of float32, and so are the large entries
+    of a sweep.
+    """
 
     def packed_bytes(self, count: int, dimension: int) -> int:
         return 4 * (count * dimension + _padded(count) * (self._depth(dimension) + 1))
@@ -41,10 +51,12 @@ class FusedKernels(TileKernels):
     def pack(self, vectors: np.ndarray) -> Packed:
         vectors = np.require(vectors, np.float32, ["C", "W"])  # one compiled signature serves
         shape = (_padded(len(vectors)) // PANEL, self._depth(vectors.shape[1]), PANEL)
-        panels = aligned_empty(shape, np.int32 if self.precision == "half" else np.float32)
+        panels = aligned_empty(shape, _WORDS[self.precision])
         panels.fill(0)
         scales = np.zeros(_padded(len(vectors)), dtype=np.float32)
-        if self.precision == "half":
+        if self.precision == "int8":
+            products.pack_int8(vectors, _signs(4 * (shape[1] - 1), self.seed), panels, scales)
+        elif self.precision == "half":
             products.pack_half(vectors, panels.view(np.int16).reshape(*shape, 2), scales)
         else:
             products.pack_single(vectors, panels, scales)
@@ -98,12 +110,18 @@ class FusedKernels(TileKernels):
         powers = aligned_empty((_chunks(n), band, CHUNK), np.float32)
         factors = np.empty((_chunks(n), band))
         mass = np.zeros(len(offset))
-        sampler, best, log_sums = Sampler(draw, band), _no_best(len(rows), k), np.empty(len(rows))
+        sampler, best = Sampler(draw, band), Best(rows, columns, offset, k)
+        log_sums = np.empty(len(rows))
         for part in slices(len(rows), band):
             sweeps.softmax_band(
                 *operand(rows), part.start, part.stop - part.start, *operand(columns),
-                kept, offset, scale / LN2, tile, line, powers, factors, *best, log_sums,
+                kept, offset, scale / LN2, tile, line, powers, factors, *best.arguments(), log_sums,
             )  # fmt: skip
+            if best.exact:
+                sweeps.recompute_large(
+                    rows.vectors[part], columns.vectors, offset, scale / LN2, self.large_entry,
+                    powers, factors, log_sums[part],
+                )  # fmt: skip
             log_sums[part] *= LN2
             if (
                 level := log_normalizers_of(part, log_sums, log_normalizers, dustbin_logits)
@@ -114,7 +132,7 @@ class FusedKernels(TileKernels):
             share = weights[part].astype(np.float64)
             sweeps.add_columns(powers, factors, share, line, mass, *sampler.arguments(part))
             sampler.collect(part)
-        return Swept(mass[:n], log_sums, sampler.result(), *(best if k else ()))
+        return Swept(mass[:n], log_sums, sampler.result(), *(best.result() if k else ()))
 
     def _scan(
         self,
@@ -126,15 +144,18 @@ class FusedKernels(TileKernels):
         k: int,
         sharpness: float,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        indices, values = _no_best(len(rows), k)
-        log_sums = np.empty(len(rows) if sharpness else 0)
+        offset = pad(offset, np.float32, -np.inf)
+        best, log_sums = Best(rows, columns, offset, k), np.empty(len(rows) if sharpness else 0)
         sweeps.scan(
-            *operand(rows), *operand(columns), pad(offset, np.float32, -np.inf),
-            float(scale), sharpness, *scratch(self._band(len(rows), 0)), indices, values, log_sums,
+            *operand(rows), *operand(columns), offset, float(scale), sharpness,
+            *scratch(self._band(len(rows), 0)), *best.arguments(), log_sums,
         )  # fmt: skip
-        return indices, values, log_sums * LN2
+        log_sums *= LN2
+        return *best.result(log_sums, sharpness * LN2), log_sums
 
     def _depth(self, dimension: int) -> int:
+        if self.precision == "int8":
+            return (dimension + 3) // 4 + 1
         return (dimension + 1) // 2 if self.precision == "half" else dimension
 
     def _band(self, rows: int, columns: int) -> int:
@@ -186,8 +207,45 @@ def operand(packed: Packed) -> tuple[Any, Any]:
     return packed.panels, packed.scales
 
 
-def _no_best(count: int, k: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.zeros((count, k), dtype=np.int64), np.full((count, k), -np.inf, dtype=np.float32)
+class Best:
+    """Lists for each row's ``k`` best of ``product + offset``, which a sweep fills."""
+
+    def __init__(self, rows: Packed, columns: Packed, offset: np.ndarray, k: int) -> None:
+        (panels, row_scales), column_scales = operand(rows), operand(columns)[1]
+        self.k, self.exact = k, None
+        if panels.dtype == _WORDS["int8"]:
+            unit = _MARGIN * math.sqrt(rows.vectors.shape[1]) * column_scales.max(initial=0)
+            room = row_scales * unit, np.empty(k + sweeps.SPARES, np.float32)
+            self.exact = sweeps.Unrounded(rows.vectors, columns.vectors, offset, *room)
+        shape = len(rows), k + sweeps.SPARES if k and self.exact else k
+        self.indices, self.values = np.zeros(shape, np.int64), np.full(shape, -np.inf, np.float32)
+
+    def arguments(self) -> tuple[Any, ...]:
+        return self.exact, self.indices, self.values
+
+    def result(self, log_sums: np.ndarray | None = None, scale: float = 0) -> tuple[Any, ...]:
+        """Return the columns and values. In int8, rank them in float32 and mend ``log_sums``."""
+        if not (self.k and self.exact):
+            return self.indices, self.values
+        rows, columns, offset, margins, _ = self.exact
+        close = self.values > (self.values[:, self.k - 1] - margins[: len(rows)])[:, None]
+        close[:, : self.k] = self.values[:, : self.k] > -np.inf
+        # The others take the first's place, which is in the cache.
+        found, exact = np.where(close, self.indices, self.indices[:, :1]), self.values.copy()
+        sweeps.pair_products(rows, columns, found, exact)
+        exact = np.where(close, exact + offset[found], -np.inf)
+        if log_sums is not None and scale:
+            with np.errstate(invalid="ignore"):  # a row of masked columns
+                new, old = (np.exp(scale * v - log_sums[:, None]) for v in (exact, self.values))
+            log_sums += np.log1p((new - old).sum(axis=1, where=close))
+        order = np.lexsort((found, -exact))[:, : self.k]
+        return np.take_along_axis(found, order, 1), np.take_along_axis(exact, order, 1)
+
+
+def _signs(width: int, seed: int) -> np.ndarray:
+    """Return the factors of three orthogonal Hadamard transforms, as long as fit in ``width``."""
+    size = 1 << (width.bit_length() - 1)
+    return np.random.default_rng(seed).choice(np.float32([-1, 1]) * size**-0.5, (3, size))
 
 
 def _padded(count: int) -> int:

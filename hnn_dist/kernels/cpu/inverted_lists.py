@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hnn_dist.kernels.cpu import simd
-from hnn_dist.kernels.cpu.fused import BAND, LN2, Sampler, operand, pad, scratch
+from hnn_dist.kernels.cpu.fused import BAND, LN2, Best, Sampler, operand, pad, scratch
 from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE, multiply
 from hnn_dist.kernels.cpu.simd import LANES, inlined, kernel, load, splat, store
 from hnn_dist.kernels.cpu.sweeps import LOWEST, draw_line, insert_best, write_logits, write_powers
@@ -19,7 +19,7 @@ _BISECTIONS = 32  # beyond the bits of a float32, so only ties are left unsettle
 
 @dataclass(frozen=True)
 class FusedListKernels(ListKernels):
-    """Half and single precision on the CPU."""
+    """Int8, half and single precision on the CPU."""
 
     def choose(
         self,
@@ -45,11 +45,12 @@ class FusedListKernels(ListKernels):
         k: int,
         scale: float,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        indices, values, peaks, sums = _scanned(
-            _operands(rows, columns, probes, offset), len(rows), k, scale
-        )
+        offset = pad(offset, np.float32, -np.inf)
+        best = Best(rows, columns, offset, k)
+        peaks, sums = _scanned(_operands(rows, columns, probes, offset), best, scale)
         with np.errstate(divide="ignore"):
-            return indices, values, scale * peaks + np.log(sums)
+            log_sums = scale * peaks + np.log(sums)
+        return *best.result(log_sums, scale), log_sums
 
     def column_mass(
         self,
@@ -62,9 +63,10 @@ class FusedListKernels(ListKernels):
         draw: SampleSpec | None = None,
         log_sums: np.ndarray | None = None,
     ) -> tuple[np.ndarray, SparseRows | None]:
+        offset = pad(offset, np.float32, -np.inf)
         operands, everyone = _operands(rows, columns, probes, offset), slice(0, len(rows))
         if log_sums is None:
-            _, _, peaks, sums = _scanned(operands, len(rows), 0, scale)
+            peaks, sums = _scanned(operands, Best(rows, columns, offset, 0), scale)
         else:  # any float32 at or above a row's largest value serves as its peak
             peaks = (log_sums / scale).astype(np.float32).astype(np.float64)
             sums = np.exp(log_sums - scale * peaks)
@@ -82,21 +84,20 @@ def _operands(rows: Packed, columns: Packed, probes: Probes, offset: np.ndarray)
     words = np.ascontiguousarray(panels.transpose(0, 2, 1)).reshape(-1, panels.shape[1])
     queries = np.concatenate([probes.rows, np.zeros(PANEL, np.int32)])
     lists = probes.bounds, probes.starts, queries, probes.weights
-    offset = pad(offset, np.float32, -np.inf)
     return (words, scales), operand(columns), *lists, offset, *scratch(BAND)
 
 
-def _scanned(operands: tuple[Any, ...], count: int, k: int, scale: float) -> tuple[np.ndarray, ...]:
-    indices, values = np.zeros((count, k), np.int64), np.full((count, k), -np.inf, np.float32)
-    results = indices, values, np.full(count, LOWEST), np.zeros(count)
-    _scan(operands, scale / LN2, *results)
-    return results
+def _scanned(operands: tuple[Any, ...], best: Best, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    peaks, sums = np.full(len(best.values), LOWEST), np.zeros(len(best.values))
+    _scan(operands, scale / LN2, *best.arguments(), peaks, sums)
+    return peaks, sums
 
 
 @kernel
 def _scan(
     operands: tuple[Any, ...],
     sharpness: float,
+    exact: Any,
     indices: np.ndarray,
     values: np.ndarray,
     peaks: np.ndarray,
@@ -113,8 +114,8 @@ def _scan(
                 for r in range(height):
                     i = np.int64(queries[top + r])
                     peak = write_logits(tile, r * STRIDE, width, 1.0, offset, left, line)
-                    if values.size and peak > values[i, -1]:
-                        insert_best(line, width, left, indices, values, i)
+                    if values.size:
+                        insert_best(line, width, peak, left, exact, indices, values, i)
                     if sharpness:
                         if peak > peaks[i]:
                             sums[i] *= np.exp2(sharpness * (peaks[i] - peak))

@@ -3,7 +3,8 @@
 Vectors are packed in panels of shape (depth, 32): one 32-bit word of 32 vectors a line. In single
 precision a word is a float32. In half precision it is two int16 coordinates, on a scale of the
 vector's own. Those multiply twice as fast, their int32 sum is exact, and the rounding moves a
-cosine by about 1e-5, which is less than float16 would.
+cosine by about 1e-5, which is less than float16 would. In int8 a word is four coordinates, which
+multiply twice as fast again, and a cosine of d dimensions moves by about ``0.01 / sqrt(d)``.
 """
 
 from typing import Any
@@ -13,8 +14,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from hnn_dist.kernels.cpu import simd
-from hnn_dist.kernels.cpu.simd import FLOATS, INT, INTS, LANES, kernel
+from hnn_dist.kernels.cpu import dots, simd
+from hnn_dist.kernels.cpu.simd import FLOATS, INT, INTS, LANES, inlined, kernel, load, splat, store
 
 PANEL = 32
 CHUNK = 512
@@ -22,15 +23,17 @@ CHUNK = 512
 STRIDE = CHUNK + LANES
 """Elements between a tile's rows: not a power of two, which would crowd a few cache sets."""
 
-_AVX512 = simd.has_feature("avx512bw")
-# The block of sums that stays in registers: 16 of AVX-512's 32, or 8 of AVX2's 16.
-_ROWS, _WIDTH = (8, 2 * LANES) if _AVX512 else (4, LANES)
+# The block of sums that stays in registers: 16 of AVX-512's or NEON's 32, or 8 of AVX2's 16.
+_ROWS, _WIDTH = (8, 2 * LANES) if simd.has_feature("avx512bw") else (4, LANES)
 
 _AHEAD = 2  # words of the next panel that each step asks the memory for
+_LINE = 64
+_LAST_LANES = np.float32([0, 1]).repeat(LANES)
 
 # The product of two norms stays under 2**31, with room for the rounding of every coordinate.
 _LARGEST_NORM = 46000.0
 _LARGEST_COORDINATE = 32767.0
+_WHOLE = 1.5 * 2**23  # float32 rounds a sum with this to a whole number
 
 
 @kernel
@@ -55,6 +58,86 @@ def pack_half(vectors: np.ndarray, panels: np.ndarray, scales: np.ndarray) -> No
         inverse = 1.0 / scales[i]
         for k in range(vectors.shape[1]):
             panels[i // PANEL, k // 2, i % PANEL, k % 2] = np.rint(vectors[i, k] * inverse)
+
+
+@kernel
+def pack_int8(
+    vectors: np.ndarray, signs: np.ndarray, panels: np.ndarray, scales: np.ndarray
+) -> None:
+    """Fill uint32 ``panels`` of shape (count, depth, 32). The last word undoes ``dots.EXCESS``.
+
+    All vectors are turned alike, by random ``signs`` and Hadamard transforms, so that no coordinate
+    is much larger than the others. Each one's scale leaves its rounding error at right angles to
+    it, and so small in just the products that are large.
+    """
+    width = 4 * (panels.shape[1] - 1)
+    lanes, sums = np.empty((width, LANES), np.float32), np.empty(LANES, np.float32)
+    for first in range(0, len(vectors), LANES):
+        lanes[:] = 0.0
+        for i in range(min(LANES, len(vectors) - first)):
+            for k in range(vectors.shape[1]):
+                lanes[k, i] = vectors[first + i, k]
+        for turn in range(len(signs)):
+            _hadamard(lanes, signs[turn], turn % 2 * (width - signs.shape[1]))
+        peak, square, along, total = splat(1e-30), splat(1e-30), splat(1e-30), splat(0.0)
+        for at in range(0, lanes.size, LANES):
+            peak = simd.maximum(simd.maximum(load(lanes, at), splat(0.0) - load(lanes, at)), peak)
+        inverse = splat(127.0) / peak
+        for at in range(0, lanes.size, LANES):
+            value = load(lanes, at) * inverse
+            code = value + splat(_WHOLE) - splat(_WHOLE)
+            square, along, total = square + value * value, along + value * code, total + code
+            store(lanes, at, code)
+        store(scales, first, square / along / inverse)
+        store(sums, 0, total)
+        words, lane = panels[first // PANEL], first % PANEL
+        for k in range(0, width, 4):
+            for i in range(LANES):
+                word = 0
+                for place in range(4):
+                    word |= (np.int32(lanes[k + place, i]) & 255) << 8 * place
+                words[k // 4, lane + i] = word
+        for i in range(LANES):
+            words[-1, lane + i] = -dots.EXCESS * np.int32(sums[i])
+
+
+@inlined
+def _hadamard(lanes: np.ndarray, signs: np.ndarray, start: int) -> None:
+    """Scale ``lanes[start:]`` by a power of two of ``signs``, and take their Hadamard transform."""
+    for k in range(len(signs)):
+        store(lanes, (start + k) * LANES, load(lanes, (start + k) * LANES) * splat(signs[k]))
+    step = 1
+    while step < len(signs):
+        for k in range(len(signs) // 2):
+            low = (start + k + (k & -step)) * LANES
+            a, b = load(lanes, low), load(lanes, low + step * LANES)
+            store(lanes, low, a + b)
+            store(lanes, low + step * LANES, a - b)
+        step *= 2
+
+
+@inlined
+def fetch(vectors: np.ndarray, row: int) -> None:
+    """Start bringing a row into the cache."""
+    for k in range(0, vectors.shape[1], _LINE // vectors.itemsize):
+        simd.prefetch(vectors, row * vectors.shape[1] + k)
+
+
+@inlined
+def dot(rows: np.ndarray, i: int, columns: np.ndarray, j: int) -> np.float32:
+    """Return ``rows[i] . columns[j]``, for float32 vectors that are not packed."""
+    depth, total = rows.shape[1], np.float32(0)
+    if depth < LANES:
+        for k in range(depth):
+            total += rows[i, k] * columns[j, k]
+        return total
+    # The last lanes overlap the others, where a loop over the remainder would take as long again.
+    a, b, rest = i * depth, j * depth, depth % LANES
+    last = load(rows, a + depth - LANES) * load(_LAST_LANES, rest)
+    even, odd = last * load(columns, b + depth - LANES), splat(0.0)
+    for k in range(0, depth - rest, LANES):
+        even, odd = odd, simd.fma(load(rows, a + k), load(columns, b + k), even)
+    return simd.total(even + odd)
 
 
 @kernel
@@ -101,8 +184,12 @@ def _block(
     at: Any,
 ) -> Any:
     """Multiply ``_ROWS`` rows by ``_WIDTH`` columns, with every sum in a register."""
-    half, gathered = rows.dtype == types.int32, chosen is not types.none
-    kind, accumulate = (INTS, _add_pair_products) if half else (FLOATS, simd.multiply_add)
+    int8, gathered = rows.dtype == types.uint32, chosen is not types.none
+    kind, accumulate = {
+        types.float32: (FLOATS, simd.multiply_add),
+        types.int32: (INTS, dots.add_int16_products),
+        types.uint32: (INTS, dots.add_int8_products),
+    }[rows.dtype]
     cells = [(r, c) for r in range(_ROWS) for c in range(0, _WIDTH, LANES)]
 
     def emit(builder: Any, *args: Any) -> None:
@@ -129,17 +216,23 @@ def _block(
             starts = [moved(rows, builder.mul(each, depth)) for each in which]
         else:
             starts = [moved(in_panel(rows, i), r) for r in range(_ROWS)]
-        first_line = in_panel(columns, j)
-        sums = {cell: cgutils.alloca_once_value(builder, kind(None)) for cell in cells}
-        with cgutils.for_range(builder, depth) as loop:
+        first_line, steps = in_panel(columns, j), builder.sub(depth, number(int(int8)))
+
+        def word(r: int, index: Any) -> Any:
+            return repeated(moved(starts[r], index, 1 if gathered else PANEL))
+
+        sums = {
+            (r, c): cgutils.alloca_once_value(builder, word(r, steps) if int8 else kind(None))
+            for r, c in cells
+        }
+        with cgutils.for_range(builder, steps) as loop:
             _prefetch(builder, moved(moved(columns, ahead), loop.index, _AHEAD))
             for (r, c), cell in sums.items():
-                a = repeated(moved(starts[r], loop.index, 1 if gathered else PANEL))
-                b = lanes(moved(first_line, loop.index, PANEL), c, kind)
+                a, b = word(r, loop.index), lanes(moved(first_line, loop.index, PANEL), c, kind)
                 builder.store(accumulate(builder, a, b, builder.load(cell)), cell)
         for (r, c), cell in sums.items():
             value = builder.load(cell)
-            if half:
+            if kind is INTS:
                 scales = (
                     repeated(moved(row_scales, which[r])),
                     lanes(moved(column_scales, j), c, FLOATS),
@@ -156,27 +249,3 @@ def _block(
 def _prefetch(builder: Any, pointer: Any) -> None:
     address = builder.bitcast(pointer, cgutils.voidptr_t)
     simd.call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT(0), INT(2), INT(1))
-
-
-def _add_pair_products(builder: Any, a: Any, b: Any, sums: Any) -> Any:
-    """Emit ``sums + a.low * b.low + a.high * b.high``, for lanes that hold two int16 each."""
-
-    def instruction(name: str, a: Any, b: Any) -> Any:
-        shorts = ir.VectorType(ir.IntType(16), 2 * a.type.count)
-        return simd.call(builder, name, a.type, *(builder.bitcast(v, shorts) for v in (a, b)))
-
-    def part(vector: Any, start: int) -> Any:
-        return builder.shuffle_vector(
-            vector, vector, ir.VectorType(INT, 8)([*range(start, 16)][:8])
-        )
-
-    if _AVX512:  # with VNNI, LLVM fuses this and the addition into one instruction
-        products = instruction("llvm.x86.avx512.pmaddw.d.512", a, b)
-    elif simd.has_feature("avx2"):
-        halves = [instruction("llvm.x86.avx2.pmadd.wd", part(a, s), part(b, s)) for s in (0, 8)]
-        products = builder.shuffle_vector(*halves, INTS(list(range(LANES))))
-    else:
-        bits = INTS([16] * LANES)
-        low = builder.mul(*(builder.ashr(builder.shl(v, bits), bits) for v in (a, b)))
-        products = builder.add(low, builder.mul(*(builder.ashr(v, bits) for v in (a, b))))
-    return builder.add(sums, products)

@@ -1,7 +1,7 @@
 """Vectors of 16 float32 lanes for Numba code.
 
 LLVM maps one vector to one AVX-512 register, two AVX2 registers or four NEON registers, so a
-kernel written with these runs everywhere. ``+``, ``-`` and ``*`` work on vectors. ``at`` counts
+kernel written with these runs everywhere. ``+ - * /`` work on vectors. ``at`` counts
 elements from the start of a C-contiguous array of any shape, and is not checked.
 """
 
@@ -35,8 +35,8 @@ _EXP2_SERIES = (
 kernel = jit()
 """The decorator for a compiled function."""
 
-inlined = jit(cache=False, forceinline=True)
-"""The decorator for a step of an inner loop, where a call would count references to its arrays."""
+inlined = jit(cache=False, forceinline=True, _nrt=False)
+"""The decorator for a step of an inner loop, which counts no references and allocates nothing."""
 
 
 class _Vector(types.Type):
@@ -119,6 +119,7 @@ def _define_operator(function: Any, instruction: str) -> None:
 _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
 
 
 # What kernels call.

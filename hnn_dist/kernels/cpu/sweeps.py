@@ -3,13 +3,33 @@
 Logits are in base 2 here. Offsets are padded to whole panels with ``-inf``.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from hnn_dist.kernels.cpu import simd
-from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE, multiply
+from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE, dot, fetch, multiply
 from hnn_dist.kernels.cpu.simd import LANES, inlined, kernel, load, splat, store
 
 LOWEST = float(np.finfo(np.float32).min)
+
+SPARES = 8
+"""Further places in a list of the best columns, in int8."""
+
+_AHEAD = 4  # pairs between asking the memory for a vector and using it
+
+
+class Unrounded(NamedTuple):
+    """The float32 operands behind int8 panels.
+
+    ``margins`` bound the error of each row's products, and ``scores`` is room for one list.
+    """
+
+    rows: np.ndarray
+    columns: np.ndarray
+    offset: np.ndarray
+    margins: np.ndarray
+    scores: np.ndarray
 
 
 @inlined
@@ -49,21 +69,54 @@ def write_powers(
 
 @inlined
 def insert_best(
-    line: np.ndarray, width: int, left: int, indices: np.ndarray, values: np.ndarray, i: int
+    line: np.ndarray,
+    width: int,
+    peak: float,
+    left: int,
+    exact: Unrounded | None,
+    indices: np.ndarray,
+    values: np.ndarray,
+    i: int,
 ) -> None:
-    """Merge a line into row ``i`` of the sorted lists of best columns."""
+    """Merge a line, whose largest is ``peak``, into row ``i`` of the sorted lists of best columns.
+
+    With ``exact``, a list has ``SPARES`` more places, for those that rounding may have put too low.
+    """
     last = values.shape[1] - 1
+    cut, margin = (last, np.float32(0)) if exact is None else (last - SPARES, exact.margins[i])
+    if peak <= values[i, cut] - margin:
+        return
     for j in range(0, width, LANES):
-        lanes = simd.greater(load(line, j), splat(values[i, last]))
+        lanes = simd.greater(load(line, j), splat(values[i, cut] - margin))
         while lanes:
             column = j + simd.lowest_bit(lanes)
             lanes &= lanes - 1
-            value, rank = line[column], last
-            if value > values[i, last]:
+            value, rank, least = line[column], last, values[i, cut] - margin
+            if value > least:
+                if exact is not None and values[i, last] > least:
+                    _free_spares(exact, indices, values, i)
                 while rank > 0 and values[i, rank - 1] < value:
                     values[i, rank], indices[i, rank] = values[i, rank - 1], indices[i, rank - 1]
                     rank -= 1
                 values[i, rank], indices[i, rank] = value, left + column
+
+
+@inlined
+def _free_spares(exact: Unrounded, indices: np.ndarray, values: np.ndarray, i: int) -> None:
+    """Drop the worst of a full list, as float32 ranks them."""
+    count, scores = values.shape[1], exact.scores
+    for e in range(count):
+        scores[e] = dot(exact.rows, i, exact.columns, indices[i, e]) + exact.offset[indices[i, e]]
+    for last in range(count - 1, count - 1 - SPARES, -1):
+        worst = last
+        for e in range(last):
+            tied = scores[e] == scores[worst] and indices[i, e] > indices[i, worst]
+            if tied or scores[e] < scores[worst]:
+                worst = e
+        for e in range(worst, last):
+            scores[e] = scores[e + 1]
+            values[i, e], indices[i, e] = values[i, e + 1], indices[i, e + 1]
+        values[i, last] = -np.inf
 
 
 @inlined
@@ -105,6 +158,7 @@ def scan(
     sharpness: float,
     tile: np.ndarray,
     line: np.ndarray,
+    exact: Unrounded | None,
     indices: np.ndarray,
     values: np.ndarray,
     log_sums: np.ndarray,
@@ -123,8 +177,8 @@ def scan(
             multiply(rows, row_scales, None, top, height, columns, column_scales, left, width, tile)
             for r in range(height):
                 peak = write_logits(tile, r * STRIDE, width, scale, offset, left, line)
-                if values.size and peak > values[top + r, -1]:
-                    insert_best(line, width, left, indices, values, top + r)
+                if values.size:
+                    insert_best(line, width, peak, left, exact, indices, values, top + r)
                 if log_sums.size:
                     # Rounded as in softmax_band, so that a search gives the same from either.
                     total = write_powers(line, width, peak, sharpness, line, 0)
@@ -171,6 +225,7 @@ def softmax_band(
     line: np.ndarray,
     powers: np.ndarray,
     factors: np.ndarray,
+    exact: Unrounded | None,
     indices: np.ndarray,
     values: np.ndarray,
     log_sums: np.ndarray,
@@ -191,8 +246,8 @@ def softmax_band(
             multiply(rows, row_scales, None, top, height, columns, column_scales, left, width, tile)
         for r in range(height):
             peak = write_logits(tile, r * STRIDE, width, 1.0, offset, left, line)
-            if values.size and peak > values[top + r, -1]:
-                insert_best(line, width, left, indices, values, top + r)
+            if values.size:
+                insert_best(line, width, peak, left, exact, indices, values, top + r)
             sums[chunk, r] = write_powers(
                 line, width, peak, sharpness, powers, (chunk * band + r) * CHUNK
             )
@@ -208,6 +263,45 @@ def softmax_band(
         log_sums[top + r] = sharpness * peaks[r] + np.log2(totals[r])
     for chunk in range(chunks):
         for r in range(height):
+            factors[chunk, r] /= totals[r]
+
+
+@kernel
+def recompute_large(
+    rows: np.ndarray,
+    columns: np.ndarray,
+    offset: np.ndarray,
+    sharpness: float,
+    large: float,
+    powers: np.ndarray,
+    factors: np.ndarray,
+    log_sums: np.ndarray,
+) -> None:
+    """Compute the entries of :func:`softmax_band` above ``large`` in float32; normalise again."""
+    chunks, totals = len(factors), np.ones(len(rows))
+    found, count = np.empty((len(rows) * int(2 / large), 2), np.int32), 0
+    for chunk in range(chunks):
+        for r in range(len(rows)):
+            if factors[chunk, r] > large:  # it is the largest entry of its tile
+                at = (chunk * factors.shape[1] + r) * CHUNK
+                level = splat(large / factors[chunk, r])
+                for j in range(0, min(CHUNK, len(offset) - chunk * CHUNK), LANES):
+                    lanes = simd.greater(load(powers, at + j), level)
+                    while lanes:
+                        found[count, 0] = r
+                        found[count, 1] = chunk * CHUNK + j + simd.lowest_bit(lanes)
+                        lanes &= lanes - 1
+                        count += 1
+    for entry in range(count):
+        fetch(columns, found[min(entry + _AHEAD, count - 1), 1])
+        r, column = np.int64(found[entry, 0]), np.int64(found[entry, 1])
+        chunk, j = column // CHUNK, column % CHUNK
+        value = np.exp2(sharpness * (dot(rows, r, columns, column) + offset[column]) - log_sums[r])
+        totals[r] += value - powers[chunk, r, j] * factors[chunk, r]
+        powers[chunk, r, j] = value / factors[chunk, r]
+    for r in range(len(rows)):
+        log_sums[r] += np.log2(totals[r])
+        for chunk in range(chunks):
             factors[chunk, r] /= totals[r]
 
 
@@ -254,14 +348,7 @@ def pair_products(
     rows: np.ndarray, columns: np.ndarray, indices: np.ndarray, out: np.ndarray
 ) -> None:
     """Write ``rows[i] . columns[indices[i, r]]`` for float32 vectors."""
-    depth = rows.shape[1]
-    whole = depth - depth % LANES
     for i in range(len(indices)):
         for r in range(indices.shape[1]):
-            j, sums = indices[i, r], splat(0.0)
-            for k in range(0, whole, LANES):
-                sums = simd.fma(load(rows, i * depth + k), load(columns, j * depth + k), sums)
-            product = simd.total(sums)
-            for k in range(whole, depth):
-                product += rows[i, k] * columns[j, k]
-            out[i, r] = product
+            fetch(columns, indices.flat[min(i * indices.shape[1] + r + _AHEAD, indices.size - 1)])
+            out[i, r] = dot(rows, i, columns, indices[i, r])

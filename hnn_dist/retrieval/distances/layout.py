@@ -4,6 +4,7 @@ The exact and the IVF matrix each turn a :class:`Workload` into a :class:`Layout
 """
 
 import logging
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,7 +13,7 @@ from dask.utils import format_bytes
 from hnn_dist.cluster.resources import Resources
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.geometry import Geometry
-from hnn_dist.kernels.select import choose_kernels
+from hnn_dist.kernels.select import choose_kernels, int8_noise
 from hnn_dist.kernels.tiles import Precision, TileKernels
 from hnn_dist.settings import Settings
 
@@ -22,12 +23,13 @@ PAIRS_FOR_HALF = 10**7
 """Below this many pairs a pass takes milliseconds, and half precision would save none of them."""
 
 SKETCH_ENTRIES = 96
-"""The largest expected number of entries in a row of a sketch."""
+"""The largest expected number of entries in a row of a sketch, unless a layout has more."""
 
 WAITING_RESULTS = 16
 """The most results that wait on one worker to be merged."""
 
 _ROW_STEP = 32
+_MOST_LOGIT_NOISE = 0.1
 _STEP_VECTORS = 40  # of n numbers, on each worker while it iterates on a sketch
 
 
@@ -43,6 +45,10 @@ class Layout:
         Whether they stay on the workers. If not, each task reads them from the store.
     keeps_tiles, fits_sketch : bool
         Whether all inner products, or a sketch of the plan, have room between passes.
+    tiles_from : int
+        The passes that the sketch solver makes before it keeps the inner products.
+    sketch_entries : int
+        The largest expected number of entries in a row of the sketch.
     workspace : int
         Bytes of temporary tiles of one task.
     peak_bytes : int
@@ -60,6 +66,8 @@ class Layout:
     holds_targets: bool
     keeps_tiles: bool = False
     fits_sketch: bool = False
+    tiles_from: int = 0
+    sketch_entries: int = SKETCH_ENTRIES
     workspace: int = 0
     peak_bytes: int = 0
     shards: int = 1
@@ -121,7 +129,7 @@ class Workload:
         """Return what a sketch adds to the peak of a worker."""
         # Each running task holds its block's sample twice while it joins the pieces.
         blocks = self.blocks_per_worker(layout) + self.cluster.threads
-        samples = blocks * layout.block_rows * (SKETCH_ENTRIES + 8) * 8
+        samples = blocks * layout.block_rows * (layout.sketch_entries + 8) * 8
         copies = 3 if self.cluster.device == "cuda" else 1  # with its transpose, and to sort it
         return copies * samples + (blocks + _STEP_VECTORS) * self.n * 8
 
@@ -158,6 +166,8 @@ def _choose_precision(
     m, n, dimension = size
     if settings.precision == "auto":
         large = m * n >= PAIRS_FOR_HALF and settings.solver != "primal"
+        if large and int8_logit_noise(geometry, settings, device, dimension) <= settings.tol / 2:
+            return "int8"
         narrow: list[Precision] = ["half", "single"] if large else ["single"]
         enough = (each for each in narrow if geometry.resolves(settings, each, device, dimension))
         return next(enough, "double")
@@ -168,6 +178,17 @@ def _choose_precision(
             settings.precision,
         )
     return settings.precision
+
+
+def int8_logit_noise(geometry: Geometry, settings: Settings, device: str, dimension: int) -> float:
+    """Return the error of a logit in int8: 0 with no plan, and infinity where int8 cannot serve."""
+    if not geometry.resolves(replace(settings, tol=1.0), "half", device, dimension):
+        return math.inf
+    reach = geometry.gain * geometry.sources.farthest * geometry.targets.farthest
+    noise = int8_noise(device, dimension, reach, geometry.gap)
+    if not settings.has_plan:
+        return 0.0 if noise < math.inf else noise
+    return noise / settings.epsilon if noise <= _MOST_LOGIT_NOISE * settings.epsilon else math.inf
 
 
 def even_rows(count: int, most: int, slots: int) -> int:

@@ -81,9 +81,10 @@ class DistanceMatrix(Reductions, ABC):
         self._workload = Workload.of(runtime, (*self.shape, dimension), self.geometry, settings, k)
         self.precision = self._workload.kernels.precision
         self.layout = self.choose_layout(self._workload)
-        self.geometry.require_solvable(settings, self.precision)
+        ranked_in = "single" if self.precision == "int8" else self.precision
+        self.geometry.require_solvable(settings, ranked_in)
         kernels = choose_kernels(runtime.device, self.precision, self.layout.workspace)
-        noise = self.geometry.noise(self.precision, runtime.device, dimension)
+        noise = self.geometry.noise(ranked_in, runtime.device, dimension)
         self._config = KernelConfig(kernels, self.geometry.gain, noise)
         self.operands = Operands(runtime, sources, targets, self.geometry, kernels, self.layout)
         self.sweeps: float = 0

@@ -17,7 +17,6 @@ from hnn_dist.kernels import sampled
 from hnn_dist.kernels.arrays import Array, module_of, to_host
 from hnn_dist.kernels.tiles import SampleSpec
 from hnn_dist.retrieval.distances.blocks import BlockResult, log_of_marginal
-from hnn_dist.retrieval.distances.layout import SKETCH_ENTRIES
 from hnn_dist.retrieval.solvers.acceleration import SketchStep
 
 log = logging.getLogger("hnn_dist")
@@ -50,11 +49,11 @@ class StepResult(NamedTuple):
     sweeps: float
 
 
-def sample_spec(shape: tuple[int, int], seed: int) -> SampleSpec:
+def sample_spec(shape: tuple[int, int], entries: int, seed: int) -> SampleSpec:
     """Return the threshold and the random keys by which a pass samples its plan."""
     rng = np.random.default_rng(seed)
     keys = [rng.integers(2**31, size=count, dtype=np.int32) for count in shape]
-    return SampleSpec(1 / SKETCH_ENTRIES, *keys)
+    return SampleSpec(1 / entries, *keys)
 
 
 def step_on_workers(

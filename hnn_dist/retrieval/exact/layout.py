@@ -1,5 +1,6 @@
 """The memory plan of the exact matrix: how tall its blocks are, and what stays on the workers."""
 
+import math
 from dataclasses import replace
 
 from dask.utils import format_bytes
@@ -13,8 +14,10 @@ from hnn_dist.retrieval.distances.layout import (
     Workload,
     even_rows,
     halvings,
+    int8_logit_noise,
     round_up_rows,
 )
+from hnn_dist.retrieval.solvers.hnn import solver_for
 
 # A task lasts a few seconds at most, so that little is lost with a worker and progress shows,
 # and is not cut so small that Dask's overhead would matter.
@@ -23,8 +26,18 @@ _LEAST_PAIRS = 10**6
 _WORKSPACE = {"cpu": 256 << 20, "cuda": 4 << 30}
 # Below this many pairs, a pass is quicker than setting up the collectives for a sketch.
 _PAIRS_FOR_SKETCH = 10**6
-# Packing the targets again in half precision costs a task as much as this many of its rows.
+# Packing the targets again in a lower precision costs a task as much as a few hundred of its rows.
 _ROWS_FOR_ROUGH = 1024
+_PAIRS_FOR_INT8 = 10**8  # a smaller job would take longer to compile a second precision
+# A target's rounding errs alike for all its near sources, so their sum does not cancel it. Each
+# block therefore rounds the targets in its own way, and there are many blocks.
+_INT8_BLOCKS, _INT8_ROWS = 24, 5120
+_INT8_ERROR = 0.03  # of the marginal, for each unit of noise in the logits, on word vectors
+# Computing an entry again takes as long as so many pairs, which a coarse pass need not spend.
+_PAIRS_AN_ENTRY, _COARSE = 200, 0.02
+_PASSES_FOR_TILES = 6  # in int8, which cost about as much more than kept tiles as keeping them does
+# A larger sketch saves passes, and an iteration on it should still cost next to nothing.
+_TARGETS_AN_ENTRY, _MOST_ENTRIES = 600, 320
 
 
 def choose_layout(work: Workload) -> Layout:
@@ -51,26 +64,47 @@ def choose_layout(work: Workload) -> Layout:
 def rough_kernels(
     work: Workload, layout: Layout, epsilon: float, resolution: float
 ) -> TileKernels | None:
-    """Return kernels in half precision for an early pass of a solve in single precision.
+    """Return kernels in a lower precision than the solve's, for a pass that is not its last.
 
     None unless they resolve a marginal error of ``resolution``, fit in memory and save time.
     """
-    cluster = work.cluster
-    if (work.settings.precision, work.kernels.precision) != ("auto", "single"):
+    cluster, settings = work.cluster, work.settings
+    if settings.precision != "auto" or layout.block_rows < _ROWS_FOR_ROUGH or not resolution:
         return None
-    if layout.keeps_tiles or layout.block_rows < _ROWS_FOR_ROUGH:
+    early = replace(settings, epsilon=epsilon, tol=resolution)
+    half_resolves = work.geometry.resolves(early, "half", cluster.device, work.dimension)
+    # The next pass should be ten times as near, or else within tol.
+    if _int8_error(work, epsilon) <= max(resolution / 10, 0.6 * settings.tol):
+        rough = choose_kernels(cluster.device, "int8", layout.workspace)
+        if resolution > _COARSE:
+            rough = replace(rough, large_entry=max(rough.large_entry, _PAIRS_AN_ENTRY / work.n))
+    elif work.kernels.precision == "single" and half_resolves:
+        rough = choose_kernels(cluster.device, "half", layout.workspace)
+    else:
         return None
-    half = choose_kernels(cluster.device, "half", layout.workspace)
-    copies = cluster.threads * half.packed_bytes(work.n + layout.block_rows, work.dimension)
-    early = replace(work.settings, epsilon=epsilon, tol=resolution)
-    resolves = work.geometry.resolves(early, "half", cluster.device, work.dimension)
-    return half if resolves and layout.peak_bytes + copies <= cluster.memory else None
+    rows = work.n + layout.block_rows
+    copy = rough.packed_bytes(rows, work.dimension) - rows * work.row_bytes
+    fits = layout.holds_targets and layout.peak_bytes + cluster.threads * copy <= cluster.memory
+    return rough if fits else None
+
+
+def _int8_error(work: Workload, epsilon: float) -> float:
+    """Return about how far a pass in int8 errs in the marginal, or infinity if it saves nothing."""
+    settings = replace(work.settings, epsilon=epsilon)
+    wider = settings.precision == "auto" and work.kernels.precision != "int8"
+    if not (wider and settings.has_plan and work.m * work.n >= _PAIRS_FOR_INT8):
+        return math.inf
+    noise = int8_logit_noise(work.geometry, settings, work.cluster.device, work.dimension)
+    return _INT8_ERROR * noise
 
 
 def _options(work: Workload) -> list[Layout]:
     """List the ways to cut and to hold the vectors, the fastest first."""
     m, n, cluster = work.m, work.n, work.cluster
-    rows = even_rows(m, max(MOST_PAIRS[cluster.device] // n, 1024), cluster.slots)
+    most = max(MOST_PAIRS[cluster.device] // n, 1024)
+    if _int8_error(work, work.settings.epsilon) < math.inf:
+        most = min(most, max(m // _INT8_BLOCKS, _INT8_ROWS))
+    rows = even_rows(m, most, cluster.slots)
     rows = round_up_rows(max(rows, min(_LEAST_PAIRS // n, m)))
     # Holding saves only the reading, which is not worth blocks too short for the kernels.
     heights = halvings(rows, 512)
@@ -105,22 +139,35 @@ def _fixed_bytes(work: Workload, layout: Layout, tasks: int) -> int:
 def _with_sketch(work: Workload, layout: Layout) -> Layout:
     """Reserve room for a sketch, and for the matches of the last pass, if there is any."""
     matches = work.blocks_per_worker(layout) * layout.block_rows * work.k * 16
-    peak = layout.peak_bytes + work.sketch_bytes(layout) + matches
-    if not layout.holds_targets or peak > work.cluster.memory:
+    if not layout.holds_targets:
         return layout
     solver = "sketch" if work.m * work.n >= _PAIRS_FOR_SKETCH else "anderson"
-    return replace(layout, fits_sketch=True, peak_bytes=peak, default_solver=solver)
+    options, entries = [layout], min(work.n // _TARGETS_AN_ENTRY, _MOST_ENTRIES)
+    if work.cluster.device == "cpu" and entries > layout.sketch_entries:
+        options.insert(0, replace(layout, sketch_entries=entries))
+    for option in options:
+        peak = layout.peak_bytes + work.sketch_bytes(option) + matches
+        if peak <= work.cluster.memory:
+            return replace(option, fits_sketch=True, peak_bytes=peak, default_solver=solver)
+    return layout
 
 
 def _with_tiles(work: Workload, layout: Layout) -> Layout:
-    """Keep the inner products between passes, if they are used again and there is room."""
+    """Keep the inner products between passes, if they are used again and there is room.
+
+    With int8 the sketch solver is usually done before they would pay, so it waits to see.
+    """
     settings, tiles = work.settings, work.kernels.kept_bytes(layout.block_rows, work.n)
     reused = settings.method == "hnn" and settings.solver != "primal"
     if not (reused and settings.keep_tiles == "auto" and layout.holds_sources) or tiles is None:
         return layout
     peak = layout.peak_bytes + work.blocks_per_worker(layout) * tiles
-    fits = peak <= work.cluster.memory
-    return replace(layout, keeps_tiles=True, peak_bytes=peak) if fits else layout
+    if peak > work.cluster.memory:
+        return layout
+    last = rough_kernels(work, layout, settings.epsilon, settings.tol)
+    waits = "int8" in (work.kernels.precision, last and last.precision)
+    waits &= solver_for(settings, layout.default_solver) == "sketch"
+    return replace(layout, keeps_tiles=True, tiles_from=waits * _PASSES_FOR_TILES, peak_bytes=peak)
 
 
 def _require_room_for_primal(work: Workload, layout: Layout) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from hnn_dist.cluster.runtime import Remote, Runtime
+from hnn_dist.kernels.tiles import TileKernels
 from hnn_dist.retrieval.distances.blocks import BlockSpec, KernelConfig, log_of_marginal
 from hnn_dist.retrieval.distances.layout import Layout, Workload
 from hnn_dist.retrieval.distances.matrix import DistanceMatrix
@@ -50,7 +51,8 @@ class ExactMatrix(DistanceMatrix):
 
     def compile(self) -> None:
         rows = self._one_row_per_worker()
-        self.runtime.wait(self.runtime.map(tasks.warm_up, rows, self._config, self.settings))
+        arguments = self._config, self.settings, self._rough_kernels(self.settings.epsilon, 1.0)
+        self.runtime.wait(self.runtime.map(tasks.warm_up, rows, *arguments))
 
     def place(self) -> None:
         held = [part for part in (self._targets, *self._blocks) if isinstance(part, Remote)]
@@ -76,9 +78,30 @@ class ExactMatrix(DistanceMatrix):
                 self._dense_plan = _DensePlan(self.runtime, *sides, self._config)
                 self.sweeps += 1
             return log_of_marginal(self._dense_plan.marginal(bias, epsilon), self.shape[0])
-        parts = self._map_with_tiles(tasks.column_sums, self.runtime.share(bias), epsilon)
+        parts = self._map_with_tiles(tasks.column_sums, True, self.runtime.share(bias), epsilon)
         self.sweeps += 1 if self._config.kernels.normalises and self.layout.holds_targets else 2
         return log_of_marginal(self.runtime.reduce(operator.add, parts, "pass"), self.shape[0])
+
+    def rough_log_marginal(
+        self, bias: np.ndarray, epsilon: float, resolution: float
+    ) -> np.ndarray | None:
+        rough = self._rough_kernels(epsilon, resolution)
+        if rough is None or self.settings.solver == "primal":
+            return None
+        self.sweeps += 1 if rough.normalises else 2
+        return self._summed(self._blocks, bias, epsilon, rough)
+
+    def sampled_log_marginal(
+        self, bias: np.ndarray, epsilon: float, rows: np.ndarray
+    ) -> np.ndarray:
+        weights = np.ones(self.shape[0]) if self._weights is None else self._weights
+        spans, total = self._queries(rows)[0], weights[rows].sum()
+        blocks = [self.operands.spec(self.sources, span, weights[span] / total) for span in spans]
+        layout = replace(self.layout, block_rows=len(spans[0]))
+        self.sweeps += len(rows) / self.shape[0] * (1 if self._config.kernels.normalises else 2)
+        return self._summed(
+            blocks, bias, epsilon, rough_kernels(self._workload, layout, epsilon, 1)
+        )
 
     def refined_log_marginal(self, bias: np.ndarray, epsilon: float) -> None:
         return None
@@ -88,7 +111,8 @@ class ExactMatrix(DistanceMatrix):
         options = self._pass_options(bias, step)
         self._forget_solve()
         shared = runtime.share(bias)
-        results = self._map_with_tiles(tasks.block_pass, shared, epsilon, runtime.share(options))
+        arguments = step.seed >= self.layout.tiles_from, shared, epsilon, runtime.share(options)
+        results = self._map_with_tiles(tasks.block_pass, *arguments)
         predict = not self._config.kernels.normalises
         taken = step_on_workers(runtime, results, step, shared, self.shape[0], predict=predict)
         self.sweeps += taken.sweeps
@@ -128,22 +152,38 @@ class ExactMatrix(DistanceMatrix):
     def _pass_options(self, bias: np.ndarray, step: SketchStep) -> tasks.PassOptions:
         """Decide what a pass of the sketch solver does besides sampling."""
         epsilon, predicted = step.constraint.epsilon, self._predicted
-        options = tasks.PassOptions(sample_spec(self.shape, step.seed))
+        options = tasks.PassOptions(sample_spec(self.shape, self.layout.sketch_entries, step.seed))
         # Predicted normalisers only bound the error, and an unconverged solve reports the true one.
         if predicted and predicted.is_for(bias, epsilon) and step.stop_at < np.inf:
             options = replace(options, log_normalizers=predicted.value)
         if step.resolution is None:
             return replace(options, k=self._k)
-        rough = rough_kernels(self._workload, self.layout, epsilon, step.resolution)
+        rough = self._rough_kernels(epsilon, step.resolution, step.seed)
         return replace(options, rough_kernels=rough)
+
+    def _rough_kernels(
+        self, epsilon: float, resolution: float, passes: int = 0
+    ) -> TileKernels | None:
+        """Return any kernels that are faster than the matrix's own, after so many passes."""
+        if self.layout.keeps_tiles and passes >= self.layout.tiles_from:
+            return None
+        return rough_kernels(self._workload, self.layout, epsilon, resolution)
+
+    def _summed(
+        self, blocks: Sequence[Any], bias: np.ndarray, epsilon: float, rough: TileKernels | None
+    ) -> np.ndarray:
+        arguments = self._targets, self._config, self.runtime.share(bias), epsilon, rough
+        parts = self.runtime.map(tasks.rough_column_sums, blocks, *arguments)
+        return log_of_marginal(self.runtime.reduce(operator.add, parts, "pass"), self.shape[0])
 
     def _map(self, task: Callable[..., Any], *args: Any) -> list[Remote]:
         """Start ``task(block, targets, config, *args)`` for each block of sources."""
         return self.runtime.map(task, self._blocks, self._targets, self._config, *args)
 
-    def _map_with_tiles(self, task: Callable[..., Any], *args: Any) -> list[Remote]:
+    def _map_with_tiles(self, task: Callable[..., Any], keep: bool, *args: Any) -> list[Remote]:
         """Start ``task(block, tiles, targets, config, *args)`` for each block of sources."""
-        parts = list(zip(self._blocks, self._tiles, strict=True))
+        tiles = self._tiles if keep and self.layout.keeps_tiles else [None] * len(self._blocks)
+        parts = list(zip(self._blocks, tiles, strict=True))
         return self.runtime.starmap(task, parts, self._targets, self._config, *args)
 
     @cached_property
@@ -157,8 +197,8 @@ class ExactMatrix(DistanceMatrix):
 
     @cached_property
     def _tiles(self) -> Sequence[Remote | None]:
-        """Each block's inner products, if they are kept between passes."""
-        return self._map(tasks.products) if self.layout.keeps_tiles else [None] * len(self._blocks)
+        """Each block's inner products, to keep between passes."""
+        return self._map(tasks.products)
 
 
 class _DensePlan:

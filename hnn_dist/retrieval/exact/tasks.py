@@ -85,7 +85,8 @@ def block_pass(
     block, scale = sources.load(), config.gain / epsilon
     xp, rows, columns = module_of(block.costs), block.packed, targets.packed
     if options.rough_kernels:
-        config = replace(config, kernels=options.rough_kernels)
+        seed = int(row_numbers(block.span)[0])
+        config = replace(config, kernels=replace(options.rough_kernels, seed=seed))
         rows, columns = config.kernels.pack(rows.vectors), config.kernels.pack(columns.vectors)
     sample = options.sample
     if sample is not None:
@@ -141,6 +142,19 @@ def block_pass(
 def matches_of(result: BlockResult) -> Matches | None:
     """Keep the matches of a pass, so that its sample can be freed."""
     return result.matches
+
+
+def rough_column_sums(
+    sources: Sources,
+    targets: Block,
+    config: KernelConfig,
+    bias: np.ndarray,
+    epsilon: float,
+    rough_kernels: TileKernels | None,
+) -> np.ndarray:
+    """Return :func:`column_sums` for targets that are held, perhaps in a lower precision."""
+    options = PassOptions(rough_kernels=rough_kernels)
+    return block_pass(sources, None, targets, config, bias, epsilon, options).column_sums
 
 
 def column_sums(
@@ -326,7 +340,9 @@ def plan_column_sums(rows: tuple[Array, Array]) -> np.ndarray:
     return to_host(weights @ plan)
 
 
-def warm_up(spec: BlockSpec, config: KernelConfig, settings: Settings) -> None:
+def warm_up(
+    spec: BlockSpec, config: KernelConfig, settings: Settings, rough_kernels: TileKernels | None
+) -> None:
     """Call every kernel that the method needs, on one vector, so that it is compiled."""
     block, bias = spec.load(), np.zeros(1)
     search(block, block, config, bias, 1, 1.0)
@@ -336,3 +352,5 @@ def warm_up(spec: BlockSpec, config: KernelConfig, settings: Settings) -> None:
         for k in 0, 1:
             options = PassOptions(sample, k)
             warm_up_sketch(block_pass(block, tiles, block, config, bias, 1.0, options))
+        if rough_kernels:
+            rough_column_sums(block, block, config, bias, 1.0, rough_kernels)

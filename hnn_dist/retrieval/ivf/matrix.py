@@ -94,9 +94,15 @@ class IvfMatrix(DistanceMatrix):
         parts = self.runtime.map(operator.attrgetter("column_sums"), self._pass(bias, epsilon))
         return log_of_marginal(self.runtime.reduce(operator.add, parts, "pass"), self.shape[0])
 
+    def rough_log_marginal(self, bias: np.ndarray, epsilon: float, resolution: float) -> None:
+        return None
+
+    def sampled_log_marginal(self, bias: np.ndarray, epsilon: float, rows: np.ndarray) -> None:
+        return None
+
     def sketch_pass(self, bias: np.ndarray, step: SketchStep) -> tuple[float, np.ndarray | None]:
         runtime = self.runtime
-        sample = runtime.share(sample_spec(self.shape, step.seed))
+        sample = runtime.share(sample_spec(self.shape, self.layout.sketch_entries, step.seed))
         results = self._pass(bias, step.constraint.epsilon, sample)
         taken = step_on_workers(runtime, results, step, runtime.share(bias), self.shape[0])
         return taken.error, taken.bias

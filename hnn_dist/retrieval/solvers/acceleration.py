@@ -105,7 +105,7 @@ class SketchStep:
         The solve ends if the error is certainly within this. If infinite it ends in any case, and
         the pass must compute the true error.
     seed : int
-        Of the sample.
+        Of the sample. It is the number of passes so far.
     resolution : float or None
         The smallest error that the pass needs to resolve. None if it may be the last: it then
         needs full precision, and can search for the best targets at the same time.

@@ -53,6 +53,16 @@ class Reductions(Protocol):
     def log_marginal(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
         """Return the logarithm of the column marginal."""
 
+    def rough_log_marginal(
+        self, bias: np.ndarray, epsilon: float, resolution: float
+    ) -> np.ndarray | None:
+        """Return the same in a lower precision, if one shows an error of ``resolution`` sooner."""
+
+    def sampled_log_marginal(
+        self, bias: np.ndarray, epsilon: float, rows: np.ndarray
+    ) -> np.ndarray | None:
+        """Return the same for only some sources, or None if a pass is a sample already."""
+
     def refined_log_marginal(self, bias: np.ndarray, epsilon: float) -> np.ndarray | None:
         """Return a costlier and better estimate than :meth:`log_marginal`, or None if exact."""
 

@@ -41,6 +41,10 @@ _ANNEALING_ERROR = 0.005
 _MAY_BE_LAST = 2.0
 """A pass whose error is expected within this many times ``tol`` is treated as the last."""
 
+# The sketch solver's start: damped steps of Sinkhorn, each on one share of the sources.
+_START_SHARES, _START_STEPS = 16, (1.0, 0.7, 0.7)
+_PAIRS_FOR_START = 10**8
+
 PATIENCE = 250
 """A solve has stalled when so many passes have not lowered its least error by a tenth."""
 
@@ -50,7 +54,9 @@ class State:
     """All that the loop carries from pass to pass, and so all that a checkpoint holds.
 
     ``errors`` has the marginal error of each pass but ISF's start. ``bias`` is the next to
-    evaluate, or the solution once ``finished``.
+    evaluate, or the solution once ``finished``. ``resolution`` is the least error that a pass at
+    this temperature has had to show. If it could rise, two precisions might undo each other's steps
+    for ever.
     """
 
     bias: np.ndarray
@@ -59,6 +65,7 @@ class State:
     errors: tuple[float, ...] = ()
     history: History = field(default_factory=History)
     radius: float = TRUST_RADIUS
+    resolution: float = np.inf
     finished: bool = False
 
 
@@ -106,8 +113,15 @@ def solve(
             epsilon = state.temperature
             stop_at = settings.tol if epsilon == settings.epsilon else -np.inf
         constraint = constraint_for(distances, settings, log_weights, epsilon)
+        expected = expected_error(state.errors)
+        needed = max(expected, settings.tol) if expected > _MAY_BE_LAST * stop_at else 0.0
+        state = replace(state, resolution=min(state.resolution, needed))
         if solver == "sketch":
-            error, moved = _sketch_iteration(distances, state, constraint, stop_at, settings.tol)
+            resolution = state.resolution if needed else None
+            fields = state.errors[-1:], state.radius, settings.tol, stop_at, state.passes
+            error, moved = _sketch_iteration(
+                distances, state, SketchStep(constraint, *fields, resolution)
+            )
         else:
             error, moved = _plain_iteration(distances, state, constraint, stop_at, solver)
         state = replace(moved or state, passes=state.passes + 1, errors=(*state.errors, error))
@@ -130,10 +144,12 @@ def _plain_iteration(
     distances: Reductions, state: State, constraint: MarginalConstraint, stop_at: float, solver: str
 ) -> tuple[float, State | None]:
     """Return one pass's error, and the updated state, or None if it is within ``stop_at``."""
-    log_marginal = distances.log_marginal(state.bias, constraint.epsilon)
-    residual = constraint.residual(state.bias, log_marginal)
-    if residual.error <= stop_at or stop_at == np.inf:
-        return residual.error, None
+    rough = distances.rough_log_marginal(state.bias, constraint.epsilon, state.resolution)
+    if rough is None or (residual := constraint.residual(state.bias, rough)).error <= stop_at:
+        log_marginal = distances.log_marginal(state.bias, constraint.epsilon)
+        residual = constraint.residual(state.bias, log_marginal)
+        if residual.error <= stop_at or stop_at == np.inf:
+            return residual.error, None
     if solver == "anderson":
         bias, history = anderson_step(state.history, state.bias, residual)
         return residual.error, replace(state, bias=bias, history=history)
@@ -142,14 +158,9 @@ def _plain_iteration(
 
 
 def _sketch_iteration(
-    distances: Reductions, state: State, constraint: MarginalConstraint, stop_at: float, tol: float
+    distances: Reductions, state: State, step: SketchStep
 ) -> tuple[float, State | None]:
     """Like :func:`_plain_iteration`, but the workers compute the update, on a sketch."""
-    expected = expected_error(state.errors)
-    resolution = max(expected, tol) if expected > _MAY_BE_LAST * stop_at else None
-    step = SketchStep(
-        constraint, state.errors[-1:], state.radius, tol, stop_at, state.passes, resolution
-    )
     error, bias = distances.sketch_pass(state.bias, step)
     if bias is None:
         return error, None
@@ -162,19 +173,42 @@ def _initial_state(
 ) -> State:
     """Normalise the columns once, which with balance 1 is ISF.
 
-    The gradient solver starts from zero, as in the paper. So does the sketch solver where that is
-    safe: its first step gains more than ISF's.
+    The gradient solver starts from zero, as in the paper. The sketch solver's first step gains more
+    than ISF's, so where that is safe it starts from zero too, or from samples of the sources.
     """
     hints, temperature = distances.hints, settings.epsilon
     if solver in ("anderson", "sketch") and settings.max_passes not in (1, 2):
         while temperature < _ANNEALING_BELOW * hints.spread:
             temperature *= 2
     zero_is_safe = hints.can_start_from_zero and distances.dustbin_cost is None
-    if solver == "gradient" or (solver == "sketch" and zero_is_safe) or settings.max_passes == 1:
+    if solver == "gradient" or settings.max_passes == 1:
         return State(np.zeros(distances.shape[1]), temperature, passes=0)
     constraint = constraint_for(distances, settings, log_weights, temperature)
+    if solver == "sketch" and zero_is_safe:
+        return State(_sampled_start(distances, constraint), temperature, passes=0)
     bias = constraint.initial_bias(distances.column_log_sums(temperature))
     return State(bias, temperature, passes=1)
+
+
+def _sampled_start(distances: Reductions, constraint: MarginalConstraint) -> np.ndarray:
+    """Balance samples of the sources, which saves a pass for a fifth of its cost.
+
+    Return zero if most of a new sample's mass is still misplaced: where each target has only a few
+    sources, a sample says nothing of the others.
+    """
+    (m, n), error = distances.shape, np.inf
+    bias = zero = np.zeros(n)
+    if m * n < _PAIRS_FOR_START or m < _START_SHARES:
+        return zero
+    order = np.random.default_rng(0).permutation(m)
+    for first, damping in enumerate(_START_STEPS):
+        rows = np.sort(order[first::_START_SHARES])
+        log_marginal = distances.sampled_log_marginal(bias, constraint.epsilon, rows)
+        if log_marginal is None:
+            break
+        error, step, _ = constraint.residual(bias, log_marginal)
+        bias = bias + damping * step
+    return bias if error < 1.25 else zero
 
 
 def _gradient_step(residual: Residual, constraint: MarginalConstraint) -> np.ndarray:
@@ -188,7 +222,8 @@ def _gradient_step(residual: Residual, constraint: MarginalConstraint) -> np.nda
 def _annealed(state: State, epsilon: float) -> State:
     if state.temperature == epsilon or state.errors[-1] > _ANNEALING_ERROR:
         return state
-    return replace(state, temperature=max(state.temperature / 2, epsilon), history=History())
+    temperature = max(state.temperature / 2, epsilon)
+    return replace(state, temperature=temperature, history=History(), resolution=np.inf)
 
 
 def _has_stalled(errors: list[float]) -> bool:
