@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hnn_dist.kernels.arrays import Array, module_of
+from hnn_dist.kernels.arrays import Array, module_of, to_host
 from hnn_dist.kernels.tiles import (
     Packed,
     SampleSpec,
@@ -34,7 +34,8 @@ _CACHED_SCORES = 1 << 17
 class ProbeCounts:
     """A row probes its ``best`` lists, and about ``sampled`` others, the better the likelier.
 
-    A sampled probe counts for the inverse of its chance, so sums over a row are unbiased.
+    A sampled probe counts for the inverse of its chance, times the number of such probes that its
+    row expects over the number that it drew. That takes the luck of the count out of sums.
     """
 
     best: int
@@ -80,16 +81,30 @@ class ListKernels:
     ) -> Iterator[Chosen]:
         """Yield each row's probes. A list scores its centroid's product plus its bias.
 
-        The keys hash to the uniform numbers that decide the sampled probes.
+        The keys hash to the uniform numbers that decide the sampled probes, as a
+        :class:`SampleSpec`'s do.
         """
         xp, count = module_of(centroid_bias), len(centres)
         scores_at_once = _CACHED_SCORES if xp is np else self.tiles.workspace // 32
         for band in slices(len(rows), max(scores_at_once // count, 1)):
-            chances = _chances(rows.vectors[band] @ centres.T + centroid_bias, nprobe).ravel()
-            uniform = ((row_keys[band, None] + list_keys) & 0x7FFFFFFF).astype(np.float32).ravel()
-            (chosen,) = xp.nonzero((uniform < chances * 2**31) | (chances == 1))
-            queries = (chosen // count + band.start).astype(np.int32)
-            yield Chosen(queries, chosen % count, (1 / chances[chosen]).astype(np.float32))
+            chances = _chances(rows.vectors[band] @ centres.T + centroid_bias, nprobe)
+            uniform = ((row_keys[band, None] | 1) * list_keys & 0x7FFFFFFF).astype(np.float32)
+            certain = chances == 1
+            drawn = (uniform < chances * 2**31) & ~certain
+            ratios = (chances * ~certain).sum(axis=1) / xp.maximum(drawn.sum(axis=1), 1)
+            i, lists = xp.nonzero(drawn | certain)
+            weights = xp.where(certain[i, lists], 1, ratios[i] / chances[i, lists])
+            yield Chosen(
+                i.astype(np.int32) + band.start, lists.astype(np.int32), weights.astype("f4")
+            )
+
+    def by_list(self, parts: Sequence[Chosen], bounds: np.ndarray) -> Probes:
+        """Sort the results of :meth:`choose` by list, and otherwise keep their order."""
+        xp, count = module_of(parts[0].rows), len(bounds) - 1
+        queries, lists, weights = (xp.concatenate(part) for part in zip(*parts, strict=True))
+        order = xp.argsort(lists.astype(np.uint16 if count < 2**16 else np.int32), kind="stable")
+        starts = np.concatenate([[0], to_host(xp.bincount(lists, minlength=count)).cumsum()])
+        return Probes(bounds, starts, queries[order], weights[order])
 
     def scan(
         self, rows: Packed, columns: Packed, probes: Probes, offset: Array, k: int, scale: float

@@ -48,8 +48,9 @@ class Race:
 
         seconds = min(timed(partial(multiply, height), self.repeats)[0] for height in (512, 2048))
         yield {"work": "bare float32 product (NumPy)", "seconds": seconds}
-        plain = "--solver=gradient", "--max-passes=3", "--keep-tiles=never"
-        for precision in ("auto", "single"):
+        # Only the last of these passes needs a wider precision than auto takes for the others.
+        plain = "--solver=gradient", "--max-passes=10", "--keep-tiles=never"
+        for precision in ("auto", "half", "single"):
             seconds, report = self.ours("solve", *plain, f"--precision={precision}")
             yield {"work": f"--precision {precision}", "seconds": seconds / report["passes"]}
 

@@ -1,6 +1,6 @@
 """Choose and scan the probes of inverted lists on the fused CPU sweeps, copying no query."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +8,13 @@ import numpy as np
 
 from hnn_dist.kernels.cpu import simd
 from hnn_dist.kernels.cpu.fused import BAND, LN2, Best, Sampler, operand, pad, scratch
-from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE, multiply
+from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE, fetch, multiply
 from hnn_dist.kernels.cpu.simd import LANES, inlined, kernel, load, splat, store
 from hnn_dist.kernels.cpu.sweeps import LOWEST, draw_line, insert_best, write_logits, write_powers
 from hnn_dist.kernels.inverted_lists import FALL, Chosen, ListKernels, ProbeCounts, Probes
 from hnn_dist.kernels.tiles import Packed, SampleSpec, SparseRows, slices
 
+_AHEAD = 4  # queries, whose state lies anywhere in memory
 _BISECTIONS = 32  # beyond the bits of a float32, so only ties are left unsettled
 
 
@@ -35,6 +36,15 @@ class FusedListKernels(ListKernels):
         return choose_lists(
             rows, self.tiles.pack(centres), centroid_bias, nprobe, row_keys, list_keys
         )
+
+    def by_list(self, parts: Sequence[Chosen], bounds: np.ndarray) -> Probes:
+        sizes = sum(np.bincount(part.lists, minlength=len(bounds) - 1) for part in parts)
+        starts = np.concatenate([[0], np.cumsum(sizes)])
+        rows, weights = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
+        ends = starts[:-1].copy()
+        for part in parts:
+            _append(*part, ends, rows, weights)
+        return Probes(bounds, starts, rows, weights)
 
     def scan(
         self,
@@ -79,6 +89,21 @@ class FusedListKernels(ListKernels):
         return mass, sampler.result()
 
 
+@kernel
+def _append(
+    rows: np.ndarray,
+    lists: np.ndarray,
+    weights: np.ndarray,
+    ends: np.ndarray,
+    all_rows: np.ndarray,
+    all_weights: np.ndarray,
+) -> None:
+    """Put each probe at the end of its list."""
+    for e, c in enumerate(lists):
+        all_rows[ends[c]], all_weights[ends[c]] = rows[e], weights[e]
+        ends[c] += 1
+
+
 def _operands(rows: Packed, columns: Packed, probes: Probes, offset: np.ndarray) -> tuple[Any, ...]:
     panels, scales = operand(rows)
     words = np.ascontiguousarray(panels.transpose(0, 2, 1)).reshape(-1, panels.shape[1])
@@ -112,7 +137,12 @@ def _scan(
                 height = min(BAND, starts[c + 1] - top)
                 multiply(*rows, queries, top, height, *columns, left, width, tile)
                 for r in range(height):
-                    i = np.int64(queries[top + r])
+                    i, soon = np.int64(queries[top + r]), queries[top + r + _AHEAD]
+                    fetch(rows[0], queries[min(top + height + r, len(queries) - 1)])
+                    fetch(values, soon)
+                    fetch(indices, soon)
+                    simd.prefetch(peaks, soon)
+                    simd.prefetch(sums, soon)
                     peak = write_logits(tile, r * STRIDE, width, 1.0, offset, left, line)
                     if values.size:
                         insert_best(line, width, peak, left, exact, indices, values, i)
@@ -150,7 +180,11 @@ def _add_columns(
                 multiply(*rows, queries, top, height, *columns, left, width, tile)
                 partial[:] = 0.0
                 for r in range(height):
-                    i = np.int64(queries[top + r])
+                    i, soon = np.int64(queries[top + r]), queries[top + r + _AHEAD]
+                    fetch(rows[0], queries[min(top + height + r, len(queries) - 1)])
+                    if threshold:
+                        simd.prefetch(drawn_columns, soon * drawn_columns.shape[1] + drawn[soon])
+                        simd.prefetch(drawn_values, soon * drawn_values.shape[1] + drawn[soon])
                     write_logits(tile, r * STRIDE, width, 1.0, offset, left, line)
                     write_powers(line, width, peaks[i], sharpness, line, 0)
                     factor = counts[top + r] / sums[i]
@@ -249,15 +283,19 @@ def _choose(
             sharpness = FALL / LN2 / max(last_best - means[r], 1e-30)
             total = write_powers(line, width, last_best, sharpness, line, 0)
             factor = sampled / max(total, 1e-30)
-            level = splat(2.0**-31 / factor)
+            level, expected, drawn, start = splat(2.0**-31 / factor), float(sampled), 0, used
             for j in range(0, width, LANES):
-                uniform = simd.wrapped_sum(list_keys, j, row_keys[r])
+                uniform = simd.wrapped_product(list_keys, j, row_keys[r] | 1)
                 lanes = simd.greater(load(line, j), uniform * level)
                 while lanes:
                     c = j + simd.lowest_bit(lanes)
                     lanes &= lanes - 1
-                    lists[used], weights[used] = c, max(1 / (line[c] * factor), 1.0)
+                    lists[used], weights[used] = c, line[c] * factor  # its chance, for now
+                    expected -= weights[used] * (weights[used] >= 1)
+                    drawn += weights[used] < 1
                     used += 1
+            for at in range(start, used):
+                weights[at] = expected / (drawn * weights[at]) if weights[at] < 1 else 1.0
         rows[first:used] = r
     return used
 

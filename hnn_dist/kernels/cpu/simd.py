@@ -209,25 +209,16 @@ def add_four(typing: Any, out: Any, at: Any, factor: Any, array: Any, start: Any
     return emits(types.void, (out, types.intp, array.dtype, array, types.intp), emit)
 
 
-def _wrapped(operation: str, keys: Any) -> Any:
+@intrinsic
+def wrapped_product(typing: Any, keys: Any, at: Any, key: Any) -> Any:
+    """Return the 31 low bits of ``keys[at : at + 16] * key``, for int32 keys, as floats."""
+
     def emit(builder: Any, keys: Any, at: Any, key: Any) -> Any:
         some = builder.load(lanes_at(builder, keys, at, INTS), align=4)
-        mixed = getattr(builder, operation)(some, broadcast(builder, key))
+        mixed = builder.mul(some, broadcast(builder, key))
         return builder.sitofp(builder.and_(mixed, INTS([0x7FFFFFFF] * LANES)), FLOATS)
 
     return emits(vector, (keys, types.intp, types.int32), emit)
-
-
-@intrinsic
-def wrapped_sum(typing: Any, keys: Any, at: Any, key: Any) -> Any:
-    """Return the 31 low bits of ``keys[at : at + 16] + key``, for int32 keys, as floats."""
-    return _wrapped("add", keys)
-
-
-@intrinsic
-def wrapped_product(typing: Any, keys: Any, at: Any, key: Any) -> Any:
-    """Return the same of ``keys[at : at + 16] * key``."""
-    return _wrapped("mul", keys)
 
 
 @intrinsic

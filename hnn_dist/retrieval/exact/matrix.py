@@ -12,7 +12,7 @@ import numpy as np
 from hnn_dist.cluster.runtime import Remote, Runtime
 from hnn_dist.kernels.tiles import TileKernels
 from hnn_dist.retrieval.distances.blocks import BlockSpec, KernelConfig, log_of_marginal
-from hnn_dist.retrieval.distances.layout import Layout, Workload
+from hnn_dist.retrieval.distances.layout import SKETCH_ENTRIES, Layout, Workload
 from hnn_dist.retrieval.distances.matrix import DistanceMatrix
 from hnn_dist.retrieval.distances.sketch import sample_spec, step_on_workers
 from hnn_dist.retrieval.exact import tasks
@@ -47,7 +47,8 @@ class ExactMatrix(DistanceMatrix):
     @property
     def hints(self) -> SolverHints:
         # Without a centre the vectors are of unit length, so none is an outlier.
-        return SolverHints(self.spread, self.layout.default_solver, self.geometry.centre is None)
+        from_zero, noise = self.geometry.centre is None, SKETCH_ENTRIES / self.layout.sketch_entries
+        return SolverHints(self.spread, self.layout.default_solver, from_zero, noise)
 
     def compile(self) -> None:
         rows = self._one_row_per_worker()
@@ -105,6 +106,9 @@ class ExactMatrix(DistanceMatrix):
 
     def refined_log_marginal(self, bias: np.ndarray, epsilon: float) -> None:
         return None
+
+    def rebalanced(self, stepped: np.ndarray) -> np.ndarray:
+        return stepped
 
     def sketch_pass(self, bias: np.ndarray, step: SketchStep) -> tuple[float, np.ndarray | None]:
         runtime, epsilon = self.runtime, step.constraint.epsilon

@@ -97,9 +97,10 @@ class ShardSpec:
 
 
 class _Lists(NamedTuple):
-    """The centroids; each row's list and cost; where each list starts; and the shards."""
+    """The centroids and means; each row's list and cost; where each list starts; the shards."""
 
     centroids: np.ndarray
+    means: np.ndarray
     labels: np.ndarray
     costs: np.ndarray
     bounds: np.ndarray
@@ -128,6 +129,16 @@ class Index:
     def shards(self) -> Shards:
         return self._lists.shards
 
+    @property
+    def labels(self) -> np.ndarray:
+        """Each row's list."""
+        return self._lists.labels
+
+    @property
+    def means(self) -> np.ndarray:
+        """The mean of each list's vectors, along its centroid."""
+        return self._lists.means
+
     def blocks(self, rows: np.ndarray | None = None) -> list[BlockSpec]:
         """Return all rows of the side, or some, as queries in blocks that fill the slots evenly."""
         count = self._side.shape[0] if rows is None else len(rows)
@@ -141,7 +152,7 @@ class Index:
 
     def quantizer(self, offset: np.ndarray, nprobe: ProbeCounts) -> Remote:
         """Share a :class:`CoarseQuantizer` whose bias is each list's mean offset, less outliers."""
-        centroids, labels, costs, bounds, _ = self._lists
+        centroids, _, labels, costs, bounds, _ = self._lists
         weights = np.where(far_rows(costs), 1e-100, 1.0)
         bias = np.bincount(labels, weights * offset[:-1]) / np.bincount(labels, weights)
         quantizer = CoarseQuantizer(centroids, bias.astype(centroids.dtype), bounds, nprobe)
@@ -156,7 +167,7 @@ class Index:
         """Wait for the clustering, drop the empty lists, and start loading the shards."""
         centroids, *parts = self._runtime.gather([self._centroids, *self._assigned], "clustering")
         del self._centroids, self._assigned
-        labels, costs = map(np.concatenate, zip(*parts, strict=True))
+        labels, costs, lengths = map(np.concatenate, zip(*parts, strict=True))
         used = np.bincount(labels, minlength=len(centroids)) > 0
         labels = (used.cumsum(dtype=np.int32) - 1)[labels]
         bounds, members = sort_into_lists(labels)
@@ -166,7 +177,9 @@ class Index:
         ]
         task = _load_shard if self._operands.layout.holds_targets else ShardSpec
         shards = self._as_shards(self._runtime.starmap(task, specs))
-        return _Lists(centroids[used], labels, costs, bounds, shards)
+        centroids, shares = centroids[used], np.bincount(labels, lengths) / np.bincount(labels)
+        means = centroids * shares[:, None].astype(centroids.dtype)
+        return _Lists(centroids, means, labels, costs, bounds, shards)
 
     def _bands(self, members: np.ndarray) -> list[BlockSpec]:
         rows = np.sort(members[members >= 0])
@@ -211,13 +224,11 @@ def choose_probes(
     row_keys = (row_numbers(block.span) * _GOLDEN % 1 * 2**31).astype(np.int32)
     list_keys = (np.random.default_rng(0).random(count) * 2**31).astype(np.int32)
     centroids, bias = xp.asarray(quantizer.centroids), xp.asarray(quantizer.centroid_bias)
-    parts = choose_list_kernels(kernels).choose(
+    lists = choose_list_kernels(kernels)
+    parts = lists.choose(
         block.packed, centroids, bias, quantizer.nprobe, xp.asarray(row_keys), xp.asarray(list_keys)
     )
-    queries, probed, weights = (xp.concatenate(part) for part in zip(*parts, strict=True))
-    by_list = xp.argsort(probed.astype(np.uint16 if count < 2**16 else np.int32), kind="stable")
-    starts = np.concatenate([[0], to_host(xp.bincount(probed, minlength=count)).cumsum()])
-    return Probes(quantizer.bounds, starts, queries[by_list], weights[by_list])
+    return lists.by_list(list(parts), quantizer.bounds)
 
 
 def fit_centroids(on: Steps, count: int, geometry: Geometry, kernels: TileKernels) -> Any:
@@ -234,10 +245,12 @@ def fit_centroids(on: Steps, count: int, geometry: Geometry, kernels: TileKernel
     return centroids
 
 
-def _assign(rows: BlockSpec, centroids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the nearest centroid of each row, and the row's cost."""
-    block = rows.load()
-    return _nearest(block, centroids, rows.kernels).astype(np.int32), to_host(block.costs)
+def _assign(rows: BlockSpec, centroids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each row's nearest centroid, its cost, and its length in units of that centroid."""
+    block, squares = rows.load(), np.square(centroids, dtype=np.float64).sum(axis=1)
+    labels, values = _nearest(block, centroids, rows.kernels)
+    lengths = values / np.maximum(squares[labels], 1e-300) + 0.5
+    return labels.astype(np.int32), to_host(block.costs), lengths.clip(0, 2).astype(np.float32)
 
 
 def _costs(block: Block) -> tuple[np.ndarray, np.ndarray]:
@@ -266,7 +279,7 @@ def _cluster_sums(
     In float64 the sums round to the same centroids however the sample is split.
     """
     vectors, counted = to_host(block.packed.vectors), np.isin(row_numbers(block.span), inliers)
-    entries = _nearest(block, centroids, kernels), np.arange(len(block))
+    entries = _nearest(block, centroids, kernels)[0], np.arange(len(block))
     members = csr_array((counted * 1.0, entries), shape=(len(centroids), len(block))).tocsc()
     sums = np.zeros((len(centroids), vectors.shape[1] + 1))
     sums[:, -1] = members.sum(axis=1)
@@ -284,7 +297,8 @@ def _cluster_means(
     return geometry.prepare(centroids)[0] if geometry.centre is None else centroids
 
 
-def _nearest(block: Block, centroids: np.ndarray, kernels: TileKernels) -> np.ndarray:
+def _nearest(block: Block, centroids: np.ndarray, kernels: TileKernels) -> tuple[np.ndarray, ...]:
     offset = -0.5 * np.square(centroids, dtype=np.float64).sum(axis=1)
     offset = module_for(kernels.device).asarray(offset)
-    return to_host(kernels.top_k(block.packed, kernels.pack(centroids), offset, 1)[0][:, 0])
+    best = kernels.top_k(block.packed, kernels.pack(centroids), offset, 1)
+    return tuple(to_host(part[:, 0]) for part in best)

@@ -101,7 +101,7 @@ def _fixed_bytes(work: Workload, layout: Layout, tasks: int) -> int:
 
     # Each source's probes, and later its neighbours and matches; each target's neighbours; and a
     # few vectors of one number a row.
-    held = blocks * rows * max(9 * narrow, 28 * listed) + 40 * n + 48 * longest
+    held = blocks * rows * max(9 * narrow, 28 * listed) + 72 * n + 48 * longest
     if settings.method == "csls":
         held += 8 * listed * ceil_div(n, work.cluster.workers)
     if layout.holds_sources:

@@ -5,9 +5,9 @@ of the other side's, so the cost grows as ``n ** 1.5``. At large sizes most of a
 outside its best few columns, so sums also probe an importance sample of the other lists.
 
 HNN is solved on one fixed, small set of probes, which settles how groups of targets share the
-mass. Then each side searches the other once, with a larger ``nprobe``. That removes most of the
-sampling noise from each target's own bias, and finds the candidates for the final search: a pair is
-missed only if neither row probes the other's list.
+mass. Then each side searches the other once, with a larger ``nprobe``. That measures the column
+marginal well, for a last step on a model of the plan, and finds the candidates for the final
+search: a pair is missed only if neither row probes the other's list.
 """
 
 import logging
@@ -29,7 +29,7 @@ from hnn_dist.retrieval.distances.sketch import sample_spec, step_on_workers
 from hnn_dist.retrieval.ivf import self_check, tasks
 from hnn_dist.retrieval.ivf.index import Index, choose_probes
 from hnn_dist.retrieval.ivf.layout import choose_layout, list_count, search_nprobe, solver_nprobe
-from hnn_dist.retrieval.ivf.self_check import Refinement
+from hnn_dist.retrieval.ivf.plan_model import PlanModel, Refinement
 from hnn_dist.retrieval.ivf.tasks import REVERSE_NEIGHBORS, ProbeResult
 from hnn_dist.retrieval.matches import Matches, joined
 from hnn_dist.retrieval.solvers.acceleration import SketchStep
@@ -38,6 +38,10 @@ from hnn_dist.retrieval.solvers.contract import SolverHints
 log = logging.getLogger("hnn_dist")
 
 _SPARE_CANDIDATES = 6
+_LEAST_CANDIDATES = 10  # int8 has spares of its own, but the bias moves after the search
+# A list of hubs has a low bias, but also the highest products. Under the whole of the bias, which
+# suits sums, it would be left out where it has the best target.
+_BIAS_SHARE = 0.5
 _UNRESOLVED = 1e14  # an outlier's logits, which float64 rounds by more than a few percent
 
 _log_sums = operator.attrgetter("log_sums")
@@ -124,6 +128,12 @@ class IvfMatrix(DistanceMatrix):
             log_marginal -= np.logaddexp.reduce(log_marginal)
         return log_marginal
 
+    def rebalanced(self, stepped: np.ndarray) -> np.ndarray:
+        last = self._candidates.refinement if self._candidates else None
+        if last is None or self.dustbin_cost is not None:  # the biases are then weakly coupled
+            return stepped
+        return self._model(last).solve(stepped, stepped, self.settings.balance)
+
     def conclude(self, bias: np.ndarray) -> None:
         if self._candidates and self._candidates.bias is None:
             self._candidates = self._candidates._replace(bias=bias.copy())
@@ -196,8 +206,14 @@ class IvfMatrix(DistanceMatrix):
         if self.dustbin_cost is not None:  # the biases are then weakly coupled: take one step
             before, after = np.logaddexp([last.column_log_sums, log_sums], np.log(1 / m))
             return bias + settings.balance * settings.epsilon * (before - after)
-        weights = self._block_weights()
-        return self_check.rebalanced(self.runtime, last, weights, bias, log_sums, settings)
+        model, rate = self._model(last), settings.balance * settings.epsilon
+        corrected = bias + rate * (last.column_log_sums - log_sums)
+        return model.solve(corrected, corrected + rate * model.log_growth(bias), settings.balance)
+
+    def _model(self, last: Refinement) -> PlanModel:
+        blocks = list(zip(self.operands.spans, self._block_weights(), strict=True))
+        sides, gain = (self._source_index, self._target_index), self.geometry.gain
+        return PlanModel(self.runtime, last, blocks, sides, gain, self.settings.epsilon)
 
     def _start_search(self, bias: np.ndarray, k: int, rows: np.ndarray | None) -> list[Remote]:
         """Return each block's :class:`Matches`, from the neighbours found in both directions."""
@@ -230,7 +246,8 @@ class IvfMatrix(DistanceMatrix):
     ) -> list[Remote]:
         """Start the forward search, of all sources or of ``rows``."""
         blocks = self._queries(rows)[1]
-        found, share = self._probe(blocks, self._target_index, bias, k + _SPARE_CANDIDATES, epsilon)
+        k = max(k, _LEAST_CANDIDATES) if self.precision == "int8" else k + _SPARE_CANDIDATES
+        found, share = self._probe(blocks, self._target_index, bias, k, epsilon, _BIAS_SHARE)
         self.sweeps += share if rows is None else share * len(rows) / self.shape[0]
         return found
 
@@ -242,17 +259,27 @@ class IvfMatrix(DistanceMatrix):
         return found
 
     def _probe(
-        self, blocks: Sequence[Any], index: Index, bias: np.ndarray, k: int, epsilon: float | None
+        self,
+        blocks: Sequence[Any],
+        index: Index,
+        bias: np.ndarray,
+        k: int,
+        epsilon: float | None,
+        bias_share: float = 1.0,
     ) -> tuple[list[Remote], float]:
         """Search for ``k`` columns; or with ``k = 0`` only sum, with the solver's ``nprobe``.
 
-        Returns each block's :class:`ProbeResult`, and the share of the lists that a row probes.
+        The lists are ranked under ``bias_share`` of the bias. Returns each block's
+        :class:`ProbeResult`, and the share of the lists that a row probes.
         """
         nprobe = search_nprobe(self.settings.effort) if k else solver_nprobe(self.settings.effort)
         # Without sums, sampling would waste probes. No list is empty, so k lists hold k columns.
         best, sampled = (nprobe.best, nprobe.sampled) if epsilon else (nprobe.total, 0)
         nprobe, offset = ProbeCounts(max(best, k), sampled), index.offset(bias)
-        shared = index.quantizer(offset, nprobe), self.runtime.share(offset)
+        shared = (
+            index.quantizer(index.offset(bias_share * bias), nprobe),
+            self.runtime.share(offset),
+        )
         arguments = *shared, self._config, min(k, len(bias)), epsilon
         found = index.shards.starmap(tasks.probe, zip(blocks), *arguments)
         return found, index.share_probed(nprobe)

@@ -37,9 +37,10 @@ from hnn_dist.retrieval.ivf.index import (
 from hnn_dist.retrieval.ivf.shards import InOneTask, Steps
 from hnn_dist.retrieval.matches import Matches
 
-REVERSE_NEIGHBORS = 4
-"""Sources that each target lists, and the most of those targets that become a source's candidates.
-"""
+REVERSE_NEIGHBORS = 8
+"""Sources that each target lists."""
+
+_REVERSE_CANDIDATES = 4  # of the targets that list a source
 
 
 class ProbeResult(NamedTuple):
@@ -153,7 +154,7 @@ def reverse_candidates(
     which does not change the order of one source's targets.
     """
     rows, repeats = np.unique(row_numbers(span), return_inverse=True)
-    candidates = np.full((len(rows), REVERSE_NEIGHBORS), -1, np.int32)
+    candidates = np.full((len(rows), _REVERSE_CANDIDATES), -1, np.int32)
     if reverse:
         wanted, first, found = np.zeros(m, bool), 0, []
         wanted[rows] = True
@@ -165,7 +166,7 @@ def reverse_candidates(
         order = np.lexsort((-(scores + bias[targets]), sources))
         owners = np.searchsorted(rows, sources[order])
         ranks = np.arange(len(order)) - np.searchsorted(owners, owners)
-        kept = ranks < REVERSE_NEIGHBORS
+        kept = ranks < _REVERSE_CANDIDATES
         candidates[owners[kept], ranks[kept]] = targets[order[kept]]
     return candidates[repeats]
 

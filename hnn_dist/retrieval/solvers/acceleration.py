@@ -109,6 +109,8 @@ class SketchStep:
     resolution : float or None
         The smallest error that the pass needs to resolve. None if it may be the last: it then
         needs full precision, and can search for the best targets at the same time.
+    noise : float
+        The variance of the sketch, relative to that of one of the usual size.
     """
 
     constraint: MarginalConstraint
@@ -118,6 +120,7 @@ class SketchStep:
     stop_at: float
     seed: int
     resolution: float | None
+    noise: float = 1.0
 
     def __call__(self, sketch: Sketch) -> tuple[float, Array | None]:
         """Return the pass's error and the next bias; or a bound on the error and None, to stop."""
@@ -128,7 +131,8 @@ class SketchStep:
             return bound, None
         residual = constraint.residual(sketch.bias, sketch.log_marginal(sketch.bias))
         radius = next_radius(self.radius, (*self.errors, residual.error))
-        return residual.error, _solve_sketch(sketch, constraint, residual, radius, self.tol)
+        enough = max(_SKETCH_ACCURACY * self.noise * residual.error, self.tol / 4)
+        return residual.error, _solve_sketch(sketch, constraint, residual, radius, enough)
 
 
 def next_radius(radius: float, errors: Sequence[float]) -> float:
@@ -137,22 +141,25 @@ def next_radius(radius: float, errors: Sequence[float]) -> float:
     return radius / 2 if rose else min(1.25 * radius, TRUST_RADIUS)
 
 
-def expected_error(errors: Sequence[float]) -> float:
-    """Extrapolate the error of the sketch solver's next pass. At first it falls about tenfold."""
+def expected_error(errors: Sequence[float], noise: float) -> float:
+    """Extrapolate the error of the sketch solver's next pass. At first it falls about tenfold.
+
+    The first step is too long for a sketch with little ``noise`` to show what it gains.
+    """
     if len(errors) < 2:
         return errors[-1] / 10 if errors else 1.0
-    return errors[-1] * min(errors[-1] / (errors[-2] or 1.0), 1.0)
+    rate = min(errors[-1] / (errors[-2] or 1.0), 1.0)
+    return errors[-1] * rate * (noise if len(errors) == 2 else 1.0)
 
 
 def _solve_sketch(
-    sketch: Sketch, constraint: MarginalConstraint, residual: Residual, radius: float, tol: float
+    sketch: Sketch, constraint: MarginalConstraint, residual: Residual, radius: float, enough: float
 ) -> Array:
     """Run accelerated Sinkhorn on ``sketch``, from its own bias, which has this ``residual``."""
     bias, epsilon = sketch.bias, constraint.epsilon
     best = bias + residual.step
     low, high = best - radius * epsilon, best + radius * epsilon
-    least, enough = np.inf, max(_SKETCH_ACCURACY * residual.error, tol / 4)
-    history = History()
+    least, history = np.inf, History()
     for _ in range(_MOST_ITERATIONS):
         bias, history = anderson_step(history, bias, residual)
         bias = bias.clip(low, high)

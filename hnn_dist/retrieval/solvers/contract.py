@@ -24,11 +24,14 @@ class SolverHints(NamedTuple):
         The fastest solver that fits in memory.
     can_start_from_zero : bool
         Whether a pass with zero bias resolves every column's sum. That of an outlier underflows.
+    sketch_noise : float
+        The variance of the sketch, relative to that of one of the usual size.
     """
 
     spread: float
     default_solver: str
     can_start_from_zero: bool
+    sketch_noise: float = 1.0
 
 
 class Reductions(Protocol):
@@ -65,6 +68,9 @@ class Reductions(Protocol):
 
     def refined_log_marginal(self, bias: np.ndarray, epsilon: float) -> np.ndarray | None:
         """Return a costlier and better estimate than :meth:`log_marginal`, or None if exact."""
+
+    def rebalanced(self, stepped: np.ndarray) -> np.ndarray:
+        """Improve on Sinkhorn's step from the last :meth:`refined_log_marginal`, if possible."""
 
     def sketch_pass(self, bias: np.ndarray, step: SketchStep) -> tuple[float, np.ndarray | None]:
         """Sample the plan during a pass, and return ``step(sketch)``, computed on the workers."""

@@ -106,6 +106,7 @@ def solve(
     if state.finished and state.errors[-1] > settings.tol and state.passes < limit:
         state = replace(state, finished=False)  # it stopped at a lower limit
     recent: list[float] = []
+    noise = distances.hints.sketch_noise if solver == "sketch" else 1.0
     while not state.finished:
         if state.passes + 1 >= limit:
             epsilon, stop_at = settings.epsilon, np.inf
@@ -113,14 +114,14 @@ def solve(
             epsilon = state.temperature
             stop_at = settings.tol if epsilon == settings.epsilon else -np.inf
         constraint = constraint_for(distances, settings, log_weights, epsilon)
-        expected = expected_error(state.errors)
+        expected = expected_error(state.errors, noise)
         needed = max(expected, settings.tol) if expected > _MAY_BE_LAST * stop_at else 0.0
         state = replace(state, resolution=min(state.resolution, needed))
         if solver == "sketch":
             resolution = state.resolution if needed else None
             fields = state.errors[-1:], state.radius, settings.tol, stop_at, state.passes
             error, moved = _sketch_iteration(
-                distances, state, SketchStep(constraint, *fields, resolution)
+                distances, state, SketchStep(constraint, *fields, resolution, noise)
             )
         else:
             error, moved = _plain_iteration(distances, state, constraint, stop_at, solver)
