@@ -1,26 +1,7 @@
 """Choose the kernels for a device and a precision."""
 
-import math
-
 from hnn_dist.kernels.inverted_lists import ListKernels
 from hnn_dist.kernels.tiles import Precision, TileKernels
-
-_LEAST_INT8_DIMENSION = 64  # with fewer, the products are the smaller part of a sweep
-_INT8_GAP = 40  # times the rounding error
-
-
-def int8_noise(device: str, dimension: int, reach: float, gap: float) -> float:
-    """Return the typical error of a product in int8, or infinity if int8 would save no time.
-
-    ``reach`` is the largest product of two lengths. Unless the ``gap`` between a row's near columns
-    is much larger than the error, a search has to compute too many of them again.
-    """
-    noise = 0.01 * reach / math.sqrt(dimension)
-    if device != "cpu" or dimension < _LEAST_INT8_DIMENSION or not _INT8_GAP * noise <= gap:
-        return math.inf
-    from hnn_dist.kernels.cpu import dots
-
-    return noise if dots.INT8 else math.inf
 
 
 def choose_kernels(device: str, precision: Precision, workspace: int) -> TileKernels:

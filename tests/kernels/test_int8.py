@@ -85,7 +85,7 @@ def test_a_sweep_has_its_large_entries_from_float32():
         return np.array([abs(misses).sum(), abs(swept.log_sums - logsumexp(logits, axis=1)).mean()])
 
     assert (errors(INT8.large_entry) < errors(1.0) / 5).all()
-    assert (errors(1e-5) < 1e-4).all()
+    assert (errors(1e-5) < 3e-4).all()
 
 
 @pytest.mark.parametrize("width", [1.0, 1e-2])

@@ -4,6 +4,7 @@ Each lane of ``a`` and ``b`` is a 32-bit word of two int16 or four int8 coordina
 emit ``sums`` plus each lane's dot product, in int32.
 """
 
+import math
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -11,6 +12,9 @@ from numba.core.registry import cpu_target
 
 from hnn_dist.kernels.cpu import simd
 from hnn_dist.kernels.cpu.simd import INT, INTS, LANES
+
+_LEAST_DIMENSION = 64  # with fewer, the products are the smaller part of a sweep
+_LEAST_GAP = 40  # times the rounding error
 
 
 class Instruction(NamedTuple):
@@ -41,6 +45,17 @@ INT8 = _int8_instruction()
 
 EXCESS = 128 if INT8 in (VNNI_512, VNNI_256) else 0
 """VNNI takes one factor as unsigned, so this is added to each coordinate of ``b``."""
+
+
+def int8_noise(dimension: int, reach: float, gap: float) -> float:
+    """Return the typical error of a product in int8, or infinity if int8 would save no time.
+
+    ``reach`` is the largest product of two lengths. Unless the ``gap`` between a row's near columns
+    is much larger than the error, a search has to compute too many of them again.
+    """
+    noise = 0.01 * reach / math.sqrt(dimension)
+    pays = INT8 and dimension >= _LEAST_DIMENSION and _LEAST_GAP * noise <= gap
+    return noise if pays else math.inf
 
 
 def add_int8_products(

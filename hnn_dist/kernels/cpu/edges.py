@@ -9,12 +9,12 @@ import numpy as np
 from hnn_dist.io.jit import jit
 from hnn_dist.kernels.arrays import Array
 from hnn_dist.kernels.cpu import simd
+from hnn_dist.kernels.cpu.dots import int8_noise
 from hnn_dist.kernels.cpu.fused import BAND, operand, pad, scratch
 from hnn_dist.kernels.cpu.products import CHUNK, STRIDE, fetch, multiply
 from hnn_dist.kernels.cpu.simd import LANES, inlined, kernel, load, splat
 from hnn_dist.kernels.edges import EdgeKernels, Edges
 from hnn_dist.kernels.geometry import evenly, near_gap
-from hnn_dist.kernels.select import int8_noise
 from hnn_dist.kernels.tiles import TileKernels, slices
 
 _BLOCKS = 16  # of each side, and so the most threads that a search can use
@@ -114,7 +114,7 @@ def _narrowed(
     rows, columns = evenly(len(x), _SAMPLED_ROWS), evenly(len(y), _SAMPLED_COLUMNS)
     gap = near_gap(costs[columns] - x[rows] @ y[columns].T, 8)
     reach = math.prod(math.sqrt(np.einsum("ij,ij->i", side, side).max()) for side in (x, y))
-    noise = int8_noise(tiles.device, x.shape[1], reach, gap)
+    noise = int8_noise(x.shape[1], reach, gap)
     return (replace(tiles, precision="int8"), noise) if noise < math.inf else (tiles, 0.0)
 
 

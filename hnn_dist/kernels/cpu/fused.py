@@ -8,7 +8,7 @@ import numpy as np
 
 from hnn_dist.kernels.cpu import products, sweeps
 from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE
-from hnn_dist.kernels.cpu.simd import aligned_empty
+from hnn_dist.kernels.cpu.simd import SHORT, aligned_empty
 from hnn_dist.kernels.tiles import (
     Packed,
     SampleSpec,
@@ -107,7 +107,9 @@ class FusedKernels(TileKernels):
         kept = np.empty((0, 0, 0), dtype=np.float32) if kept is None else kept
         offset = pad(offset / scale, np.float32, -np.inf)
         tile, line = scratch(band)
-        powers = aligned_empty((_chunks(n), band, CHUNK), np.float32)
+        # In int8 the sweep of a large matrix waits on the memory for these, so they are short.
+        kind = SHORT if self.precision == "int8" else np.float32
+        powers = aligned_empty((_chunks(n), band, CHUNK), kind)
         factors = np.empty((_chunks(n), band))
         mass = np.zeros(len(offset))
         sampler, best = Sampler(draw, band), Best(rows, columns, offset, k)

@@ -26,6 +26,10 @@ INTS = ir.VectorType(INT, LANES)
 EXP2_FLOOR = -60.0
 """``exp2`` gives 0 below this, which keeps products of two results clear of slow subnormals."""
 
+SHORT = np.uint16
+"""Floats of 6 + 10 bits, for the results of ``exp2``: 0, or from 2**-61 to 4, within 5e-4."""
+_SHORT_SHIFT, _DROPPED_BITS = 65, 13
+
 _EXP2_SERIES = (
     np.polynomial.Chebyshev.interpolate(np.exp2, 5, domain=[-0.5, 0.5])
     .convert(kind=np.polynomial.Polynomial)
@@ -131,20 +135,59 @@ def splat(typing: Any, value: Any) -> Any:
     return emits(vector, (types.float32,), broadcast)
 
 
+def _access(array: Any, lanes: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Return what emits a load, and a store, of some elements of an array, as float32."""
+    floats, ints = ir.VectorType(ir.FloatType(), lanes), ir.VectorType(INT, lanes)
+    short = array.dtype == types.uint16
+    kind = ir.VectorType(ir.IntType(16), lanes) if short else floats
+
+    def read(builder: Any, pointer: Any, at: Any) -> Any:
+        value = builder.load(lanes_at(builder, pointer, at, kind), align=2 if short else 4)
+        if not short:
+            return value
+        bits = builder.shl(builder.zext(value, ints), ints([_DROPPED_BITS] * lanes))
+        return builder.fmul(builder.bitcast(bits, floats), floats([2.0**_SHORT_SHIFT] * lanes))
+
+    def write(builder: Any, pointer: Any, at: Any, value: Any) -> None:
+        if short:
+            bits = builder.bitcast(builder.fmul(value, floats([2.0**-_SHORT_SHIFT] * lanes)), ints)
+            bits = builder.add(bits, ints([1 << _DROPPED_BITS - 1] * lanes))
+            value = builder.trunc(builder.lshr(bits, ints([_DROPPED_BITS] * lanes)), kind)
+        builder.store(value, lanes_at(builder, pointer, at, kind), align=2 if short else 4)
+
+    return read, write
+
+
 @intrinsic
 def load(typing: Any, array: Any, at: Any) -> Any:
-    """Return 16 elements of a float32 array."""
-    return emits(vector, (array, types.intp), lambda b, p, i: b.load(lanes_at(b, p, i), align=4))
+    """Return 16 elements of an array of float32, or of ``SHORT`` floats."""
+    return emits(vector, (array, types.intp), _access(array, LANES)[0])
 
 
 @intrinsic
 def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
-    """Write 16 elements of a float32 array."""
+    """Write 16 elements of such an array."""
+    return emits(types.void, (array, types.intp, vector), _access(array, LANES)[1])
+
+
+@intrinsic
+def load_one(typing: Any, array: Any, at: Any) -> Any:
+    """Return one element of such an array."""
+
+    def emit(builder: Any, pointer: Any, at: Any) -> Any:
+        return builder.extract_element(_access(array, 1)[0](builder, pointer, at), INT(0))
+
+    return emits(types.float32, (array, types.intp), emit)
+
+
+@intrinsic
+def store_one(typing: Any, array: Any, at: Any, value: Any) -> Any:
+    """Write one element of such an array."""
 
     def emit(builder: Any, pointer: Any, at: Any, value: Any) -> None:
-        builder.store(value, lanes_at(builder, pointer, at), align=4)
+        _access(array, 1)[1](builder, pointer, at, broadcast(builder, value, 1))
 
-    return emits(types.void, (array, types.intp, vector), emit)
+    return emits(types.void, (array, types.intp, types.float32), emit)
 
 
 @intrinsic

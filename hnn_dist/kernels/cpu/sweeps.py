@@ -143,7 +143,7 @@ def draw_line(
             column = j + simd.lowest_bit(lanes)
             lanes &= lanes - 1
             columns[i, counts[i]] = left + column
-            values[i, counts[i]] = max(powers.flat[at + column] * factor, threshold)
+            values[i, counts[i]] = max(simd.load_one(powers, at + column) * factor, threshold)
             counts[i] += 1
 
 
@@ -295,10 +295,11 @@ def recompute_large(
     for entry in range(count):
         fetch(columns, found[min(entry + _AHEAD, count - 1), 1])
         r, column = np.int64(found[entry, 0]), np.int64(found[entry, 1])
-        chunk, j = column // CHUNK, column % CHUNK
+        chunk = column // CHUNK
+        at, factor = (chunk * factors.shape[1] + r) * CHUNK + column % CHUNK, factors[chunk, r]
         value = np.exp2(sharpness * (dot(rows, r, columns, column) + offset[column]) - log_sums[r])
-        totals[r] += value - powers[chunk, r, j] * factors[chunk, r]
-        powers[chunk, r, j] = value / factors[chunk, r]
+        totals[r] += value - simd.load_one(powers, at) * factor
+        simd.store_one(powers, at, min(value / factor, 2.0))
     for r in range(len(rows)):
         log_sums[r] += np.log2(totals[r])
         for chunk in range(chunks):

@@ -13,7 +13,7 @@ from dask.utils import format_bytes
 from hnn_dist.cluster.resources import Resources
 from hnn_dist.errors import InputError
 from hnn_dist.kernels.geometry import Geometry
-from hnn_dist.kernels.select import choose_kernels, int8_noise
+from hnn_dist.kernels.select import choose_kernels
 from hnn_dist.kernels.tiles import Precision, TileKernels
 from hnn_dist.settings import Settings
 
@@ -45,10 +45,6 @@ class Layout:
         Whether they stay on the workers. If not, each task reads them from the store.
     keeps_tiles, fits_sketch : bool
         Whether all inner products, or a sketch of the plan, have room between passes.
-    tiles_from : int
-        The passes that the sketch solver makes before it keeps the inner products.
-    sketch_entries : int
-        The largest expected number of entries in a row of the sketch.
     workspace : int
         Bytes of temporary tiles of one task.
     peak_bytes : int
@@ -58,6 +54,10 @@ class Layout:
         worker has one.
     default_solver : str
         What ``solver="auto"`` stands for.
+    tiles_from : int
+        The passes that the sketch solver makes before it keeps the inner products.
+    sketch_entries : int
+        The largest expected number of entries in a row of the sketch.
     """
 
     block_rows: int
@@ -66,12 +66,12 @@ class Layout:
     holds_targets: bool
     keeps_tiles: bool = False
     fits_sketch: bool = False
-    tiles_from: int = 0
-    sketch_entries: int = SKETCH_ENTRIES
     workspace: int = 0
     peak_bytes: int = 0
     shards: int = 1
     default_solver: str = "anderson"
+    tiles_from: int = 0
+    sketch_entries: int = SKETCH_ENTRIES
 
     @property
     def placement(self) -> tuple[int, int, bool, bool]:
@@ -182,10 +182,12 @@ def _choose_precision(
 
 def int8_logit_noise(geometry: Geometry, settings: Settings, device: str, dimension: int) -> float:
     """Return the error of a logit in int8: 0 with no plan, and infinity where int8 cannot serve."""
-    if not geometry.resolves(replace(settings, tol=1.0), "half", device, dimension):
+    if device != "cpu" or not geometry.resolves(replace(settings, tol=1.0), "half"):
         return math.inf
+    from hnn_dist.kernels.cpu.dots import int8_noise
+
     reach = geometry.gain * geometry.sources.farthest * geometry.targets.farthest
-    noise = int8_noise(device, dimension, reach, geometry.gap)
+    noise = int8_noise(dimension, reach, geometry.gap)
     if not settings.has_plan:
         return 0.0 if noise < math.inf else noise
     return noise / settings.epsilon if noise <= _MOST_LOGIT_NOISE * settings.epsilon else math.inf

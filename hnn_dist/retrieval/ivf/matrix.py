@@ -132,7 +132,10 @@ class IvfMatrix(DistanceMatrix):
         last = self._candidates.refinement if self._candidates else None
         if last is None or self.dustbin_cost is not None:  # the biases are then weakly coupled
             return stepped
-        return self._model(last).solve(stepped, stepped, self.settings.balance)
+        model, settings = self._model(last), self.settings
+        missed = model.log_sums - last.column_log_sums
+        stepped = stepped - settings.balance * settings.epsilon * missed
+        return model.solve(stepped, stepped, settings.balance)
 
     def conclude(self, bias: np.ndarray) -> None:
         if self._candidates and self._candidates.bias is None:
@@ -201,13 +204,14 @@ class IvfMatrix(DistanceMatrix):
             else:
                 corrected[targets] = -settings.epsilon * exact.log_sums
             return corrected
-        log_sums = last.column_log_sums.copy()
-        log_sums[targets] = exact.log_sums
         if self.dustbin_cost is not None:  # the biases are then weakly coupled: take one step
+            log_sums = last.column_log_sums.copy()
+            log_sums[targets] = exact.log_sums
             before, after = np.logaddexp([last.column_log_sums, log_sums], np.log(1 / m))
             return bias + settings.balance * settings.epsilon * (before - after)
         model, rate = self._model(last), settings.balance * settings.epsilon
-        corrected = bias + rate * (last.column_log_sums - log_sums)
+        corrected = bias.copy()
+        corrected[targets] += rate * (model.log_sums[targets] - exact.log_sums)
         return model.solve(corrected, corrected + rate * model.log_growth(bias), settings.balance)
 
     def _model(self, last: Refinement) -> PlanModel:

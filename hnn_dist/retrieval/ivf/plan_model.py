@@ -49,7 +49,10 @@ class Refinement(NamedTuple):
 
 
 class PlanModel:
-    """The model near ``last.bias``. ``blocks`` has the rows and the weights of each block."""
+    """The model near ``last.bias``. ``blocks`` has the rows and the weights of each block.
+
+    Its ``log_sums`` are ``last.column_log_sums``, raised to those of the listed entries.
+    """
 
     def __init__(
         self,
@@ -67,14 +70,17 @@ class PlanModel:
         calls = [(found, sources.labels[span], weights) for found, (span, weights) in parts]
         self._rows = runtime.starmap(_model_rows, calls, epsilon, n, width)
         self._listed, self._sent = np.split(self._column_sums(np.ones(width)), [n])
-        marginal = np.exp(np.minimum(last.column_log_sums + last.bias / epsilon, 0))
+        # A target's search may have missed a source that lists it, and that has most of its sum.
+        known = np.log(self._listed + _TINY) - last.bias / epsilon
+        self.log_sums = np.where(self._listed > _TINY, known, -np.inf).clip(last.column_log_sums)
+        marginal = np.exp(np.minimum(self.log_sums + last.bias / epsilon, 0))
         self._unlisted = np.maximum(marginal - self._listed, _LEAST_UNLISTED * marginal) + _TINY
         self._received = np.bincount(self._labels, self._unlisted)
         logits = sources.means @ (gain / epsilon * targets.means.T)
         self._flows = _balanced(logits, self._sent, self._received)
 
     def log_growth(self, bias: np.ndarray) -> np.ndarray:
-        """Return how :attr:`Refinement.column_log_sums` would change under another bias."""
+        """Return how ``log_sums`` would change under another bias."""
         change, flows = (bias - self._bias) / self._epsilon, self._flows
         factors = np.exp((change - np.median(change)).clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT))
         of_lists = np.bincount(self._labels, self._unlisted * factors) / self._received

@@ -225,6 +225,10 @@ def _best_matches(
     log_sums = xp.asarray(found.log_sums)
     if epsilon:  # replace the candidates' terms of each row's sum by the rescored ones
         logits = (config.gain * values - block.costs[:, None]) / epsilon - log_sums[:, None]
+        # Another candidate is in the rest of the sum, unless it is too good to have been probed.
+        own = reduce(xp.logical_or, (candidates == c[:, None] for c in xp.asarray(found.indices).T))
+        least = xp.where(own, logits, np.inf).min(axis=1, keepdims=True)
+        logits = xp.where(own | (logits > least + 1e-3), logits, -np.inf)
         listed = softmax_terms(xp.asarray(found.scores / epsilon), log_sums[:, None]).sum(axis=1)
         peak = logits.max(axis=1)
         total = xp.log(xp.exp(logits - peak[:, None]).sum(axis=1)) + peak
