@@ -97,6 +97,15 @@ def test_choosing_lists(nprobe):
         assert fused.mean() == pytest.approx(1, abs=0.1)
 
 
+def test_two_lists_are_sampled_independently_of_each_other(case):
+    centres = np.random.default_rng(0).normal(size=(200, 7)).astype(np.float32)
+    probed = (
+        _weights(case[0], np.ones((3000, 7), "f4"), centres, centres[:, 0], ProbeCounts(2, 20)) > 0
+    )
+    by_chance = probed[:, (probed.mean(axis=0) > 0.05) & (probed.mean(axis=0) < 0.9)]
+    assert np.abs(np.corrcoef(by_chance.T) - np.eye(by_chance.shape[1])).max() < 0.2
+
+
 @pytest.mark.parametrize("value", [0.0, 1.0])
 def test_lists_that_tie_are_all_probed(case, value):
     x, centres = (np.full((count, 3), value, np.float32) for count in (4, 40))

@@ -78,14 +78,6 @@ def test_only_a_search_under_the_solved_bias_reuses_the_solve(runtime, clustered
     assert reused.mean() > alone.mean()
 
 
-def test_a_target_whose_search_misses_its_partner_does_not_become_a_hub(runtime):
-    x, y = (np.concatenate(list(Languages(3000, 48).bands(0))) for _ in range(2))
-    y += np.random.default_rng(0).normal(0, 0.06, y.shape).astype(np.float32)
-    matrix, bias = solved(runtime, x, y, effort=0.03, tol=0.1)
-    assert np.bincount((bias - oracles.distances(x, y)).argmax(axis=1)).max() < 30
-    assert matrix.check(bias)["search_agreement"] > 0.9
-
-
 def test_sampled_sums_are_unbiased(runtime, clustered):
     x, y, d = clustered
     _, bias = solved(runtime, x, y, method="isf", epsilon=0.2, effort=0.1)

@@ -107,9 +107,6 @@ class ExactMatrix(DistanceMatrix):
     def refined_log_marginal(self, bias: np.ndarray, epsilon: float) -> None:
         return None
 
-    def rebalanced(self, stepped: np.ndarray) -> np.ndarray:
-        return stepped
-
     def sketch_pass(self, bias: np.ndarray, step: SketchStep) -> tuple[float, np.ndarray | None]:
         runtime, epsilon = self.runtime, step.constraint.epsilon
         options = self._pass_options(bias, step)

@@ -95,7 +95,7 @@ def _fixed_bytes(work: Workload, layout: Layout, tasks: int) -> int:
     settings, rows, n, longest = work.settings, layout.block_rows, work.n, max(work.m, work.n)
     narrow, wide = solver_nprobe(settings.effort).total, search_nprobe(settings.effort).total
     lists, blocks = list_count(longest), work.blocks_per_worker(layout)
-    listed = max(work.k, settings.csls_k) + 8
+    listed = max(work.k, settings.csls_k) + 12
     shards = [work.packed_bytes(_shard_rows(count, layout)) for count in (work.m, n)]
     block = work.packed_bytes(rows) + rows * 9 * min(lists, max(wide, listed))
 

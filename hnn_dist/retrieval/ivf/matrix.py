@@ -5,9 +5,9 @@ of the other side's, so the cost grows as ``n ** 1.5``. At large sizes most of a
 outside its best few columns, so sums also probe an importance sample of the other lists.
 
 HNN is solved on one fixed, small set of probes, which settles how groups of targets share the
-mass. Then each side searches the other once, with a larger ``nprobe``. That measures the column
-marginal well, for a last step on a model of the plan, and finds the candidates for the final
-search: a pair is missed only if neither row probes the other's list.
+mass. Then each side searches the other once, with a larger ``nprobe``. That removes most of the
+sampling noise from each target's own bias, and finds the candidates for the final search: a pair is
+missed only if neither row probes the other's list.
 """
 
 import logging
@@ -128,15 +128,6 @@ class IvfMatrix(DistanceMatrix):
             log_marginal -= np.logaddexp.reduce(log_marginal)
         return log_marginal
 
-    def rebalanced(self, stepped: np.ndarray) -> np.ndarray:
-        last = self._candidates.refinement if self._candidates else None
-        if last is None or self.dustbin_cost is not None:  # the biases are then weakly coupled
-            return stepped
-        model, settings = self._model(last), self.settings
-        missed = model.log_sums - last.column_log_sums
-        stepped = stepped - settings.balance * settings.epsilon * missed
-        return model.solve(stepped, stepped, settings.balance)
-
     def conclude(self, bias: np.ndarray) -> None:
         if self._candidates and self._candidates.bias is None:
             self._candidates = self._candidates._replace(bias=bias.copy())
@@ -209,15 +200,13 @@ class IvfMatrix(DistanceMatrix):
             log_sums[targets] = exact.log_sums
             before, after = np.logaddexp([last.column_log_sums, log_sums], np.log(1 / m))
             return bias + settings.balance * settings.epsilon * (before - after)
-        model, rate = self._model(last), settings.balance * settings.epsilon
-        corrected = bias.copy()
-        corrected[targets] += rate * (model.log_sums[targets] - exact.log_sums)
-        return model.solve(corrected, corrected + rate * model.log_growth(bias), settings.balance)
-
-    def _model(self, last: Refinement) -> PlanModel:
         blocks = list(zip(self.operands.spans, self._block_weights(), strict=True))
         sides, gain = (self._source_index, self._target_index), self.geometry.gain
-        return PlanModel(self.runtime, last, blocks, sides, gain, self.settings.epsilon)
+        model = PlanModel(self.runtime, last, blocks, sides, gain, settings.epsilon)
+        log_sums = model.log_sums.copy()
+        log_sums[targets] = exact.log_sums
+        stepped = bias + settings.balance * settings.epsilon * (last.column_log_sums - log_sums)
+        return model.solve(stepped, settings.balance)
 
     def _start_search(self, bias: np.ndarray, k: int, rows: np.ndarray | None) -> list[Remote]:
         """Return each block's :class:`Matches`, from the neighbours found in both directions."""

@@ -1,8 +1,8 @@
 """A model of how the column sums of HNN's plan respond to the bias, from the last two searches.
 
-Sinkhorn's step takes the rows' sums as fixed, and so mends only half of an error that a whole group
-of targets shares. In the model, a source's listed targets are entries of the plan. The rest of its
-mass goes to the targets' lists, in the same shares for all sources of one list.
+The self-check runs Sinkhorn's iteration on it, to see what the run's one last step left undone. A
+source's listed targets are entries of the plan. The rest of its mass goes to the targets' lists, in
+the same shares for all sources of one list.
 """
 
 import operator
@@ -90,11 +90,12 @@ class PlanModel:
         growth = (listed + self._unlisted * rest[self._labels]) / (self._listed + self._unlisted)
         return np.log(np.maximum(growth, _TINY))
 
-    def solve(self, start: np.ndarray, stepped: np.ndarray, balance: float) -> np.ndarray:
-        """Go on with Sinkhorn's iteration, whose step gives ``stepped`` if no column sum grows."""
+    def solve(self, stepped: np.ndarray, balance: float) -> np.ndarray:
+        """Go on with Sinkhorn's iteration, whose first step gave ``stepped``."""
+        bias = stepped
         for _ in range(_ITERATIONS):
-            start = stepped - balance * self._epsilon * self.log_growth(start)
-        return start
+            bias = stepped - balance * self._epsilon * self.log_growth(bias)
+        return bias
 
     def _column_sums(self, factors: np.ndarray) -> np.ndarray:
         parts = self._runtime.map(_unscaled_column_sums, self._rows, self._runtime.share(factors))

@@ -38,9 +38,8 @@ from hnn_dist.retrieval.ivf.shards import InOneTask, Steps
 from hnn_dist.retrieval.matches import Matches
 
 REVERSE_NEIGHBORS = 8
-"""Sources that each target lists."""
-
-_REVERSE_CANDIDATES = 4  # of the targets that list a source
+"""Sources that each target lists, and the most of those targets that become a source's candidates.
+"""
 
 
 class ProbeResult(NamedTuple):
@@ -154,7 +153,7 @@ def reverse_candidates(
     which does not change the order of one source's targets.
     """
     rows, repeats = np.unique(row_numbers(span), return_inverse=True)
-    candidates = np.full((len(rows), _REVERSE_CANDIDATES), -1, np.int32)
+    candidates = np.full((len(rows), REVERSE_NEIGHBORS), -1, np.int32)
     if reverse:
         wanted, first, found = np.zeros(m, bool), 0, []
         wanted[rows] = True
@@ -166,7 +165,7 @@ def reverse_candidates(
         order = np.lexsort((-(scores + bias[targets]), sources))
         owners = np.searchsorted(rows, sources[order])
         ranks = np.arange(len(order)) - np.searchsorted(owners, owners)
-        kept = ranks < _REVERSE_CANDIDATES
+        kept = ranks < REVERSE_NEIGHBORS
         candidates[owners[kept], ranks[kept]] = targets[order[kept]]
     return candidates[repeats]
 

@@ -69,9 +69,6 @@ class Reductions(Protocol):
     def refined_log_marginal(self, bias: np.ndarray, epsilon: float) -> np.ndarray | None:
         """Return a costlier and better estimate than :meth:`log_marginal`, or None if exact."""
 
-    def rebalanced(self, stepped: np.ndarray) -> np.ndarray:
-        """Improve on Sinkhorn's step from the last :meth:`refined_log_marginal`, if possible."""
-
     def sketch_pass(self, bias: np.ndarray, step: SketchStep) -> tuple[float, np.ndarray | None]:
         """Sample the plan during a pass, and return ``step(sketch)``, computed on the workers."""
 
