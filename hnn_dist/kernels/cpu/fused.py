@@ -153,7 +153,8 @@ class FusedKernels(TileKernels):
             *scratch(self._band(len(rows), 0)), *best.arguments(), log_sums,
         )  # fmt: skip
         log_sums *= LN2
-        return *best.result(log_sums, sharpness * LN2), log_sums
+        indices, values = best.result(log_sums, sharpness * LN2)
+        return indices, values, log_sums
 
     def _depth(self, dimension: int) -> int:
         if self.precision == "int8":
@@ -247,7 +248,7 @@ class Best:
 def _signs(width: int, seed: int) -> np.ndarray:
     """Return the factors of three orthogonal Hadamard transforms, as long as fit in ``width``."""
     size = 1 << (width.bit_length() - 1)
-    return np.random.default_rng(seed).choice(np.float32([-1, 1]) * size**-0.5, (3, size))
+    return np.random.default_rng(seed).choice(np.array([-1, 1], np.float32) * size**-0.5, (3, size))
 
 
 def _padded(count: int) -> int:

@@ -28,7 +28,7 @@ _ROWS, _WIDTH = (8, 2 * LANES) if simd.has_feature("avx512bw") else (4, LANES)
 
 _AHEAD = 2  # words of the next panel that each step asks the memory for
 _LINE = 64
-_LAST_LANES = np.float32([0, 1]).repeat(LANES)
+_LAST_LANES = np.array([0, 1], np.float32).repeat(LANES)
 
 # The product of two norms stays under 2**31, with room for the rounding of every coordinate.
 _LARGEST_NORM = 46000.0
@@ -93,7 +93,7 @@ def pack_int8(
         words, lane = panels[first // PANEL], first % PANEL
         for k in range(0, width, 4):
             for i in range(LANES):
-                word = 0
+                word = np.int64(0)
                 for place in range(4):
                     word |= (np.int32(lanes[k + place, i]) & 255) << 8 * place
                 words[k // 4, lane + i] = word

@@ -279,7 +279,7 @@ def recompute_large(
 ) -> None:
     """Compute the entries of :func:`softmax_band` above ``large`` in float32; normalise again."""
     chunks, totals = len(factors), np.ones(len(rows))
-    found, count = np.empty((len(rows) * int(2 / large), 2), np.int32), 0
+    found, count = np.empty((len(rows) * int(2 / large), 2), np.int64), 0
     for chunk in range(chunks):
         for r in range(len(rows)):
             if factors[chunk, r] > large:  # it is the largest entry of its tile
@@ -294,7 +294,7 @@ def recompute_large(
                         count += 1
     for entry in range(count):
         fetch(columns, found[min(entry + _AHEAD, count - 1), 1])
-        r, column = np.int64(found[entry, 0]), np.int64(found[entry, 1])
+        r, column = found[entry, 0], found[entry, 1]
         chunk = column // CHUNK
         at, factor = (chunk * factors.shape[1] + r) * CHUNK + column % CHUNK, factors[chunk, r]
         value = np.exp2(sharpness * (dot(rows, r, columns, column) + offset[column]) - log_sums[r])

@@ -11,7 +11,12 @@ import numpy as np
 
 from hnn_dist.cluster.runtime import Remote, Runtime
 from hnn_dist.kernels.tiles import TileKernels
-from hnn_dist.retrieval.distances.blocks import BlockSpec, KernelConfig, log_of_marginal
+from hnn_dist.retrieval.distances.blocks import (
+    BlockSpec,
+    KernelConfig,
+    log_of_marginal,
+    row_numbers,
+)
 from hnn_dist.retrieval.distances.layout import SKETCH_ENTRIES, Layout, Workload
 from hnn_dist.retrieval.distances.matrix import DistanceMatrix
 from hnn_dist.retrieval.distances.sketch import sample_spec, step_on_workers
@@ -98,7 +103,7 @@ class ExactMatrix(DistanceMatrix):
         weights = np.ones(self.shape[0]) if self._weights is None else self._weights
         spans, total = self._queries(rows)[0], weights[rows].sum()
         blocks = [self.operands.spec(self.sources, span, weights[span] / total) for span in spans]
-        layout = replace(self.layout, block_rows=len(spans[0]))
+        layout = replace(self.layout, block_rows=len(row_numbers(spans[0])))
         self.sweeps += len(rows) / self.shape[0] * (1 if self._config.kernels.normalises else 2)
         return self._summed(
             blocks, bias, epsilon, rough_kernels(self._workload, layout, epsilon, 1)
