@@ -41,11 +41,3 @@ def bias(d, method, epsilon, balance=1.0, k=10):
 
 def centred(values):
     return values - values.mean()
-
-
-def partial_plan(d, dustbin_cost, epsilon, balance=1.0):
-    kernel, v = np.exp((dustbin_cost - d) / epsilon), np.ones(d.shape[1])
-    for _ in range(1000):
-        u = 1 / (1 + kernel @ v)
-        v = (1 + u @ kernel) ** -balance
-    return u[:, None] * kernel * v

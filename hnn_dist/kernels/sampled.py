@@ -18,9 +18,9 @@ class CompiledSample:
         """Return ``sample @ factors``."""
         return self._kernels.row_sums(*self._rows, factors)
 
-    def add_columns(self, out: Array, factors: Array, weights: Array, rest: Array) -> None:
-        """Add ``weights / (row_sums(factors) + rest) @ sample`` to ``out``, but no empty row."""
-        self._kernels.add_columns(out, *self._rows, factors, weights, rest)
+    def add_columns(self, out: Array, factors: Array, weights: Array) -> None:
+        """Add ``weights / row_sums(factors) @ sample`` to ``out``, but no empty row."""
+        self._kernels.add_columns(out, *self._rows, factors, weights)
 
 
 class DeviceSample:
@@ -38,8 +38,8 @@ class DeviceSample:
         self._add_product(sums, self._matrix, factors[:, None])
         return sums[:, 0]
 
-    def add_columns(self, out: Array, factors: Array, weights: Array, rest: Array) -> None:
-        sums = self.row_sums(factors) + rest
+    def add_columns(self, out: Array, factors: Array, weights: Array) -> None:
+        sums = self.row_sums(factors)
         shares = weights / module_of(sums).where(sums > 0, sums, 1.0)
         self._add_product(out[:, None], self._transpose, shares[:, None])
 

@@ -145,7 +145,6 @@ class TileKernels:
         weights: Array,
         *,
         log_normalizers: Array | None = None,
-        dustbin_logits: Array | None = None,
         kept: Array | None = None,
         draw: SampleSpec | None = None,
         k: int = 0,
@@ -153,8 +152,8 @@ class TileKernels:
         """Return all that a pass of HNN needs, from one product.
 
         ``log_normalizers`` are a guess at the rows' log-sum-exp, to within 60. Without them the
-        true ones are taken, so that ``E`` is the transport plan, with ``dustbin_logits`` as one
-        more column of ``L``. ``kept`` is the result of :meth:`products`, to use in their place.
+        true ones are taken, so that ``E`` is the transport plan. ``kept`` is the result of
+        :meth:`products`, to use in their place.
         """
         xp = module_of(offset)
         mass, log_sums = xp.zeros(len(columns), dtype=np.float64), xp.empty(len(rows))
@@ -165,10 +164,8 @@ class TileKernels:
             peak, total = _exponentiate(tile, scale)
             with np.errstate(divide="ignore"):  # a row of masked columns gives -inf
                 log_sums[band] = peak + xp.log(total)
-            if (
-                level := log_normalizers_of(band, log_sums, log_normalizers, dustbin_logits)
-            ) is not None:
-                total = xp.exp(xp.clip(level - peak, -80, 80))
+            if log_normalizers is not None:
+                total = xp.exp(xp.clip(log_normalizers[band] - peak, -80, 80))
             tile /= xp.maximum(total, 1e-35).astype(tile.dtype)[:, None]
             mass += weights[band].astype(tile.dtype) @ tile
             if draw is not None:
@@ -231,19 +228,6 @@ def slices(count: int, size: int) -> list[slice]:
     """Cut ``range(count)`` into pieces of ``size`` (at least 1); the last may be shorter."""
     size = max(size, 1)
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
-
-
-def log_normalizers_of(
-    band: slice, log_sums: Array, log_normalizers: Array | None, dustbin_logits: Array | None
-) -> Array:
-    """Return the logarithm of what a sweep divides some rows by, or None for their own sums."""
-    if log_normalizers is not None:
-        return log_normalizers[band]
-    return (
-        None
-        if dustbin_logits is None
-        else module_of(dustbin_logits).logaddexp(log_sums[band], dustbin_logits[band])
-    )
 
 
 def ranked(indices: Array, values: Array, k: int) -> tuple[Array, Array]:

@@ -18,6 +18,7 @@ import numpy as np
 from hnn_dist.errors import ConvergenceWarning
 from hnn_dist.retrieval.matches import Matches
 from hnn_dist.retrieval.solvers import hnn
+from hnn_dist.retrieval.solvers.constraints import MarginalConstraint
 from hnn_dist.retrieval.solvers.contract import Reductions
 from hnn_dist.settings import Settings
 
@@ -127,7 +128,7 @@ def _hnn(
     bias, passes = state.bias, state.passes
     refined = distances.refined_log_marginal(bias, settings.epsilon)
     if refined is not None:  # one more Sinkhorn step removes most of an estimate's sampling noise
-        constraint = hnn.constraint_for(distances, settings, log_weights, settings.epsilon)
+        constraint = MarginalConstraint(settings.epsilon, settings.balance, log_weights)
         bias, passes = bias + constraint.residual(bias, refined).step, passes + 1
     solver = hnn.solver_for(settings, distances.hints.default_solver)
     return Solution(bias, passes, converged, state.errors, solver)

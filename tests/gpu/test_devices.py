@@ -144,8 +144,8 @@ class TestTwoWorkers:
     def test_solvers_are_right_and_send_the_driver_no_device_array(self, gpu_workers):
         setup = Setup("cuda", (130,), 24, seed=1)
         assert "status" not in checks.check_retrieval(setup, gpu_workers, {"solver": "sketch"})
-        partial = {"solver": "sketch", "dustbin_cost": 0.5, "approximate": True, "effort": 100}
-        assert "status" not in checks.check_retrieval(setup, gpu_workers, partial)
+        probed = {"solver": "sketch", "approximate": True, "effort": 100}
+        assert "status" not in checks.check_retrieval(setup, gpu_workers, probed)
         assert "status" not in checks.check_lanczos(setup, gpu_workers, 1e-3)
 
     def test_a_warning_of_theirs_reaches_the_user_once(self, gpu_workers, caplog):

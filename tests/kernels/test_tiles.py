@@ -144,9 +144,8 @@ def test_the_sample_follows_its_rule(kernels):
     factors, weights = np.linspace(0.5, 2, 600), np.linspace(1, 3, 140)
     rounds, columns = sampled.for_rounds(sample, 600), np.ones(600)
     np.testing.assert_allclose(rounds.row_sums(factors), drawn @ factors, rtol=1e-6)
-    rest = np.linspace(0, 1, 140)
-    rounds.add_columns(columns, factors, weights, rest)
-    np.testing.assert_allclose(columns, 1 + (weights / (drawn @ factors + rest)) @ drawn, rtol=1e-6)
+    rounds.add_columns(columns, factors, weights)
+    np.testing.assert_allclose(columns, 1 + (weights / (drawn @ factors)) @ drawn, rtol=1e-6)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")

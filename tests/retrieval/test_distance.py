@@ -160,4 +160,3 @@ def test_derived_matrices_share_the_placed_vectors(runtime, monkeypatch):
     other = matrix.under(replace(matrix.settings, method="csls"))
     expected = oracles.bias(oracles.distances(x, y), "csls", 0)
     np.testing.assert_allclose(find_bias(other, other.settings).bias, expected, atol=1e-6)
-    assert find_bias(matrix.with_dustbin(0.3), matrix.settings).converged

@@ -81,17 +81,6 @@ def test_tiles_are_kept_only_once_a_solve_has_proved_long(runtime, swept, monkey
     assert oracles.marginal_error(D, bias, SETTINGS.epsilon) <= SETTINGS.tol
 
 
-def test_the_dustbin_gets_the_same_bias(runtime, swept):
-    biases = []
-    for precision in "auto", "single":
-        settings = replace(SETTINGS, precision=precision, keep_tiles="never", tol=1e-4)
-        biases.append(
-            find_bias(open_matrix(runtime, X, Y, settings).with_dustbin(0.6), settings).bias
-        )
-    assert "int8" in swept
-    np.testing.assert_allclose(*biases, atol=1e-4)
-
-
 @pytest.mark.parametrize("approximate", [False, True])
 @pytest.mark.parametrize("method", ["nn", "csls"])
 def test_a_search_in_int8_ranks_as_float32_does(runtime, method, approximate):

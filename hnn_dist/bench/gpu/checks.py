@@ -32,7 +32,6 @@ _LONG_VECTORS = 2.5  # times the dimension: rows that stream where the others ar
 _ALLOWED = {"half": 2e-2, "single": 3e-4, "double": 1e-10}
 
 CRITERIA: dict[str, dict[str, Any]] = {
-    "no match": {"solver": "sketch", "dustbin_cost": 0.5},
     "nn": {"method": "nn"},
     "isf": {"method": "isf"},
     "csls": {"method": "csls"},
@@ -163,22 +162,15 @@ def check_retrieval(setup: Setup, runtime: Runtime, changes: dict[str, Any]) -> 
     """Compare the bias with its definition, and the search with a dense one at that bias."""
     n = min(setup.sizes[0], _LARGEST)
     sources, targets = planted_pair(n - n // 8, n, setup.dimension, setup.seed)
-    stated = {"precision": "half", "epsilon": 0.1, **changes}
-    dustbin_cost, settings = stated.pop("dustbin_cost", None), Settings(**stated)
+    stated: dict[str, Any] = {"precision": "half", "epsilon": 0.1, **changes}
+    settings = Settings(**stated)
     distances = open_matrix(runtime, sources, targets, settings, k=K)
-    distances = distances.with_dustbin(dustbin_cost)
     solution = find_bias(distances, settings)
     found = joined(distances.search(solution.bias, K))
 
     dense = 1 - sources[:].astype(np.float64) @ targets[:].astype(np.float64).T
     scores = solution.bias - dense
     error = _bias_error(solution.bias, dense, settings)
-    if dustbin_cost is not None:  # what each target takes and what it leaves empty must add up to 1
-        plan = softmax(
-            np.column_stack([scores, np.full(len(scores), -dustbin_cost)]) / settings.epsilon, 1
-        )
-        filled = plan[:, :-1].sum(axis=0) + np.exp(solution.bias / settings.epsilon)
-        error = float(np.abs(filled - 1).sum() / min(dense.shape))
     score_error = _largest(found.scores + np.sort(-scores, axis=1)[:, :K])
     agreement = 100 * float(np.mean(found.indices[:, 0] == scores.argmax(axis=1)))
     passed = error <= 1.5 * settings.tol and score_error <= 1e-5 and agreement >= 99.9

@@ -15,7 +15,6 @@ from hnn_dist.kernels.tiles import (
     SparseRows,
     Swept,
     TileKernels,
-    log_normalizers_of,
     slices,
 )
 
@@ -96,7 +95,6 @@ class FusedKernels(TileKernels):
         weights: np.ndarray,
         *,
         log_normalizers: np.ndarray | None = None,
-        dustbin_logits: np.ndarray | None = None,
         kept: np.ndarray | None = None,
         draw: SampleSpec | None = None,
         k: int = 0,
@@ -125,10 +123,8 @@ class FusedKernels(TileKernels):
                     powers, factors, log_sums[part],
                 )  # fmt: skip
             log_sums[part] *= LN2
-            if (
-                level := log_normalizers_of(part, log_sums, log_normalizers, dustbin_logits)
-            ) is not None:
-                sums = np.exp(np.clip(log_sums[part] - level, -80, 80))
+            if log_normalizers is not None:
+                sums = np.exp(np.clip(log_sums[part] - log_normalizers[part], -80, 80))
                 factors[:, : len(sums)] *= sums
                 sampler.widen(sums.max(), n)
             share = weights[part].astype(np.float64)

@@ -35,10 +35,9 @@ def add_columns(
     values: np.ndarray,
     factors: np.ndarray,
     weights: np.ndarray,
-    rest: np.ndarray,
 ) -> None:
     for i in range(len(weights)):
         row, entries = columns[starts[i] : starts[i + 1]], values[starts[i] : starts[i + 1]]
-        share = weights[i] / (_dot(row, entries, factors) + rest[i])
+        share = weights[i] / _dot(row, entries, factors)
         for e in range(len(row)):
             out[np.uint32(row[e])] += entries[e] * share

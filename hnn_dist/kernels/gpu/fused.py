@@ -65,7 +65,6 @@ class FusedKernels(TileKernels):
         weights: Array,
         *,
         log_normalizers: Array | None = None,
-        dustbin_logits: Array | None = None,
         kept: Array | None = None,
         draw: SampleSpec | None = None,
         k: int = 0,
@@ -76,14 +75,11 @@ class FusedKernels(TileKernels):
                 if log_normalizers is None
                 else log_normalizers
             )
-            if log_normalizers is None and dustbin_logits is not None:
-                known = module_of(known).logaddexp(known, dustbin_logits)
             return reductions.sweep(offset, scale, weights, known, draw, k)
 
         return self._fused("sample" if draw else "mass", rows, columns, fused) or super().sweep(
             rows, columns, offset, scale, weights,
-            log_normalizers=log_normalizers, dustbin_logits=dustbin_logits,
-            kept=kept, draw=draw, k=k,
+            log_normalizers=log_normalizers, kept=kept, draw=draw, k=k,
         )  # fmt: skip
 
     def top_k(self, rows: Packed, columns: Packed, offset: Array, k: int) -> tuple[Array, Array]:

@@ -94,14 +94,11 @@ class KernelConfig:
         The factor of the inner product in the distance.
     noise : float
         The typical rounding error of a distance.
-    dustbin_cost : float or None
-        In partial transport, the distance from every source to the dustbin.
     """
 
     kernels: TileKernels
     gain: float
     noise: float
-    dustbin_cost: float | None = None
 
     def target_terms(self, bias: np.ndarray, targets: Block) -> Array:
         """Return the part of ``bias - D`` that depends on the target alone."""
@@ -112,12 +109,6 @@ class KernelConfig:
         offset = self.target_terms(bias, targets) / self.gain
         shift = float(offset.max())
         return offset - shift, shift
-
-    def dustbin_logits(self, block: Block, epsilon: float, shift: float = 0.0) -> Array | None:
-        """Return each row's logit for the dustbin, if the offsets are lowered by ``shift``."""
-        if self.dustbin_cost is None:
-            return None
-        return (block.costs - (self.dustbin_cost + self.gain * shift)) / epsilon
 
 
 @dataclass(frozen=True)
@@ -133,11 +124,9 @@ class BlockResult:
     sample : SparseRows or None
         The block's rows of the sketch.
     log_normalizers : (b,) array or None
-        Each row's log-sum-exp, with the dustbin.
+        Each row's log-sum-exp.
     row_totals : (b,) array or 1
         What each row of the plan sums to: 1, unless it was divided by a predicted normaliser.
-    unmatched : (b,) array
-        The part of ``row_totals`` that goes to the dustbin.
     matches : Matches or None
         The best targets, if the pass also searched.
     sweeps : int
@@ -151,7 +140,6 @@ class BlockResult:
     sample: SparseRows | None = None
     log_normalizers: Array = None
     row_totals: Array = 1.0
-    unmatched: Array = None
     matches: Matches | None = None
     sweeps: int = 1
     is_rough: bool = False
@@ -171,15 +159,6 @@ def log_of_marginal(column_sums: Array, m: int) -> Array:
     """Return the logarithm of the column marginal of ``m`` sources, finite even where it is 0."""
     xp = module_of(column_sums)
     return xp.log(xp.maximum(column_sums, _SMALLEST_SUM / m))
-
-
-def add_dustbin(log_sums: Array, dustbin_logits: Array | None) -> tuple[Array, Array]:
-    """Return each row's log-normaliser with the dustbin, if any, and the dustbin's probability."""
-    xp = module_of(log_sums)
-    if dustbin_logits is None:
-        return log_sums, xp.zeros(len(log_sums))
-    log_normalizers = xp.logaddexp(log_sums, dustbin_logits)
-    return log_normalizers, xp.exp(dustbin_logits - log_normalizers)
 
 
 def softmax_terms(logits: Array, log_sums: Array) -> Array:
@@ -210,4 +189,4 @@ def warm_up_sketch(result: BlockResult) -> None:
     """Compile the kernels that iterate on a sketch, with the result of a pass over one target."""
     assert result.sample is not None
     sample, ones = sampled.for_rounds(result.sample, 1), module_of(result.weights).ones(1)
-    sample.add_columns(sample.row_sums(ones), ones, result.weights, result.weights)
+    sample.add_columns(sample.row_sums(ones), ones, result.weights)

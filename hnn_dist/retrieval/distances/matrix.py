@@ -1,10 +1,9 @@
 """The interface of a distance matrix on a cluster, and how its two sides get to the workers."""
 
-import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -99,25 +98,8 @@ class DistanceMatrix(Reductions, ABC):
     def shape(self) -> tuple[int, int]:
         return self.sources.shape[0], self.targets.shape[0]
 
-    @property
-    def dustbin_cost(self) -> float | None:
-        return self._config.dustbin_cost
-
-    def with_dustbin(self, cost: float | None) -> Self:
-        """Return the matrix for partial transport, sharing what is placed on the workers.
-
-        In its passes a source may also go to no target, at the distance ``cost``. The
-        probabilities of its searches still sum to 1 over the targets.
-        """
-        other = copy.copy(self)
-        other._config = replace(self._config, dustbin_cost=cost)
-        other._share_sides(self)
-        other._blocks = self._blocks
-        other._forget_solve()
-        return other
-
     def under(self, settings: Settings) -> Self:
-        """Return the matrix for another method, with no dustbin, sharing all that it can."""
+        """Return the matrix for another method, sharing all that it can."""
         weights = self._weights if settings.method == "hnn" else None  # only HNN has marginals
         sides = self.sources, self.targets
         other = type(self)(self.runtime, *sides, settings, source_weights=weights, k=self._k)
@@ -169,7 +151,7 @@ class DistanceMatrix(Reductions, ABC):
 
     @abstractmethod
     def _forget_solve(self) -> None:
-        """Drop whatever depends on a bias or on the dustbin."""
+        """Drop whatever depends on a bias."""
 
     def _queries(self, rows: np.ndarray | None) -> tuple[Sequence[Span], Sequence[Any]]:
         """Return the spans and the blocks of all sources, or of some, with work for every slot."""

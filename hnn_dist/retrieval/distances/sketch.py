@@ -135,8 +135,7 @@ class DistributedSketch:
             self._samples.append(sampled.for_rounds(result.sample, len(bias)))
 
         marginal = comm.sum(xp.asarray(sum(result.column_sums for result in results)))
-        unmatched = self._total([result.weights * result.unmatched for result in results])
-        total = float(marginal.sum()) + unmatched  # cancels an error common to all predictions
+        total = float(marginal.sum())  # cancels an error common to all predictions
         marginal /= total
         self.measured = log_of_marginal(marginal, m)
         row_sums = [result.weights * result.row_totals / total for result in results]
@@ -144,23 +143,19 @@ class DistributedSketch:
         self.slack = np.inf if results[0].is_rough else self._total(misses)
         # A dense rank-one term, so that a column with no sampled entry still follows its own bias.
         self._smooth = _SMOOTHING * xp.exp(self.measured)
-        self._smooth_dustbin = _SMOOTHING * unmatched / total
         self._baseline = self._column_sums(xp.ones(len(bias)), row_sums) + self._smooth
 
     def log_marginal(self, bias: Array) -> Array:
         factors = self._factors(bias)
         sums = self._column_sums(factors, [result.weights for result in self._results])
-        sums += self._smooth * (
-            _SMOOTHING / ((self._smooth * factors).sum() + self._smooth_dustbin)
-        )
+        sums += self._smooth * (_SMOOTHING / (self._smooth * factors).sum())
         return self.measured + self._xp.log(sums * factors / self._baseline)
 
     def log_normalizers(self, bias: Array) -> list[np.ndarray]:
         """Predict the log-normalisers of this rank's rows under another bias, block by block."""
         xp, factors, predictions = self._xp, self._factors(bias), []
         for result, sample in zip(self._results, self._samples, strict=True):
-            rest = result.unmatched + 1e-200
-            after, before = (sample.row_sums(f) + rest for f in (factors, xp.ones(len(bias))))
+            after, before = (sample.row_sums(f) + 1e-200 for f in (factors, xp.ones(len(bias))))
             predictions.append(to_host(result.log_normalizers + xp.log(after / before)))
         return predictions
 
@@ -174,14 +169,13 @@ class DistributedSketch:
         return float(self._comm.sum(np.array([sum(float(each.sum()) for each in arrays)]))[0])
 
     def _column_sums(self, factors: Array, weights: Sequence[Array]) -> Array:
-        """Return ``sample.T @ (weights / (sample @ factors + unmatched))``, over all ranks."""
+        """Return ``sample.T @ (weights / (sample @ factors))``, over all ranks."""
         threads = min(self._comm.threads, len(weights)) if self._xp is np else 1
 
         def some(first: int) -> Array:
             sums = self._xp.zeros(len(factors))
             for block in range(first, len(weights), threads):
-                rest = self._results[block].unmatched
-                self._samples[block].add_columns(sums, factors, weights[block], rest)
+                self._samples[block].add_columns(sums, factors, weights[block])
             return sums
 
         return self._comm.sum(sum(self._pool.map(some, range(threads))) if threads > 1 else some(0))

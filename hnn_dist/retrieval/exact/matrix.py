@@ -220,9 +220,7 @@ class _DensePlan:
 
     def marginal(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
         """Bring the plan to this bias, and return its column marginal."""
-        runtime, n = self._runtime, len(bias)
-        if self._config.dustbin_cost is not None:  # one more column, whose bias is 0
-            bias = np.append(bias, 0.0)
+        runtime = self._runtime
         # Rescaling cannot restore an entry that underflowed, so rebuild after a large change.
         if epsilon != self._epsilon or np.ptp(bias - self._built_at) > 100 * epsilon:
             self._plan = []  # frees the old one first
@@ -234,4 +232,4 @@ class _DensePlan:
             factors = runtime.share(np.exp(change - change.max()))
             self._plan = runtime.map(tasks.rescale_plan, self._plan, factors)
         self._bias = bias
-        return runtime.reduce(operator.add, runtime.map(tasks.plan_column_sums, self._plan))[:n]
+        return runtime.reduce(operator.add, runtime.map(tasks.plan_column_sums, self._plan))

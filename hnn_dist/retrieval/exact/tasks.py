@@ -17,7 +17,6 @@ from hnn_dist.retrieval.distances.blocks import (
     BlockResult,
     BlockSpec,
     KernelConfig,
-    add_dustbin,
     row_numbers,
     softmax_terms,
     to_matches,
@@ -94,13 +93,12 @@ def block_pass(
         keys = xp.asarray(sample.row_keys[block.span]), xp.asarray(sample.column_keys)
         sample = SampleSpec(sample.threshold, *keys)
     offset, shift = config.centred_offset(bias, targets)
-    dustbin_logits, k = config.dustbin_logits(block, epsilon, shift), min(options.k, len(columns))
+    k = min(options.k, len(columns))
     sweep = partial(
         config.kernels.sweep,
         *(rows, columns, scale * offset, scale, block.weights),
         kept=tiles,
         draw=sample,
-        dustbin_logits=dustbin_logits,
         k=_with_spares(k, columns, config) if k else 0,
     )
 
@@ -108,7 +106,7 @@ def block_pass(
     if options.log_normalizers is not None:
         predicted = xp.asarray(options.log_normalizers[block.span]) - scale * shift
         swept, sweeps = sweep(log_normalizers=predicted), 1
-        miss = add_dustbin(swept.log_sums, dustbin_logits)[0] - predicted
+        miss = swept.log_sums - predicted
         if bool((abs(miss) < _WORST_PREDICTION).all()):
             row_totals = xp.exp(miss)
         else:
@@ -118,22 +116,16 @@ def block_pass(
 
     matches = None
     if k:
-        log_sums = swept.log_sums
-        if dustbin_logits is not None and swept.values is not None:
-            # Beside the dustbin's term, an outlier's sum over the targets may have underflowed.
-            log_sums = xp.maximum(log_sums, scale * swept.values[:, 0].astype(np.float64))
-        found = swept.indices, swept.values, log_sums
+        found = swept.indices, swept.values, swept.log_sums
         indices, values, log_sums = _rescored(rows, columns, offset, found, k, config, scale)
         values, log_sums = values + shift, log_sums + scale * shift
         matches = to_matches(block, indices, values, log_sums, config, epsilon)
-    log_normalizers, unmatched = add_dustbin(swept.log_sums, dustbin_logits)
     return BlockResult(
         to_host(swept.mass),
         block.weights,
         swept.sample,
-        log_normalizers=log_normalizers + scale * shift,
+        log_normalizers=swept.log_sums + scale * shift,
         row_totals=row_totals,
-        unmatched=row_totals * unmatched,
         matches=matches,
         sweeps=sweeps,
         is_rough=options.rough_kernels is not None,
@@ -178,9 +170,7 @@ def column_sums(
         )
         for chunk in targets.chunks()
     )
-    dustbin_logits = config.dustbin_logits(block, epsilon)
-    log_normalizers, _ = add_dustbin(reduce(xp.logaddexp, parts), dustbin_logits)
-    offset = xp.log(block.weights) - log_normalizers
+    offset = xp.log(block.weights) - reduce(xp.logaddexp, parts)
     return np.exp(_log_sum_columns(block, offset, targets, config, epsilon) + bias / epsilon)
 
 
@@ -314,16 +304,13 @@ def products(block: Block, targets: Block, config: KernelConfig) -> Array:
 def dense_plan(
     block: Block, targets: Block, config: KernelConfig, bias: np.ndarray, epsilon: float
 ) -> tuple[Array, Array]:
-    """Return the block's rows of the plan in float64, with any dustbin last, and their weights."""
+    """Return the block's rows of the plan in float64, and their weights."""
     xp = module_of(block.costs)
     x, y = block.packed.vectors, targets.packed
     plan = sparse_products(x, y) if isinstance(y, PackedSparse) else x @ y.vectors.T
     plan = plan.astype(np.float64, copy=False)
     plan *= config.gain / epsilon
     plan += config.target_terms(bias, targets) / epsilon
-    dustbin_logits = config.dustbin_logits(block, epsilon)
-    if dustbin_logits is not None:
-        plan = xp.hstack([plan, dustbin_logits[:, None]])
     plan -= plan.max(axis=1, keepdims=True)
     xp.exp(plan, out=plan)
     plan /= plan.sum(axis=1, keepdims=True)

@@ -13,7 +13,6 @@ missed only if neither row probes the other's list.
 import logging
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -115,8 +114,6 @@ class IvfMatrix(DistanceMatrix):
         self.__dict__.pop("_solver_probes", None)  # the searches need their memory
         forward = self._search_targets(None, bias, self._k, epsilon)
         log_normalizers = self._collect(_log_sums, forward)
-        if self.dustbin_cost is not None:
-            log_normalizers = np.logaddexp(log_normalizers, -self.dustbin_cost / epsilon)
         weights = 1 / self.shape[0] if self._weights is None else self._weights
         source_bias = epsilon * (np.log(weights) - log_normalizers)
         source_bias[np.abs(log_normalizers) > _UNRESOLVED] = 0.0  # it then adds to no column
@@ -124,9 +121,7 @@ class IvfMatrix(DistanceMatrix):
         log_sums = self._collect(_log_sums, reverse)
         self._candidates = _Candidates(reverse, Refinement(forward, bias, source_bias, log_sums))
         log_marginal = log_sums + bias / epsilon
-        if self.dustbin_cost is None:
-            log_marginal -= np.logaddexp.reduce(log_marginal)
-        return log_marginal
+        return log_marginal - np.logaddexp.reduce(log_marginal)
 
     def conclude(self, bias: np.ndarray) -> None:
         if self._candidates and self._candidates.bias is None:
@@ -195,11 +190,6 @@ class IvfMatrix(DistanceMatrix):
             else:
                 corrected[targets] = -settings.epsilon * exact.log_sums
             return corrected
-        if self.dustbin_cost is not None:  # the biases are then weakly coupled: take one step
-            log_sums = last.column_log_sums.copy()
-            log_sums[targets] = exact.log_sums
-            before, after = np.logaddexp([last.column_log_sums, log_sums], np.log(1 / m))
-            return bias + settings.balance * settings.epsilon * (before - after)
         blocks = list(zip(self.operands.spans, self._block_weights(), strict=True))
         sides, gain = (self._source_index, self._target_index), self.geometry.gain
         model = PlanModel(self.runtime, last, blocks, sides, gain, settings.epsilon)
@@ -306,10 +296,7 @@ class IvfMatrix(DistanceMatrix):
         """Start a pass of the solver, and return each block's ``BlockResult``."""
         index, config = self._target_index, self._config
         offset = index.offset(bias)
-        shift = float(offset.max())
-        offset -= shift  # the plan is the same, and float32 holds small numbers best
-        if config.dustbin_cost is not None:
-            config = replace(config, dustbin_cost=config.dustbin_cost + config.gain * shift)
+        offset -= float(offset.max())  # the plan is the same, and float32 holds small numbers best
         # The products are computed twice: for the rows' sums, and then for the columns'.
         self.sweeps += 2 * index.share_probed(solver_nprobe(self.settings.effort))
         calls = zip(self._blocks, self._solver_probes, strict=True)

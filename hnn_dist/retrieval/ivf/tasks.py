@@ -20,7 +20,6 @@ from hnn_dist.retrieval.distances.blocks import (
     BlockSpec,
     KernelConfig,
     Span,
-    add_dustbin,
     row_numbers,
     softmax_terms,
     to_matches,
@@ -248,18 +247,15 @@ def block_pass(
 ) -> BlockResult:
     """Estimate the block's part of the marginal of ``n`` columns, and perhaps sample its plan."""
     scale, log_normalizers = config.gain / epsilon, None
-    if on.count > 1 or config.dustbin_cost is not None:  # else the kernel normalises the rows
+    if on.count > 1:  # else the kernel normalises the rows
         scans = on.shards(_scan, block, probes, offset, config, 0, scale)
-        log_normalizers = on.block(_log_normalizers, scans, block, config, epsilon)
+        log_normalizers = on.block(_log_normalizers, scans, block)
     parts = on.shards(_shard_sums, block, probes, offset, config, scale, sample, log_normalizers)
-    return on.block(_merge_sums, parts, block, n, log_normalizers, config, epsilon)
+    return on.block(_merge_sums, parts, block, n)
 
 
-def _log_normalizers(
-    scans: Iterable[_Scan | None], block: Block, config: KernelConfig, epsilon: float
-) -> Array:
-    log_sums = reduce(module_of(block.costs).logaddexp, (scan[2] for scan in scans if scan))
-    return add_dustbin(log_sums, config.dustbin_logits(block, epsilon))[0]
+def _log_normalizers(scans: Iterable[_Scan | None], block: Block) -> Array:
+    return reduce(module_of(block.costs).logaddexp, (scan[2] for scan in scans if scan))
 
 
 def _shard_sums(
@@ -287,14 +283,7 @@ def _shard_sums(
     return to_host(shard.members), to_host(sums), entries
 
 
-def _merge_sums(
-    parts: Iterable[_ShardSums | None],
-    block: Block,
-    n: int,
-    log_normalizers: Array | None,
-    config: KernelConfig,
-    epsilon: float,
-) -> BlockResult:
+def _merge_sums(parts: Iterable[_ShardSums | None], block: Block, n: int) -> BlockResult:
     xp, sums, samples = module_of(block.costs), np.zeros(n + 1), []  # the last is for padding
     for members, some, entries in filter(None, parts):
         sums[members] = some
@@ -306,10 +295,7 @@ def _merge_sums(
             for starts, columns, values in samples
         ]
         samples = [by_rows(pieces, len(block))]
-    logits = config.dustbin_logits(block, epsilon)
-    unmatched = xp.zeros(len(block)) if logits is None else xp.exp(logits - log_normalizers)
-    sample = samples[0] if samples else None
-    return BlockResult(sums[:-1], block.weights, sample, unmatched=unmatched)
+    return BlockResult(sums[:-1], block.weights, samples[0] if samples else None)
 
 
 def warm_up(spec: BlockSpec, config: KernelConfig) -> None:

@@ -126,7 +126,7 @@ class SketchStep:
         """Return the pass's error and the next bias; or a bound on the error and None, to stop."""
         log_weights = module_of(sketch.bias).asarray(self.constraint.log_weights)
         constraint = replace(self.constraint, log_weights=log_weights)
-        bound = constraint.error_bound(sketch.bias, sketch.measured, sketch.slack)
+        bound = constraint.residual(sketch.bias, sketch.measured).error + sketch.slack
         if bound <= self.stop_at or self.stop_at == np.inf:
             return bound, None
         residual = constraint.residual(sketch.bias, sketch.log_marginal(sketch.bias))

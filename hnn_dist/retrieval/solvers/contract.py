@@ -41,10 +41,6 @@ class Reductions(Protocol):
     def shape(self) -> tuple[int, int]: ...
 
     @property
-    def dustbin_cost(self) -> float | None:
-        """In partial transport, the distance to one more column, with no bias and no constraint."""
-
-    @property
     def hints(self) -> SolverHints: ...
 
     def column_log_sums(self, epsilon: float) -> np.ndarray:

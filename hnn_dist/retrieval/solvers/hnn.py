@@ -25,7 +25,7 @@ from hnn_dist.retrieval.solvers.acceleration import (
     expected_error,
     next_radius,
 )
-from hnn_dist.retrieval.solvers.constraints import MarginalConstraint, PartialConstraint, Residual
+from hnn_dist.retrieval.solvers.constraints import MarginalConstraint, Residual
 from hnn_dist.retrieval.solvers.contract import Reductions
 from hnn_dist.settings import Settings
 
@@ -74,17 +74,6 @@ def solver_for(settings: Settings, default: str) -> str:
     return default if settings.solver == "auto" else settings.solver
 
 
-def constraint_for(
-    distances: Reductions, settings: Settings, log_weights: np.ndarray | float, epsilon: float
-) -> MarginalConstraint:
-    """Return the constraint that the bias must meet at the temperature ``epsilon``."""
-    common = epsilon, settings.balance, log_weights
-    if distances.dustbin_cost is None:
-        return MarginalConstraint(*common)
-    m = distances.shape[0]
-    return PartialConstraint(*common, sources=m, dustbin_cost=distances.dustbin_cost)
-
-
 def solve(
     distances: Reductions,
     settings: Settings,
@@ -113,7 +102,7 @@ def solve(
         else:
             epsilon = state.temperature
             stop_at = settings.tol if epsilon == settings.epsilon else -np.inf
-        constraint = constraint_for(distances, settings, log_weights, epsilon)
+        constraint = MarginalConstraint(epsilon, settings.balance, log_weights)
         expected = expected_error(state.errors, noise)
         needed = max(expected, settings.tol) if expected > _MAY_BE_LAST * stop_at else 0.0
         state = replace(state, resolution=min(state.resolution, needed))
@@ -181,11 +170,10 @@ def _initial_state(
     if solver in ("anderson", "sketch") and settings.max_passes not in (1, 2):
         while temperature < _ANNEALING_BELOW * hints.spread:
             temperature *= 2
-    zero_is_safe = hints.can_start_from_zero and distances.dustbin_cost is None
     if solver == "gradient" or settings.max_passes == 1:
         return State(np.zeros(distances.shape[1]), temperature, passes=0)
-    constraint = constraint_for(distances, settings, log_weights, temperature)
-    if solver == "sketch" and zero_is_safe:
+    constraint = MarginalConstraint(temperature, settings.balance, log_weights)
+    if solver == "sketch" and hints.can_start_from_zero:
         return State(_sampled_start(distances, constraint), temperature, passes=0)
     bias = constraint.initial_bias(distances.column_log_sums(temperature))
     return State(bias, temperature, passes=1)
