@@ -124,11 +124,15 @@ class Output:
         self.write("results.json", _json({"tables": tables, "machine": machine, **facts}))
 
 
-def command(*arguments: object, out: Path) -> dict[str, Any]:
-    """Run ``hnn-dist`` in a new process. Return its report, with the ``peak GB`` that it used."""
+def command(*arguments: object, out: Path, code: Path | None = None) -> dict[str, Any]:
+    """Run ``hnn-dist``, or that of the checkout ``code``, in a new process.
+
+    Return its report, with the ``peak GB`` that it used and the ``wall s`` from start to exit.
+    """
     line = [sys.executable, "-m", "hnn_dist", *map(str, arguments), "--out", str(out)]
-    peak = 0
-    with psutil.Popen(line, stdout=subprocess.DEVNULL) as process:
+    other = {"PYTHONPATH": str(code.absolute()), "PYTHONSAFEPATH": "1"} if code else {}
+    peak, started = 0, time.perf_counter()
+    with psutil.Popen(line, stdout=subprocess.DEVNULL, env=os.environ | other) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):  # it ended while it was being measured
                 family = [process, *process.children(recursive=True)]
@@ -136,7 +140,8 @@ def command(*arguments: object, out: Path) -> dict[str, Any]:
             time.sleep(0.1)
     if process.returncode:
         raise InputError(f"hnn-dist {arguments[0]} failed with exit code {process.returncode}")
-    return json.loads((out / "report.json").read_bytes()) | {"peak GB": peak / 1e9}
+    measured = {"peak GB": peak / 1e9, "wall s": time.perf_counter() - started}
+    return json.loads((out / "report.json").read_bytes()) | measured
 
 
 def timed(work: Callable[[], T], repeats: int = 1) -> tuple[float, T]:

@@ -22,7 +22,6 @@ from hnn_dist.io.tables.vocabulary import TextIds, Vocabulary
 from hnn_dist.kernels.geometry import lengths
 from hnn_dist.kernels.tiles import slices
 from hnn_dist.retrieval.matches import Matches, row_levels
-from hnn_dist.retrieval.postprocess.assignment import assign_one_to_one
 from hnn_dist.retrieval.postprocess.features import RERANK_DEPTH
 from hnn_dist.retrieval.postprocess.margins import MIN_CONFIDENCE, MarginRule
 from hnn_dist.retrieval.postprocess.processor import PostProcessor, Threshold
@@ -146,6 +145,8 @@ def _nearest(
 def _assigned_again(
     saved: SavedModel, runtime: "Runtime | None", processor: PostProcessor
 ) -> PostProcessor:
+    from hnn_dist.retrieval.postprocess.assignment import assign_one_to_one  # imports SciPy
+
     def search(bias: np.ndarray, rows: np.ndarray, k: int) -> Matches:
         return top_k_of_rows(replace(saved, bias=bias), runtime, saved.source.rows, rows, k)
 

@@ -7,7 +7,6 @@ that the kernels are compiled, and leave the machine otherwise idle.
         --dictionary en-es=pairs.txt --out runs/cores
 """
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,12 +22,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     args, flags = parser.parse_known_args(argv)
     args.flags = flags
     out, rows = Output(args), list[Row]()
-    if args.code:
-        os.environ.update(PYTHONPATH=str(args.code.absolute()), PYTHONSAFEPATH="1")
     for workers, threads in dict.fromkeys([(1, 1), (args.cores, 1), (1, args.cores)]):
         with out.scratch() as folder:
             shape = f"--workers={workers}", f"--threads={threads}"
-            report = command("embed", *flags, *shape, out=Path(folder, "run"))
+            report = command("embed", *flags, *shape, out=Path(folder, "run"), code=args.code)
         row: Row = {"workers": workers, "threads": threads}
         for stage in STAGES:
             row[stage] = report["seconds"][stage]

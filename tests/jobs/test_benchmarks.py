@@ -18,6 +18,7 @@ from jobs.benchmarks import (
     million,
     read,
     retrieval,
+    scale,
     svd,
     tfidf,
 )
@@ -186,6 +187,13 @@ def test_catalogues_are_matched_whole_and_thinned(script):
     cases, means = script(catalogues, "shop")
     assert (len(cases), len(means)) == (10, 5)
     assert min(row["--no-match F1"] for row in means) > 90 > means[-1]["mutual NN F1"]
+
+
+@pytest.mark.slow
+def test_whole_jobs_are_plotted_against_the_vocabulary(script, pair):
+    jobs, (vecmap,) = script(scale, f"{pair} --test aa-bb.txt --words 300 --method nn")
+    assert [(row["run"], row["words"]) for row in jobs] == [("nn, exact", 300)]
+    assert min(jobs[0]["P@1"], vecmap["P@1"]) > 50
 
 
 def test_a_file_that_gensim_cannot_read_is_refused(tmp_path):

@@ -12,8 +12,6 @@ several sources belong to one target, and the data says whether they do.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
 
 _RIDGE, _MIN_SLOPE = 0.05, 0.3  # per standard deviation: a nearer pair is always likelier
 _MIN_DECOYS = 5
@@ -92,6 +90,11 @@ def count_matches(
     )
 
 
+def expit(logits: np.ndarray | float) -> np.ndarray:
+    """The logistic function. SciPy's would add a tenth of a second to every look-up."""
+    return np.exp(-np.logaddexp(0, -logits))
+
+
 def _is_uneven(side: Neighbors) -> bool:
     """Return whether the fourth distance varies much between rows, for its gap to the eighth."""
     if side.distances.shape[1] < 8:
@@ -119,6 +122,8 @@ def _excess_share(
     The other events are decoys. The hazard ratio is ``1 + exp(a + b * nearness)``. Also return the
     gain in log-likelihood over a ratio of 1, at which none is true.
     """
+    from scipy.optimize import minimize  # a look-up need not wait for this import
+
     is_first = np.arange(len(nearness)) < firsts
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:

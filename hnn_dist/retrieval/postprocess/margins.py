@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import expit
 
 from hnn_dist.retrieval.matches import Matches
-from hnn_dist.retrieval.postprocess.decoys import Counts, Neighbors, count_matches
+from hnn_dist.retrieval.postprocess.decoys import Counts, Neighbors, count_matches, expit
 
 MIN_CONFIDENCE = 0.5
 """The confidence of a pair that lies on its threshold."""
