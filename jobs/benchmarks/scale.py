@@ -77,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 def describe(report: Row) -> Row:
     seconds = report["seconds"]
     return {
-        "words": report["source"]["words"],
+        "words": report["sources"],
         "P@1": report["precision"]["1"],
         "wall s": report["wall s"],
         "align s": seconds["align"],
