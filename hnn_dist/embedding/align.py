@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import combinations, compress
+from itertools import combinations, compress, permutations
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from hnn_dist.cluster.rows import for_task, mapped, read, scan
 from hnn_dist.cluster.runtime import Remote, Runtime
 from hnn_dist.cluster.settings import ClusterOptions
 from hnn_dist.embedding import held_out
-from hnn_dist.embedding.dictionaries import reached
+from hnn_dist.embedding.dictionaries import groups_of, reached
 from hnn_dist.embedding.held_out import Known
 from hnn_dist.embedding.inputs import InMemory, as_language, labelled, load_language
 from hnn_dist.embedding.space import Embedding, kept, output_folder
@@ -105,17 +105,20 @@ def align(
     settings = build(AlignOptions, options)
     with stated.applied():
         given = {name: as_language(name, each) for name, each in dict(vectors).items()}
-    fixed = list(add_to.words) if add_to else []
-    out = output_folder(out, [*fixed, *given])
-    seeds = _checked_seeds(fixed, list(given), dictionaries, settings.unsupervised)
+    out = output_folder(out, [*(add_to or ()), *given])
+    seeds = _checked_seeds(add_to, list(given), dictionaries, settings.unsupervised)
     with stated.applied(), open_call(context, "align", settings, client) as context:
         return kept(context, _align(context, given, seeds, add_to, settings), out)
 
 
 def _checked_seeds(
-    fixed: list[str], new: list[str], dictionaries: Mapping[str, Any] | None, unsupervised: bool
+    base: Embedding | None,
+    new: list[str],
+    dictionaries: Mapping[str, Any] | None,
+    unsupervised: bool,
 ) -> list[tuple[Link, Any]]:
     """Return each dictionary with its two languages, having checked that they connect them all."""
+    fixed = list(base or ())
     names = fixed + new
     check_languages(names)
     if repeated := [name for name in new if name in fixed]:
@@ -131,6 +134,12 @@ def _checked_seeds(
     links = [link for link, _ in seeds]
     if same := [a for a, b in links if a == b or {a, b} <= set(fixed)]:
         raise InputError(f"a dictionary from {same[0]} links no new language: leave it out")
+    for a, b in combinations(fixed, 2):
+        if b in reached([a], links + _shared(base)) and b not in reached([a], _shared(base)):
+            raise InputError(
+                f"{a} and {b} share no space, and their vectors cannot change: give dictionaries "
+                "that lead to only one of them"
+            )
     loose = [name for name in names if name not in reached(fixed or names[:1], links)]
     if loose and links and not unsupervised:
         raise InputError(
@@ -177,15 +186,16 @@ def _align(
             name: runtime.submit(read, for_task(runtime, side.rows, slice(HEAD)), home=home)
             for home, (name, side) in enumerate(sides.items())
         }
-        problem = _Problem(runtime, sides, heads, seeds)
+        problem, given_links = _Problem(runtime, sides, heads, seeds), set(map(frozenset, seeds))
         while loose := [n for n in names if n not in reached(fixed or names[:1], [*seeds])]:
             seed = problem.induce_seed(names[0], loose[0], options.unsupervised)
             seeds = seeds | {(names[0], loose[0]): seed}
             problem = replace(problem, seeds=seeds)
         counts: dict[str, dict[str, Any]] = {}
+        joined = [*seeds, *_shared(base)]
         if fixed:
             for name in reached(fixed, [*seeds])[len(fixed) :]:
-                links = [(name, other) for other in fixed]
+                links = [(name, other) for other in fixed if other in reached([name], joined)]
                 maps, found = problem.fit(links, options.self_learning, only=name)
                 problem, counts, fixed = problem.moved(maps), counts | found, [*fixed, name]
             rows = {name: side.rows for name, side in problem.sides.items()}
@@ -196,15 +206,20 @@ def _align(
             found = read(rows[name])
             rows[name] = whole = np.zeros((len(mask), found.shape[1]), np.float32)
             whole[mask] = found
-    precision = {
-        label: each.pop("held_out") for label, each in counts.items() if "held_out" in each
-    }
-    for (source, target), seed in seeds.items():
-        if (label := f"{source}-{target}") in precision and len(seed):
-            held_out.refuse_chance(label, precision[label], len(words[target]))
+    precision = {}
+    for a, b in permutations(names, 2):
+        result, is_given = counts.get(f"{a}-{b}", {}).pop("held_out", None), {a, b} in given_links
+        if result and (is_given or not options.unsupervised):  # an induced seed would judge itself
+            precision[f"{a}-{b}"] = result = result | {"identical_strings": not is_given}
+            held_out.refuse_chance(f"{a}-{b}", result, len(words[b]))
     held_out.warn_if_poor(precision, "check the dictionary, or try a larger one")
-    report = (base.report if base else {}) | {"links": counts, "held_out": precision}
-    return Embedding(words, rows, report)
+    report = {"links": counts, "held_out": precision, "groups": groups_of(names, joined)}
+    return Embedding(words, rows, (base.report if base else {}) | report)
+
+
+def _shared(space: Embedding | None) -> list[Link]:
+    """Return the pairs of languages whose vectors can be compared."""
+    return [link for link in combinations(space, 2) if space.shares_space(*link)] if space else []
 
 
 def _without_zero_rows(
@@ -264,7 +279,7 @@ class _Problem:
             return summed_moments(self.runtime, [self.sides[name].rows for name in link], pairs)
 
         seeds = {link: self._seed(*link) for link in links}
-        known = {k: Known(*held_out.split(seeds[k]), self._identical(*k)) for k in links}
+        known = {link: self._known(link, seeds[link]) for link in links}
         training = {link: moments(link, known[link].seed) for link in links}
         induced = {link: moments(link, NO_PAIRS) for link in links}
         for _ in range(max(rounds, 1)):
@@ -302,6 +317,12 @@ class _Problem:
     def _seed(self, a: str, b: str) -> np.ndarray:
         ahead, back = (self.seeds.get(link, NO_PAIRS) for link in ((a, b), (b, a)))
         return merged([ahead, back[:, ::-1]])
+
+    def _known(self, link: Link, seed: np.ndarray) -> Known:
+        """Split a seed. If it is the identical strings, they must not give held-out ones away."""
+        (training, tested), identical = held_out.split(seed), self._identical(*link)
+        is_alike = len(tested) and among(seed, identical).all()
+        return Known(training, tested, training if is_alike else identical)
 
     def _identical(self, a: str, b: str) -> np.ndarray:
         return identical_pairs((self.sides[a].words, self.sides[b].words))

@@ -78,15 +78,17 @@ def precision_report(held_out: np.ndarray, hits: np.ndarray) -> dict[str, Any]:
 
 
 def refuse_chance(label: str, report: Mapping[str, Any], targets: int) -> None:
-    """Refuse a seed whose held-out words find their translations no better than by guessing."""
+    """Refuse a dictionary, or identical strings, whose held-out words do no better than chance."""
     words, k = report["words"], max(CUTOFFS)
     chance, hits = words * k / min(targets, HEAD), words * report["precision"][str(k)] / 100
     can_tell = words >= _WORDS_TO_REFUSE and chance < words / 10
-    if can_tell and hits <= chance + 3 * np.sqrt(chance) and not report.get("identical_strings"):
+    if can_tell and hits <= chance + 3 * np.sqrt(chance):
+        alike = report["identical_strings"]
+        remedy = "Give a --dictionary" if alike else "Check that its two columns are in step"
         raise InputError(
-            f"the dictionary {label} joins nothing: of {words:,} held-out words, {hits:.0f} have a "
-            f"translation among their {k} nearest, as by chance. Check that its two columns are in "
-            "step and in this order, and that the vectors belong to their words"
+            f"the seed of {label} joins nothing: of {words:,} held-out words, {hits:.0f} have a "
+            f"translation among their {k} nearest, as by chance. {remedy}, and see that the "
+            "vectors belong to their words"
         )
 
 
