@@ -33,6 +33,8 @@ Languages = Mapping[str, Monolingual]
 
 _MAX_ROUNDS = 10
 _PAIRS_A_DIMENSION = 4
+_MIN_SEED = 10
+"""Fewer pairs map all words onto a few directions, so they are no link."""
 _WORDS_TO_JUDGE = 200
 """Fewer held-out words cannot show a round's gain, so growth goes on until the pairs settle."""
 _MIN_GAIN, _MIN_NEW = 0.002, 0.1  # in mean reciprocal rank; as a share of the pairs
@@ -86,6 +88,7 @@ def join_languages(
     """
     heads, names = {name: each.head() for name, each in languages.items()}, list(languages)
     seeds = {link: pairs[pairs.max(axis=1) < HEAD] for link, pairs in dictionaries.items()}
+    seeds = {link: each if len(each) >= _MIN_SEED else NO_PAIRS for link, each in seeds.items()}
     identical = {(a, b): identical_pairs((heads[a].words, heads[b].words)) for a, b in seeds}
     candidates = [link for link in seeds if len(held_out.split(identical[link])[1])]
     candidates.sort(key=lambda link: -len(identical[link]))

@@ -37,7 +37,7 @@ def warn_if_apart(groups: Sequence[Sequence[str]]) -> None:
     if len(groups) > 1:
         warn_about_data(
             "some languages could not be joined, so words cannot be looked up across them: give "
-            "a --dictionary or parallel text",
+            "parallel text, or a --dictionary of a hundred words or more",
             "separate spaces: " + "; ".join(map(", ".join, groups)),
         )
 

@@ -92,6 +92,13 @@ def test_identical_strings_join_languages_unless_they_mean_nothing(embed):
             space.model("en", other)
 
 
+def test_one_pair_joins_nothing(embed):
+    space = embed(
+        {name: text(name) for name in ("en", "ru")}, {"en-ru": dictionary("en", "ru", [0])[:1]}
+    )
+    assert space.report["groups"] == [["en"], ["ru"]]
+
+
 def test_a_useless_dictionary_is_called_so(embed):
     pairs = [(a[0], b[0]) for a, b in zip(forms("en"), forms("ru")[1:], strict=False)]
     space = embed({name: text(name) for name in ("en", "ru")}, {"en-ru": pairs})
