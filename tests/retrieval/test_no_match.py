@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import hnn_dist
+from hnn_dist.retrieval.postprocess.decoys import Neighbors, count_matches
 from tests import oracles
 
 
@@ -160,3 +161,16 @@ def test_hubs_are_not_taken_for_popular_targets(fit):
     nearest = np.mean(oracles.distances(x, y, "sqeuclidean").argmin(axis=1) == truth)
     assert model.settings["balance"] == 0.8
     assert np.mean(first(model) == truth) > nearest + 0.1
+
+
+def test_a_few_sources_that_are_not_mutual_need_evidence():
+    kept = 0
+    for seed in range(40):
+        x, y = np.random.default_rng(seed).standard_normal((2, 20, 48))
+        x[:8] = y[:8] + 0.7 * x[:8]
+        distances = oracles.distances(x, y)
+        sides = [
+            Neighbors(d.argsort()[:, :10], np.sort(d)[:, :10]) for d in (distances, distances.T)
+        ]
+        kept += count_matches(*sides, 1e-5, True).others
+    assert kept < 20

@@ -66,15 +66,19 @@ def count_matches(
     is_rival = backward.distances[:, 1] <= forward.distances[backward.indices[:, 1], 0] + tie
     (first, second), spread = forward.distances[:, :2].T, forward.distances[:, 0].std() or 1.0
 
-    def fitted(firsts: np.ndarray, decoys: np.ndarray, side: Neighbors) -> np.ndarray:
+    def fitted(
+        firsts: np.ndarray, decoys: np.ndarray, side: Neighbors, mutual: bool = True
+    ) -> np.ndarray:
         events = np.r_[firsts, decoys[np.isfinite(decoys)]]
         waiting = np.log(_waiting(side.distances, events).clip(1e-3))
         log_odds, nearness = waiting[0] - waiting[1], (np.median(first) - events) / spread
         if clustered:
             log_odds = np.minimum(log_odds, _CLUSTERED_EXPONENT * log_odds)
         shares, gain = _excess_share(nearness, log_odds, len(firsts))
-        # Where decoys can be trusted, weigh in the chance that none is true, by AIC.
-        return shares if clustered or len(firsts) < _FEW_EVENTS else shares * expit(gain - 2)
+        # Where decoys can be trusted, weigh in the chance that none is true, by AIC. A few events
+        # show little: then mutual pairs have the benefit of the doubt, and the others do not.
+        is_believed = mutual if len(firsts) < _FEW_EVENTS else clustered
+        return shares if is_believed else shares * expit(gain - 2)
 
     nearest = first[is_mutual[:, 0]]
     mutual = fitted(nearest, second[is_mutual[:, 1]], forward)
@@ -83,7 +87,7 @@ def count_matches(
         mutual = np.maximum(mutual, fitted(nearest, backward.distances[is_rival, 1], backward))
     decoys = second[~is_mutual[:, 1] & np.isfinite(second)]
     enough = len(decoys) >= _MIN_DECOYS
-    others = fitted(first[~is_mutual[:, 0]], decoys, forward) if enough else np.empty(0)
+    others = fitted(first[~is_mutual[:, 0]], decoys, forward, False) if enough else np.empty(0)
 
     least = _best_f1_cut(np.r_[mutual, others])
     least = least if clustered else max(least, _MIN_PROBABILITY)
