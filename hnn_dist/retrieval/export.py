@@ -81,6 +81,11 @@ def check_filters(options: DictionaryOptions, settings: Settings, processor: Pos
             f"--min-precision needs labels or confidences: {_REVIEW}; or for words with a seed "
             "dictionary, fit again with --confidence"
         )
+    if processor.margins:
+        raise InputError(
+            "these confidences tell sources with no partner by their margins, and promise no "
+            f"precision: {_REVIEW}"
+        )
     held_out = processor.calibrator.held_out if processor.calibrator else 0
     if held_out < _MIN_HELD_OUT:
         raise InputError(

@@ -182,6 +182,12 @@ def test_nor_do_they_under_a_mapping(fit):
         fit(x, y, pairs=pairs, mapping="procrustes", confidence=True).dictionary(min_precision=0.9)
 
 
+def test_margins_promise_nothing_beside_a_reranker(fit):
+    model = fit(X[:PAIRED], Y[:PAIRED], pairs=SEED[:250], aligned=True, rerank=True, no_match=True)
+    with pytest.raises(InputError, match="by their margins"):
+        model.dictionary(min_precision=0.9)
+
+
 def test_known_matches_speak_for_rows_that_all_have_partners(fit):
     model = fit(X[:PAIRED], Y[:PAIRED], pairs=SEED[:250], aligned=True, confidence=True)
     for k in 1, 10:
@@ -199,7 +205,10 @@ def test_more_ranks_to_choose_from_give_no_fewer_pairs(fit):
 def test_a_source_with_no_match_has_candidates(fit):
     model = fit(no_match=True)
     first, best = model.search(k=1).indices[:, 0], model.candidates(k=2)
-    np.testing.assert_array_equal(best.indices, np.argsort(-model.plan().compute())[:, :2])
+    assert (best.indices >= 0).all()
+    np.testing.assert_array_equal(
+        np.where(best.confidences[:, 0] >= 0.5, best.indices[:, 0], -1), first
+    )
     row = int(np.argmin(first))
     assert model.lookup(row) == {row: []}
     assert model.candidates(row).to_frame()["target"].tolist() == [best.indices[row, 0]]
