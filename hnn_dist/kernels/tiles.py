@@ -17,7 +17,7 @@ import numpy as np
 
 from hnn_dist.kernels.arrays import Array, module_for, module_of
 
-Precision = Literal["half", "single", "double"]
+Precision = Literal["int8", "half", "single", "double"]
 
 
 @dataclass(frozen=True)
@@ -84,12 +84,17 @@ class Swept(NamedTuple):
 class TileKernels:
     """The plain kernels. Arguments and results are arrays on the device.
 
-    ``workspace`` bounds the bytes of temporary tiles in one call.
+    ``workspace`` bounds the bytes of temporary tiles in one call. In int8, vectors can be
+    multiplied only if they were packed under one ``seed``, and each seed has its own rounding.
+    A sweep then computes the plan's entries above ``large_entry`` again in float32: they are few,
+    and have most of the error of its sums.
     """
 
     device: str = "cpu"
     precision: Precision = "single"
     workspace: int = 64 << 20
+    seed: int = 0
+    large_entry: float = 1 / 500
 
     @property
     def dtype(self) -> np.dtype:
@@ -140,7 +145,6 @@ class TileKernels:
         weights: Array,
         *,
         log_normalizers: Array | None = None,
-        dustbin_logits: Array | None = None,
         kept: Array | None = None,
         draw: SampleSpec | None = None,
         k: int = 0,
@@ -148,8 +152,8 @@ class TileKernels:
         """Return all that a pass of HNN needs, from one product.
 
         ``log_normalizers`` are a guess at the rows' log-sum-exp, to within 60. Without them the
-        true ones are taken, so that ``E`` is the transport plan, with ``dustbin_logits`` as one
-        more column of ``L``. ``kept`` is the result of :meth:`products`, to use in their place.
+        true ones are taken, so that ``E`` is the transport plan. ``kept`` is the result of
+        :meth:`products`, to use in their place.
         """
         xp = module_of(offset)
         mass, log_sums = xp.zeros(len(columns), dtype=np.float64), xp.empty(len(rows))
@@ -160,10 +164,8 @@ class TileKernels:
             peak, total = _exponentiate(tile, scale)
             with np.errstate(divide="ignore"):  # a row of masked columns gives -inf
                 log_sums[band] = peak + xp.log(total)
-            if (
-                level := log_normalizers_of(band, log_sums, log_normalizers, dustbin_logits)
-            ) is not None:
-                total = xp.exp(xp.clip(level - peak, -80, 80))
+            if log_normalizers is not None:
+                total = xp.exp(xp.clip(log_normalizers[band] - peak, -80, 80))
             tile /= xp.maximum(total, 1e-35).astype(tile.dtype)[:, None]
             mass += weights[band].astype(tile.dtype) @ tile
             if draw is not None:
@@ -226,19 +228,6 @@ def slices(count: int, size: int) -> list[slice]:
     """Cut ``range(count)`` into pieces of ``size`` (at least 1); the last may be shorter."""
     size = max(size, 1)
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
-
-
-def log_normalizers_of(
-    band: slice, log_sums: Array, log_normalizers: Array | None, dustbin_logits: Array | None
-) -> Array:
-    """Return the logarithm of what a sweep divides some rows by, or None for their own sums."""
-    if log_normalizers is not None:
-        return log_normalizers[band]
-    return (
-        None
-        if dustbin_logits is None
-        else module_of(dustbin_logits).logaddexp(log_sums[band], dustbin_logits[band])
-    )
 
 
 def ranked(indices: Array, values: Array, k: int) -> tuple[Array, Array]:

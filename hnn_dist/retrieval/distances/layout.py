@@ -4,6 +4,7 @@ The exact and the IVF matrix each turn a :class:`Workload` into a :class:`Layout
 """
 
 import logging
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -22,12 +23,13 @@ PAIRS_FOR_HALF = 10**7
 """Below this many pairs a pass takes milliseconds, and half precision would save none of them."""
 
 SKETCH_ENTRIES = 96
-"""The largest expected number of entries in a row of a sketch."""
+"""The largest expected number of entries in a row of a sketch, unless a layout has more."""
 
 WAITING_RESULTS = 16
 """The most results that wait on one worker to be merged."""
 
 _ROW_STEP = 32
+_MOST_LOGIT_NOISE = 0.1
 _STEP_VECTORS = 40  # of n numbers, on each worker while it iterates on a sketch
 
 
@@ -52,6 +54,10 @@ class Layout:
         worker has one.
     default_solver : str
         What ``solver="auto"`` stands for.
+    tiles_from : int
+        The passes that the sketch solver makes before it keeps the inner products.
+    sketch_entries : int
+        The largest expected number of entries in a row of the sketch.
     """
 
     block_rows: int
@@ -64,6 +70,8 @@ class Layout:
     peak_bytes: int = 0
     shards: int = 1
     default_solver: str = "anderson"
+    tiles_from: int = 0
+    sketch_entries: int = SKETCH_ENTRIES
 
     @property
     def placement(self) -> tuple[int, int, bool, bool]:
@@ -124,7 +132,7 @@ class Workload:
         """Return what a sketch adds to the peak of a worker."""
         # Each running task holds its block's sample twice while it joins the pieces.
         blocks = self.blocks_per_worker(layout) + self.cluster.threads
-        samples = blocks * layout.block_rows * (SKETCH_ENTRIES + 8) * 8
+        samples = blocks * layout.block_rows * (layout.sketch_entries + 8) * 8
         copies = 3 if self.cluster.device == "cuda" else 1  # with its transpose, and to sort it
         return copies * samples + (blocks + _STEP_VECTORS) * self.n * 8
 
@@ -161,6 +169,8 @@ def _choose_precision(
     m, n, dimension = size
     if settings.precision == "auto":
         large = m * n >= PAIRS_FOR_HALF and settings.solver != "primal"
+        if large and int8_logit_noise(geometry, settings, device, dimension) <= settings.tol / 2:
+            return "int8"
         narrow: list[Precision] = ["half", "single"] if large else ["single"]
         enough = (each for each in narrow if geometry.resolves(settings, each, device, dimension))
         return next(enough, "double")
@@ -171,6 +181,19 @@ def _choose_precision(
             settings.precision,
         )
     return settings.precision
+
+
+def int8_logit_noise(geometry: Geometry, settings: Settings, device: str, dimension: int) -> float:
+    """Return the error of a logit in int8: 0 with no plan, and infinity where int8 cannot serve."""
+    if device != "cpu" or not geometry.resolves(replace(settings, tol=1.0), "half"):
+        return math.inf
+    from hnn_dist.kernels.cpu.dots import int8_noise
+
+    reach = geometry.gain * geometry.sources.farthest * geometry.targets.farthest
+    noise = int8_noise(dimension, reach, geometry.gap)
+    if not settings.has_plan:
+        return 0.0 if noise < math.inf else noise
+    return noise / settings.epsilon if noise <= _MOST_LOGIT_NOISE * settings.epsilon else math.inf
 
 
 def even_rows(count: int, most: int, slots: int) -> int:

@@ -13,7 +13,6 @@ missed only if neither row probes the other's list.
 import logging
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -29,7 +28,7 @@ from hnn_dist.retrieval.distances.sketch import sample_spec, step_on_workers
 from hnn_dist.retrieval.ivf import self_check, tasks
 from hnn_dist.retrieval.ivf.index import Index, choose_probes
 from hnn_dist.retrieval.ivf.layout import choose_layout, list_count, search_nprobe, solver_nprobe
-from hnn_dist.retrieval.ivf.self_check import Refinement
+from hnn_dist.retrieval.ivf.plan_model import PlanModel, Refinement
 from hnn_dist.retrieval.ivf.tasks import REVERSE_NEIGHBORS, ProbeResult
 from hnn_dist.retrieval.matches import Matches, joined
 from hnn_dist.retrieval.solvers.acceleration import SketchStep
@@ -38,6 +37,10 @@ from hnn_dist.retrieval.solvers.contract import SolverHints
 log = logging.getLogger("hnn_dist")
 
 _SPARE_CANDIDATES = 6
+_LEAST_CANDIDATES = 10  # int8 has spares of its own, but the bias moves after the search
+# A list of hubs has a low bias, but also the highest products. Under the whole of the bias, which
+# suits sums, it would be left out where it has the best target.
+_BIAS_SHARE = 0.5
 _UNRESOLVED = 1e14  # an outlier's logits, which float64 rounds by more than a few percent
 
 _log_sums = operator.attrgetter("log_sums")
@@ -94,9 +97,15 @@ class IvfMatrix(DistanceMatrix):
         parts = self.runtime.map(operator.attrgetter("column_sums"), self._pass(bias, epsilon))
         return log_of_marginal(self.runtime.reduce(operator.add, parts, "pass"), self.shape[0])
 
+    def rough_log_marginal(self, bias: np.ndarray, epsilon: float, resolution: float) -> None:
+        return None
+
+    def sampled_log_marginal(self, bias: np.ndarray, epsilon: float, rows: np.ndarray) -> None:
+        return None
+
     def sketch_pass(self, bias: np.ndarray, step: SketchStep) -> tuple[float, np.ndarray | None]:
         runtime = self.runtime
-        sample = runtime.share(sample_spec(self.shape, step.seed))
+        sample = runtime.share(sample_spec(self.shape, self.layout.sketch_entries, step.seed))
         results = self._pass(bias, step.constraint.epsilon, sample)
         taken = step_on_workers(runtime, results, step, runtime.share(bias), self.shape[0])
         return taken.error, taken.bias
@@ -105,8 +114,6 @@ class IvfMatrix(DistanceMatrix):
         self.__dict__.pop("_solver_probes", None)  # the searches need their memory
         forward = self._search_targets(None, bias, self._k, epsilon)
         log_normalizers = self._collect(_log_sums, forward)
-        if self.dustbin_cost is not None:
-            log_normalizers = np.logaddexp(log_normalizers, -self.dustbin_cost / epsilon)
         weights = 1 / self.shape[0] if self._weights is None else self._weights
         source_bias = epsilon * (np.log(weights) - log_normalizers)
         source_bias[np.abs(log_normalizers) > _UNRESOLVED] = 0.0  # it then adds to no column
@@ -114,9 +121,7 @@ class IvfMatrix(DistanceMatrix):
         log_sums = self._collect(_log_sums, reverse)
         self._candidates = _Candidates(reverse, Refinement(forward, bias, source_bias, log_sums))
         log_marginal = log_sums + bias / epsilon
-        if self.dustbin_cost is None:
-            log_marginal -= np.logaddexp.reduce(log_marginal)
-        return log_marginal
+        return log_marginal - np.logaddexp.reduce(log_marginal)
 
     def conclude(self, bias: np.ndarray) -> None:
         if self._candidates and self._candidates.bias is None:
@@ -185,13 +190,13 @@ class IvfMatrix(DistanceMatrix):
             else:
                 corrected[targets] = -settings.epsilon * exact.log_sums
             return corrected
-        log_sums = last.column_log_sums.copy()
+        blocks = list(zip(self.operands.spans, self._block_weights(), strict=True))
+        sides, gain = (self._source_index, self._target_index), self.geometry.gain
+        model = PlanModel(self.runtime, last, blocks, sides, gain, settings.epsilon)
+        log_sums = model.log_sums.copy()
         log_sums[targets] = exact.log_sums
-        if self.dustbin_cost is not None:  # the biases are then weakly coupled: take one step
-            before, after = np.logaddexp([last.column_log_sums, log_sums], np.log(1 / m))
-            return bias + settings.balance * settings.epsilon * (before - after)
-        weights = self._block_weights()
-        return self_check.rebalanced(self.runtime, last, weights, bias, log_sums, settings)
+        stepped = bias + settings.balance * settings.epsilon * (last.column_log_sums - log_sums)
+        return model.solve(stepped, settings.balance)
 
     def _start_search(self, bias: np.ndarray, k: int, rows: np.ndarray | None) -> list[Remote]:
         """Return each block's :class:`Matches`, from the neighbours found in both directions."""
@@ -224,7 +229,8 @@ class IvfMatrix(DistanceMatrix):
     ) -> list[Remote]:
         """Start the forward search, of all sources or of ``rows``."""
         blocks = self._queries(rows)[1]
-        found, share = self._probe(blocks, self._target_index, bias, k + _SPARE_CANDIDATES, epsilon)
+        k = max(k, _LEAST_CANDIDATES) if self.precision == "int8" else k + _SPARE_CANDIDATES
+        found, share = self._probe(blocks, self._target_index, bias, k, epsilon, _BIAS_SHARE)
         self.sweeps += share if rows is None else share * len(rows) / self.shape[0]
         return found
 
@@ -236,17 +242,27 @@ class IvfMatrix(DistanceMatrix):
         return found
 
     def _probe(
-        self, blocks: Sequence[Any], index: Index, bias: np.ndarray, k: int, epsilon: float | None
+        self,
+        blocks: Sequence[Any],
+        index: Index,
+        bias: np.ndarray,
+        k: int,
+        epsilon: float | None,
+        bias_share: float = 1.0,
     ) -> tuple[list[Remote], float]:
         """Search for ``k`` columns; or with ``k = 0`` only sum, with the solver's ``nprobe``.
 
-        Returns each block's :class:`ProbeResult`, and the share of the lists that a row probes.
+        The lists are ranked under ``bias_share`` of the bias. Returns each block's
+        :class:`ProbeResult`, and the share of the lists that a row probes.
         """
         nprobe = search_nprobe(self.settings.effort) if k else solver_nprobe(self.settings.effort)
         # Without sums, sampling would waste probes. No list is empty, so k lists hold k columns.
         best, sampled = (nprobe.best, nprobe.sampled) if epsilon else (nprobe.total, 0)
         nprobe, offset = ProbeCounts(max(best, k), sampled), index.offset(bias)
-        shared = index.quantizer(offset, nprobe), self.runtime.share(offset)
+        shared = (
+            index.quantizer(index.offset(bias_share * bias), nprobe),
+            self.runtime.share(offset),
+        )
         arguments = *shared, self._config, min(k, len(bias)), epsilon
         found = index.shards.starmap(tasks.probe, zip(blocks), *arguments)
         return found, index.share_probed(nprobe)
@@ -280,10 +296,7 @@ class IvfMatrix(DistanceMatrix):
         """Start a pass of the solver, and return each block's ``BlockResult``."""
         index, config = self._target_index, self._config
         offset = index.offset(bias)
-        shift = float(offset.max())
-        offset -= shift  # the plan is the same, and float32 holds small numbers best
-        if config.dustbin_cost is not None:
-            config = replace(config, dustbin_cost=config.dustbin_cost + config.gain * shift)
+        offset -= float(offset.max())  # the plan is the same, and float32 holds small numbers best
         # The products are computed twice: for the rows' sums, and then for the columns'.
         self.sweeps += 2 * index.share_probed(solver_nprobe(self.settings.effort))
         calls = zip(self._blocks, self._solver_probes, strict=True)

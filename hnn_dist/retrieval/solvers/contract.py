@@ -24,11 +24,14 @@ class SolverHints(NamedTuple):
         The fastest solver that fits in memory.
     can_start_from_zero : bool
         Whether a pass with zero bias resolves every column's sum. That of an outlier underflows.
+    sketch_noise : float
+        The variance of the sketch, relative to that of one of the usual size.
     """
 
     spread: float
     default_solver: str
     can_start_from_zero: bool
+    sketch_noise: float = 1.0
 
 
 class Reductions(Protocol):
@@ -36,10 +39,6 @@ class Reductions(Protocol):
 
     @property
     def shape(self) -> tuple[int, int]: ...
-
-    @property
-    def dustbin_cost(self) -> float | None:
-        """In partial transport, the distance to one more column, with no bias and no constraint."""
 
     @property
     def hints(self) -> SolverHints: ...
@@ -52,6 +51,16 @@ class Reductions(Protocol):
 
     def log_marginal(self, bias: np.ndarray, epsilon: float) -> np.ndarray:
         """Return the logarithm of the column marginal."""
+
+    def rough_log_marginal(
+        self, bias: np.ndarray, epsilon: float, resolution: float
+    ) -> np.ndarray | None:
+        """Return the same in a lower precision, if one shows an error of ``resolution`` sooner."""
+
+    def sampled_log_marginal(
+        self, bias: np.ndarray, epsilon: float, rows: np.ndarray
+    ) -> np.ndarray | None:
+        """Return the same for only some sources, or None if a pass is a sample already."""
 
     def refined_log_marginal(self, bias: np.ndarray, epsilon: float) -> np.ndarray | None:
         """Return a costlier and better estimate than :meth:`log_marginal`, or None if exact."""
