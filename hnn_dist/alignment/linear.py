@@ -7,7 +7,7 @@ size of the dictionary. ``x`` (p, d) and ``y`` (p, e) are the source and target 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -100,7 +100,11 @@ def reweighted(moments: Moments) -> Mapping:
     return onto_sphere(*weighted_directions(moments))
 
 
-CLOSED_FORMS: dict[MappingName, Callable[[Moments], Mapping]] = {
+Kind = Literal[MappingName, "identity"]
+"""``auto`` may also find that the two sides share a space already."""
+
+CLOSED_FORMS: dict[Kind, Callable[[Moments], Mapping]] = {
+    "identity": lambda moments: Mapping(),
     "procrustes": procrustes,
     "least-squares": least_squares,
     "cca": cca,

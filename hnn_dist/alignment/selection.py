@@ -1,6 +1,6 @@
 """Model selection: fit the candidate mappings, and choose one by P@1 on held-out pairs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from hnn_dist.alignment.settings import AlignmentOptions
 DEFAULT_ROUNDS = 2
 
 _MIN_WORDS, _MIN_WORDS_PER_DIMENSION = 200, 4
+_SHARED_PRECISION, _LEAST_PRECISION, _MOST_TESTED = 50.0, 10.0, 1000
 _CANDIDATES = 4  # half precision finds these, and single precision the nearest of them
 
 
@@ -97,3 +98,26 @@ def select_mapping(
     if winner:
         facts["why"] = f"clearly better than {specs[0].mapping} on held-out words"
     return fits[winner], facts
+
+
+def or_identity(
+    unmapped: MappedSample, fit: ValidationFit, facts: dict[str, Any]
+) -> tuple[ValidationFit, dict[str, Any]]:
+    """Return no mapping in place of ``fit`` if the two sides share a space already.
+
+    That is so if it does at least as well on the held-out pairs or, with none, if most of the
+    seed's sources are nearest to their partners as they stand.
+    """
+    sample = unmapped.sample
+    if sample.sources.shape[1] != sample.targets.shape[1]:
+        return fit, facts
+    plain = replace(fit, spec=MappingSpec("identity"), mapped=unmapped)
+    tested = fit.held_out if len(fit.held_out) else fit.training.pairs[:_MOST_TESTED]
+    precision = round(100 * float(replace(plain, held_out=tested).held_out_hits().mean()), 2)
+    others = facts.get("held_out_nn_precision", {})
+    if precision < max(others.get(fit.spec.mapping, _SHARED_PRECISION), _LEAST_PRECISION):
+        return fit, facts
+    facts = facts | {"why": "the two sides share a space already"}
+    if others:
+        facts["held_out_nn_precision"] = others | {"identity": precision}
+    return plain, facts

@@ -19,11 +19,10 @@ from hnn_dist.alignment.graph import (
     default_balance,
     rank_marginals,
 )
-from hnn_dist.alignment.linear import Mapping, Moments
+from hnn_dist.alignment.linear import Kind, Mapping, Moments
 from hnn_dist.alignment.pairs import HEAD, NO_PAIRS, among, with_new_sources
 from hnn_dist.alignment.prior import TargetPrior
 from hnn_dist.alignment.projection import Projection
-from hnn_dist.alignment.settings import MappingName
 from hnn_dist.kernels.arrays import Array, on_device
 from hnn_dist.kernels.pool import ALONE, DevicePool
 from hnn_dist.settings import Metric
@@ -38,7 +37,7 @@ _PAIRS_PER_DIMENSION = 4  # a seed with fewer needs a warm-up
 class MappingSpec:
     """A kind of mapping, and the number of rounds of self-learning that refine it."""
 
-    mapping: MappingName
+    mapping: Kind
     rounds: int = 0
 
 
@@ -220,7 +219,7 @@ class MappedSample:
             pairs = with_new_sources(pairs, more[~among(more, self.sample.rejects)])
         return pairs[len(seed) :]
 
-    def solved(self, mapping: MappingName, training: TrainingPairs) -> "MappedSample":
+    def solved(self, mapping: Kind, training: TrainingPairs) -> "MappedSample":
         """Return the sample under the closed form of a mapping."""
         solution = linear.CLOSED_FORMS[mapping](training.moments)
         return replace(self, mapping=solution, fitted_pairs=training.moments.count)
@@ -276,7 +275,7 @@ def self_learn(unmapped: MappedSample, spec: MappingSpec, training: TrainingPair
     return mapped
 
 
-def _warmed_up(unmapped: MappedSample, mapping: MappingName, seed: np.ndarray) -> MappedSample:
+def _warmed_up(unmapped: MappedSample, mapping: Kind, seed: np.ndarray) -> MappedSample:
     """Grow a small seed among the most frequent words, where rounds are cheap and errors few."""
     sample = unmapped.sample
     head = Sample.of(sample.sources, sample.targets, seed, sample.identical, _WARM_UP_HEAD)

@@ -26,7 +26,12 @@ from hnn_dist.alignment.pairs import (
     with_new_sources,
 )
 from hnn_dist.alignment.projection import INLIER_SAMPLE, Projection, fit_normalization, inlier_test
-from hnn_dist.alignment.selection import ValidationFit, candidate_mappings, select_mapping
+from hnn_dist.alignment.selection import (
+    ValidationFit,
+    candidate_mappings,
+    or_identity,
+    select_mapping,
+)
 from hnn_dist.alignment.self_learning import MappedSample, Sample, SampleIndex, project
 from hnn_dist.alignment.settings import AlignmentOptions
 from hnn_dist.alignment.unsupervised import find_seed, seem_unaligned
@@ -251,6 +256,8 @@ def fit_alignment(
     if problem.has_dictionary:
         unmapped = unmapped.with_prior(training)
     fit, scores = select_mapping(unmapped, specs, unmapped.training_pairs(training), held_out)
+    if problem.options.mapping == "auto" and problem.has_dictionary:
+        fit, scores = or_identity(unmapped, fit, scores)
 
     tuned = tune(tuning, fit.mapped, held_out if tunes else NO_PAIRS)
     final = fit.finish(left_out)

@@ -174,3 +174,11 @@ def test_a_few_sources_that_are_not_mutual_need_evidence():
         ]
         kept += count_matches(*sides, 1e-5, True).others
     assert kept < 20
+
+
+@pytest.mark.parametrize("known", [12, 200])
+def test_a_seed_does_not_spoil_vectors_that_share_a_space(fit, known):
+    x, y = partnered(truth := np.arange(500), 500, noise=2, dimension=300)
+    model = fit(x, y, pairs=np.arange(known).repeat(2).reshape(-1, 2))
+    assert model.report["alignment"]["mapping"]["kind"] == "identity"
+    assert np.mean(first(model) == truth) > 0.99
