@@ -8,7 +8,7 @@ correspond. Thinning breaks true pairs by dropping their targets, or either side
     python -m jobs.benchmarks.catalogues data/catalogues/* --out runs/catalogues
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -88,12 +88,12 @@ def summary(name: str, rows: list[Row]) -> Row:
     return {"data": name, "cases": len(rows), **means, **{k: float(v) for k, v in worst.items()}}
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = None) -> None:
     parser = Arguments(__doc__)
     parser.add_argument("catalogues", type=Path, nargs="*", help="folders of catalogues")
     parser.add_argument("--sentences", type=Path, nargs=2, help="two .npy files")
     parser.add_argument("--cuts", type=positive, default=10, help="random cuts of the sentences")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
     output, rng = Output(arguments), np.random.default_rng(2026)
     cases: list[Row] = []
     groups: dict[str, list[Row]] = {}

@@ -62,4 +62,4 @@ def test_one_pair_or_no_signal_gives_finite_vectors(fit, value):
 
 
 def test_every_mapping_that_can_be_named_has_a_closed_form():
-    assert set(linear.CLOSED_FORMS) == set(get_args(MappingName))
+    assert set(linear.CLOSED_FORMS) == {"identity", *get_args(MappingName)}
