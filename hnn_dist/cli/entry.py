@@ -67,6 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         ascii_only = codecs.lookup(sys.stdout.encoding).name == "ascii"
         sys.stdout.reconfigure(encoding="utf-8" if ascii_only else None, errors="backslashreplace")
     atexit.register(gc.freeze)  # or the last collection visits every object of every library
+    gc.set_threshold(100_000)  # imports and tables make many objects, and hardly any garbage
     try:
         code = run(arguments)
     except SystemExit as stop:
