@@ -182,3 +182,15 @@ def test_a_seed_does_not_spoil_vectors_that_share_a_space(fit, known):
     model = fit(x, y, pairs=np.arange(known).repeat(2).reshape(-1, 2))
     assert model.report["alignment"]["mapping"]["kind"] == "identity"
     assert np.mean(first(model) == truth) > 0.99
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_siblings_of_a_few_targets_are_not_taken_for_their_partners(fit, seed):
+    rng = np.random.default_rng(seed)
+    families = rng.standard_normal((500, 48))[rng.integers(0, 500, 1000)]
+    records = families + rng.uniform(0.3, 1.5, (1000, 1)) * rng.standard_normal((1000, 48))
+    x, y = records + rng.uniform(0.2, 0.9, (2, 1000, 1)) * rng.standard_normal((2, 1000, 48))
+    truth = np.r_[np.arange(90), np.full(910, -1)]
+    assert (
+        f1(first(fit(x, y[:90], no_match=True)), truth) > f1(mutual_nearest(x, y[:90]), truth) - 3
+    )

@@ -15,6 +15,7 @@ import numpy as np
 
 _RIDGE, _MIN_SLOPE = 0.05, 0.3  # per standard deviation: a nearer pair is always likelier
 _MIN_DECOYS = 5
+_EVIDENCE = 4.0  # the gain in log-likelihood which shows that sources share targets; p is 0.02
 _FEW_EVENTS = 20  # fewer cannot show that none is true
 _MIN_PROBABILITY = 0.4
 _DISPERSION = 0.9  # independent vectors have 0.6, and real records 1.1 or more
@@ -70,13 +71,14 @@ def count_matches(
         events = np.r_[firsts, decoys[np.isfinite(decoys)]]
         waiting = np.log(_waiting(side.distances, events).clip(1e-3))
         log_odds, nearness = waiting[0] - waiting[1], (np.median(first) - events) / spread
-        if clustered:
-            log_odds = np.minimum(log_odds, _CLUSTERED_EXPONENT * log_odds)
         shares, gain = _excess_share(nearness, log_odds, len(firsts))
-        # Where decoys can be trusted, weigh in the chance that none is true, by AIC. A few events
-        # show little: then mutual pairs have the benefit of the doubt, and the others do not.
-        is_believed = mutual if len(firsts) < _FEW_EVENTS else clustered
-        return shares if is_believed else shares * expit(gain - 2)
+        if not mutual and gain < _EVIDENCE:
+            return np.zeros(len(firsts))
+        if clustered:
+            damped = np.minimum(log_odds, _CLUSTERED_EXPONENT * log_odds)
+            return _excess_share(nearness, damped, len(firsts))[0]
+        # Where decoys can be trusted, weigh in the chance that none is true, by AIC.
+        return shares if len(firsts) < _FEW_EVENTS else shares * expit(gain - 2)
 
     nearest = first[is_mutual[:, 0]]
     mutual = fitted(nearest, second[is_mutual[:, 1]], forward)
