@@ -22,6 +22,7 @@ _TEMPERATURE = 0.12
 _EPOCHS, _BATCHES = 2, 32
 # Two bounds on the learning rate: curvature falls as 1 / d, and few pairs are soon overfitted.
 _RATE_PER_DIMENSION, _RATE_PER_PAIR = 1 / 12, 1 / 600
+_COVERAGE_POWER, _LEAST_RATE = 0.3, 0.5  # half the rate where the sample is a tenth of the words
 
 
 class Examples(NamedTuple):
@@ -57,17 +58,21 @@ class Examples(NamedTuple):
         return cls(queries, candidates.astype(np.int32), offsets, weights)
 
 
-def train(kernels: EdgeKernels, own: Array, other: Array, examples: Examples) -> np.ndarray:
+def train(
+    kernels: EdgeKernels, own: Array, other: Array, examples: Examples, coverage: float = 1.0
+) -> np.ndarray:
     """Return the (d, d) correction of one side's mapping, by stochastic gradient descent.
 
     ``own`` and ``other`` are the two sides' unit vectors under that mapping, on the device. The
-    correction starts as the identity, and early stopping is its only regularisation.
+    correction starts as the identity, and early stopping is its only regularisation. Training
+    on frequent words costs the rare ones, so a low ``coverage`` of the vocabulary slows it.
     """
     xp, count, dimension = kernels.pool.xp, len(examples.queries), own.shape[1]
     rng, on_device = np.random.default_rng(0), [xp.asarray(part) for part in examples]
     epochs = (np.array_split(rng.permutation(count), min(_BATCHES, count)) for _ in range(_EPOCHS))
     batches = [rows for epoch in epochs for rows in epoch]
     first_rate = _BATCHES * min(_RATE_PER_DIMENSION * dimension, _RATE_PER_PAIR * count)
+    first_rate *= max(coverage**_COVERAGE_POWER, _LEAST_RATE)
     matrix = xp.eye(dimension, dtype=own.dtype)
     for step, rows in enumerate(batches):
         batch = Examples(*(part[rows] for part in on_device))

@@ -67,6 +67,8 @@ class SampleIndex:
         The pairs of a very large seed that are not in the sample, by original row.
     rejects : (p, 2) int64
         Pairs of frequent words that self-learning must not induce.
+    coverage : float
+        The share of the larger vocabulary that the sample holds.
     """
 
     rows: tuple[np.ndarray, np.ndarray]
@@ -74,6 +76,7 @@ class SampleIndex:
     identical: np.ndarray
     left_out: np.ndarray
     rejects: np.ndarray = field(default_factory=NO_PAIRS.copy, kw_only=True)
+    coverage: float = field(default=1.0, kw_only=True)
 
     @staticmethod
     def choose(
@@ -93,7 +96,8 @@ class SampleIndex:
         )
         inside = np.column_stack([left.searchsorted(kept[:, 0]), right.searchsorted(kept[:, 1])])
         identical, rejects = (pairs[pairs.max(axis=1) < head] for pairs in (identical, rejects))
-        return SampleIndex((left, right), inside, identical, seed[excess], rejects=rejects)
+        pairs, coverage = (inside, identical, seed[excess]), min(head / max(shape), 1.0)
+        return SampleIndex((left, right), *pairs, rejects=rejects, coverage=coverage)
 
     def weights(self, whole: Weights) -> Weights:
         """Return the marginals of the sample's rows, given those of the vocabularies."""
@@ -243,7 +247,7 @@ class MappedSample:
         backward = contrastive.Examples.of(pairs[:, ::-1], graph.backward.indices, biases[0])
         left, right = linear.weighted_directions(training.moments)
         a, b = map(partial(project, pool), self.vectors, linear.onto_sphere(left, right))
-        train = partial(contrastive.train, graph.pairwise.kernels)
+        train = partial(contrastive.train, graph.pairwise.kernels, coverage=self.sample.coverage)
         corrections = pool.map(train, (a, b), (b, a), (forward, backward))
         mapping = linear.onto_sphere(left @ corrections[0], right @ corrections[1])
         count = training.moments.count
