@@ -214,7 +214,11 @@ def _require_distinct(name: str, given: np.ndarray, vectors: np.ndarray) -> None
     """Refuse vectors whose differences are lost in rounding to float32."""
     rows = evenly(given.shape[0], 256)
     some = given[rows].astype(np.float64)
-    if abs(some - vectors[rows]).sum() > 0.1 * abs(some - some[np.zeros_like(rows)]).sum() > 0:
+    # By rows first: to sum a whole sparse matrix, SciPy 1.15 makes a dense row.
+    lost, spread = (
+        abs(some - other).sum(axis=1).sum() for other in (vectors[rows], some[0 * rows])
+    )
+    if lost > 0.1 * spread > 0:
         raise InputError(
             f"{name} differ by less than float32 can hold: subtract any common mean from both "
             "sides, and scale them to a size near 1"
