@@ -124,4 +124,13 @@ def solver_report(results: Sequence[Decomposition]) -> dict[str, Any]:
     reports = [each.report for each in results]
     sums = {key: sum(each[key] for each in reports) for key in ("nonzeros", "products", "restarts")}
     worst = max(reports, key=lambda each: each["max_residual"])
-    return worst | sums | {"shape": [sum(each["shape"][0] for each in reports)] * 2}
+    # X is block diagonal, so its leading singular values are the largest of the languages'.
+    values = np.sort(np.concatenate([each.S for each in results]))[::-1][: len(results[0].S)]
+    return (
+        worst
+        | sums
+        | {
+            "singular_values": values.tolist(),
+            "shape": [sum(each["shape"][0] for each in reports)] * 2,
+        }
+    )

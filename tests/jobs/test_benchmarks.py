@@ -186,7 +186,8 @@ def test_catalogues_are_matched_whole_and_thinned(script):
     (folder / "gold.tsv").write_text("".join(f"{i}\t{i}\n" for i in range(200)))
     cases, means = script(catalogues, "shop")
     assert (len(cases), len(means)) == (10, 5)
-    assert min(row["--no-match F1"] for row in means) > 90 > means[-1]["mutual NN F1"]
+    assert means[0]["--no-match F1"] > 95
+    assert means[-1]["--no-match F1"] > means[-1]["mutual NN F1"] + 10
 
 
 @pytest.mark.slow

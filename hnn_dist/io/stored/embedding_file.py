@@ -1,7 +1,7 @@
 """``model.h5`` of a space: its vectors, the words of their rows, and what made them.
 
 Version 1 holds singular triplets. Version 2 holds ready vectors in their place, as
-``vectors/LANG``.
+``vectors/LANG``, and only ``S`` if they came from text.
 """
 
 import json
@@ -75,6 +75,8 @@ def write_embedding(
         version = 1 if saved.arrays else FORMAT_VERSION
         file.attrs.update(format_version=version, kind=KIND, report=json.dumps(saved.report))
         file.update({name: array for name, array in saved.arrays.items() if name not in file})
+        if "S" not in file and "singular_values" in saved.report:
+            file["S"] = saved.report["singular_values"]
         for language, rows in saved.vectors.items():
             data = file.create_dataset(name := f"vectors/{language}", rows.shape, "<f4")
             starts = range(0, len(data), _ROWS_A_BAND)
