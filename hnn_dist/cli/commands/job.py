@@ -1,9 +1,8 @@
 """The context of a command: its output folder, lock, checkpoints, log, config and report."""
 
 import errno
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from importlib import import_module
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
@@ -74,14 +73,6 @@ class Job(CallContext):
                 f"no space left to write {error.filename or self.out}. Earlier results and "
                 "checkpoints are intact: make room and run the same command again"
             ) from error
-
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        """Import matplotlib while the solver's kernels run, which saves 4% of a small job."""
-        if name == "solve" and PAGE in self._outputs:
-            in_background(import_module, "hnn_dist.report.charts")
-        with super().stage(name):
-            yield
 
     def output(self, name: str) -> Path:
         """Give the path at which to write the result that will be called ``name``."""
