@@ -18,6 +18,20 @@ _HEAD = 1 / 30  # strata are about equal within this share of a ranking, and the
 _LOOKS = 4
 
 
+def unexplained_share(known: np.ndarray, others: np.ndarray) -> float:
+    """Return the least share of ``others`` that are larger than a sample like ``known`` explains.
+
+    It is the one-sided Kolmogorov-Smirnov statistic, or 0 if that is small or may be chance.
+    """
+    from scipy.stats import ks_2samp  # slow to import
+
+    if not (len(known) and len(others)):
+        return 0.0
+    test = ks_2samp(known, others, alternative="greater", method="asymp")
+    is_clear = test.statistic > TOLERANCE and test.pvalue < 1 - CONFIDENCE_LEVEL
+    return float(test.statistic) if is_clear else 0.0
+
+
 def stratified_places(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
     """Draw one place from each of ``size`` strata of a ranking of ``count``, in ascending order.
 

@@ -16,7 +16,7 @@ from hnn_dist.io.tables.vocabulary import are_words
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.kernels.tiles import slices
 from hnn_dist.metrics.precision import least_confidence
-from hnn_dist.metrics.sampling import CONFIDENCE_LEVEL, TOLERANCE
+from hnn_dist.metrics.sampling import unexplained_share
 from hnn_dist.options import FRACTION, POSITIVE, option
 from hnn_dist.retrieval.matches import Matches
 from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS
@@ -103,26 +103,20 @@ def require_typical_seed(
 ) -> None:
     """Refuse to promise a precision from known matches, if other sources may have no partner.
 
-    A dictionary lists words whether or not their translations have vectors, so it has taught the
-    calibrator what it is to have none. A list of matched records has not. It speaks for the other
-    sources only if their first choices, which ``search`` finds, are no farther than its own, by a
-    one-sided Kolmogorov-Smirnov test.
+    For words, the calibrator has learnt what it is to have none. A list of matched records speaks
+    for the other sources only if their first choices, which ``search`` finds, are no farther than
+    its own.
     """
     if not processor.calibrator or all(map(are_words, ids)):
         return
-    from scipy.stats import ks_2samp
-
     found = search()
     assert found.distances is not None
     in_seed = np.isin(found.rows, to_given(processor.calibrator.seed_rows, zero_sources))
     others = found.distances[~in_seed & (found.indices[:, 0] >= 0), 0]
-    if not len(others):
-        return
-    test = ks_2samp(found.distances[in_seed, 0], others, alternative="greater", method="asymp")
-    if test.statistic > TOLERANCE and test.pvalue < 1 - CONFIDENCE_LEVEL:
+    if share := unexplained_share(found.distances[in_seed, 0], others):
         raise InputError(
             "a seed of known matches cannot promise a precision here: it says nothing of sources "
-            f"with no partner, and {test.statistic:.0%} or more of the others are farther from "
+            f"with no partner, and {share:.0%} or more of the others are farther from "
             f"their first choices than it would explain. Instead, {_REVIEW}"
         )
 

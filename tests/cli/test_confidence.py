@@ -135,6 +135,17 @@ def test_an_export_has_the_precision_that_was_asked_for(runs, cli, tmp_path):
     assert (outcome.code, "fit again with --confidence" in outcome.err) == (2, True)
 
 
+def test_a_seed_cut_to_the_vectors_still_gives_the_precision(fit):
+    kept = [row for row in range(COUNT) if row % 5 > 1]
+    targets = [MEANINGS[row] for row in kept]
+    names = {"source_words": SOURCES, "target_words": targets}
+    pairs = [(SOURCES[row], MEANINGS[row]) for i, row in enumerate(kept) if i % 5 < 3]
+    model = fit(DATA.x, DATA.y[DATA.truth[kept]], **names, pairs=pairs, confidence=True)
+    new = [p for p in model.dictionary(min_precision=0.8) if (p.source, p.target) not in pairs]
+    assert len(new) > 100
+    assert np.mean([TRUTH[pair.source] == pair.target for pair in new]) > 0.77
+
+
 @pytest.mark.parametrize(("seed", "learns"), [(40, False), (400, True)])
 def test_a_small_seed_promises_no_precision(fit, recwarn, seed, learns):
     pairs = DATA.pairs(slice(seed))

@@ -98,6 +98,10 @@ class DistanceMatrix(Reductions, ABC):
     def shape(self) -> tuple[int, int]:
         return self.sources.shape[0], self.targets.shape[0]
 
+    @property
+    def has_source_weights(self) -> bool:
+        return self._weights is not None
+
     def under(self, settings: Settings) -> Self:
         """Return the matrix for another method, sharing all that it can."""
         weights = self._weights if settings.method == "hnn" else None  # only HNN has marginals

@@ -12,6 +12,7 @@ from hnn_dist.errors import InputError
 from hnn_dist.io.tables.vocabulary import are_words
 from hnn_dist.kernels.geometry import evenly
 from hnn_dist.metrics.precision import reliability
+from hnn_dist.metrics.sampling import unexplained_share
 from hnn_dist.retrieval.criteria import Solved
 from hnn_dist.retrieval.engine import open_matrix
 from hnn_dist.retrieval.inputs import Inputs
@@ -40,6 +41,7 @@ from hnn_dist.retrieval.postprocess.reranker import (
 
 _MIN_TRAINING_WORDS, _MAX_TRAINING_WORDS = 50, 3000
 _MIN_UNANSWERED = 0.05  # of a seed, for it to show what having no partner is like
+_UNDERCOUNT = 2.0  # about half of the words with no partner are as near as those with one
 
 _UNCALIBRATED = (
     "With no held-out words to learn on, a confidence is the row's share of the plan. It orders "
@@ -146,7 +148,7 @@ def fit_rerankers(
 ) -> RerankerFit:
     """Fit the reranker on the source rows ``words``, with and without spelling features."""
     processor = _uncalibrated(inputs, options, solved)
-    return _train(inputs, processor, _search_all(processor, solved), words, options.rerank)
+    return _train(inputs, solved, processor, _search_all(processor, solved), words, options.rerank)
 
 
 def _uncalibrated(inputs: Inputs, options: PostprocessOptions, solved: Solved) -> PostProcessor:
@@ -206,7 +208,7 @@ def _calibrated(
 
     found = _search_all(processor, solved)
     if len(words):
-        fitted = _train(inputs, processor, found, words, options.rerank)
+        fitted = _train(inputs, solved, processor, found, words, options.rerank)
     statistics = _statistics(inputs, processor, found)
     targets = inputs.target.words if inputs.spelt else ()
     calibrator = Calibrator(
@@ -215,11 +217,41 @@ def _calibrated(
     return replace(processor, calibrator=calibrator), fitted
 
 
+def _presumed_unanswered(
+    inputs: Inputs, found: Matches, words: np.ndarray, by_frequency: bool
+) -> np.ndarray:
+    """Return sources that stand in for the words which a seed lost, if it was cut to the vectors.
+
+    Such a seed has no word without a partner, and would teach the calibrator that there are none.
+    Their share is estimated from how far the other sources are from their first choices, among
+    those as frequent as the training ``words``. Nothing says which they are, but a source is
+    likelier to be taken the farther it is.
+    """
+    assert found.distances is not None
+    if len(inputs.unanswered) or not all(map(are_words, inputs.words)):
+        return words[:0]
+    low, high = np.quantile(words, [0.1, 0.9]) if by_frequency else (0, inputs.shape[0] - 1)
+    alike = np.arange(int(low), int(high) + 1)
+    others, distances = np.setdiff1d(alike, inputs.seed_rows), found.distances[:, 0]
+    of_others = min(_UNDERCOUNT * unexplained_share(distances[words], distances[others]), 0.95)
+    share = of_others * len(others) / len(alike)
+    count = round(len(words) * share / (1 - share))
+    places = np.cbrt((np.arange(count) + 0.5) / max(count, 1)) * len(others)
+    return others[distances[others].argsort()[places.astype(np.int64)]]
+
+
 def _train(
-    inputs: Inputs, processor: PostProcessor, found: Matches, words: np.ndarray, rerank: bool
+    inputs: Inputs,
+    solved: Solved,
+    processor: PostProcessor,
+    found: Matches,
+    seed_words: np.ndarray,
+    rerank: bool,
 ) -> RerankerFit:
     """Fit the rerankers. Each reorders only if that raises its cross-validated precision."""
     assert inputs.dictionary is not None
+    by_frequency = solved.matrix.has_source_weights
+    words = np.r_[seed_words, _presumed_unanswered(inputs, found, seed_words, by_frequency)]
     answers, _ = Pairs.of(inputs.dictionary).lists(words)
     answered = (answers >= 0).any(axis=1)
     data = _training_set(inputs, processor, found, words, answers)
@@ -234,14 +266,16 @@ def _train(
 
     # The report and the threshold are those of the last reranker, which the fitted sources get.
     correct, first = (after, probabilities[top]) if reorders else (before, probabilities[:, 0])
-    why = f"Learnt on {len(words):,} held-out words of the seed."
+    why = f"Learnt on {len(seed_words):,} held-out words of the seed."
+    if presumed := len(words) - len(seed_words):
+        why += f" It has none without a partner, so {presumed:,} other words count as such."
     if rerank and not reorders:
         why += " Reranking did not help there, so the order is that of the scores."
     report = {"why": why, "reranked": reorders, "held_out": reliability(first, correct)}
     for name, hits in ("plain", before), ("reranked", after):
         report[f"{name}_precision"] = round(100 * hits.sum() / answered.sum(), 2)
     least = _threshold_from_labels(first, correct, int(answered.sum()))
-    return RerankerFit(tuple(rerankers), len(words), least, report)
+    return RerankerFit(tuple(rerankers), len(seed_words), least, report)
 
 
 def _threshold_from_labels(confidences: np.ndarray, correct: np.ndarray, answerable: int) -> float:
