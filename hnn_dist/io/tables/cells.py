@@ -27,6 +27,7 @@ COMMENT = re.compile(r"#+ (\S+:|\S+ [^\s\d])|```\w*$|sep=.?$")
 FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 """Text that a spreadsheet would run. In an exported lexicon it has one more apostrophe."""
 
+_HEAD_LINES = 20_000  # enough for the sampled rows, even if their cells have line breaks
 _BRACKETED = re.compile(r"[\[{]+ *-?\.?\d[-+.,\deE ]*[\]}]+")
 _QUOTED = re.compile(r'(?<![^\n\t,;| ])"(?![\t ])(?:[^"]|"")++"(?![^\n\t,;| ])')
 # Decimal commas, and marks that are words, separate nothing.
@@ -76,7 +77,8 @@ def split_rows(path: Location, blocks: Iterator[str], least: int) -> tuple[str, 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     first = next(blocks, "")
     blocks = chain([first], blocks)
-    head = _BRACKETED.sub("x", _QUOTED.sub('"x"', re.sub(r"\r\n?", "\n", first[: 1 << 20])))
+    head = "\n".join(re.split(r"\r\n?|\n", first[: 1 << 20], maxsplit=_HEAD_LINES)[:_HEAD_LINES])
+    head = _BRACKETED.sub("x", _QUOTED.sub('"x"', head))
     lines = [line for line in head.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS] if line.strip(" \t,;")]
     if lexicon := _LEXICON_HEADER.search("\n".join(lines[:HEADER_ROWS])):
         return lexicon[1], _lexicon_rows(path, blocks, lexicon[1])
@@ -120,6 +122,10 @@ def _rows(
     number = 0
     while line := ahead.popleft() if ahead else next(lines, ""):
         number, mark, text = number + 1, delimiter, line[:-1]
+        first, _, second = text.partition(mark)
+        if first.isalnum() and second.isalnum():  # most lines of a dictionary
+            yield number, [first, second]
+            continue
         if mark in " \t" and least > 1:
             # Files that were joined or edited by hand mix the two. One with a tab splits at tabs.
             tabbed = "\t" in (text if mark == "\t" else text.strip(" \t"))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ LEAST_SHARE = 0.5
 LEAST_PROBABILITY = 0.1
 # What Moses and fast_align link a word to when it has no translation.
 _NO_WORD = ("NULL", "<eps>")
+_NO_PAIR = {"", *_NO_WORD}
 # Between translations in one cell. It is not in 1,000 or km/h.
 _OR = re.compile(r"\s*[;|]\s*|\s*,\s+|(?<=[^\W\d]),|\s+/\s+|(?<=\w{3})/(?=\w{3})")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -178,7 +180,11 @@ def _entries(
     labels: Column | None,
 ) -> Iterator[tuple[Pair, float]]:
     """Yield the pairs that are matches, each with its rank, or 0."""
+    is_plain = len(words) == 2 and not (weights or ranks or labels)
     for row, cells in table.rows(words, (weights, ranks, labels)):
+        if is_plain and cells and cells[0] not in _NO_PAIR and cells[1] not in _NO_PAIR:
+            yield Pair(cells[0], cells[1]), 0
+            continue
         if not (cells and cells[0] and any(cells[1:-3])):
             table.skip(row, "a pair of words")
             continue
@@ -270,25 +276,17 @@ def match_dictionary(
     )
     table = _open_pairs(path)
     path = table.name
-    entries = [
-        Pair(source, word, weight)
-        for source, cell, weight in _read_dictionary(table, weigh_ranks=False, seed=seed)
-        for word in alternatives(cell, targets, path)
-    ]
-    matched: dict[tuple[int, int], None] = {}
-    distinct: set[int | str] = set()
-    unknown = []
-    for entry in entries:
-        source, target = sources.find(entry.source), targets.find(entry.target)
-        distinct.add(entry.source if source is None else source)
-        if source is None or target is None:
-            unknown.append(entry)
-        else:
-            matched[source, target] = None
-    if unknown:
-        _refuse_swapped(path, entries, len(entries) - len(unknown), sources, targets)
-        example = excerpt(f"{unknown[0].source} {unknown[0].target}")
-        if not matched:
+    left, right = [], []
+    for source, cell, _ in _read_dictionary(table, weigh_ranks=False, seed=seed):
+        for word in (cell,) if cell.isalpha() else alternatives(cell, targets, path):
+            left.append(source)
+            right.append(word)
+    rows = np.column_stack([sources.find_all(left), targets.find_all(right)])
+    known, has_source = (rows >= 0).all(axis=1), rows[:, 0] >= 0
+    if len(unknown := np.flatnonzero(~known)):
+        _refuse_swapped(path, left, right, int(known.sum()), sources, targets)
+        example = excerpt(f"{left[unknown[0]]} {right[unknown[0]]}")
+        if not known.any():
             raise InputError(
                 f"{path} has no pair whose words both have vectors (its first is {example}): "
                 f"the vectors have words like {sources.example()} and {targets.example()}. Check "
@@ -296,23 +294,27 @@ def match_dictionary(
             )
         kind = "dictionary pairs with a word that has no vector were left out"
         warn_about_data(kind, f"{path}: {example}", len(unknown))
-    pairs = np.array(list(matched), np.int64)
-    found = np.array([source for source in distinct if isinstance(source, int)])
-    return MatchedPairs(pairs, len(distinct), np.setdiff1d(found, pairs[:, 0]))
+    pairs, found = rows[known], np.unique(rows[has_source, 0])
+    pairs = pairs[np.sort(np.unique(pairs @ [len(targets.words), 1], return_index=True)[1])]
+    count = len(found) + len(set(compress(left, (~has_source).tolist())))
+    return MatchedPairs(pairs, count, np.setdiff1d(found, pairs[:, 0]))
 
 
 def _refuse_swapped(
-    path: object, entries: list[Pair], forward: int, sources: Vocabulary, targets: Vocabulary
+    path: object,
+    left: list[str],
+    right: list[str],
+    forward: int,
+    sources: Vocabulary,
+    targets: Vocabulary,
 ) -> None:
-    if SWAP_RATIO * forward >= len(entries):
+    if SWAP_RATIO * forward >= len(left):
         return
-    backward = sum(
-        sources.find(entry.target) is not None and targets.find(entry.source) is not None
-        for entry in entries
-    )
+    is_source = (sources.find_all(right) >= 0).tolist()
+    backward = int((targets.find_all(list(compress(left, is_source))) >= 0).sum())
     if backward > SWAP_RATIO * forward + min(forward, 2):
         raise InputError(
-            f"the columns of {path} look swapped: {forward:,} of its {len(entries):,} pairs have "
+            f"the columns of {path} look swapped: {forward:,} of its {len(left):,} pairs have "
             f"vectors as they stand, and {backward:,} the other way round. Put the source "
             "language first, or swap the two files of vectors"
         )

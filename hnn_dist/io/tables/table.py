@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, takewhile, zip_longest
+from operator import itemgetter
 from statistics import mode
 from typing import Any
 
@@ -142,12 +143,12 @@ class Table:
         width = self.columns[-1].place + 1
         places = [column.place if column else width for column in (*names, *values)]
         floats = [n for n, c in enumerate(names) if c.kind == "integer" and "." in "".join(c.cells)]
+        pick, padding = itemgetter(*places, width), [""] * (width + 1)
         for row in self.records:
             if self.delimiter and len(row[1]) > width:
                 yield row, None
                 continue
-            cells = row[1] + [""] * (width + 1 - len(row[1]))
-            picked = [cells[place] for place in places]
+            *picked, _ = pick(row[1] + padding)
             for n in floats:
                 picked[n] = whole[1] if (whole := WHOLE.fullmatch(picked[n])) else picked[n]
             yield row, picked

@@ -3,7 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
+from itertools import repeat
 from unicodedata import normalize
+
+import numpy as np
 
 from hnn_dist.data_warnings import excerpt
 
@@ -59,6 +62,18 @@ class Vocabulary:
                 if (position := index.get(form)) is not None:
                     return position
         return None
+
+    def find_all(self, words: Sequence[str]) -> np.ndarray:
+        """Return :meth:`find` for each word, with -1 for None."""
+        positions = np.fromiter(map(self._exact.get, words, repeat(-1)), np.int64, len(words))
+        places = np.flatnonzero(positions < 0).tolist()
+        others = [index for index in self._by_lower if index is not self._exact] if places else []
+        for place in places:
+            word = words[place]
+            if others or not (word.isascii() and word.islower()):  # else it has no other form
+                position = self.find(word)
+                positions[place] = -1 if position is None else position
+        return positions
 
     def example(self) -> str:
         """Quote a typical word for a message. The first few are often punctuation."""

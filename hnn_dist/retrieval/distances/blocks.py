@@ -132,7 +132,7 @@ class BlockResult:
     sweeps : int
         How many times the kernels evaluated each pair.
     is_rough : bool
-        Whether they did so in a lower precision than the solve's.
+        Whether they did so in too low a precision for the solve to end.
     """
 
     column_sums: np.ndarray

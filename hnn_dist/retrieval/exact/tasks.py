@@ -85,7 +85,7 @@ def block_pass(
     block, scale = sources.load(), config.gain / epsilon
     xp, rows, columns = module_of(block.costs), block.packed, targets.packed
     if options.rough_kernels:
-        seed = int(row_numbers(block.span)[0])
+        seed = options.rough_kernels.seed << 40 | int(row_numbers(block.span)[0])
         config = replace(config, kernels=replace(options.rough_kernels, seed=seed))
         rows, columns = config.kernels.pack(rows.vectors), config.kernels.pack(columns.vectors)
     sample = options.sample
@@ -128,7 +128,7 @@ def block_pass(
         row_totals=row_totals,
         matches=matches,
         sweeps=sweeps,
-        is_rough=options.rough_kernels is not None,
+        is_rough=options.rough_kernels is not None and not k,
     )
 
 

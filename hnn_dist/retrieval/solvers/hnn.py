@@ -38,7 +38,7 @@ GRADIENT_RATE = 0.6
 _ANNEALING_BELOW = 1 / 100
 _ANNEALING_ERROR = 0.005
 
-_MAY_BE_LAST = 2.0
+MAY_BE_LAST = 2.0
 """A pass whose error is expected within this many times ``tol`` is treated as the last."""
 
 # The sketch solver's start: damped steps of Sinkhorn, each on one share of the sources.
@@ -104,7 +104,7 @@ def solve(
             stop_at = settings.tol if epsilon == settings.epsilon else -np.inf
         constraint = MarginalConstraint(epsilon, settings.balance, log_weights)
         expected = expected_error(state.errors, noise)
-        needed = max(expected, settings.tol) if expected > _MAY_BE_LAST * stop_at else 0.0
+        needed = max(expected, settings.tol) if expected > MAY_BE_LAST * stop_at else 0.0
         state = replace(state, resolution=min(state.resolution, needed))
         if solver == "sketch":
             resolution = state.resolution if needed else None
