@@ -23,6 +23,9 @@ NEIGHBORS = 20
 DEFAULT_TEMPERATURE, DEFAULT_BALANCE = 0.06, 0.8
 """HNN's settings before any tuning. A temperature is epsilon over :func:`distance_contrast`."""
 
+CONTRAST_ROWS = 256
+"""The sources that :func:`distance_contrast` looks at."""
+
 _CANDIDATES = 48
 _EDGES = 12  # of each word's neighbours that the kernel holds exactly
 _MIN_RECALL = 0.6  # of the neighbours; those that are missed are mostly among the last
@@ -87,14 +90,9 @@ class NeighborGraph:
         return self.pairwise.shape
 
     @cached_property
-    def contrast(self) -> float:
-        """The median over sources of the median target's distance less the nearest one's."""
-        return _contrasts(self.pairwise)[0]
-
-    @cached_property
     def epsilon_unit(self) -> float:
         """The :func:`distance_contrast`, by which a temperature is multiplied to give epsilon."""
-        return distance_contrast(self.pairwise)
+        return _contrast_in(self._samples[0][1])
 
     def recall(self) -> float:
         """Estimate the recall of the true neighbours, in the direction where it is lower."""
@@ -267,20 +265,18 @@ def distance_contrast(pairwise: PairwiseDistances) -> float:
     well the two sides are aligned. In tightly clustered data the median target lies in another
     cluster and is irrelevant, so a multiple of the gap among the nearest targets is used instead.
     """
-    contrast, gap = _contrasts(pairwise)
-    return _USUAL_GAPS * gap if contrast > _MAX_GAPS * gap else contrast
+    return _contrast_in(pairwise.select_sources(evenly(pairwise.shape[0], CONTRAST_ROWS)).dense())
 
 
-def _contrasts(pairwise: PairwiseDistances) -> tuple[float, float]:
-    """Return the typical gaps from the nearest target to the median and to the last neighbour."""
-    m, n = pairwise.shape
-    block = to_host(pairwise.select_sources(evenly(m, 2 * _SAMPLED)).dense())
+def _contrast_in(distances: Array) -> float:
+    """Return :func:`distance_contrast`, given some rows of the distances."""
+    block, n = to_host(distances), distances.shape[1]
     middle = np.median(block[:, evenly(n, 8 * _SAMPLED)], axis=1)
     contrast, gap = float(np.median(middle - block.min(axis=1))), near_gap(block, NEIGHBORS)
     typical = float(np.median(middle))
     tie = 100 * np.finfo(block.dtype).eps * typical
     contrast = contrast if contrast > tie else typical or 1.0
-    return contrast, gap if gap > tie else contrast
+    return _USUAL_GAPS * gap if gap > tie and contrast > _MAX_GAPS * gap else contrast
 
 
 def _scaled(weights: np.ndarray | None, count: int) -> np.ndarray:

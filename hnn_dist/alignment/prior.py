@@ -18,6 +18,7 @@ import numpy as np
 from hnn_dist.alignment.linear import whitening
 from hnn_dist.alignment.pairs import HEAD
 from hnn_dist.kernels.geometry import unit
+from hnn_dist.kernels.pool import ALONE, DevicePool
 
 _BAND = 200  # rows that count as equally frequent
 _MIN_WORDS = 50
@@ -32,16 +33,18 @@ class TargetPrior:
     direction: np.ndarray
 
     @classmethod
-    def fit(cls, x: np.ndarray, y: np.ndarray, pairs: np.ndarray) -> "TargetPrior | None":
+    def fit(
+        cls, x: np.ndarray, y: np.ndarray, pairs: np.ndarray, pool: DevicePool = ALONE
+    ) -> "TargetPrior | None":
         """Learn from (p, 2) ``pairs`` of rows. Return None if their targets do not stand out."""
         sources, targets = (np.unique(rows[rows < HEAD]) for rows in pairs.T)
         if min(len(sources), len(targets)) < _MIN_WORDS:
             return None
-        centre, direction, separation = _discriminant(y[:HEAD], targets)
+        sides = pool.map(_discriminant, (x[:HEAD], y[:HEAD]), (sources, targets))
+        (*_, unusual), (centre, direction, separation) = sides
         if not separation:
             return None
-        represented = np.exp(-_discriminant(x[:HEAD], sources)[2])
-        return cls(centre, (represented * direction).astype(np.float32))
+        return cls(centre, (np.exp(-unusual) * direction).astype(np.float32))
 
     def weights(self, rows: np.ndarray) -> np.ndarray:
         """Return the (n,) factors of some normalised targets' marginal."""
@@ -61,7 +64,7 @@ def _discriminant(rows: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.
     scatter = (rows.T @ rows).astype(np.float64)
     whiten = whitening(scatter, len(rows)) / np.sqrt(np.diag(scatter).mean() / len(rows) or 1.0)
     means = np.array([band.mean(axis=0) for band in np.split(rows, range(_BAND, len(rows), _BAND))])
-    offsets = (rows[chosen] - means[chosen // _BAND]) @ whiten
+    offsets = (rows[chosen] - means[chosen // _BAND]) @ whiten.astype(rows.dtype)
     shift = offsets.mean(axis=0)
     separation = max(float(shift @ shift - offsets.var(axis=0).sum() / len(chosen)), 0.0)
     return centre, whiten @ shift * (separation / (shift @ shift or 1.0)), separation

@@ -88,7 +88,7 @@ def select_mapping(
     if not len(held_out):
         return ValidationFit.of(unmapped, specs[0], training, held_out), {}
     fits = [ValidationFit.of(unmapped, spec, training, held_out) for spec in specs]
-    results = [fit.held_out_hits() for fit in fits]
+    results = unmapped.pool.map(ValidationFit.held_out_hits, fits)
     precisions = {
         spec.mapping: round(100 * float(result.mean()), 2)
         for spec, result in zip(specs, results, strict=True)

@@ -170,7 +170,8 @@ class MappedSample:
         """Learn the prior from the pairs that are translations, and not just the same string."""
         sample = self.sample
         translations = dictionary[~among(dictionary, sample.identical)]
-        return replace(self, prior=TargetPrior.fit(sample.sources, sample.targets, translations))
+        prior = TargetPrior.fit(sample.sources, sample.targets, translations, self.pool)
+        return replace(self, prior=prior)
 
     def training_pairs(self, pairs: np.ndarray) -> TrainingPairs:
         moments = Moments.of(self.sample.sources, self.sample.targets, pairs, self.pool)

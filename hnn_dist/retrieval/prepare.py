@@ -13,7 +13,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hnn_dist.alignment.distances import Nearest
-from hnn_dist.alignment.graph import UNIFORM, Weights, default_balance, distance_contrast
+from hnn_dist.alignment.graph import (
+    CONTRAST_ROWS,
+    UNIFORM,
+    Weights,
+    default_balance,
+    distance_contrast,
+)
 from hnn_dist.alignment.linear import Mapping, Moments
 from hnn_dist.alignment.pairs import (
     MIN_IDENTICAL_PAIRS,
@@ -426,7 +432,11 @@ def _normalized_sample(
 
 
 def _contrast(tuning: TuningProblem, sample: MappedSample) -> float:
-    return distance_contrast(sample.distances) if "epsilon" in tuning.open_options else 1.0
+    if "epsilon" not in tuning.open_options:
+        return 1.0
+    return distance_contrast(
+        sample.distances_from(evenly(sample.vectors[0].shape[0], CONTRAST_ROWS))
+    )
 
 
 def _warn_if_poor(facts: dict[str, Any]) -> None:

@@ -30,7 +30,7 @@ def test_the_graph_stands_in_for_the_dense_matrix(metric):
     data = languages(400, noise=0.6, rotate=False)
     x, y = data.x[:300] + 0.3, data.y + 0.3
     graph, distances = graph_of(x, y, metric), cdist(x, y, metric)
-    epsilon, weights = 0.13 * graph.contrast, rank_marginals(300, 400)
+    epsilon, weights = 0.13 * graph.epsilon_unit, rank_marginals(300, 400)
     kernel = graph.kernel(epsilon)
     for found, exact in (
         (kernel.hnn_biases(0.8, weights)[1], dense_bias(distances, epsilon, 0.8, *weights)),

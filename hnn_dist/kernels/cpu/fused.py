@@ -51,7 +51,7 @@ class FusedKernels(TileKernels):
         vectors = np.require(vectors, np.float32, ["C", "W"])  # one compiled signature serves
         shape = (_padded(len(vectors)) // PANEL, self._depth(vectors.shape[1]), PANEL)
         panels = aligned_empty(shape, _WORDS[self.precision])
-        panels.fill(0)
+        panels[-1 if self.precision == "int8" else 0 :] = 0
         scales = np.zeros(_padded(len(vectors)), dtype=np.float32)
         if self.precision == "int8":
             products.pack_int8(vectors, _signs(4 * (shape[1] - 1), self.seed), panels, scales)

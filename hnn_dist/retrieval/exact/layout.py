@@ -36,8 +36,8 @@ _INT8_ERROR = 0.03  # of the marginal, for each unit of noise in the logits, on 
 # Computing an entry again takes as long as so many pairs, which a coarse pass need not spend.
 _PAIRS_AN_ENTRY, _COARSE = 200, 0.02
 _PASSES_FOR_TILES = 6  # in int8, which cost about as much more than kept tiles as keeping them does
-# A larger sketch saves passes, and an iteration on it should still cost next to nothing.
-_TARGETS_AN_ENTRY, _MOST_ENTRIES = 600, 320
+# A larger sketch saves passes, and an iteration on it should still cost little beside a pass.
+_TARGETS_AN_ENTRY, _MOST_ENTRIES = 60, 320
 
 
 def choose_layout(work: Workload) -> Layout:

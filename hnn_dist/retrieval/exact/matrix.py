@@ -169,7 +169,9 @@ class ExactMatrix(DistanceMatrix):
         # Rounding that is new in each pass adds to the error that the pass measures, so it cannot
         # end a solve too early. It could keep one from ending, so it gets a single try.
         rough = self._rough_kernels(epsilon, step.tol, step.seed)
-        is_first_try = min(step.errors, default=0) > MAY_BE_LAST * step.tol and step.stop_at < np.inf
+        is_first_try = (
+            min(step.errors, default=0) > MAY_BE_LAST * step.tol and step.stop_at < np.inf
+        )
         is_int8 = is_first_try and rough and rough.precision == "int8"
         return replace(options, k=self._k, rough_kernels=rough if is_int8 else None)
 
