@@ -8,8 +8,8 @@ import numpy as np
 
 from hnn_dist.kernels.cpu import simd
 from hnn_dist.kernels.cpu.fused import BAND, LN2, Best, Sampler, operand, pad, scratch
-from hnn_dist.kernels.cpu.products import CHUNK, PANEL, STRIDE, fetch, multiply
-from hnn_dist.kernels.cpu.simd import LANES, inlined, kernel, load, splat, store
+from hnn_dist.kernels.cpu.products import CHUNK, STRIDE, fetch, multiply
+from hnn_dist.kernels.cpu.simd import LANES, inlined, kernel, load, plain_kernel, splat, store
 from hnn_dist.kernels.cpu.sweeps import LOWEST, draw_line, insert_best, write_logits, write_powers
 from hnn_dist.kernels.inverted_lists import FALL, Chosen, ListKernels, ProbeCounts, Probes
 from hnn_dist.kernels.tiles import Packed, SampleSpec, SparseRows, slices
@@ -107,7 +107,7 @@ def _append(
 def _operands(rows: Packed, columns: Packed, probes: Probes, offset: np.ndarray) -> tuple[Any, ...]:
     panels, scales = operand(rows)
     words = np.ascontiguousarray(panels.transpose(0, 2, 1)).reshape(-1, panels.shape[1])
-    queries = np.concatenate([probes.rows, np.zeros(PANEL, np.int32)])
+    queries = np.concatenate([probes.rows, np.zeros(BAND, np.int32)])
     lists = probes.bounds, probes.starts, queries, probes.weights
     return (words, scales), operand(columns), *lists, offset, *scratch(BAND)
 
@@ -118,7 +118,24 @@ def _scanned(operands: tuple[Any, ...], best: Best, scale: float) -> tuple[np.nd
     return peaks, sums
 
 
-@kernel
+@inlined
+def _next_queries(
+    rows: tuple[np.ndarray, np.ndarray],
+    queries: np.ndarray,
+    at: int,
+    peaks: np.ndarray,
+    sums: np.ndarray,
+) -> tuple[np.int64, np.int64]:
+    """Return a probe's query and one that follows soon. Ask the memory for what will be needed."""
+    soon, later = np.int64(queries[at + _AHEAD]), queries[at + BAND]
+    fetch(rows[0], later)
+    simd.prefetch(rows[1], later)
+    simd.prefetch(peaks, soon)
+    simd.prefetch(sums, soon)
+    return np.int64(queries[at]), soon
+
+
+@plain_kernel
 def _scan(
     operands: tuple[Any, ...],
     sharpness: float,
@@ -137,12 +154,11 @@ def _scan(
                 height = min(BAND, starts[c + 1] - top)
                 multiply(*rows, queries, top, height, *columns, left, width, tile)
                 for r in range(height):
-                    i, soon = np.int64(queries[top + r]), queries[top + r + _AHEAD]
-                    fetch(rows[0], queries[min(top + height + r, len(queries) - 1)])
+                    i, soon = _next_queries(rows, queries, top + r, peaks, sums)
                     fetch(values, soon)
                     fetch(indices, soon)
-                    simd.prefetch(peaks, soon)
-                    simd.prefetch(sums, soon)
+                    if exact is not None:
+                        simd.prefetch(exact.margins, soon)
                     peak = write_logits(tile, r * STRIDE, width, 1.0, offset, left, line)
                     if values.size:
                         insert_best(line, width, peak, left, exact, indices, values, i)
@@ -154,7 +170,7 @@ def _scan(
                         sums[i] += counts[top + r] * total
 
 
-@kernel
+@plain_kernel
 def _add_columns(
     operands: tuple[Any, ...],
     sharpness: float,
@@ -178,11 +194,14 @@ def _add_columns(
             for top in range(starts[c], starts[c + 1], BAND):
                 height = min(BAND, starts[c + 1] - top)
                 multiply(*rows, queries, top, height, *columns, left, width, tile)
-                partial[:] = 0.0
+                for j in range(0, width, LANES):
+                    store(partial, j, splat(0.0))
                 for r in range(height):
-                    i, soon = np.int64(queries[top + r]), queries[top + r + _AHEAD]
-                    fetch(rows[0], queries[min(top + height + r, len(queries) - 1)])
+                    i, soon = _next_queries(rows, queries, top + r, peaks, sums)
+                    simd.prefetch(weights, soon)
                     if threshold:
+                        simd.prefetch(row_keys, soon)
+                        simd.prefetch(drawn, queries[top + r + 2 * _AHEAD])
                         simd.prefetch(drawn_columns, soon * drawn_columns.shape[1] + drawn[soon])
                         simd.prefetch(drawn_values, soon * drawn_values.shape[1] + drawn[soon])
                     write_logits(tile, r * STRIDE, width, 1.0, offset, left, line)
@@ -224,7 +243,7 @@ def choose_lists(
         yield Chosen(found[0][:used] + band.start, found[1][:used].copy(), found[2][:used].copy())
 
 
-@kernel
+@plain_kernel
 def _score(
     rows: np.ndarray,
     row_scales: np.ndarray,
@@ -237,7 +256,8 @@ def _score(
     peaks: np.ndarray,
 ) -> None:
     """Write a band's ``product + centroid_bias``, and each row's largest."""
-    peaks[:] = -np.inf
+    for r in range(len(peaks)):
+        peaks[r] = -np.inf
     for left in range(0, len(centroid_bias), CHUNK):
         width = min(CHUNK, len(centroid_bias) - left)
         multiply(rows, row_scales, None, top, len(peaks), centres, centre_scales, left, width, tile)
@@ -246,7 +266,7 @@ def _score(
             peaks[r] = max(peaks[r], peak)
 
 
-@kernel
+@plain_kernel
 def _choose(
     scores: np.ndarray,
     count: int,
@@ -277,7 +297,8 @@ def _choose(
             floor = splat(min(means[r], last_best))
             for j in range(0, width, LANES):
                 store(line, j, simd.maximum(load(line, j), floor))
-            line[count:] = -np.inf
+            for c in range(count, width):
+                line[c] = -np.inf
             for at in range(first, used):
                 line[lists[at]] = -np.inf
             sharpness = FALL / LN2 / max(last_best - means[r], 1e-30)
@@ -296,7 +317,8 @@ def _choose(
                     used += 1
             for at in range(start, used):
                 weights[at] = expected / (drawn * weights[at]) if weights[at] < 1 else 1.0
-        rows[first:used] = r
+        for at in range(first, used):
+            rows[at] = r
     return used
 
 

@@ -15,7 +15,18 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from hnn_dist.kernels.cpu import dots, simd
-from hnn_dist.kernels.cpu.simd import FLOATS, INT, INTS, LANES, inlined, kernel, load, splat, store
+from hnn_dist.kernels.cpu.simd import (
+    FLOATS,
+    INT,
+    INTS,
+    LANES,
+    inlined,
+    kernel,
+    load,
+    plain_kernel,
+    splat,
+    store,
+)
 
 PANEL = 32
 CHUNK = 512
@@ -140,7 +151,7 @@ def dot(rows: np.ndarray, i: int, columns: np.ndarray, j: int) -> np.float32:
     return simd.total(even + odd)
 
 
-@kernel
+@plain_kernel
 def multiply(
     rows: np.ndarray,
     row_scales: np.ndarray,

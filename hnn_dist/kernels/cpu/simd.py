@@ -39,6 +39,9 @@ _EXP2_SERIES = (
 kernel = jit()
 """The decorator for a compiled function."""
 
+plain_kernel = jit(_nrt=False)
+"""The same for one that allocates nothing. It counts no references, which takes atomic steps."""
+
 inlined = jit(cache=False, forceinline=True, _nrt=False)
 """The decorator for a step of an inner loop, which counts no references and allocates nothing."""
 
