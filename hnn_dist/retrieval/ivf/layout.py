@@ -28,7 +28,7 @@ def list_count(vectors: int) -> int:
 
 def solver_nprobe(multiplier: float) -> ProbeCounts:
     """Return the best and the sampled lists that a row probes in a pass of the solver."""
-    return ProbeCounts(math.ceil(multiplier * 6), math.ceil(multiplier * 18))
+    return ProbeCounts(math.ceil(multiplier * 3), math.ceil(multiplier * 29))
 
 
 def search_nprobe(multiplier: float) -> ProbeCounts:

@@ -250,12 +250,13 @@ class IvfMatrix(DistanceMatrix):
         epsilon: float | None,
         bias_share: float = 1.0,
     ) -> tuple[list[Remote], float]:
-        """Search for ``k`` columns; or with ``k = 0`` only sum, with the solver's ``nprobe``.
+        """Search for ``k`` columns; or with ``k = 0`` only sum, with half the solver's ``nprobe``.
 
         The lists are ranked under ``bias_share`` of the bias. Returns each block's
         :class:`ProbeResult`, and the share of the lists that a row probes.
         """
-        nprobe = search_nprobe(self.settings.effort) if k else solver_nprobe(self.settings.effort)
+        effort = self.settings.effort
+        nprobe = search_nprobe(effort) if k else solver_nprobe(effort / 2)
         # Without sums, sampling would waste probes. No list is empty, so k lists hold k columns.
         best, sampled = (nprobe.best, nprobe.sampled) if epsilon else (nprobe.total, 0)
         nprobe, offset = ProbeCounts(max(best, k), sampled), index.offset(bias)
@@ -284,7 +285,7 @@ class IvfMatrix(DistanceMatrix):
         return np.concatenate(self.runtime.gather(values))
 
     def _rough_column_sums(self, epsilon: float) -> np.ndarray:
-        """Estimate :meth:`column_log_sums` with the solver's ``nprobe``, for HNN's start."""
+        """Estimate :meth:`column_log_sums` with few probes, for HNN's start."""
         if epsilon not in self._column_sums:
             m = self.shape[0]
             bias = np.zeros(m) if self._weights is None else epsilon * np.log(m * self._weights)
