@@ -21,6 +21,7 @@ import numpy as np
 import platformdirs
 from numba.core import caching, compiler, serialize
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 
 from hnn_dist import __version__, progress
 
@@ -90,7 +91,7 @@ class _Cache(caching.NullCache):
         self._function = function
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        rtsys.initialize(target_context)  # Numba's own cache imports its whole compiler here
         for path in self._paths(sig):
             try:
                 stored = path.read_bytes()

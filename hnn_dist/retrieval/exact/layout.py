@@ -36,6 +36,7 @@ _INT8_ERROR = 0.03  # of the marginal, for each unit of noise in the logits, on 
 # Computing an entry again takes as long as so many pairs, which a coarse pass need not spend.
 _PAIRS_AN_ENTRY, _COARSE = 200, 0.02
 _PASSES_FOR_TILES = 6  # in int8, which cost about as much more than kept tiles as keeping them does
+_DIMENSION_FOR_TILES = 400  # in half precision, above which they pay within three passes
 # A larger sketch saves passes, and an iteration on it should still cost little beside a pass.
 _TARGETS_AN_ENTRY, _MOST_ENTRIES = 60, 320
 
@@ -155,7 +156,7 @@ def _with_sketch(work: Workload, layout: Layout) -> Layout:
 def _with_tiles(work: Workload, layout: Layout) -> Layout:
     """Keep the inner products between passes, if they are used again and there is room.
 
-    With int8 the sketch solver is usually done before they would pay, so it waits to see.
+    Where products are cheap the sketch solver is usually done before they would pay, so it waits.
     """
     settings, tiles = work.settings, work.kernels.kept_bytes(layout.block_rows, work.n)
     reused = settings.method == "hnn" and settings.solver != "primal"
@@ -166,6 +167,7 @@ def _with_tiles(work: Workload, layout: Layout) -> Layout:
         return layout
     last = rough_kernels(work, layout, settings.epsilon, settings.tol)
     waits = "int8" in (work.kernels.precision, last and last.precision)
+    waits |= work.kernels.precision == "half" and work.dimension <= _DIMENSION_FOR_TILES
     waits &= solver_for(settings, layout.default_solver) == "sketch"
     return replace(layout, keeps_tiles=True, tiles_from=waits * _PASSES_FOR_TILES, peak_bytes=peak)
 
