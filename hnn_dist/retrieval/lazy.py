@@ -1,7 +1,7 @@
 """The distance matrix, the transport plan and large search results as lazy Dask arrays."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -11,12 +11,30 @@ import numpy as np
 from dask.base import get_scheduler
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from hnn_dist.cluster.rows import SMALL_BYTES, Blocks, from_blocks, owners
+from hnn_dist.cluster.rows import (
+    SMALL_BYTES,
+    Blocks,
+    Rows,
+    arrays_of,
+    from_blocks,
+    holder,
+    is_dask,
+    owners,
+    persist,
+    scan,
+    to_dask,
+)
 from hnn_dist.cluster.settings import ClusterOptions
+from hnn_dist.io.stored.model_file import SavedModel
+from hnn_dist.io.vectors.batches import is_zero
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.retrieval.matches import Matches
+from hnn_dist.retrieval.zeros import spread
+from hnn_dist.settings import Settings
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from hnn_dist.cluster.runtime import Runtime
     from hnn_dist.retrieval.distances.matrix import DistanceMatrix
 
@@ -113,6 +131,35 @@ def computing_runtime(client: Any) -> Iterator["Runtime | None"]:
 
     with connect(ClusterOptions(device="cpu"), client) as runtime:
         yield runtime
+
+
+def model_distances(
+    saved: SavedModel,
+    geometry: Geometry,
+    rows: Rows,
+    chunks: int,
+    client: "Client | None",
+) -> da.Array:
+    """Return ``D`` from some queries to a model's fitted targets."""
+    if client and is_dask(raw := arrays_of(rows)[0]) and not holder(raw):
+        persist(raw, client)
+    if rows is not saved.source.rows:
+        geometry = geometry.covering(rows, partial(scan, None))
+    with computing_runtime(client) if saved.origin else nullcontext() as runtime:
+        x, y = (to_dask(side, chunks, runtime) for side in (rows, saved.target.rows))
+    return distance_matrix(x, y, geometry, geometry.dtype(Settings(**saved.settings)))
+
+
+def with_zero_rows(saved: SavedModel, matrix: Any, raw: "Rows | None", fill: float) -> da.Array:
+    """Fill the zero queries and targets of a lazy matrix. New queries have ``raw`` rows."""
+    if raw is None:
+        matrix = spread(matrix, saved.source.zero, fill)
+    elif saved.settings["metric"] == "cosine":
+        empty = to_dask(raw, matrix.chunksize[0]).map_blocks(
+            is_zero, drop_axis=1, meta=np.empty(0, bool)
+        )
+        matrix = np.where(empty[:, None], matrix.dtype.type(fill), matrix)
+    return spread(matrix, saved.target.zero, fill, axis=1)
 
 
 def distance_matrix(x: da.Array, y: da.Array, geometry: Geometry, dtype: np.dtype) -> Any:

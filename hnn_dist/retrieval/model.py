@@ -4,7 +4,6 @@ import logging
 import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from types import MappingProxyType
@@ -13,15 +12,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hnn_dist.cluster.rows import (
-    Rows,
     arrays_of,
     holder,
     holds_sparse,
     is_dask,
-    persist,
     picklable,
     read,
-    scan,
     to_dask,
 )
 from hnn_dist.csr import DENSE_BYTES, dense_bytes
@@ -38,8 +34,7 @@ from hnn_dist.io.stored.model_file import (
     write_model,
 )
 from hnn_dist.io.tables.lexicon import Entry
-from hnn_dist.io.tables.vocabulary import Vocabulary, are_numbers
-from hnn_dist.io.vectors.batches import is_zero
+from hnn_dist.io.tables.vocabulary import Vocabulary
 from hnn_dist.kernels.geometry import Geometry
 from hnn_dist.locations import Location, locate
 from hnn_dist.options import build
@@ -57,26 +52,21 @@ from hnn_dist.retrieval.export import (
 )
 from hnn_dist.retrieval.matches import Matches, html_table, joined, row_levels
 from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS
-from hnn_dist.retrieval.postprocess.processor import SPARE_DEPTH, PostProcessor, QueryInfo
+from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
 from hnn_dist.retrieval.queries import MappedVectors, map_vectors
 from hnn_dist.retrieval.review import REVIEW_DEPTH, Review
 from hnn_dist.retrieval.search import (
     LocalIndex,
     Postprocessing,
+    Search,
     batched,
     geometry_of,
-    postprocess,
-    query_matrix,
     search_runtime,
-    top_k_of_rows,
 )
 from hnn_dist.retrieval.zeros import (
-    NO_ZEROS,
-    find_zeros,
     spread,
     to_fitted,
     to_given,
-    with_zero_sources,
 )
 from hnn_dist.settings import Settings
 
@@ -255,13 +245,13 @@ class Model:
             found = self._search_sources(np.arange(1), k).head(0, k)
         else:
             with search_runtime(self._saved, given.size, client, context, options) as runtime:
-                how = self._postprocessing(runtime, given, k, all_pins=False)
+                search = self._search(runtime, given, k, all_pins=False)
                 if queries is not None and is_dask(arrays_of(given.rows)[0]):
                     held = not (options or context) and holder(self._saved.target.rows)
                     outlasts = bool(client or (context and context.client) or held)
-                    found = self._search_lazily(runtime, given.rows, how, outlasts)
+                    found = search.lazily(outlasts)
                 else:
-                    found = joined(self._blocks(runtime, given.rows, how))
+                    found = joined(search.blocks())
         self.require_current()  # the file may have been replaced during the search
         return replace(found, source_ids=given.ids, target_ids=self.target_words)
 
@@ -287,8 +277,7 @@ class Model:
         if not (count := given.size if chosen is None else len(chosen)):
             return
         with search_runtime(self._saved, count, client, context, options) as runtime:
-            how = self._postprocessing(runtime, given, k, all_pins=True)
-            for block in batched(self._blocks(runtime, given.rows, how, chosen)):
+            for block in batched(self._search(runtime, given, k).blocks(chosen)):
                 yield replace(block, source_ids=given.ids, target_ids=self.target_words)
         self.require_current()
 
@@ -356,9 +345,10 @@ class Model:
         if not (count := len(self.source_words if chosen is None else chosen)):
             return self.candidates(k=k, rows=[0]).head(0, k)
         with search_runtime(self._saved, count, client, context, options) as runtime:
-            how = self._postprocessing(runtime, self._sources, k, all_pins=True)
-            how = replace(how, processor=replace(self._processor, keeps_unmatched=True))
-            found = joined(self._blocks(runtime, self._saved.source.rows, how, chosen))
+            processor = replace(self._processor, keeps_unmatched=True)
+            found = joined(
+                self._search(runtime, self._sources, k, processor=processor).blocks(chosen)
+            )
         return replace(found, source_ids=self.source_words, target_ids=self.target_words)
 
     def review(
@@ -421,8 +411,7 @@ class Model:
                 self._saved, len(self.source_words), client, context, options
             ) as runtime:
                 if lexicon is None:
-                    how = self._postprocessing(runtime, self._sources, k, all_pins=True)
-                    blocks = self._blocks(runtime, self._saved.source.rows, how)
+                    blocks = self._search(runtime, self._sources, k).blocks()
                     lists = (each for block in blocks for each in entries_by_source(block, *words))
                     lexicon = [entry for each in lists for entry in each]
                 if mutual:
@@ -481,7 +470,7 @@ class Model:
         count = len(self.source_words) if assigns else reuse.queries_to_reverse(self._saved)
         count += given.size
         with search_runtime(self._saved, count, client, context, options) as runtime:
-            zero = self._zeros(runtime, given)
+            zero = given.zeros(runtime, self._settings.metric)
             return Model(reuse.with_targets(self._saved, runtime, given.ids, given.rows, zero))
 
     @property
@@ -513,11 +502,13 @@ class Model:
         """
         given = self._queries(queries, words, None, {})
         chosen = np.arange(*rows.indices(given.size))
-        empty = np.isin(chosen, self.zero_sources if queries is None else self._zeros(None, given))
+        zero = self.zero_sources if queries is None else given.zeros(None, self._settings.metric)
+        empty = np.isin(chosen, zero)
         if queries is None:
             chosen = to_fitted(chosen, self.zero_sources).clip(0)
         vectors = read(given.rows, chosen if len(self.zero_sources) else rows)
-        vectors = self._index.queries(vectors, self._info(given).namesakes_of(chosen))
+        info = given.info(self._saved.source, self._vocabulary, self._processor)
+        vectors = self._index.queries(vectors, info.namesakes_of(chosen))
         vectors[empty] = 0
         return vectors
 
@@ -530,8 +521,11 @@ class Model:
         compute it, if not Dask's default: workers that cannot see the model's file are sent it.
         A zero row or column, under the cosine, is infinite.
         """
+        from hnn_dist.retrieval import lazy
+
         given = self._queries(queries, None, client, {})
-        return self._filled(self._distances(given, chunks, client), given, np.inf)
+        matrix = lazy.model_distances(self._saved, self._geometry, given.rows, chunks, client)
+        return lazy.with_zero_rows(self._saved, matrix, given.raw, np.inf)
 
     def plan(
         self, queries: Any = None, *, chunks: int = 4096, client: "Client | None" = None
@@ -540,10 +534,9 @@ class Model:
         from hnn_dist.retrieval import lazy
 
         given = self._queries(queries, None, client, {})
-        plan = lazy.plan(
-            self._distances(given, chunks, client), self._saved.bias, self._settings.epsilon
-        )
-        return self._filled(plan, given, 0)
+        matrix = lazy.model_distances(self._saved, self._geometry, given.rows, chunks, client)
+        plan = lazy.plan(matrix, self._saved.bias, self._settings.epsilon)
+        return lazy.with_zero_rows(self._saved, plan, given.raw, 0)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one HDF5 file, which appears whole or not at all.
@@ -643,32 +636,6 @@ class Model:
         view.flags.writeable = False
         return view
 
-    def _distances(
-        self, given: MappedVectors, chunks: int, client: "Client | None"
-    ) -> "dask.array.Array":
-        """Return ``D`` for the fitted targets."""
-        from hnn_dist.retrieval import lazy
-
-        rows = given.rows
-        if client and is_dask(raw := arrays_of(rows)[0]) and not holder(raw):
-            persist(raw, client)
-        geometry = self._geometry
-        if given.raw is not None:
-            geometry = geometry.covering(rows, partial(scan, None))
-        with lazy.computing_runtime(client) if self._saved.origin else nullcontext() as runtime:
-            x, y = (to_dask(side, chunks, runtime) for side in (rows, self._saved.target.rows))
-        return lazy.distance_matrix(x, y, geometry, geometry.dtype(self._settings))
-
-    def _filled(self, matrix: Any, given: MappedVectors, fill: float) -> "dask.array.Array":
-        """Give the zero queries and targets of a lazy matrix the value ``fill``."""
-        if given.raw is None:
-            matrix = spread(matrix, self.zero_sources, fill)
-        elif self._settings.metric == "cosine":
-            raw = to_dask(given.raw, matrix.chunksize[0])
-            empty = raw.map_blocks(is_zero, drop_axis=1, meta=np.empty(0, bool))
-            matrix = np.where(empty[:, None], matrix.dtype.type(fill), matrix)
-        return spread(matrix, self.zero_targets, fill, axis=1)
-
     def _as_given(self, pairs: np.ndarray) -> np.ndarray:
         """Convert (p, 2) fitted rows to the user's."""
         return np.column_stack(list(map(to_given, pairs.T, (self.zero_sources, self.zero_targets))))
@@ -691,32 +658,6 @@ class Model:
             raise InputError("words must name the queries: give those too, or leave it out")
         return self._sources
 
-    def _info(self, given: MappedVectors) -> QueryInfo:
-        """Return what post-processing needs to know of the queries."""
-        source, ids = self._saved.source, given.ids
-        if given.raw is None:
-            return self._processor.query_info(source.words)
-        if not (ids and self.postprocessing):
-            return QueryInfo(np.full(given.size, -1))
-        origins = reuse.fitted_rows(source, ids, given.rows)
-        info = self._processor.query_info(ids, origins)
-        if are_numbers(ids) or are_numbers(source.words):  # they may start again in each batch
-            return info if (origins >= 0).all() else QueryInfo(origins)
-        named = np.array([-1 if row is None else row for row in map(self._vocabulary.find, ids)])
-        namesakes = np.where(origins < 0, to_fitted(named, self.zero_sources), origins)
-        return replace(info, namesakes=namesakes)
-
-    def _zeros(self, runtime: "Runtime | None", given: MappedVectors) -> np.ndarray:
-        """Return the new rows that have no cosine."""
-        has_cosines = given.raw is not None and self._settings.metric == "cosine"
-        return find_zeros(runtime, given.raw) if has_cosines else NO_ZEROS
-
-    def _postprocessing(
-        self, runtime: "Runtime | None", given: MappedVectors, k: int, *, all_pins: bool
-    ) -> Postprocessing:
-        zeros = self._zeros(runtime, given), self.zero_targets
-        return Postprocessing(self._processor, self._info(given), k, all_pins, *zeros)
-
     def _source_rows(self, rows: Sequence[int] | np.ndarray, queries: Any) -> np.ndarray:
         chosen, m = np.asarray(rows), len(self.source_words)
         if queries is not None:
@@ -726,69 +667,28 @@ class Model:
             raise InputError(f"rows must be a list of integers from 0 to {m - 1}")
         return chosen.astype(np.int64)
 
-    def _blocks(
-        self,
-        runtime: "Runtime | None",
-        queries: Rows,
-        how: Postprocessing,
-        rows: np.ndarray | None = None,
-    ) -> Iterator[Matches]:
-        """Search for ``queries``, or for some ``rows`` of them, and post-process the lists."""
-        zero = self.zero_sources
-        if queries is not self._saved.source.rows or not len(zero):
-            return self._fitted_blocks(runtime, queries, how, rows)
-        asked = np.arange(len(self.source_words)) if rows is None else rows
-        if rows is not None:
-            rows = to_fitted(rows, zero)
-            rows = rows[rows >= 0] if rows.max() >= 0 else np.arange(1)
-        return with_zero_sources(self._fitted_blocks(runtime, queries, how, rows), asked, zero)
+    def _search(
+        self, runtime: "Runtime | None", given: MappedVectors, k: int, **changes: Any
+    ) -> Search:
+        """Set up a search. ``changes`` are fields of its :class:`Postprocessing`."""
+        info = given.info(self._saved.source, self._vocabulary, self._processor)
+        zeros = given.zeros(runtime, self._settings.metric), self.zero_targets
+        how = replace(Postprocessing(self._processor, info, k, True, *zeros), **changes)
+        solved = partial(self._solved_lists, runtime)
+        return Search(self._saved, runtime, given.rows, how, lambda: self._local_index, solved)
 
-    def _fitted_blocks(
-        self, runtime: "Runtime | None", queries: Rows, how: Postprocessing, rows: np.ndarray | None
-    ) -> Iterator[Matches]:
-        deeper = partial(top_k_of_rows, self._saved, runtime, queries)
-        blocks = self._top_lists(runtime, queries, self._processor.depth(how.k), rows)
-        return how.stream(
-            runtime, (self._processor.completed(b, how.queries, how.k, deeper) for b in blocks)
-        )
-
-    def _top_lists(
-        self, runtime: "Runtime | None", queries: Rows, depth: int, rows: np.ndarray | None
-    ) -> Iterable[Matches]:
-        solved = self._solved
-        placed = solved and runtime is solved.matrix.runtime and queries is self._saved.source.rows
-        if solved and placed and depth <= solved.depth:
+    def _solved_lists(
+        self, runtime: "Runtime | None", depth: int, rows: np.ndarray | None
+    ) -> Iterator[Matches] | None:
+        """Search the fit's own matrix, if it is still on these workers."""
+        if (solved := self._solved) and runtime is solved.matrix.runtime and depth <= solved.depth:
             return self._keeping_normalizers(solved.search(depth, rows))
-        queries = queries if rows is None else read(queries, rows)
-        found: Iterable[Matches]
-        if runtime is None:
-            found = [self._local_index.search(read(queries), self._saved.bias, depth)]
-        else:
-            matrix = query_matrix(self._saved, runtime, queries, depth)
-            found = matrix.search(self._saved.bias, depth)
-        return found if rows is None else (replace(b, rows=rows[b.rows]) for b in found)
+        return None
 
     def _search_sources(self, rows: np.ndarray, k: int) -> Matches:
         """Search for a few fitted sources, in this process."""
         self.require_current()
-        how = self._postprocessing(None, self._sources, k, all_pins=True)
-        return joined(self._blocks(None, self._saved.source.rows, how, rows))
-
-    def _search_lazily(
-        self, runtime: "Runtime | None", queries: Rows, how: Postprocessing, outlasts: bool
-    ) -> Matches:
-        """Return lazy results. Large ones stay on the workers, if the cluster ``outlasts`` this."""
-        from hnn_dist.retrieval import lazy
-
-        one_search = (self._processor.rejects or EMPTY_PAIRS).longest <= SPARE_DEPTH
-        if not (runtime and outlasts and one_search and lazy.is_large(queries.shape[0], how.k)):
-            return lazy.as_lazy(joined(self._blocks(runtime, queries, how)))
-        depth = self._processor.depth(how.k)
-        matrix = query_matrix(self._saved, runtime, queries, depth)
-        blocks = matrix.search_on_workers(self._saved.bias, depth)
-        if how.changes_lists:
-            blocks = runtime.map(postprocess, blocks, runtime.share(how))
-        return lazy.on_workers(matrix, blocks)
+        return joined(self._search(None, self._sources, k).blocks(rows))
 
     def _keeping_normalizers(self, blocks: Iterable[Matches]) -> Iterator[Matches]:
         """Pass a search on, and keep its row log-normalisers, which spare a reversal its search."""

@@ -1,7 +1,10 @@
 """Check new queries or targets, and map them into a fitted model's shared space."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from hnn_dist.alignment.projection import Projection
 from hnn_dist.cluster.rows import Rows, is_dask, mapped
@@ -9,10 +12,16 @@ from hnn_dist.csr import is_sparse
 from hnn_dist.errors import InputError
 from hnn_dist.io.stored.model_file import Side
 from hnn_dist.io.tables.columns import naming_columns
+from hnn_dist.io.tables.vocabulary import Vocabulary, are_numbers
 from hnn_dist.retrieval.arrays import Vectors, as_ids, as_queries, split_ids
+from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
+from hnn_dist.retrieval.reuse import fitted_rows
+from hnn_dist.retrieval.zeros import NO_ZEROS, find_zeros, to_fitted
 
 if TYPE_CHECKING:
     from distributed import Client
+
+    from hnn_dist.cluster.runtime import Runtime
 
 
 class MappedVectors(NamedTuple):
@@ -25,6 +34,24 @@ class MappedVectors(NamedTuple):
     @property
     def size(self) -> int:
         return self.rows.shape[0] if self.ids is None else len(self.ids)
+
+    def zeros(self, runtime: "Runtime | None", metric: str) -> np.ndarray:
+        """Return the new rows that have no cosine."""
+        has_cosines = self.raw is not None and metric == "cosine"
+        return find_zeros(runtime, self.raw) if has_cosines else NO_ZEROS
+
+    def info(self, source: Side, vocabulary: Vocabulary, processor: PostProcessor) -> QueryInfo:
+        """Return what post-processing needs to know of these queries, such as which were fitted."""
+        if self.raw is None:
+            return processor.query_info(source.words)
+        if not ((ids := self.ids) and processor.steps):
+            return QueryInfo(np.full(self.size, -1))
+        origins = fitted_rows(source, ids, self.rows)
+        info = processor.query_info(ids, origins)
+        if are_numbers(ids) or are_numbers(source.words):  # they may start again in each batch
+            return info if (origins >= 0).all() else QueryInfo(origins)
+        namesakes = to_fitted(vocabulary.find_all(ids), source.zero)
+        return replace(info, namesakes=np.where(origins < 0, namesakes, origins))
 
 
 def map_vectors(

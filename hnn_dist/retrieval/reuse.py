@@ -86,8 +86,7 @@ def reverse(saved: SavedModel, runtime: "Runtime | None") -> SavedModel:
 
 def fitted_rows(side: Side, words: Sequence[str], rows: Rows) -> np.ndarray:
     """Return the fitted row that has the id and the vector of each of (q, d) ``rows``, or -1."""
-    first, found = Vocabulary(side.words).find, np.full(len(words), -1)
-    named = np.array([-1 if row is None else row for row in map(first, words)], np.int64)
+    named, found = Vocabulary(side.words).find_all(words), np.full(len(words), -1)
     # If ids repeat, a row may also be the one at its own place.
     same = np.flatnonzero([a == b for a, b in zip(words, side.words, strict=False)])
     same = same[named[same] != same]

@@ -1,6 +1,6 @@
 """Top-k search under a bias: in this process for a few queries, and on a cluster for many."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,8 +18,9 @@ from hnn_dist.options import build
 from hnn_dist.retrieval.distances.blocks import BlockSpec, KernelConfig
 from hnn_dist.retrieval.exact import tasks
 from hnn_dist.retrieval.matches import Matches, joined
-from hnn_dist.retrieval.postprocess.processor import PostProcessor, QueryInfo
-from hnn_dist.retrieval.zeros import to_given
+from hnn_dist.retrieval.postprocess.lists import EMPTY_PAIRS
+from hnn_dist.retrieval.postprocess.processor import SPARE_DEPTH, PostProcessor, QueryInfo
+from hnn_dist.retrieval.zeros import to_fitted, to_given, with_zero_sources
 from hnn_dist.settings import Settings
 
 if TYPE_CHECKING:  # a look-up imports neither Dask nor Numba
@@ -157,6 +158,65 @@ class Postprocessing:
         shared = cores.share(self)
         started = (cores.submit(postprocess, each, shared, home=i) for i, each in enumerate(blocks))
         return cores.in_order(started, 0)
+
+
+@dataclass(frozen=True)
+class Search:
+    """One search of a model for ``queries``, with its post-processing.
+
+    ``local`` gives the index for a search in this process. ``solved(depth, rows)`` gives the lists
+    of the fit's own matrix, or None if that cannot serve.
+    """
+
+    saved: SavedModel
+    runtime: "Runtime | None"
+    queries: Rows
+    how: Postprocessing
+    local: Callable[[], LocalIndex]
+    solved: Callable[[int, np.ndarray | None], Iterable[Matches] | None]
+
+    def blocks(self, rows: np.ndarray | None = None) -> Iterator[Matches]:
+        """Yield the finished lists of all queries, or of some ``rows`` of them, in order."""
+        source = self.saved.source
+        if self.queries is not source.rows or not len(source.zero):
+            return self._finished(rows)
+        asked = np.arange(len(source.words) + len(source.zero)) if rows is None else rows
+        if rows is not None:
+            rows = to_fitted(rows, source.zero)
+            rows = rows[rows >= 0] if rows.max() >= 0 else np.arange(1)
+        return with_zero_sources(self._finished(rows), asked, source.zero)
+
+    def lazily(self, outlasts: bool) -> Matches:
+        """Return lazy results. Large ones stay on the workers, if the cluster ``outlasts`` this."""
+        from hnn_dist.retrieval import lazy
+
+        runtime, how, count = self.runtime, self.how, self.queries.shape[0]
+        one_search = (how.processor.rejects or EMPTY_PAIRS).longest <= SPARE_DEPTH
+        if not (runtime and outlasts and one_search and lazy.is_large(count, how.k)):
+            return lazy.as_lazy(joined(self.blocks()))
+        depth = how.processor.depth(how.k)
+        matrix = query_matrix(self.saved, runtime, self.queries, depth)
+        blocks = matrix.search_on_workers(self.saved.bias, depth)
+        if how.changes_lists:
+            blocks = runtime.map(postprocess, blocks, runtime.share(how))
+        return lazy.on_workers(matrix, blocks)
+
+    def _finished(self, rows: np.ndarray | None) -> Iterator[Matches]:
+        how, deeper = self.how, partial(top_k_of_rows, self.saved, self.runtime, self.queries)
+        found = self._top_lists(how.processor.depth(how.k), rows)
+        completed = (how.processor.completed(b, how.queries, how.k, deeper) for b in found)
+        return how.stream(self.runtime, completed)
+
+    def _top_lists(self, depth: int, rows: np.ndarray | None) -> Iterable[Matches]:
+        saved, runtime = self.saved, self.runtime
+        if self.queries is saved.source.rows and (found := self.solved(depth, rows)) is not None:
+            return found
+        queries = self.queries if rows is None else read(self.queries, rows)
+        if runtime is None:
+            found = [self.local().search(read(queries), saved.bias, depth)]
+        else:
+            found = query_matrix(saved, runtime, queries, depth).search(saved.bias, depth)
+        return found if rows is None else (replace(b, rows=rows[b.rows]) for b in found)
 
 
 def postprocess(found: Matches, how: Postprocessing) -> Matches:
