@@ -23,9 +23,6 @@ NEIGHBORS = 20
 DEFAULT_TEMPERATURE, DEFAULT_BALANCE = 0.06, 0.8
 """HNN's settings before any tuning. A temperature is epsilon over :func:`distance_contrast`."""
 
-CONTRAST_ROWS = 256
-"""The sources that :func:`distance_contrast` looks at."""
-
 _CANDIDATES = 48
 _EDGES = 12  # of each word's neighbours that the kernel holds exactly
 _MIN_RECALL = 0.6  # of the neighbours; those that are missed are mostly among the last
@@ -265,7 +262,7 @@ def distance_contrast(pairwise: PairwiseDistances) -> float:
     well the two sides are aligned. In tightly clustered data the median target lies in another
     cluster and is irrelevant, so a multiple of the gap among the nearest targets is used instead.
     """
-    return _contrast_in(pairwise.select_sources(evenly(pairwise.shape[0], CONTRAST_ROWS)).dense())
+    return _contrast_in(pairwise.select_sources(evenly(pairwise.shape[0], 2 * _SAMPLED)).dense())
 
 
 def _contrast_in(distances: Array) -> float:

@@ -14,7 +14,6 @@ import numpy as np
 
 from hnn_dist.alignment.distances import Nearest
 from hnn_dist.alignment.graph import (
-    CONTRAST_ROWS,
     UNIFORM,
     Weights,
     default_balance,
@@ -432,11 +431,7 @@ def _normalized_sample(
 
 
 def _contrast(tuning: TuningProblem, sample: MappedSample) -> float:
-    if "epsilon" not in tuning.open_options:
-        return 1.0
-    return distance_contrast(
-        sample.distances_from(evenly(sample.vectors[0].shape[0], CONTRAST_ROWS))
-    )
+    return distance_contrast(sample.distances) if "epsilon" in tuning.open_options else 1.0
 
 
 def _warn_if_poor(facts: dict[str, Any]) -> None:

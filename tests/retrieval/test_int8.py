@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from hnn_dist.bench.synthetic import Languages
 from hnn_dist.kernels.cpu import dots
@@ -47,7 +48,14 @@ def swept(monkeypatch):
 
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"balance": 0.7}, {"tol": 1e-5}, {"solver": "anderson"}, {"metric": "sqeuclidean"}],
+    [
+        {},
+        {"balance": 0.7},
+        {"tol": 1e-5},
+        {"tol": 4e-3},
+        {"solver": "anderson"},
+        {"metric": "sqeuclidean"},
+    ],
     ids=str,
 )
 def test_early_passes_are_in_int8_and_the_error_is_the_true_one(runtime, swept, changes):
@@ -56,10 +64,15 @@ def test_early_passes_are_in_int8_and_the_error_is_the_true_one(runtime, swept, 
     matrix = open_matrix(runtime, X, Y, settings)
     solution = find_bias(matrix, settings)
     assert "int8" in swept
-    assert swept[-1] == matrix.precision != "int8"
+    assert matrix.precision != "int8"
+    assert swept[-1] == ("int8" if settings.tol > 1e-3 else matrix.precision)
     true_error = oracles.marginal_error(d, solution.bias, settings.epsilon, settings.balance)
     assert true_error <= settings.tol
     assert solution.marginal_error == pytest.approx(true_error, abs=settings.tol / 4)
+    found, scores = joined(matrix.search(solution.bias, 10)), solution.bias - d
+    np.testing.assert_allclose(found.scores, -np.sort(-scores)[:, :10], atol=2e-6)
+    plan = softmax(scores / settings.epsilon, axis=1)
+    np.testing.assert_allclose(found.probabilities[:, 0], plan.max(axis=1), rtol=3e-3)
 
 
 def test_a_solve_ends_even_if_int8_errs_far_more_than_expected(runtime, monkeypatch):
@@ -117,10 +130,11 @@ def test_int8_is_left_out_where_it_does_not_resolve_the_data(runtime, swept, x, 
     assert "int8" not in (matrix.precision, *swept)
 
 
-def test_a_processor_with_no_int8_product_keeps_its_tiles_at_once(runtime, swept, monkeypatch):
+def test_with_no_int8_product_only_long_vectors_keep_their_tiles_at_once(runtime, monkeypatch):
     monkeypatch.setattr(dots, "INT8", None)
     assert open_matrix(runtime, X, Y, Settings(method="nn")).precision == "half"
-    matrix = open_matrix(runtime, X, Y, SETTINGS)
+    assert open_matrix(runtime, X, Y, SETTINGS).layout.tiles_from > 0
+    matrix = open_matrix(runtime, np.tile(X, 2), np.tile(Y, 2), SETTINGS)
     assert (matrix.layout.keeps_tiles, matrix.layout.tiles_from) == (True, 0)
 
 

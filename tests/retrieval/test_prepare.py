@@ -154,7 +154,7 @@ def test_unsorted_vectors_get_uniform_marginals(run):
 
 
 def test_procrustes_is_kept_when_it_is_clearly_best(run):
-    noisy = languages(600, 64, noise=0.9)
+    noisy = languages(600, 64, noise=1.0)
     noisy.x[UNSEEN] = languages(600, 64, seed=1).x[UNSEEN]  # words with no translation
     prepared = run(noisy, noisy.pairs(SEED), method="nn")
     scores = prepared.report["mapping"]["held_out_nn_precision"]

@@ -25,7 +25,6 @@ from hnn_dist.retrieval.exact.layout import choose_layout, rough_kernels
 from hnn_dist.retrieval.matches import Matches
 from hnn_dist.retrieval.solvers.acceleration import SketchStep
 from hnn_dist.retrieval.solvers.contract import SolverHints
-from hnn_dist.retrieval.solvers.hnn import MAY_BE_LAST
 
 
 class _Carried(NamedTuple):
@@ -163,17 +162,12 @@ class ExactMatrix(DistanceMatrix):
         # Predicted normalisers only bound the error, and an unconverged solve reports the true one.
         if predicted and predicted.is_for(bias, epsilon) and step.stop_at < np.inf:
             options = replace(options, log_normalizers=predicted.value)
-        if step.resolution is not None:
-            rough = self._rough_kernels(epsilon, step.resolution, step.seed)
+        rough = self._rough_kernels(epsilon, step.resolution, step.seed)
+        if not step.may_be_last:
             return replace(options, rough_kernels=rough)
-        # Rounding that is new in each pass adds to the error that the pass measures, so it cannot
-        # end a solve too early. It could keep one from ending, so it gets a single try.
-        rough = self._rough_kernels(epsilon, step.tol, step.seed)
-        is_first_try = (
-            min(step.errors, default=0) > MAY_BE_LAST * step.tol and step.stop_at < np.inf
-        )
-        is_int8 = is_first_try and rough and rough.precision == "int8"
-        return replace(options, k=self._k, rough_kernels=rough if is_int8 else None)
+        # A rounding that the bias has not met adds to the measured error, and so hides none of it.
+        anew = replace(rough, seed=1) if rough and rough.precision == "int8" else None
+        return replace(options, k=self._k, rough_kernels=anew)
 
     def _rough_kernels(
         self, epsilon: float, resolution: float, passes: int = 0
@@ -181,8 +175,7 @@ class ExactMatrix(DistanceMatrix):
         """Return any kernels that are faster than the matrix's own, after so many passes."""
         if self.layout.keeps_tiles and passes >= self.layout.tiles_from:
             return None
-        rough = rough_kernels(self._workload, self.layout, epsilon, resolution)
-        return rough and replace(rough, seed=passes)
+        return rough_kernels(self._workload, self.layout, epsilon, resolution)
 
     def _summed(
         self, blocks: Sequence[Any], bias: np.ndarray, epsilon: float, rough: TileKernels | None

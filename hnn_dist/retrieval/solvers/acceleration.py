@@ -106,9 +106,10 @@ class SketchStep:
         the pass must compute the true error.
     seed : int
         Of the sample. It is the number of passes so far.
-    resolution : float or None
-        The smallest error that the pass needs to resolve. None if it may be the last: it then
-        needs full precision, and can search for the best targets at the same time.
+    resolution : float
+        The smallest error that the pass needs to resolve. 0 asks for full precision.
+    may_be_last : bool
+        If so, the pass can search for the best targets at the same time.
     noise : float
         The variance of the sketch, relative to that of one of the usual size.
     """
@@ -119,7 +120,8 @@ class SketchStep:
     tol: float
     stop_at: float
     seed: int
-    resolution: float | None
+    resolution: float
+    may_be_last: bool
     noise: float = 1.0
 
     def __call__(self, sketch: Sketch) -> tuple[float, Array | None]:

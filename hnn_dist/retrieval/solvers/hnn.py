@@ -38,7 +38,7 @@ GRADIENT_RATE = 0.6
 _ANNEALING_BELOW = 1 / 100
 _ANNEALING_ERROR = 0.005
 
-MAY_BE_LAST = 2.0
+_MAY_BE_LAST = 2.0
 """A pass whose error is expected within this many times ``tol`` is treated as the last."""
 
 # The sketch solver's start: damped steps of Sinkhorn, each on one share of the sources.
@@ -104,14 +104,15 @@ def solve(
             stop_at = settings.tol if epsilon == settings.epsilon else -np.inf
         constraint = MarginalConstraint(epsilon, settings.balance, log_weights)
         expected = expected_error(state.errors, noise)
-        needed = max(expected, settings.tol) if expected > MAY_BE_LAST * stop_at else 0.0
+        needed = max(expected, settings.tol) if expected > _MAY_BE_LAST * stop_at else 0.0
+        # Rounding could keep a solve from ending, so only its first try may be in a low precision.
+        at_end = settings.tol if state.resolution and stop_at < np.inf else 0.0
         state = replace(state, resolution=min(state.resolution, needed))
         if solver == "sketch":
-            resolution = state.resolution if needed else None
             fields = state.errors[-1:], state.radius, settings.tol, stop_at, state.passes
-            error, moved = _sketch_iteration(
-                distances, state, SketchStep(constraint, *fields, resolution, noise)
-            )
+            resolution = state.resolution if needed else at_end
+            step = SketchStep(constraint, *fields, resolution, not needed, noise)
+            error, moved = _sketch_iteration(distances, state, step)
         else:
             error, moved = _plain_iteration(distances, state, constraint, stop_at, solver)
         state = replace(moved or state, passes=state.passes + 1, errors=(*state.errors, error))
