@@ -10,7 +10,7 @@ from hnn_dist.kernels.cpu import simd
 from hnn_dist.kernels.cpu.fused import BAND, LN2, Best, Sampler, operand, pad, scratch
 from hnn_dist.kernels.cpu.products import CHUNK, STRIDE, fetch, multiply
 from hnn_dist.kernels.cpu.simd import LANES, inlined, kernel, load, plain_kernel, splat, store
-from hnn_dist.kernels.cpu.sweeps import LOWEST, draw_line, insert_best, write_logits, write_powers
+from hnn_dist.kernels.cpu.sweeps import LOWEST, add_line, insert_best, write_logits, write_powers
 from hnn_dist.kernels.inverted_lists import FALL, Chosen, ListKernels, ProbeCounts, Probes
 from hnn_dist.kernels.tiles import Packed, SampleSpec, SparseRows, slices
 
@@ -206,15 +206,11 @@ def _add_columns(
                         simd.prefetch(drawn_values, soon * drawn_values.shape[1] + drawn[soon])
                     write_logits(tile, r * STRIDE, width, 1.0, offset, left, line)
                     write_powers(line, width, peaks[i], sharpness, line, 0)
-                    factor = counts[top + r] / sums[i]
-                    weight = splat(factor * weights[i])
-                    for j in range(0, width, LANES):
-                        store(partial, j, simd.fma(load(line, j), weight, load(partial, j)))
-                    if threshold:
-                        draw_line(
-                            line, 0, width, left, factor, threshold, row_keys[i], column_keys,
-                            i, drawn, drawn_columns, drawn_values,
-                        )  # fmt: skip
+                    add_line(
+                        line, 0, width, left, counts[top + r] / sums[i], weights[i], partial,
+                        threshold, row_keys[i] if threshold else 0, column_keys, i, drawn,
+                        drawn_columns, drawn_values,
+                    )  # fmt: skip
                 for j in range(width):
                     mass[left + j] += partial[j]
 

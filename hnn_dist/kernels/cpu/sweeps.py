@@ -120,12 +120,14 @@ def _free_spares(exact: Unrounded, indices: np.ndarray, values: np.ndarray, i: i
 
 
 @inlined
-def draw_line(
+def add_line(
     powers: np.ndarray,
     at: int,
     width: int,
     left: int,
     factor: float,
+    weight: float,
+    sums: np.ndarray,
     threshold: float,
     row_key: int,
     column_keys: np.ndarray,
@@ -134,11 +136,19 @@ def draw_line(
     columns: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    """Append the drawn entries of ``factor * powers`` to row ``i`` of the sample."""
-    level = splat(threshold / factor / 2.0**31)
+    """Add ``weight`` times the entries ``factor * powers`` to ``sums``.
+
+    With a ``threshold``, append those that are drawn to row ``i`` of the sample.
+    """
+    level, share = splat(threshold / factor / 2.0**31), splat(factor * weight)
     for j in range(0, width, LANES):
+        simd.prefetch(powers, at + j + 2 * CHUNK)
+        power = load(powers, at + j)
+        store(sums, j, simd.fma(power, share, load(sums, j)))
+        if not threshold:
+            continue
         uniform = simd.wrapped_product(column_keys, left + j, row_key | 1)
-        lanes = simd.greater(load(powers, at + j), uniform * level)
+        lanes = simd.greater(power, uniform * level)
         while lanes and counts[i] < columns.shape[1]:
             column = j + simd.lowest_bit(lanes)
             lanes &= lanes - 1
@@ -280,29 +290,32 @@ def recompute_large(
     """Compute the entries of :func:`softmax_band` above ``large`` in float32; normalise again."""
     chunks, totals = len(factors), np.ones(len(rows))
     found, count = np.empty((len(rows) * int(2 / large), 2), np.int64), 0
-    for chunk in range(chunks):
-        for r in range(len(rows)):
-            if factors[chunk, r] > large:  # it is the largest entry of its tile
-                at = (chunk * factors.shape[1] + r) * CHUNK
-                level = splat(large / factors[chunk, r])
-                for j in range(0, min(CHUNK, len(offset) - chunk * CHUNK), LANES):
-                    lanes = simd.greater(load(powers, at + j), level)
-                    while lanes:
-                        found[count, 0] = r
-                        found[count, 1] = chunk * CHUNK + j + simd.lowest_bit(lanes)
-                        lanes &= lanes - 1
-                        count += 1
+    # A factor is the largest entry of its line, so few lines need to be read.
+    lines, band = np.flatnonzero(factors[:, : len(rows)] > large), factors.shape[1]
+    for place, line in enumerate(lines):
+        soon = divmod(lines[min(place + 2, len(lines) - 1)], len(rows))
+        fetch(powers[soon[0]], soon[1])
+        chunk, r = divmod(line, len(rows))
+        at, level = (chunk * band + r) * CHUNK, splat(large / factors[chunk, r])
+        for j in range(0, min(CHUNK, len(offset) - chunk * CHUNK), LANES):
+            lanes = simd.greater(load(powers, at + j), level)
+            while lanes:
+                found[count, 0] = r
+                found[count, 1] = chunk * CHUNK + j + simd.lowest_bit(lanes)
+                lanes &= lanes - 1
+                count += 1
     for entry in range(count):
         fetch(columns, found[min(entry + _AHEAD, count - 1), 1])
         r, column = found[entry, 0], found[entry, 1]
         chunk = column // CHUNK
-        at, factor = (chunk * factors.shape[1] + r) * CHUNK + column % CHUNK, factors[chunk, r]
+        at, factor = (chunk * band + r) * CHUNK + column % CHUNK, factors[chunk, r]
         value = np.exp2(sharpness * (dot(rows, r, columns, column) + offset[column]) - log_sums[r])
         totals[r] += value - simd.load_one(powers, at) * factor
         simd.store_one(powers, at, min(value / factor, 2.0))
     for r in range(len(rows)):
         log_sums[r] += np.log2(totals[r])
-        for chunk in range(chunks):
+    for chunk in range(chunks):
+        for r in range(len(rows)):
             factors[chunk, r] /= totals[r]
 
 
@@ -330,15 +343,11 @@ def add_columns(
             line[:] = 0.0
             for r in range(top, min(top + PANEL, len(weights))):
                 at, factor = (chunk * band + r) * CHUNK, factors[chunk, r]
-                if factor == 0.0:
-                    continue
-                weight = splat(factor * weights[r])
-                for j in range(0, width, LANES):
-                    store(line, j, simd.fma(load(powers, at + j), weight, load(line, j)))
-                if threshold:
-                    draw_line(
-                        powers, at, width, left, factor, threshold, row_keys[r], column_keys,
-                        r, counts, drawn_columns, drawn_values,
+                if factor:
+                    add_line(
+                        powers, at, width, left, factor, weights[r], line, threshold,
+                        row_keys[r] if threshold else 0, column_keys, r, counts, drawn_columns,
+                        drawn_values,
                     )  # fmt: skip
             for j in range(width):
                 mass[left + j] += line[j]
