@@ -62,6 +62,7 @@ def write_powers(
     shift, factor, total = splat(peak), splat(scale), splat(0.0)
     for j in range(0, width, LANES):
         power = simd.exp2((load(line, j) - shift) * factor)
+        simd.prefetch(out, at + j + 4 * CHUNK)
         store(out, at + j, power)
         total = total + power
     return simd.total(total)
