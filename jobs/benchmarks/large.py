@@ -24,6 +24,7 @@ from jobs.common import (
     Row,
     command,
     mapped_vectors,
+    positive,
     read_lines,
     run_script,
     timed,
@@ -43,9 +44,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--train", type=Path, required=True, help="the seed dictionary")
     parser.add_argument("--test", type=Path, required=True, help="the test dictionary")
     parser.add_argument("--method", action="append", choices=METHODS, help="default: all")
+    parser.add_argument("--max-words", type=positive, default=200_000, help="of each side")
     args = parser.parse_args(argv)
     out = Output(args, [args.source, args.target, args.train, args.test])
-    inputs = args.source, args.target, "--train", args.train, "--test", args.test, *PAPER_FLAGS
+    inputs = [args.source, args.target, "--train", args.train, "--test", args.test, *PAPER_FLAGS]
+    inputs += "--max-words", args.max_words
     rows: list[Row] = []
     tables = {"Exact and approximate retrieval": rows}
     for method in args.method or METHODS:
