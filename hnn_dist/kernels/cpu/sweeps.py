@@ -296,7 +296,7 @@ def recompute_large(
     for place, line in enumerate(lines):
         soon = divmod(lines[min(place + 2, len(lines) - 1)], len(rows))
         fetch(powers[soon[0]], soon[1])
-        chunk, r = divmod(line, len(rows))
+        chunk, r = divmod(int(line), len(rows))
         at, level = (chunk * band + r) * CHUNK, splat(large / factors[chunk, r])
         for j in range(0, min(CHUNK, len(offset) - chunk * CHUNK), LANES):
             lanes = simd.greater(load(powers, at + j), level)
