@@ -41,10 +41,10 @@ class TargetPrior:
         if min(len(sources), len(targets)) < _MIN_WORDS:
             return None
         sides = pool.map(_discriminant, (x[:HEAD], y[:HEAD]), (sources, targets))
-        (*_, unusual), (centre, direction, separation) = sides
+        (*_, source_separation), (centre, direction, separation) = sides
         if not separation:
             return None
-        return cls(centre, (np.exp(-unusual) * direction).astype(np.float32))
+        return cls(centre, (np.exp(-source_separation) * direction).astype(np.float32))
 
     def weights(self, rows: np.ndarray) -> np.ndarray:
         """Return the (n,) factors of some normalised targets' marginal."""

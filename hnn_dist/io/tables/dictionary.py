@@ -278,7 +278,7 @@ def match_dictionary(
     path = table.name
     left, right = [], []
     for source, cell, _ in _read_dictionary(table, weigh_ranks=False, seed=seed):
-        for word in (cell,) if cell.isalpha() else alternatives(cell, targets, path):
+        for word in alternatives(cell, targets, path):
             left.append(source)
             right.append(word)
     rows = np.column_stack([sources.find_all(left), targets.find_all(right)])

@@ -9,7 +9,15 @@ import numpy as np
 from hnn_dist.kernels.cpu import simd
 from hnn_dist.kernels.cpu.fused import BAND, LN2, Best, Sampler, operand, pad, scratch
 from hnn_dist.kernels.cpu.products import CHUNK, STRIDE, fetch, multiply
-from hnn_dist.kernels.cpu.simd import LANES, inlined, kernel, load, plain_kernel, splat, store
+from hnn_dist.kernels.cpu.simd import (
+    LANES,
+    inlined,
+    kernel,
+    load,
+    nonallocating_kernel,
+    splat,
+    store,
+)
 from hnn_dist.kernels.cpu.sweeps import LOWEST, add_line, insert_best, write_logits, write_powers
 from hnn_dist.kernels.inverted_lists import FALL, Chosen, ListKernels, ProbeCounts, Probes
 from hnn_dist.kernels.tiles import Packed, SampleSpec, SparseRows, slices
@@ -135,7 +143,7 @@ def _next_queries(
     return np.int64(queries[at]), soon
 
 
-@plain_kernel
+@nonallocating_kernel
 def _scan(
     operands: tuple[Any, ...],
     sharpness: float,
@@ -170,7 +178,7 @@ def _scan(
                         sums[i] += counts[top + r] * total
 
 
-@plain_kernel
+@nonallocating_kernel
 def _add_columns(
     operands: tuple[Any, ...],
     sharpness: float,
@@ -239,7 +247,7 @@ def choose_lists(
         yield Chosen(found[0][:used] + band.start, found[1][:used].copy(), found[2][:used].copy())
 
 
-@plain_kernel
+@nonallocating_kernel
 def _score(
     rows: np.ndarray,
     row_scales: np.ndarray,
@@ -262,7 +270,7 @@ def _score(
             peaks[r] = max(peaks[r], peak)
 
 
-@plain_kernel
+@nonallocating_kernel
 def _choose(
     scores: np.ndarray,
     count: int,

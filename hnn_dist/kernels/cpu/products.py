@@ -23,7 +23,7 @@ from hnn_dist.kernels.cpu.simd import (
     inlined,
     kernel,
     load,
-    plain_kernel,
+    nonallocating_kernel,
     splat,
     store,
 )
@@ -151,7 +151,7 @@ def dot(rows: np.ndarray, i: int, columns: np.ndarray, j: int) -> np.float32:
     return simd.total(even + odd)
 
 
-@plain_kernel
+@nonallocating_kernel
 def multiply(
     rows: np.ndarray,
     row_scales: np.ndarray,

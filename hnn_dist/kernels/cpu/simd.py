@@ -39,7 +39,7 @@ _EXP2_SERIES = (
 kernel = jit()
 """The decorator for a compiled function."""
 
-plain_kernel = jit(_nrt=False)
+nonallocating_kernel = jit(_nrt=False)
 """The same for one that allocates nothing. It counts no references, which takes atomic steps."""
 
 inlined = jit(cache=False, forceinline=True, _nrt=False)
