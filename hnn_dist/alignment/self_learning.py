@@ -3,7 +3,7 @@
 It runs on a :class:`Sample` of each vocabulary, so its cost does not grow with their size.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -67,16 +67,16 @@ class SampleIndex:
         The pairs of a very large seed that are not in the sample, by original row.
     rejects : (p, 2) int64
         Pairs of frequent words that self-learning must not induce.
-    coverage : float
-        The share of the larger vocabulary that the sample holds.
+    shape : two ints
+        The size of each whole vocabulary.
     """
 
     rows: tuple[np.ndarray, np.ndarray]
     seed: np.ndarray
     identical: np.ndarray
     left_out: np.ndarray
-    rejects: np.ndarray = field(default_factory=NO_PAIRS.copy, kw_only=True)
-    coverage: float = field(default=1.0, kw_only=True)
+    rejects: np.ndarray
+    shape: tuple[int, int]
 
     @staticmethod
     def choose(
@@ -96,8 +96,7 @@ class SampleIndex:
         )
         inside = np.column_stack([left.searchsorted(kept[:, 0]), right.searchsorted(kept[:, 1])])
         identical, rejects = (pairs[pairs.max(axis=1) < head] for pairs in (identical, rejects))
-        pairs, coverage = (inside, identical, seed[excess]), min(head / max(shape), 1.0)
-        return SampleIndex((left, right), *pairs, rejects=rejects, coverage=coverage)
+        return SampleIndex((left, right), inside, identical, seed[excess], rejects, shape)
 
     def weights(self, whole: Weights) -> Weights:
         """Return the marginals of the sample's rows, given those of the vocabularies."""
@@ -241,14 +240,14 @@ class MappedSample:
 
     def _trained_contrastively(self, training: TrainingPairs) -> "MappedSample":
         """Train from the closed form, with the hard negatives and biases of the current mapping."""
-        graph, pairs, pool = self.graph, training.pairs, self.pool
+        graph, pairs, pool, (m, n) = self.graph, training.pairs, self.pool, self.sample.shape
         # Between unit vectors, a squared distance is twice the cosine distance.
         biases = [bias / (1 if self.metric == "cosine" else 2) for bias in self.biases]
-        forward = contrastive.Examples.of(pairs, graph.forward.indices, biases[1])
-        backward = contrastive.Examples.of(pairs[:, ::-1], graph.backward.indices, biases[0])
+        forward = contrastive.Examples.of(pairs, graph.forward.indices, biases[1], n)
+        backward = contrastive.Examples.of(pairs[:, ::-1], graph.backward.indices, biases[0], m)
         left, right = linear.weighted_directions(training.moments)
         a, b = map(partial(project, pool), self.vectors, linear.onto_sphere(left, right))
-        train = partial(contrastive.train, graph.pairwise.kernels, coverage=self.sample.coverage)
+        train = partial(contrastive.train, graph.pairwise.kernels)
         corrections = pool.map(train, (a, b), (b, a), (forward, backward))
         mapping = linear.onto_sphere(left @ corrections[0], right @ corrections[1])
         count = training.moments.count

@@ -52,7 +52,7 @@ def matching(
 ) -> MappedSample:
     """Return the state of self-learning for the vectors of two languages' most frequent words."""
     rows = np.arange(len(x)), np.arange(len(y))
-    sample = Sample(rows, known.seed, known.identical, NO_PAIRS, x, y)
+    sample = Sample(rows, known.seed, known.identical, NO_PAIRS, NO_PAIRS, (len(x), len(y)), x, y)
     return MappedSample.of(sample, "cosine", pool).under(mapping)
 
 
