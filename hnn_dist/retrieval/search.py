@@ -215,7 +215,9 @@ class Search:
         if runtime is None:
             found = [self.local().search(read(queries), saved.bias, depth)]
         else:
-            found = query_matrix(saved, runtime, queries, depth).search(saved.bias, depth)
+            matrix = query_matrix(saved, runtime, queries, depth)
+            matrix.restore(saved.bias)
+            found = matrix.search(saved.bias, depth)
         return found if rows is None else (replace(b, rows=rows[b.rows]) for b in found)
 
 

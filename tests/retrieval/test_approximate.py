@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
+import hnn_dist
 from hnn_dist import InputError
 from hnn_dist.bench.synthetic import Languages
 from hnn_dist.retrieval.criteria import find_bias
@@ -76,6 +77,16 @@ def test_only_a_search_under_the_solved_bias_reuses_the_solve(runtime, clustered
     best = (bias - d).argmax(axis=1)
     reused, alone = (joined(each.search(bias, 1)).indices[:, 0] == best for each in (used, fresh))
     assert reused.mean() > alone.mean()
+
+
+@pytest.mark.parametrize("method", ["csls", "hnn"])
+def test_a_later_search_is_as_good_as_the_self_check_says(runtime, clustered, method):
+    x, y, d = clustered
+    options = {"approximate": True, "effort": 0.01, "method": method, "client": runtime.client}
+    model = hnn_dist.fit(x, y, **options)
+    found = model.search(k=1, client=runtime.client).indices[:, 0]
+    agreement = np.mean(found == (model.bias - d).argmax(axis=1))
+    assert agreement == pytest.approx(model.approximation["search_agreement"], abs=0.015)
 
 
 def test_sampled_sums_are_unbiased(runtime, clustered):

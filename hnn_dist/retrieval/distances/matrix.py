@@ -118,6 +118,9 @@ class DistanceMatrix(Reductions, ABC):
         blocks = len(self.operands.spans)
         return {"precision": self.precision, "blocks": blocks, **asdict(self.layout)}
 
+    def restore(self, bias: np.ndarray) -> None:
+        """Find again whatever the solve for ``bias`` left that improves a search of all rows."""
+
     @staticmethod
     @abstractmethod
     def choose_layout(work: Workload) -> Layout:

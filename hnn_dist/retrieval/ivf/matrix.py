@@ -127,6 +127,13 @@ class IvfMatrix(DistanceMatrix):
         if self._candidates and self._candidates.bias is None:
             self._candidates = self._candidates._replace(bias=bias.copy())
 
+    def restore(self, bias: np.ndarray) -> None:
+        if self.settings.method == "hnn":
+            self.refined_log_marginal(bias, self.settings.epsilon)
+        elif self.settings.method != "nn":
+            self.column_nearest(min(REVERSE_NEIGHBORS, self.shape[0]))
+        self.conclude(bias)
+
     def search(
         self, bias: np.ndarray, k: int, *, rows: np.ndarray | None = None
     ) -> Iterator[Matches]:
