@@ -26,16 +26,21 @@ class Languages:
         return 100 * np.mean(nearest == self.truth[rows])
 
 
-def languages(count=800, d=24, *, noise=0.3, stretch=0.0, rotate=True, shuffle=0.5, seed=0):
+def languages(
+    count=800, d=24, *, noise=0.3, stretch=0.0, rotate=True, shuffle=0.5, untranslated=0.0, seed=0
+):
     """Each side is the meanings plus noise, stretched along its own axes and rotated.
 
     ``shuffle`` is how far a word's rank moves between the sides, as a share of the vocabulary.
+    A word's chance of having no translation grows with its rank, up to ``untranslated``.
     """
     rng = np.random.default_rng(seed)
     meanings = rng.standard_normal((count, d))
+    alone = np.random.default_rng([seed, 1]).random(count) < np.linspace(0, untranslated, count)
 
     def side():
         rows = meanings + noise * rng.standard_normal((count, d))
+        rows[alone] = rng.standard_normal((alone.sum(), d))
         rows = rows * np.exp(stretch * rng.standard_normal(d))
         return (rows @ rotation(d, rng) if rotate else rows).astype(np.float32)
 

@@ -31,6 +31,7 @@ _ITERATIONS = 10
 # For word vectors, the contrast is two to six times the gap from the nearest to the last neighbour.
 _USUAL_GAPS, _MAX_GAPS = 3, 7
 _RANK_OFFSET = 100  # without it a few function words would hold much of the mass
+_MAX_MEAN_POSITION = 0.465  # of matched rows in their file: 0.37 to 0.44 for words, 0.5 by chance
 _MIN_EXPONENT = -150.0  # keeps every sum positive, however small epsilon is
 
 Search = Callable[[np.ndarray, np.ndarray, int], Nearest]
@@ -116,10 +117,14 @@ class NeighborGraph:
         """Return whether both sides seem to list their frequent words first.
 
         Translations then have correlated ranks, but not equal ones: rows in the very same order
-        are paired data, whose order says nothing about frequency.
+        are paired data. Any common order, such as by date or by name, gives a correlation too, so
+        the early rows must also have a partner more often than the late ones.
         """
         pairs = self.mutual(*map(np.zeros, self.shape))
-        return len(pairs) >= _RANK_OFFSET and bool(0.25 < np.corrcoef(pairs.T)[0, 1] < 0.95)
+        if len(pairs) < _RANK_OFFSET:
+            return False
+        are_early = (pairs / self.shape).mean() < _MAX_MEAN_POSITION
+        return bool(are_early and 0.25 < np.corrcoef(pairs.T)[0, 1] < 0.95)
 
     def csls_bias(self, k: int) -> np.ndarray:
         """Return CSLS's bias, for ``k`` up to ``NEIGHBORS``."""

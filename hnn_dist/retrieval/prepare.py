@@ -13,12 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hnn_dist.alignment.distances import Nearest
-from hnn_dist.alignment.graph import (
-    UNIFORM,
-    Weights,
-    default_balance,
-    distance_contrast,
-)
+from hnn_dist.alignment.graph import UNIFORM, Weights, distance_contrast
 from hnn_dist.alignment.linear import Mapping, Moments
 from hnn_dist.alignment.pairs import (
     MIN_IDENTICAL_PAIRS,
@@ -216,7 +211,7 @@ def prepare(
     shared = [mapped(side, each.apply) for side, each in zip(sides, mapping, strict=True)]
     tuned = [
         _allowing_popular_targets(runtime, shared, options, each)
-        if options.method == "hnn" and stated is None
+        if options.method == "hnn" and stated is None and not each.keeps_balance
         else each
         for options, each in zip(methods, result.tuned, strict=True)
     ]
@@ -305,8 +300,6 @@ def _allowing_popular_targets(
 ) -> TuningResult:
     """Relax the target marginal towards the data's own, as far as the targets are truly popular."""
     m, n = shape = sides[0].shape[0], sides[1].shape[0]
-    if tuned.values.by_rank or tuned.values.balance > default_balance(shape):
-        return tuned  # words by frequency have their marginals, and a seed outweighs an estimate
     rows = np.sort(np.random.default_rng(0).choice(m, min(m, _POPULARITY_SAMPLE), replace=False))
     depth = min(n, POPULARITY_DEPTH)
     share = popularity(

@@ -58,11 +58,16 @@ _Hits = dict[Hyperparameters, np.ndarray]
 
 
 class TuningResult(NamedTuple):
-    """One method's hyperparameters, the reason and scores for the report, and any chosen prior."""
+    """One method's hyperparameters, the reason and scores for the report, and any chosen prior.
+
+    ``keeps_balance`` forbids lowering the balance for popular targets: the rows are words sorted by
+    frequency, or the held-out pairs are clearly worse with a low one.
+    """
 
     values: Hyperparameters
     facts: dict[str, Any]
     prior: TargetPrior | None = None
+    keeps_balance: bool = False
 
 
 @dataclass(frozen=True)
@@ -116,13 +121,14 @@ def _tune_method(
         default = replace(default, with_prior=can_search and mapped.prior is not None)
     if not can_search:
         why = "fixed values: no seed dictionary, or too few words to hold out"
-        return TuningResult(default, {"why": why})
+        return TuningResult(default, {"why": why}, keeps_balance=by_rank)
     marginals = {replace(default, by_rank=False, with_prior=False): problem.marginals or UNIFORM}
     if by_rank:
         marginals[replace(default, with_prior=False)] = rank_marginals(*mapped.graph.shape)
         marginals[default] = mapped.word_marginals
     result = grid_search(mapped.graph, held_out, options, marginals, default)
-    return result._replace(prior=mapped.prior) if result.values.with_prior else result
+    prior = mapped.prior if result.values.with_prior else None
+    return result._replace(prior=prior, keeps_balance=result.keeps_balance or by_rank)
 
 
 def _word_temperature(count: int) -> float:
@@ -163,7 +169,9 @@ def grid_search(
         "held_out_precision": round(100 * float(results[winner].mean()), 2),
         "usual_values_precision": round(100 * float(results[default].mean()), 2),
     }
-    return TuningResult(winner, facts)
+    relaxed = results.get(replace(winner, balance=_BALANCES[0]), results[winner])
+    needs_balance = clear_winner([relaxed, results[winner]], 0) > 0
+    return TuningResult(winner, facts, keeps_balance=needs_balance)
 
 
 def _solve_grid(

@@ -85,7 +85,15 @@ def test_repeated_targets_do_not_shrink_the_contrast():
     assert repeated == pytest.approx(contrast_of(data.x, data.y, "cosine"), rel=0.05)
 
 
-@pytest.mark.parametrize(("shuffle", "expected"), [(0, False), (0.5, True), (100, False)])
+@pytest.mark.parametrize(("shuffle", "expected"), [(0.5, True), (100, False)])
 def test_only_loosely_agreeing_ranks_count_as_frequency_order(shuffle, expected):
-    data = languages(rotate=False, shuffle=shuffle)
+    data = languages(rotate=False, shuffle=shuffle, untranslated=0.8)
     assert graph_of(data.x, data.y).sorted_by_frequency() is expected
+
+
+def test_another_common_order_is_not_taken_for_frequency():
+    by_date, paired = languages(rotate=False), languages(rotate=False, shuffle=0)
+    assert not graph_of(by_date.x, by_date.y).sorted_by_frequency()
+    assert not graph_of(paired.x[:400], paired.y).sorted_by_frequency()
+    words = languages(rotate=False, untranslated=0.8)
+    assert not graph_of(words.x[::-1].copy(), words.y[::-1].copy()).sorted_by_frequency()

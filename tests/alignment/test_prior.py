@@ -14,19 +14,23 @@ def log_weights(rows):
 
 
 def inflected(count=500, forms=3, d=24):
-    """Each source has a lemma and other forms, which differ in their last coordinate."""
+    """Each source has a lemma and other forms, which differ in their last coordinate.
+
+    The last third of the targets are rare words with no translation.
+    """
     data, rng = languages(count, d, noise=0.2, shuffle=0), np.random.default_rng(0)
     y = np.pad(data.y, ((0, 0), (0, 1))).repeat(forms, axis=0)
     y += 0.25 * rng.standard_normal(y.shape, np.float32)
     y[::forms, -1] += 1
     order = np.argsort(np.arange(len(y)) + len(y) * rng.uniform(-0.4, 0.4, len(y)))
-    return data.x, y[order], np.column_stack([np.arange(count), np.argsort(order)[::forms]])
+    y = np.vstack([y[order], rng.standard_normal((len(y) // 2, d + 1), np.float32)])
+    return data.x, y, np.column_stack([np.arange(count), np.argsort(order)[::forms]])
 
 
 def test_unseen_lemmas_outweigh_other_forms():
     x, y, pairs = inflected()
     weights = TargetPrior.fit(x, y, pairs[:300]).weights(y)
-    assert np.median(weights[pairs[300:, 1]]) > 3 * np.median(np.delete(weights, pairs[:, 1]))
+    assert np.median(weights[pairs[300:, 1]]) > 2 * np.median(np.delete(weights, pairs[:, 1]))
 
 
 def test_a_fit_prefers_the_forms_that_the_seed_lists(runtime):

@@ -148,6 +148,16 @@ def test_popular_targets_keep_their_sources(fit, labels, items, noise, dimension
     assert np.mean(first(fit(x, y, marginals="uniform")) == truth) < nearest - 0.03
 
 
+def test_a_seed_that_needs_the_balance_overrules_the_estimate_of_popularity(fit, monkeypatch):
+    monkeypatch.setattr("hnn_dist.retrieval.prepare.popularity", lambda *arguments: 1.0)
+    rng, truth = np.random.default_rng(0), np.arange(1500)
+    x, y = rng.standard_normal((1500, 300)) / 17 + 0.1 * rng.standard_normal((2, 1500, 300))
+    options = {"metric": "sqeuclidean", "aligned": True}
+    assert fit(x, y, **options).settings["balance"] == 0.01
+    seeded = fit(x, y, pairs=np.column_stack([truth, truth])[:80], **options)
+    assert seeded.settings["balance"] == 0.8
+
+
 def test_few_sources_in_few_dimensions_are_not_spread_over_the_targets(fit):
     x, y = partnered(truth := np.arange(300), 1200, 0.03, 3)
     nearest = np.mean(oracles.distances(x, y).argmin(axis=1) == truth)

@@ -116,7 +116,9 @@ def test_the_paper_preset_is_procrustes_on_raw_vectors(run, data):
     assert run(data, data.pairs(SEED), preset="paper", balance=0.5).settings.balance == 0.5
 
 
-def test_a_stated_balance_means_uniform_marginals_unless_others_are_stated(run, data):
+def test_a_stated_balance_means_uniform_marginals_unless_others_are_stated(run):
+    data = languages(untranslated=0.8)
+
     def weights(**options):
         return run(data, data.pairs(SEED), mapping="reweighted", **options).target_weights
 

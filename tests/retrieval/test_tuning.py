@@ -14,7 +14,7 @@ def test_tuning_raises_the_balance_for_a_one_to_one_dictionary():
     graph = NeighborGraph.of(data.x, data.y, "sqeuclidean", dense_search("sqeuclidean"))
     start = Hyperparameters(balance=0.1)
     options = RetrievalOptions(metric="sqeuclidean")
-    choice, facts, _ = grid_search(graph, data.pairs(slice(500)), options, {start: UNIFORM}, start)
+    choice, facts, *_ = grid_search(graph, data.pairs(slice(500)), options, {start: UNIFORM}, start)
     assert choice.balance >= 0.9
     assert facts["held_out_precision"] > facts["usual_values_precision"] + 10
 
