@@ -191,8 +191,7 @@ def _count_words(
     counts: dict[str, Counter[str]] = {language: Counter() for language in pieces}
     owners = [language for language, some in pieces.items() for _ in some]
     every = [piece for language in pieces for piece in pieces[language]]
-    runtime.wait(every, "tokenising")
-    found = runtime.on_cores().stream(_frequencies, every)
+    found = runtime.on_cores().stream(_frequencies, every, label="tokenising")
     for language, (words, frequencies) in zip(owners, found, strict=True):
         tally = counts[language]
         for word, frequency in zip(words.split("\n"), frequencies.tolist(), strict=False):
