@@ -145,7 +145,7 @@ def test_the_solvers_get_the_matrix_that_embed_counts():
 
 @pytest.mark.slow
 def test_cores_are_set_beside_one(script, corpora):
-    (rows,) = script(cores, f"{corpora} --rank 10")
+    (rows,) = script(cores, f"{corpora} --rank 10 --repeats 1")
     assert [(row["workers"], row["threads"]) for row in rows] == [(1, 1), (2, 1), (1, 2)]
     assert rows[1]["svd speed-up"] == pytest.approx(rows[0]["svd"] / rows[1]["svd"])
 
