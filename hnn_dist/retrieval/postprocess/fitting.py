@@ -222,19 +222,20 @@ def _presumed_unanswered(
 ) -> np.ndarray:
     """Return sources that stand in for the words which a seed lost, if it was cut to the vectors.
 
-    Such a seed has no word without a partner, and would teach the calibrator that there are none.
+    Such a seed has few words without a partner, and would teach the calibrator that all have one.
     Their share is estimated from how far the other sources are from their first choices, among
     those as frequent as the training ``words``. Nothing says which they are, but a source is
     likelier to be taken the farther it is.
     """
     assert found.distances is not None
-    if len(inputs.unanswered) or not all(map(are_words, inputs.words)):
+    listed = len(inputs.unanswered) / (len(inputs.unanswered) + len(inputs.seed_rows))
+    if listed >= _MIN_UNANSWERED or not all(map(are_words, inputs.words)):
         return words[:0]
     low, high = np.quantile(words, [0.1, 0.9]) if by_frequency else (0, inputs.shape[0] - 1)
     alike = np.arange(int(low), int(high) + 1)
     others, distances = np.setdiff1d(alike, inputs.seed_rows), found.distances[:, 0]
     of_others = min(_UNDERCOUNT * unexplained_share(distances[words], distances[others]), 0.95)
-    share = of_others * len(others) / len(alike)
+    share = of_others * len(others) / len(alike) * (1 - listed / _MIN_UNANSWERED)
     count = round(len(words) * share / (1 - share))
     places = np.cbrt((np.arange(count) + 0.5) / max(count, 1)) * len(others)
     return others[distances[others].argsort()[places.astype(np.int64)]]
