@@ -129,7 +129,9 @@ def query_matrix(saved: SavedModel, runtime: "Runtime", queries: Rows, k: int) -
     approximate = fitted.approximate and queries is saved.source.rows
     settings = replace(fitted.for_search(), approximate=approximate)
     scatter(runtime, queries)
-    return open_matrix(runtime, queries, saved.target.rows, settings, k=k)
+    matrix = open_matrix(runtime, queries, saved.target.rows, settings, k=k)
+    matrix.prepare_search(saved.bias)
+    return matrix
 
 
 @dataclass(frozen=True)
@@ -215,9 +217,7 @@ class Search:
         if runtime is None:
             found = [self.local().search(read(queries), saved.bias, depth)]
         else:
-            matrix = query_matrix(saved, runtime, queries, depth)
-            matrix.restore(saved.bias)
-            found = matrix.search(saved.bias, depth)
+            found = query_matrix(saved, runtime, queries, depth).search(saved.bias, depth)
         return found if rows is None else (replace(b, rows=rows[b.rows]) for b in found)
 
 

@@ -118,8 +118,8 @@ class DistanceMatrix(Reductions, ABC):
         blocks = len(self.operands.spans)
         return {"precision": self.precision, "blocks": blocks, **asdict(self.layout)}
 
-    def restore(self, bias: np.ndarray) -> None:
-        """Find again whatever the solve for ``bias`` left that improves a search of all rows."""
+    def prepare_search(self, bias: np.ndarray) -> None:
+        """Before a search under a stored bias, find the candidates that its solve had found."""
 
     @staticmethod
     @abstractmethod

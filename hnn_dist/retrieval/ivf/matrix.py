@@ -127,7 +127,7 @@ class IvfMatrix(DistanceMatrix):
         if self._candidates and self._candidates.bias is None:
             self._candidates = self._candidates._replace(bias=bias.copy())
 
-    def restore(self, bias: np.ndarray) -> None:
+    def prepare_search(self, bias: np.ndarray) -> None:
         if self.settings.method == "hnn":
             self.refined_log_marginal(bias, self.settings.epsilon)
         elif self.settings.method != "nn":
